@@ -1,0 +1,2 @@
+# This machine, on `workers` cores.
+name: local

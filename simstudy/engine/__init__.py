@@ -1,0 +1,1 @@
+"""Designs, random streams, the runner and the store. Nothing here knows any statistics."""

@@ -1,0 +1,176 @@
+"""Axes: what a study lets a design vary, and how each value is checked."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+from simstudy.errors import InputError, unknown
+
+REQUIRED: Any = ...
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One dimension of a design.
+
+    `parse` turns a value as typed into its canonical form, or raises `InputError`. `dtype` is the type of
+    the stored column. `default` is a value, a list of values, `REQUIRED`, or None for one left unset.
+    """
+
+    parse: Callable[[Any], Any]
+    dtype: type
+    default: Any = REQUIRED
+
+
+@dataclass(frozen=True)
+class Level:
+    """A value with settings of its own, such as a band graph and its width, or a matrix."""
+
+    kind: str
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    name: str | None = field(default=None, compare=False)
+    key: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", self.kind + json.dumps(self.options, sort_keys=True))
+
+    @cached_property
+    def label(self) -> str:
+        """How tables show the level. It plays no part in the level's identity."""
+        if self.name or not self.options:
+            return self.name or self.kind
+        shown = ", ".join(f"{option}={value}" for option, value in self.options.items())
+        return f"{self.kind}({shown if len(shown) <= 40 else self.digest})"
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.key.encode()).hexdigest()[:6]
+
+    def as_typed(self) -> Any:
+        """The level as a config file would give it."""
+        named = {"name": self.name} if self.name else {}
+        return {"kind": self.kind, **self.options, **named} if self.options or named else self.kind
+
+
+def config_name(axis: str) -> str:
+    """Configs say `N`; tables and Python say `n_obs`, since SQL engines cannot tell `N` from `n`."""
+    return "N" if axis == "n_obs" else axis
+
+
+def python_name(axis: str) -> str:
+    return "n_obs" if axis == "N" else axis
+
+
+def whole(default: Any = REQUIRED, *, low: float = -(2**63), high: float = 2**63 - 1) -> Axis:
+    """An axis of whole numbers from `low` to `high`."""
+
+    def parse(value: Any) -> int:
+        if _number(value) != int(value):
+            raise InputError(f"{value!r} is not a whole number")
+        if not low <= value <= high:
+            raise InputError(f"{value!r} is " + (f"below {low:,}" if value < low else f"above {high:,}"))
+        return int(value)
+
+    return Axis(parse, int, default)
+
+
+def real(
+    default: Any = REQUIRED, *, low: float = -math.inf, high: float = math.inf, closed: bool = True
+) -> Axis:
+    """An axis of finite numbers between `low` and `high`, which are allowed themselves if `closed`."""
+
+    def parse(value: Any) -> float:
+        number = _number(value)
+        if not (low <= number <= high if closed else low < number < high):
+            left, right = "[]" if closed else "()"
+            raise InputError(f"{value!r} is outside {left}{low:g}, {high:g}{right}")
+        return float(f"{number:.15g}") + 0.0  # 0.1 + 0.2 from a range is the 0.3 that a user types
+
+    return Axis(parse, float, default)
+
+
+def flag(default: Any = REQUIRED) -> Axis:
+    """An axis that is true or false."""
+
+    def parse(value: Any) -> bool:
+        if not isinstance(value, bool):
+            raise InputError(f"{value!r} is neither true nor false")
+        return value
+
+    return Axis(parse, bool, default)
+
+
+def text(default: Any = REQUIRED) -> Axis:
+    """An axis of any labels."""
+
+    def parse(value: Any) -> str:
+        if not isinstance(value, str | Real) or isinstance(value, bool):
+            raise InputError(f"{value!r} is not text")
+        return str(value)
+
+    return Axis(parse, str, default)
+
+
+def choice(names: Iterable[str], default: Any = REQUIRED) -> Axis:
+    """An axis of labels from a fixed list."""
+    known = list(names)
+
+    def parse(value: Any) -> str:
+        if value not in known:
+            raise unknown("value", value, known)
+        return value
+
+    return Axis(parse, str, default)
+
+
+def kinds(known: Mapping[str, Mapping[str, Axis]], default: Any = REQUIRED) -> Axis:
+    """An axis of `Level`s, typed as `band` or `{kind: band, width: 3}`. `known` gives each kind's options.
+
+    A level keeps only the options that differ from their defaults, so a new option changes no `cell_id`.
+    """
+
+    def parse(value: Any) -> Level:
+        typed = dict(value) if isinstance(value, Mapping) else {"kind": value}
+        if "kind" not in typed:
+            raise InputError(f"{value!r} needs a 'kind', one of: {', '.join(known)}")
+        kind, name = choice(known).parse(typed.pop("kind")), typed.pop("name", None)
+        for option in typed.keys() - known[kind].keys():
+            raise unknown(f"option of {kind}", option, [*known[kind], "name"])
+        options = {}
+        for option, axis in known[kind].items():
+            if option not in typed and axis.default is REQUIRED:
+                raise InputError(f"{kind} needs {option!r}")
+            try:
+                if option in typed and (parsed := axis.parse(typed[option])) != axis.default:
+                    options[option] = parsed
+            except InputError as error:
+                raise InputError(f"{option} of {kind}: {error}") from None
+        return Level(kind, options, name and str(name))
+
+    return Axis(parse, str, default)
+
+
+def inferred(default: Any) -> Axis:
+    """The axis that a study means by a bare default: a list of labels is a choice, all else gives a type."""
+    if isinstance(default, Axis):
+        return default
+    several = isinstance(default, list | tuple | range)
+    values = list(default) if several else [default]
+    default = values if several else default
+    for dtype, axis in ((bool, flag), (int, whole), (Real, real), (str, text)):
+        if values and all(isinstance(value, dtype) for value in values):
+            return choice(values, default) if several and dtype is str else axis(default)
+    raise InputError(
+        f"the default {default!r} must be a number, a label, true or false, or a list of one kind"
+    )
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not -1e308 < float(value) < 1e308:
+        raise InputError(f"{value!r} is not a finite number")
+    return value  # type: ignore[return-value]

@@ -1,0 +1,145 @@
+"""A run's folder: its manifest, and the record of the design that was last run in it."""
+
+import json
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from simstudy import __version__
+from simstudy.engine import atomic
+from simstudy.engine.config import to_yaml
+from simstudy.engine.design import Design
+from simstudy.engine.schema import ARROW_TYPES, result_schema
+from simstudy.engine.simulate import result_columns
+from simstudy.engine.store import Store
+from simstudy.errors import InputError, listing
+
+FORMAT_VERSION = 1
+_PACKAGES = ("numpy", "scipy", "numba", "pyarrow", "pandas", "networkx", "scikit-learn")
+_DERIVED = ("summary.csv", "report.html")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """An existing run. Reading one needs neither its study's code nor its input files."""
+
+    path: Path
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> "Folder":
+        try:
+            manifest = json.loads((path / "manifest.json").read_bytes())
+            newer = manifest["format_version"] > FORMAT_VERSION
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{path} is not a run: it has no manifest.json") from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{path} is not a run: its manifest.json is damaged, or is not simstudy's"
+            ) from None
+        if newer:
+            raise InputError(f"{path} has format {manifest['format_version']}; upgrade simstudy to open it")
+        return cls(path, manifest)
+
+    @classmethod
+    def create(cls, path: Path, design: Design) -> "Folder":
+        """Start a run, or open the one that is there if this design may continue it."""
+        if cls.existing(path, design) is None:
+            content = json.dumps(_manifest(design), indent=2).encode()
+            path.mkdir(parents=True, exist_ok=True)
+            with atomic.scratch(path, content) as written:
+                atomic.claim(written, path / "manifest.json")
+        folder = cls.open(path)
+        folder._require_same(design)
+        for name in ("replicates", "parts"):
+            (path / name).mkdir(exist_ok=True)
+        return folder
+
+    @classmethod
+    def existing(cls, path: Path, design: Design) -> "Folder | None":
+        """The run that this design would continue, if any. A folder that holds anything else is refused."""
+        if path.exists() and not path.is_dir():
+            raise InputError(f"out={path} is a file, not a folder")
+        others = sorted(entry.name for entry in path.glob("[!.]*"))
+        if (path / "manifest.json").exists():
+            folder = cls.open(path)
+            folder._require_same(design)
+            return folder
+        if others:
+            raise InputError(f"{path} is not a run, and holds {listing(others, 3)}. Choose another `out`.")
+        return None
+
+    def _require_same(self, design: Design) -> None:
+        changes = [
+            f"{name.replace('_', ' ')} {self.manifest[name]}, not {value}"
+            for name, value in _identity(design).items()
+            if self.manifest[name] != value
+        ]
+        if changes:
+            edited = " (the study's code has changed)" if changes[0].startswith("study version") else ""
+            raise InputError(
+                f"{self.path} holds a run with {' and '.join(changes)}{edited}. Their rows must not mix: "
+                "give this run a folder of its own with out=FOLDER, or go back to the stored settings."
+            )
+
+    @property
+    def results(self) -> dict[str, str]:
+        return self.manifest["results"]
+
+    def store(self) -> Store:
+        """The store, not yet scanned."""
+        labels = {"cell_id": "str", **self.manifest["axes"], **self.manifest["methods"], "replicate": "int"}
+        fields = [pa.field(name, ARROW_TYPES[dtype]) for name, dtype in labels.items()]
+        owner = "/".join(str(self.manifest[name]) for name in ("study", "study_version", "seed"))
+        return Store(self.path, owner, pa.schema([*fields, *result_schema(self.results)]))
+
+    def groups(self) -> pa.Table:
+        """The current design: each group's keys, design columns and number of `replicates`."""
+        try:
+            with (self.path / "design.parquet").open("rb") as file:
+                return pq.ParquetFile(file).read()
+        except (FileNotFoundError, pa.ArrowException):
+            raise InputError(f"{self.path} has no readable design.parquet; run its design again") from None
+
+    def holds(self, design: Design, notes: dict[str, Any]) -> bool:
+        """Whether this design, with these notes, is the one on record."""
+        try:
+            same_text = (self.path / "config.yaml").read_bytes() == to_yaml(design.config).encode()
+            return same_text and self.notes() == notes
+        except (FileNotFoundError, InputError):
+            return False
+
+    def notes(self) -> dict[str, Any]:
+        """What was recorded beside the design, such as a description of its measures."""
+        return json.loads(self.groups().schema.metadata[b"simstudy"])
+
+    def record(self, design: Design, groups: pa.Table, notes: dict[str, Any]) -> None:
+        """Make this the current design. Summaries of another design are removed first."""
+        if not self.holds(design, notes):
+            for name in _DERIVED:
+                (self.path / name).unlink(missing_ok=True)
+        sink = pa.BufferOutputStream()
+        pq.write_table(groups.replace_schema_metadata({"simstudy": json.dumps(notes)}), sink)
+        atomic.replace(self.path / "design.parquet", memoryview(sink.getvalue()))
+        atomic.replace(self.path / "config.yaml", to_yaml(design.config).encode())
+
+
+def _identity(design: Design) -> dict[str, Any]:
+    return {"study": design.study.name, "study_version": design.study.version, "seed": design.seed}
+
+
+def _manifest(design: Design) -> dict[str, Any]:
+    versions = {"simstudy": __version__, "python": platform.python_version()}
+    return {
+        "format_version": FORMAT_VERSION,
+        **_identity(design),
+        "versions": versions | {name: version(name) for name in _PACKAGES},
+        "axes": {name: axis.dtype.__name__ for name, axis in design.study.axes.items()},
+        "methods": {name: axis.dtype.__name__ for name, axis in design.study.methods.items()},
+        "results": result_columns(design),
+    }

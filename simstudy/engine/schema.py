@@ -1,0 +1,81 @@
+"""The Arrow types of a run's columns, and the joining of design columns to results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from simstudy.engine.design import Design, group_keys
+from simstudy.engine.study import labels
+
+ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
+Group = tuple[str, str]
+"""The cell_id and arm_id that some rows share."""
+
+
+class Span(NamedTuple):
+    """Replicates `start` to `stop - 1` of one group. Replicates count from 0."""
+
+    group: Group
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Results without their design columns. The table holds the rows of each span in turn."""
+
+    spans: list[Span]
+    table: pa.Table
+
+
+def result_schema(columns: Mapping[str, str]) -> pa.Schema:
+    """The schema of a `Batch`, given each result's type by name."""
+    typed = {**columns, "error": "str", "warning": "str"}
+    return pa.schema({name: ARROW_TYPES[dtype] for name, dtype in typed.items()})
+
+
+def design_table(design: Design) -> pa.Table:
+    """One row for each group: its keys and design columns."""
+    study, groups = design.study, group_keys(design)
+    table = {"cell_id": pa.array([g[0] for g in groups]), "arm_id": pa.array([g[1] for g in groups])}
+    cells = [labels(cell) for cell in design.cells]
+    repeats = np.repeat(np.arange(len(cells)), [len(arms) for arms in design.cells.values()])
+    for name, axis in study.axes.items():
+        table[name] = pa.array([cell[name] for cell in cells], ARROW_TYPES[axis.dtype.__name__]).take(repeats)
+    arms = {arm: labels(arm) for arms in set(design.cells.values()) for arm in arms}
+    for name, axis in study.methods.items():
+        levels = [arms[arm][name] for its_arms in design.cells.values() for arm in its_arms]
+        table[name] = pa.array(levels, ARROW_TYPES[axis.dtype.__name__])
+    return pa.table(table)
+
+
+class Labeller:
+    """Puts the design columns and replicate numbers in front of results."""
+
+    def __init__(self, groups: pa.Table) -> None:
+        keys = zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True)
+        self.position = {group: i for i, group in enumerate(keys)}
+        self.columns = groups.drop_columns("arm_id").combine_chunks()
+
+    def __call__(self, spans: Sequence[Span], results: pa.Table) -> pa.Table:
+        """Text columns come back dictionary-encoded, which is several times faster to write."""
+        lengths = np.array([span.stop - span.start for span in spans], np.int64)
+        starts = np.array([span.start for span in spans], np.int64)
+        levels = self.columns.take(np.array([self.position[span.group] for span in spans], np.int64))
+        table = {name: _repeated(levels[name].combine_chunks(), lengths) for name in levels.column_names}
+        table["replicate"] = np.arange(lengths.sum()) + np.repeat(
+            starts - lengths.cumsum() + lengths, lengths
+        )
+        return pa.table(table | {name: results[name] for name in results.column_names})
+
+
+def _repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array:
+    if pa.types.is_string(levels.type):
+        coded = levels.dictionary_encode()
+        return pa.DictionaryArray.from_arrays(_repeated(coded.indices, lengths), coded.dictionary, safe=False)
+    if levels.null_count:
+        return levels.take(np.repeat(np.arange(len(levels)), lengths))
+    return pa.array(np.repeat(levels.to_numpy(zero_copy_only=False), lengths))

@@ -1,0 +1,1 @@
+"""From stored rows to performance measures, tables, figures and the report."""

@@ -1,0 +1,114 @@
+"""Summarising a store: its rows are read in windows of replicates, the same however they were written."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from simstudy.engine.schema import Group, Span
+from simstudy.engine.store import Store
+from simstudy.results.evaluate import Chunk, Columns, Reference, evaluate
+from simstudy.results.measures import Measure
+
+_WINDOW = 1 << 17
+
+
+def summarise(
+    store: Store, groups: pa.Table, measures: Sequence[Measure], *, workers: int = 1
+) -> pd.DataFrame:
+    """The measures of each group's first `replicates` replicates, all of which must be stored."""
+    keys = group_keys(groups)
+    counts = groups["replicates"].to_pylist()
+    names = list(dict.fromkeys(name for measure in measures for name in measure.columns))
+    read = store.reader([*names, "error"])
+    partners = {m.reference: _partners(groups, m.reference) for m in measures if m.reference}
+
+    def chunk(windows: list[tuple[int, int, int]]) -> Chunk:
+        table = read([Span(keys[i], start, stop) for i, start, stop in windows])
+        lengths = np.array([stop - start for _, start, stop in windows])
+        columns: dict[Reference, Columns] = {(): _arrays(table, names)}
+        for reference, partner in partners.items():
+            columns[reference] = _paired(
+                read, names, windows, [partner[i] for i, _, _ in windows], keys, counts
+            )
+        failed = table["error"].is_valid().to_numpy()
+        return Chunk(np.array([i for i, _, _ in windows]), lengths, failed, columns)
+
+    def chunks() -> Iterator[Callable[[], Chunk]]:
+        return (partial(chunk, windows) for windows in _windows(store, keys, counts))
+
+    lines = evaluate(measures, chunks, len(keys), workers=workers)
+    design = groups.drop_columns(["arm_id", "replicates"]).take(lines.pop("group").to_numpy())
+    return pd.concat([design.to_pandas(), lines], axis=1)
+
+
+def group_keys(groups: pa.Table) -> list[Group]:
+    return list(zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True))
+
+
+def _windows(store: Store, keys: list[Group], counts: list[int]) -> Iterator[list[tuple[int, int, int]]]:
+    """Pack (group, start, stop) into chunks, taking the cells in the order in which they lie on disk."""
+    cells = defaultdict(list)
+    for i, (cell_id, _) in enumerate(keys):
+        if counts[i]:
+            cells[cell_id].append(i)
+
+    def place(members: list[int]) -> tuple[str, int]:
+        last = next(store.ledger.within(Span(keys[members[0]], counts[members[0]] - 1, counts[members[0]])))
+        return last.file, last.row
+
+    chunk: dict[int, tuple[int, int, int]] = {}
+    rows = 0
+    for members in sorted(cells.values(), key=place):
+        for start in range(0, max(counts[i] for i in members), _WINDOW):
+            for i in members:
+                stop = min(counts[i], start + _WINDOW)
+                if rows >= _WINDOW or i in chunk:
+                    yield list(chunk.values())
+                    chunk, rows = {}, 0
+                if start < stop:
+                    chunk[i] = i, start, stop
+                    rows += stop - start
+    if chunk:
+        yield list(chunk.values())
+
+
+def _arrays(table: pa.Table, names: Sequence[str]) -> Columns:
+    found = {}
+    for name in names:
+        column = table[name].combine_chunks()
+        present = column.is_valid().to_numpy(zero_copy_only=False)
+        filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
+        found[name] = filled.to_numpy(zero_copy_only=False), present
+    return found
+
+
+def _partners(groups: pa.Table, reference: Reference) -> list[int | None]:
+    """For each group, the one that differs from it only by having the reference's settings."""
+    names = [name for name in groups.column_names if name not in ("arm_id", "replicates")]
+    rows = list(zip(*(groups[name].to_pylist() for name in names), strict=True))
+    position, wanted = {row: i for i, row in enumerate(rows)}, dict(reference)
+    return [position.get(tuple(wanted.get(n, v) for n, v in zip(names, row, strict=True))) for row in rows]
+
+
+def _paired(
+    read: Callable[[Sequence[Span]], pa.Table],
+    names: Sequence[str],
+    windows: list[tuple[int, int, int]],
+    partners: list[int | None],
+    keys: list[Group],
+    counts: list[int],
+) -> Columns:
+    """The partners' values in the same replicates. A group without a partner stands in, marked as absent."""
+    spans, matched = [], []
+    for (i, start, stop), j in zip(windows, partners, strict=True):
+        shared = start if j is None else max(start, min(stop, counts[j]))
+        parts = [(keys[j or 0], start, shared, True), (keys[i], shared, stop, False)]
+        spans += [Span(key, a, b) for key, a, b, _ in parts if a < b]
+        matched += [np.full(b - a, real) for _, a, b, real in parts]
+    table = read(spans)
+    usable = np.concatenate(matched) & table["error"].is_null().to_numpy()
+    return {name: (values, present & usable) for name, (values, present) in _arrays(table, names).items()}

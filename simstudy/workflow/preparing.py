@@ -1,0 +1,23 @@
+"""From what the user gave to a checked design."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from simstudy.engine.config import compose
+from simstudy.engine.design import Design, Options, read_design
+from simstudy.studies import find_study
+
+
+def prepare(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) -> tuple[Design, Options]:
+    """`design` is a preset, a file, a config as a dict, or a study. `None` is the default preset."""
+    if design is None:
+        design = {} if "study" in settings else "paper"
+    elif not isinstance(design, str | Path | Mapping):
+        design = {"study": design}
+    flat = [each for typed in overrides for each in ([typed] if isinstance(typed, str) else typed)]
+    config = compose(design, flat, **settings)
+    study = find_study(config.get("study") or "identifiability")
+    if isinstance(design, Mapping) and "out" not in design and config["out"] == "runs/design":
+        config["out"] = f"runs/{study.name}"
+    return read_design(config, study)
