@@ -1,0 +1,17 @@
+"""Users' tables, matrices and edges, checked and turned into the arrays that the methods work on."""
+
+from simstudy.data.dependence import require_independent
+from simstudy.data.graphs import residual_graph
+from simstudy.data.names import position
+from simstudy.data.rows import Observations, observations
+from simstudy.data.samples import Sample, sample
+
+__all__ = [
+    "Observations",
+    "Sample",
+    "observations",
+    "position",
+    "require_independent",
+    "residual_graph",
+    "sample",
+]

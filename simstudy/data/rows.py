@@ -1,0 +1,140 @@
+"""Observations: the complete rows of a table's variables, as floats."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.data.cells import numbers
+from simstudy.data.frames import as_frame, has_labels, is_identifier, may_be_identifier, row_labels
+from simstudy.data.matrices import looks_like_matrix
+from simstudy.data.names import matches, positions
+from simstudy.errors import InputError, Problems, listing
+
+_SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+
+
+@dataclass(frozen=True)
+class Observations:
+    """`values` (N, n) are finite, and no column of them is constant.
+
+    `labels` (N,) name the rows kept: by the table's labels, or by their numbers counted from 1. `rows` (N,)
+    are their positions in the table, counted from 0. `dropped` counts incomplete rows, and `notes` are
+    sentences that tell the user what was left out.
+    """
+
+    names: tuple[str, ...]
+    values: np.ndarray
+    labels: np.ndarray
+    dropped: int
+    notes: tuple[str, ...]
+    rows: np.ndarray
+
+
+def observations(data: Any, *, columns: Sequence[str] | None = None) -> Observations:
+    """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows."""
+    frame = as_frame(data)
+    if looks_like_matrix(frame):
+        raise InputError(
+            "the data look like a covariance or correlation matrix, not observations. Give the observations, "
+            "or the sample size with --n-obs where the command takes a matrix."
+        )
+    labels = row_labels(frame)
+    frame, notes = variables(frame) if columns is None else (_chosen(frame, columns), [])
+    values = as_floats(frame, labels)
+    keep = _complete(values, frame.columns, labels)
+    if dropped := int((~keep).sum()):
+        count = f"{dropped:,} incomplete row{'s' * (dropped > 1)}"
+        notes.append(f"Dropped {count} of {len(keep):,}: {listing(labels[~keep], 8)}.")
+    for row in _summary_rows(labels):
+        keep[row] = False
+        notes.append(f"Left out the row {labels[row]!r}, which summarises the others.")
+    values = values if keep.all() else values[keep]
+    _require_variation(values, frame.columns)
+    rows = np.flatnonzero(keep)
+    return Observations(tuple(frame.columns), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
+
+
+def variables(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """The columns that are analysed when none are named, and notes on the others."""
+    notes = []
+    if frame.index.name is not None:
+        notes.append(f"Column {frame.index.name!r} labels the rows, and is not analysed.")
+    elif has_labels(frame) and frame.index.dtype.kind not in "iu":
+        notes.append("The row labels are not analysed.")
+    ids = [name for name in frame if is_identifier(frame[name])]
+    if len(ids) == frame.shape[1]:
+        raise InputError(
+            f"the data hold only row numbers or ids ({listing(ids)}); name variables with --columns"
+        )
+    notes += [f"Left out {name!r} as a row number or id; name it in --columns to use it." for name in ids]
+    first = frame.columns[0]
+    if first not in ids and may_be_identifier(frame[first]):
+        notes.append(f"{first!r} is analysed as a variable; if it is an id, leave it out with --columns.")
+    return (frame.drop(columns=ids) if ids else frame), notes
+
+
+def _chosen(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    label = frame.index.name
+    if label is not None and label not in frame and any(matches(name, [str(label)]) for name in columns):
+        frame = frame.reset_index().rename(columns=str)
+    return frame.iloc[:, positions(columns, list(frame.columns))]
+
+
+def as_floats(frame: pd.DataFrame, labels: pd.Index) -> np.ndarray:
+    """A table as floats (N, n), with NaN for missing values; or an error for each column that holds text."""
+    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in frame.dtypes):
+        return frame.to_numpy(dtype=float)
+    problems, values = Problems(), np.empty(frame.shape, order="F")
+    for place, (_, column) in enumerate(frame.items()):
+        with problems.noted():
+            values[:, place] = numbers(column, labels)
+    problems.raise_any()
+    return values
+
+
+def _complete(values: np.ndarray, names: pd.Index, labels: pd.Index) -> np.ndarray:
+    finite = np.isfinite(values)
+    keep = finite.all(axis=1)
+    if keep.all():
+        return keep
+    for row, column in np.argwhere(np.isinf(values))[:1]:
+        raise InputError(f"column {names[column]!r} has an infinite value in row {labels[row]}")
+    present = finite.sum(axis=0)
+    if not present.all():
+        raise InputError(
+            f"no values in {listing(map(repr, names[present == 0]))}; choose others with --columns"
+        )
+    if keep.sum() < 2:
+        raise InputError(
+            f"only {keep.sum()} of {len(keep):,} rows are complete. Column {names[present.argmin()]!r} "
+            f"lacks the most values ({len(keep) - present.min():,}); choose others with --columns."
+        )
+    return keep
+
+
+def _summary_rows(labels: pd.Index) -> list[int]:
+    """The rows such as `Total` that end a spreadsheet."""
+    last = len(labels)
+    while last and _SUMMARY.fullmatch(str(labels[last - 1])):
+        last -= 1
+    return list(range(last, len(labels)))
+
+
+def _require_variation(values: np.ndarray, names: pd.Index) -> None:
+    if len(values) < 2:
+        raise InputError(f"at least 2 rows are needed, but the data have {len(values)}")
+    low, high = values.min(axis=0), values.max(axis=0)
+    size = np.maximum(np.abs(low), np.abs(high))
+    if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():
+        raise InputError(
+            f"rescale {listing(map(repr, names[extreme]))}: sizes must lie between 1e-100 and 1e100"
+        )
+    if (constant := high - low <= 4 * np.finfo(float).eps * size).any():
+        subject = "column {} is" if constant.sum() == 1 else "columns {} are"
+        raise InputError(
+            f"{subject.format(listing(map(repr, names[constant])))} constant; choose the others with --columns"
+        )

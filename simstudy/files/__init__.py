@@ -1,0 +1,7 @@
+"""Reading and writing users' files. Every command goes through these functions."""
+
+from simstudy.files.edges import read_edges
+from simstudy.files.tables import read_matrix, read_table
+from simstudy.files.writing import as_text, check_table_path, write_table
+
+__all__ = ["as_text", "check_table_path", "read_edges", "read_matrix", "read_table", "write_table"]

@@ -1,0 +1,62 @@
+"""Turning columns of text into numbers, exactly, with either decimal mark."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from simstudy.data.cells import MISSING
+
+_MISSING = pa.array(sorted(MISSING))
+_TRUTH = pa.array(["true", "false"])
+_OTHER = {".": ",", ",": "."}
+
+
+def decimal_mark(columns: list[pa.Array], separator: str) -> str:
+    """The mark with more evidence for it. `1,234` is evidence of neither, except between semicolons."""
+    cells = pc.utf8_trim_whitespace(pa.chunked_array(columns, pa.string()))
+
+    def count(pattern: str) -> int:
+        return pc.sum(pc.match_substring_regex(cells, f"^[-+−]?{pattern}$")).as_py() or 0
+
+    if not pc.any(pc.match_substring(cells, ",")).as_py():
+        return "."
+    doubtful = {mark: count(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ".,"}
+    sure = {mark: count(rf"[\d{_OTHER[mark]}]*[{mark}]\d+([eE][-+]?\d+)?") - doubtful[mark] for mark in ".,"}
+    if sure["."] == sure[","]:
+        return "," if separator == ";" and doubtful[","] and not doubtful["."] else "."
+    return max(sure, key=sure.__getitem__)
+
+
+def typed(cells: pa.Array, mark: str) -> pa.Array:
+    """A column as integers, floats or truth values if all of it can be read so, and otherwise as text."""
+    cells = pc.utf8_trim_whitespace(cells)
+    lower = pc.utf8_lower(cells)
+    present = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
+    if present.null_count == len(cells):
+        return pa.nulls(len(cells), pa.float64())
+    if pc.all(pc.is_in(present.drop_null(), _TRUTH)).as_py():
+        return pc.equal(present, "true")
+    plain = _plain(present, mark)
+    for kind in (pa.int64(), pa.float64()):
+        try:
+            plain[:50].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
+            return plain.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+    return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def _plain(cells: pa.Array, mark: str) -> pa.Array:
+    """Respell numbers as Arrow reads them. Thousands separators go only where they can be nothing else."""
+    cells = pc.replace_substring(cells, "−", "-")
+    group = re.escape(_OTHER[mark])
+    if pc.any(pc.match_substring_regex(cells, f"[{_OTHER[mark]}'’ \u00a0\u202f]")).as_py():
+        groups = f"[{group}'’ \u00a0\u202f]"
+        grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")
+        doubtful = pc.match_substring_regex(cells, rf"^[-+]?\d+{group}\d{{3}}$")
+        if pc.any(pc.and_not(grouped, doubtful)).as_py():
+            cells = pc.if_else(grouped, pc.replace_substring_regex(cells, groups, ""), cells)
+    if mark == ",":
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    return cells

@@ -1,0 +1,72 @@
+"""Saving tables, whole or not at all, so that users' text stays text in a spreadsheet."""
+
+import re
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simstudy.engine import atomic
+from simstudy.errors import InputError
+
+FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
+SHEET = (1_048_575, 16_384)  # Excel's most rows of data, and columns
+_FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
+
+
+def check_table_path(path: str | Path) -> None:
+    if Path(path).suffix.lower() not in FORMATS:
+        raise InputError(f"cannot save a table as {path}: the name must end in {', '.join(FORMATS)}")
+
+
+def write_table(frame: pd.DataFrame, path: str | Path, *, index: bool = False) -> None:
+    """Save in the format that the file's ending names."""
+    path = Path(path)
+    check_table_path(path)
+    content, suffix = BytesIO(), path.suffix.lower()
+    if suffix == ".parquet":
+        frame.rename(columns=str).to_parquet(content, index=index)
+    elif suffix == ".xlsx":
+        _write_sheet(frame, content, index)
+    else:
+        as_text(frame).to_csv(
+            content, sep="," if suffix == ".csv" else "\t", index=index, lineterminator="\n"
+        )
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        atomic.replace(path, content.getbuffer())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before any text, names included, that a spreadsheet would take for a formula."""
+    frame = frame.copy(deep=False)
+    for place, kind in enumerate(frame.dtypes):
+        if kind.kind == "O":
+            frame.isetitem(place, frame.iloc[:, place].map(_escaped))
+    if frame.index.dtype.kind == "O":
+        frame = frame.rename(index=_escaped)
+    return frame.rename(columns=_escaped).rename_axis(index=[_escaped(name) for name in frame.index.names])
+
+
+def _escaped(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _write_sheet(frame: pd.DataFrame, content: BytesIO, index: bool) -> None:
+    """A workbook has a type for each cell, so its text needs no apostrophe."""
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    if len(frame) > SHEET[0] or frame.shape[1] + index > SHEET[1]:
+        raise InputError(f"a sheet holds {SHEET[0]:,} rows and {SHEET[1]:,} columns; save as CSV or Parquet")
+    with pd.ExcelWriter(content, engine="openpyxl") as writer:
+        try:
+            frame.to_excel(writer, index=index)
+        except IllegalCharacterError:
+            raise InputError("a sheet cannot hold control characters; save as CSV or Parquet") from None
+        for row in writer.book.active.iter_rows():
+            for cell in row:
+                if cell.data_type in ("f", "e"):
+                    cell.data_type = "s"
