@@ -2,11 +2,15 @@
 
 from scipy import stats
 
-from simstudy.results.measures import estimator, rejection_rate
+from simstudy.measures import estimator, rejection_rate
 
 axes = {"N": [10, 20, 40], "shift": [0.0, 0.5, 1.0], "sd_ratio": [1.0, 3.0]}
 methods = {"method": ["student", "welch"]}
-measures = [rejection_rate("p_value"), *estimator("difference", true="shift", se="se")]
+measures = [
+    rejection_rate("p_value").when(shift=True).named("power"),
+    rejection_rate("p_value", nominal=0.05).when(shift=False).named("size"),
+    *estimator("difference", true="shift", se="se"),
+]
 
 
 def generate(rng, N, shift, sd_ratio):

@@ -233,9 +233,9 @@ def bias_eliminated_coverage(estimate: str, true: Source, se: str, *, level: flo
     )
 
 
-def rejection_rate(p_value: str, alpha: Source = 0.05) -> Measure:
-    """How often the p-value is at most `alpha`."""
-    return _rate("rejection_rate", (p_value, alpha), np.less_equal)
+def rejection_rate(p_value: str, alpha: Source = 0.05, *, nominal: Source | None = None) -> Measure:
+    """How often the p-value is at most `alpha`. For a test's size, give that as `nominal` too."""
+    return _rate("rejection_rate", (p_value, alpha), np.less_equal, nominal=nominal)
 
 
 def wald_rejection_rate(estimate: str, se: str, *, level: float = 0.95) -> Measure:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from simstudy.engine.folder import Folder
 from simstudy.engine.schema import Labeller, Span
 from simstudy.errors import InputError, unknown
-from simstudy.results.summary import group_keys
+from simstudy.results.summary import group_keys, read_summary
 
 
 @dataclass(frozen=True)
@@ -50,17 +50,10 @@ class Run:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The contents of `summary.csv`."""
-        labels = {"cell_id": "str", **self.folder.manifest["axes"], **self.folder.manifest["methods"]}
+        manifest = self.folder.manifest
         if not self.finished:
             raise InputError(f"{self.path} is not finished. Finish it with: simstudy run {self.path}")
-        text = [name for name, dtype in labels.items() if dtype == "str"]
-        return pd.read_csv(
-            self.path / "summary.csv",
-            dtype=dict.fromkeys([*text, "measure"], "str"),
-            keep_default_na=False,
-            na_values=[""],
-            float_precision="round_trip",
-        )
+        return read_summary(self.path / "summary.csv", manifest["axes"] | manifest["methods"])
 
     def rows(
         self, columns: Sequence[str] | None = None, *, cells: Sequence[str] | None = None

@@ -1,19 +1,25 @@
 """Summarising a store: its rows are read in windows of replicates, the same however they were written."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from simstudy.engine.schema import Group, Span
+from simstudy.engine import atomic
+from simstudy.engine.schema import ARROW_TYPES, Group, Span
 from simstudy.engine.store import Store
+from simstudy.errors import InputError
 from simstudy.results.evaluate import Chunk, Columns, Reference, evaluate
 from simstudy.results.measures import Measure
 
 _WINDOW = 1 << 17
+_NEEDS_APOSTROPHE = r"^(\s*[=+\-@]|['\t\r])"
 
 
 def summarise(
@@ -43,6 +49,51 @@ def summarise(
     lines = evaluate(measures, chunks, len(keys), workers=workers)
     design = groups.drop_columns(["arm_id", "replicates"]).take(lines.pop("group").to_numpy())
     return pd.concat([design.to_pandas(), lines], axis=1)
+
+
+def write_summary(frame: pd.DataFrame, path: Path) -> None:
+    """Write `summary.csv`, whole or not at all.
+
+    A label that a spreadsheet would run as a formula gets an apostrophe in front. So does one that begins
+    with an apostrophe, which lets `read_summary` undo this exactly.
+    """
+    sink = pa.BufferOutputStream()
+    csv.write_csv(
+        _replaced(pa.Table.from_pandas(frame, preserve_index=False), _NEEDS_APOSTROPHE, r"'\1"), sink
+    )
+    atomic.replace(Path(path), memoryview(sink.getvalue()))
+
+
+def read_summary(path: Path, design: Mapping[str, str]) -> pd.DataFrame:
+    """Read `summary.csv` back, given each design column's type by name."""
+    numbers = dict.fromkeys(("estimate", "mcse", "lower", "upper"), "float")
+    types = {"cell_id": "str", **design, "measure": "str", **numbers, "replicates": "int"}
+    options = csv.ConvertOptions(
+        column_types={name: ARROW_TYPES[dtype] for name, dtype in types.items()},
+        include_columns=[*types],
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
+    try:
+        table = csv.read_csv(
+            path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options
+        )
+    except (pa.ArrowInvalid, pa.ArrowKeyError):
+        raise InputError(
+            f"{path} is not as simstudy wrote it. Move it away and run the design again."
+        ) from None
+    return _replaced(table, "^'", "").to_pandas()
+
+
+def _replaced(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
+    """Apply a regular expression to the distinct values of each text column."""
+    for i, column in enumerate(table.columns):
+        if column.type in (pa.string(), pa.large_string()):
+            coded = column.combine_chunks().dictionary_encode()
+            levels = pc.replace_substring_regex(coded.dictionary, pattern, replacement, max_replacements=1)
+            table = table.set_column(i, table.column_names[i], levels.take(coded.indices))
+    return table
 
 
 def group_keys(groups: pa.Table) -> list[Group]:
