@@ -12,7 +12,10 @@ _HOMES = {
     "InputError": "simstudy.errors",
     "Run": "simstudy.results.run",
     "load": "simstudy.results.run",
+    "plan": "simstudy.workflow.planning",
+    "report": "simstudy.results.report",
     "run": "simstudy.workflow.running",
+    "summarize": "simstudy.results.estimates",
 }
 _MODULES = {
     "axes": "simstudy.engine.axes",
