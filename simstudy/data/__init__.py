@@ -3,7 +3,7 @@
 from simstudy.data.dependence import require_independent
 from simstudy.data.graphs import residual_graph
 from simstudy.data.names import position
-from simstudy.data.rows import Observations, observations
+from simstudy.data.rows import Observations, observations, response_and_predictors
 from simstudy.data.samples import Sample, sample
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "position",
     "require_independent",
     "residual_graph",
+    "response_and_predictors",
     "sample",
 ]

@@ -78,7 +78,7 @@ def numbers(column: pd.Series, labels: pd.Index) -> np.ndarray:
             unread = unread or where  # text further down is the likelier cause
     if unread:
         raise InputError(
-            f"{unread}, which cannot be read safely as a number. Save plain numbers, with one kind of decimal "
+            f"{unread}, which cannot be read safely as a number. Save plain numbers, with one decimal "
             "mark and no thousands separators or symbols, or choose the other columns with --columns."
         )
     return values

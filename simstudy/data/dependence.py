@@ -12,28 +12,31 @@ from simstudy.errors import InputError, listing
 UNEXPLAINED = 1e-10
 
 
-def require_independent(covariance: np.ndarray, names: Sequence[str], *, advice: str = "") -> None:
-    """Raise an error for the first variable that the earlier ones determine, whatever their units."""
+def require_independent(covariance: np.ndarray, names: Sequence[str]) -> None:
+    if cause := dependence(covariance, names):
+        raise InputError(
+            f"{cause}, so the covariance matrix is not positive definite. Leave one out with --columns."
+        )
+
+
+def dependence(covariance: np.ndarray, names: Sequence[str]) -> str | None:
+    """Describe the first variable that the earlier ones determine, whatever their units, if there is one."""
     scale = np.sqrt(np.diag(covariance))
     correlation = covariance / np.outer(scale, scale)
     last = _independent_count(correlation)
     if last == len(names):
-        return
+        return None
     weights = np.linalg.solve(correlation[:last, :last], correlation[:last, last])
-    involved = [repr(names[i]) for i in np.flatnonzero(np.abs(weights) > 1e-4 * np.abs(weights).max())]
+    involved = [repr(names[i]) for i in np.flatnonzero(np.abs(weights) > 1e-5 * np.abs(weights).max())]
     if correlation[last, :last] @ weights > 1 + 1e-6:
         raise InputError(
             f"the matrix is not positive definite: no data could give these correlations of {names[last]!r} "
             f"with {listing(involved)}. Look for a typing slip, heavy rounding or pairwise deletion."
         )
-    cause = (
-        f"column {names[last]!r} duplicates {involved[0]}, up to its units"
-        if len(involved) == 1
-        else f"column {names[last]!r} is a linear combination of {listing(involved)}"
-    )
-    advice = advice or "Leave one of them out with --columns."
-    raise InputError(
-        f"{cause}: they are exactly collinear, so their matrix is not positive definite. {advice}"
+    if len(involved) == 1:
+        return f"column {names[last]!r} duplicates {involved[0]} (they are exactly collinear)"
+    return (
+        f"column {names[last]!r} is a linear combination of {listing(involved)} (they are exactly collinear)"
     )
 
 

@@ -64,8 +64,9 @@ def is_identifier(column: pd.Series) -> bool:
         return False
     if _ALWAYS_ID.fullmatch(name) or (_ID_IF_DISTINCT.fullmatch(name) and column.is_unique):
         return True
-    first = column.iloc[0]
-    return len(column) >= _FEWEST_COUNTED and first in (0, 1) and bool((column.diff().iloc[1:] == 1).all())
+    if len(column) < _FEWEST_COUNTED or column.iloc[:1].isin([0, 1]).sum() == 0:
+        return False
+    return bool((np.diff(column.to_numpy(dtype=float, na_value=np.nan)) == 1).all())
 
 
 def may_be_identifier(column: pd.Series) -> bool:
@@ -76,6 +77,6 @@ def may_be_identifier(column: pd.Series) -> bool:
 
 
 def _is_whole(column: pd.Series) -> bool:
-    if pd.isna(column.iloc[0]) or column.iloc[0] % 1:
+    if not pd.isna(column.iloc[0]) and not float(column.iloc[0]).is_integer():
         return False
     return column.dtype.kind in "iu" or bool((column.dropna() % 1 == 0).all())

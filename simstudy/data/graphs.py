@@ -14,7 +14,7 @@ Pair = tuple[str, str]
 
 
 class PossibleHeader(tuple[str, str]):
-    """A file's first row, such as `var1,var2`: an edge if there are such variables, and otherwise its header."""
+    """A file's first row, such as `var1,var2`: an edge if such variables exist, or else its header."""
 
 
 def residual_graph(edges: Any, names: Sequence[str]) -> "nx.Graph":

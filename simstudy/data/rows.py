@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -36,19 +37,57 @@ class Observations:
 
 def observations(data: Any, *, columns: Sequence[str] | None = None) -> Observations:
     """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows."""
+    frame = _table(data)
+    chosen, notes = _variables(frame) if columns is None else (_chosen(frame, columns), [])
+    return _complete_rows(chosen, row_labels(frame), notes)
+
+
+def response_and_predictors(
+    data: Any, response: Any, *, columns: Sequence[str] | None = None
+) -> Observations:
+    """Observations whose last column is the response, given by name or as a value for each row."""
+    frame = _table(data)
+    if isinstance(response, str) or not np.ndim(response):
+        outcome = _chosen(frame, [response]).iloc[:, 0]
+    else:
+        outcome = _own_column(frame, response)
+    if columns is None:
+        predictors, notes = _variables(frame.drop(columns=outcome.name, errors="ignore"))
+    else:
+        predictors, notes = _chosen(frame, columns).drop(columns=outcome.name, errors="ignore"), []
+    if predictors.columns.empty:
+        raise InputError(f"there are no predictors besides the response {outcome.name!r}")
+    both = pd.concat([predictors.reset_index(drop=True), outcome.reset_index(drop=True)], axis=1)
+    return _complete_rows(both, row_labels(frame), notes)
+
+
+def _own_column(frame: pd.DataFrame, values: Any) -> pd.Series:
+    if np.shape(values) not in ((len(frame),), (len(frame), 1)):
+        raise InputError(f"the response has shape {np.shape(values)}, but the data have {len(frame):,} rows")
+    if isinstance(values, pd.Series) and values.index.is_unique and frame.index.isin(values.index).all():
+        values = values.loc[frame.index]
+    name = getattr(values, "name", None)
+    if name is None:
+        name = next(name for size in count() if (name := "y" + "_" * size) not in frame)
+    return pd.Series(np.ravel(values), name=str(name))
+
+
+def _table(data: Any) -> pd.DataFrame:
     frame = as_frame(data)
     if looks_like_matrix(frame):
         raise InputError(
             "the data look like a covariance or correlation matrix, not observations. Give the observations, "
             "or the sample size with --n-obs where the command takes a matrix."
         )
-    labels = row_labels(frame)
-    frame, notes = variables(frame) if columns is None else (_chosen(frame, columns), [])
+    return frame
+
+
+def _complete_rows(frame: pd.DataFrame, labels: pd.Index, notes: list[str]) -> Observations:
     values = as_floats(frame, labels)
     keep = _complete(values, frame.columns, labels)
     if dropped := int((~keep).sum()):
-        count = f"{dropped:,} incomplete row{'s' * (dropped > 1)}"
-        notes.append(f"Dropped {count} of {len(keep):,}: {listing(labels[~keep], 8)}.")
+        lost = f"{dropped:,} incomplete row{'s' * (dropped > 1)}"
+        notes.append(f"Dropped {lost} of {len(keep):,}: {listing(labels[~keep], 8)}.")
     for row in _summary_rows(labels):
         keep[row] = False
         notes.append(f"Left out the row {labels[row]!r}, which summarises the others.")
@@ -58,9 +97,11 @@ def observations(data: Any, *, columns: Sequence[str] | None = None) -> Observat
     return Observations(tuple(frame.columns), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
 
 
-def variables(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def _variables(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """The columns that are analysed when none are named, and notes on the others."""
-    notes = []
+    notes: list[str] = []
+    if frame.columns.empty:
+        return frame, notes
     if frame.index.name is not None:
         notes.append(f"Column {frame.index.name!r} labels the rows, and is not analysed.")
     elif has_labels(frame) and frame.index.dtype.kind not in "iu":
@@ -130,9 +171,7 @@ def _require_variation(values: np.ndarray, names: pd.Index) -> None:
     low, high = values.min(axis=0), values.max(axis=0)
     size = np.maximum(np.abs(low), np.abs(high))
     if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():
-        raise InputError(
-            f"rescale {listing(map(repr, names[extreme]))}: sizes must lie between 1e-100 and 1e100"
-        )
+        raise InputError(f"rescale {listing(map(repr, names[extreme]))}: sizes must be from 1e-100 to 1e100")
     if (constant := high - low <= 4 * np.finfo(float).eps * size).any():
         subject = "column {} is" if constant.sum() == 1 else "columns {} are"
         raise InputError(

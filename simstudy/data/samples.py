@@ -52,8 +52,8 @@ def _from_matrix(data: Any, n_obs: Any, columns: Sequence[str] | None) -> Sample
     frame = squared(as_frame(data))
     if frame.shape[1] != len(frame):
         raise InputError(
-            f"--n-obs says that the data are a covariance or correlation matrix, but they have {len(frame):,} "
-            f"rows and {frame.shape[1]:,} columns. For observations, leave it out."
+            f"--n-obs says that the data are a covariance or correlation matrix, but they have "
+            f"{len(frame):,} rows and {frame.shape[1]:,} columns. For observations, leave it out."
         )
     names = list(frame.columns)
     values = mirrored(as_floats(frame, row_labels(frame)))

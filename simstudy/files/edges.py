@@ -13,15 +13,15 @@ from simstudy.files.sources import Row
 
 _HEADER = re.compile(
     r"(?i)from to|source target|lhs rhs|left right|first second|start end|row col(umn)?|a b|i j|u v|x y"
-    r"|(var|variable|v|node|vertex|item|indicator|residual|error|name|col|column|end)[\W_]?[1ai] \2[\W_]?[2bj]"
+    r"|(var|variable|v|node|vertex|item|indicator|residual|error|name|col|column|end)"
+    r"[\W_]?[1ai] \2[\W_]?[2bj]"
 )
 
 
 def read_edges(source: str | Path) -> list[Pair]:
     """Pairs of names or numbers, as text. `simstudy.data.residual_graph` matches them to variables."""
-    if isinstance(source, str) and not os.path.exists(source):  # noqa: PTH110 (long text makes Path raise)
-        if "~" in source[1:] or not re.search(r"(?i)[/\\]|\.(csv|tsv|txt|xlsx|parquet|lav|r)$", source):
-            return parse_edges(source)
+    if isinstance(source, str) and not _names_file(source):
+        return parse_edges(source)
     path = Path(source)
     with sources.reading(path):
         if path.suffix.lower() in sources.PARQUET:
@@ -31,9 +31,18 @@ def read_edges(source: str | Path) -> list[Pair]:
             return _pairs(sources.sheet_rows(path))
         text = [line.split("#")[0].rstrip() + "\n" for line in sources.lines(path)]
         rows = sources.split(text, sources.separator_of(text))
-        if any("~" in line for line in text) and not any("op" in row for row in rows):
+        if any("~" in line for line in text) and not any(
+            "op" in row or row[1:] == ["~~", row[-1]] for row in rows if row
+        ):
             return parse_edges("".join(text))
         return _pairs(rows)
+
+
+def _names_file(text: str) -> bool:
+    """Whether a file has this name, or was meant to."""
+    if os.path.exists(text):  # noqa: PTH110 (Path.exists raises on long text)
+        return True
+    return "~" not in text[1:] and bool(re.search(r"(?i)[/\\]|\.(csv|tsv|txt|xlsx|parquet|lav|r)$", text))
 
 
 def _pairs(rows: list[Row]) -> list[Pair]:
@@ -71,7 +80,7 @@ def _without_row_numbers(rows: list[Row]) -> list[Row]:
     """R and pandas number the rows, under a header that has no name for the numbers."""
     header, *body = rows or [[]]
     if len(header) == 2 and body and all(len(row) == 3 and row[0].isdecimal() for row in body):
-        return [header, *(row[1:] for row in body)]
+        return [header] * (header != ["0", "1"]) + [row[1:] for row in body]
     return rows
 
 
@@ -79,7 +88,8 @@ def _without_header(pairs: list[Pair]) -> list[Pair]:
     if not pairs:
         return pairs
     first, *rest = pairs
-    if rest and all(end.isdecimal() for pair in rest for end in pair) and not any(map(str.isdecimal, first)):
-        if _HEADER.fullmatch(" ".join(first)) or not any(end[-1].isdecimal() for end in first):
-            return rest
-    return [PossibleHeader(first), *rest] if _HEADER.fullmatch(" ".join(first)) else pairs
+    usual = _HEADER.fullmatch(" ".join(first))
+    numbered = rest and all(end.isdecimal() for pair in rest for end in pair)
+    if numbered and (usual or not any(end[-1].isdecimal() for end in first)):
+        return rest
+    return [PossibleHeader(first), *rest] if usual else pairs

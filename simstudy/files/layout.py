@@ -87,11 +87,11 @@ def _header_row(titles: dict[int, Row], numeric: set[int], width: int) -> int | 
         numerals, words = _count(row, numeric)
         wide = filled(row) >= max(min(width, 2), width / 2) or not row[0]
         whole = not any(is_numeral(cell) and not cell.isdigit() for cell in row)
-        return wide and (not numeric or (words > 0 and (words >= numerals or whole)))
+        return wide and (not numeric or (words > 0 and (words > numerals or whole)))
 
     def misfit(place: int) -> tuple[int, bool, int]:
         row = titles[place]
-        set_apart = place + 1 not in titles or (width == 1 and " " in row[0])
+        set_apart = place < max(titles) and (place + 1 not in titles or (width == 1 and " " in row[0]))
         return abs(filled(row) + (not row[0]) - width), bool(numeric) and set_apart, place
 
     return min((place for place, row in titles.items() if is_names(row)), key=misfit, default=None)
@@ -113,7 +113,7 @@ def _numbers_are_names(rows: list[Row], numeric: set[int]) -> bool:
         return True
     if fractions and (len(top) == 2 or top == ["0"]):
         raise InputError(
-            f"the first row ({', '.join(top)}) could be the columns' names or data. Name the columns in words."
+            f"the first row ({', '.join(top)}) could be names or data. Name the columns in words."
         )
     return (
         len(top) > 2 and all(int(cell) < int(top[-1]) for cell in below if cell.isdecimal()) and len(rest) > 9

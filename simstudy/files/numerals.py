@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.data.cells import MISSING
+from simstudy.errors import InputError
 
 _MISSING = pa.array(sorted(MISSING))
 _TRUTH = pa.array(["true", "false"])
@@ -33,8 +34,9 @@ def typed(cells: pa.Array, mark: str) -> pa.Array:
     cells = pc.utf8_trim_whitespace(cells)
     lower = pc.utf8_lower(cells)
     present = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
-    if present.null_count == len(cells):
-        return pa.nulls(len(cells), pa.float64())
+    text = pc.if_else(pc.equal(cells, ""), None, cells)
+    if present.null_count == len(cells):  # though `none` throughout is more likely a label
+        return text if pc.all(pc.equal(cells, "none")).as_py() else pa.nulls(len(cells), pa.float64())
     if pc.all(pc.is_in(present.drop_null(), _TRUTH)).as_py():
         return pc.equal(present, "true")
     plain = _plain(present, mark)
@@ -44,7 +46,19 @@ def typed(cells: pa.Array, mark: str) -> pa.Array:
             return plain.cast(kind)
         except pa.ArrowInvalid:
             continue
-    return pc.if_else(pc.equal(cells, ""), None, cells)
+    if mark == ",":
+        _refuse_doubtful_points(present)
+    return text
+
+
+def _refuse_doubtful_points(cells: pa.Array) -> None:
+    """Left as text, `1.234` would later pass for a fraction, where its author may have meant thousands."""
+    if pc.all(pc.match_substring_regex(cells, r"^[-+]?(\d+|[1-9]\d{0,2}\.\d{3})$")).as_py():
+        value = cells.filter(pc.match_substring(cells, "."))[0].as_py()
+        raise InputError(
+            f"the file has decimal commas, so {value!r} may be in thousands. Save it without thousands "
+            "separators, and with one decimal mark."
+        )
 
 
 def _plain(cells: pa.Array, mark: str) -> pa.Array:

@@ -68,7 +68,7 @@ def _only_decimal_commas(text: list[str]) -> bool:
     ) >= len(text):
         return True
     above = [line for line in text if not re.fullmatch(r"[-−]?\d+(,\d+)?([eE][-+]?\d+)?|NA", line.strip())]
-    return 0 < len(above) < len(text) / 2 and "," not in above[-1] and above == text[: len(above)]
+    return 0 < len(above) < len(text) and "," not in above[-1] and above == text[: len(above)]
 
 
 def sheet_rows(path: Path) -> list[Row]:

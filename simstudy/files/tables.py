@@ -21,6 +21,7 @@ from simstudy.files.numerals import decimal_mark, typed
 from simstudy.files.sources import Row
 
 HEAD = 200  # the lines from which a file's layout is judged
+_HINTS = {",": " Is a comma used within a value?", sources.SPACES: " Quote labels, and write NA for gaps."}
 
 
 def read_table(path: str | Path) -> pd.DataFrame:
@@ -49,10 +50,7 @@ def read_matrix(path: str | Path) -> np.ndarray:
 
 
 def _read_text(path: Path) -> pd.DataFrame:
-    if not path.is_file():  # a pipe can be read only once
-        text = sources.lines(path)
-    else:
-        text = sources.lines(path, HEAD)
+    text = sources.lines(path, HEAD if path.is_file() else None)  # a pipe can be read only once
     separator = sources.separator_of(text[:HEAD])
     head = sources.split(text[:HEAD], separator)
     layout = layout_of(head)
@@ -93,13 +91,8 @@ def _require_even(body: dict[int, Row], width: int, separator: str) -> None:
     """A short row ends in missing values, unless spaces separate the cells and so hide which are missing."""
     for line, row in body.items():
         if len(row) != width and (length(row) > width or separator == sources.SPACES):
-            hints = {
-                ",": " Is a comma used within a value?",
-                sources.SPACES: " Quote labels, and write NA for gaps.",
-            }
-            raise InputError(
-                f"line {line} has {length(row)} values, but the table has {width} columns.{hints.get(separator, '')}"
-            )
+            hint = _HINTS.get(separator, "")
+            raise InputError(f"line {line} has {length(row)} values, but there are {width} columns.{hint}")
 
 
 def _regular_columns(path: Path, head: list[Row], layout: Layout, separator: str) -> list[pa.Array] | None:

@@ -1,0 +1,33 @@
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from simstudy.errors import InputError
+from simstudy.files import as_text, read_table, write_table
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.TSV", "t.parquet", "t.xlsx"])
+def test_a_saved_table_reads_back(tmp_path, name):
+    frame = pd.DataFrame({"g": ["é, a", "é, a", "b"], "x": [-0.125, np.nan, 1e-300], "n": [3, 1, 2]})
+    write_table(frame, tmp_path / "new" / name)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "new" / name), frame)
+    assert [path.name for path in (tmp_path / "new").iterdir()] == [name]
+
+
+def test_formulas_are_escaped_but_numbers_are_not():
+    frame = pd.DataFrame({"=a": ["=1+1", "-0.5", "@x", "plain"], "b": -1.0}, index=["+i", "j", "k", "l"])
+    safe = as_text(frame)
+    assert list(safe["'=a"]) == ["'=1+1", "-0.5", "'@x", "plain"]
+    assert (safe.index[0], safe["b"].iloc[0], frame.iloc[0, 0]) == ("'+i", -1.0, "=1+1")
+
+
+def test_a_workbook_holds_no_formula(tmp_path):
+    write_table(pd.DataFrame({"=a": ["=1+1"]}), tmp_path / "t.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
+    assert [(cell.value, cell.data_type) for cell in cells] == [("=a", "s"), ("=1+1", "s")]
+
+
+def test_an_unknown_ending_is_refused(tmp_path):
+    with pytest.raises(InputError, match="must end in"):
+        write_table(pd.DataFrame({"a": [1]}), tmp_path / "t.doc")
