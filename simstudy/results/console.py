@@ -1,11 +1,12 @@
-"""The tables that a run ends by printing."""
+"""The tables that the commands print, above all the one with which a run ends."""
 
+import numpy as np
 import pandas as pd
 
 from simstudy.results import digest
 from simstudy.results.digest import counted
 from simstudy.results.run import Run
-from simstudy.results.view import View, views
+from simstudy.results.view import View, labelled, shown, varying, views
 
 _MAIN_ROWS, _OTHER_ROWS = 18, 24  # for the main measure, and for the rest together
 _MOST_TABLES, _WIDTH = 6, 120
@@ -55,9 +56,35 @@ def failures(run: Run) -> str:
     )
 
 
+def estimates(table: pd.DataFrame) -> str:
+    """What `summarize` found, one measure after another."""
+    keys = table.columns[: table.columns.get_loc("measure")]
+    table = table.iloc[np.argsort(pd.factorize(table["measure"])[0], kind="stable")]
+    values = [digest.formatted(line) for line in table.drop(columns=keys).itertuples()]
+    shown_table = table[["measure", *keys]].astype(object).map(shown)
+    shown_table["measure"] = shown_table["measure"].mask(shown_table["measure"].duplicated(), "")
+    counts = table["replicates"].map(str).to_numpy()
+    return text(shown_table.assign(**{"estimate (MCSE) [95% interval]": values, "replicates": counts}))
+
+
+def sample_sizes(table: pd.DataFrame, power: float) -> str:
+    """What `plan` found, with the settings that do not vary named once."""
+    design = table.drop(columns=["n_obs", "lower", "upper", "status"])
+    axes = varying(design, list(design.columns))
+    fixed = labelled(design.head(1), [name for name in design if design[name].nunique(dropna=False) == 1])
+    answers = [
+        f"{row.n_obs} [{row.lower}, {shown(row.upper) or 'over the limit'}]"
+        if row.status == "found"
+        else row.status
+        for row in table[["n_obs", "lower", "upper", "status"]].itertuples()
+    ]
+    body = text(design[axes].astype(object).map(shown).assign(**{"N [95% interval]": answers}))
+    return f"The smallest N for power {power:g}{' at ' * bool(fixed.iloc[0])}{fixed.iloc[0]}\n{body}"
+
+
 def text(table: pd.DataFrame) -> str:
     """Align a table of text, with any control characters of its labels spelt out."""
-    rows = [[*table.columns], *table.to_numpy().tolist()]
+    rows = [[*map(str, table.columns)], *table.to_numpy().tolist()]
     rows = [[entry if entry.isprintable() else repr(entry)[1:-1] for entry in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -23,9 +23,9 @@ class Moments:
         """The moments of the valid rows, where the groups follow one another with these positive lengths."""
         starts = lengths.cumsum() - lengths
         moments = cls.empty(len(terms), len(lengths))
-        moments.count[:] = np.add.reduceat(valid, starts, dtype=np.int32)
+        moments.count[:] = _counts(valid, starts, lengths)
         if len(terms) == 1 and terms[0].dtype == bool:
-            moments.total[0] = np.add.reduceat(terms[0] & valid, starts, dtype=np.int32)
+            moments.total[0] = _counts(terms[0] & valid, starts, lengths)
             moments.scatter[0, 0] = moments.total[0] * (1 - moments.mean[0])
             return moments
         values = np.where(valid, np.array(terms, float), 0.0)
@@ -34,6 +34,7 @@ class Moments:
         moments.scatter[:] = np.add.reduceat(centred[:, None] * centred, starts, axis=2)
         return moments
 
+    @np.errstate(all="ignore")
     def absorb(self, groups: np.ndarray, other: "Moments") -> None:
         """Add more rows of these distinct groups, by the update of Chan, Golub and LeVeque."""
         count = self.count[groups]
@@ -49,3 +50,9 @@ class Moments:
 
     def covariance(self, i: int = 0, j: int = 0) -> np.ndarray:
         return self.scatter[i, j] / (self.count - 1)
+
+
+def _counts(events: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    if not events.any():
+        return np.zeros_like(lengths)
+    return lengths if events.all() else np.add.reduceat(events, starts, dtype=np.int32)

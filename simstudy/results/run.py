@@ -13,6 +13,7 @@ import pyarrow as pa
 from simstudy.engine.folder import Folder
 from simstudy.engine.schema import Labeller, Span
 from simstudy.errors import InputError, unknown
+from simstudy.results.declared import stored_defaults
 from simstudy.results.summary import group_keys, read_summary
 
 
@@ -41,7 +42,8 @@ class Run:
     @cached_property
     def measures(self) -> list[dict[str, Any]]:
         """A description of each measure, the main one first."""
-        return self.folder.notes()["measures"]
+        declared = self.folder.notes()["measures"]
+        return declared or [measure.describe() for measure in stored_defaults(self.folder.store().schema)]
 
     @property
     def finished(self) -> bool:

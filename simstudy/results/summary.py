@@ -15,10 +15,12 @@ from simstudy.engine import atomic
 from simstudy.engine.schema import ARROW_TYPES, Group, Span
 from simstudy.engine.store import Store
 from simstudy.errors import InputError
-from simstudy.results.evaluate import Chunk, Columns, Reference, evaluate
+from simstudy.results.declared import stored_defaults
+from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, arrays, evaluate, truths
 from simstudy.results.measures import Measure
 
-_WINDOW = 1 << 17
+Window = tuple[int, int, int]
+"""A group's position in the design, and the start and stop of some of its replicates."""
 _NEEDS_APOSTROPHE = r"^(\s*[=+\-@]|['\t\r])"
 
 
@@ -26,22 +28,20 @@ def summarise(
     store: Store, groups: pa.Table, measures: Sequence[Measure], *, workers: int = 1
 ) -> pd.DataFrame:
     """The measures of each group's first `replicates` replicates, all of which must be stored."""
-    keys = group_keys(groups)
-    counts = groups["replicates"].to_pylist()
+    measures = measures or stored_defaults(store.schema)
+    keys, counts = group_keys(groups), groups["replicates"].to_pylist()
     names = list(dict.fromkeys(name for measure in measures for name in measure.columns))
-    read = store.reader([*names, "error"])
+    any_failed = any(entry.failed for key in keys for entry in store.ledger.entries.get(key, ()))
+    read = store.reader([*names, "error"] if any_failed else names)
     partners = {m.reference: _partners(groups, m.reference) for m in measures if m.reference}
 
-    def chunk(windows: list[tuple[int, int, int]]) -> Chunk:
+    def chunk(windows: list[Window]) -> Chunk:
         table = read([Span(keys[i], start, stop) for i, start, stop in windows])
-        lengths = np.array([stop - start for _, start, stop in windows])
-        columns: dict[Reference, Columns] = {(): _arrays(table, names)}
+        which, starts, stops = np.array(windows).T
+        columns: dict[Reference, Columns] = {(): arrays(table, names)}
         for reference, partner in partners.items():
-            columns[reference] = _paired(
-                read, names, windows, [partner[i] for i, _, _ in windows], keys, counts
-            )
-        failed = table["error"].is_valid().to_numpy()
-        return Chunk(np.array([i for i, _, _ in windows]), lengths, failed, columns)
+            columns[reference] = _paired(read, names, windows, [partner[i] for i in which], keys, counts)
+        return Chunk(which, stops - starts, failed_rows(table, (stops - starts).sum()), columns)
 
     def chunks() -> Iterator[Callable[[], Chunk]]:
         return (partial(chunk, windows) for windows in _windows(store, keys, counts))
@@ -100,7 +100,7 @@ def group_keys(groups: pa.Table) -> list[Group]:
     return list(zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True))
 
 
-def _windows(store: Store, keys: list[Group], counts: list[int]) -> Iterator[list[tuple[int, int, int]]]:
+def _windows(store: Store, keys: list[Group], counts: list[int]) -> Iterator[list[Window]]:
     """Pack (group, start, stop) into chunks, taking the cells in the order in which they lie on disk."""
     cells = defaultdict(list)
     for i, (cell_id, _) in enumerate(keys):
@@ -111,13 +111,13 @@ def _windows(store: Store, keys: list[Group], counts: list[int]) -> Iterator[lis
         last = next(store.ledger.within(Span(keys[members[0]], counts[members[0]] - 1, counts[members[0]])))
         return last.file, last.row
 
-    chunk: dict[int, tuple[int, int, int]] = {}
+    chunk: dict[int, Window] = {}
     rows = 0
     for members in sorted(cells.values(), key=place):
-        for start in range(0, max(counts[i] for i in members), _WINDOW):
+        for start in range(0, max(counts[i] for i in members), WINDOW):
             for i in members:
-                stop = min(counts[i], start + _WINDOW)
-                if rows >= _WINDOW or i in chunk:
+                stop = min(counts[i], start + WINDOW)
+                if rows >= WINDOW or i in chunk:
                     yield list(chunk.values())
                     chunk, rows = {}, 0
                 if start < stop:
@@ -125,16 +125,6 @@ def _windows(store: Store, keys: list[Group], counts: list[int]) -> Iterator[lis
                     rows += stop - start
     if chunk:
         yield list(chunk.values())
-
-
-def _arrays(table: pa.Table, names: Sequence[str]) -> Columns:
-    found = {}
-    for name in names:
-        column = table[name].combine_chunks()
-        present = column.is_valid().to_numpy(zero_copy_only=False)
-        filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
-        found[name] = filled.to_numpy(zero_copy_only=False), present
-    return found
 
 
 def _partners(groups: pa.Table, reference: Reference) -> list[int | None]:
@@ -148,7 +138,7 @@ def _partners(groups: pa.Table, reference: Reference) -> list[int | None]:
 def _paired(
     read: Callable[[Sequence[Span]], pa.Table],
     names: Sequence[str],
-    windows: list[tuple[int, int, int]],
+    windows: list[Window],
     partners: list[int | None],
     keys: list[Group],
     counts: list[int],
@@ -161,5 +151,14 @@ def _paired(
         spans += [Span(key, a, b) for key, a, b, _ in parts if a < b]
         matched += [np.full(b - a, real) for _, a, b, real in parts]
     table = read(spans)
-    usable = np.concatenate(matched) & table["error"].is_null().to_numpy()
-    return {name: (values, present & usable) for name, (values, present) in _arrays(table, names).items()}
+    usable = np.concatenate(matched) & ~failed_rows(table, len(table))
+    return {
+        name: (values, usable if present is None else present & usable)
+        for name, (values, present) in arrays(table, names).items()
+    }
+
+
+def failed_rows(table: pa.Table, rows: int) -> np.ndarray:
+    if "error" not in table.column_names:
+        return np.zeros(rows, bool)
+    return truths(table["error"].is_valid().combine_chunks())

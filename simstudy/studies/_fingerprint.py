@@ -1,0 +1,192 @@
+"""A version for a study that is an object: a hash of its code and of all that the code refers to.
+
+File names, line numbers and addresses play no part, so a new process or kernel gives the same version.
+The user's functions, classes and modules count by content, and those of libraries by name.
+"""
+
+import dis
+import hashlib
+import logging
+import pickle
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_FILLERS = {"append", "extend", "add", "setdefault"}
+_PRISTINE: dict[int, tuple[Any, Any]] = {}  # by id: the container, and a copy of it as first seen
+_BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__qualname__"}
+_BOOKKEEPING |= {
+    "__slotnames__",
+    "__annotations__",
+    "__dataclass_fields__",
+    "__dataclass_params__",
+    "_abc_impl",
+}
+
+
+def is_library(module: str | None) -> bool:
+    """Whether the module is Python's, ours or an installed one, and so not part of the user's study."""
+    if module is None or module == "__main__":
+        return False
+    if module.partition(".")[0] in {*sys.stdlib_module_names, "simstudy"}:
+        return True
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return installed or file.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+class Fingerprint:
+    """Hashes whatever is added. `modules` gathers the names of the user's modules that it came from."""
+
+    def __init__(self) -> None:
+        self.modules: set[str] = set()
+        self._hash = hashlib.sha256()
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+    def add(self, *values: Any) -> "Fingerprint":
+        for value in values:
+            if value is None or type(value) in (bool, int, float, complex, str, bytes):
+                self._hash.update(f"{value!r},".encode())
+            elif isinstance(value, tuple):
+                self.add("tuple", len(value), *value)
+            elif isinstance(value, frozenset):
+                self.add(*self._parts(value))
+            elif id(value) in self._seen:
+                self.add("again", self._seen[id(value)][0])
+            else:
+                self._seen[id(value)] = len(self._seen), value  # kept alive, so that no other takes its id
+                self.add(type(value).__name__, *self._parts(value))
+        return self
+
+    def _parts(self, value: Any) -> Any:
+        value = _PRISTINE.get(id(value), (value,))[-1]
+        if isinstance(value, set | frozenset):
+            return sorted(Fingerprint().add(item).digest for item in value)
+        if isinstance(value, Mapping):
+            return value.items()
+        if isinstance(value, list):
+            return len(value), *value
+        if isinstance(value, np.ndarray):
+            return value.shape, _content(value)
+        if isinstance(value, pd.DataFrame | pd.Series):
+            table = pd.DataFrame(value)
+            return table.index.to_numpy(), *((name, column.to_numpy()) for name, column in table.items())
+        if isinstance(value, CodeType):
+            return value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        return self._object(value)
+
+    def _is_own(self, module: str | None) -> bool:
+        if is_library(module):
+            return False
+        self.modules.add(str(module))
+        return True
+
+    def _module(self, module: ModuleType) -> Any:
+        if not self._is_own(module.__name__):
+            return [module.__name__]
+        names = {name: value for name, value in vars(module).items() if not name.startswith("__")}
+        codes = [value.__code__ for value in names.values() if isinstance(value, FunctionType)]
+        return _constants(names, codes)
+
+    def _function(self, function: FunctionType) -> Any:
+        code, cells = function.__code__, {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # a variable that has no value yet
+                cells[name] = cell.cell_contents
+        if not self._is_own(function.__globals__.get("__name__")):
+            # A library's closure may hold the user's settings, or a function of theirs that it decorates.
+            return function.__module__, function.__qualname__, *cells.values()
+        loaded = {step.argval for step in _steps(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        used = {
+            name: function.__globals__[name]
+            for name in loaded - {"__name__", "__file__"}
+            if name in function.__globals__
+        } | cells
+        return code, function.__defaults__, function.__kwdefaults__, *_constants(used, [code])
+
+    def _class(self, kind: type) -> Any:
+        if not self._is_own(kind.__module__):
+            return kind.__module__, kind.__qualname__
+        return kind.__bases__, *(
+            (name, vars(kind)[name]) for name in sorted(vars(kind).keys() - _BOOKKEEPING)
+        )
+
+    def _object(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, property):
+            return [value.fget]
+        if isinstance(value, cached_property):
+            return [value.func]
+        if isinstance(value, logging.Logger | np.random.RandomState):
+            return []  # SciPy's distributions hold the global generator, whose state is no part of them
+        if callable(value) and hasattr(value, "__wrapped__"):  # cached, compiled, static and the like
+            return [value.__wrapped__]
+        if self._is_own(kind.__module__) and hasattr(value, "__dict__"):
+            state = [(name, item) for name, item in vars(value).items() if not _is_cached(kind, name)]
+            return kind, *state
+        try:
+            recipe = value.__reduce_ex__(4)
+        except (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError):
+            return [kind]  # a lock or an open file, which has no content to speak of
+        return (
+            [recipe]
+            if isinstance(recipe, str)
+            else [list(x) if isinstance(x, Iterator) else x for x in recipe]
+        )
+
+
+def _content(array: np.ndarray) -> Any:
+    """Floats count to seven digits, so that a matrix factorised on another processor is the same matrix."""
+    if array.dtype.hasobject:
+        return array.tolist()
+    if array.dtype.kind == "f":
+        size = np.abs(array)
+        noise = 1e-14 * size.max(where=np.isfinite(array), initial=0)
+        fraction, exponent = np.frexp(np.where(size <= noise, 0.0, array))
+        array = np.ldexp(fraction.astype(np.float32).astype(float), exponent)
+    return array.dtype.str, hashlib.sha256(array.tobytes()).digest()
+
+
+def _is_cached(kind: type, name: str) -> bool:
+    return isinstance(getattr(kind, name, None), cached_property)
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    """The instructions of a function and of those defined inside it."""
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _steps(constant)
+
+
+def _constants(variables: Mapping[str, Any], codes: list[CodeType]) -> list[tuple[str, Any]]:
+    """The variables, less any that the code assigns. A log or memo that it fills counts as first seen."""
+    steps = [step for code in codes for step in _steps(code)]
+    assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+    for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
+        value = variables.get(step.argval) if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else None
+        grown = second.opname in ("LOAD_METHOD", "LOAD_ATTR") and second.argval in _FILLERS
+        stored = third.opname == "STORE_SUBSCR"
+        if isinstance(value, list | dict | set) and (grown or stored):
+            _PRISTINE.setdefault(id(value), (value, value.copy()))
+    return [(name, variables[name]) for name in sorted(variables.keys() - assigned)]
