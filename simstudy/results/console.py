@@ -25,7 +25,7 @@ def render(run: Run) -> str:
     notes = ["Values are: estimate (Monte Carlo error) [95% interval, Wilson's for rates]."] if found else []
     if any(view.nominal is not None for view in found):
         notes.append("'off' counts, and * marks, cells that miss their nominal value beyond chance.")
-    return "\n\n".join([*blocks, "\n".join([*notes, failures(run)])])
+    return "\n\n".join([*blocks, "\n".join([*notes, failures(run.summary)])])
 
 
 def block(view: View, rows: int) -> str:
@@ -44,8 +44,8 @@ def block(view: View, rows: int) -> str:
     return f"{title}\n{text(digest.by_arm(view, rows))}"
 
 
-def failures(run: Run) -> str:
-    lines = run.summary[run.summary["measure"] == "failures"]
+def failures(summary: pd.DataFrame) -> str:
+    lines = summary[summary["measure"] == "failures"]
     failed, total = lines["estimate"].sum(), lines["replicates"].sum()
     if not failed:
         return f"No failures in {counted(total, 'row')}."

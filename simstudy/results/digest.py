@@ -13,17 +13,26 @@ from simstudy.results.view import View, shown
 
 def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:
     """`estimate (MCSE) [lower, upper]`, with the decimals that the Monte Carlo error supports."""
-    style = _style(line.estimate, line.mcse, line.replicates if rate else None)
-    if not math.isfinite(line.mcse):
-        return f"{line.estimate:{style}}"
-    text = f"{line.estimate:{style}} ({line.mcse:{style.replace('.3e', '.1e')}})"
-    return f"{text} [{line.lower:{style}}, {line.upper:{style}}]" if interval else text
+    trials = line.replicates if rate else None
+    text, style = with_error(line.estimate, line.mcse, trials), _style(line.estimate, line.mcse, trials)
+    return (
+        f"{text} [{line.lower:{style}}, {line.upper:{style}}]"
+        if interval and math.isfinite(line.mcse)
+        else text
+    )
+
+
+def with_error(estimate: float, error: float, trials: int | None = None) -> str:
+    style = _style(estimate, error, trials)
+    return f"{estimate:{style}}" + (
+        f" ({error:{style.replace('.3e', '.1e')}})" if math.isfinite(error) else ""
+    )
 
 
 def _style(estimate: float, error: float, trials: int | None) -> str:
-    if trials:  # the same decimals for all rates of one sample size, and never more than it takes to count
+    if trials:  # the same decimals for all rates of one sample size
         return f"z.{max(3, math.ceil(math.log10(trials) / 2 + 1.3))}f"
-    if not 0 < error < math.inf:
+    if not (0 < error < math.inf and math.isfinite(estimate)):
         return "z.4g"
     decimals = 1 - math.floor(math.log10(max(error, abs(estimate) * 1e-6)))
     return f"z.{max(decimals, 0)}f" if -6 < decimals < 8 else "z.3e"

@@ -63,7 +63,11 @@ class Measure:
     def describe(self) -> dict[str, Any]:
         """What a report needs to know, as JSON can hold it."""
         plain = {name: getattr(self, name) for name in ("name", "kind", "nominal", "is_rate")}
-        return plain | {"inputs": list(self.inputs), "reference": dict(self.reference)}
+        return plain | {
+            "inputs": list(self.inputs),
+            "reference": dict(self.reference),
+            "where": dict(self.where),
+        }
 
 
 def _itself(*values: np.ndarray) -> Sequence[np.ndarray]:

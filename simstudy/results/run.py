@@ -1,12 +1,13 @@
 """A stored run, as Python sees it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -15,6 +16,7 @@ from simstudy.engine.schema import Labeller, Span
 from simstudy.errors import InputError, unknown
 from simstudy.results.declared import stored_defaults
 from simstudy.results.summary import group_keys, read_summary
+from simstudy.results.troubles import troubles
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,16 @@ class Run:
         return read_summary(self.path / "summary.csv", manifest["axes"] | manifest["methods"])
 
     def rows(
-        self, columns: Sequence[str] | None = None, *, cells: Sequence[str] | None = None
+        self,
+        columns: Sequence[str] | None = None,
+        *,
+        cells: Sequence[str] | None = None,
+        first: int | None = None,
     ) -> pd.DataFrame:
-        """The stored rows of the current design, in its order: all, or some columns of some `cell_id`s."""
+        """The stored rows of the current design, in its order.
+
+        Limit them to some `columns`, some `cells` by `cell_id`, or the `first` so many replicates.
+        """
         store, groups = self.folder.store(), self.folder.groups()
         store.require_sound()
         for name in set(columns or ()) - set(store.schema.names):
@@ -70,7 +79,7 @@ class Run:
             part
             for group, count in zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True)
             if chosen is None or group[0] in chosen
-            for part in store.ledger.present(Span(group, 0, count))
+            for part in store.ledger.present(Span(group, 0, min(count, first or count)))
         ]
         results = [
             name for name in (*self.folder.results, "error", "warning") if not columns or name in columns
@@ -78,6 +87,18 @@ class Run:
         table = Labeller(groups.drop_columns("replicates"))(spans, store.reader(results)(spans))
         schema = pa.schema([store.schema.field(name) for name in columns or store.schema.names])
         return table.select(schema.names).cast(schema).to_pandas()
+
+    def troubles(self, groups: Iterable[int] | None = None) -> pd.DataFrame:
+        """The commonest errors and warnings, of the whole design or of these rows of `design`.
+
+        Each has its `kind`, `message`, number of `rows`, and the `group` and `replicate` of its first.
+        """
+        store, table = self.folder.store(), self.folder.groups()
+        store.require_sound()
+        counts = np.zeros(len(table), int)
+        chosen = slice(None) if groups is None else list(groups)
+        counts[chosen] = table["replicates"].to_numpy()[chosen]
+        return troubles(store, group_keys(table), counts.tolist())
 
 
 def load(run: str | os.PathLike[str], columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def summarise(
         return Chunk(which, stops - starts, failed_rows(table, (stops - starts).sum()), columns)
 
     def chunks() -> Iterator[Callable[[], Chunk]]:
-        return (partial(chunk, windows) for windows in _windows(store, keys, counts))
+        return (partial(chunk, windows) for windows in chunked(store, keys, counts))
 
     lines = evaluate(measures, chunks, len(keys), workers=workers)
     design = groups.drop_columns(["arm_id", "replicates"]).take(lines.pop("group").to_numpy())
@@ -100,7 +100,7 @@ def group_keys(groups: pa.Table) -> list[Group]:
     return list(zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True))
 
 
-def _windows(store: Store, keys: list[Group], counts: list[int]) -> Iterator[list[Window]]:
+def chunked(store: Store, keys: list[Group], counts: list[int]) -> Iterator[list[Window]]:
     """Pack (group, start, stop) into chunks, taking the cells in the order in which they lie on disk."""
     cells = defaultdict(list)
     for i, (cell_id, _) in enumerate(keys):

@@ -20,12 +20,13 @@ _LOSSES = ("mse", "rmse", "empirical_se")
 
 @dataclass(frozen=True)
 class View:
-    """The `lines` of `summary.csv` for one measure, with the names of the study's axes and methods."""
+    """The `lines` of `summary.csv` for one measure, with the design's axes, methods and `levels`."""
 
     measure: Mapping[str, Any]
     lines: pd.DataFrame
     all_axes: Sequence[str]
     all_methods: Sequence[str]
+    levels: Mapping[str, Any]
 
     @property
     def name(self) -> str:
@@ -59,7 +60,7 @@ class View:
     @cached_property
     def arm(self) -> pd.Series:
         """Each line's arm in words. A lone arm goes by its labels."""
-        text = [name for name in self.all_methods if not pd.api.types.is_numeric_dtype(self.lines[name])]
+        text = [name for name in self.all_methods if self.lines[name].dtype.kind == "O"]
         return labelled(self.lines, self.methods or text, bare=True)
 
     @cached_property
@@ -115,16 +116,29 @@ class View:
     def only(self, keep: Any) -> "View":
         return replace(self, lines=self.lines[keep].reset_index(drop=True))
 
+    def comparable(self, most: int = 12) -> tuple["View", str]:
+        """The arms to set side by side, at `most` so many and all at one α, and a note of any left out."""
+        view, note = self, ""
+        if "alpha" in self.methods and len(self.methods) > 1 and is_numeric(self.lines["alpha"]):
+            usual = self.lines["alpha"][(self.lines["alpha"] - 0.05).abs().idxmin()]
+            view, note = self.only(self.lines["alpha"] == usual), f"Shown for α = {shown(usual)}."
+        arms = view.arm.unique()
+        if len(arms) > most:
+            note = f"{note} Only the first {most} of {len(arms):,} arms are drawn.".strip()
+            view = view.only(view.arm.isin(arms[:most]))
+        return view, note
+
 
 def views(run: "Run", where: Mapping[str, Any] | None = None) -> dict[str, View]:
     """Each measure that has a value somewhere, the main one first. `where` keeps some levels of some axes."""
     manifest = run.folder.manifest
     by_name = dict(list(selected(run, run.summary, where).groupby("measure", sort=False)))
-    found = {}
+    axes, methods = [*manifest["axes"]], [*manifest["methods"]]
+    levels, found = {name: levels_of(run.design[name]) for name in axes + methods}, {}
     for measure in run.measures:
         if measure["name"] not in by_name:
             continue
-        view = View(measure, by_name[measure["name"]], [*manifest["axes"]], [*manifest["methods"]])
+        view = View(measure, by_name[measure["name"]], axes, methods, levels)
         keep = view.lines["estimate"].notna()
         if measure["reference"]:  # an arm's comparison with itself says nothing
             keep &= ~np.all([view.lines[n] == level for n, level in measure["reference"].items()], axis=0)
@@ -141,12 +155,30 @@ def selected(run: "Run", table: pd.DataFrame, where: Mapping[str, Any] | None) -
             raise unknown("axis", name, map(config_name, known))
         levels = [shown(level) for level in run.design[python_name(name)].dropna().unique()]
         chosen = [shown(level) for level in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+        if is_numeric(run.design[python_name(name)]):
+            chosen = [shown(pd.to_numeric(level, errors="coerce")) or level for level in chosen]
         for level in set(chosen) - set(levels):
             raise unknown(f"level of {name}", level, levels)
         table = table[table[python_name(name)].map(shown).isin(chosen)]
     if where and table.empty:
         raise InputError("no cell of the design has all of these levels together")
     return table
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "if"
+
+
+def levels_of(column: pd.Series) -> Any:
+    """Numbers in rising order, and labels in the design's."""
+    return np.unique(column) if is_numeric(column) else column.unique()
+
+
+def codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """Number the distinct rows of these columns, as they first appear."""
+    if not names:
+        return np.zeros(len(table), int)
+    return table.groupby(list(names), sort=False, dropna=False).ngroup().to_numpy()
 
 
 def varying(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
@@ -162,9 +194,9 @@ def labelled(table: pd.DataFrame, names: Sequence[str], *, bare: bool = False) -
     """Each row's settings in words, such as `n=8, graph=path`. With `bare`, labels go without their axis."""
     if not names:
         return pd.Series("", table.index, dtype=object)
-    codes = table.groupby(list(names), sort=False, dropna=False).ngroup().to_numpy()
-    firsts = table[list(names)].iloc[np.unique(codes, return_index=True)[1]].to_dict("records")
-    return pd.Series(np.array([_label(row, bare) for row in firsts], object)[codes], table.index)
+    number = codes(table, names)
+    firsts = table[list(names)].iloc[np.unique(number, return_index=True)[1]].to_dict("records")
+    return pd.Series(np.array([_label(row, bare) for row in firsts], object)[number], table.index)
 
 
 def _label(row: Mapping[str, Any], bare: bool) -> str:

@@ -1,0 +1,59 @@
+"""What a measure shows, in a sentence or two."""
+
+import numpy as np
+
+from simstudy.errors import listing
+from simstudy.results import digest
+from simstudy.results.digest import counted
+from simstudy.results.view import View
+
+
+def finding(view: View) -> str:
+    """Whether the nominal value is met or, if there is none, how the arms rank. Then the worst cell."""
+    if len(view.lines) == 1:
+        verdict = (
+            f" That {'misses' if view.off[0] else 'agrees with'} its nominal value ({digest.aim(view)})."
+        )
+        return f"{digest.value(view, 0)}.{verdict if view.nominal is not None else ''}"
+    first = _ranking(view) if view.nominal is None else _verdict(view)
+    return f"{first} {_extremes(view)}".strip()
+
+
+def _verdict(view: View) -> str:
+    values = counted(len(view.lines), "value")
+    if not view.off.any():
+        return (
+            f"None of its {values} misses the nominal one ({digest.aim(view)}) by more than chance explains."
+        )
+    arms = view.arm[view.off].unique()
+    whose = f", under {listing([f'“{arm}”' for arm in arms], 6)}" if len(arms) < view.arm.nunique() else ""
+    return f"It misses its nominal value ({digest.aim(view)}) in {view.off.sum():,} of {values}{whose}."
+
+
+def _ranking(view: View) -> str:
+    """Arms are compared only on the cells that all of them have, and at one α."""
+    few, _ = view.comparable(most=len(view.lines))
+    table = few.lines.assign(arm=few.arm).pivot(index="cell_id", columns="arm", values=["estimate", "mcse"])
+    table = table[table["estimate"].notna().all(axis=1)]
+    if few.arm.nunique() < 2 or len(table) < 2:
+        return ""
+    means, errors = table["estimate"].mean(), np.sqrt((table["mcse"] ** 2).sum(skipna=False)) / len(table)
+    where = f"Averaged over the {counted(len(table), 'cell')} that the arms share"
+    where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
+    if means.nunique() < 2:
+        return f"{where}, it is {means.iloc[0]:z.3g} for every arm."
+    high, low = (
+        f"“{arm}”, {digest.with_error(means[arm], errors[arm])}" for arm in (means.idxmax(), means.idxmin())
+    )
+    return f"{where}, it is highest for {high}, and lowest for {low}."
+
+
+def _extremes(view: View) -> str:
+    def described(line: int) -> str:
+        return f"{digest.value(view, line)} ({digest.place(view, line)})"
+
+    if view.lines["estimate"].nunique() == 1:
+        return f"Every value is {view.lines['estimate'][0]:z.4g}."
+    if view.fault:
+        return f"The worst value is {described(view.badness.idxmax())}."
+    return f"Values run from {described(view.badness.idxmin())} to {described(view.badness.idxmax())}."
