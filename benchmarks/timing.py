@@ -41,7 +41,8 @@ def command(*arguments: object, env: dict[str, str] | None = None) -> Usage:
 
 
 def at_least(value: float, target: float, unit: str = "×") -> str:
-    return f"{value:,.{1 if value < 100 else 0}f}{unit} (target {target:g}{'' if value >= target else ', MISSED'})"
+    digits = 2 if value < 10 else 0
+    return f"{value:,.{digits}f}{unit} (target {target:g}{'' if value >= target else ', MISSED'})"
 
 
 def under(value: float, target: float, unit: str = " s") -> str:

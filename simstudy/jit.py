@@ -30,7 +30,8 @@ _COMPILING = threading.Lock()
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function for use inside kernels."""
-    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True} | options)
+    options = _OPTIONS | {"no_cpython_wrapper": True} | options
+    return numba.njit(function, **options)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -80,9 +81,9 @@ def _cache_folder(package: Path) -> Path | None:
     """Name the folder after the package's source and the processor: numba overlooks edits to helpers."""
     digest = hashlib.sha256(f"{sys.version}{numba.__version__}{np.__version__}".encode())
     digest.update(llvmlite.binding.get_host_cpu_features().flatten().encode())
-    for source in [Path(__file__), *sorted(package.glob("*.py"))]:
+    for source in [*sorted(Path(__file__).parent.glob("*.py")), *sorted(package.glob("*.py"))]:
         text = source.read_bytes()
-        if b"simstudy.jit" in text:
+        if b"simstudy.jit" in text or b"import numba" in text:
             digest.update(text)
     root = _cache_root()
     return root and root / f"{package.name}-{digest.hexdigest()[:16]}"

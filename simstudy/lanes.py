@@ -1,0 +1,184 @@
+"""Eight replicates at a time: a number type for kernels, whose arithmetic is one vector instruction.
+
+A kernel written with it reads like the formula for one replicate, and is vectorised by construction. A
+*pack* is an array (rows, columns, 8) that holds one matrix for each of eight replicates. In a kernel,
+
+- `view(pack)` is that matrix, and `local(size)` is a square one on the stack, with `len(size)` rows;
+- `matrix[i, j]` is a `Lanes` value, which has + - * /, `abs` and `sqrt`, and mixes with floats;
+- `a > b` is a byte with one bit for each replicate, and `where(bits, a, b)` chooses by it.
+
+LLVM splits the vectors on processors that have narrower ones.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba.extending as ext
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+
+WIDTH = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(1), WIDTH)
+_INDEX = ir.IntType(64)
+
+
+def empty(*shape: int) -> np.ndarray:
+    """An array (*shape, 8) that starts on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * WIDTH
+    memory = np.empty(size + WIDTH)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + size].reshape(*shape, WIDTH)
+
+
+def pack(matrices: np.ndarray) -> np.ndarray:
+    """From (replicates, n, n) to (packs, n, n, 8). The last matrix fills the spare lanes."""
+    count = -(-len(matrices) // WIDTH)
+    packs = empty(count, *matrices.shape[1:])
+    which = np.minimum(np.arange(count * WIDTH), len(matrices) - 1)
+    packs[:] = np.moveaxis(matrices[which].reshape(count, WIDTH, *matrices.shape[1:]), 1, -1)
+    return packs
+
+
+def unpack(packs: np.ndarray, size: int) -> np.ndarray:
+    """The first `size` matrices, as (size, n, n)."""
+    return np.ascontiguousarray(np.moveaxis(packs, -1, 1)).reshape(-1, *packs.shape[1:-1])[:size]
+
+
+class _Lanes(types.Type):
+    pass
+
+
+class _Matrix(types.Type):
+    pass
+
+
+LANES, MATRIX = _Lanes("Lanes"), _Matrix("LanesMatrix")
+_POINTER_AND_STRIDE = ir.LiteralStructType([_VECTOR.as_pointer(), _INDEX])
+ext.register_model(_Lanes)(lambda manager, kind: ext.models.PrimitiveModel(manager, kind, _VECTOR))
+ext.register_model(_Matrix)(
+    lambda manager, kind: ext.models.PrimitiveModel(manager, kind, _POINTER_AND_STRIDE)
+)
+
+
+def _define(function: Any, result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], None]:
+    """Teach numba one signature of a function. The decorated function emits its instructions."""
+
+    def register(emit: Callable[..., Any]) -> None:
+        def fits(given: Any, wanted: Any) -> bool:
+            if isinstance(wanted, type):
+                return isinstance(given, wanted)
+            return given == wanted or (wanted is LANES and isinstance(given, types.Number))
+
+        class Template(AbstractTemplate):
+            def generic(self, given: Any, keywords: Any) -> Any:
+                ours = function in _OWN or LANES in given or MATRIX in given
+                if ours and len(given) == len(arguments) and all(map(fits, given, arguments)):
+                    return result(
+                        *(g if isinstance(w, type) else w for g, w in zip(given, arguments, strict=True))
+                    )
+                return None
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit(builder, *values, context=context, kinds=signature.args)
+
+        infer_global(function)(Template)
+        ext.lower_builtin(function, *arguments)(lower)
+
+    return register
+
+
+def _stub(name: str) -> Any:
+    def stub(*arguments: Any) -> Any:
+        raise TypeError(f"{name} works only inside a kernel")
+
+    stub.__name__ = stub.__qualname__ = name
+    return stub
+
+
+_OWN = view, local, splat, sqrt, where, first = tuple(
+    map(_stub, ["view", "local", "splat", "sqrt", "where", "first"])
+)
+
+
+@ext.lower_cast(types.Number, LANES)
+def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    zero = ir.IntType(32)(0)
+    single = builder.insert_element(
+        _VECTOR(ir.Undefined), context.cast(builder, value, source, types.float64), zero
+    )
+    return builder.shuffle_vector(single, single, ir.VectorType(zero.type, WIDTH)(None))
+
+
+def _instruction(name: str) -> Callable[..., Any]:
+    return lambda builder, *values, **_: getattr(builder, name)(*values, flags=["contract"])
+
+
+def _intrinsic(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, value: Any, **_: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f64"), [value]
+        )
+
+    return emit
+
+
+for _name, _opcode in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _operator in (getattr(operator, _name), getattr(operator, f"i{_name}")):
+        _define(_operator, LANES, LANES, LANES)(_instruction(_opcode))
+_define(operator.neg, LANES, LANES)(_instruction("fneg"))
+_define(abs, LANES, LANES)(_intrinsic("fabs"))
+_define(sqrt, LANES, LANES)(_intrinsic("sqrt"))
+_define(splat, LANES, LANES)(lambda builder, value, **_: value)
+_define(first, types.float64, LANES)(lambda builder, value, **_: builder.extract_element(value, _INDEX(0)))
+
+
+@_define(operator.gt, types.uint8, LANES, LANES)
+def _greater(builder: Any, a: Any, b: Any, **_: Any) -> Any:
+    return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(WIDTH))
+
+
+@_define(where, LANES, types.uint8, LANES, LANES)
+def _where(builder: Any, bits: Any, a: Any, b: Any, **_: Any) -> Any:
+    return builder.select(builder.bitcast(bits, _BITS), a, b)
+
+
+def _matrix(builder: Any, data: Any, stride: Any) -> Any:
+    started = builder.insert_value(
+        _POINTER_AND_STRIDE(ir.Undefined), builder.bitcast(data, _VECTOR.as_pointer()), 0
+    )
+    return builder.insert_value(started, stride, 1)
+
+
+@_define(view, MATRIX, types.Array)
+def _view(builder: Any, array: Any, *, context: Any, kinds: Any) -> Any:
+    fields = context.make_array(kinds[0])(context, builder, array)
+    return _matrix(builder, fields.data, builder.extract_value(fields.shape, 1))
+
+
+@_define(local, MATRIX, types.UniTuple)
+def _local(builder: Any, size: Any, *, kinds: Any, **_: Any) -> Any:
+    rows = len(kinds[0])
+    return _matrix(builder, cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, rows * rows)), _INDEX(rows))
+
+
+def _address(builder: Any, matrix: Any, index: Any, context: Any, kind: Any) -> Any:
+    i, j = (context.cast(builder, builder.extract_value(index, n), kind[n], types.int64) for n in (0, 1))
+    offset = builder.add(builder.mul(i, builder.extract_value(matrix, 1)), j)
+    return builder.gep(builder.extract_value(matrix, 0), [offset], inbounds=True)
+
+
+@_define(operator.getitem, LANES, MATRIX, types.BaseTuple)
+def _load(builder: Any, matrix: Any, index: Any, *, context: Any, kinds: Any) -> Any:
+    return builder.load(_address(builder, matrix, index, context, kinds[1]), align=8)
+
+
+@_define(operator.setitem, types.none, MATRIX, types.BaseTuple, LANES)
+def _store(builder: Any, matrix: Any, index: Any, value: Any, *, context: Any, kinds: Any) -> Any:
+    builder.store(value, _address(builder, matrix, index, context, kinds[1]), align=8)
+    return context.get_dummy_value()

@@ -1,0 +1,187 @@
+"""The axes that describe a factor population, shared by the studies that draw from one."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from simstudy.engine.axes import Axis, Level, kinds, real, whole
+from simstudy.errors import InputError
+from simstudy.factor import populations
+from simstudy.factor.populations import GRAPHS, LOADINGS, Population
+from simstudy.studies import _distributions
+
+MAX_VARIABLES = 1000
+MAX_FACTORS = 8
+_SEED = whole(0, low=0)
+
+
+def _edges(typed: Any) -> list[list[int]]:
+    """Pairs of variables counted from 1, in one order whatever the order typed."""
+    if not isinstance(typed, list) or not all(isinstance(e, list | tuple) and len(e) == 2 for e in typed):
+        raise InputError("give a list of pairs of variables, such as [[1, 2], [3, 5]]")
+    pairs = set()
+    for pair in typed:
+        if not all(str(end).isdecimal() and int(end) > 0 for end in pair):
+            raise InputError(f"the edge {pair[0]}-{pair[1]} must join variable numbers, counted from 1")
+        if int(pair[0]) == int(pair[1]):
+            raise InputError(f"the edge {pair[0]}-{pair[1]} joins a variable to itself")
+        pairs.add(tuple(sorted(map(int, pair))))
+    return [list(pair) for pair in sorted(pairs)]
+
+
+def _matrix(typed: Any) -> list[list[float]]:
+    if not isinstance(typed, list) or not typed:
+        raise InputError("give a list of rows, such as [[0.7, 0], [0, 0.7], ...]")
+    rows = [row if isinstance(row, list) else [row] for row in typed]
+    for i, row in enumerate(rows):
+        if len(row) != len(rows[0]) or not row:
+            raise InputError(f"row {i + 1} has {len(row)} values, but row 1 has {len(rows[0])}")
+    number = real().parse
+    return [[number(value) for value in row] for row in rows]
+
+
+def _read_edges(path: Path) -> Any:
+    from simstudy.files import read_edges
+
+    return read_edges(path)
+
+
+def _read_matrix(path: Path) -> Any:
+    from simstudy.files import read_matrix
+
+    return read_matrix(path).tolist()
+
+
+def _or_given(
+    named: Mapping[str, Any], own: str, parse: Any, read: Callable[[Path], Any], default: Any
+) -> Axis:
+    """An axis of named kinds, or of the user's own values: `{own: ...}` or `{file: ...}`."""
+    axis = kinds({**named, own: {own: Axis(parse, str)}})
+
+    def parse_level(typed: Any) -> Level:
+        if isinstance(typed, list | int | float):
+            raise InputError(f"{typed!r} is not a kind; write your own values as {{{own}: [[...], ...]}}")
+        if isinstance(typed, Mapping) and "file" in typed:
+            path = Path(str(typed["file"])).expanduser()
+            if not path.is_file():
+                raise InputError(f"there is no file {path}")
+            typed = {"name": path.name, own: read(path)} | {k: v for k, v in typed.items() if k != "file"}
+        return axis.parse({"kind": own, **typed} if isinstance(typed, Mapping) and own in typed else typed)
+
+    return Axis(parse_level, str, default)
+
+
+def _graph_axis(default: Any) -> Axis:
+    options = {
+        "band": {"width": whole(2, low=1)},
+        "blocks": {"size": whole(3, low=1)},
+        "random": {"density": real(0.2, low=0, high=1), "seed": _SEED},
+    }
+    return _or_given({kind: options.get(kind, {}) for kind in GRAPHS}, "edges", _edges, _read_edges, default)
+
+
+_LOADINGS = {kind: {"seed": _SEED} if kind == "random" else {} for kind in LOADINGS}
+AXES = {
+    "n": whole(None, low=2, high=MAX_VARIABLES),
+    "k": whole(low=1, high=MAX_FACTORS),
+    "graph": _graph_axis("empty"),
+    "loadings": _or_given(_LOADINGS, "matrix", _matrix, _read_matrix, "simple"),
+    "strength": real(0.7, low=0),
+    "residual_correlation": real(0.25, low=-1, high=1, closed=False),
+    "theta": _or_given({}, "matrix", _matrix, _read_matrix, None),
+    "true_k": whole(None, low=1, high=MAX_VARIABLES),
+    "true_graph": _graph_axis(None),
+    "distribution": _distributions.AXIS,
+    "n_obs": whole(low=3, high=10**9),
+}
+
+
+def resolve(settings: dict[str, Any]) -> dict[str, Any]:
+    """Fill in what a cell leaves implicit, and blank what it ignores, so that equal cells merge."""
+    cell = dict(settings)
+    if cell["loadings"].kind == "matrix":
+        matrix = cell["loadings"].options["matrix"]
+        for axis, size, what in (("n", len(matrix), "rows"), ("true_k", len(matrix[0]), "columns")):
+            if cell[axis] not in (None, size):
+                raise InputError(
+                    f"the loadings {cell['loadings'].label} have {size} {what}, but {axis}={cell[axis]}"
+                )
+            cell[axis] = AXES[axis].parse(size)
+        cell["strength"] = None
+    if cell["n"] is None:
+        raise InputError("grid.n needs at least one value, unless the loadings are a matrix")
+    cell["true_k"] = cell["true_k"] or cell["k"]
+    if cell["theta"]:
+        if cell["true_graph"]:
+            raise InputError(
+                "give theta or true_graph, not both: theta's non-zero entries are the true graph"
+            )
+        cell["residual_correlation"] = None
+    else:
+        cell["true_graph"] = cell["true_graph"] or cell["graph"]
+    return cell
+
+
+def check(cell: Any) -> None:
+    """Raise `InputError` if the cell's population does not exist or cannot be sampled."""
+    residual_graph(cell.graph, cell.n)
+    population(cell)
+    if cell.n_obs <= cell.n:
+        raise InputError(f"N={cell.n_obs} must be greater than n={cell.n}")
+
+
+@lru_cache(maxsize=1024)
+def residual_graph(level: Level, n: int) -> nx.Graph:
+    """The graph that a level of `graph` or `true_graph` names, on the variables 0 to n − 1."""
+    if level.kind != "edges":
+        return GRAPHS[level.kind](n, **level.options)
+    graph = nx.empty_graph(n)
+    for i, j in level.options["edges"]:
+        if j > n:
+            raise InputError(f"the edge {i}-{j} names variable {j}, which does not exist when n={n}")
+        graph.add_edge(i - 1, j - 1)
+    return graph
+
+
+def population_key(cell: Any) -> tuple[Any, ...]:
+    """The settings that fix Λ and Θ."""
+    return (
+        cell.n,
+        cell.true_k,
+        cell.loadings,
+        cell.strength,
+        cell.true_graph,
+        cell.residual_correlation,
+        cell.theta,
+    )
+
+
+def population(cell: Any) -> Population:
+    """What the cell's data really come from."""
+    return _population(*population_key(cell))
+
+
+@lru_cache(maxsize=64)
+def _population(
+    n: int, k: int, kind: Level, strength: float, graph: Level, correlation: float, theta: Level | None
+) -> Population:
+    if kind.kind == "matrix":
+        loadings = np.array(kind.options["matrix"])
+    else:
+        loadings = strength * LOADINGS[kind.kind](n, k, **kind.options)
+    if theta:
+        return populations.with_theta(loadings, np.array(theta.options["matrix"]))
+    return populations.with_unit_variances(loadings, _correlations(graph, n, correlation))
+
+
+@lru_cache(maxsize=64)
+def _correlations(level: Level, n: int, correlation: float) -> np.ndarray:
+    graph = residual_graph(level, n)
+    try:
+        return populations.residual_correlations(graph, correlation)
+    except InputError as error:
+        raise InputError(f"graph {level.label} with n={n}: {error}") from None
