@@ -173,7 +173,6 @@ def _require_variation(values: np.ndarray, names: pd.Index) -> None:
     if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():
         raise InputError(f"rescale {listing(map(repr, names[extreme]))}: sizes must be from 1e-100 to 1e100")
     if (constant := high - low <= 4 * np.finfo(float).eps * size).any():
-        subject = "column {} is" if constant.sum() == 1 else "columns {} are"
-        raise InputError(
-            f"{subject.format(listing(map(repr, names[constant])))} constant; choose the others with --columns"
-        )
+        named = listing(map(repr, names[constant]))
+        subject = f"column {named} is" if constant.sum() == 1 else f"columns {named} are"
+        raise InputError(f"{subject} constant; choose the others with --columns")

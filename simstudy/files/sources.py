@@ -56,7 +56,7 @@ def separator_of(text: list[str]) -> str:
                 return mark
         elif not ("," in dividing and counts[mark][:1] == [1] and len(set(counts[","])) == 1):
             return mark
-    return "\t" if "," in dividing else ","
+    return "\t" if _only_decimal_commas(text) else ","
 
 
 def _only_decimal_commas(text: list[str]) -> bool:

@@ -1,0 +1,134 @@
+"""`fit`: from a user's table to a fitted regression."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from simstudy.data import response_and_predictors
+from simstudy.data.dependence import dependence
+from simstudy.errors import InputError, listing
+from simstudy.regression import tables
+from simstudy.regression.diagnostics import dependent, diagnose
+from simstudy.regression.methods import Estimate, estimate, require_rows
+from simstudy.regression.options import checked
+from simstudy.regression.problem import PERFECT, Problem, reduced
+from simstudy.regression.result import Regression
+from simstudy.regression.selection import most_selected
+from simstudy.regression.validation import split
+
+MOST_PREDICTORS = 50_000
+MOST_RANK = 3_000  # the lesser of the rows and the predictors
+
+
+def fit(
+    data: Any,
+    response: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    method: str = "ols",
+    penalty: float | None = None,
+    components: int | None = None,
+    on: str | None = None,
+    criterion: str | None = None,
+    vif_limit: float | None = None,
+    folds: int = 10,
+    seed: int = 0,
+    level: float = 0.95,
+) -> Regression:
+    """Regress a response on predictors and an intercept, using the complete rows.
+
+    Args:
+        data: A DataFrame, or an array whose columns are then called x1, x2, ...
+        response: The name of a column, or a value for each row.
+        columns: The predictors. By default, all other columns except labels and ids.
+        method: `ols`, `vif`, `pcr`, `ridge`, `lasso`, `forward` or `backward`.
+        penalty: λ in RSS + λΣc² (ridge) or RSS/(2N) + λΣ|c| (lasso), where c are the coefficients of
+            predictors scaled to a divisor-N variance of 1. By default, chosen by cross-validation.
+        components: How many `pcr` keeps. By default, chosen by cross-validation.
+        on: Whether components are of the `correlation` matrix (the default) or the `covariance` matrix.
+        criterion: For `forward` and `backward`: `aic` (the default), `bic`, `cp` or `adjusted_r2`.
+        vif_limit: What `vif` brings every VIF under; 10 by default.
+        folds: The number of folds in cross-validation, which `seed` deals.
+        level: The confidence of the intervals of `ols`.
+    """
+    options = {
+        "penalty": penalty,
+        "components": components,
+        "on": on,
+        "criterion": criterion,
+        "vif_limit": vif_limit,
+    }
+    settings = checked(method, options, folds, seed, level)
+    seen = response_and_predictors(data, response, columns=columns)
+    x, y, names = seen.values[:, :-1], seen.values[:, -1], seen.names[:-1]
+    _require_size(method, *x.shape)
+    problem = reduced(x, y)
+    collinearity = _collinearity(problem, names)
+    if collinearity and method in ("ols", "backward"):
+        raise InputError(f"{collinearity}. Leave one out with --columns, or use --method vif, pcr or ridge.")
+
+    found = estimate(
+        problem, method, settings, lambda: split(x, y, np.random.default_rng(seed).permutation(len(y)), folds)
+    )
+    kept = (
+        found.fit.kept
+        if found.fit
+        else np.flatnonzero(found.scaled)
+        if method == "lasso"
+        else range(problem.p)
+    )
+    tuned, chosen = "components" if method == "pcr" else "penalty", found.tuning and found.tuning.chosen
+    stepped = found.fit if method != "ols" else None
+    return Regression(
+        method=method,
+        response=seen.names[-1],
+        predictors=names,
+        n_obs=problem.n_obs,
+        table=tables.coefficients(problem, found, names, level if method == "ols" else None),
+        selected=tuple(names[j] for j in kept),
+        statistics=tables.statistics(problem, found, tested=method == "ols"),
+        diagnostics=diagnose(problem),
+        level=level,
+        penalty=chosen if tuned == "penalty" else None,
+        components=int(chosen) if chosen and tuned == "components" else None,
+        steps=tables.steps(found, names, "vif" if method == "vif" else settings.criterion)
+        if stepped
+        else None,
+        path=tables.step_path(problem, stepped, found.steps, names)
+        if stepped
+        else tables.tuning_path(problem, found, names, tuned),
+        validation=tables.validation(found, tuned),
+        dropped=seen.dropped,
+        notes=(*seen.notes, *_cautions(problem, method, found, collinearity)),
+    )
+
+
+def _require_size(method: str, n_obs: int, p: int) -> None:
+    require_rows(method, n_obs, p)
+    if n_obs < 4 and method != "ols":
+        raise InputError(f"{method} needs at least 4 rows, but there are {n_obs}")
+    if p > MOST_PREDICTORS or min(n_obs, p) > MOST_RANK:
+        raise InputError(
+            f"{p:,} predictors in {n_obs:,} rows are too many. The limit is {MOST_RANK:,} predictors, "
+            f"or {MOST_PREDICTORS:,} in at most {MOST_RANK:,} rows."
+        )
+
+
+def _collinearity(problem: Problem, names: Sequence[str]) -> str | None:
+    """Name dependent predictors, unless there are too few rows for them to be otherwise."""
+    if problem.rank == problem.p or problem.p >= problem.n_obs:
+        return None
+    involved = listing(repr(names[j]) for j in np.flatnonzero(dependent(problem.axes[1])))
+    return dependence(problem.root.T @ problem.root, names) or f"columns {involved} are exactly collinear"
+
+
+def _cautions(problem: Problem, method: str, found: Estimate, collinearity: str | None) -> Iterator[str]:
+    if collinearity:
+        yield f"The data cannot tell some effects apart, since {collinearity}."
+    if found.fit and found.fit.rss <= 1e12 * PERFECT * problem.tss:
+        yield "The predictors give the response exactly, so what is left over is only rounding."
+    if found.fit and problem.saturated and len(found.fit.kept) == most_selected(problem):
+        yield f"Selection stopped at its limit of {most_selected(problem)} predictors, half the rows. Try the lasso."
+    if method != "ols":
+        yield "No tests or intervals are given: the usual ones do not hold after selection or shrinkage."

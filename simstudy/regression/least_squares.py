@@ -1,0 +1,64 @@
+"""Least squares on some or all predictors, with the usual tests and intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+from scipy.special import fdtrc, stdtr, stdtrit
+
+from simstudy.regression.problem import Problem, triangle
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """A fit on the predictors `kept` (s,), with `scaled` (p,) zero elsewhere.
+
+    `inverse` (s, s) is R⁻¹ of the kept columns, so inverse·inverse' inverts their correlation matrix, and
+    `rotated` (s,) is Q'target.
+    """
+
+    kept: np.ndarray
+    scaled: np.ndarray
+    inverse: np.ndarray
+    rotated: np.ndarray
+    rss: float
+    df: int
+
+
+def least_squares(problem: Problem, kept: np.ndarray | None = None) -> LeastSquares:
+    """Fit linearly independent predictors, by default all of them."""
+    kept = np.arange(problem.p) if kept is None else kept
+    size = len(kept)
+    upper = triangle(np.column_stack([problem.root[:, kept], problem.target]))
+    inverse = dtrtri(upper[:size, :size])[0] if size else np.empty((0, 0))
+    scaled = np.zeros(problem.p)
+    scaled[kept] = inverse @ upper[:size, size]
+    rss = problem.n_obs * upper[size, size] ** 2
+    return LeastSquares(kept, scaled, inverse, upper[:size, size], float(rss), problem.n_obs - size - 1)
+
+
+def standard_errors(problem: Problem, fit: LeastSquares) -> tuple[float, np.ndarray]:
+    """Of the intercept and of the kept slopes (s,), in the data's units: s·√diag((X'X)⁻¹)."""
+    error = np.sqrt(fit.rss / fit.df / problem.n_obs)
+    spread = fit.inverse / problem.scales[fit.kept, None]
+    leverage = np.sum((problem.means[fit.kept] @ spread) ** 2)
+    return float(error * np.sqrt(1 + leverage)), error * np.linalg.norm(spread, axis=1)
+
+
+def critical_t(df: int, level: float) -> float:
+    return float(stdtrit(df, (1 + level) / 2))
+
+
+def t_tests(estimates: np.ndarray, errors: np.ndarray, df: int, level: float) -> dict[str, np.ndarray]:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = estimates / errors
+    half = critical_t(df, level) * errors
+    p_value = 2 * stdtr(df, -np.abs(t))
+    return {"se": errors, "t": t, "p_value": p_value, "lower": estimates - half, "upper": estimates + half}
+
+
+def f_test(problem: Problem, fit: LeastSquares) -> dict[str, float]:
+    """The test that every slope is zero."""
+    size = len(fit.kept)
+    f = problem.n_obs * float(fit.rotated @ fit.rotated) / size / (fit.rss / fit.df) if fit.rss else np.inf
+    return {"f_statistic": f, "f_p_value": float(fdtrc(size, fit.df, f))}

@@ -1,0 +1,109 @@
+"""Figures of a regression: how its coefficients move, beside what chose where to stop."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simstudy import style
+from simstudy.regression.result import Regression
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+NAMED = 12  # paths that get a colour and a name; the rest are grey
+MOST_DRAWN = 200
+MOST_BARS = 30
+_CRITERIA = {"aic": "AIC", "bic": "BIC", "cp": "Mallows' Cp", "adjusted_r2": "Adjusted R²"}
+
+
+def draw(result: Regression) -> "Figure":
+    alone = result.path is not None and result.steps is None and result.validation is None
+    figure, axes = style.panels(1, 1 if alone else 2, size=(6.0 if alone else 5.0, 3.8))
+    left, right = axes[0, 0], axes[0, -1]
+    if result.path is None:
+        _intervals(left, result)
+    else:
+        _path(left, result, result.path)
+    if result.validation is not None:
+        _validation(right, result, result.validation)
+    elif result.steps is not None and result.method != "vif":
+        _criterion(right, result.steps)
+    elif not alone:
+        _vifs(right, result)
+    figure.suptitle(style.literal(f"{result.response}: {result.method}, N = {result.n_obs:,}"))
+    return figure
+
+
+def _path(axes: Any, result: Regression, path: "pd.DataFrame") -> None:
+    sizes = np.lexsort((path.abs().max(), result.table["standardised"].iloc[1:].abs()))
+    path = path.iloc[:, sizes[::-1][:MOST_DRAWN]]
+    if path.shape[1] > NAMED:
+        axes.plot(path.index, path.iloc[:, NAMED:], color="0.8", linewidth=0.7)
+    lines = []
+    for i, name in enumerate(path.columns[:NAMED]):
+        look = {"color": style.COLOURS[i % 7], "linestyle": style.LINES[i % 4], "markersize": 3}
+        lines += axes.plot(path[name], marker=style.MARKERS[i % 7] if len(path) < 30 else "", **look)
+    labels = [style.literal(name[:24]) for name in path.columns[:NAMED]]
+    axes.legend(lines, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
+    axes.axhline(0, color="0.6", linewidth=0.6, zorder=0)
+    axes.set(ylabel="Standardised coefficient", title="Coefficient path")
+    _settings_axis(axes, result, str(path.index.name))
+
+
+def _validation(axes: Any, result: Regression, curve: "pd.DataFrame") -> None:
+    low, high = curve["mse"] - curve["se"], curve["mse"] + curve["se"]
+    axes.fill_between(curve.index, low, high, color=style.COLOURS[0], alpha=0.2, linewidth=0)
+    axes.plot(curve["mse"], color=style.COLOURS[0], marker="o" if len(curve) < 30 else "", markersize=3)
+    axes.set(ylabel="Mean squared error ± 1 SE", title="Cross-validation")
+    _settings_axis(axes, result, str(curve.index.name))
+
+
+def _settings_axis(axes: Any, result: Regression, setting: str) -> None:
+    """Label the horizontal axis, and mark the setting that was used."""
+    if setting == "penalty":
+        axes.set_xscale("log")
+    else:
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    if chosen := result.penalty or result.components:
+        axes.axvline(chosen, color="0.3", linestyle=":", linewidth=1)
+    axes.set_xlabel(setting.capitalize() + (f" (dotted: {chosen:.3g})" if chosen else ""))
+
+
+def _criterion(axes: Any, steps: "pd.DataFrame") -> None:
+    name = steps.columns[-1]
+    axes.plot(steps[name], color=style.COLOURS[0], marker="o", markersize=4)
+    axes.set(xlabel="Step", ylabel=_CRITERIA[name], title="Selection")
+    if len(steps) <= MOST_BARS:
+        moves = zip(steps["action"].iloc[1:], steps["variable"].iloc[1:], strict=True)
+        labels = [style.literal(f"{'+' if action == 'add' else '−'} {what[:24]}") for action, what in moves]
+        axes.set_xticks(steps.index, ["start", *labels], rotation=45, ha="right")
+
+
+def _intervals(axes: Any, result: Regression) -> None:
+    table = result.table.iloc[1:].loc[_worst(result).index]
+    half = (table["standardised"] * (table["upper"] / table["estimate"] - 1)).abs()
+    axes.errorbar(table["standardised"], range(len(table)), xerr=half, fmt="o", color=style.COLOURS[0])
+    axes.set_yticks(range(len(table)), [style.literal(name[:24]) for name in table.index])
+    axes.axvline(0, color="0.6", linewidth=0.6, zorder=0)
+    axes.set(xlabel=f"Standardised coefficient, {100 * result.level:g}% interval", title="Coefficients")
+
+
+def _vifs(axes: Any, result: Regression) -> None:
+    vif = _worst(result)
+    finite = np.isfinite(vif)
+    shown = vif.where(finite, 10 * max([10, *vif[finite]]))
+    notes = np.where(vif.index.isin(result.selected), "", " (dropped)") + np.where(finite, "", " ∞")
+    axes.plot(shown, range(len(vif)), "o", color=style.COLOURS[0])
+    axes.set_yticks(
+        range(len(vif)),
+        [style.literal(name[:24] + note) for name, note in zip(vif.index, notes, strict=True)],
+    )
+    axes.axvline(10, color="0.3", linestyle=":", linewidth=1)
+    axes.set(
+        xscale="log", xlim=(0.9, None), xlabel="VIF among all predictors (dotted: 10)", title="Collinearity"
+    )
+
+
+def _worst(result: Regression) -> "pd.Series":
+    return result.vif.sort_values().tail(MOST_BARS)

@@ -1,0 +1,119 @@
+"""A regression reduced by QR to a few rows, on which every method then works.
+
+With Z the predictors centred and divided by their divisor-N standard deviations, and y centred,
+
+    |y − Zc|² / N = |target − root c|²   for all c,
+
+so root'root is the predictors' correlation matrix, though it is never formed to solve least squares.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg.lapack import dgeqrt
+
+from simstudy.data.dependence import UNEXPLAINED
+from simstudy.factor.components import principal_axes
+
+BLOCK = 2048  # rows factorised at a time, so that they stay in the processor's cache
+PERFECT = 1e-24  # the share of the response's variance below which residuals are only rounding
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`root` is (m, p) and upper triangular, and `target` (m,), where m ≤ p + 1 and m < N."""
+
+    n_obs: int
+    root: np.ndarray
+    target: np.ndarray
+    means: np.ndarray
+    scales: np.ndarray
+    response_mean: float
+
+    @property
+    def p(self) -> int:
+        return self.root.shape[1]
+
+    @property
+    def saturated(self) -> bool:
+        """Whether all the predictors together would leave no residual degrees of freedom."""
+        return self.p + 1 >= self.n_obs
+
+    @cached_property
+    def tss(self) -> float:
+        return self.n_obs * float(self.target @ self.target)
+
+    @cached_property
+    def axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The correlation matrix's eigenvalues (r,) that are not zero, and their eigenvectors (p, r)."""
+        return nonzero_axes(self.root, UNEXPLAINED)
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes[0])
+
+    @cached_property
+    def full_fit(self) -> tuple[float, int]:
+        """The RSS and residual degrees of freedom with all predictors, independent or not."""
+        if self.rank == self.p:
+            return self.n_obs * float(np.sum(self.target[self.p :] ** 2)), self.n_obs - self.p - 1
+        values, vectors = self.axes
+        return self.rss(vectors @ (self.target @ self.root @ vectors / values)), self.n_obs - self.rank - 1
+
+    def rss(self, scaled: np.ndarray) -> float:
+        return self.n_obs * float(np.sum((self.target - self.root @ scaled) ** 2))
+
+    def in_units(self, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The intercept and slopes in the data's units, for coefficients (..., p) of Z."""
+        slopes = scaled / self.scales
+        return self.response_mean - slopes @ self.means, slopes
+
+
+def nonzero_axes(root: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The principal axes of root'root with eigenvalues above `floor`, from the smaller of its two squares."""
+    wide = len(root) < root.shape[1]
+    values, vectors = principal_axes(root @ root.T if wide else root.T @ root)
+    values, vectors = values[values > floor], vectors[:, values > floor]
+    return values, root.T @ vectors / np.sqrt(values) if wide else vectors
+
+
+def triangle(rows: np.ndarray) -> np.ndarray:
+    """The R of a Householder QR factorisation, which may overwrite `rows`."""
+    size = min(rows.shape)
+    return np.triu(dgeqrt(min(size, 16), rows, overwrite_a=True)[0][:size])
+
+
+def compressed(
+    x: np.ndarray, y: np.ndarray, origin: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """The R of [1, x − origin, y − origin] over the given rows: at most p + 2 rows with the same products."""
+    count, width = len(y if rows is None else rows), x.shape[1] + 2
+    step = max(BLOCK, 8 * width)
+    upper = np.empty((0, width))
+    for start in range(0, count, step):
+        part = slice(start, start + step) if rows is None else rows[start : start + step]
+        stack = np.empty((len(upper) + min(step, count - start), width), order="F")
+        stack[: len(upper)] = upper
+        new = stack[len(upper) :]
+        new[:, 0], new[:, 1:-1], new[:, -1] = 1.0, x[part], y[part]
+        new[:, 1:] -= origin
+        upper = triangle(stack)
+    return upper
+
+
+def from_triangle(upper: np.ndarray, origin: np.ndarray, n_obs: int) -> Problem:
+    """Centre and scale: the first row of R holds the means, and the others the centred products."""
+    shift = upper[0, 1:] / upper[0, 0]
+    centred = upper[1:, 1:] / np.sqrt(n_obs)
+    scales = np.linalg.norm(centred[:, :-1], axis=0)
+    # A predictor can be constant within a training set. An infinite scale keeps it out of that fit.
+    scales[scales <= 1e-12 * np.abs(shift[:-1])] = np.inf
+    means = origin + shift
+    return Problem(n_obs, centred[:, :-1] / scales, centred[:, -1], means[:-1], scales, float(means[-1]))
+
+
+def reduced(x: np.ndarray, y: np.ndarray) -> Problem:
+    """The problem of regressing y (N,) on x (N, p) and an intercept."""
+    origin = np.append(x.mean(axis=0), y.mean())
+    return from_triangle(compressed(x, y, origin), origin, len(y))

@@ -1,0 +1,75 @@
+"""The labelled tables of a result, from a method's arrays."""
+
+import numpy as np
+import pandas as pd
+
+from simstudy.regression import criteria
+from simstudy.regression.least_squares import LeastSquares, f_test, least_squares, standard_errors, t_tests
+from simstudy.regression.methods import Estimate
+from simstudy.regression.problem import Problem
+from simstudy.regression.selection import Step
+
+Names = tuple[str, ...]
+
+
+def coefficients(problem: Problem, found: Estimate, names: Names, level: float | None) -> pd.DataFrame:
+    """With tests and intervals if `level` is given."""
+    estimates = np.append(*problem.in_units(found.scaled))
+    columns = {"estimate": estimates, "standardised": np.append(np.nan, _standardised(problem, found.scaled))}
+    if level and found.fit:
+        columns |= t_tests(estimates, np.append(*standard_errors(problem, found.fit)), found.fit.df, level)
+    return pd.DataFrame(columns, pd.Index(["(intercept)", *names], name="term"))
+
+
+def statistics(problem: Problem, found: Estimate, *, tested: bool) -> dict[str, float]:
+    fit = found.fit
+    rss = fit.rss if fit else problem.rss(found.scaled)
+    values = {"rss": rss, "r_squared": 1 - rss / problem.tss}
+    if not fit:
+        return values
+    measures = [criteria.adjusted_r_squared, criteria.aic, criteria.bic]
+    measures += [] if problem.saturated else [criteria.mallows_cp]
+    values |= {measure.__name__: measure(problem, rss, len(fit.kept) + 1) for measure in measures}
+    values |= {"log_likelihood": criteria.log_likelihood(problem, rss)}
+    values |= {"residual_se": (rss / fit.df) ** 0.5, "df_residual": fit.df}
+    return values | f_test(problem, fit) if tested else values
+
+
+def steps(found: Estimate, names: Names, deciding: str) -> pd.DataFrame:
+    rows = [(action, None if j is None else names[j], value) for action, j, value in found.steps]
+    return pd.DataFrame(rows, columns=["action", "variable", deciding])
+
+
+def tuning_path(problem: Problem, found: Estimate, names: Names, setting: str) -> pd.DataFrame | None:
+    if not found.tuning:
+        return None
+    return pd.DataFrame(
+        _standardised(problem, found.tuning.path), pd.Index(found.tuning.grid, name=setting), names
+    )
+
+
+def validation(found: Estimate, setting: str) -> pd.DataFrame | None:
+    tuning = found.tuning
+    if not tuning or tuning.error is None:
+        return None
+    return pd.DataFrame({"mse": tuning.error, "se": tuning.se}, pd.Index(tuning.grid, name=setting))
+
+
+def step_path(problem: Problem, fit: LeastSquares, taken: list[Step], names: Names) -> pd.DataFrame:
+    """Least squares on each model that selection passed through.
+
+    The models are nested, so with the predictors in order of entry, one factorisation serves them all.
+    """
+    added = [step.predictor for step in taken if step.action == "add"]
+    dropped = [step.predictor for step in taken if step.action == "drop" and np.isfinite(step.value)]
+    order = np.array(added or [*fit.kept, *dropped[::-1]], int)
+    nested = least_squares(problem, order)
+    path = np.zeros((len(order) + 1, problem.p))
+    path[1:, order] = np.cumsum(nested.inverse * nested.rotated, axis=1).T
+    path = path if added else path[len(fit.kept) :][::-1]
+    return pd.DataFrame(_standardised(problem, path), pd.RangeIndex(len(path), name="step"), names)
+
+
+def _standardised(problem: Problem, scaled: np.ndarray) -> np.ndarray:
+    """b·sd(x)/sd(y)."""
+    return scaled / np.linalg.norm(problem.target)

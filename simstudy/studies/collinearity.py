@@ -1,0 +1,164 @@
+"""Least squares and its remedies, when the predictors are correlated.
+
+y = x'β + ε, with x normal, of mean 0 and correlation matrix Σ, and ε standard normal. The non-zero
+coefficients are equal in size, spread evenly from the first predictor on, and scaled so that β'Σβ = snr.
+"""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.engine.axes import Level, choice, kinds, real, whole
+from simstudy.errors import InputError
+from simstudy.factor import populations
+from simstudy.regression.criteria import CRITERIA
+from simstudy.regression.least_squares import critical_t, standard_errors
+from simstudy.regression.methods import METHODS, Estimate, Settings, estimate, require_rows
+from simstudy.regression.problem import Problem, reduced
+from simstudy.regression.validation import split
+from simstudy.results.measures import bias, empirical_se, mean, mse, rate
+
+LEVEL = 0.95
+MOST_VALUES = 10**8  # in one replicate's predictors
+_FACTOR = {
+    "k": whole(3, low=1, high=100),
+    "loadings": choice(populations.LOADINGS, "simple"),
+    "graph": choice(populations.GRAPHS, "empty"),
+    "residual_correlation": real(0.25, low=-1, high=1, closed=False),
+}
+
+version = 1
+axes = {
+    "structure": kinds({"equicorrelated": {}, "autoregressive": {}, "factor": _FACTOR}, "equicorrelated"),
+    "correlation": real(0.8, low=-1, high=1, closed=False),
+    "p": whole(12, low=1, high=2000),
+    "sparsity": real(0.5, low=0, high=1),
+    "signs": choice(["same", "alternating"], "same"),
+    "snr": real(2.0, low=0, high=1e6),
+    "N": whole(100, low=4),
+}
+methods = {
+    "method": choice(METHODS, list(METHODS)),
+    "criterion": choice(CRITERIA, "aic"),
+    "folds": whole(5, low=2, high=1000),
+}
+measures = [
+    mean("prediction_error"),
+    mean("coefficient_mse"),
+    bias("first", "first_true"),
+    empirical_se("first"),
+    mse("first", "first_true"),
+    mean("relative_mse", nominal=1.0),
+    mean("true_selection_rate"),
+    mean("false_selection_rate"),
+    rate("first_covered", nominal=LEVEL).named("coverage"),
+    rate("first_covered", nominal=LEVEL).when(first_selected=True).named("coverage_if_selected"),
+    rate("null_covered", nominal=LEVEL).named("null_coverage_if_selected"),
+]
+columns = {
+    **dict.fromkeys(["prediction_error", "coefficient_mse", "first", "first_true", "relative_mse"], float),
+    **dict.fromkeys(["true_selection_rate", "false_selection_rate", "tuning"], float),
+    **dict.fromkeys(["first_selected", "first_covered", "null_covered"], bool),
+}
+
+
+class Truth(NamedTuple):
+    """`root` (p, p) is Σ's Cholesky factor, and `first_vif` is (Σ⁻¹)₁₁."""
+
+    root: np.ndarray
+    beta: np.ndarray
+    first_vif: float
+
+
+def truth(cell: Any) -> Truth:
+    return _truth(cell.structure, cell.correlation, cell.p, cell.sparsity, cell.signs, cell.snr)
+
+
+@lru_cache(maxsize=8)
+def _truth(structure: Level, correlation: float, p: int, sparsity: float, signs: str, snr: float) -> Truth:
+    sigma = _correlations(structure, correlation, p)
+    if np.linalg.eigvalsh(sigma)[0] < 1e-6:
+        raise InputError(f"{p} {structure.label} predictors cannot have correlation={correlation:g}")
+    count = max(1, round(p * (1 - sparsity))) if sparsity < 1 else 0
+    beta = np.zeros(p)
+    if count:
+        beta[np.arange(count) * p // count] = (1 if signs == "same" else -1) ** np.arange(count)
+        beta *= np.sqrt(snr / (beta @ sigma @ beta))
+    return Truth(np.linalg.cholesky(sigma), beta, float(np.linalg.inv(sigma)[0, 0]))
+
+
+def _correlations(structure: Level, correlation: float, p: int) -> np.ndarray:
+    lags = np.abs(np.subtract.outer(np.arange(p), np.arange(p)))
+    if structure.kind != "factor":
+        return correlation ** (lags if structure.kind == "autoregressive" else np.sign(lags))
+    options = {name: structure.options.get(name, axis.default) for name, axis in _FACTOR.items()}
+    if correlation < 0 or p < 2:
+        raise InputError("factor predictors need p of 2 or more, and a correlation that is not negative")
+    loadings = np.sqrt(correlation) * populations.LOADINGS[options["loadings"]](p, options["k"])
+    graph = populations.GRAPHS[options["graph"]](p)
+    residuals = populations.residual_correlations(graph, options["residual_correlation"])
+    return populations.with_unit_variances(loadings, residuals).covariance
+
+
+def check(cell: Any, arms: Sequence[Any]) -> None:
+    if cell.n_obs * cell.p > MOST_VALUES:
+        raise InputError(f"N={cell.n_obs:,} times p={cell.p:,} is above the limit of {MOST_VALUES:,}")
+    truth(cell)
+    for arm in arms:
+        require_rows(arm.method, cell.n_obs, cell.p)
+        if arm.method == "forward" and arm.criterion == "cp" and cell.n_obs < cell.p + 2:
+            raise InputError(f"criterion=cp needs N of at least {cell.p + 2} when p={cell.p}")
+
+
+def generate(rng: np.random.Generator, cell: Any) -> tuple[np.ndarray, np.ndarray]:
+    root, beta, _ = truth(cell)
+    x = rng.standard_normal((cell.n_obs, cell.p)) @ root.T
+    return x, x @ beta + rng.standard_normal(cell.n_obs)
+
+
+def analyse(
+    data: tuple[np.ndarray, np.ndarray], cell: Any, arms: Sequence[Any], rng: np.random.Generator
+) -> list[dict[str, Any]]:
+    """The arms share one factorisation of the data, and one order in which rows are dealt into folds."""
+    problem, order = reduced(*data), rng.permutation(cell.n_obs)
+    folds = cache(partial(split, *data, order))
+    found = (
+        estimate(problem, arm.method, Settings(criterion=arm.criterion), partial(folds, arm.folds))
+        for arm in arms
+    )
+    return [_scores(problem, each, truth(cell)) for each in found]
+
+
+def _scores(problem: Problem, found: Estimate, true: Truth) -> dict[str, Any]:
+    intercept, slopes = problem.in_units(found.scaled)
+    errors, selected, real_effect = slopes - true.beta, slopes != 0, true.beta != 0
+    df = problem.n_obs - problem.p - 2  # least squares has the variance (Σ⁻¹)ⱼⱼ/df over normal predictors
+    return {
+        "prediction_error": 1 + intercept**2 + np.sum((errors @ true.root) ** 2),
+        "coefficient_mse": errors @ errors / problem.p,
+        "first": slopes[0],
+        "first_true": true.beta[0],
+        "relative_mse": errors[0] ** 2 * df / true.first_vif if df > 0 else None,
+        "true_selection_rate": selected[real_effect].mean() if real_effect.any() else None,
+        "false_selection_rate": None if real_effect.all() else selected[~real_effect].mean(),
+        "tuning": found.tuning and float(found.tuning.chosen),
+        "first_selected": selected[0],
+        **_coverage(problem, found, errors, real_effect),
+    }
+
+
+def _coverage(
+    problem: Problem, found: Estimate, errors: np.ndarray, real_effect: np.ndarray
+) -> dict[str, Any]:
+    """Use the t intervals of the final model as if it had been fixed. One left out has the interval [0, 0]."""
+    if not found.fit:
+        return {"first_covered": None, "null_covered": None}
+    half = np.zeros(problem.p)
+    half[found.fit.kept] = critical_t(found.fit.df, LEVEL) * standard_errors(problem, found.fit)[1]
+    covered, null = np.abs(errors) <= half, real_effect.argmin()
+    return {
+        "first_covered": covered[0],
+        "null_covered": covered[null] if half[null] and not real_effect[null] else None,
+    }
