@@ -11,10 +11,13 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "simstudy.errors",
     "Run": "simstudy.results.run",
+    "dry_run": "simstudy.workflow.forecasting",
     "load": "simstudy.results.run",
     "plan": "simstudy.workflow.planning",
+    "replay": "simstudy.workflow.replaying",
     "report": "simstudy.results.report",
     "run": "simstudy.workflow.running",
+    "status": "simstudy.workflow.status",
     "summarize": "simstudy.results.estimates",
 }
 _MODULES = {

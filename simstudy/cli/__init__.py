@@ -8,21 +8,31 @@ import click
 
 from simstudy import __version__
 from simstudy.cli._group import group
+from simstudy.engine import interrupts
 from simstudy.errors import InputError
 
 command = click.version_option(__version__, prog_name="simstudy")(group(__name__, __doc__))
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with status 0 when the command did its job, and 2 for bad input or an unusable file."""
+    """Exit with 0 when the command did its job, 2 for bad input, 130 on Ctrl-C and 143 on SIGTERM."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("simstudy").setLevel(logging.INFO)
     try:
-        command(arguments, prog_name="simstudy")
+        with interrupts.watching():
+            status = command(arguments, prog_name="simstudy", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except InputError as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        _fail("memory ran out. Use fewer workers, a smaller problem or a larger machine.")
+    except (KeyboardInterrupt, click.Abort):
+        status = 130
+    sys.exit(status or 0)
 
 
 def _fail(message: str) -> NoReturn:

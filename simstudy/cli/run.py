@@ -1,8 +1,16 @@
 """`simstudy run`"""
 
+from textwrap import indent
+from typing import TYPE_CHECKING
+
 import click
 
 from simstudy.cli import _shared
+
+if TYPE_CHECKING:
+    from simstudy.workflow.forecasting import Forecast
+
+_MOST_LINES = 60
 
 
 @click.command("run")
@@ -16,10 +24,43 @@ def command(words: tuple[str, ...], dry_run: bool) -> None:
     \b
         simstudy run quick grid.N=100,200 replicates=5000 out=runs/mine
     """
+    from simstudy.results.console import render
+    from simstudy.workflow.forecasting import forecast
     from simstudy.workflow.preparing import prepare
     from simstudy.workflow.running import execute
 
     design, options = prepare(*_shared.design_and_overrides(words), {})
+    if dry_run:
+        click.echo(_forecast_text(forecast(design, options)))
+        return
     run = execute(design, options)
-    if run.finished:
-        _shared.echo_table(run.summary.head(40), index=False)
+    if run.finished and not options.shard:
+        click.echo(render(run))
+        files = [str(path) for path in (run.path / "summary.csv", run.path / "report.html") if path.exists()]
+        did = f"Computed {run.computed:,} rows" if run.computed else "Nothing was left to compute"
+        click.echo(f"{did}. See {' and '.join(files)}.")
+
+
+def _forecast_text(found: "Forecast") -> str:
+    lines = found.design.splitlines()
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES:,} more lines"]
+    most = "at most " if found.precision else ""
+    workers = f"{found.workers:,} cores" if (found.workers or 1) > 1 else "one core"
+    facts = {
+        "out": found.out,
+        "cells": f"{found.cells:,}",
+        "rows": f"{most}{found.rows:,}",
+        "already stored": f"{found.stored:,}",
+        "to compute": f"{most}{found.missing:,}",
+        "estimated time": f"{most}{_duration(found.seconds)} on {workers}, without start-up and compiling",
+    }
+    table = "\n".join(f"{name:<16}{value}" for name, value in facts.items())
+    return "design\n" + indent("\n".join(lines), "  ") + f"\n\n{table}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.1f} s"

@@ -11,7 +11,7 @@ from simstudy.errors import InputError
 
 
 @contextmanager
-def scratch(folder: Path, content: bytes | memoryview | None = None) -> Iterator[Path]:
+def scratch(folder: Path, content: bytes | bytearray | memoryview | None = None) -> Iterator[Path]:
     """Lend a private file name, with `content` safely on disk under it if given."""
     path = folder / f".{uuid.uuid4().hex}.tmp"
     try:
@@ -26,7 +26,7 @@ def scratch(folder: Path, content: bytes | memoryview | None = None) -> Iterator
             path.unlink()
 
 
-def replace(path: Path, content: bytes | memoryview) -> None:
+def replace(path: Path, content: bytes | bytearray | memoryview) -> None:
     with scratch(path.parent, content) as written:
         written.replace(path)
 
@@ -44,3 +44,22 @@ def claim(source: Path, name: Path) -> bool:
             ) from None
         raise
     return True
+
+
+@contextmanager
+def explained(run: Path) -> Iterator[None]:
+    """Say what to do about a full disk or a read-only folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise InputError(
+                f"the disk has no room left for {run} ({error.strerror}). The stored rows are safe: "
+                "free some space, and run the same command again."
+            ) from None
+        if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+            raise InputError(
+                f"cannot write to {run} ({error.strerror}: {error.filename}). "
+                "Make the folder writable, or choose another with out=FOLDER."
+            ) from None
+        raise

@@ -1,6 +1,5 @@
 """Composing a config from a preset or file, Hydra's `defaults`, and overrides."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -12,12 +11,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simstudy.engine.axes import config_name
+from simstudy.engine.yamls import read_yaml
 from simstudy.errors import InputError, unknown
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 MAX_LEVELS = 1_000_000
-_NOT_DECIMAL = re.compile(r"0\d+|\d+(:[0-5]?\d)+")
 
 Config = dict[str, Any]
 
@@ -29,7 +28,7 @@ def presets() -> dict[str, str]:
 
 
 def compose(source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (), **settings: Any) -> Config:
-    """Return the config as plain data, with `grid` a list of grids and `executor` a dict of options.
+    """Return the config as plain data, with `grid` a list of grids.
 
     Keyword `settings` apply after the overrides. Paths in a file are relative to that file.
     """
@@ -44,27 +43,9 @@ def compose(source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (
             _assign(config, key, value)
         if "${" in repr(config):
             config = _interpolated(config)
-        config["executor"] = _executor(config.get("executor") or "local")
+    if isinstance(config.get("study"), str):  # so that the stored config runs from any folder
+        config["study"] = _anchored(config["study"], Path.cwd(), "study")
     return config
-
-
-def to_yaml(config: Config) -> str:
-    """Write a config so that `compose` reads it back unchanged."""
-
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
-    def represent(dumper: Any, text: str) -> Any:
-        plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", text)  # others might load as numbers
-        return dumper.represent_scalar(
-            "tag:yaml.org,2002:str", text.replace("${", r"\${"), None if plain else "'"
-        )
-
-    Dumper.add_representer(str, represent)
-    return yaml.dump(
-        config, Dumper=Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110
-    )
 
 
 @contextmanager
@@ -91,26 +72,13 @@ def _find(source: str | Path) -> Path:
 def _from_file(path: Path) -> Config:
     if path.suffix == ".py":
         return {"study": str(path.resolve()), "out": f"runs/{path.stem}"}
-    text = path.read_text("utf-8-sig")
-    for token in yaml.scan(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
-        if isinstance(token, yaml.ScalarToken) and token.plain and _NOT_DECIMAL.fullmatch(token.value):
-            raise InputError(
-                f"{path}, line {token.start_mark.line + 1}: YAML does not read {token.value} as written. "
-                "Put text in quotes, and write numbers without leading zeros."
-            )
-    config = _loaded(text)
+    config = read_yaml(path)
     if not isinstance(config, dict) or not any(value is not None for value in config.values()):
         raise InputError(f"{path} must hold keys with values, such as `study:` and `grid:`")
     folder = path.resolve().parent
     stored = path.name == "config.yaml" and (folder / "manifest.json").exists()
     config = _anchored(_with_defaults(config, folder), folder)
     return {"out": str(path.parent) if stored else f"runs/{path.stem}", **config}
-
-
-def _loaded(text: str) -> Any:
-    if not isinstance(yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), yaml.MappingNode):
-        return None
-    return OmegaConf.to_container(OmegaConf.create(text))
 
 
 def _with_defaults(config: Config, folder: Path) -> Config:
@@ -147,7 +115,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
     if isinstance(value, str) and (key == "file" or (key == "study" and value.endswith(".py"))):
-        return value if "${" in value else str(folder / Path(value).expanduser())
+        return value if "${" in value else str((folder / Path(value).expanduser()).resolve())
     return value
 
 
@@ -155,6 +123,8 @@ def _plain(value: Any) -> Any:
     """Copy data given in Python, with lists for arrays, tuples and ranges."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if hasattr(value, "columns"):
+        return value.to_numpy().tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, list | tuple | range):
@@ -227,16 +197,3 @@ def _interpolated(config: Config) -> Config:
     )
     resolved: Any = OmegaConf.to_container(tree, resolve=True)
     return resolved | {"grid": _grids(resolved["grid"])}
-
-
-def _executor(chosen: Any) -> Config:
-    """Fill in the executor's options from its file in the `executor` group."""
-    options = chosen if isinstance(chosen, dict) else {"name": chosen}
-    files = {file.stem: file for file in sorted((CONF / "executor").glob("*.yaml"))}
-    name = str(options.get("name", "local"))
-    if name not in files:
-        raise unknown("executor", name, files)
-    defaults = yaml.safe_load(files[name].read_text("utf-8"))
-    for option in options.keys() - defaults.keys():
-        raise unknown(f"option of the {name} executor", option, defaults)
-    return defaults | options

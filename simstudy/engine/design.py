@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from joblib import cpu_count
 from simstudy.engine import axes
 from simstudy.engine.axes import REQUIRED, Axis, Level, config_name
 from simstudy.engine.config import Config
+from simstudy.engine.executors.options import read_executor
 from simstudy.engine.study import Settings, Study, key
+from simstudy.engine.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
 
 MAX_GROUPS = 2_000_000
@@ -36,6 +39,11 @@ class Design:
     @property
     def rows(self) -> int:
         return self.replicates * sum(map(len, self.cells.values()))
+
+    @cached_property
+    def text(self) -> str:
+        """The design as a YAML file."""
+        return to_yaml(self.config)
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,9 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     """Check a composed config against its study, and raise one `InputError` that lists every problem."""
     problems = Problems()
     top = _top_level(config, study, problems)
+    executor = read_executor(config.get("executor"), problems)
+    if top["shard"] and executor.get("name") == "slurm":
+        problems.add("executor=slurm divides the work itself: set executor.tasks, and leave out `shard`")
     grids = _distinct_labels([_levels(grid, study, problems) for grid in config["grid"]])
     groups = sum(math.prod(map(len, grid.values())) for grid in grids)
     if groups > MAX_GROUPS:
@@ -94,7 +105,7 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     }
     design = Design(study, top["seed"], top["replicates"], top["precision"], cells, resolved)
     out, workers = Path(top["out"]).expanduser(), top["workers"] or cpu_count()
-    return design, Options(out, workers, config["executor"], top["shard"], top["report"])
+    return design, Options(out, workers, executor, top["shard"], top["report"])
 
 
 def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, Any]:

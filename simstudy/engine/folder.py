@@ -2,6 +2,8 @@
 
 import json
 import platform
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,15 +14,16 @@ import pyarrow.parquet as pq
 
 from simstudy import __version__
 from simstudy.engine import atomic
-from simstudy.engine.config import to_yaml
 from simstudy.engine.design import Design
 from simstudy.engine.schema import ARROW_TYPES, result_schema
 from simstudy.engine.simulate import result_columns
 from simstudy.engine.store import Store
+from simstudy.engine.study import key
 from simstudy.errors import InputError, listing
 
 FORMAT_VERSION = 1
 _PACKAGES = ("numpy", "scipy", "numba", "pyarrow", "pandas", "networkx", "scikit-learn")
+_REQUIRED = ("study", "study_version", "seed", "axes", "methods", "results")
 _DERIVED = ("summary.csv", "report.html")
 
 
@@ -36,21 +39,24 @@ class Folder:
         try:
             manifest = json.loads((path / "manifest.json").read_bytes())
             newer = manifest["format_version"] > FORMAT_VERSION
+            whole = all(name in manifest for name in _REQUIRED)
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{path} is not a run: it has no manifest.json") from None
         except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{path} is not a run: its manifest.json is damaged, or is not simstudy's"
-            ) from None
+            newer = whole = False
         if newer:
             raise InputError(f"{path} has format {manifest['format_version']}; upgrade simstudy to open it")
+        if not whole:
+            raise InputError(f"{path} is not a run: its manifest.json is damaged, or is not simstudy's")
         return cls(path, manifest)
 
     @classmethod
-    def create(cls, path: Path, design: Design) -> "Folder":
+    def create(
+        cls, path: Path, design: Design, columns: Callable[[Design], dict[str, str]] = result_columns
+    ) -> "Folder":
         """Start a run, or open the one that is there if this design may continue it."""
         if cls.existing(path, design) is None:
-            content = json.dumps(_manifest(design), indent=2).encode()
+            content = json.dumps(_manifest(design, columns(design)), indent=2).encode()
             path.mkdir(parents=True, exist_ok=True)
             with atomic.scratch(path, content) as written:
                 atomic.claim(written, path / "manifest.json")
@@ -63,8 +69,9 @@ class Folder:
     @classmethod
     def existing(cls, path: Path, design: Design) -> "Folder | None":
         """The run that this design would continue, if any. A folder that holds anything else is refused."""
-        if path.exists() and not path.is_dir():
-            raise InputError(f"out={path} is a file, not a folder")
+        for place in (path, *path.parents):
+            if place.exists() and not place.is_dir():
+                raise InputError(f"out={path} cannot be a folder, since {place} is a file")
         others = sorted(entry.name for entry in path.glob("[!.]*"))
         if (path / "manifest.json").exists():
             folder = cls.open(path)
@@ -80,6 +87,8 @@ class Folder:
             for name, value in _identity(design).items()
             if self.manifest[name] != value
         ]
+        if not changes and any(self.manifest[name] != axes for name, axes in _axes(design).items()):
+            changes = ["other axes than the study now has"]
         if changes:
             edited = " (the study's code has changed)" if changes[0].startswith("study version") else ""
             raise InputError(
@@ -101,45 +110,81 @@ class Folder:
     def groups(self) -> pa.Table:
         """The current design: each group's keys, design columns and number of `replicates`."""
         try:
-            with (self.path / "design.parquet").open("rb") as file:
-                return pq.ParquetFile(file).read()
-        except (FileNotFoundError, pa.ArrowException):
-            raise InputError(f"{self.path} has no readable design.parquet; run its design again") from None
-
-    def holds(self, design: Design, notes: dict[str, Any]) -> bool:
-        """Whether this design, with these notes, is the one on record."""
+            content = (self.path / "design.parquet").read_bytes()
+        except FileNotFoundError:
+            content = b""
         try:
-            same_text = (self.path / "config.yaml").read_bytes() == to_yaml(design.config).encode()
-            return same_text and self.notes() == notes
-        except (FileNotFoundError, InputError):
-            return False
+            table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+            if {b"simstudy", b"progress"} <= (table.schema.metadata or {}).keys():
+                return table
+        except (pa.ArrowException, OSError, ValueError):
+            pass
+        raise InputError(f"{self.path} has no readable design.parquet; run its design again")
 
     def notes(self) -> dict[str, Any]:
         """What was recorded beside the design, such as a description of its measures."""
         return json.loads(self.groups().schema.metadata[b"simstudy"])
 
-    def record(self, design: Design, groups: pa.Table, notes: dict[str, Any]) -> None:
-        """Make this the current design. Summaries of another design are removed first."""
-        if not self.holds(design, notes):
-            for name in _DERIVED:
-                (self.path / name).unlink(missing_ok=True)
+    def progress(self) -> dict[str, Any]:
+        """The design's `precision`, each cell's `first_rounds`, and once it is done its `summary` checksum."""
+        return json.loads(self.groups().schema.metadata[b"progress"])
+
+    def holds(self, design: Design, groups: pa.Table, notes: dict[str, Any]) -> bool:
+        """Whether this design, with these design columns and notes, is the one on record."""
+        try:
+            return (
+                (self.path / "config.yaml").read_bytes() == design.text.encode()
+                and self.groups().drop_columns("replicates").equals(groups)
+                and self.notes() == json.loads(json.dumps(notes))
+            )
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def summarised(self) -> bool:
+        """Whether `summary.csv` is intact, and is that of the design on record."""
+        try:
+            return self.progress()["summary"] == self._summary_checksum()
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def discard_summaries(self) -> None:
+        for name in _DERIVED:
+            (self.path / name).unlink(missing_ok=True)
+
+    def record(self, design: Design, groups: pa.Table, notes: dict[str, Any], *, done: bool = False) -> None:
+        """Make this the current design. With `done`, `summary.csv` has just been written for it."""
+        progress = {
+            "precision": design.precision,
+            "first_rounds": {key(cell): design.study.probe(cell) for cell in design.cells},
+            "summary": self._summary_checksum() if done else None,
+        }
+        metadata = {"simstudy": json.dumps(notes), "progress": json.dumps(progress)}
         sink = pa.BufferOutputStream()
-        pq.write_table(groups.replace_schema_metadata({"simstudy": json.dumps(notes)}), sink)
+        pq.write_table(groups.replace_schema_metadata(metadata), sink, write_page_checksum=True)
         atomic.replace(self.path / "design.parquet", memoryview(sink.getvalue()))
-        atomic.replace(self.path / "config.yaml", to_yaml(design.config).encode())
+        atomic.replace(self.path / "config.yaml", design.text.encode())
+
+    def _summary_checksum(self) -> int:
+        return zlib.crc32((self.path / "summary.csv").read_bytes())
 
 
 def _identity(design: Design) -> dict[str, Any]:
     return {"study": design.study.name, "study_version": design.study.version, "seed": design.seed}
 
 
-def _manifest(design: Design) -> dict[str, Any]:
+def _axes(design: Design) -> dict[str, dict[str, str]]:
+    declared = {"axes": design.study.axes, "methods": design.study.methods}
+    return {
+        kind: {name: axis.dtype.__name__ for name, axis in each.items()} for kind, each in declared.items()
+    }
+
+
+def _manifest(design: Design, results: dict[str, str]) -> dict[str, Any]:
     versions = {"simstudy": __version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
         **_identity(design),
         "versions": versions | {name: version(name) for name in _PACKAGES},
-        "axes": {name: axis.dtype.__name__ for name, axis in design.study.axes.items()},
-        "methods": {name: axis.dtype.__name__ for name, axis in design.study.methods.items()},
-        "results": result_columns(design),
+        **_axes(design),
+        "results": results,
     }

@@ -21,7 +21,7 @@ class Outcome(NamedTuple):
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:500]
+    return f"{type(error).__name__}: {error}"[:500].encode(errors="replace").decode()
 
 
 def type_name(value: Any) -> str | None:
@@ -42,6 +42,8 @@ def stacked(outcomes: list[Outcome], columns: Mapping[str, str]) -> list[Outcome
         if all(value is None for value in values):
             block[name] = None
             continue
+        if any(value is np.ma.masked for value in values):
+            return outcomes
         try:
             block[name] = np.array(values)
         except ValueError:

@@ -1,99 +1,128 @@
-"""One file of rows. Its footer lists the spans that it holds, its owner, and a checksum of its data."""
+"""One file of rows. Its footer names its owner, lists the spans that it holds, and has a checksum."""
 
 import json
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simstudy.engine.batches import failures
 from simstudy.engine.ledger import Entry
-from simstudy.engine.schema import Batch, Group
+from simstudy.engine.schema import Batch, Group, Span
 
 _KEY = b"simstudy"
+_MARK = b'"crc32":"'
+_BLANK = "00000000"
+_CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+Index = list[tuple[Group, Entry]]
+Content = bytes | bytearray
 
 
 class Unusable(Exception):
     """A file that is damaged, or is not of this run. The message completes "the file ..."."""
 
 
-@dataclass(frozen=True)
-class Contents:
-    entries: list[tuple[Group, Entry]]
-    metadata: pq.FileMetaData
-
-
-def failures(batch: Batch) -> list[int]:
-    """How many rows of each span failed."""
-    errors = batch.table["error"]
-    if errors.null_count == len(errors):
-        return [0] * len(batch.spans)
-    ends = np.cumsum([0, *(span.stop - span.start for span in batch.spans)])
-    return np.add.reduceat(errors.is_valid().to_numpy(), ends[:-1], dtype=np.int64).tolist()
-
-
-def encode(row_groups: Iterable[Batch], schema: pa.Schema, owner: str) -> memoryview:
+def encode(row_groups: Iterable[Batch], schema: pa.Schema, owner: str) -> bytearray:
     """Write labelled rows as a Parquet file in memory."""
-    sink, index = _Sink(), []
-    # Design columns come before `replicate`. A dictionary stores their long runs best.
     labels = schema.names[: schema.names.index("replicate")]
-    with pq.ParquetWriter(
-        sink,
-        schema,
-        store_schema=False,
-        use_dictionary=[
-            *labels,
-            *(f.name for f in schema if f.type in (pa.string(), pa.int64()) and f.name != "replicate"),
-        ],
-        column_encoding={"replicate": "DELTA_BINARY_PACKED"},
-        write_statistics=["cell_id"],
-        write_batch_size=1 << 14,
-    ) as writer:
+    coded = pa.schema(
+        [f.with_type(_CODED_TEXT) if f.name in labels and f.type == pa.string() else f for f in schema]
+    )
+    sink, spans = pa.BufferOutputStream(), []
+    with pq.ParquetWriter(sink, coded, store_schema=False, **_encodings(schema, labels)) as writer:
         for batch in row_groups:
-            writer.write_table(batch.table.cast(schema), row_group_size=len(batch.table))
-            index += [
-                [*s.group, s.start, s.stop, bad] for s, bad in zip(batch.spans, failures(batch), strict=True)
-            ]
-        footer = {"owner": owner, "bytes": len(sink.data), "crc32": zlib.crc32(sink.data), "spans": index}
+            table = (
+                batch.table if batch.table.schema == coded else batch.table.select(coded.names).cast(coded)
+            )
+            writer.write_table(table, row_group_size=len(table))
+            for span, failed in zip(batch.spans, failures(batch), strict=True):
+                spans.append([*span.group, span.start, span.stop, failed])
+        footer = {"owner": owner, "spans": spans, "crc32": _BLANK}
         writer.add_key_value_metadata({_KEY: json.dumps(footer, separators=(",", ":"))})
-    return memoryview(sink.data)
+    content = bytearray(sink.getvalue())
+    place, checksum = _checksum(content)
+    content[place] = checksum
+    return content
 
 
-def inspect(path: Path, owner: str, *, verify: bool) -> Contents:
-    """Read a file's footer, and with `verify` check its data too. Raises `Unusable`."""
+def _encodings(schema: pa.Schema, labels: list[str]) -> dict[str, Any]:
+    """The cheapest encoding of each column. Zstd shrinks a run of one number faster than a dictionary does."""
+    runs = [name for name in labels if schema.field(name).type != pa.string()]
+    varied = [f.name for f in schema if f.type in (pa.string(), pa.int64()) and f.name not in runs]
+    return {
+        "use_dictionary": [name for name in varied if name != "replicate"],
+        "column_encoding": {"replicate": "DELTA_BINARY_PACKED"},
+        "compression": {name: "zstd" if name in runs else "snappy" for name in schema.names},
+        "write_statistics": ["cell_id"],
+        "write_batch_size": 1 << 14,
+    }
+
+
+def _checksum(content: Content) -> tuple[slice, bytes]:
+    """Where the checksum lies, and the CRC-32 of all the other bytes."""
+    start = content.rfind(_MARK) + len(_MARK)
+    stop, view = start + len(_BLANK), memoryview(content)
+    return slice(start, stop), b"%08x" % zlib.crc32(view[stop:], zlib.crc32(view[:start]))
+
+
+def inspect(path: Path, owner: str, *, verify: bool) -> Index:
+    """Read a file's footer, and with `verify` check the whole file. Raises `Unusable`."""
     if path.is_dir():
         raise Unusable("is a folder")
-    with path.open("rb") as file:  # errors of the disk, unlike those of the content, pass through
-        content: Any = pa.BufferReader(file.read()) if verify else file
-        try:
-            metadata = pq.read_metadata(content)
-            footer = json.loads((metadata.metadata or {}).get(_KEY, b"{}"))
-        except (pa.ArrowException, OSError, ValueError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise Unusable("is truncated or is not Parquet") from None
+    if verify:
+        return index_of(path.read_bytes(), owner, path.name)
+    with path.open("rb") as file:
+        return _index(file, owner, path.name)
+
+
+def index_of(content: Content, owner: str, name: str = "") -> Index:
+    """Check a whole file in memory, and say what it holds. Raises `Unusable`."""
+    index = _index(pa.BufferReader(content), owner, name)
+    place, checksum = _checksum(content)
+    if content[place] != checksum:
+        raise Unusable("is damaged")
+    return index
+
+
+def _index(file: Any, owner: str, name: str) -> Index:
+    with _or_unusable("is truncated or is not Parquet"):
+        metadata = pq.read_metadata(file)
+    with _or_unusable("is damaged"):
+        footer = json.loads((metadata.metadata or {}).get(_KEY, b"{}"))
         if footer.get("owner") != owner:
             raise Unusable("is not from this run")
-        if verify and zlib.crc32(content.read_at(footer["bytes"], 0)) != footer["crc32"]:
-            raise Unusable("is damaged")
-    entries, row = [], 0
-    for cell_id, arm_id, start, stop, failed in footer["spans"]:
-        entries.append(((cell_id, arm_id), Entry(start, stop, failed, path.name, row)))
-        row += stop - start
+        index, row = [], 0
+        for cell_id, arm_id, start, stop, failed in footer["spans"]:
+            index.append(((cell_id, arm_id), Entry(start, stop, failed, name, row)))
+            row += stop - start
     if row != metadata.num_rows:
         raise Unusable("is damaged")
-    return Contents(entries, metadata)
+    return index
 
 
-class _Sink:
-    """A file in memory whose bytes so far can be read while it is being written."""
+@contextmanager
+def _or_unusable(reason: str) -> Iterator[None]:
+    """Errors of the disk, unlike those of the content, have an `errno` and pass through."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise Unusable(reason) from None
 
-    closed = False
 
-    def __init__(self) -> None:
-        self.data = bytearray()
-        self.write = self.data.extend
+def decode(content: Content, index: Index) -> Iterator[Batch]:
+    """The row groups that `encode` was given."""
+    file, entries = pq.ParquetFile(pa.BufferReader(content)), iter(index)
+    for number in range(file.num_row_groups):
+        table, spans, rows = file.read_row_group(number, use_threads=False), [], 0
+        while rows < len(table):
+            group, entry = next(entries)
+            spans.append(Span(group, entry.start, entry.stop))
+            rows += entry.stop - entry.start
+        yield Batch(spans, table)

@@ -4,14 +4,15 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from simstudy.engine.costs import Costs
 from simstudy.engine.design import Design
 from simstudy.engine.ledger import Ledger
 from simstudy.engine.schema import Span
-from simstudy.engine.simulate import Piece, Timing
-from simstudy.engine.study import Settings, Study, key
+from simstudy.engine.simulate import Piece
+from simstudy.engine.study import Settings, key
 
 TASK_ROWS = 125_000
-_GUESS_SECONDS = 1e-3
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.02, 0.5
 
 
 def whole(design: Design) -> list[Piece]:
@@ -31,6 +32,10 @@ def missing(pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
     return left
 
 
+def count_rows(pieces: Iterable[Piece]) -> int:
+    return sum((piece.stop - piece.start) * len(piece.arms) for piece in pieces)
+
+
 def first_round(design: Design, cell: Settings) -> int:
     return min(design.study.probe(cell), design.replicates)
 
@@ -48,58 +53,49 @@ def without_failing(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> 
     return alive
 
 
-class Costs:
-    """Seconds of work: the study's estimate at first, and measured times as they come in."""
+def undecided(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
+    """The first rounds of the arms that have yet to show a success in theirs."""
+    arms_of: dict[Settings, dict[Settings, None]] = defaultdict(dict)
+    for piece in pieces:
+        arms_of[piece.cell].update(dict.fromkeys(piece.arms))
+    rounds = []
+    for cell, arms in arms_of.items():
+        stop = first_round(design, cell)
+        if doubtful := [
+            arm for arm in arms if not ledger.any_succeeded(Span((key(cell), key(arm)), 0, stop))
+        ]:
+            rounds.append(Piece(cell, tuple(doubtful), 0, stop))
+    return rounds
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
-        self._measured: dict[tuple[Settings, int], float] = {}
-        self._estimates: dict[tuple[Settings, tuple[Settings, ...]], float] = {}
-        self._spent = self._expected = 0.0
 
-    def estimate(self, piece: Piece) -> float:
-        """The cost by the design alone, on which every process agrees."""
-        which = piece.cell, piece.arms
-        if which not in self._estimates:
-            cost = self.study.cost
-            self._estimates[which] = cost(*which) if cost else _GUESS_SECONDS * len(piece.arms)
-        return self._estimates[which] * (piece.stop - piece.start)
-
-    def __call__(self, piece: Piece) -> float:
-        measured = self._measured.get((piece.cell, len(piece.arms)))
-        if measured is not None and not self.study.cost:
-            return measured * (piece.stop - piece.start)
-        return self.estimate(piece) * (
-            self._spent / self._expected if self._expected and not self.study.cost else 1
-        )
-
-    def observe(self, timing: Timing) -> None:
-        piece = timing.piece
-        self._measured[piece.cell, len(piece.arms)] = timing.seconds / (piece.stop - piece.start)
-        self._spent += timing.seconds
-        self._expected += self.estimate(piece)
+def _head(piece: Piece, length: float, block: int) -> Piece:
+    """The start of a piece, about `length` replicates long and ending with a block."""
+    stop = piece.start - piece.start % block + max(1, round(length / block)) * block
+    return piece if stop >= piece.stop else piece._replace(stop=stop)
 
 
 def cut(piece: Piece, length: float, block: int) -> Iterator[Piece]:
     """Cut a piece at block boundaries into parts of about `length` replicates."""
-    step, start = max(1, round(length / block)) * block, piece.start
-    while start < piece.stop:
-        stop = min(piece.stop, start - start % block + step)
-        yield piece._replace(start=start, stop=stop)
-        start = stop
+    while piece.start < piece.stop:
+        yield (part := _head(piece, length, block))
+        piece = piece._replace(start=part.stop)
 
 
-def tasks(pieces: Sequence[Piece], costs: Costs, seconds: float) -> Iterator[list[Piece]]:
-    """Cut and pack pieces into tasks of about `seconds` each, and of bounded size."""
+def tasks(pieces: Sequence[Piece], costs: Costs, workers: int) -> Iterator[list[Piece]]:
+    """Cut and pack pieces into tasks as they are asked for. Tasks shrink so that workers end together."""
     task: list[Piece] = []
-    load = 0.0
+    load, left = 0.0, sum(map(costs.estimate, pieces))
     for piece in pieces:
-        # The share of a task that one replicate takes up, by time or by rows.
-        share = max(costs(piece) / (piece.stop - piece.start) / seconds, len(piece.arms) / TASK_ROWS)
-        for part in cut(piece, 1 / share, costs.study.block(piece.cell)):
+        while piece.start < piece.stop:
+            pace = costs(piece) / costs.estimate(piece)
+            seconds = min(max(left * pace / (4 * workers), _SHORTEST_SECONDS), _LONGEST_SECONDS)
+            # The share of a task that one replicate takes up, by time or by rows.
+            share = max(costs(piece) / (piece.stop - piece.start) / seconds, len(piece.arms) / TASK_ROWS)
+            part = _head(piece, (1 - load) / share, costs.study.block(piece.cell))
             task.append(part)
-            load += share * (part.stop - part.start)
-            if load >= 0.7:
+            load, left = load + share * (part.stop - part.start), left - costs.estimate(part)
+            piece = piece._replace(start=part.stop)
+            if load >= 0.7 or not costs.measured:
                 yield task
                 task, load = [], 0.0
     if task:
@@ -109,7 +105,7 @@ def tasks(pieces: Sequence[Piece], costs: Costs, seconds: float) -> Iterator[lis
 def shares(design: Design, pieces: Sequence[Piece], count: int) -> list[list[Piece]]:
     """Deal pieces into `count` shares of nearly equal estimated cost. With `precision`, cells stay whole."""
     estimate = Costs(design.study).estimate
-    if design.precision is None:
+    if design.precision is None and pieces:
         grain = sum(map(estimate, pieces)) / (16 * count)
         lengths = [(piece.stop - piece.start) * grain / estimate(piece) for piece in pieces]
         pieces = [

@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Results without their design columns. The table holds the rows of each span in turn."""
+    """Rows, with or without their design columns. The table holds those of each span in turn."""
 
     spans: list[Span]
     table: pa.Table
@@ -66,16 +66,21 @@ class Labeller:
         starts = np.array([span.start for span in spans], np.int64)
         levels = self.columns.take(np.array([self.position[span.group] for span in spans], np.int64))
         table = {name: _repeated(levels[name].combine_chunks(), lengths) for name in levels.column_names}
-        table["replicate"] = np.arange(lengths.sum()) + np.repeat(
-            starts - lengths.cumsum() + lengths, lengths
-        )
+        table["replicate"] = ranges(starts, lengths)
         return pa.table(table | {name: results[name] for name in results.column_names})
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The whole numbers from each start, for its length, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
 
 
 def _repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array:
     if pa.types.is_string(levels.type):
         coded = levels.dictionary_encode()
         return pa.DictionaryArray.from_arrays(_repeated(coded.indices, lengths), coded.dictionary, safe=False)
+    if levels.null_count == len(levels):
+        return pa.nulls(lengths.sum(), levels.type)
     if levels.null_count:
         return levels.take(np.repeat(np.arange(len(levels)), lengths))
     return pa.array(np.repeat(levels.to_numpy(zero_copy_only=False), lengths))

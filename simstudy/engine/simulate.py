@@ -1,6 +1,7 @@
 """What a worker does: draw replicates, analyse them, and return the rows."""
 
 import random
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.engine import interrupts
 from simstudy.engine.axes import python_name
 from simstudy.engine.design import Design
 from simstudy.engine.outcomes import Outcome, describe, stacked, tabulate, type_name
@@ -20,6 +22,7 @@ from simstudy.engine.study import RESERVED, Settings, Study, key, values
 from simstudy.errors import InputError
 
 TASK_SECONDS = 4.0
+_WATCHING = threading.RLock()
 
 
 class Piece(NamedTuple):
@@ -48,7 +51,7 @@ class Simulator:
         """Work through the pieces. After `seconds`, return what is done: the runner asks for the rest."""
         deadline = time.perf_counter() + seconds
         spans, outcomes, timings = [], [], []
-        with self._watched() as caught:
+        with _watched(self.study) as caught:
             for piece in pieces:
                 began = time.perf_counter()
                 by_arm, piece = self._piece(piece, deadline, caught)
@@ -71,26 +74,29 @@ class Simulator:
             size = keep.stop if self.study.part_blocks else block
             for its_outcomes, (result, warning) in zip(by_arm, steps.run(number, size, caught), strict=True):
                 its_outcomes.append(Outcome(result, warning, size, keep))
+            interrupts.check()
             done += len(keep)
             if time.perf_counter() > deadline:
                 break
         return by_arm, piece._replace(stop=done)
 
-    @contextmanager
-    def _watched(self) -> Iterator[list[Any]]:
-        """Collect a study's warnings, and refuse its use of global generators. Neither works in threads."""
-        if self.study.threads:
-            yield []
-            return
+
+@contextmanager
+def _watched(study: Study) -> Iterator[list[Any]]:
+    """Collect a study's warnings, and refuse its use of global generators. Neither works in threads."""
+    if study.threads:
+        yield []
+        return
+    with _WATCHING, warnings.catch_warnings(record=True) as caught:  # a Dask worker may have threads
+        warnings.simplefilter("always")
         before = _global_random_state()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            yield caught
-        if _global_random_state() != before:
-            raise InputError(
-                f"the study {self.study.name} draws from a global random generator, so its results could not "
-                "be reproduced. Draw from `rng`, and pass it on as `rng=rng` or `random_state=rng`."
-            )
+        yield caught
+        drawn = _global_random_state() != before
+    if drawn:
+        raise InputError(
+            f"the study {study.name} draws from a global random generator, so its results could not "
+            "be reproduced. Draw from `rng`, and pass it on as `rng=rng` or `random_state=rng`."
+        )
 
 
 def _global_random_state() -> Any:
@@ -152,6 +158,7 @@ def _attempt(step: Callable[..., Any], *arguments: Any) -> Any:
     except MemoryError:
         raise  # the machine's failure, not the replicate's
     except (Exception, SystemExit) as error:
+        interrupts.check()
         return error.with_traceback(None)
 
 
@@ -192,7 +199,7 @@ def result_columns(design: Design) -> dict[str, str]:
 
 def _tried_columns(design: Design) -> dict[str, str]:
     failure: Any = None
-    with warnings.catch_warnings(action="ignore"):
+    with _watched(design.study):
         for cell in sorted(design.cells, key=key):
             steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
             for block in range(design.study.probe(cell) // steps.block):

@@ -9,7 +9,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,14 +17,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.engine import atomic, parquet
+from simstudy.engine import atomic, batches, parquet
 from simstudy.engine.ledger import Ledger
-from simstudy.engine.parquet import Contents, Unusable
-from simstudy.engine.schema import Batch, Span
+from simstudy.engine.parquet import Content, Index, Unusable
+from simstudy.engine.schema import Span
 from simstudy.errors import InputError
 
 log = logging.getLogger("simstudy")
-_NUMBERED = re.compile(r"\d{8}\.parquet")
+_NUMBERED = re.compile(r"[0-9]{8}\.parquet")
+_SCRATCH = re.compile(r"\.[0-9a-f]{32}\.tmp")
+_CHECKPOINT = re.compile(r"(.+)-[0-9a-f]{12}\.part")
 _ABANDONED_SECONDS = 3600
 
 
@@ -35,13 +37,13 @@ class Store:
         self.run, self.folder, self.parts = run, run / "replicates", run / "parts"
         self.owner, self.schema = owner, schema
         self.ledger = Ledger()
-        self.files: dict[str, pq.FileMetaData] = {}
+        self.files: set[str] = set()
         self._committing = threading.Lock()
 
     def scan(self, *, verify: bool = False) -> dict[Path, str]:
         """Take in the files that are new since the last scan. Return those that are unusable, with why."""
         unusable = {}
-        for path in sorted(self.folder.glob("[!._]*")):
+        for path in self._listing():
             try:
                 if path.name not in self.files:
                     self._take_in(path, verify)
@@ -51,18 +53,29 @@ class Store:
                 continue  # another process set it aside
         return unusable
 
+    def _listing(self) -> list[Path]:
+        """The visible files. The newest are looked up by name, since a listing over NFS can lag."""
+        paths = sorted(self.folder.glob("[!._]*"))
+        while (newer := self._after(path.name for path in paths)).exists():
+            paths.append(newer)
+        return paths
+
+    def _after(self, names: Iterable[str]) -> Path:
+        last = max(filter(_NUMBERED.fullmatch, names), default="0")
+        return self.folder / f"{int(last[:8]) + 1:08d}.parquet"
+
     def _take_in(self, path: Path, verify: bool) -> None:
         if not _NUMBERED.fullmatch(path.name):
             raise Unusable("is not one that simstudy wrote")
-        contents = parquet.inspect(path, self.owner, verify=verify)
-        if self._overlaps(contents):
+        index = parquet.inspect(path, self.owner, verify=verify)
+        if self._overlaps(index):
             raise Unusable("repeats rows of another file")
-        self.files[path.name] = contents.metadata
-        for group, entry in contents.entries:
+        for group, entry in index:
             self.ledger.add(group, entry)
+        self.files.add(path.name)
 
-    def _overlaps(self, contents: Contents) -> bool:
-        return any(any(self.ledger.within(Span(g, e.start, e.stop))) for g, e in contents.entries)
+    def _overlaps(self, index: Index) -> bool:
+        return any(any(self.ledger.within(Span(group, e.start, e.stop))) for group, e in index)
 
     def require_sound(self) -> None:
         """Scan, and refuse to go on if any file is unusable."""
@@ -73,6 +86,10 @@ class Store:
 
     def repair(self, *, verify: bool = False) -> None:
         """Scan, and move unusable files to `set_aside/`. Their work then counts as missing."""
+        if not self.scan(verify=verify):
+            return
+        # A new file may only seem to repeat an old one that has since been set aside, so look afresh.
+        self.ledger, self.files = Ledger(), set()
         for path, reason in self.scan(verify=verify).items():
             self._set_aside(path, reason)
 
@@ -81,102 +98,99 @@ class Store:
         kept = self.run / "set_aside" / f"{uuid.uuid4().hex[:8]}-{path.name}"
         try:
             if path.parent == self.folder and _NUMBERED.fullmatch(path.name) and path.is_file():
-                atomic.claim(
-                    path, kept
-                )  # an empty file keeps the number taken, or a late writer could reuse it
+                # A file of no rows keeps the number taken, or a late writer could use it again.
                 with atomic.scratch(self.parts, parquet.encode([], self.schema, self.owner)) as empty:
+                    atomic.claim(path, kept)
                     empty.replace(path)
-                self._take_in(path, verify=False)
+                self.files.add(path.name)
             else:
                 path.rename(kept)
         except FileNotFoundError:
             return
         log.warning(f"{path} {reason}. It is now {kept}; any missing work will be recomputed.")
 
-    def commit(self, content: bytes | memoryview) -> None:
-        """Add an encoded file's rows, leaving out those already stored."""
-        while True:
+    def commit(self, content: Content) -> None:
+        """Add an encoded file's rows, leaving out those already stored. Raises `Unusable`."""
+        while index := parquet.index_of(content, self.owner):
             with atomic.scratch(self.parts, content) as written, self._committing:
-                contents = parquet.inspect(written, self.owner, verify=False)
-                if self._claim_next(written, contents):
+                if self._claim_next(written, index):
                     return
-                fresh = list(self._fresh_rows(written, contents))
-            if not fresh:
-                return
-            content = parquet.encode(fresh, self.schema, self.owner)
+                fresh = (batches.unrecorded(batch, self.ledger) for batch in parquet.decode(content, index))
+                content = parquet.encode((batch for batch in fresh if batch.spans), self.schema, self.owner)
 
-    def _claim_next(self, written: Path, contents: Contents) -> bool:
-        self.repair()
-        while not self._overlaps(contents):
-            path = self.folder / f"{int(max(self.files, default='0')[:8]) + 1:08d}.parquet"
-            ours = atomic.claim(written, path)
-            try:
-                self._take_in(path, verify=False)  # by name, since a listing over NFS can lag
-            except Unusable as reason:
-                self._set_aside(path, str(reason))
-            if ours:
+    def _claim_next(self, written: Path, index: Index) -> bool:
+        """Give the file the next number, unless some of its rows are already stored."""
+        while True:
+            self.repair()
+            if self._overlaps(index):
+                return False
+            if atomic.claim(written, path := self._after(self.files)):
+                self._take_in(path, verify=False)
                 return True
-        return False
 
-    def _fresh_rows(self, path: Path, contents: Contents) -> Iterator[Batch]:
-        file, entries, offset = pq.ParquetFile(path), iter(contents.entries), 0
-        for number in range(file.num_row_groups):
-            table, spans, slices, row = file.read_row_group(number), [], [], 0
-            while row < len(table):  # an entry never crosses row groups
-                group, entry = next(entries)
-                for gap in self.ledger.missing(Span(group, entry.start, entry.stop)):
-                    spans.append(gap)
-                    slices.append(
-                        table.slice(entry.row - offset + gap.start - entry.start, gap.stop - gap.start)
-                    )
-                row += entry.stop - entry.start
-            offset += row
-            if spans:
-                yield Batch(spans, pa.concat_tables(slices))
+    def new_checkpoint(self, writer: str) -> Path:
+        return self.parts / f"{writer}-{uuid.uuid4().hex[:12]}.part"
 
-    def checkpoints(self, prefix: str = "") -> list[Path]:
-        return sorted(self.parts.glob(f"{prefix}*.part"))
+    def checkpoints(self) -> dict[Path, str]:
+        """The files of rows that are not yet committed, each with the name of its writer."""
+        matches = {path: _CHECKPOINT.fullmatch(path.name) for path in sorted(self.parts.glob("*.part"))}
+        return {path: match[1] for path, match in matches.items() if match}
 
-    def adopt(self, prefix: str = "") -> None:
-        """Commit the checkpoints that writers of this name left behind. A live writer loses nothing by it."""
-        for path in self.checkpoints(prefix):
+    def adopt(self, wanted: Callable[[str], bool] = lambda writer: True) -> None:
+        """Commit the checkpoints of the writers wanted. One that is still at work loses nothing by it."""
+        for path, writer in self.checkpoints().items():
             try:
-                content = path.read_bytes()
-                parquet.inspect(path, self.owner, verify=True)
-                self.commit(content)
-                path.unlink()
+                if wanted(writer):
+                    self.commit(path.read_bytes())
+                    path.unlink()
             except Unusable as reason:
                 self._set_aside(path, str(reason))
             except FileNotFoundError:
                 continue
         for path in [*self.parts.glob(".*.tmp"), *self.run.glob(".*.tmp")]:
-            if re.fullmatch(r"\.[0-9a-f]{32}\.tmp", path.name) and _age(path) > _ABANDONED_SECONDS:
+            if _SCRATCH.fullmatch(path.name) and _age(path) > _ABANDONED_SECONDS:
                 path.unlink(missing_ok=True)
+
+    def tally(self) -> Ledger:
+        """The rows that are safe on disk, those in checkpoints included. Nothing is written."""
+        indexes = []
+        for path in self.checkpoints():  # first, since rows move from there to `replicates/`
+            try:
+                indexes.append(parquet.inspect(path, self.owner, verify=False))
+            except (Unusable, OSError):
+                continue  # its writer may be replacing it
+        self.scan(verify=True)
+        tally = self.ledger.tally()
+        for group, entry in (each for index in indexes for each in index):
+            tally.cover(Span(group, entry.start, entry.stop), entry.failed)
+        return tally
 
     def reader(self, columns: Sequence[str]) -> Callable[[Sequence[Span]], pa.Table]:
         """Return a function that reads these columns of stored spans, in bounded memory."""
         names = list(columns)
 
+        @lru_cache(maxsize=64)
+        def layout(file: str) -> tuple[pq.FileMetaData, np.ndarray]:
+            metadata = pq.read_metadata(self.folder / file)
+            sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+            return metadata, np.cumsum([0, *sizes])
+
         @lru_cache(maxsize=32)
         def row_group(file: str, number: int) -> pa.Table:
-            with pq.ParquetFile(self.folder / file, metadata=self.files[file]) as opened:
+            with pq.ParquetFile(self.folder / file, metadata=layout(file)[0]) as opened:
                 return opened.read_row_group(number, names, use_threads=False)
 
-        @lru_cache(maxsize=4096)
-        def first_rows(file: str) -> np.ndarray:
-            metadata = self.files[file]
-            return np.cumsum([0, *(metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))])
-
         def read(spans: Sequence[Span]) -> pa.Table:
-            slices = [self.schema.empty_table().select(names)]
+            slices = [nothing]
             for file, start, stop in self._row_ranges(spans):
-                firsts = first_rows(file)
+                firsts = layout(file)[1]
                 while start < stop:
                     number = int(firsts.searchsorted(start, "right")) - 1
                     slices.append(row_group(file, number).slice(start - firsts[number], stop - start))
                     start += len(slices[-1])
             return pa.concat_tables(slices)
 
+        nothing = self.schema.empty_table().select(names)
         return read
 
     def _row_ranges(self, spans: Sequence[Span]) -> list[tuple[str, int, int]]:

@@ -2,14 +2,10 @@
 
 import threading
 import time
-import uuid
-from collections.abc import Iterator
 
-import pyarrow as pa
-
-from simstudy.engine import atomic, parquet
+from simstudy.engine import atomic, batches, parquet
 from simstudy.engine.ledger import Entry
-from simstudy.engine.schema import Batch, Labeller, Span
+from simstudy.engine.schema import Batch, Labeller
 from simstudy.engine.store import Store
 
 FILE_ROWS = 1_000_000
@@ -18,62 +14,60 @@ CHECKPOINT_SECONDS = 10.0
 
 
 class Writer:
-    """Takes batches from any thread. `ledger` covers the stored rows and those taken since."""
+    """Takes batches from any thread. `ledger` covers the stored rows and those taken since.
+
+    Rows are let go only once they are committed, so `flush` saves them all whenever it is called.
+    """
 
     def __init__(self, store: Store, labeller: Labeller, name: str) -> None:
-        self.store, self.labeller, self.ledger = store, labeller, store.ledger.copy()
-        self._checkpoint = store.parts / f"{name}-{uuid.uuid4().hex[:12]}.part"
+        self.store, self.labeller, self.ledger = store, labeller, store.ledger.tally()
+        self._checkpoint = store.new_checkpoint(name)
         self._lock = threading.Lock()
-        self._pending: list[Batch] = []
+        self._open: list[Batch] = []
+        self._closed: dict[int, list[Batch]] = {}
         self._rows, self._saved = 0, time.monotonic()
 
     def add(self, batch: Batch) -> None:
-        failed = parquet.failures(batch)
+        failures = batches.failures(batch)
         with self._lock:
-            for span, count in zip(batch.spans, failed, strict=True):
-                self.ledger.add(span.group, Entry(span.start, span.stop, count))
-            self._pending.append(batch)
+            self._open.append(batch)
+            for span, failed in zip(batch.spans, failures, strict=True):
+                self.ledger.add(span.group, Entry(span.start, span.stop, failed))
             self._rows += len(batch.table)
-            full, due = self._rows >= FILE_ROWS, time.monotonic() - self._saved > CHECKPOINT_SECONDS
-            batches = self._take() if full else list(self._pending) if due else []
-            if batches:
-                self._saved = time.monotonic()
-        if full:
-            self._commit(batches)
-        elif due:
-            atomic.replace(self._checkpoint, self._encoded(batches))
+            if self._rows >= FILE_ROWS:
+                full = self._close()
+            else:
+                return self._checkpoint_if_due()
+        return self._commit(full)
 
     def flush(self) -> None:
         """Store all that has been taken."""
         with self._lock:
-            batches = self._take()
-        self._commit(batches)
-        self._checkpoint.unlink(missing_ok=True)
+            self._close()
+            files = list(self._closed.values())
+        for file in files:
+            self._commit(file)
+        if self._checkpoint.exists():
+            self._checkpoint.unlink(missing_ok=True)
 
-    def _take(self) -> list[Batch]:
-        batches, self._pending, self._rows = self._pending, [], 0
-        return batches
+    def _checkpoint_if_due(self) -> None:
+        if time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+            self._open = [batches.joined(self._open)]
+            atomic.replace(self._checkpoint, self._encoded(self._open[0]))
+            self._saved = time.monotonic()
 
-    def _commit(self, batches: list[Batch]) -> None:
-        try:
-            if batches:
-                self.store.commit(self._encoded(batches))
-        except BaseException:
-            with self._lock:  # interrupted, or the disk is full: the final flush tries again
-                self._pending += batches
-            raise
+    def _close(self) -> list[Batch]:
+        file = self._closed[id(self._open)] = self._open
+        self._open, self._rows, self._saved = [], 0, time.monotonic()
+        return file
 
-    def _encoded(self, batches: list[Batch]) -> memoryview:
-        return parquet.encode(self._row_groups(batches), self.store.schema, self.store.owner)
+    def _commit(self, file: list[Batch]) -> None:
+        if file:
+            self.store.commit(self._encoded(batches.joined(file)))
+        with self._lock:
+            self._closed.pop(id(file), None)
 
-    def _row_groups(self, batches: list[Batch]) -> Iterator[Batch]:
-        spans: list[Span] = []
-        tables: list[pa.Table] = []
-        rows = 0
-        for batch in batches:
-            spans += batch.spans
-            tables.append(batch.table)
-            rows += len(batch.table)
-            if rows >= ROW_GROUP_ROWS or batch is batches[-1]:
-                yield Batch(spans, self.labeller(spans, pa.concat_tables(tables).combine_chunks()))
-                spans, tables, rows = [], [], 0
+    def _encoded(self, batch: Batch) -> bytearray:
+        parts = batches.split(batch, ROW_GROUP_ROWS)
+        labelled = (Batch(part.spans, self.labeller(part.spans, part.table)) for part in parts)
+        return parquet.encode(labelled, self.store.schema, self.store.owner)

@@ -7,21 +7,21 @@ from typing import Any
 import pyarrow as pa
 
 from simstudy import __version__
-from simstudy.engine import atomic, schedule
+from simstudy.engine import schedule
 from simstudy.engine.design import Design, Options, group_keys
 from simstudy.engine.executors import Pool
-from simstudy.engine.executors.local import LocalPool
+from simstudy.engine.executors.slurm import require_slurm
 from simstudy.engine.folder import Folder
-from simstudy.engine.runner import Runner
-from simstudy.engine.schema import Labeller, design_table
-from simstudy.engine.simulate import Piece, Simulator
+from simstudy.engine.schema import design_table
+from simstudy.engine.simulate import Piece
 from simstudy.engine.store import Store
 from simstudy.engine.study import key
-from simstudy.engine.writer import Writer
 from simstudy.results.run import Run
-from simstudy.results.summary import summarise
+from simstudy.results.summary import summarise, write_summary
 from simstudy.workflow.preparing import prepare
-from simstudy.workflow.rounds import replicate
+from simstudy.workflow.status import given_up, take_stock
+from simstudy.workflow.submitting import submit
+from simstudy.workflow.working import checked_columns, pool_for, resumable, work
 
 log = logging.getLogger("simstudy")
 
@@ -39,40 +39,81 @@ def run(design: Any = None, *overrides: str | Sequence[str], progress: bool = Tr
 
 
 def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
-    folder = Folder.create(options.out, design)
-    groups = design_table(design)
-    notes = {"simstudy": __version__, "measures": [measure.describe() for measure in design.study.measures]}
-    if not folder.holds(design, notes):
-        folder.record(design, _with_counts(groups, [design.replicates] * len(groups)), notes)
-    pool = LocalPool(options.workers, threads=design.study.threads)
-    store = folder.store()
-    if options.shard:
-        index, count = options.shard
-        share = schedule.shares(design, schedule.whole(design), count)[index - 1]
-        store.repair()
-        return Run(folder.path, work(design, folder, store, share, pool, f"{index}of{count}", progress)[0])
+    """A shard, or a submission to Slurm that does not wait, returns a run that is not yet `finished`."""
+    on_slurm = options.executor["name"] == "slurm"
+    if on_slurm:
+        require_slurm()
+    with resumable(options.out), pool_for(design, options) as pool:
+        folder = Folder.create(options.out, design, checked_columns)
+        groups, store = design_table(design), folder.store()
+        if not folder.holds(design, groups, _notes(design)):
+            folder.discard_summaries()
+            folder.record(design, _with_counts(groups, [design.replicates] * len(groups)), _notes(design))
+        if options.shard:
+            return Run(folder.path, _shard(design, folder, store, options.shard, pool, progress))
+        store.repair(verify=True)
+        if on_slurm and not submit(design, folder, store, options.executor, progress):
+            return Run(folder.path)
+        computed, done = _everything(design, folder, store, pool, progress)
+        if not (folder.summarised() and folder.holds(design, groups, _notes(design))):
+            _summarise(design, folder, store, groups, done, options.workers)
+        if any(entry.failed for entries in store.ledger.entries.values() for entry in entries):
+            _warn_of_given_up(folder, store)
+        finished = Run(folder.path, computed)
+        if options.report and not (folder.path / "report.html").exists():
+            from simstudy.results.report import write_report
 
-    store.repair(verify=True)
-    computed, done = work(design, folder, store, schedule.whole(design), pool, "", progress)
-    if computed or not Run(folder.path).finished:
-        counts = {(key(piece.cell), key(arm)): piece.stop for piece in done for arm in piece.arms}
-        groups = _with_counts(groups, [counts[group] for group in group_keys(design)])
-        summary = summarise(store, groups, design.study.measures, workers=options.workers)
-        folder.record(design, groups, notes)
-        atomic.replace(folder.path / "summary.csv", summary.to_csv(index=False).encode())
-    return Run(folder.path, computed)
+            write_report(finished)
+        return finished
 
 
-def work(
-    design: Design, folder: Folder, store: Store, share: list[Piece], pool: Pool, name: str, progress: bool
+def _shard(
+    design: Design, folder: Folder, store: Store, shard: tuple[int, int], pool: Pool, progress: bool
+) -> int:
+    index, count = shard
+    name = f"{index}of{count}"
+    store.repair()
+    store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
+    share = schedule.shares(design, schedule.whole(design), count)[index - 1]
+    computed, _ = work(design, folder, store, share, pool, name, progress)
+    log.info(
+        f"Shard {index}/{count} is done: {computed:,} rows computed. When the others are, "
+        "run the same command without `shard` to summarise."
+    )
+    return computed
+
+
+def _everything(
+    design: Design, folder: Folder, store: Store, pool: Pool, progress: bool
 ) -> tuple[int, list[Piece]]:
-    """Complete a share of the design. Return the rows computed, and the pieces as they finally stand."""
-    store.adopt(f"{name}-" if name else "")
-    writer = Writer(store, Labeller(design_table(design)), name or "all")
-    simulator = Simulator(design.study, design.seed, folder.results)
-    with Runner(design, simulator, writer, pool, progress) as runner:
-        done = replicate(runner, share)
-    return runner.rows, done
+    """Complete the design. A file that is lost or set aside meanwhile takes another turn."""
+    store.adopt()
+    computed = 0
+    while True:
+        rows, done = work(design, folder, store, schedule.whole(design), pool, "all", progress)
+        computed += rows
+        if not rows or not schedule.missing(done, store.ledger):
+            return computed, done
+
+
+def _summarise(
+    design: Design, folder: Folder, store: Store, groups: pa.Table, done: list[Piece], workers: int
+) -> None:
+    counts = {(key(piece.cell), key(arm)): piece.stop for piece in done for arm in piece.arms}
+    groups = _with_counts(groups, [counts[group] for group in group_keys(design)])
+    summary = summarise(store, groups, design.study.measures, workers=workers)
+    folder.discard_summaries()
+    write_summary(summary, folder.path / "summary.csv")
+    folder.record(design, groups, _notes(design), done=True)
+
+
+def _warn_of_given_up(folder: Folder, store: Store) -> None:
+    if message := given_up(take_stock(folder, store)):
+        log.warning(message)
+
+
+def _notes(design: Design) -> dict[str, Any]:
+    return {"simstudy": __version__, "measures": [measure.describe() for measure in design.study.measures]}
 
 
 def _with_counts(groups: pa.Table, counts: list[int]) -> pa.Table:

@@ -1,0 +1,94 @@
+"""`simstudy replay`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from simstudy.cli import _shared
+from simstudy.errors import InputError
+
+if TYPE_CHECKING:
+    from simstudy.workflow.replaying import Replay
+
+_VERDICTS = {
+    True: "The results equal the stored rows.",
+    False: "The results DIFFER from the stored rows.",
+    None: "This replicate is not stored, so there is nothing to compare.",
+}
+
+
+@click.command("replay")
+@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("words", nargs=-1, metavar="[CELL_ID] [AXIS=LEVEL]...")
+@click.option("--cell", "cell_id", metavar="CELL_ID", help="The cell's id, or the start of it.")
+@click.option(
+    "--replicate", "-r", type=int, help="Its number, from 0.  [default: the first that failed, or 0]"
+)
+@click.option("--study", type=_shared.INPUT, help="The study's file, if it has moved.")
+@_shared.json_option
+def command(
+    run: Path,
+    words: tuple[str, ...],
+    cell_id: str | None,
+    replicate: int | None,
+    study: Path | None,
+    as_json: bool,
+) -> None:
+    """Regenerate one replicate: its data, its results, and the traceback if it failed.
+
+    \b
+        simstudy replay runs/mine N=100 method=welch --replicate 17
+    """
+    from simstudy.workflow.replaying import replay
+
+    named = [word.split("=", 1) if "=" in word else ["cell_id", word] for word in words]
+    settings: dict[str, Any] = {"cell_id": cell_id, "replicate": replicate, "study": study}
+    settings |= {name.removeprefix("grid."): level for name, level in named}
+    if sum(name == "cell_id" for name, _ in named) > 1:
+        raise InputError("give one cell id, settings as AXIS=LEVEL, and the replicate as --replicate N")
+    if settings["replicate"] is not None:
+        settings["replicate"] = click.INT(settings["replicate"])
+    found = replay(run, **settings)
+    if as_json:
+        _echo_json(found)
+    else:
+        _echo(found)
+
+
+def _echo(found: "Replay") -> None:
+    settings = ", ".join(f"{name}={level}" for name, level in found.settings.items() if level is not None)
+    click.echo(f"cell {found.cell_id}, replicate {found.replicate}\n{settings}")
+    click.echo(f"\ndata\n{found.data!r}")
+    rows = found.rows.dropna(axis="columns", how="all")
+    _shared.echo_table(
+        rows.drop(columns="matches", errors="ignore") if found.matches else rows,
+        "results",
+        index=False,
+        digits=8,
+    )
+    for text in dict.fromkeys(filter(None, found.tracebacks)):
+        click.echo(f"\n{text.rstrip()}")
+    click.echo(f"\n{_VERDICTS[found.matches]}")
+
+
+def _echo_json(found: "Replay") -> None:
+    rows = found.rows.assign(traceback=found.tracebacks)
+    plain = {name: getattr(found, name) for name in ("cell_id", "replicate", "settings", "matches")}
+    rows = rows.astype(object).where(rows.notna(), None)
+    _shared.echo_json({**plain, "data": _plain(found.data), "rows": rows})
+
+
+def _plain(data: Any) -> Any:
+    """A study's data can be any object. What JSON cannot hold is shown as text."""
+    if hasattr(data, "columns"):
+        return _plain(data.to_dict("records"))
+    if hasattr(data, "tolist"):
+        return _plain(data.tolist())
+    if hasattr(data, "_asdict"):
+        return _plain(data._asdict())
+    if isinstance(data, dict):
+        return {name: _plain(item) for name, item in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(item) for item in data]
+    return data if isinstance(data, str | int | float | None) else repr(data)

@@ -1,0 +1,108 @@
+"""A dry run: what a design amounts to, how much of it is stored, and how long the rest would take."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from simstudy.engine import schedule
+from simstudy.engine.costs import Costs
+from simstudy.engine.design import Design, Options
+from simstudy.engine.folder import Folder
+from simstudy.engine.simulate import Piece, Simulator
+from simstudy.workflow.missing import lacking, outstanding
+from simstudy.workflow.preparing import prepare
+from simstudy.workflow.working import checked_columns
+
+_TRIALS, _FEWEST_TRIALS = 24, 3
+_TRIAL_SECONDS, _ALL_TRIALS_SECONDS = 0.03, 3.0
+_STORING_SECONDS = 1e-8  # for each value, summary included
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """With `precision`, the rows and times are upper bounds.
+
+    Attributes:
+        design: The resolved design, as YAML.
+        stored: How many of the `rows` are already in `out`.
+        missing: How many rows the whole design still needs.
+        core_seconds: The time that this command's work would take on one core, compiling aside.
+        workers: The cores that would share it, or None if a Dask scheduler decides.
+    """
+
+    design: str
+    out: Path
+    cells: int
+    rows: int
+    stored: int
+    missing: int
+    core_seconds: float
+    workers: int | None
+    precision: float | None
+
+    @property
+    def seconds(self) -> float:
+        return self.core_seconds / (self.workers or 1)
+
+
+def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any) -> Forecast:
+    """Check a design and time a few of its replicates. It takes the arguments of `run`, and writes nothing."""
+    return forecast(*prepare(design, overrides, settings))
+
+
+def forecast(design: Design, options: Options) -> Forecast:
+    folder = Folder.existing(options.out, design)
+    columns = folder.results if folder else checked_columns(design)
+    left = whole = schedule.whole(design)
+    stored = 0
+    if folder:
+        store = folder.store()
+        tally = store.tally()
+        left = lacking(design, outstanding(design, columns, store), tally)
+        stored = design.rows - schedule.count_rows(schedule.missing(whole, tally))
+    missing = schedule.count_rows(left)
+    seconds = _timed(Simulator(design.study, design.seed, columns), left)
+    seconds += (
+        _STORING_SECONDS * missing * (len(columns) + len(design.study.axes) + len(design.study.methods))
+    )
+    seconds /= options.shard[1] if options.shard else 1
+    executor = options.executor
+    workers = {"local": options.workers, "slurm": executor.get("tasks", 1) * executor.get("cores", 1)}
+    return Forecast(
+        design.text,
+        options.out,
+        len(design.cells),
+        design.rows,
+        stored,
+        missing,
+        seconds,
+        workers.get(executor["name"]),
+        design.precision,
+    )
+
+
+def _timed(simulator: Simulator, pieces: Sequence[Piece]) -> float:
+    """Scale the estimated cost by trials of pieces, which are drawn in proportion to that cost."""
+    if not pieces:
+        return 0.0
+    estimate = Costs(simulator.study).estimate
+    ends = np.cumsum([estimate(piece) for piece in pieces])
+    points = (0.5 + np.arange(_TRIALS) * (np.sqrt(5) - 1) / 2) % 1  # even, however early we stop
+    chosen = ends.searchsorted(points * ends[-1]).tolist()
+    factors: dict[int, float] = {}
+    began = time.monotonic()
+    with threadpool_limits(1):
+        for i in dict.fromkeys(chosen):
+            if len(factors) >= _FEWEST_TRIALS and time.monotonic() - began > _ALL_TRIALS_SECONDS:
+                break
+            simulator([pieces[i]._replace(start=0, stop=1)])  # compiles and imports
+            timing = simulator([pieces[i]], _TRIAL_SECONDS)[1][0]
+            factors[i] = timing.seconds / estimate(timing.piece)
+    if len(factors) == len(pieces):
+        return sum(factor * estimate(pieces[i]) for i, factor in factors.items())
+    return float(ends[-1] * np.mean([factors[i] for i in chosen if i in factors]))

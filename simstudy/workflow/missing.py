@@ -1,0 +1,50 @@
+"""Finding out what a design still needs, without computing or writing anything."""
+
+from collections.abc import Mapping, Sequence
+
+from simstudy.engine import schedule
+from simstudy.engine.design import Design
+from simstudy.engine.executors.local import LocalPool
+from simstudy.engine.ledger import Ledger
+from simstudy.engine.runner import Runner
+from simstudy.engine.schema import Labeller, design_table
+from simstudy.engine.simulate import Piece, Simulator
+from simstudy.engine.store import Store
+from simstudy.engine.study import Settings
+from simstudy.engine.writer import Writer
+from simstudy.workflow.rounds import replicate
+
+
+class _Lacking(Exception):
+    """Carries the cells whose next round is not stored."""
+
+
+class _Survey(Runner):
+    """Follows the rounds of a run through the stored rows, and stops where it would have to compute."""
+
+    def complete(self, pieces: Sequence[Piece]) -> None:
+        if left := lacking(self.design, pieces, self.writer.ledger):
+            raise _Lacking({piece.cell for piece in left})
+
+
+def lacking(design: Design, pieces: Sequence[Piece], ledger: Ledger) -> list[Piece]:
+    """What the ledger lacks of the pieces, leaving out arms that were given up."""
+    return schedule.without_failing(design, schedule.missing(pieces, ledger), ledger)
+
+
+def outstanding(design: Design, columns: Mapping[str, str], store: Store) -> list[Piece]:
+    """The work that is left. With `precision`, that is all up to the cap in each cell not yet settled."""
+    whole = schedule.whole(design)
+    if design.precision is None:
+        return lacking(design, whole, store.ledger)
+    writer = Writer(store, Labeller(design_table(design)), "survey")
+    survey = _Survey(
+        design, Simulator(design.study, design.seed, columns), writer, LocalPool(1, threads=True), False
+    )
+    unsettled: set[Settings] = set()
+    while True:
+        try:
+            replicate(survey, [piece for piece in whole if piece.cell not in unsettled])
+            return lacking(design, [piece for piece in whole if piece.cell in unsettled], store.ledger)
+        except _Lacking as stop:
+            unsettled |= stop.args[0]

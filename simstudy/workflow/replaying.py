@@ -1,0 +1,206 @@
+"""Drawing and analysing one replicate again, to see its data or why it failed."""
+
+import logging
+import os
+import traceback
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from simstudy.engine.axes import Level, config_name, python_name
+from simstudy.engine.design import Design
+from simstudy.engine.folder import Folder
+from simstudy.engine.schema import Span
+from simstudy.engine.simulate import Piece, Simulator, Steps
+from simstudy.engine.store import Store
+from simstudy.engine.study import Settings, key, labels, values
+from simstudy.errors import InputError, listing, unknown
+from simstudy.workflow.preparing import prepare
+from simstudy.workflow.status import Status, take_stock
+
+log = logging.getLogger("simstudy")
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One replicate of one cell.
+
+    Attributes:
+        settings: The cell's design columns.
+        data: What `generate` drew, or None if it failed. Arrays that hold a block are cut to this replicate.
+        rows: For each arm, its settings, its results, and whether they equal the stored row
+            (`matches`, which is null if none is stored).
+        tracebacks: For each row, the traceback of the exception that it raised, or None.
+    """
+
+    cell_id: str
+    replicate: int
+    settings: dict[str, Any]
+    data: Any
+    rows: pd.DataFrame
+    tracebacks: list[str | None]
+
+    @property
+    def matches(self) -> bool | None:
+        """Whether every stored row came out the same again, or None if none is stored."""
+        compared = self.rows["matches"].dropna()
+        return bool(compared.all()) if len(compared) else None
+
+
+def replay(
+    run: str | os.PathLike[str],
+    cell_id: str | None = None,
+    replicate: int | None = None,
+    *,
+    study: Any = None,
+    **settings: Any,
+) -> Replay:
+    """Regenerate one replicate of a run. Nothing is written.
+
+    Args:
+        run: The run's folder.
+        cell_id: The cell's id, or the start of it. `settings` can name the cell instead.
+        replicate: Its number, from 0. The default is the first that failed, or else 0.
+        study: The study, if it was an object or its file has moved.
+        settings: Levels of any axes, such as `N=100, method="welch"`.
+    """
+    folder = Folder.open(Path(run))
+    design, store = _design(folder, study), folder.store()
+    state = take_stock(folder, store)
+    cell, arms, replicate = _chosen(design, state, cell_id or "", replicate, settings)
+    block = design.study.block(cell)
+    number, index = divmod(replicate, block)
+    stop = min((number + 1) * block, design.replicates)
+    size = stop - number * block if design.study.part_blocks else block
+    with threadpool_limits(1):
+        batch, _ = Simulator(design.study, design.seed, folder.results)([Piece(cell, arms, replicate, stop)])
+        data, tracebacks = _traced(Steps(design.study, design.seed, cell, arms), number, size)
+    results = batch.table.take(np.arange(len(arms)) * (stop - replicate))
+    spans = [Span((key(cell), key(arm)), replicate, replicate + 1) for arm in arms]
+    rows = pd.concat([pd.DataFrame([labels(arm) for arm in arms]), results.to_pandas()], axis=1)
+    rows["matches"] = pd.array(_matches(store, spans, results), "boolean")
+    data = _one_of(data, index, size) if design.study.vectorised else data
+    return Replay(key(cell), replicate, labels(cell), data, rows, tracebacks)
+
+
+def _design(folder: Folder, study: Any) -> Design:
+    """An edited study is allowed, since editing is how a failure is tracked down."""
+    try:
+        design, _ = prepare(folder.path / "config.yaml", (), {} if study is None else {"study": study})
+    except InputError as error:
+        raise InputError(
+            f"{folder.path}'s design cannot be loaded: {error}\n"
+            "If its study has moved, or was an object, give it with --study FILE, or study= in Python."
+        ) from None
+    if design.study.version != folder.manifest["study_version"]:
+        log.warning("The study has changed since this run was made, so the results may differ.")
+    return design
+
+
+def _chosen(
+    design: Design, state: Status, cell_id: str, replicate: int | None, settings: Mapping[str, Any]
+) -> tuple[Settings, tuple[Settings, ...], int]:
+    """The one cell that fits, with its arms that do. If several fit and no replicate is named, one that failed."""
+    fitting = _fitting(design, cell_id, settings)
+    keys = {(key(cell), key(arm)) for cell, arms in fitting.items() for arm in arms}
+    groups = state.groups[
+        [each in keys for each in zip(state.groups["cell_id"], state.groups["arm_id"], strict=True)]
+    ]
+    failing = groups.dropna(subset="first_failed")
+    if replicate is None and len(failing):
+        failing = failing[failing["cell_id"] == failing["cell_id"].iloc[0]]
+        fitting = {cell: arms for cell, arms in fitting.items() if key(cell) == failing["cell_id"].iloc[0]}
+        replicate = int(failing["first_failed"].min())
+    if len(fitting) > 1:
+        names = state.describe(
+            groups.drop_duplicates("cell_id").head(5).assign(**dict.fromkeys(design.study.methods))
+        )
+        raise InputError(
+            "\n  ".join([f"{len(fitting):,} cells fit. Name one by its id or settings, such as:", *names])
+        )
+    if not 0 <= (replicate or 0) < design.replicates:
+        raise InputError(f"there is no replicate {replicate}: they run from 0 to {design.replicates - 1:,}")
+    return *fitting.popitem(), int(replicate or 0)
+
+
+def _fitting(
+    design: Design, cell_id: str, settings: Mapping[str, Any]
+) -> dict[Settings, tuple[Settings, ...]]:
+    cells = {cell: arms for cell, arms in design.cells.items() if key(cell).startswith(cell_id)}
+    if not cells:
+        raise InputError(f"the design has no cell {cell_id}")
+    study = design.study
+    for typed, wanted in settings.items():
+        name = python_name(typed)
+        if name not in {**study.axes, **study.methods}:
+            raise unknown("axis", typed, map(config_name, [*study.axes, *study.methods]))
+        among = list(cells) if name in study.axes else [arm for arms in cells.values() for arm in arms]
+        fit = {each for each in among if _is(values(each)[name], wanted)}
+        if not fit:
+            levels = listing(dict.fromkeys(labels(each)[name] for each in among))
+            raise InputError(f"no cell that fits has {typed}={wanted}. Choose from: {levels}.")
+        narrowed = {c: tuple(arm for arm in arms if c in fit or arm in fit) for c, arms in cells.items()}
+        cells = {cell: arms for cell, arms in narrowed.items() if arms}
+    return cells
+
+
+def _is(level: Any, wanted: Any) -> bool:
+    """Whether a level is the one wanted, which is a value or the text that a table shows."""
+    shown = level.label if isinstance(level, Level) else level
+    if isinstance(shown, bool):
+        return str(shown).lower() == str(wanted).lower()
+    if isinstance(shown, int | float):
+        return pd.to_numeric(str(wanted), errors="coerce") == shown
+    return str(shown) == str(wanted)
+
+
+def _traced(steps: Steps, block: int, size: int) -> tuple[Any, list[str | None]]:
+    """The data, and each arm's traceback. An arm gets data of its own, since it may change them."""
+    tracebacks: list[str | None] = []
+    with warnings.catch_warnings(action="ignore"):
+        for arm in range(len(steps.arms)):
+            try:
+                steps.analyse(steps.generate(block, size), block, arm)
+                tracebacks.append(None)
+            except (Exception, SystemExit) as error:
+                tracebacks.append(_from_the_study(error))
+        try:
+            return steps.generate(block, size), tracebacks
+        except (Exception, SystemExit):
+            return None, tracebacks
+
+
+def _from_the_study(error: BaseException) -> str:
+    """The traceback without the engine's own frames."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, Steps.__module__):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def _matches(store: Store, spans: Sequence[Span], results: pa.Table) -> list[bool | None]:
+    """Compare by text, in which NaN equals itself and floats keep every digit."""
+    read = store.reader(results.column_names)
+    stored = [read([span]).to_pylist() for span in spans]
+    return [
+        repr(old) == repr([new]) if old else None
+        for old, new in zip(stored, results.to_pylist(), strict=True)
+    ]
+
+
+def _one_of(data: Any, index: int, size: int) -> Any:
+    """Take one replicate from each array whose first axis runs over the block."""
+    if isinstance(data, dict):
+        return {name: _one_of(item, index, size) for name, item in data.items()}
+    if isinstance(data, tuple):
+        items = [_one_of(item, index, size) for item in data]
+        return data._make(items) if hasattr(data, "_make") else tuple(items)
+    whole_block = (isinstance(data, np.ndarray) and data.ndim > 0) or isinstance(data, list)
+    return data[index] if whole_block and len(data) == size else data

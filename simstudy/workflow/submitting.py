@@ -1,0 +1,106 @@
+"""Sending to Slurm whatever is missing of a design and is not already in its queue."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from simstudy.engine import schedule
+from simstudy.engine.config import Config
+from simstudy.engine.costs import Costs
+from simstudy.engine.design import Design
+from simstudy.engine.executors.local import LocalPool
+from simstudy.engine.executors.slurm import QueueUnknown, Slurm, Task
+from simstudy.engine.folder import Folder
+from simstudy.engine.ledger import Ledger
+from simstudy.engine.runner import progress_bar
+from simstudy.engine.schema import Span
+from simstudy.engine.simulate import Piece
+from simstudy.engine.store import Store
+from simstudy.errors import InputError
+from simstudy.workflow.missing import outstanding
+from simstudy.workflow.working import resumable, work
+
+log = logging.getLogger("simstudy")
+_LONGEST_PAUSE = 30.0
+
+
+def submit(design: Design, folder: Folder, store: Store, options: Config, progress: bool) -> bool:
+    """Return whether all the rows are now stored."""
+    slurm = Slurm(folder.path.resolve() / "slurm", options)
+    queued = slurm.queued()  # before the store is read: a task stores its rows, and then leaves the queue
+    left = _left(design, folder, store, queued)
+    if not left:
+        return True
+    promised = Ledger()
+    for span in chain.from_iterable(queued.values()):
+        promised.cover(span)
+    if fresh := schedule.missing(left, promised):
+        if design.precision is not None:
+            cells = {piece.cell for piece in fresh}
+            fresh = [piece for piece in schedule.whole(design) if piece.cell in cells]
+        shares = [share for share in schedule.shares(design, fresh, options["tasks"]) if share]
+        jobs = slurm.submit(shares, partial(_frozen, design, folder.path.resolve(), options["cores"]))
+        log.info(f"Submitted {len(shares):,} task(s) as job {', '.join(jobs)}. Logs go to {slurm.folder}.")
+    if queued:
+        log.info(f"{len(queued):,} task(s) from before are still queued or running.")
+    if not options["wait"]:
+        log.info(
+            f"Follow it with `simstudy status {folder.path}`. Run the same command again to resubmit "
+            "anything that is lost, and at the end to summarise."
+        )
+        return False
+    _wait(design, store, slurm, left, progress)
+    if _left(design, folder, store, {}):
+        raise InputError(
+            f"Slurm's tasks ended with work left: they were cancelled, ran out of time or memory, or failed. "
+            f"Their logs are in {slurm.folder}. Run the same command again to submit what is missing."
+        )
+    return True
+
+
+def _left(design: Design, folder: Folder, store: Store, queued: dict[str, list[Span]]) -> list[Piece]:
+    store.repair()
+    store.adopt(lambda writer: writer not in queued)
+    return outstanding(design, folder.results, store)
+
+
+def _wait(design: Design, store: Store, slurm: Slurm, left: Sequence[Piece], progress: bool) -> None:
+    """Ask less and less often, which is kind to the controller and the file server."""
+    estimate, began = Costs(design.study).estimate, time.monotonic()
+    total = sum(map(estimate, left))
+    with progress_bar(progress, total) as bar:
+        while _busy(slurm):
+            try:
+                time.sleep(min(0.5 + (time.monotonic() - began) / 20, _LONGEST_PAUSE))
+            except KeyboardInterrupt:
+                log.warning("Slurm's tasks go on. To end them, use scancel.")
+                raise
+            if progress:
+                bar.update(total - sum(map(estimate, schedule.missing(left, store.tally()))) - bar.n)
+
+
+def _busy(slurm: Slurm) -> bool:
+    try:
+        return bool(slurm.queued())
+    except QueueUnknown as error:
+        log.warning(f"{error}. Still waiting.")
+        return True
+
+
+def _frozen(design: Design, run: Path, cores: int, share: list[Piece]) -> Task:
+    """A task that carries its own cells and study, so that later edits to the design cannot reach it."""
+    own = replace(design, cells={piece.cell: design.cells[piece.cell] for piece in share}, config={})
+    return partial(_task, own, run, cores, share)
+
+
+def _task(design: Design, run: Path, cores: int, share: list[Piece], name: str) -> None:
+    with resumable(run):
+        folder = Folder.existing(run, design) or Folder.open(run)
+        store = folder.store()
+        store.repair()
+        store.adopt(lambda writer: writer == name)
+        work(design, folder, store, share, LocalPool(cores, threads=design.study.threads), name, True)
