@@ -46,7 +46,7 @@ def summarize(
     data = _with_labels(data)
     keys = list(dict.fromkeys([*([by] if isinstance(by, str) else by), *([method] if method else [])]))
     sources = [name for name in (estimate, se, true) if isinstance(name, str)]
-    _check(data, keys, sources, replicate, true, level)
+    _check(data, keys, sources, replicate, true)
     if reference is not None and not (method and replicate):
         raise InputError("to compare with a reference, name both the method column and the replicate column")
     values = {name: _numbers(data[name]) for name in sources}
@@ -91,9 +91,7 @@ def _with_labels(data: Any) -> pd.DataFrame:
     return (table.reset_index(named) if named else table).reset_index(drop=True)
 
 
-def _check(
-    data: pd.DataFrame, keys: list[str], sources: list[str], replicate: str | None, true: Any, level: float
-) -> None:
+def _check(data: pd.DataFrame, keys: list[str], sources: list[str], replicate: str | None, true: Any) -> None:
     problems = Problems()
     for name in [*sources, *keys, *([replicate] if replicate else [])]:
         if name not in data.columns:
@@ -106,8 +104,6 @@ def _check(
         problems.add(f"cannot group by {replicate!r}, which numbers the replicates")
     if not isinstance(true, str) and not math.isfinite(true):
         problems.add(f"the true value must be finite, not {true}")
-    if not 0 < level < 1:
-        problems.add(f"level must be between 0 and 1, such as 0.95, not {level:g}")
     if data.empty:
         problems.add("the table has no rows")
     problems.raise_any()

@@ -2,7 +2,7 @@
 
 A measure names the terms that it takes from each row, and a formula in their means and covariances. A
 `Source` is a column (a result, or a numeric axis) or a constant. Rows that failed, that lack a value, or
-where the column named by `where` is false, are left out.
+that `when` excludes, are left out.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.errors import InputError
 from simstudy.results.moments import Moments
 
 Source = str | float
@@ -102,7 +103,15 @@ def _rate(kind: str, inputs: tuple[Source, ...], event: Callable[..., np.ndarray
 
 
 def _critical(level: float) -> float:
+    if not 0 < level < 1:
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level:g}")
     return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def _settings(reference: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    if not (isinstance(reference, Mapping) and reference):
+        raise InputError(f'a reference must be a dict such as {{"method": "ols"}}, not {reference!r}')
+    return tuple(reference.items())
 
 
 def rate(column: str, *, nominal: Source | None = None) -> Measure:
@@ -186,7 +195,7 @@ def relative_precision(estimate: str, reference: Mapping[str, Any]) -> Measure:
         unshared = 1 - m.covariance(0, 1) ** 2 / (m.covariance() * m.covariance(1, 1))
         return 100 * (ratio - 1), 200 * ratio * np.sqrt(np.maximum(unshared, 0) / (m.count - 1))
 
-    kind, paired = "relative_precision", tuple(reference.items())
+    kind, paired = "relative_precision", _settings(reference)
     return Measure(
         name=kind,
         kind=kind,
@@ -201,13 +210,13 @@ def relative_precision(estimate: str, reference: Mapping[str, Any]) -> Measure:
 def difference(measure: Measure, reference: Mapping[str, Any]) -> Measure:
     """A rate, mean, bias or MSE less that of the reference arm, paired by replicate."""
     if measure.formula not in (_mean, _proportion) or measure.centred or measure.reference:
-        raise ValueError(f"{measure.name} is not an average over replicates, so it has no paired difference")
+        raise InputError(f"{measure.name} is not an average over replicates, so it has no paired difference")
 
     def terms(*both: np.ndarray) -> list[np.ndarray]:
         own, other = both[: len(both) // 2], both[len(both) // 2 :]
         return [np.subtract(measure.terms(*own)[0], measure.terms(*other)[0], dtype=float)]
 
-    paired = replace(measure, terms=terms, formula=_mean, reference=tuple(reference.items()))
+    paired = replace(measure, terms=terms, formula=_mean, reference=_settings(reference))
     return replace(paired, name=f"{measure.name}_difference", kind="difference", nominal=0.0, is_rate=False)
 
 

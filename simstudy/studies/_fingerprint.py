@@ -127,9 +127,8 @@ class Fingerprint:
     def _class(self, kind: type) -> Any:
         if not self._is_own(kind.__module__):
             return kind.__module__, kind.__qualname__
-        return kind.__bases__, *(
-            (name, vars(kind)[name]) for name in sorted(vars(kind).keys() - _BOOKKEEPING)
-        )
+        names = vars(kind).keys() - _BOOKKEEPING - _unread_design(kind)
+        return kind.__bases__, *((name, vars(kind)[name]) for name in sorted(names))
 
     def _object(self, value: Any) -> Any:
         kind = type(value)
@@ -142,8 +141,10 @@ class Fingerprint:
         if callable(value) and hasattr(value, "__wrapped__"):  # cached, compiled, static and the like
             return [value.__wrapped__]
         if self._is_own(kind.__module__) and hasattr(value, "__dict__"):
-            state = [(name, item) for name, item in vars(value).items() if not _is_cached(kind, name)]
-            return kind, *state
+            names = {
+                name for name in vars(value) if not isinstance(getattr(kind, name, None), cached_property)
+            }
+            return kind, *((name, vars(value)[name]) for name in sorted(names - _unread_design(kind)))
         try:
             recipe = value.__reduce_ex__(4)
         except (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError):
@@ -167,8 +168,15 @@ def _content(array: np.ndarray) -> Any:
     return array.dtype.str, hashlib.sha256(array.tobytes()).digest()
 
 
-def _is_cached(kind: type, name: str) -> bool:
-    return isinstance(getattr(kind, name, None), cached_property)
+def _unread_design(kind: type) -> set[str]:
+    """A study's levels and measures change no stored row, unless its own methods read them."""
+    if not hasattr(kind, "generate"):
+        return set()
+    members = [(name, item) for base in kind.__mro__ for name, item in vars(base).items()]
+    codes = [item.__code__ for name, item in members if isinstance(item, FunctionType) and name != "__init__"]
+    return {"axes", "methods", "measures"} - {
+        step.argval for code in codes for step in _steps(code) if step.opname == "LOAD_ATTR"
+    }
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:

@@ -1,6 +1,7 @@
 """A user's own study: checked, versioned by its content, and able to travel to any worker."""
 
 import inspect
+import io
 import pickle
 import sys
 import threading
@@ -18,7 +19,7 @@ import pandas as pd
 from simstudy.engine.study import Settings, Study
 from simstudy.errors import InputError, Problems
 from simstudy.results import declared
-from simstudy.studies._fingerprint import Fingerprint
+from simstudy.studies._fingerprint import Fingerprint, is_library
 from simstudy.studies._sources import Sources
 
 _NAMES = [field.name for field in fields(Study) if field.name not in ("name", "version", "parameters")]
@@ -105,7 +106,8 @@ def _by_value(study: Study, modules: set[str]) -> tuple[Any, ...]:
         for name in names:
             cloudpickle.register_pickle_by_value(sys.modules[name])
         try:
-            return pickle.loads, (cloudpickle.dumps(study),)
+            _Pickler(content := io.BytesIO()).dump(study)
+            return pickle.loads, (content.getvalue(),)
         except (TypeError, pickle.PicklingError) as error:
             raise InputError(
                 f"the study {study.name} cannot be sent to workers ({error}); use workers=1"
@@ -113,6 +115,19 @@ def _by_value(study: Study, modules: set[str]) -> tuple[Any, ...]:
         finally:
             for name in names:
                 cloudpickle.unregister_pickle_by_value(sys.modules[name])
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Also takes the user's functions under `lru_cache`, which would otherwise go by name."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type(_rebuilt)) and not is_library(value.__module__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    return lru_cache(**options)(function)
 
 
 def checked(source: Any, name: str, version: str) -> Study:

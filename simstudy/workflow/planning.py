@@ -63,7 +63,11 @@ def plan(
         raise InputError(f"limit must be a whole number from 1 to 1,000,000,000, not {limit}")
     axis, grid = config_name(axis), settings.get("grid") or {}
     grids = [{**each, axis: limit} for each in grid] if isinstance(grid, list) else {**grid, axis: limit}
-    base, options = prepare(design, overrides, settings | {"grid": grids})
+    try:
+        base, options = prepare(design, overrides, settings | {"grid": grids})
+    except InputError as error:
+        hint = " Name the sample size's axis with --axis." * (f"unknown axis {axis!r}" in str(error))
+        raise InputError(f"{error}{hint}") from None
     if python_name(axis) not in base.study.axes or base.study.axes[python_name(axis)].dtype is not int:
         raise InputError(f"{axis} cannot be the sample size: that must be among `axes`, with whole numbers")
     simulator = Simulator(base.study, base.seed, result_columns(base))

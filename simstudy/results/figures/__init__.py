@@ -38,11 +38,13 @@ def plots(run: Run, view: View, *, main: bool) -> list[Plot]:
     few, note = view.comparable()
     if main:
         trend = [*_curves(few), *_heat_maps(few), *_nested_loop(few), *_lollipop(few)]
-    elif found:
+    elif found and not view.off.any():
         trend = []
-    else:
-        whole = [*_lollipop(few), *_curves(few, complete=True), *_nested_loop(few), *_curves(few)]
-        trend = whole[:1]
+    else:  # the one figure that shows every cell best
+        curves = [*_curves(few, complete=True)]
+        dense = curves if len(few.lines) > _LOLLIPOPS / 2 else []
+        maps = [*_heat_maps(few)] if found else []
+        trend = [*dense, *_lollipop(few), *curves, *(maps if len(maps) == 1 else []), *_nested_loop(few)][:1]
     return [Plot(plot.kind, f"{plot.caption} {note}".strip(), plot.draw) for plot in trend] + found
 
 

@@ -1,0 +1,113 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+import simstudy
+from simstudy import InputError, axes
+from simstudy import measures as m
+from simstudy.results.crossing import CLOSE, Trial, crossing, next_size, side
+
+QUIET = {"workers": 1, "progress": False}
+
+
+def needed(shift, power=0.8):
+    return math.ceil(((special.ndtri(0.95) + special.ndtri(power)) / shift) ** 2)
+
+
+def searched(curve, rng, most=1350, limit=10_000):
+    trials = {}
+    while size := next_size(trials, limit):
+        successes = done = 0
+        for stop in (50, 150, 450, most):
+            successes, done = successes + rng.binomial(stop - done, curve(size)), stop
+            if (found := side(successes, done, 0.8, last=stop == most)) != CLOSE:
+                break
+        trials[size] = Trial(successes, done, found)
+    return crossing(trials, 0.8)
+
+
+@pytest.mark.parametrize("shift", [0.05, 0.2, 0.9])
+def test_the_interval_covers_and_the_estimate_is_close(shift):
+    rng, true = np.random.default_rng(1), needed(shift)
+    found = [searched(lambda n: special.ndtr(shift * n**0.5 - special.ndtri(0.95)), rng) for _ in range(300)]
+    assert np.mean([each.lower <= true <= each.upper for each in found]) >= 0.95
+    assert np.mean([each.size for each in found]) == pytest.approx(true, rel=0.02)
+    assert all(each.lower <= each.size <= each.upper for each in found)
+
+
+@pytest.mark.parametrize("jump", [1, 2, 64, 65, 777, 10_000])
+def test_a_jump_is_found_exactly(jump):
+    assert searched(lambda n: float(n >= jump), np.random.default_rng(0)) == (jump, jump, jump)
+
+
+def test_a_power_that_levels_off_too_low_has_no_answer():
+    assert searched(lambda n: 0.7, np.random.default_rng(0)) == (None, 10_001, None)
+
+
+def test_plan_agrees_with_the_formula_and_says_why_not(z_test):
+    study = z_test(axes={"N": axes.whole(low=5), "shift": [0.0, 0.01, 0.2, 5.0]}, block_size=500)
+    found = simstudy.plan(study, "grid.method=exact,rash", power=0.9, limit=2000, replicates=8000, **QUIET)
+    assert list(found.columns) == ["shift", "method", "n_obs", "lower", "upper", "status"]
+    null, faint, fair, huge = found[found["method"] == "exact"].itertuples()
+    assert (null.status, faint.status) == ("power does not apply", "no N up to the limit of 2,000")
+    assert fair.lower <= needed(0.2, 0.9) <= fair.upper < 1.2 * fair.lower
+    assert fair.n_obs == pytest.approx(needed(0.2, 0.9), rel=0.03)
+    assert (huge.n_obs, huge.lower, huge.upper) == (5, 5, 5)
+
+
+def test_failed_replicates_count_as_misses(z_test):
+    def analyse(mean, method, rng):
+        failing = {"exact": 0.0, "rash": 0.3, "shrunk": 1.0}[method]
+        return {"p_value": np.where(rng.random(len(mean)) < failing, np.nan, 0.0)}
+
+    found = simstudy.plan(z_test(analyse=analyse, measures=[]), grid={"shift": 1}, limit=500, **QUIET)
+    assert [status[:22] for status in found["status"]] == [
+        "found",
+        "no N up to the limit o",
+        "every replicate failed",
+    ]
+
+
+def test_the_sample_size_may_have_another_name(z_test):
+    study = z_test(
+        axes={"n": 10},
+        methods={},
+        generate=lambda rng, n: n,
+        analyse=lambda n: {"enough": n >= 23},
+        measures=[m.rate("enough")],
+    )
+    assert simstudy.plan(study, axis="n", **QUIET)["n_obs"].tolist() == [23]
+    with pytest.raises(InputError, match="--axis"):
+        simstudy.plan(study, **QUIET)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({}, {"power": 80}, "power must be"),
+        ({}, {"limit": 0}, "limit must be"),
+        ({}, {"measure": "bias"}, "unknown rate 'bias'"),
+        ({}, {"axis": "shift"}, "whole numbers"),
+        ({"measures": [m.mean("estimate")]}, {}, "no power or other rate"),
+    ],
+)
+def test_refuses(z_test, changes, options, message):
+    with pytest.raises(InputError, match=message):
+        simstudy.plan(z_test(**changes), **options, **QUIET)
+
+
+def test_the_command_plans_the_identifiability_study(cli, tmp_path):
+    (tmp_path / "design.yaml").write_text(
+        "replicates: 2000\nworkers: 1\ngrid:\n"
+        "- {n: 6, k: 1, graph: path, strength: 0.6, loadings: [simple, zero_row], method: pooled}\n"
+        "- {n: 6, k: 1, graph: empty, true_graph: path, method: pooled}\n"
+    )
+    sound, weak, wrong = cli("plan", "design.yaml", "--power", 0.8, "--json").json
+    assert sound["lower"] <= sound["n_obs"] == pytest.approx(95, rel=0.1)
+    assert (sound["method"], sound["criterion"]) == ("pooled", "cover")
+    assert (weak["status"], weak["n_obs"]) == ("the condition fails", None)
+    assert wrong["status"] == "the model does not hold"
+    assert f"{sound['n_obs']} [{sound['lower']}, {sound['upper']}]" in cli("plan", "design.yaml").out
+    assert [path.name for path in tmp_path.iterdir()] == ["design.yaml"]

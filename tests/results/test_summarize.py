@@ -1,0 +1,139 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from simstudy import InputError, summarize
+from simstudy.results import estimates
+
+RSIMSUM = {
+    "bias": "bias",
+    "rbias": "relative_bias",
+    "empse": "empirical_se",
+    "mse": "mse",
+    "relprec": "relative_precision",
+    "modelse": "model_se",
+    "relerror": "model_se_error",
+    "cover": "coverage",
+    "becover": "bias_eliminated_coverage",
+    "power": "rejection_rate",
+}
+PAIRED = {"estimate": "b", "se": "se", "true": 0.5, "method": "method", "reference": "a", "replicate": "rep"}
+Z = 1.959963984540054
+
+
+def table(seed=0, n=200):
+    rng = np.random.default_rng(seed)
+    shared = np.tile(rng.normal(0.6, 0.3, n), 2)
+    columns = {"rep": np.tile(np.arange(n), 2), "method": np.repeat(["a", "b"], n)}
+    return pd.DataFrame(
+        columns | {"b": shared + rng.normal(0, 0.1, 2 * n), "se": rng.uniform(0.2, 0.4, 2 * n)}
+    )
+
+
+def oracle(own, other, true):
+    """Morris, White and Crowther's table 6, written out."""
+    x, s, n = own["b"], own["se"], len(own)
+    both = own.merge(other, on="rep")
+    ratio, pairs = both["b_y"].var() / both["b_x"].var(), len(both)
+    model, squares, gap = np.sqrt((s**2).mean()), (x - true) ** 2, both["b_x"] - both["b_y"]
+    spread = np.sqrt((s**2).var() / (4 * n * model**4) + 1 / (2 * n - 2))
+
+    def share(events):
+        return events.mean(), np.sqrt(events.mean() * (1 - events.mean()) / n)
+
+    return {
+        "bias": (x.mean() - true, x.sem()),
+        "relative_bias": (x.mean() / true - 1, x.sem() / true),
+        "empirical_se": (x.std(), x.std() / np.sqrt(2 * n - 2)),
+        "mse": (squares.mean(), squares.sem()),
+        "rmse": (np.sqrt(squares.mean()), squares.sem() / (2 * np.sqrt(squares.mean()))),
+        "model_se": (model, (s**2).sem() / (2 * model)),
+        "model_se_error": (100 * (model / x.std() - 1), 100 * model / x.std() * spread),
+        "coverage": share(abs(x - true) <= Z * s),
+        "bias_eliminated_coverage": share(abs(x - x.mean()) <= Z * s),
+        "rejection_rate": share(abs(x) >= Z * s),
+        "relative_precision": (
+            100 * (ratio - 1),
+            200 * ratio * np.sqrt((1 - both["b_x"].corr(both["b_y"]) ** 2) / (pairs - 1)),
+        ),
+        "bias_difference": (gap.mean(), gap.sem()),
+    }
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_matches_rsimsum(cli, reference, shuffled):
+    data = pd.read_csv(reference / "measures/MIsim.csv", dtype=str)
+    (data.sample(frac=1, random_state=1) if shuffled else data).to_csv("data.csv", index=False)
+    options = "--estimate b --se se --true 0.5 --method method --reference CC --replicate dataset --json"
+    ours = {
+        (row["method"], row["measure"]): row for row in cli("summarize", "data.csv", *options.split()).json
+    }
+    theirs = json.loads((reference / "measures/MIsim.simsum.json").read_text())["results"]
+    compared = [row for row in theirs if row["stat"] in RSIMSUM]
+    assert len(compared) == 30
+    for row in compared:
+        found = ours[row["method"], RSIMSUM[row["stat"]]]
+        assert (found["estimate"], found["mcse"]) == pytest.approx((row["est"], row["mcse"]), abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pairs_by_replicate_despite_gaps_shuffles_and_chunks(seed, monkeypatch):
+    monkeypatch.setattr(estimates, "WINDOW", 37 + seed)
+    data = table(seed).sample(frac=0.9, random_state=seed)
+    data.loc[data.sample(9, random_state=1).index, "b"] = np.nan
+    data.loc[data.sample(5, random_state=2).index, "se"] = np.inf
+    found = summarize(data, **PAIRED).query("method == 'b'").set_index("measure")
+    good = data[np.isfinite(data["b"] + data["se"])]
+    own = good[good["method"] == "b"]
+    for name, expected in oracle(own, good[good["method"] == "a"], 0.5).items():
+        assert tuple(found.loc[name, ["estimate", "mcse"]]) == pytest.approx(expected, rel=1e-10), name
+    assert found.loc["failures", "estimate"] == (data["method"] == "b").sum() - len(own) > 0
+
+
+def test_a_large_offset_costs_no_digits():
+    data = table()
+    near, far = (summarize(data.assign(b=data["b"] + x), estimate="b", true=x) for x in (1.0, 1e8))
+    spreads = [each.set_index("measure")["estimate"]["empirical_se"] for each in (near, far)]
+    assert spreads[1] == pytest.approx(spreads[0], rel=1e-7)
+
+
+def test_groups_and_a_true_column(cli):
+    parts = [table(seed).assign(n=n, theta=theta) for seed, (n, theta) in enumerate([(10, 0.5), (20, 0.0)])]
+    pd.concat(parts).to_csv("data.csv", index=False)
+    common = ["summarize", "data.csv", "--estimate", "b", "--true", "theta", "--json"]
+    rows = cli(*common, "--by", "n", "--by", "method").json
+    assert rows == cli(*common, "--by", "n,method").json == cli(*common, "--by", "n", "method").json
+    found = {(row["n"], row["method"], row["measure"]): row["estimate"] for row in rows}
+    assert found[20, "a", "bias"] == pytest.approx(parts[1]["b"][:200].mean())
+    assert (10, "a", "relative_bias") in found and (20, "a", "relative_bias") not in found
+
+
+def test_prints_saves_and_spares_its_input(cli, tmp_path):
+    table().to_csv("data.csv", index=False)
+    command = ["summarize", "data.csv", "--estimate", "b", "--se", "se", "--true", "0.5", "--by", "method"]
+    assert "bias_eliminated_coverage" in cli(*command, "--save", "table.tex").out
+    assert r"bias\_eliminated\_coverage" in (tmp_path / "table.tex").read_text()
+    assert "overwrite" in cli(*command, "--save", "data.csv").err
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (None, {"estimate": "bb"}, "Did you mean 'b'"),
+        (None, {"reference": "c"}, "unknown reference method"),
+        (None, {"replicate": None}, "name both"),
+        (None, {"level": 95}, "between 0 and 1"),
+        (None, {"true": np.nan}, "finite"),
+        (lambda d: d.assign(b=["oops", *d["b"][1:]]), {}, "'oops' in row 1"),
+        (lambda d: d.assign(se=-d["se"]), {}, "negative"),
+        (lambda d: d.assign(rep=d["rep"] // 2), {}, "rep=0, method=a occurs twice"),
+        (lambda d: d.assign(t=[np.nan, *d["b"][1:]]), {"true": "t"}, "lacks the true value"),
+        (lambda d: d.head(0), {}, "no rows"),
+    ],
+)
+def test_refuses(change, options, message):
+    with pytest.raises(InputError, match=message):
+        summarize(change(table()) if change else table(), **PAIRED | options)

@@ -1,0 +1,149 @@
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import simstudy
+from simstudy import InputError
+from simstudy.studies import find_study
+
+QUIET = {"workers": 1, "report": False, "progress": False, "replicates": 20}
+NOTEBOOK = """
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+import numpy as np
+
+SCALE, WEIGHTS, OPTIONS, UNUSED = 2.0, np.array([1.0, 3.0]), {"trim": 0.1, "tags": {"a", "b", "c"}}, 5
+log, memo, calls = [], {}, 0
+
+@lru_cache
+def offset(n, base=7):
+    return 0 if n == 0 else base + offset(n - 1)
+
+def times(factor):
+    return lambda x: factor * x
+
+tripled, clipped = times(3), partial(min, 1000)
+
+@dataclass(frozen=True)
+class Mine:
+    spread: float
+    axes = {"N": [5, 10], "shift": 0.25}
+
+    @cached_property
+    def width(self):
+        return self.spread * 11
+
+    def generate(self, rng, N, shift):
+        global calls
+        calls += 1
+        log.append(N)
+        memo[N] = N in {"x", "y", "z"}
+        return rng.normal(shift, self.width, N) * SCALE
+
+    def analyse(self, data):
+        return {"x": clipped(sum(tripled(w) for w in WEIGHTS) + offset(2) + OPTIONS["trim"] + data[0])}
+
+study = Mine(1.5)
+"""
+
+
+def in_a_notebook(text, cell="<cell 1>"):
+    names = {"__name__": "__main__"}
+    exec(compile(text, cell, "exec"), names)
+    return names["study"]
+
+
+def version(text, cell="<cell 1>"):
+    return find_study(in_a_notebook(text, cell)).version
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("= 2.0,", "= 2.5,"),
+        ("3.0])", "3.001])"),
+        ('"trim": 0.1', '"trim": 0.2'),
+        ("base=7", "base=8"),
+        ("base + offset", "base - offset"),
+        ("times(3)", "times(4)"),
+        ("min, 1000", "max, 1000"),
+        ("* 11", "* 12"),
+        ("Mine(1.5)", "Mine(1.6)"),
+        ("rng.normal", "rng.laplace"),
+        ("0.25", "0.5"),
+    ],
+)
+def test_whatever_changes_the_rows_changes_the_version(old, new):
+    assert version(NOTEBOOK.replace(old, new)) != version(NOTEBOOK)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("}, 5", "}, 6"), ("[5, 10]", "[5, 20]"), ("\ndef", "\n# note\ndef")]
+)
+def test_other_edits_leave_it_alone(old, new):
+    assert version(NOTEBOOK.replace(old, new), "<cell 9>") == version(NOTEBOOK)
+
+
+def test_running_a_study_does_not_change_its_version(tmp_path):
+    study = in_a_notebook(NOTEBOOK)
+    assert simstudy.run(study, out=tmp_path, **QUIET).computed == 40
+    assert simstudy.run(study, out=tmp_path, **QUIET).computed == 0
+
+
+def test_a_new_kernel_finds_the_same_version_and_can_run_the_pickle():
+    study = find_study(in_a_notebook(NOTEBOOK))
+    code = NOTEBOOK + "import sys, pickle\nfrom simstudy.studies import find_study\n"
+    code += "print(find_study(study).version, pickle.load(sys.stdin.buffer).analyse([1.0])['x'])"
+    options = {
+        "input": pickle.dumps(study),
+        "capture_output": True,
+        "env": os.environ | {"PYTHONHASHSEED": "7"},
+    }
+    printed = subprocess.run([sys.executable, "-c", code], check=True, **options).stdout.decode()
+    assert printed.split() == [study.version, str(study.analyse([1.0])["x"])]
+
+
+def test_a_scipy_distribution_counts_by_its_parameters():
+    text = "from scipy import stats\nLAW = stats.t(5)\n"
+    text += (
+        "class study:\n    generate = lambda rng: LAW.rvs(random_state=rng)\n    analyse = lambda x: {'x': x}"
+    )
+    before = version(text)
+    np.random.random()  # noqa: NPY002
+    assert version(text) == before != version(text.replace("t(5)", "t(6)"))
+
+
+def test_a_module_and_its_helpers_count_and_travel_by_content(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_helper.py").write_text("LEVEL = 1")
+    text = "import own_helper\ngenerate = lambda rng: own_helper.LEVEL\nanalyse = lambda x: {'x': x}"
+    (tmp_path / "own_module.py").write_text(text)
+    module = importlib.import_module("own_module")
+    before = find_study(module)
+    module.own_helper.LEVEL = 2
+    after = find_study(module)
+    sent = pickle.dumps(after)
+    del sys.modules["own_module"], sys.modules["own_helper"]
+    assert after.name == "own_module" and after.version != before.version
+    assert pickle.loads(sent).generate(None) == 2
+
+
+def test_a_class_needs_no_instance_unless_it_takes_arguments(tmp_path):
+    class Coin:
+        def generate(self, rng):
+            return rng.random()
+
+        def analyze(self, draw):
+            return {"heads": draw < 0.5}
+
+    assert simstudy.run(Coin, out=tmp_path, **QUIET).summary["measure"][0] == "heads_rate"
+    with pytest.raises(InputError, match="pass an instance"):
+        find_study(type(in_a_notebook(NOTEBOOK)))
+    with pytest.raises(InputError, match="no function `generate`"):
+        find_study(SimpleNamespace(analyse=len))
