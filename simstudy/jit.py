@@ -34,6 +34,16 @@ def helper(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(function, **options)
 
 
+def leaf(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a helper that creates no arrays, and so need not count references to them."""
+    return helper(function, _nrt=False, **options)
+
+
+def merged(function: Callable[..., Any]) -> Any:
+    """Compile a `leaf` that is always merged into its caller."""
+    return leaf(function, forceinline=True)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper that is always merged into its caller, so that the caller's loop can vectorise."""
     return helper(function, forceinline=True)

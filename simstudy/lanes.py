@@ -3,7 +3,8 @@
 A kernel written with it reads like the formula for one replicate, and is vectorised by construction. A
 *pack* is an array (rows, columns, 8) that holds one matrix for each of eight replicates. In a kernel,
 
-- `view(pack)` is that matrix, and `local(size)` is a square one on the stack, with `len(size)` rows;
+- `view(pack)` is that matrix, and `local(size)` is a square one with `len(size)` rows, which lives
+  on the stack and so must not be returned;
 - `matrix[i, j]` is a `Lanes` value, which has + - * /, `abs` and `sqrt`, and mixes with floats;
 - `a > b` is a byte with one bit for each replicate, and `where(bits, a, b)` chooses by it.
 

@@ -16,6 +16,7 @@ from simstudy.studies import _distributions
 
 MAX_VARIABLES = 1000
 MAX_FACTORS = 8
+MAX_VALUES = 20_000_000
 _SEED = whole(0, low=0)
 
 
@@ -132,6 +133,16 @@ def check(cell: Any) -> None:
     population(cell)
     if cell.n_obs <= cell.n:
         raise InputError(f"N={cell.n_obs} must be greater than n={cell.n}")
+    if cell.distribution.kind != "normal":
+        check_rows(cell)
+
+
+def check_rows(cell: Any) -> None:
+    """Raise `InputError` if the cell's observations are too many to draw one by one."""
+    if cell.n_obs * cell.n > MAX_VALUES:
+        raise InputError(
+            f"N={cell.n_obs:,} rows of n={cell.n} must be drawn; the limit is {MAX_VALUES:,} values"
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -162,11 +173,11 @@ def population_key(cell: Any) -> tuple[Any, ...]:
 
 def population(cell: Any) -> Population:
     """What the cell's data really come from."""
-    return _population(*population_key(cell))
+    return population_of(*population_key(cell))
 
 
 @lru_cache(maxsize=64)
-def _population(
+def population_of(
     n: int, k: int, kind: Level, strength: float, graph: Level, correlation: float, theta: Level | None
 ) -> Population:
     if kind.kind == "matrix":

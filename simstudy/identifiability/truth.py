@@ -1,0 +1,68 @@
+"""What is true of a population: which hypotheses are really zero, and whether a criterion holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from simstudy.identifiability import bits
+from simstudy.identifiability.criteria import Verdicts, decide
+from simstudy.identifiability.minor_graph import MinorGraph
+
+ZERO = 1e-10
+_VALUES_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Truth:
+    """`covariance` is the population's Σ, and `model_holds` says whether the tested model is true of it."""
+
+    graph: MinorGraph
+    covariance: np.ndarray
+    model_holds: bool
+
+    @cached_property
+    def zero_vertices(self) -> np.ndarray:
+        """Whether Σ_I,F(I) has rank under k."""
+        members, free = self.graph.members, self.graph.free
+        parts = _parts(len(members), self.graph.n * self.graph.k)
+        return np.concatenate([_deficient(self._correlation[members[at]] * free[at, None]) for at in parts])
+
+    @cached_property
+    def zero_edges(self) -> np.ndarray:
+        """Whether det Σ_IJ is zero. Under the model it is det Λ_I · det Λ_J, so the ends decide."""
+        zero = self.zero_vertices[self.graph.edges].any(axis=1)
+        if not self.model_holds:
+            doubtful = np.flatnonzero(~zero)
+            for at in _parts(len(doubtful), self.graph.k**2):
+                ends = self.graph.members[self.graph.edges[doubtful[at]]]
+                zero[doubtful[at]] = _deficient(self._correlation[ends[:, 0, :, None], ends[:, 1, None, :]])
+        return zero
+
+    @cached_property
+    def _verdicts(self) -> Verdicts | None:
+        if self.model_holds:
+            return decide(self.graph, bits.to_bits(~self.zero_vertices[None]))
+        if not self.graph.listable:
+            return None
+        kept = bits.to_bits(~self.zero_edges[None])
+        return decide(self.graph, kept, np.zeros_like(kept))
+
+    def condition_holds(self, criterion: str) -> bool | None:
+        """The criterion applied to Σ. None if the model is false and its edges are too many to list."""
+        return None if self._verdicts is None else bool(getattr(self._verdicts, criterion)[0])
+
+    @cached_property
+    def _correlation(self) -> np.ndarray:
+        scale = np.sqrt(np.diag(self.covariance))
+        return self.covariance / np.outer(scale, scale)
+
+
+def _parts(count: int, values_each: int) -> list[slice]:
+    step = max(1, _VALUES_AT_ONCE // values_each)
+    return [slice(start, start + step) for start in range(0, max(count, 1), step)]
+
+
+def _deficient(blocks: np.ndarray) -> np.ndarray:
+    """By singular values, since squaring would lose half the digits."""
+    return np.linalg.svdvals(blocks)[:, -1] <= ZERO

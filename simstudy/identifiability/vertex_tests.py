@@ -1,0 +1,147 @@
+"""`pooled`: one test for each vertex I. Has the block between I and its whole free set F full rank?
+
+With q = |F| and r the k-th canonical correlation of X_I and X_F, under the hypothesis r² is at most
+Beta((q − k + 1)/2, (ν − q)/2) in law. If S_II = LL' and Q is the inverse covariance of X_I given X_F, the
+eigenvalues of L'QL − I are the odds r_i² / (1 − r_i²).
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from simstudy import lanes
+from simstudy.identifiability import algebra, bits
+from simstudy.identifiability.algebra import cholesky, eigenvalues_exceed, invert, record, tridiagonalise
+from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.jit import merged, kernel
+from simstudy.lanes import local, splat, view
+
+
+def _beta_shapes(k: int, q: np.ndarray, n_obs: int) -> tuple[np.ndarray, np.ndarray]:
+    return (q - k + 1) / 2, (n_obs - 1 - q) / 2
+
+
+def vertex_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each vertex's r, and its p-value, in one sample."""
+    bands = np.empty((graph.vertex_count, 2, graph.k))
+    _run(graph, lanes.pack(covariance[None]), np.empty((0, graph.n)), bands)
+    odds = algebra.eigenvalues(bands)[:, -1]
+    squared = odds / (1 + odds)
+    return np.sqrt(squared), special.betaincc(*_beta_shapes(graph.k, graph.free_sizes, n_obs), squared)
+
+
+def keep_vertices(graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: Sequence[float]) -> np.ndarray:
+    """Test every vertex in every replicate, at these levels per test. Returns bits (levels, words, vertices)."""
+    squared = special.betainccinv(
+        *_beta_shapes(graph.k, np.arange(graph.n), n_obs), np.array(levels)[:, None]
+    )
+    with np.errstate(divide="ignore"):
+        return _run(graph, packs, squared / (1 - squared), np.empty((0, 2, graph.k)))
+
+
+@lru_cache(maxsize=16)
+def _elimination_plan(graph: MinorGraph) -> tuple[np.ndarray, ...]:
+    """Choose the shorter way to each Q: eliminate F from S (`direct`), or I's residual neighbours from S⁻¹.
+
+    Returns each vertex's q and way, and where its list starts in `variables`: I, then those to eliminate.
+    """
+    direct = 2 * graph.free_sizes < graph.n - graph.k
+    eliminated = graph.free == direct[:, None]
+    np.put_along_axis(eliminated, graph.members, False, axis=1)
+    counts = eliminated.sum(axis=1)
+    others = np.broadcast_to(np.arange(graph.n, dtype=np.uint16), eliminated.shape)[eliminated]
+    variables = np.insert(others, np.repeat(counts.cumsum() - counts, graph.k), graph.members.ravel())
+    return graph.free_sizes, direct, np.r_[0, (counts + graph.k).cumsum()], variables
+
+
+def _run(graph: MinorGraph, packs: np.ndarray, bounds: np.ndarray, bands: np.ndarray) -> np.ndarray:
+    n, kept = graph.n, bits.blank(len(bounds), len(packs), graph.vertex_count)
+    scratch = lanes.empty(n, n), lanes.empty(n, n)
+    _test(
+        packs,
+        graph.members,
+        *_elimination_plan(graph),
+        bounds,
+        bits.by_pack(kept),
+        bands,
+        *scratch,
+        algebra.of_size(graph.k),
+    )
+    return kept
+
+
+@merged
+def _eliminate(
+    source: Any, variables: np.ndarray, start: int, count: int, block: Any, complement: Any, size: Any
+) -> None:
+    """Take the block on `count` listed variables, and find its Schur complement on the first k of them."""
+    k = len(size)
+    for i in range(count):
+        for j in range(i + 1):
+            block[i, j] = source[variables[start + i], variables[start + j]]
+    for p in range(count - 1, k - 1, -1):
+        scale = 1.0 / block[p, p]
+        for i in range(p):
+            factor = block[p, i] * scale
+            for j in range(i + 1):
+                block[i, j] = block[i, j] - factor * block[p, j]
+    for i in range(k):
+        for j in range(k):
+            complement[i, j] = block[max(i, j), min(i, j)]
+
+
+@merged
+def _odds_matrix(root: Any, precision: Any, odds: Any, size: Any) -> None:
+    """Set the lower triangle of `odds` to L'QL − I."""
+    k, product = len(size), local(size)
+    for j in range(k):
+        for i in range(k):
+            total = splat(0.0)
+            for m in range(j, k):
+                total += precision[i, m] * root[m, j]
+            product[i, j] = total
+        for i in range(j, k):
+            total = splat(-1.0 if i == j else 0.0)
+            for m in range(i, k):
+                total += root[m, i] * product[m, j]
+            odds[i, j] = total
+
+
+@kernel
+def _test(
+    packs: np.ndarray,
+    members: np.ndarray,
+    free_sizes: np.ndarray,
+    direct: np.ndarray,
+    starts: np.ndarray,
+    variables: np.ndarray,
+    bounds: np.ndarray,
+    kept: np.ndarray,
+    bands: np.ndarray,
+    inverse_space: np.ndarray,
+    block_space: np.ndarray,
+    size: Any,
+) -> None:
+    n, inverse, block = packs.shape[1], view(inverse_space), view(block_space)
+    root, precision, odds = local(size), local(size), local(size)
+    for p in range(len(packs)):
+        covariance = view(packs[p])
+        for i in range(n):
+            for j in range(n):
+                inverse[i, j] = covariance[i, j]
+        invert(inverse, n)
+        for v in range(len(members)):
+            source = covariance if direct[v] else inverse
+            _eliminate(source, variables, starts[v], starts[v + 1] - starts[v], block, precision, size)
+            if direct[v]:
+                invert(precision, len(size))
+            cholesky(covariance, members, v, root, size)
+            _odds_matrix(root, precision, odds, size)
+            tridiagonalise(odds, size)
+            for level in range(len(bounds)):
+                kept[level, p // 8, v, p % 8] = eigenvalues_exceed(odds, bounds[level, free_sizes[v]], size)
+            if len(bands):
+                record(odds, bands, v, size)
