@@ -1,15 +1,16 @@
-"""Principal components."""
+"""The principal axes of a symmetric matrix."""
 
 import numpy as np
 
 
 def principal_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues (..., n), descending, and eigenvectors (..., n, n), in columns, of symmetric matrices.
-
-    Each eigenvector's largest entry is positive. Among entries that tie up to rounding, the first decides.
-    """
+    """The eigenvalues (..., n), descending, and eigenvectors (..., n, n), in columns, of symmetric matrices."""
     values, vectors = np.linalg.eigh(matrix)
-    values, vectors = values[..., ::-1], vectors[..., ::-1]
+    return values[..., ::-1], signed(vectors[..., ::-1])
+
+
+def signed(vectors: np.ndarray) -> np.ndarray:
+    """Make each column's largest entry positive. Among entries that tie up to rounding, the first decides."""
     size = abs(vectors)
     largest = np.argmax(size >= (1 - 1e-9) * size.max(axis=-2, keepdims=True), axis=-2, keepdims=True)
-    return values, vectors * np.sign(np.take_along_axis(vectors, largest, axis=-2))
+    return vectors * np.sign(np.take_along_axis(vectors, largest, axis=-2))

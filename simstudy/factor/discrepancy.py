@@ -1,0 +1,140 @@
+"""The discrepancy as a function of Θ alone, with its first two derivatives.
+
+Given Θ, the best Λ comes from the eigenvalues μ_1 ≤ … ≤ μ_n of A = WΘW' + C. Those of the first k that lie
+below 1 are *kept* as factors, and the discrepancy is the sum of f(μ) over the rest (Jöreskog's reduction):
+
+    method   W            C        f(μ)
+    ml       chol(R)⁻¹    0        ln μ + 1/μ − 1
+    gls      chol(R)⁻¹    0        (μ − 1)² / 2
+    uls      I            I − R    (μ − 1)² / 2
+
+With u_j the eigenvectors, the *axes* are v_j = W'u_j. The vector θ holds Θ's n variances and then its edges.
+This file runs as it stands, and also through simstudy.jit: see `compiled.py`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.factor.algebra import add_traces, eigen, gram, plus, product, solve
+
+BOUND = 0.005  # no eigenvalue of Θ, and so no uniqueness, goes below this
+
+
+class Problem(NamedTuple):
+    whitener: np.ndarray  # W
+    transposed: np.ndarray  # W'
+    offset: np.ndarray  # C
+    precisions: np.ndarray  # the diagonal of W'W, which gives each variable its scale
+    edges: np.ndarray  # (e, 2)
+    linked: np.ndarray  # for each variable, whether it has an edge
+    k: int
+    likelihood: bool  # which f
+
+
+class Point(NamedTuple):
+    theta: np.ndarray
+    value: float
+    roots: np.ndarray  # μ
+    axes: np.ndarray  # v_j in rows
+    kept: int
+
+
+def residual_matrix(theta: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    n = len(theta) - len(edges)
+    matrix = np.zeros((n, n))
+    for i in range(n):
+        matrix[i, i] = theta[i]
+    for a in range(len(edges)):
+        matrix[edges[a, 0], edges[a, 1]] = matrix[edges[a, 1], edges[a, 0]] = theta[n + a]
+    return matrix
+
+
+def traces(matrix: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """tr(E_a M) for each free entry a: the derivative of tr(ΘM)."""
+    n = len(matrix)
+    found = np.zeros(n + len(edges))
+    for i in range(n):
+        found[i] = matrix[i, i]
+    for a in range(len(edges)):
+        found[n + a] = 2 * matrix[edges[a, 0], edges[a, 1]]
+    return found
+
+
+def cost(root: float, likelihood: bool) -> float:
+    """f(μ)."""
+    if not likelihood:
+        return (root - 1) ** 2 / 2
+    return math.log(root) + (1 - root) / root if root > 0 else math.inf
+
+
+def evaluate(problem: Problem, theta: np.ndarray) -> Point:
+    whitened = product(product(problem.whitener, residual_matrix(theta, problem.edges)), problem.transposed)
+    roots, vectors = eigen(plus(whitened, 1.0, problem.offset))
+    kept, value = 0, 0.0
+    for j in range(len(roots)):
+        if j < problem.k and roots[j] < 1:
+            kept += 1
+        else:
+            value += cost(roots[j], problem.likelihood)
+    return Point(theta, value, roots, product(vectors, problem.whitener), kept)
+
+
+def slopes(problem: Problem, point: Point) -> np.ndarray:
+    """f'(μ_j), and zero for the kept roots."""
+    found = np.zeros(len(point.roots))
+    for j in range(point.kept, len(found)):
+        found[j] = (point.roots[j] - 1) / (point.roots[j] ** 2 if problem.likelihood else 1.0)
+    return found
+
+
+def gradient(problem: Problem, point: Point) -> np.ndarray:
+    """Σ_j f'(μ_j) v_j'E_a v_j."""
+    return traces(gram(point.axes, slopes(problem, point)), problem.edges)
+
+
+def hessian(problem: Problem, point: Point, exact: bool) -> np.ndarray:
+    """Σ_ij Γ_ij (v_i'E_a v_j)(v_i'E_b v_j), where Γ_ij = (f'(μ_i) − f'(μ_j)) / (μ_i − μ_j).
+
+    Among the roots not kept, Γ_ij may be replaced by a_i b_j, which has the same symmetric part. Each kept root
+    adds one more such product. Unless `exact`, this is the expected Hessian: b = a, and no kept root counts.
+    """
+    n, size = len(point.roots), len(point.theta)
+    total, a, b = np.zeros((size, size)), np.zeros(n), np.zeros(n)
+    for j in range(point.kept, n):
+        a[j] = 1 / point.roots[j] if problem.likelihood else 1.0
+        b[j] = a[j] * (2 * a[j] - 1) if exact else a[j]
+    add_traces(total, gram(point.axes, a), gram(point.axes, b), problem.edges)
+    slope = slopes(problem, point)
+    for i in range(point.kept if exact else 0):
+        for j in range(point.kept, n):
+            b[j] = slope[j] / (point.roots[j] - point.roots[i] + 1e-12)
+        add_traces(total, gram(point.axes[i : i + 1], np.full(1, 2.0)), gram(point.axes, b), problem.edges)
+    return total
+
+
+def slack(problem: Problem, theta: np.ndarray) -> np.ndarray:
+    """Θ − 0.005 I among the linked variables, and I among the others, whose bounds are simple."""
+    matrix = residual_matrix(theta, problem.edges)
+    for i in range(len(matrix)):
+        matrix[i, i] = theta[i] - BOUND if problem.linked[i] else 1.0
+    return matrix
+
+
+def feasible(problem: Problem, theta: np.ndarray) -> bool:
+    return len(problem.edges) == 0 or solve(slack(problem, theta), np.zeros(len(problem.linked)))[1]
+
+
+def barrier(problem: Problem, theta: np.ndarray) -> tuple[float, np.ndarray]:
+    """−ln det of the slack, and the slack's inverse among the linked variables."""
+    roots, vectors = eigen(slack(problem, theta))
+    value = 0.0
+    for j in range(len(roots)):
+        value -= math.log(roots[j]) if roots[j] > 0 else -math.inf
+        roots[j] = 1 / roots[j]
+    inverse = gram(vectors, roots)
+    for i in range(len(roots)):
+        if not problem.linked[i]:
+            inverse[i, i] = 0.0
+    return value, inverse

@@ -1,0 +1,87 @@
+"""The scree plot, the heat map of loadings and the biplot."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simstudy.factor.parallel import ParallelAnalysis
+from simstudy.style import COLOURS, LINES, MARKERS, literal, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_ROOTS, MOST_NAMES, MOST_ARROWS, MOST_POINTS = 30, 40, 15, 5000
+
+
+def overview(
+    parallel: ParallelAnalysis,
+    loadings: np.ndarray,
+    variables: Sequence[str],
+    factors: Sequence[str],
+    scores: np.ndarray | None,
+) -> "Figure":
+    """The three panels, for loadings (n, k) of standardised variables. One factor has no biplot."""
+    height = np.clip(0.16 * len(variables) + 1, 4.0, 7.0)
+    figure, (axes,) = panels(1, 3 if len(factors) > 1 else 2, size=(4.4, height))
+    names = [literal(name if len(name) <= 24 else f"{name[:23]}…") for name in variables]
+    scree(axes[0], parallel)
+    heat_map(axes[1], loadings, names, factors)
+    if len(factors) > 1:
+        biplot(axes[2], loadings[:, :2], names, factors, scores)
+    return figure
+
+
+def scree(axes: Any, parallel: ParallelAnalysis) -> None:
+    shown = np.arange(min(max(MOST_ROOTS, parallel.keep + 5), len(parallel.eigenvalues)))
+    axes.plot(shown + 1, parallel.eigenvalues[shown], color=COLOURS[0], marker=MARKERS[0], label="observed")
+    axes.plot(
+        shown + 1, parallel.thresholds[shown], color=COLOURS[1], ls=LINES[1], label="chance, 95th percentile"
+    )
+    axes.set(xlabel="Component", ylabel="Eigenvalue of the correlations", ylim=(0, None))
+    axes.set_title(f"Scree plot: parallel analysis keeps {parallel.keep}")
+    axes.locator_params(axis="x", integer=True)
+    axes.legend(frameon=False)
+
+
+def heat_map(axes: Any, loadings: np.ndarray, names: Sequence[str], factors: Sequence[str]) -> None:
+    limit = max(1.0, abs(loadings).max())
+    image = axes.imshow(
+        loadings, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
+    rows, columns = slice(None, None, -(-len(names) // MOST_NAMES)), slice(None, None, -(-len(factors) // 10))
+    axes.set_yticks(range(len(names))[rows], names[rows], fontsize=8)
+    axes.set_xticks(range(len(factors))[columns], factors[columns], fontsize=8)
+    axes.set_title("Loadings")
+    axes.figure.colorbar(image, ax=axes, shrink=0.8)
+    if len(names) <= MOST_NAMES and len(factors) <= 6:
+        for (i, j), value in np.ndenumerate(loadings):
+            colour = "white" if abs(value) > 0.6 * limit else "black"
+            axes.text(j, i, f"{value:z.2f}", ha="center", va="center", fontsize=7, color=colour)
+
+
+def biplot(
+    axes: Any, loadings: np.ndarray, names: Sequence[str], factors: Sequence[str], scores: np.ndarray | None
+) -> None:
+    """The longest rows of the loadings as arrows, over standardised scores shrunk to the same frame."""
+    limit = 1.3 * abs(loadings).max()
+    if scores is not None:
+        points = scores[:: -(-len(scores) // MOST_POINTS), :2] / np.maximum(scores[:, :2].std(axis=0), 1e-300)
+        shrink = 0.95 * limit / abs(points).max()
+        axes.scatter(*(shrink * points.T), s=6, color=COLOURS[7], alpha=0.5, linewidths=0)
+        units = (lambda loading: loading / shrink, lambda score: score * shrink)
+        axes.secondary_xaxis("top", units).set_xlabel("Standardised score", color="0.4")
+        axes.secondary_yaxis("right", units)
+    placed: list[np.ndarray] = []
+    for i in np.argsort(-np.hypot(*loadings.T))[:MOST_ARROWS]:
+        axes.annotate("", loadings[i], (0, 0), arrowprops={"arrowstyle": "->", "color": COLOURS[0]})
+        spot = 1.04 * loadings[i]
+        while any(
+            (abs(spot - other) < limit * np.array([0.045 * len(names[i]), 0.07])).all() for other in placed
+        ):
+            spot[1] += np.copysign(0.02 * limit, spot[1])
+        placed.append(spot)
+        axes.text(*spot, names[i], fontsize=8, ha="left" if spot[0] >= 0 else "right", va="center")
+    axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
+    axes.set(xlabel=f"Loading on {factors[0]}", ylabel=f"Loading on {factors[1]}")
+    axes.set_title("Biplot" + f", the {MOST_ARROWS} longest arrows" * (len(names) > MOST_ARROWS))

@@ -1,0 +1,150 @@
+"""Newton's method from one start, within the bound Θ ⪰ 0.005 I.
+
+A variable without edges has a simple bound, at which it is held. For the linked variables the bound is curved:
+once it is in the way, τ times a logarithmic barrier is added, and τ is led down to nothing.
+This file runs as it stands, and also through simstudy.jit: see `compiled.py`.
+"""
+
+import math
+
+import numpy as np
+
+from simstudy.factor.algebra import add_traces, inner, plus, solve
+from simstudy.factor.discrepancy import (
+    BOUND,
+    Point,
+    Problem,
+    barrier,
+    evaluate,
+    feasible,
+    gradient,
+    hessian,
+    traces,
+)
+
+CONVERGED, JOINED, STOPPED = range(3)
+LEAST_DAMPING = 1e-11
+FIRST_TAU, LAST_TAU = 1e-3, 1e-10
+NEAR = 0.05  # the expected Hessian is the safer guide until a step promises less than this
+
+
+def descend(
+    problem: Problem, theta: np.ndarray, rival: np.ndarray, record: float, most: int
+) -> tuple[Point, int, int]:
+    """Return the minimum, how the descent ended, and the number of steps, which is at most `most`.
+
+    The descent ends early once it is bound for `rival`, a known minimum, or cannot beat its value, `record`.
+    """
+    point = evaluate(problem, theta)
+    damping, promise, tau, last_tau, blocked = LEAST_DAMPING, math.inf, 0.0, 0.0, 0
+    for count in range(1, most + 1):
+        exact = promise < NEAR or count > 5
+        slope, curvature = derivatives(problem, point, exact, tau, last_tau)
+        step, damping = bounded_step(problem, point.theta, slope, curvature, damping)
+        promise, last_tau = -inner(slope, step), tau
+        if exact and point.value > record and apart(plus(point.theta, 1.0, step), rival) < 0.02:
+            return point, JOINED, count
+        point, length, outside = line_search(problem, point, step, promise, tau)
+        damping = max(damping / 10, LEAST_DAMPING) if length == 1 or outside else max(damping * 10, 1e-4)
+        blocked += outside
+        if tau == 0 and (blocked == 3 or (outside and length == 0)):
+            tau = last_tau = FIRST_TAU
+        elif tau > LAST_TAU:
+            if promise < tau / 2 or length == 0:
+                if point.value - tau * (problem.k + 2) > record:
+                    return point, STOPPED, count
+                tau = max(tau / 15, LAST_TAU)
+        elif length == 0:
+            return point, CONVERGED if promise < 1e-8 else STOPPED, count
+        elif promise < 1e-16 or (promise < 1e-11 and inner(step, step) < 1e-10):
+            return point, CONVERGED, count
+    return point, STOPPED, most
+
+
+def apart(first: np.ndarray, second: np.ndarray) -> float:
+    largest = 0.0
+    for a in range(len(first)):
+        largest = max(largest, abs(first[a] - second[a]))
+    return largest
+
+
+def derivatives(
+    problem: Problem, point: Point, exact: bool, tau: float, last_tau: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gradient and Hessian, barrier included. The Hessian's τ lags by a step, which follows the path's tangent."""
+    slope, curvature = gradient(problem, point), hessian(problem, point, exact)
+    if tau > 0:
+        inverse = barrier(problem, point.theta)[1]
+        slope = plus(slope, -tau, traces(inverse, problem.edges))
+        add_traces(curvature, inverse, plus(inverse, last_tau - 1, inverse), problem.edges)
+    return slope, curvature
+
+
+def bounded_step(
+    problem: Problem, theta: np.ndarray, slope: np.ndarray, curvature: np.ndarray, damping: float
+) -> tuple[np.ndarray, float]:
+    """Go down the quadratic model, holding each variable that meets its bound. Return the damping used too."""
+    n = len(problem.linked)
+    step, held = np.zeros(len(theta)), np.zeros(len(theta))
+    for i in range(n):
+        held[i] = not problem.linked[i] and theta[i] <= BOUND and slope[i] > 0
+    while damping < 1e12:
+        target, definite = model_minimum(problem, slope, curvature, damping, held, step)
+        if not definite:
+            damping = max(4 * damping, 1e-4)
+            continue
+        share, first = 1.0, -1
+        for i in range(n):
+            room = BOUND - theta[i] - step[i]
+            if not (problem.linked[i] or held[i]) and share * (target[i] - step[i]) < min(room, 0.0):
+                share, first = min(room, 0.0) / (target[i] - step[i]), i
+        step = plus(step, share, plus(target, -1.0, step))
+        if first < 0:
+            break
+        held[first] = 1.0
+    return step, damping
+
+
+def model_minimum(
+    problem: Problem,
+    slope: np.ndarray,
+    curvature: np.ndarray,
+    damping: float,
+    held: np.ndarray,
+    step: np.ndarray,
+) -> tuple[np.ndarray, bool]:
+    """The step that minimises the damped model, with the held entries as they are in `step`."""
+    n, matrix, pull = len(problem.linked), curvature.copy(), plus(slope, -2.0, slope)
+    for a in range(len(slope)):
+        i, j = (a, a) if a < n else (problem.edges[a - n, 0], problem.edges[a - n, 1])
+        matrix[a, a] += damping * problem.precisions[i] * problem.precisions[j]
+    for i in range(n):
+        if held[i]:
+            pull = plus(pull, -step[i], matrix[i])
+            for a in range(len(slope)):
+                matrix[i, a] = matrix[a, i] = 0.0
+            matrix[i, i], pull[i] = 1.0, step[i]
+    return solve(matrix, pull)
+
+
+def line_search(
+    problem: Problem, point: Point, step: np.ndarray, promise: float, tau: float
+) -> tuple[Point, float, bool]:
+    """Halve the step until it pays. Return its length, or 0, and whether the curved bound was in the way."""
+    before = point.value + (tau * barrier(problem, point.theta)[0] if tau > 0 else 0.0)
+    rounding = 1e-14 * (1 + point.roots[-1] + abs(before))
+    length, outside = 1.0, False
+    while length > 1e-7:
+        theta = plus(point.theta, length, step)
+        for i in range(len(problem.linked)):
+            if not problem.linked[i] and theta[i] < BOUND + 1e-12:
+                theta[i] = BOUND
+        if feasible(problem, theta):
+            trial = evaluate(problem, theta)
+            after = trial.value + (tau * barrier(problem, theta)[0] if tau > 0 else 0.0)
+            if after <= before - 0.01 * length * promise + rounding:
+                return trial, length, outside
+        else:
+            outside = True
+        length /= 2
+    return point, 0.0, outside
