@@ -1,0 +1,179 @@
+"""The fast path against the oracle, and against what must not change."""
+
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from simstudy import lanes
+from simstudy.factor.wishart import draw_covariances, rows_with_covariance
+from simstudy.identifiability import bits
+from simstudy.identifiability.criteria import CRITERIA, decide
+from simstudy.identifiability.edge_tests import edge_statistics, keep_edges
+from simstudy.identifiability.minor_graph import TooLarge, minor_graph
+from simstudy.identifiability.procedure import EDGE_METHODS, METHODS, apply_rules
+from simstudy.identifiability.truth import Truth
+from simstudy.identifiability.vertex_tests import keep_vertices, vertex_statistics
+from tests.identifiability import oracle
+from tests.identifiability.models import draw, random_model
+
+
+def run_rules(graph, k, samples, rules, population):
+    centred = samples - samples.mean(axis=1, keepdims=True)
+    packs = lanes.pack(centred.mT @ centred / (samples.shape[1] - 1))
+    return apply_rules(
+        Truth(minor_graph(graph, k), population, False), packs, samples.shape[1], rules, [centred]
+    )
+
+
+def test_five_variables_and_two_factors_give_the_petersen_graph():
+    assert nx.is_isomorphic(nx.Graph(minor_graph(nx.empty_graph(5), 2).edges.tolist()), nx.petersen_graph())
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "density"), [(7, 1, 0.5), (9, 2, 0.3), (10, 3, 0.1), (70, 2, 0.85), (4, 3, 0), (6, 2, 1)]
+)
+def test_the_minor_graph_matches_its_definition(n, k, density):
+    graph = nx.gnp_random_graph(n, density, seed=n)
+    ours, theirs = minor_graph(graph, k), oracle.minor_graph(graph, k)
+    assert list(map(tuple, ours.members)) == sorted(theirs)
+    assert [list(map(tuple, ends)) for ends in ours.members[ours.edges]] == sorted(map(sorted, theirs.edges))
+    assert ours.edge_count == theirs.number_of_edges()
+
+
+def test_graphs_past_the_limit_are_refused():
+    with pytest.raises(TooLarge, match="vertices"):
+        minor_graph(nx.empty_graph(200), 6)
+    with pytest.raises(TooLarge, match="pooled"):
+        _ = minor_graph(nx.empty_graph(40), 3).edges
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "edges"), [(6, 1, 3), (9, 1, 22), (7, 2, 2), (8, 2, 6), (9, 3, 3), (10, 4, 3), (11, 5, 2)]
+)
+def test_the_fast_path_keeps_and_decides_as_the_oracle_does(n, k, edges):
+    rng, alpha, outcomes = np.random.default_rng([n, k]), 0.2, set()
+    for true_k, n_obs in [(k, 60), (k, 400 * k), (k + 1, 3000)][: 3 if k < 4 else 2]:
+        loadings, graph, theta = random_model(rng, n, true_k, edges=edges)
+        samples = np.array([draw(rng, loadings, theta, n_obs) for _ in range(2 if k < 3 else 1)])
+        samples[:, 0] *= 6
+        found = run_rules(
+            graph, k, samples, [(method, alpha) for method in METHODS], loadings @ loadings.T + theta
+        )
+        for (method, _), decisions in found.items():
+            for r, rows in enumerate(samples):
+                p = oracle.p_values(rows, graph, k, method)
+                keeps = [value < alpha / len(p) for value in p.values()]
+                kept = oracle.kept_graph(
+                    graph, k, [t for t, keep in zip(p, keeps, strict=True) if keep], method in EDGE_METHODS
+                )
+                assert decisions.kept[r] == sum(keeps)
+                outcomes.add(sum(keeps))
+                for criterion in CRITERIA:
+                    assert getattr(decisions, criterion)[r] == oracle.meets(kept, graph, criterion)
+                ours, packs, level = minor_graph(graph, k), lanes.pack(np.cov(rows.T)[None]), [alpha / len(p)]
+                if method in EDGE_METHODS:
+                    assert decisions.sign_violation[r] == oracle.unbalanced(kept, np.cov(rows.T))
+                    assert (
+                        bits.from_bits(keep_edges(ours, packs, n_obs, **{method: level})[0][0])[0].tolist()
+                        == keeps
+                    )
+                elif method == "pooled":
+                    assert bits.from_bits(keep_vertices(ours, packs, n_obs, level)[0])[0].tolist() == keeps
+    assert len(outcomes) > 2
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "density"), [(8, 1, 0.4), (7, 2, 0.1), (9, 2, 0.25), (9, 3, 0.03), (66, 1, 0.9)]
+)
+def test_the_criteria_match_networkx_on_any_kept_graph(n, k, density):
+    rng, graph = np.random.default_rng(n), nx.gnp_random_graph(n, density, seed=1)
+    ours = minor_graph(graph, k)
+    vertices = list(map(tuple, ours.members.tolist()))
+    edges = [(vertices[a], vertices[b]) for a, b in ours.edges]
+    signs = rng.normal(size=(n, n)) * 0.3 + 1
+    signs += signs.T
+    negative = bits.to_bits(np.tile([np.linalg.det(signs[np.ix_(*edge)]) < 0 for edge in edges], (100, 1)))
+    for tests, by_edge in ((edges, True), (vertices, False)):
+        keeps = rng.random((100, len(tests))) < rng.random((100, 1))
+        verdicts = decide(ours, bits.to_bits(keeps), negative if by_edge else None)
+        for r, row in enumerate(keeps):
+            kept = oracle.kept_graph(graph, k, [tests[t] for t in np.flatnonzero(row)], by_edge)
+            assert verdicts.cover[r] == oracle.meets(kept, graph, "cover")
+            assert verdicts.closure[r] == oracle.meets(kept, graph, "closure")
+            assert verdicts.sign_violation[r] == (by_edge and oracle.unbalanced(kept, signs))
+        assert 0 < verdicts.closure.sum() < 100
+
+
+def test_eight_factors_have_the_oracles_p_values():
+    rng = np.random.default_rng(8)
+    loadings, graph, theta = random_model(rng, 17, 8, edges=4)
+    cov, ours = np.cov(draw(rng, loadings, theta, 5000).T), minor_graph(graph, 8)
+    statistics, pooled = edge_statistics(ours, cov, 5000), vertex_statistics(ours, cov, 5000)[1]
+    for e in rng.choice(ours.edge_count, 20):
+        a, b = map(tuple, ours.members[ours.edges[e]])
+        assert statistics.p_values("wald")[e] == pytest.approx(oracle.wald(cov, a, b, 5000), rel=1e-6)
+        assert statistics.p_values("exact")[e] == pytest.approx(oracle.beta(cov, a, b, 5000), rel=1e-6)
+        assert pooled[ours.edges[e, 0]] == pytest.approx(
+            oracle.beta(cov, a, oracle.free_set(graph, a), 5000), rel=1e-6
+        )
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_rescaling_relabelling_and_rotating_change_nothing(k):
+    rng, n = np.random.default_rng(k), 2 * k + 4
+    loadings, graph, theta = random_model(rng, n, k)
+    samples = np.array([draw(rng, loadings, theta, 100 * k) for _ in range(20)])
+    order, scale = rng.permutation(n), rng.choice([-1, 1], n) * 10 ** rng.uniform(-6, 6, n)
+    turned = loadings @ np.linalg.qr(rng.normal(size=(k, k)))[0]
+    rules = [(method, 0.05) for method in METHODS]
+    plain = run_rules(graph, k, samples, rules, loadings @ loadings.T + theta)
+    moved = run_rules(
+        nx.relabel_nodes(graph, dict(zip(order, range(n), strict=True))),
+        k,
+        (samples * scale)[:, :, order],
+        rules,
+        ((turned @ turned.T + theta) * np.outer(scale, scale))[np.ix_(order, order)],
+    )
+    for rule in rules:
+        assert plain[rule].kept.any()
+        np.testing.assert_array_equal(np.array(plain[rule])[:, :20], np.array(moved[rule])[:, :20])
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_the_shortcut_under_the_model_finds_the_true_zeros(k):
+    rng = np.random.default_rng(k)
+    for _ in range(10):
+        loadings, graph, theta = random_model(rng, 2 * k + 3, k, sparsity=0.4)
+        sigma, ours = loadings @ loadings.T + theta, minor_graph(graph, k)
+        ends = [tuple(map(tuple, pair)) for pair in ours.members[ours.edges]]
+        nonzero = [oracle.canonical(sigma, a, b)[0][-1] > 1e-10 for a, b in ends]
+        kept = nx.Graph(edge for edge, keep in zip(ends, nonzero, strict=True) if keep)
+        for truth in (Truth(ours, sigma, True), Truth(ours, sigma, False)):
+            assert (~truth.zero_edges).tolist() == nonzero
+            assert all(truth.condition_holds(each) == oracle.meets(kept, graph, each) for each in CRITERIA)
+
+
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_the_minor_is_unbiased_with_the_stated_variance(k):
+    rng, draws, n_obs = np.random.default_rng(k), 200_000, 25
+    loadings, _, theta = random_model(rng, 2 * k, k, edges=0, sparsity=0)
+    sigma, graph = loadings @ loadings.T + theta, nx.empty_graph(2 * k)
+    graph.add_edges_from([*combinations(range(k), 2), *combinations(range(k, 2 * k), 2)])
+    exact = edge_statistics(minor_graph(graph, k), sigma, n_obs)
+    samples = lanes.unpack(draw_covariances(rng, np.linalg.cholesky(sigma), n_obs, draws), draws)
+    target = np.linalg.det(sigma[:k, k:])
+    errors = np.linalg.det(samples[:, :k, k:]) * exact.minor[0] / target - target
+    assert abs(errors.mean()) < 4 * errors.std() / np.sqrt(draws)
+    assert abs((errors**2).mean() - exact.variance[0]) < 4 * (errors**2).std() / np.sqrt(draws)
+
+
+def test_part_of_a_block_is_a_prefix_and_rows_reproduce_their_matrix():
+    root = np.linalg.cholesky(np.eye(4) + 0.5)
+    short, long = (
+        lanes.unpack(draw_covariances(np.random.default_rng(1), root, 9, size), size) for size in (3, 50)
+    )
+    np.testing.assert_array_equal(short, long[:3])
+    rows = rows_with_covariance(np.random.default_rng(2), short, 9)
+    np.testing.assert_allclose([np.cov(each.T) for each in rows], short, atol=1e-12)
