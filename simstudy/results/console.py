@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from simstudy.errors import listing
 from simstudy.results import digest
 from simstudy.results.digest import counted
 from simstudy.results.run import Run
@@ -30,8 +31,18 @@ def render(run: Run) -> str:
 
 def block(view: View, rows: int) -> str:
     """One measure in at most this many rows."""
-    title = view.name + (f" (nominal: {digest.aim(view)})" if digest.aim(view) else "")
+    title = (
+        view.name
+        + f" at {view.scope}" * bool(view.scope)
+        + (f" (nominal: {digest.aim(view)})" if digest.aim(view) else "")
+    )
     cells, arms = view.lines["cell_id"].nunique(), view.arm.nunique()
+    if len(view.lines) > min(rows, 4) and view.lines["estimate"].nunique() == 1 and not view.off.any():
+        least, named = (
+            view.lines["replicates"].idxmin(),
+            listing([f"({arm})" for arm in view.arm.unique()], 4),
+        )
+        return f"{title}\n  {digest.value(view, least)} in every cell" + f" of {named}" * (named != "()")
     if cells <= rows and arms <= 4:
         table = text(digest.every_value(view, interval=True))
         if max(map(len, table.splitlines())) <= _WIDTH:

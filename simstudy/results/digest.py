@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.engine.axes import config_name
-from simstudy.results.view import View, shown
+from simstudy.results.view import View, labelled, shown
 
 
 def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:
@@ -61,13 +61,13 @@ def by_arm(view: View, most: int | None = None) -> pd.DataFrame:
     means = view.lines["estimate"].groupby(view.arm, sort=False).agg(["mean", "size"])
     off = pd.Series(view.off).groupby(view.arm, sort=False).sum()
     extreme = _most_extreme(view, off)[:most]
-    rows = []
+    cell, rows = labelled(view.lines, view.axes, bare=view.cell.str.len().max() > 45), []
     for arm in worst.index[worst.index.isin(extreme)]:
         row = {"": arm, "cells": f"{means['size'][arm]:,}", "mean": f"{means['mean'][arm]:z.3g}"}
         if view.nominal is not None:
             row["off"] = f"{off[arm]:,}"
         if view.fault:
-            row |= {"worst": value(view, worst[arm]), "at": view.cell[worst[arm]]}
+            row |= {"worst": value(view, worst[arm]), "at": cell[worst[arm]]}
         else:
             row |= {"lowest": value(view, best[arm]), "highest": value(view, worst[arm])}
         rows.append(row)
@@ -90,7 +90,7 @@ def by_measure(views: Sequence[View]) -> pd.DataFrame:
 
 def place(view: View, line: int) -> str:
     """A line's arm and cell in words."""
-    return "; ".join(filter(None, [view.arm[line], view.cell[line]]))
+    return "; ".join(filter(None, [view.arm[line], ", ".join(filter(None, [view.cell[line], view.scope]))]))
 
 
 def _most_extreme(view: View, off: pd.Series) -> list[str]:

@@ -15,6 +15,8 @@ def finding(view: View) -> str:
             f" That {'misses' if view.off[0] else 'agrees with'} its nominal value ({digest.aim(view)})."
         )
         return f"{digest.value(view, 0)}.{verdict if view.nominal is not None else ''}"
+    if view.nominal is None and view.lines["estimate"].nunique() == 1:
+        return f"It is {view.lines['estimate'][0]:z.4g} in every cell, for every arm that has it."
     first = _ranking(view) if view.nominal is None else _verdict(view)
     return f"{first} {_extremes(view)}".strip()
 
@@ -50,10 +52,12 @@ def _ranking(view: View) -> str:
 
 def _extremes(view: View) -> str:
     def described(line: int) -> str:
-        return f"{digest.value(view, line)} ({digest.place(view, line)})"
+        return f"{digest.value(view, line)}, for {digest.place(view, line).replace('; ', ' at ', 1)}"
 
     if view.lines["estimate"].nunique() == 1:
         return f"Every value is {view.lines['estimate'][0]:z.4g}."
     if view.fault:
-        return f"The worst value is {described(view.badness.idxmax())}."
-    return f"Values run from {described(view.badness.idxmin())} to {described(view.badness.idxmax())}."
+        beside = "" if view.nominal is None or np.ptp(view.nominal) == 0 else ", beside its nominal one,"
+        return f"The worst value{beside} is {described(view.badness.idxmax())}."
+    lowest, highest = described(view.badness.idxmin()), described(view.badness.idxmax())
+    return f"The lowest value is {lowest}. The highest is {highest}."

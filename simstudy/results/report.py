@@ -17,7 +17,7 @@ import pandas as pd
 
 from simstudy import style
 from simstudy.engine import atomic
-from simstudy.engine.axes import config_name
+from simstudy.engine.axes import config_name, python_name
 from simstudy.errors import listing, unknown
 from simstudy.results import console, digest, tables
 from simstudy.results.figures import Plot, plots
@@ -51,7 +51,7 @@ def report(
         raise unknown("format", name, FORMATS)
     folder, found = Path(to or run.path / "export"), views(run, where)
     page = (folder if to or where else run.path) / "report.html"
-    figures = []
+    figures: list[dict[str, Any]] = []
     with _drawing():
         for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
             for plot in plots(run, view, main=i == 0) if formats or len(figures) < _FIGURES else []:
@@ -111,7 +111,7 @@ def _page(run: Run, found: list[View], figures: list[dict[str, Any]], where: Map
     return jinja2.Template(template, autoescape=True, **options).render(
         manifest=manifest,
         size=_size(design),
-        where=where and "; ".join(f"{name} = {_levels(run, design, name)}" for name in where),
+        where=where and "; ".join(f"{name} = {_levels(design, name)}" for name in where),
         findings=[(view, finding(view)) for view in found],
         design=_design(run, design),
         figures=figures[:_FIGURES],
@@ -133,19 +133,17 @@ def _size(design: pd.DataFrame) -> str:
     return f"{cells}, {digest.counted(design['arm_id'].nunique(), 'arm')}, {each} of each"
 
 
-def _levels(run: Run, design: pd.DataFrame, name: str) -> str:
-    return listing(
-        [shown(level) or "none" for level in levels_of(design["n_obs" if name == "N" else name])], 40
-    )
+def _levels(design: pd.DataFrame, name: str) -> str:
+    return listing([shown(level) or "none" for level in levels_of(design[python_name(name)])], 40)
 
 
 def _design(run: Run, design: pd.DataFrame) -> pd.DataFrame:
-    rows = [
-        (config_name(name), role, _levels(run, design, name))
-        for group, role in (("axes", "data"), ("methods", "analysis"))
-        for name in run.folder.manifest[group]
-        if design[name].notna().any()
-    ]
+    rows = []
+    for group, role in (("axes", "data"), ("methods", "analysis")):
+        for name in [name for name in run.folder.manifest[group] if design[name].notna().any()]:
+            model = name.removeprefix("true_")
+            same = model != name and model in design and design[name].equals(design[model])
+            rows.append((config_name(name), role, f"as {model}" if same else _levels(design, name)))
     return pd.DataFrame(rows, columns=["axis", "sets the", "levels"])
 
 

@@ -61,7 +61,16 @@ class View:
     def arm(self) -> pd.Series:
         """Each line's arm in words. A lone arm goes by its labels."""
         text = [name for name in self.all_methods if self.lines[name].dtype.kind == "O"]
-        return labelled(self.lines, self.methods or text, bare=True)
+        names = [n for n in self.all_methods if n in self.methods or (n in text and len(self.levels[n]) > 1)]
+        return labelled(self.lines, names or text, bare=True)
+
+    @cached_property
+    def scope(self) -> str:
+        """The levels that all these lines share, of axes that vary in the design."""
+        numeric = [name for name in self.all_methods if self.lines[name].dtype.kind != "O"]
+        names = [name for name in (*self.all_axes, *numeric) if len(self.levels[name]) > 1]
+        fixed = [name for name in names if self.lines[name].nunique(dropna=False) == 1]
+        return labelled(self.lines.head(1), fixed).iloc[0]
 
     @cached_property
     def nominal(self) -> np.ndarray | None:
@@ -89,6 +98,8 @@ class View:
     def badness(self) -> pd.Series:
         """Orders the lines from the best to the worst. Where neither end is known to be worse, by value."""
         gap = self.lines["estimate"] - (0 if self.nominal is None else self.nominal)
+        if self.fault == "high" and self.nominal is not None and (self.nominal > 0).all():
+            gap = gap / self.nominal  # so that rates at different α compare
         return (gap.abs() if self.fault == "far" else -gap if self.fault == "low" else gap).fillna(-np.inf)
 
     @cached_property
@@ -118,15 +129,16 @@ class View:
 
     def comparable(self, most: int = 12) -> tuple["View", str]:
         """The arms to set side by side, at `most` so many and all at one α, and a note of any left out."""
-        view, note = self, ""
+        view = self
         if "alpha" in self.methods and len(self.methods) > 1 and is_numeric(self.lines["alpha"]):
             usual = self.lines["alpha"][(self.lines["alpha"] - 0.05).abs().idxmin()]
-            view, note = self.only(self.lines["alpha"] == usual), f"Shown for α = {shown(usual)}."
+            view = self.only(self.lines["alpha"] == usual)
         arms = view.arm.unique()
-        if len(arms) > most:
-            note = f"{note} Only the first {most} of {len(arms):,} arms are drawn.".strip()
-            view = view.only(view.arm.isin(arms[:most]))
-        return view, note
+        if len(arms) <= most:
+            return view, ""
+        return view.only(
+            view.arm.isin(arms[:most])
+        ), f"Only the first {most} of {len(arms):,} arms are drawn."
 
 
 def views(run: "Run", where: Mapping[str, Any] | None = None) -> dict[str, View]:
@@ -201,7 +213,9 @@ def labelled(table: pd.DataFrame, names: Sequence[str], *, bare: bool = False) -
 
 def _label(row: Mapping[str, Any], bare: bool) -> str:
     return ", ".join(
-        shown(level) if bare and isinstance(level, str) else f"{config_name(name)}={shown(level)}"
+        shown(level)
+        if bare and isinstance(level, str) and not name.startswith("true_")
+        else f"{config_name(name)}={shown(level)}"
         for name, level in row.items()
         if not pd.isna(level) and not (name.startswith("true_") and shown(level) == shown(row.get(name[5:])))
     )

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -118,11 +118,13 @@ def _by_value(study: Study, modules: set[str]) -> tuple[Any, ...]:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Also takes the user's functions under `lru_cache`, which would otherwise go by name."""
+    """Also takes the user's `lru_cache` and `cached_property`, which cloudpickle alone cannot."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type(_rebuilt)) and not is_library(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, cached_property):
+            return cached_property, (value.func,), {"attrname": value.attrname}
         return super().reducer_override(value)
 
 

@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sources(MetaPathFinder, SourceLoader):
+class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """The study's file comes first. This is also the importer that serves them."""
 
     files: tuple[Source, ...]

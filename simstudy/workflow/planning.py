@@ -18,7 +18,7 @@ from simstudy.engine.config import Config
 from simstudy.engine.design import Design, read_design
 from simstudy.engine.executors.local import LocalPool
 from simstudy.engine.schema import design_table
-from simstudy.engine.simulate import Piece, Simulator, result_columns
+from simstudy.engine.simulate import Piece, Simulator
 from simstudy.engine.study import Settings, key, labels
 from simstudy.errors import InputError, unknown
 from simstudy.results import declared
@@ -27,6 +27,7 @@ from simstudy.results.evaluate import WINDOW, Chunk, arrays, moments_of
 from simstudy.results.measures import Measure
 from simstudy.results.summary import failed_rows
 from simstudy.workflow.preparing import prepare
+from simstudy.workflow.working import checked_columns
 
 _FIRST_LOOK, _GROWTH = 50, 3
 _UNMET = {"model_holds": "the model does not hold", "condition_holds": "the condition fails"}
@@ -70,8 +71,7 @@ def plan(
         raise InputError(f"{error}{hint}") from None
     if python_name(axis) not in base.study.axes or base.study.axes[python_name(axis)].dtype is not int:
         raise InputError(f"{axis} cannot be the sample size: that must be among `axes`, with whole numbers")
-    simulator = Simulator(base.study, base.seed, result_columns(base))
-    declared.check_columns(base.study, simulator.columns)
+    simulator = Simulator(base.study, base.seed, checked_columns(base))
     most = min(base.replicates, math.ceil(power * (1 - power) / base.precision**2)) if base.precision else 0
     most = max(most or base.replicates, math.ceil(50 / min(power, 1 - power)))  # or no test could decide
     search = Search(simulator, _target(base, simulator.columns, measure), power, most, axis, limit)
@@ -177,9 +177,10 @@ class Search:
             for i, arm in enumerate(list(tally)):
                 rows = batch.table.slice(i * (stop - done), stop - done)
                 tally[arm] += self._counted(rows, labels(cell) | labels(arm))
-                found = side(*tally[arm], self.power, last=stop == self.most)
+                successes, replicates = tally[arm].tolist()
+                found = side(successes, replicates, self.power, last=stop == self.most)
                 if found != CLOSE or stop == self.most:
-                    successes, replicates = tally.pop(arm).tolist()
+                    del tally[arm]
                     yield arm, Trial(successes, replicates, found), rows
             done = stop
 

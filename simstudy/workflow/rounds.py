@@ -27,7 +27,7 @@ def replicate(runner: Runner, share: list[Piece]) -> list[Piece]:
     With `precision`, each piece must be a whole cell, and ends as soon as it is precise enough.
     """
     design = runner.design
-    declared.check_columns(design.study, runner.simulator.columns)
+    declared.check_columns(design.study, runner.simulator.columns)  # measures may be new to an old run
     if design.precision is None:
         alive, failing = _completed(runner, share)
         return [*alive, *failing]

@@ -116,7 +116,8 @@ def test_figures_draw_the_summarys_numbers(plain, large):
     _, _, second_map, loops = (plot.draw() for plot in plots(large, view, main=True))
     expected = view.lines.query("a == 5 and b == 0 and method == 'b'")["estimate"]
     np.testing.assert_array_equal(second_map.axes[0].images[0].get_array()[0, 6:11], expected)
-    steps = loops.axes[1].lines[0].get_ydata()[::2]
+    steps = loops.axes[1].lines[0].get_ydata()
+    steps = steps[~np.isnan(steps)][::2]
     np.testing.assert_array_equal(steps, view.lines.query("method == 'b'")["estimate"])
 
 

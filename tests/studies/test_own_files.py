@@ -186,3 +186,8 @@ def test_trouble_in_some_replicates_is_recorded(write, trouble, column, message)
     noted = done.rows()[column].dropna()
     assert 0 < len(noted) < 80 and noted.str.contains(message).all()
     assert done.summary.query("measure == 'failures'")["estimate"].sum() == len(noted) * (column == "error")
+
+
+def test_the_tutorial_shows_the_example_as_it_is():
+    root = Path(__file__).parents[2]
+    assert (root / "examples/ttest.py").read_text("utf-8") in (root / "docs/tutorial.md").read_text("utf-8")

@@ -32,7 +32,7 @@ class Plot:
 def plots(run: Run, view: View, *, main: bool) -> list[Plot]:
     """Every figure that suits the main measure, or the one or two that best suit another."""
     view = view.only(np.isfinite(view.lines["estimate"]))
-    if view.lines.empty:
+    if view.lines.empty or (not main and len(view.lines) > 1 and view.lines["estimate"].nunique() == 1):
         return []
     found = [*_against_nominal(view), *_zipper(run, view)]
     few, note = view.comparable()
@@ -57,17 +57,15 @@ def _curves(view: View, *, complete: bool = False) -> Iterator[Plot]:
     ordered = [each for each in scenario[marks.cells_in_order(view, others).index] if points[each] > 1]
     if not ordered or (complete and (len(ordered) < len(points) or len(points) > _PANELS)):
         return
-    chosen = np.array(ordered)[
-        np.linspace(0, len(ordered) - 1, min(len(ordered), _PANELS)).round().astype(int)
-    ]
+    arms = view.arm.groupby(scenario).nunique()
+    if len(fullest := [each for each in ordered if arms[each] == arms.max()]) >= _PANELS:
+        ordered = fullest
+    spaced = np.linspace(0, len(ordered) - 1, min(len(ordered), _PANELS)).round().astype(int)
+    chosen = np.array(ordered)[spaced]
     part = view.only(np.isin(scenario, chosen))
-    caption = f"{_opening(view)} against {config_name(along)}. {_BAND}"
+    caption = f"{_opening(part)} against {config_name(along)}. {_BAND}"
     if len(chosen) < len(points):
-        caption += (
-            f" The panels are {len(chosen)} of {len(points):,} settings, evenly spaced through the design"
-        )
-        shared = labelled(part.lines.head(1), [name for name in others if name not in part.axes]).iloc[0]
-        caption += f", all with {shared}." if shared else "."
+        caption += f" The panels are {len(chosen)} of {len(points):,} settings, spread over the design."
     yield Plot("curves", caption, partial(trends.curves, part, along))
 
 
@@ -142,7 +140,7 @@ def _zipper(run: Run, view: View) -> Iterator[Plot]:
         if (arm == settings).any():
             by_arm[label] = _ends(view, rows[arm == settings])
     if by_arm:
-        place = f" where coverage is furthest from nominal ({view.cell[worst]})" if view.axes else ""
+        place = f" where coverage is furthest from nominal ({cell.scope})" if view.axes else ""
         caption = (
             f"Zipper plot of up to {_ZIPPED:,} intervals behind {view.title}{place}. "
             "Dark intervals miss the true value, and should begin at the dashed line."
@@ -161,4 +159,4 @@ def _ends(view: View, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _opening(view: View) -> str:
-    return view.title[:1].upper() + view.title[1:]
+    return view.title[:1].upper() + view.title[1:] + (f" ({view.scope})" if view.scope else "")

@@ -55,25 +55,7 @@ def against_nominal(view: View) -> Any:
         looks, off = marks.looks(part), view.off[view.nominal == level]
         for y, (arm, look) in enumerate(looks.items()):
             own = (part.arm == arm).to_numpy()
-            rates, counts = (part.lines.loc[own, name].to_numpy() for name in ("estimate", "replicates"))
-            at = y + 0.7 * ((np.arange(own.sum()) + 0.5) / own.sum() - 0.5)
-            band = np.repeat(_chance_band(level, counts), 2, axis=1)
-            edges = (
-                np.linspace(y - 0.5, y + 0.5, 2)
-                if np.ptp(counts) == 0
-                else np.linspace(y - 0.35, y + 0.35, len(at) + 1).repeat(2)[1:-1]
-            )
-            axes.fill_betweenx(edges, *band[:, : len(edges)], color=PALE, linewidth=0)
-            dots = {"linestyle": "none", "markersize": 4.5 if own.sum() < 20 else 2.5, "markeredgewidth": 0.6}
-            axes.plot(rates, at, **look | dots, alpha=0.85, clip_on=False, rasterized=len(view.lines) > 4000)
-            ring = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "color": "black"}
-            if off[own].any():
-                axes.plot(
-                    rates[off[own]],
-                    at[off[own]],
-                    **dots | ring | {"markersize": dots["markersize"] + 4.5},
-                    rasterized=len(view.lines) > 4000,
-                )
+            _strip(axes, y, part.lines[own], off[own], level, look | {"rasterized": len(view.lines) > 2000})
         axes.axvline(level, color="black", linewidth=0.8)
         axes.set_yticks(range(len(looks)), [marks.wrapped(arm, 24, 2) for arm in looks], fontsize=9)
         axes.set(ylim=(len(looks) - 0.5, -0.5), xlabel=marks.title(view))
@@ -84,6 +66,24 @@ def against_nominal(view: View) -> Any:
     for axes in grid.flat[len(levels) :]:
         axes.remove()
     return figure
+
+
+def _strip(
+    axes: Any, y: int, lines: pd.DataFrame, off: np.ndarray, level: float, look: dict[str, Any]
+) -> None:
+    """One arm's cells, spread about the height y, each over the band for its own number of replicates."""
+    rates, counts = lines["estimate"].to_numpy(), lines["replicates"].to_numpy()
+    edges = np.linspace(y - 0.42, y + 0.42, len(rates) + 1)
+    at = (edges[:-1] + edges[1:]) / 2
+    if np.ptp(counts) == 0:
+        edges, counts = edges[[0, -1]], counts[:1]
+    band = _chance_band(level, counts).repeat(2, axis=1)
+    axes.fill_betweenx(edges.repeat(2)[1:-1], *band, color=PALE, linewidth=0)
+    size = 4.5 if len(rates) < 20 else 2.5
+    dots = look | {"linestyle": "none", "markersize": size, "markeredgewidth": 0.6}
+    axes.plot(rates, at, **dots, clip_on=False)
+    ring = {"marker": "o", "markersize": size + 4.5, "markerfacecolor": "none", "color": "black"}
+    axes.plot(rates[off], at[off], **dots | ring)
 
 
 def _chance_band(rate: float, counts: np.ndarray) -> np.ndarray:

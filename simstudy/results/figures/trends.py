@@ -54,13 +54,15 @@ def _ticks_at(axes: Any, levels: np.ndarray) -> None:
         if np.diff(logs).max() / np.ptp(logs) < np.diff(spread).max() / np.ptp(spread):
             axes.set_xscale("log")
             spread = logs
+    axes.tick_params(labelsize=SMALL)
+    if len(levels) > 12 and axes.get_xscale() == "linear":
+        return  # round numbers read better than a choice among so many
     kept = [0]
     for i in range(1, len(levels)):
         if spread[i] - spread[kept[-1]] > np.ptp(spread) / 7.5:
             kept.append(i)
     axes.set_xticks(levels[kept], [f"{level:.6g}" for level in levels[kept]])
     axes.minorticks_off()
-    axes.tick_params(labelsize=SMALL)
 
 
 def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
@@ -131,17 +133,20 @@ def nested_loop(view: View) -> Any:
     cells, looks, line = marks.cells_in_order(view, loops), marks.looks(view), marks.baseline(view)
     place = pd.Index(cells["cell_id"]).get_indexer(view.lines["cell_id"])
     apart = len(looks) > 1 and (len(view.lines) > _OVERLAID or len(looks) > 6)
-    heights = [*([0.85] * len(looks) if apart else [2.8]), 0.36 * len(loops)]
+    heights = [*([0.85] * len(looks) if apart else [2.8]), 0.42 * len(loops)]
     figure, grid = panels(
         len(heights), size=(9.6, (sum(heights) + 0.6) / len(heights)), height_ratios=heights
     )
     *rows, below = grid[:, 0]
     edges = np.arange(len(cells) + 1)
+    restarts = np.flatnonzero(np.diff(codes(cells, loops[:-1]))) + 1
     for i, (arm, look) in enumerate(looks.items()):
         axes, own = rows[i if apart else 0], (view.arm == arm).to_numpy()
         values = np.full((len(cells), 3), np.nan)
         values[place[own]] = view.lines.loc[own, ["estimate", "lower", "upper"]]
         x, (estimate, lower, upper) = edges.repeat(2)[1:-1], values.repeat(2, axis=0).T
+        if apart:  # lift the pen where the innermost loop starts again
+            x, estimate, lower, upper = np.insert([x, estimate, lower, upper], 2 * restarts, np.nan, axis=1)
         axes.fill_between(x, lower, upper, color=look["color"], alpha=0.2, linewidth=0)
         axes.plot(
             x, estimate, color=look["color"], linestyle="-" if apart else look["linestyle"], linewidth=0.9
@@ -169,9 +174,9 @@ def nested_loop(view: View) -> Any:
 def _loop_steps(axes: Any, view: View, cells: pd.DataFrame, loops: list[str]) -> None:
     for depth, name in enumerate(loops):
         _, firsts, rank = np.unique(marks.ranks(view, cells, name), return_index=True, return_inverse=True)
-        steps = 0.45 * rank / max(rank.max(), 1) - depth
+        steps = 0.4 * rank / max(rank.max(), 1) - depth
         axes.stairs(steps, baseline=None, color=GREY, linewidth=0.7)
         levels = ", ".join(shown(level) or "none" for level in cells[name].iloc[firsts])
-        axes.text(0, 0.52 - depth, marks.wrapped(f"{config_name(name)}: {levels}", 130, 1), fontsize=SMALL)
-    axes.set(xlim=(0, len(cells)), ylim=(0.9 - len(loops), 0.9))
+        axes.text(0, 0.54 - depth, marks.wrapped(f"{config_name(name)}: {levels}", 130, 1), fontsize=SMALL)
+    axes.set(xlim=(0, len(cells)), ylim=(0.95 - len(loops), 0.85))
     axes.set_axis_off()

@@ -1,0 +1,84 @@
+"""What the engine adds to a user's study, and the time that summaries, the report and `plan` take."""
+
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+import simstudy
+from benchmarks.timing import best, command, table, under
+from simstudy.measures import estimator
+from simstudy.results.summary import summarise
+from simstudy.studies import find_study
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+SIMDESIGN_MICROSECONDS = 149
+MEASURES = estimator("estimate", true=0, se="se")
+PLAIN = SimpleNamespace(
+    generate=lambda rng: rng.standard_normal(),
+    analyse=lambda x: {"estimate": x, "se": 1.0, "positive": x > 0},
+    measures=MEASURES,
+)
+VECTORISED = SimpleNamespace(**vars(PLAIN) | {"generate": lambda rng, size: rng.standard_normal(size)})
+
+
+def overhead(study, replicates, block):
+    """Microseconds a replicate for a whole run, stored and summarised, less those of a bare loop."""
+
+    def whole():
+        with tempfile.TemporaryDirectory() as out:
+            simstudy.run(study, out=out, replicates=replicates, workers=1, report=False, progress=False)
+
+    def bare():
+        rng, size = np.random.default_rng(0), [block] if block > 1 else []
+        for _ in range(replicates // block):
+            study.analyse(study.generate(rng, *size))
+
+    return 1e6 * (best(whole) - best(bare)) / replicates
+
+
+def estimates(rows):
+    rng = np.random.default_rng(0)
+    replicate, method = np.divmod(rng.permutation(rows), 4)
+    return pd.DataFrame({"replicate": replicate, "method": method, "b": rng.normal(size=rows), "se": 1.0})
+
+
+def main():
+    table(
+        f"Time added to a replicate, with storage and summary (SimDesign adds {SIMDESIGN_MICROSECONDS} µs)",
+        ["study", "added"],
+        [
+            ["plain Python", under(overhead(PLAIN, 200_000, 1), 15, " µs")],
+            ["vectorised", under(overhead(VECTORISED, 3_000_000, 1000), 1, " µs")],
+        ],
+    )
+    with tempfile.TemporaryDirectory() as out:
+        run = simstudy.run("paper", out=out, report=False, progress=False)
+        store, groups = run.folder.store(), run.folder.groups()
+        store.scan()
+        summary = best(lambda: summarise(store, groups, find_study("identifiability").measures))
+        report = command("report", out).seconds
+        megabytes = (run.path / "report.html").stat().st_size / 1e6
+        rows = run.design["replicates"].sum()
+    data, pairing = estimates(10**6), {"method": "method", "reference": 0, "replicate": "replicate"}
+    shuffled = best(lambda: simstudy.summarize(data, estimate="b", se="se", true=0, **pairing))
+    table(
+        "From rows to an answer",
+        ["job", "takes"],
+        [
+            [f"summarising the {rows:,} rows of `paper`, one core", f"{1e9 * summary / rows:.0f} ns a row"],
+            ["`summarize`, 13 measures of 1,000,000 shuffled rows, paired", f"{shuffled:.2f} s"],
+            ["`simstudy report` of `paper`", under(report, 10)],
+            ["its size", under(megabytes, 5, " MB")],
+            [
+                "`simstudy plan examples/sample_sizes.yaml`",
+                under(command("plan", EXAMPLES / "sample_sizes.yaml").seconds, 30),
+            ],
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
