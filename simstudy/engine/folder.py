@@ -126,7 +126,7 @@ class Folder:
         return json.loads(self.groups().schema.metadata[b"simstudy"])
 
     def progress(self) -> dict[str, Any]:
-        """The design's `precision`, each cell's `first_rounds`, and once it is done its `summary` checksum."""
+        """The design's `precision`, each cell's `first_rounds`, and the checksum of its `summary`."""
         return json.loads(self.groups().schema.metadata[b"progress"])
 
     def holds(self, design: Design, groups: pa.Table, notes: dict[str, Any]) -> bool:

@@ -36,10 +36,7 @@ def encode(row_groups: Iterable[Batch], schema: pa.Schema, owner: str) -> bytear
     sink, spans = pa.BufferOutputStream(), []
     with pq.ParquetWriter(sink, coded, store_schema=False, **_encodings(schema, labels)) as writer:
         for batch in row_groups:
-            table = (
-                batch.table if batch.table.schema == coded else batch.table.select(coded.names).cast(coded)
-            )
-            writer.write_table(table, row_group_size=len(table))
+            writer.write_table(batch.table.select(coded.names).cast(coded), row_group_size=len(batch.table))
             for span, failed in zip(batch.spans, failures(batch), strict=True):
                 spans.append([*span.group, span.start, span.stop, failed])
         footer = {"owner": owner, "spans": spans, "crc32": _BLANK}
@@ -51,13 +48,11 @@ def encode(row_groups: Iterable[Batch], schema: pa.Schema, owner: str) -> bytear
 
 
 def _encodings(schema: pa.Schema, labels: list[str]) -> dict[str, Any]:
-    """The cheapest encoding of each column. Zstd shrinks a run of one number faster than a dictionary does."""
-    runs = [name for name in labels if schema.field(name).type != pa.string()]
-    varied = [f.name for f in schema if f.type in (pa.string(), pa.int64()) and f.name not in runs]
+    """A dictionary suits design columns, text and counts, and only wastes time on real-valued results."""
+    few_values = [f.name for f in schema if f.name in labels or f.type in (pa.string(), pa.int64())]
     return {
-        "use_dictionary": [name for name in varied if name != "replicate"],
+        "use_dictionary": [name for name in few_values if name != "replicate"],
         "column_encoding": {"replicate": "DELTA_BINARY_PACKED"},
-        "compression": {name: "zstd" if name in runs else "snappy" for name in schema.names},
         "write_statistics": ["cell_id"],
         "write_batch_size": 1 << 14,
     }

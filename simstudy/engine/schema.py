@@ -11,6 +11,7 @@ from simstudy.engine.design import Design, group_keys
 from simstudy.engine.study import labels
 
 ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
+_CHUNK = 10_000
 Group = tuple[str, str]
 """The cell_id and arm_id that some rows share."""
 
@@ -75,10 +76,19 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
 
 
-def _repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array:
+def _repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array | pa.ChunkedArray:
+    """Each level for its length. A column of one level is a short array many times over, which costs less."""
+    total = int(lengths.sum())
+    if total > _CHUNK and len(levels.unique()) == 1:
+        chunk = _repeated(levels[:1], np.array([_CHUNK]))
+        return pa.chunked_array([chunk[: total - start] for start in range(0, total, _CHUNK)])
     if pa.types.is_string(levels.type):
         coded = levels.dictionary_encode()
-        return pa.DictionaryArray.from_arrays(_repeated(coded.indices, lengths), coded.dictionary, safe=False)
+        return pa.DictionaryArray.from_arrays(_spread(coded.indices, lengths), coded.dictionary, safe=False)
+    return _spread(levels, lengths)
+
+
+def _spread(levels: pa.Array, lengths: np.ndarray) -> pa.Array:
     if levels.null_count == len(levels):
         return pa.nulls(lengths.sum(), levels.type)
     if levels.null_count:

@@ -51,7 +51,7 @@ class Forecast:
 
 
 def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any) -> Forecast:
-    """Check a design and time a few of its replicates. It takes the arguments of `run`, and writes nothing."""
+    """Check a design and time a few of its replicates. Takes the arguments of `run`; writes nothing."""
     return forecast(*prepare(design, overrides, settings))
 
 

@@ -107,7 +107,7 @@ def _design(folder: Folder, study: Any) -> Design:
 def _chosen(
     design: Design, state: Status, cell_id: str, replicate: int | None, settings: Mapping[str, Any]
 ) -> tuple[Settings, tuple[Settings, ...], int]:
-    """The one cell that fits, with its arms that do. If several fit and no replicate is named, one that failed."""
+    """The one cell that fits, and its arms that do. With no replicate named, the first that failed."""
     fitting = _fitting(design, cell_id, settings)
     keys = {(key(cell), key(arm)) for cell, arms in fitting.items() for arm in arms}
     groups = state.groups[

@@ -22,7 +22,7 @@ class _Lost(Exception):
 
 
 class _Backend(DaskDistributedBackend):
-    """joblib's own would run the tasks here if there is one worker thread, and wait for ever on a lost one."""
+    """joblib's own runs the tasks here if there is one worker thread, and waits for ever on a lost task."""
 
     def effective_n_jobs(self, n_jobs: int) -> int:
         return n_jobs
