@@ -1,4 +1,4 @@
-"""Factor models and principal components. Names load on first use, so that `populations` is quick to import."""
+"""Factor models and principal components. Names load on first use, so that `populations` imports quickly."""
 
 from importlib import import_module
 from typing import Any

@@ -1,4 +1,4 @@
-"""The matrix operations that the fitting loops are built from. `compiled.py` binds the same names for numba."""
+"""The matrix operations that the fitting loops are built from. `compiled.py` has their forms for numba."""
 
 import numpy as np
 from scipy.linalg.lapack import dposv

@@ -120,7 +120,7 @@ def add_traces(total: np.ndarray, p: np.ndarray, q: np.ndarray, edges: np.ndarra
 
 
 def _compiled(entry: Any, *modules: ModuleType) -> Any:
-    """Compile `entry` in a namespace where the modules' functions, and those of `algebra`, are all helpers."""
+    """Compile `entry` in a namespace where every function of these modules and of `algebra` is a helper."""
     namespace = {name: value for module in modules for name, value in vars(module).items()}
     for name, value in namespace.items():
         if isinstance(value, FunctionType):

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def principal_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The eigenvalues (..., n), descending, and eigenvectors (..., n, n), in columns, of symmetric matrices."""
+    """Eigenvalues (..., n), descending, and eigenvectors (..., n, n), in columns, of symmetric matrices."""
     values, vectors = np.linalg.eigh(matrix)
     return values[..., ::-1], signed(vectors[..., ::-1])
 

@@ -97,8 +97,8 @@ def gradient(problem: Problem, point: Point) -> np.ndarray:
 def hessian(problem: Problem, point: Point, exact: bool) -> np.ndarray:
     """Σ_ij Γ_ij (v_i'E_a v_j)(v_i'E_b v_j), where Γ_ij = (f'(μ_i) − f'(μ_j)) / (μ_i − μ_j).
 
-    Among the roots not kept, Γ_ij may be replaced by a_i b_j, which has the same symmetric part. Each kept root
-    adds one more such product. Unless `exact`, this is the expected Hessian: b = a, and no kept root counts.
+    Among the roots not kept, Γ_ij may be replaced by a_i b_j, which has the same symmetric part. Each kept
+    root adds one more such product. Unless `exact`, b = a and kept roots add nothing: the expected Hessian.
     """
     n, size = len(point.roots), len(point.theta)
     total, a, b = np.zeros((size, size)), np.zeros(n), np.zeros(n)

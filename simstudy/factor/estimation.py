@@ -58,7 +58,7 @@ def estimate(
     steps: int = 10**9,
     compiled: bool = True,
 ) -> Estimate:
-    """Minimise the method's discrepancy, in at most `steps` Newton steps. The arguments are not checked.
+    """Minimise the method's discrepancy, within about `steps` Newton steps. The arguments are not checked.
 
     `first` is a guess at Θ to start from. `starts` fixes the number of starts, in place of the adaptive rule.
     """
@@ -82,7 +82,7 @@ def estimate(
     if method in ("ml", "gls"):
         loadings = correlation @ loadings
     return Estimate(
-        loadings, residual_matrix(point.theta, edges), max(point.value, 0.0), bool(converged), used
+        loadings, residual_matrix(point.theta, edges), max(float(point.value), 0.0), bool(converged), used
     )
 
 
@@ -122,7 +122,7 @@ def _admissible(guess: np.ndarray, safe: np.ndarray, edges: np.ndarray) -> np.nd
 
 
 def at_bound(theta: np.ndarray) -> np.ndarray:
-    """The Heywood cases: for each variable, whether it has a part in an eigenvalue of Θ that is at the bound."""
+    """The Heywood cases: whether each variable has a part in an eigenvalue of Θ that is at the bound."""
     if np.count_nonzero(theta) == len(theta):
         return theta.diagonal() < BOUND + 1e-6
     roots, vectors = np.linalg.eigh(theta)

@@ -11,7 +11,7 @@ from simstudy.style import COLOURS, LINES, MARKERS, literal, panels
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_ROOTS, MOST_NAMES, MOST_ARROWS, MOST_POINTS = 30, 40, 15, 5000
+MOST_ROOTS, MOST_NAMES, MOST_ARROWS, MOST_POINTS = 30, 40, 50, 5000
 
 
 def overview(
@@ -24,12 +24,16 @@ def overview(
     """The three panels, for loadings (n, k) of standardised variables. One factor has no biplot."""
     height = np.clip(0.16 * len(variables) + 1, 4.0, 7.0)
     figure, (axes,) = panels(1, 3 if len(factors) > 1 else 2, size=(4.4, height))
-    names = [literal(name if len(name) <= 24 else f"{name[:23]}…") for name in variables]
     scree(axes[0], parallel)
-    heat_map(axes[1], loadings, names, factors)
+    heat_map(axes[1], loadings, _labels(variables, 24), factors)
     if len(factors) > 1:
-        biplot(axes[2], loadings[:, :2], names, factors, scores)
+        biplot(axes[2], loadings[:, :2], _labels(variables, 10), factors, scores)
     return figure
+
+
+def _labels(names: Sequence[str], width: int) -> list[str]:
+    """Long names lose their middle, since both ends tell them apart."""
+    return [literal(name if len(name) <= width else f"{name[: width - 4]}…{name[-3:]}") for name in names]
 
 
 def scree(axes: Any, parallel: ParallelAnalysis) -> None:
@@ -64,7 +68,7 @@ def biplot(
     axes: Any, loadings: np.ndarray, names: Sequence[str], factors: Sequence[str], scores: np.ndarray | None
 ) -> None:
     """The longest rows of the loadings as arrows, over standardised scores shrunk to the same frame."""
-    limit = 1.3 * abs(loadings).max()
+    limit = 1.4 * abs(loadings).max()
     if scores is not None:
         points = scores[:: -(-len(scores) // MOST_POINTS), :2] / np.maximum(scores[:, :2].std(axis=0), 1e-300)
         shrink = 0.95 * limit / abs(points).max()
@@ -72,16 +76,22 @@ def biplot(
         units = (lambda loading: loading / shrink, lambda score: score * shrink)
         axes.secondary_xaxis("top", units).set_xlabel("Standardised score", color="0.4")
         axes.secondary_yaxis("right", units)
-    placed: list[np.ndarray] = []
-    for i in np.argsort(-np.hypot(*loadings.T))[:MOST_ARROWS]:
-        axes.annotate("", loadings[i], (0, 0), arrowprops={"arrowstyle": "->", "color": COLOURS[0]})
-        spot = 1.04 * loadings[i]
-        while any(
-            (abs(spot - other) < limit * np.array([0.045 * len(names[i]), 0.07])).all() for other in placed
-        ):
-            spot[1] += np.copysign(0.02 * limit, spot[1])
-        placed.append(spot)
-        axes.text(*spot, names[i], fontsize=8, ha="left" if spot[0] >= 0 else "right", va="center")
+    _arrows(axes, loadings, names, limit)
     axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
     axes.set(xlabel=f"Loading on {factors[0]}", ylabel=f"Loading on {factors[1]}")
     axes.set_title("Biplot" + f", the {MOST_ARROWS} longest arrows" * (len(names) > MOST_ARROWS))
+
+
+def _arrows(axes: Any, tips: np.ndarray, names: Sequence[str], limit: float) -> None:
+    """Each name continues its arrow. Of arrows that point the same way, only the longest is named."""
+    named: list[float] = []
+    for i in np.argsort(-np.hypot(*tips.T))[:MOST_ARROWS]:
+        axes.annotate("", tips[i], (0, 0), arrowprops={"arrowstyle": "->", "color": COLOURS[0]})
+        angle, length = np.arctan2(tips[i, 1], tips[i, 0]), np.hypot(*tips[i])
+        if all(abs(np.exp(1j * angle) - np.exp(1j * other)) * length > 0.06 * limit for other in named):
+            named.append(angle)
+            leftward = tips[i, 0] < 0
+            slant = {"rotation": np.degrees(angle) + 180 * leftward, "rotation_mode": "anchor"}
+            axes.text(
+                *tips[i], f" {names[i]} ", ha="right" if leftward else "left", va="center", size=7, **slant
+            )

@@ -15,7 +15,7 @@ NULL_ROOT = 1e-10  # a squared singular value of the Jacobian, whose largest is 
 
 @dataclass(frozen=True)
 class Freedom:
-    """`df` is n(n+1)/2 less the Jacobian's rank. `loose` marks the variables whose residuals are not fixed."""
+    """`df` is n(n+1)/2 less the Jacobian's rank. `loose` marks variables whose residuals are not fixed."""
 
     df: int
     identified: bool
@@ -63,8 +63,8 @@ def information(weight: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def freedom(loadings: np.ndarray, edges: np.ndarray) -> Freedom:
     """The rank of the Jacobian of Σ at these loadings.
 
-    Changes in Λ reach every symmetric matrix D with MDM = 0, where M projects off Λ's columns. So the model is
-    locally identified, up to rotation, when Λ has full rank and the matrices M E_a M are independent.
+    Changes in Λ reach every symmetric matrix D with MDM = 0, where M projects off Λ's columns. So the model
+    is locally identified, up to rotation, when Λ has full rank and the matrices M E_a M are independent.
     """
     (n, k), basis = loadings.shape, complement(loadings)
     products = information(basis @ basis.T, edges)

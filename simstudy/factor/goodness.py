@@ -9,12 +9,14 @@ from scipy.special import chdtrc
 
 from simstudy.factor.discrepancy import traces
 from simstudy.factor.estimation import NO_EDGES, Estimate, edge_array, estimate, standardised
-from simstudy.factor.freedom import MAX_FREE_ENTRIES, complement, counted_df, freedom, information
+from simstudy.factor.freedom import complement, counted_df, freedom, information
 
 if TYPE_CHECKING:
     import networkx as nx
 
-QUICK_WORK = 3e10  # what `fit_test` may spend, in the units of `step_work`
+QUICK_WORK = 5e10  # what `fit_test` may spend, in the units of `step_work`
+QUICK_STEPS = 8, 600  # but no fewer steps than this, and no more
+QUICK_ENTRIES = 2000  # the most variables and edges that it takes on
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,17 @@ class FitTest:
 def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None" = None) -> FitTest | None:
     """The likelihood ratio test with Bartlett's correction, at the Jacobian's rank. It compiles nothing.
 
-    None if no degrees of freedom are left, or if Θ has more than `MAX_FREE_ENTRIES` free entries.
+    None if no degrees of freedom are left, or if Θ has more than `QUICK_ENTRIES` free entries.
     The work is limited, so a very large model may come back not converged, with χ² too high.
     """
     n, edges = len(covariance), edge_array(graph)
-    if k >= n or n + len(edges) > MAX_FREE_ENTRIES:
+    if k >= n or n + len(edges) > QUICK_ENTRIES:
         return None
     if counted_df(n, k, len(edges)) <= 0:
         generic = np.random.default_rng(0).standard_normal((n, k))
         if freedom(generic, edges).df <= 0:
             return None
-    steps = max(int(QUICK_WORK / step_work(n, k, len(edges))), 5)
+    steps = int(np.clip(QUICK_WORK / step_work(n, k, len(edges)), *QUICK_STEPS))
     found = estimate(standardised(covariance)[0], k, "ml", edges, steps=steps, compiled=False)
     statistic = bartlett_multiplier(n_obs, n, k) * found.discrepancy
     return judged(statistic, freedom(found.loadings, edges).df, n_obs, found.converged)
@@ -49,7 +51,7 @@ def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None
 
 def step_work(n: int, k: int, edges: int) -> float:
     """Roughly what one uncompiled Newton step costs, in floating-point operations."""
-    return 1e7 + (30 + k) * n**3 + (n + edges) ** 3 / 3 + 200 * (k + 1) * edges**2
+    return (30 + k) * n**3 + (n + edges) ** 3 / 3 + 200 * (k + 1) * edges**2
 
 
 def bartlett_multiplier(n_obs: int, n: int, k: int) -> float:

@@ -142,7 +142,7 @@ class FactorFit:
         if values is None:
             raise InputError("scores need the observations, but a matrix was given")
         scores = (values - values.mean(axis=0)) @ (weights / self.standard_deviations[:, None])
-        return pd.DataFrame(scores, self.sample.labels, self.factors)
+        return pd.DataFrame(scores, pd.Index(self.sample.labels, name="row"), self.factors)
 
     def plot(self) -> "Figure":
         """The scree plot, a heat map of the loadings, and a biplot of the first two factors."""

@@ -1,6 +1,6 @@
 """Newton's method from one start, within the bound Θ ⪰ 0.005 I.
 
-A variable without edges has a simple bound, at which it is held. For the linked variables the bound is curved:
+A variable without edges has a simple bound, at which it is held. For linked variables the bound is curved:
 once it is in the way, τ times a logarithmic barrier is added, and τ is led down to nothing.
 This file runs as it stands, and also through simstudy.jit: see `compiled.py`.
 """
@@ -71,7 +71,7 @@ def apart(first: np.ndarray, second: np.ndarray) -> float:
 def derivatives(
     problem: Problem, point: Point, exact: bool, tau: float, last_tau: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gradient and Hessian, barrier included. The Hessian's τ lags by a step, which follows the path's tangent."""
+    """Gradient and Hessian, with the barrier. The Hessian's τ lags a step, to follow the path's tangent."""
     slope, curvature = gradient(problem, point), hessian(problem, point, exact)
     if tau > 0:
         inverse = barrier(problem, point.theta)[1]
@@ -83,7 +83,7 @@ def derivatives(
 def bounded_step(
     problem: Problem, theta: np.ndarray, slope: np.ndarray, curvature: np.ndarray, damping: float
 ) -> tuple[np.ndarray, float]:
-    """Go down the quadratic model, holding each variable that meets its bound. Return the damping used too."""
+    """Go down the quadratic model, holding each variable that meets its bound. Return the damping too."""
     n = len(problem.linked)
     step, held = np.zeros(len(theta)), np.zeros(len(theta))
     for i in range(n):

@@ -74,18 +74,18 @@ class Components:
         return parallel_analysis(roots, len(self.variables), self.n_obs)
 
     def scores(self, keep: int | None = None) -> pd.DataFrame:
-        """The complete rows' scores on the leading components, or on all. Their variances are the eigenvalues."""
+        """Scores on the leading components, or on all. Their variances are the eigenvalues."""
         vectors = self.eigenvectors[:, : self.count(keep)]
         scores = (self._rows.values - self.means) @ (vectors / self._units[:, None])
-        return pd.DataFrame(scores, self._rows.labels, self.names[: vectors.shape[1]])
+        return pd.DataFrame(scores, self._index, self.names[: vectors.shape[1]])
 
     def reconstruction(self, keep: int) -> pd.DataFrame:
         """The data as the leading components give them back, in the variables' own units."""
         rebuilt = self.scores(keep).to_numpy() @ self.eigenvectors[:, :keep].T * self._units + self.means
-        return pd.DataFrame(rebuilt, self._rows.labels, list(self.variables))
+        return pd.DataFrame(rebuilt, self._index, list(self.variables))
 
     def plot(self, keep: int | None = None) -> "Figure":
-        """The scree plot, a heat map of the variables' correlations with the leading components, and a biplot."""
+        """The scree plot, a heat map of correlations with the leading components, and a biplot."""
         shown = slice(max(self.count(keep) if keep else self.parallel.keep, 2))
         scores = None if isinstance(self.data, np.ndarray) else self.scores(len(self.names[:2])).to_numpy()
         return overview(self.parallel, self.correlations[:, shown], self.variables, self.names[shown], scores)
@@ -107,6 +107,10 @@ class Components:
     @property
     def _units(self) -> np.ndarray:
         return _units(self.standard_deviations, self.on)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._rows.labels, name=None if "row" in self.variables else "row")
 
     @property
     def _rows(self) -> Observations:

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from simstudy import factor
+from simstudy.factor.populations import simple, two_indicators
+
+
+@pytest.fixture
+def data(cli):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((200, 2)) @ simple(8, 2).T + rng.standard_normal((200, 8))
+    frame = pd.DataFrame(values, pd.Index([f"p{i}" for i in range(200)], name="person"), [*"abcdefg", "$h^$"])
+    frame.iloc[1, 0] = np.nan
+    frame.to_csv("data.csv")
+    return frame
+
+
+def test_factor_gives_what_python_gives(cli, data):
+    Path("edges.csv").write_text("a,b\n")
+    options = ["-k", 2, "--edges", "edges.csv", "--rotation", "promax"]
+    printed = cli(
+        "fit", "factor", "data.csv", *options, "--scores", "s.csv", "--plot", "f.svg", "--json"
+    ).json
+    result = factor.fit(data, 2, edges=[("a", "b")], rotation="promax")
+    assert printed["variables"] == list(data)
+    for name in ("loadings", "uniquenesses", "factor_correlations", "discrepancy", "df"):
+        assert_allclose(printed[name], getattr(result, name), atol=1e-8)
+    saved = pd.read_csv("s.csv", index_col=0)
+    assert list(saved.index[:2]) == ["p0", "p2"]
+    assert_allclose(saved, result.scores(), atol=1e-8)
+    assert "Biplot" in Path("f.svg").read_text()
+    text = cli("fit", "factor", "data.csv", *options).out
+    assert all(part in text for part in ("Factor correlations", "a ~~ b", "on 12 df", "Dropped 1 incomplete"))
+
+
+def test_not_identified_is_a_verdict(cli):
+    loadings = two_indicators(6, 2)
+    pd.DataFrame(loadings @ loadings.T + np.eye(6), columns=[*"abcdef"]).to_csv("m.csv", index=False)
+    printed = cli("fit", "factor", "m.csv", "-k", 2, "--n-obs", 100)
+    assert printed.status == 0
+    assert "not identified, so no estimates are given. Other residuals for a, b would" in printed.out
+    assert cli("fit", "factor", "m.csv", "-k", 2, "--n-obs", 100, "--json").json["loadings"] is None
+
+
+def test_pca_gives_what_python_gives(cli, data):
+    saving = ["--scores", "s.csv", "--reconstruction", "r.csv", "--plot", "p.svg", "--components", 3]
+    printed = cli("fit", "pca", "data.csv", "--on", "covariance", *saving, "--json").json
+    result = factor.pca(data, on="covariance")
+    assert_allclose(printed["eigenvalues"], result.eigenvalues)
+    assert_allclose(printed["eigenvectors"], result.eigenvectors)
+    assert_allclose(pd.read_csv("s.csv", index_col=0), result.scores(3))
+    assert_allclose(pd.read_csv("r.csv", index_col=0), result.reconstruction(3))
+    assert "suggests keeping 2" in cli("fit", "pca", "data.csv").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("factor -k 5", "The largest k that would do is 4"),
+        ("factor -k 40", "The largest k that would do is 4"),
+        ("factor -k 4 --edges 1-2,3-4,5-6", "3 residual edges: the degrees of freedom would be negative"),
+        ("factor -k 1 --columns a,b", "needs at least 3 variables"),
+        ("factor -k 0", "at least 1"),
+        ("factor -k 2 --method mle", "Did you mean 'ml'"),
+        ("factor -k 2 --rotation oblimin", "unknown rotation"),
+        ("factor -k 2 --starts 0", "starts must be"),
+        ("factor -k 2 --power nan", "power must"),
+        ("factor -k 2 --method uls --edges a~~b", "only the method ml"),
+        ("factor -k 2 --edges a~~z", "unknown edge variable 'z'"),
+        ("factor -k 2 --scores ./data.csv", "overwrite the input"),
+        ("pca --reconstruction data.csv", "overwrite the input"),
+        ("pca --scores s.csv --reconstruction s.csv", "two outputs"),
+        ("pca --components 9", "from 1 to 8"),
+        ("pca --on ranks", "unknown matrix"),
+    ],
+)
+def test_bad_input_is_named(cli, data, arguments, message):
+    printed = cli("fit", *arguments.split(), "data.csv")
+    assert printed.status == 2
+    assert message in printed.err

@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def run(cli):
+    def call(*overrides):
+        printed = cli("run", "recovery", "workers=1", "report=false", "out=run", "grid.n=8", *overrides)
+        assert printed.status == 0, printed.err
+        assert pd.read_parquet("run/replicates")["error"].isna().all()
+        return pd.read_csv("run/summary.csv").dropna(subset="estimate").set_index(["measure", "method"])
+
+    return call
+
+
+def test_every_chi_square_holds_its_size(run):
+    summary = run(
+        "replicates=600", "grid.graph=empty", "grid.N=2000", "grid.alpha=0.2", "grid.method=ml,uls,gls"
+    )
+    sizes = summary.loc["size", "estimate"]
+    assert len(sizes) == 3
+    assert (abs(sizes - 0.2) < 3 * np.sqrt(0.2 * 0.8 / 600)).all()
+
+
+def test_ignoring_edges_is_biased_and_rejected(run):
+    summary = run("replicates=96", "grid.graph=pairs", "grid.N=2000")
+    bias = summary.loc["edge_bias"]
+    unbiased = abs(bias["estimate"]) < 3.5 * bias["mcse"]
+    assert set(bias.index[unbiased]) == {"ml", "closed_form"}
+    assert list(summary.loc["size"].index) == ["ml"]
+    assert (summary.loc["power", "estimate"] == 1).all()
+    assert summary.loc["theta_rmse", "estimate"].idxmin() == "ml"
+    assert (summary.loc["congruence", "estimate"] > 0.99).all()
+
+
+def test_replicates_without_an_estimate_are_counted(run):
+    summary = run("replicates=16", "grid.graph=star", "grid.N=200", "grid.method=ml,closed_form,pca")
+    assert dict(summary.loc["estimated_rate", "estimate"]) == {"ml": 0, "closed_form": 0, "pca": 1}
+    assert list(summary.loc["common_rmse"].index) == ["pca"]
+
+
+@pytest.mark.parametrize(("true_k", "test"), [(1, "size"), (3, "power")])
+def test_the_wrong_number_of_factors(run, true_k, test):
+    summary = run(
+        "replicates=16", "grid.graph=empty", "grid.N=200", f"grid.true_k={true_k}", "grid.method=ml"
+    )
+    assert (test, "ml") in summary.index
+    assert (summary.loc[("congruence", "ml"), "estimate"] > 0.95) == (true_k == 1)
+
+
+def test_negative_degrees_of_freedom_are_refused_before_any_work(cli):
+    printed = cli("run", "recovery", "grid.k=8")
+    assert printed.status == 2
+    assert "largest k that would do" in printed.err
