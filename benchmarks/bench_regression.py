@@ -1,4 +1,4 @@
-"""Regression beside statsmodels and scikit-learn: a replicate of the study, a large fit, and reading files."""
+"""Regression beside statsmodels and scikit-learn: a replicate, a large fit, and reading its file."""
 
 import tempfile
 from importlib.util import find_spec
@@ -101,9 +101,13 @@ def large_fit(x: np.ndarray, y: np.ndarray) -> None:
 def commands(x: np.ndarray, y: np.ndarray, folder: Path) -> None:
     path = folder / "large.csv"
     csv.write_csv(pa.table({"y": y.round(6)} | {f"x{j + 1}": v.round(6) for j, v in enumerate(x.T)}), path)
-    ours, theirs = best(lambda: read_table(path), 2), best(lambda: pd.read_csv(path), 1)
+    pa.set_cpu_count(2)  # as in a command; the thread limit of the benchmarks would leave it one
+    ours, theirs = (
+        best(lambda: read_table(path), 2),
+        best(lambda: pd.read_csv(path, float_precision="round_trip"), 1),
+    )
     row = [f"{path.stat().st_size / 1e6:.0f} MB", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}×"]
-    table("Reading them from CSV", ["file", "ours, s", "pandas, s", "ratio"], [row])
+    table("Reading them from CSV", ["file", "ours, s", "pandas, exact, s", "ratio"], [row])
     rows = []
     for method in ("ols", "lasso"):
         usage = command("fit", "regression", path, "--response", "y", "--method", method)

@@ -1,7 +1,7 @@
 # Least squares against selection and shrinkage, when the predictors are correlated
 study: collinearity
 seed: 2011
-replicates: 400
+replicates: 300
 grid:
   structure: [equicorrelated, autoregressive, factor]
   correlation: 0.9

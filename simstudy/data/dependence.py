@@ -27,7 +27,9 @@ def dependence(covariance: np.ndarray, names: Sequence[str]) -> str | None:
     if last == len(names):
         return None
     weights = np.linalg.solve(correlation[:last, :last], correlation[:last, last])
-    involved = [repr(names[i]) for i in np.flatnonzero(np.abs(weights) > 1e-5 * np.abs(weights).max())]
+    involved = [
+        repr(names[i]) for i in np.flatnonzero(np.abs(weights) > 1e-5 * np.abs(weights).max()).tolist()
+    ]
     if correlation[last, :last] @ weights > 1 + 1e-6:
         raise InputError(
             f"the matrix is not positive definite: no data could give these correlations of {names[last]!r} "

@@ -19,6 +19,7 @@ _ID_IF_DISTINCT = re.compile(
     r"|(no|nr|idx|index|level_0|#)\.?"
 )
 _FEWEST_COUNTED = 5  # a shorter run of 1, 2, 3, ... may well be chance
+_FEWEST_WITH_GAPS = 30
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -29,7 +30,8 @@ def as_frame(data: Any) -> pd.DataFrame:
     unnamed = isinstance(frame.columns, pd.RangeIndex) and frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     frame.columns = default_names(frame.shape[1]) if unnamed else [str(name).strip() for name in frame]
     require_distinct(frame.columns)
-    if frame.shape[1] > 1 and not has_labels(frame) and are_labels(frame.iloc[:, 0]):
+    numbered = frame.index.name is None and frame.index.dtype.kind in "iu"
+    if frame.shape[1] > 1 and numbered and are_labels(frame.iloc[:, 0]):
         return frame.set_index(frame.columns[0])
     return frame
 
@@ -56,7 +58,7 @@ def row_labels(frame: pd.DataFrame) -> pd.Index:
 
 
 def is_identifier(column: pd.Series) -> bool:
-    """Whether a column is an id by its name, or counts the rows from 0 or 1."""
+    """Whether a column is an id by its name, or counts the rows."""
     name = str(column.name)
     if column.dtype.kind not in "iuf":
         return bool(_ALWAYS_ID.fullmatch(name))
@@ -64,9 +66,19 @@ def is_identifier(column: pd.Series) -> bool:
         return False
     if _ALWAYS_ID.fullmatch(name) or (_ID_IF_DISTINCT.fullmatch(name) and column.is_unique):
         return True
-    if len(column) < _FEWEST_COUNTED or column.iloc[:1].isin([0, 1]).sum() == 0:
+    return name.lower() != "year" and _counts_rows(column.to_numpy(dtype=float, na_value=np.nan))
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    """Whether whole numbers run 1, 2, 3, ..., or rise with few gaps through what are not ages or years."""
+    first, last, size = values[0], values[-1], len(values)
+    if size < _FEWEST_COUNTED or not last - first < 2 * size or not (np.diff(values) > 0).all():
         return False
-    return bool((np.diff(column.to_numpy(dtype=float, na_value=np.nan)) == 1).all())
+    if first in (0, 1) and last - first == size - 1:
+        return True
+    return (
+        size >= _FEWEST_WITH_GAPS and (0 <= first <= 5 or first >= 100) and not 1500 <= first < last <= 2200
+    )
 
 
 def may_be_identifier(column: pd.Series) -> bool:

@@ -14,7 +14,10 @@ def squared(frame: pd.DataFrame) -> pd.DataFrame:
     """Set aside row numbers, put labelled rows in the order of the columns, and use the best names."""
     if frame.shape[1] == len(frame) + 1:
         first = frame.iloc[:, 0]
-        if is_identifier(first) or list(first) == list(range(1, len(frame) + 1)):
+        texts = [name for name, kind in frame.dtypes.items() if kind.kind == "O"]
+        if len(texts) == 1 and set(frame[texts[0]]) == set(frame.columns) - set(texts):
+            frame = frame.set_index(texts[0])
+        elif is_identifier(first) or list(first) == list(range(1, len(frame) + 1)):
             frame = frame.set_index(frame.columns[0])
     if frame.shape[1] != len(frame) or not has_labels(frame):
         return frame

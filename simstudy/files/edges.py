@@ -28,7 +28,7 @@ def read_edges(source: str | Path) -> list[Pair]:
             table = pd.read_parquet(path).astype(str)
             return _pairs(table.to_numpy().tolist())
         if path.suffix.lower() in sources.WORKBOOKS:
-            return _pairs(sources.sheet_rows(path))
+            return _pairs(next(sources.sheets(path), []))
         text = [line.split("#")[0].rstrip() + "\n" for line in sources.lines(path)]
         rows = sources.split(text, sources.separator_of(text))
         if any("~" in line for line in text) and not any(
@@ -50,6 +50,8 @@ def _pairs(rows: list[Row]) -> list[Pair]:
     if rows and {"lhs", "op", "rhs"} <= set(rows[0]):  # lavaan's parameter table
         start = rows[0].index("lhs") + len(rows[-1]) - len(rows[0])
         return parse_edges("\n".join(" ".join(row[start : start + 3]) for row in rows[1:]))
+    if rows and len(rows[0]) > 2 and len(rows[0][0]) > 1 and _HEADER.fullmatch(" ".join(rows[0][:2])):
+        rows = [row[:2] for row in rows]  # remarks follow the two named columns
     rows = [[cell for cell in row if cell] for row in rows]
     if rows and all(re.fullmatch(r"[^-]+-[^-]+", cell) for cell in rows[-1]) and len(rows[-1]) != 2:
         return parse_edges("\n".join(",".join(row) for row in rows))
@@ -88,7 +90,7 @@ def _without_header(pairs: list[Pair]) -> list[Pair]:
     if not pairs:
         return pairs
     first, *rest = pairs
-    usual = _HEADER.fullmatch(" ".join(first))
+    usual = _HEADER.fullmatch(" ".join(first)) or _HEADER.fullmatch(" ".join(first[::-1]))
     numbered = rest and all(end.isdecimal() for pair in rest for end in pair)
     if numbered and (usual or not any(end[-1].isdecimal() for end in first)):
         return rest

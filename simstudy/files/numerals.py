@@ -1,6 +1,7 @@
 """Turning columns of text into numbers, exactly, with either decimal mark."""
 
 import re
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,6 +32,8 @@ def decimal_mark(columns: list[pa.Array], separator: str) -> str:
 
 def typed(cells: pa.Array, mark: str) -> pa.Array:
     """A column as integers, floats or truth values if all of it can be read so, and otherwise as text."""
+    if mark == "." and (numbers := _cast(cells)) is not None:
+        return numbers
     cells = pc.utf8_trim_whitespace(cells)
     lower = pc.utf8_lower(cells)
     present = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
@@ -39,16 +42,19 @@ def typed(cells: pa.Array, mark: str) -> pa.Array:
         return text if pc.all(pc.equal(cells, "none")).as_py() else pa.nulls(len(cells), pa.float64())
     if pc.all(pc.is_in(present.drop_null(), _TRUTH)).as_py():
         return pc.equal(present, "true")
-    plain = _plain(present, mark)
-    for kind in (pa.int64(), pa.float64()):
-        try:
-            plain[:50].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
-            return plain.cast(kind)
-        except pa.ArrowInvalid:
-            continue
+    if (numbers := _cast(_plain(present, mark))) is not None:
+        return numbers
     if mark == ",":
         _refuse_doubtful_points(present)
     return text
+
+
+def _cast(cells: pa.Array) -> pa.Array | None:
+    for kind in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            cells[:5].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
+            return cells.cast(kind)
+    return None
 
 
 def _refuse_doubtful_points(cells: pa.Array) -> None:

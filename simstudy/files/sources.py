@@ -3,19 +3,18 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from zipfile import BadZipFile
 
 from simstudy.data.cells import is_numeral
 from simstudy.errors import InputError
 
 Row = list[str]
 SPACES = " "  # as a separator: any run of spaces and tabs
-WORKBOOKS = (".xlsx", ".xlsm")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-_FOREIGN = (".xls", ".ods", ".sav", ".dta", ".rds", ".rda", ".rdata", ".sas7bdat", ".json", ".gz", ".zip")
+_FOREIGN = (".sav", ".dta", ".rds", ".rda", ".rdata", ".sas7bdat", ".json", ".gz", ".zip")
 
 
 @contextmanager
@@ -29,7 +28,7 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: the file is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, csv.Error, BadZipFile) as error:
+    except (ValueError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -71,19 +70,23 @@ def _only_decimal_commas(text: list[str]) -> bool:
     return 0 < len(above) < len(text) and "," not in above[-1] and above == text[: len(above)]
 
 
-def sheet_rows(path: Path) -> list[Row]:
-    """The cells of the first visible sheet that has any, as text that keeps every digit."""
-    from openpyxl import load_workbook
+def sheets(path: Path) -> Iterator[list[Row]]:
+    """The cells of each visible sheet that has any, as text that keeps every digit."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        book = load_workbook(path, read_only=True, data_only=True)
-    except (BadZipFile, KeyError):
-        raise InputError("the file is not an xlsx workbook, or is damaged") from None
-    with closing(book):
-        for sheet in book.worksheets:
-            if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()
-                rows = [["" if cell is None else str(cell).strip() for cell in row] for row in sheet.values]
-                if any(map(any, rows)):
-                    return rows
-    return []
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            for sheet in book.sheets_metadata:
+                if sheet.visible == SheetVisibleEnum.Visible:
+                    cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                    rows = [list(map(_cell_text, row)) for row in cells.to_python(preserve_errors=True)]
+                    if any(map(any, rows)):
+                        yield rows
+    except CalamineError as error:
+        raise InputError(f"the file is not a workbook, or is damaged or locked ({error})") from None
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return str(getattr(cell, "value", cell)).strip()  # an error such as #DIV/0! has a value

@@ -1,5 +1,6 @@
 """The one reader of tables: CSV and its relatives, Parquet and xlsx."""
 
+from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from simstudy.data.cells import MISSING, is_word
+from simstudy.data.cells import MISSING, is_numeral, is_word
 from simstudy.data.frames import as_frame, is_identifier, row_labels
 from simstudy.data.matrices import mirrored, squared
 from simstudy.data.names import default_names, require_distinct
@@ -28,10 +29,10 @@ def read_table(path: str | Path) -> pd.DataFrame:
     """Read a table. Row labels become the index, and a column with any text in it stays text."""
     path = Path(path)
     with sources.reading(path):
-        if path.suffix.lower() in sources.PARQUET:
+        if path.suffix.lower() in sources.PARQUET or path.is_dir():
             return as_frame(pd.read_parquet(path))
         if path.suffix.lower() in sources.WORKBOOKS:
-            rows = sources.sheet_rows(path)
+            rows = _first_with_numbers(sources.sheets(path))
             layout = layout_of(rows[:HEAD])
             return _frame(layout.header, _columns(rows, layout, ","))
         return _read_text(path)
@@ -49,13 +50,22 @@ def read_matrix(path: str | Path) -> np.ndarray:
     return np.array(values, order="C")
 
 
+def _first_with_numbers(sheets: Iterable[list[Row]]) -> list[Row]:
+    """Pass over a cover sheet."""
+    for rows in sheets:
+        if sum(any(map(is_numeral, row)) for row in rows[:HEAD]) > 1:
+            return rows
+    raise InputError("no sheet has rows of numbers")
+
+
 def _read_text(path: Path) -> pd.DataFrame:
     text = sources.lines(path, HEAD if path.is_file() else None)  # a pipe can be read only once
     separator = sources.separator_of(text[:HEAD])
     head = sources.split(text[:HEAD], separator)
     layout = layout_of(head)
     if len(text) == HEAD and path.is_file():
-        if columns := _regular_columns(path, head[:-1], layout, separator):
+        # Arrow skips lines, not rows, so no cell of the head may span two.
+        if len(head) == HEAD and (columns := _regular_columns(path, head[:-1], layout, separator)):
             return _frame(layout.header, columns)
         text = sources.lines(path)
     return _frame(layout.header, _columns(sources.split(text, separator), layout, separator))
@@ -84,7 +94,7 @@ def _text_columns(rows: list[Row], layout: Layout, separator: str) -> list[pa.Ar
 
 
 def _is_footnote(row: Row) -> bool:
-    return filled(row) == 1 and " " in row[0] and is_word(row[0])
+    return filled(row) == 1 and (len(row) == 1 or " " in row[0]) and is_word(row[0])
 
 
 def _require_even(body: dict[int, Row], width: int, separator: str) -> None:
@@ -122,7 +132,7 @@ def _arrow_table(path: Path, start: int, separator: str, mark: str, types: list[
     names = default_names(len(types))
     return csv.read_csv(
         path,
-        csv.ReadOptions(skip_rows=start, column_names=names, block_size=max(2**22, 2**13 * len(types))),
+        csv.ReadOptions(skip_rows=start, column_names=names, block_size=max(2**20, 2**13 * len(types))),
         csv.ParseOptions(delimiter=separator),
         csv.ConvertOptions(
             column_types=dict(zip(names, types, strict=True)),

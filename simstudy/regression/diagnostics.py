@@ -33,7 +33,7 @@ def diagnose(problem: Problem) -> Diagnostics:
     if problem.rank < problem.p or problem.saturated:
         vif = np.where(dependent(vectors), np.inf, vectors**2 @ (1 / values))
     else:
-        vif = np.sum(least_squares(problem).inverse ** 2, axis=1)
+        vif = least_squares(problem).vif
     condition = float(values[0] / values[-1]) if problem.rank == problem.p else np.inf
     return Diagnostics(problem.rank, condition, vif, problem.root)
 

@@ -1,6 +1,7 @@
 """`fit`: from a user's table to a fitted regression."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from simstudy.data.dependence import dependence
 from simstudy.errors import InputError, listing
 from simstudy.regression import tables
 from simstudy.regression.diagnostics import dependent, diagnose
-from simstudy.regression.methods import Estimate, estimate, require_rows
+from simstudy.regression.methods import Estimate, Settings, estimate, require_rows
 from simstudy.regression.options import checked
 from simstudy.regression.problem import PERFECT, Problem, reduced
 from simstudy.regression.result import Regression
@@ -71,37 +72,40 @@ def fit(
     found = estimate(
         problem, method, settings, lambda: split(x, y, np.random.default_rng(seed).permutation(len(y)), folds)
     )
-    kept = (
-        found.fit.kept
-        if found.fit
-        else np.flatnonzero(found.scaled)
-        if method == "lasso"
-        else range(problem.p)
-    )
-    tuned, chosen = "components" if method == "pcr" else "penalty", found.tuning and found.tuning.chosen
-    stepped = found.fit if method != "ols" else None
     return Regression(
         method=method,
         response=seen.names[-1],
         predictors=names,
         n_obs=problem.n_obs,
         table=tables.coefficients(problem, found, names, level if method == "ols" else None),
-        selected=tuple(names[j] for j in kept),
+        selected=_selected(method, found, names),
         statistics=tables.statistics(problem, found, tested=method == "ols"),
         diagnostics=diagnose(problem),
         level=level,
-        penalty=chosen if tuned == "penalty" else None,
-        components=int(chosen) if chosen and tuned == "components" else None,
-        steps=tables.steps(found, names, "vif" if method == "vif" else settings.criterion)
-        if stepped
-        else None,
-        path=tables.step_path(problem, stepped, found.steps, names)
-        if stepped
-        else tables.tuning_path(problem, found, names, tuned),
-        validation=tables.validation(found, tuned),
         dropped=seen.dropped,
         notes=(*seen.notes, *_cautions(problem, method, found, collinearity)),
+        **_search(problem, method, settings, found, names),
     )
+
+
+def _selected(method: str, found: Estimate, names: tuple[str, ...]) -> tuple[str, ...]:
+    if found.fit:
+        return tuple(names[j] for j in found.fit.kept.tolist())
+    return tuple(compress(names, found.scaled)) if method == "lasso" else names
+
+
+def _search(
+    problem: Problem, method: str, settings: Settings, found: Estimate, names: tuple[str, ...]
+) -> dict[str, Any]:
+    """The parts of the result that tell how the model was chosen."""
+    if tuning := found.tuning:
+        setting = "components" if method == "pcr" else "penalty"
+        path = tables.tuning_path(problem, tuning, names, setting)
+        return {setting: tuning.chosen, "path": path, "validation": tables.validation(tuning, setting)}
+    if found.fit and method != "ols":
+        steps = tables.steps(found, names, "vif" if method == "vif" else settings.criterion)
+        return {"steps": steps, "path": tables.step_path(problem, found.fit, found.steps, names)}
+    return {}
 
 
 def _require_size(method: str, n_obs: int, p: int) -> None:
@@ -119,7 +123,7 @@ def _collinearity(problem: Problem, names: Sequence[str]) -> str | None:
     """Name dependent predictors, unless there are too few rows for them to be otherwise."""
     if problem.rank == problem.p or problem.p >= problem.n_obs:
         return None
-    involved = listing(repr(names[j]) for j in np.flatnonzero(dependent(problem.axes[1])))
+    involved = listing(map(repr, compress(names, dependent(problem.axes[1]))))
     return dependence(problem.root.T @ problem.root, names) or f"columns {involved} are exactly collinear"
 
 
@@ -129,6 +133,6 @@ def _cautions(problem: Problem, method: str, found: Estimate, collinearity: str 
     if found.fit and found.fit.rss <= 1e12 * PERFECT * problem.tss:
         yield "The predictors give the response exactly, so what is left over is only rounding."
     if found.fit and problem.saturated and len(found.fit.kept) == most_selected(problem):
-        yield f"Selection stopped at its limit of {most_selected(problem)} predictors, half the rows. Try the lasso."
+        yield "Selection stopped at its limit, one predictor for every two rows. The lasso may do better."
     if method != "ols":
         yield "No tests or intervals are given: the usual ones do not hold after selection or shrinkage."

@@ -43,9 +43,10 @@ def _without_null_space(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def _least_angle(root: np.ndarray, target: np.ndarray, penalties: np.ndarray) -> np.ndarray:
     """The path is linear between the knots at which a predictor enters or leaves."""
+    from sklearn import config_context
     from sklearn.linear_model import lars_path
 
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), config_context(skip_parameter_validation=True):
         knots, _, at_knots = lars_path(
             root,
             target * _LARGEST * len(target),

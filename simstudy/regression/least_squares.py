@@ -24,6 +24,10 @@ class LeastSquares:
     rss: float
     df: int
 
+    @property
+    def vif(self) -> np.ndarray:
+        return np.sum(self.inverse**2, axis=1)
+
 
 def least_squares(problem: Problem, kept: np.ndarray | None = None) -> LeastSquares:
     """Fit linearly independent predictors, by default all of them."""

@@ -38,6 +38,7 @@ def draw(result: Regression) -> "Figure":
 def _path(axes: Any, result: Regression, path: "pd.DataFrame") -> None:
     sizes = np.lexsort((path.abs().max(), result.table["standardised"].iloc[1:].abs()))
     path = path.iloc[:, sizes[::-1][:MOST_DRAWN]]
+    path = path.loc[:, path.any()]
     if path.shape[1] > NAMED:
         axes.plot(path.index, path.iloc[:, NAMED:], color="0.8", linewidth=0.7)
     lines = []

@@ -19,8 +19,9 @@ class Regression:
     """A fitted model, in the data's units.
 
     Attributes:
-        table: A row for the intercept, then one for each predictor: `estimate` and `standardised`. Only `ols`
-            adds `se`, `t`, `p_value`, `lower` and `upper`, which do not hold after selection or shrinkage.
+        table: A row for the intercept, then one for each predictor: `estimate` and `standardised`. Least
+            squares adds the `vif` among the selected predictors. Only `ols` adds `se`, `t`, `p_value`,
+            `lower` and `upper`, which do not hold after selection or shrinkage.
         selected: The predictors that are in the model. The others have the coefficient zero.
         statistics: `rss` and `r_squared`; after least squares also `adjusted_r_squared`, `aic`, `bic`,
             `mallows_cp`, `log_likelihood`, `residual_se` and `df_residual`; for `ols` the F test.
@@ -39,11 +40,11 @@ class Regression:
     statistics: dict[str, float]
     diagnostics: Diagnostics
     level: float
-    penalty: float | None
-    components: int | None
-    steps: pd.DataFrame | None = field(repr=False)
-    path: pd.DataFrame | None = field(repr=False)
-    validation: pd.DataFrame | None = field(repr=False)
+    penalty: float | None = None
+    components: int | None = None
+    steps: pd.DataFrame | None = field(default=None, repr=False)
+    path: pd.DataFrame | None = field(default=None, repr=False)
+    validation: pd.DataFrame | None = field(default=None, repr=False)
     dropped: int
     notes: tuple[str, ...]
 

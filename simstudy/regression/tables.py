@@ -5,7 +5,7 @@ import pandas as pd
 
 from simstudy.regression import criteria
 from simstudy.regression.least_squares import LeastSquares, f_test, least_squares, standard_errors, t_tests
-from simstudy.regression.methods import Estimate
+from simstudy.regression.methods import Estimate, Tuning
 from simstudy.regression.problem import Problem
 from simstudy.regression.selection import Step
 
@@ -16,6 +16,9 @@ def coefficients(problem: Problem, found: Estimate, names: Names, level: float |
     """With tests and intervals if `level` is given."""
     estimates = np.append(*problem.in_units(found.scaled))
     columns = {"estimate": estimates, "standardised": np.append(np.nan, _standardised(problem, found.scaled))}
+    if found.fit:
+        columns["vif"] = np.full(problem.p + 1, np.nan)
+        columns["vif"][found.fit.kept + 1] = found.fit.vif
     if level and found.fit:
         columns |= t_tests(estimates, np.append(*standard_errors(problem, found.fit)), found.fit.df, level)
     return pd.DataFrame(columns, pd.Index(["(intercept)", *names], name="term"))
@@ -40,17 +43,12 @@ def steps(found: Estimate, names: Names, deciding: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["action", "variable", deciding])
 
 
-def tuning_path(problem: Problem, found: Estimate, names: Names, setting: str) -> pd.DataFrame | None:
-    if not found.tuning:
-        return None
-    return pd.DataFrame(
-        _standardised(problem, found.tuning.path), pd.Index(found.tuning.grid, name=setting), names
-    )
+def tuning_path(problem: Problem, tuning: Tuning, names: Names, setting: str) -> pd.DataFrame:
+    return pd.DataFrame(_standardised(problem, tuning.path), pd.Index(tuning.grid, name=setting), names)
 
 
-def validation(found: Estimate, setting: str) -> pd.DataFrame | None:
-    tuning = found.tuning
-    if not tuning or tuning.error is None:
+def validation(tuning: Tuning, setting: str) -> pd.DataFrame | None:
+    if tuning.error is None:
         return None
     return pd.DataFrame({"mse": tuning.error, "se": tuning.se}, pd.Index(tuning.grid, name=setting))
 

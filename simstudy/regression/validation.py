@@ -11,7 +11,7 @@ Path = Callable[[Problem, np.ndarray], np.ndarray]
 
 
 class Fold(NamedTuple):
-    """`held_out` is the R of [1, x − origin, y − origin] over the `size` rows that `training` has not seen."""
+    """`held_out` is the R of [1, x − origin, y − origin] over the `size` rows not in `training`."""
 
     training: Problem
     held_out: np.ndarray
@@ -20,7 +20,7 @@ class Fold(NamedTuple):
 
 
 def split(x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> list[Fold]:
-    """Deal the rows into folds by a permutation (N,). The data are read once, however many folds there are."""
+    """Deal the rows into folds by a permutation (N,). Each row is read once, however many folds there are."""
     origin = np.append(x.mean(axis=0), y.mean())
     dealt = order % count
     members = [np.flatnonzero(dealt == fold) for fold in range(min(count, len(y)))]

@@ -152,7 +152,7 @@ def _scores(problem: Problem, found: Estimate, true: Truth) -> dict[str, Any]:
 def _coverage(
     problem: Problem, found: Estimate, errors: np.ndarray, real_effect: np.ndarray
 ) -> dict[str, Any]:
-    """Use the t intervals of the final model as if it had been fixed. One left out has the interval [0, 0]."""
+    """Use the final model's t intervals as if it had been fixed. A predictor left out has [0, 0]."""
     if not found.fit:
         return {"first_covered": None, "null_covered": None}
     half = np.zeros(problem.p)

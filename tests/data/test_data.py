@@ -42,6 +42,8 @@ def test_nullable_and_categorical_numbers(frame):
     ("name", "values"),
     [
         ("X", range(1, 31)),
+        ("X", [1, *range(3, 32)]),
+        ("code", range(1001, 1031)),
         ("Unnamed: 0", range(0, 60, 2)),
         ("subject_id", [4, 9] * 15),
         ("caseNo", range(90, 0, -3)),
@@ -56,7 +58,13 @@ def test_ids_are_left_out_unless_named(frame, name, values):
 
 
 @pytest.mark.parametrize(
-    ("name", "values"), [("Year", range(1950, 1980)), ("paid", [0, 1] * 15), ("index", np.arange(30) / 7)]
+    ("name", "values"),
+    [
+        ("Year", range(1950, 1980)),
+        ("age", range(18, 48)),
+        ("paid", [0, 1] * 15),
+        ("index", np.arange(30) / 7),
+    ],
 )
 def test_variables_that_resemble_ids_stay(frame, name, values):
     frame[name] = values
@@ -64,7 +72,7 @@ def test_variables_that_resemble_ids_stay(frame, name, values):
 
 
 def test_a_first_column_that_may_be_an_id_gets_a_note(frame):
-    frame.insert(0, "code", range(1001, 1031))
+    frame.insert(0, "code", range(1001, 1301, 10))
     assert "'code' is analysed" in observations(frame).notes[0]
 
 

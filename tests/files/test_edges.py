@@ -42,6 +42,7 @@ def test_inline_or_the_same_text_in_a_file(tmp_path, text):
         "\ufeffvar1;var2\r\nx1;x2\r\n\r\nx1;x3\r\nx4;x5;\r\n",
         "Residual edges\nFrom,To\nx1,x2\nx1,x3\nx4,x5\n",
         "Residual edges\nx1,x2\nx1,x3\nx4,x5\n",
+        "from,to,why\nx1,x2,wording\nx1,x3,\nx4,x5,\n",
         "one,other\n1,2\n1,3\n4,5\n",
         "# pairs\n1 2\n1  3 # why\n4\t5\n",
         "1-2\n1-3\n4-5\n",

@@ -64,6 +64,8 @@ WAYS = {
     "R's write.table": lambda t: each(t, lambda i, line: f'"row {i}",{line}', "a,b,c").replace(",", " "),
     "R's numbered rows": lambda t: each(t, lambda i, line: f"{i},{line}", "a,b,c"),
     "labels": lambda t: each(t, lambda i, line: f"Car {i},{line}", "model,a,b,c"),
+    "numbers and labels": lambda t: each(t, lambda i, line: f"{i},Car {i},{line}", ",model,a,b,c"),
+    "title over two lines": lambda t: '"Survey\nof 2024",,\n' + t,
     "dates": lambda t: each(t, lambda i, line: f"01.02.{1700 + i},{line}", "day,a,b,c"),
     "id": lambda t: each(t, lambda i, line: f"{line},{7 * i + 1000}", "a,b,c,ID"),
     "row numbers": lambda t: each(t, lambda i, line: f"{i},{line}", "X,a,b,c"),
@@ -169,6 +171,16 @@ def test_bad_files_name_the_cause(saved, text, message):
         observations(read_table(saved(text)))
 
 
+def test_a_cover_sheet_is_passed_over_and_an_error_cell_named(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="openpyxl") as book:
+        pd.DataFrame({"About": ["our survey"]}).to_excel(book, sheet_name="cover", index=False)
+        pd.DataFrame({"a": [1.5, "#DIV/0!", 4], "b": [3, 1, 2]}).to_excel(
+            book, sheet_name="data", index=False
+        )
+    with pytest.raises(InputError, match="'a' has '#DIV/0!' in row 2"):
+        observations(read_table(tmp_path / "t.xlsx"))
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.sav"])
 def test_other_bytes_are_refused(saved, name):
     with pytest.raises(InputError, match=name):
@@ -185,6 +197,7 @@ MATRIX = np.array([[1, 0.5, 0.25], [0.5, 1, -0.1], [0.25, -0.1, 1]])
         "1,.5,.25\n.5,1,-.1\n.25,-.1,1\n",
         ",a,b,c\nc,.25,-.1,1\na,1,.5,.25\nb,.5,1,-.1\n",
         "1\n.5,1\n.25,-.1,1\n",
+        "a,b,c,name\n1,.5,.25,a\n.5,1,-.1,b\n.25,-.1,1,c\n",
         "1,,\n.5,1,\n.25,-.1,1\n",
         "Table 2\n1\n.5 1\n.25 -.1 1\n",
         "1\n0,5;1\n0,25;-0,1;1\n",

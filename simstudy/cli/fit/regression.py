@@ -78,12 +78,11 @@ def _echo(result: "Regression") -> None:
 
 
 def _echo_coefficients(result: "Regression") -> None:
-    table = result.table.assign(vif=[float("nan"), *result.vif]).rename_axis(None)
+    table = result.table.rename_axis(None)
+    if "vif" not in table:
+        table = table.assign(vif=[float("nan"), *result.vif])
     title = "Coefficients" + (f", with {100 * result.level:g}% intervals" if result.method == "ols" else "")
-    if len(result.selected) < len(result.predictors):
-        table = table[table.index.isin([table.index[0], *result.selected])].rename(
-            columns={"vif": "vif_before"}
-        )
+    table = table[table.index.isin([table.index[0], *result.selected])]
     if len(table) > MOST_ROWS + 1:
         sizes = table["standardised"].abs().fillna(float("inf"))
         table = table[sizes.rank(ascending=False, method="first") <= MOST_ROWS + 1]
@@ -96,6 +95,6 @@ def _echo_collinearity(result: "Regression") -> None:
     if 1 < p <= MOST_CORRELATIONS:
         _shared.echo_table(result.correlation.round(2) + 0.0, "Correlations of the predictors")
     click.echo(
-        f"\nRank {found.rank:,} of {p:,}, condition number {found.condition_number:.4g}, "
+        f"\nAll predictors: rank {found.rank:,} of {p:,}, condition number {found.condition_number:.4g}, "
         f"VIFs of 10 or more: {(found.vif >= 10).sum():,}"
     )
