@@ -123,7 +123,7 @@ def _plain(value: Any) -> Any:
     """Copy data given in Python, with lists for arrays, tuples and ranges."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    if hasattr(value, "columns"):
+    if hasattr(value, "to_numpy"):
         return value.to_numpy().tolist()
     if hasattr(value, "tolist"):
         return value.tolist()
@@ -192,8 +192,31 @@ def _assign(config: Config, key: str, value: Any) -> None:
 
 def _interpolated(config: Config) -> Config:
     single = len(config["grid"]) == 1  # so that ${grid.n} works
-    tree = OmegaConf.create(
-        config | {"grid": config["grid"][0]} if single else config, flags={"allow_objects": True}
-    )
-    resolved: Any = OmegaConf.to_container(tree, resolve=True)
+    tree = config | {"grid": config["grid"][0]} if single else config
+    node = OmegaConf.create(_sealed(tree), flags={"allow_objects": True})
+    resolved = _opened(OmegaConf.to_container(node, resolve=True))
     return resolved | {"grid": _grids(resolved["grid"])}
+
+
+class _Sealed:
+    """A matrix or a study, kept from OmegaConf, which would make a node of each number or field."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _sealed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _sealed(item) for name, item in value.items()}
+    if isinstance(value, list):
+        matrix = value and isinstance(value[0], list) and "${" not in repr(value)
+        return _Sealed(value) if matrix else [_sealed(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else _Sealed(value)
+
+
+def _opened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _opened(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_opened(item) for item in value]
+    return value.value if isinstance(value, _Sealed) else value

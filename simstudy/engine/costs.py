@@ -53,14 +53,14 @@ class Costs:
 
     def expect(self, pieces: Iterable[Piece]) -> None:
         """Say what work lies ahead."""
-        self._ahead, self._stale_at = defaultdict(float), 0.0
+        self._ahead = defaultdict(float)
         for piece in pieces:
             self._ahead[_job(piece)] += self.estimate(piece)
-        self.update()
+        self.update(now=True)
 
-    def update(self) -> None:
-        """Add up what is left, as often as takes a fiftieth of the time."""
-        if (began := time.monotonic()) >= self._stale_at:
+    def update(self, *, now: bool = False) -> None:
+        """Add up what is left, unless that would take over a fiftieth of the time."""
+        if (began := time.monotonic()) >= self._stale_at or now:
             factor, usual = self._factors.get, self._usual
             self.left = sum(ahead * factor(job, usual) for job, ahead in self._ahead.items() if ahead > 0)
             self._stale_at = began + 50 * (time.monotonic() - began)

@@ -22,6 +22,7 @@ from simstudy.engine.simulate import Piece
 from simstudy.engine.study import key
 from simstudy.errors import InputError
 
+_SITE_SETTINGS = ("SLURM_CONF", "SLURM_CLUSTERS")
 Task = Callable[[str], object]
 """Does a share of the work, given the name under which to write its checkpoints."""
 
@@ -75,8 +76,10 @@ class Slurm:
             additional_parameters=options["sbatch"],
         )
         names = [f"{name}.{i}" for i in range(len(shares))]
+        site = {name: value for name, value in os.environ.items() if name.startswith(_SITE_SETTINGS)}
         try:
-            with submitit.helpers.clean_env():
+            with submitit.helpers.clean_env():  # if we are in a job, its settings must not reach the tasks
+                os.environ.update(site)
                 jobs = executor.map_array(_perform, [task_for(share) for share in shares], names)
         except FailedJobError as error:
             raise InputError(f"Slurm refused the job. {str(error).strip()}") from None

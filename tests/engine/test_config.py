@@ -1,0 +1,157 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from simstudy import InputError
+from simstudy.engine import axes
+from simstudy.engine.config import compose, presets
+from simstudy.engine.study import key
+from simstudy.workflow.preparing import prepare
+from tests.engine.toys import PLAIN, assert_same, run, study
+
+
+def write(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(text)
+    return name
+
+
+def design(source, *overrides, **settings):
+    return prepare(source, overrides, settings)[0]
+
+
+def ids(source, *overrides, **settings):
+    return [key(cell) for cell in design(source, *overrides, **settings).cells]
+
+
+@pytest.mark.parametrize(
+    ("typed", "levels"),
+    [
+        ("grid.N=[10,20]", [10, 20]),
+        ("grid.N=10,20", [10, 20]),
+        ("grid.N=range(10,40,10)", [10, 20, 30]),
+        ("+grid.N=10", [10]),
+        ("grid.n_obs=1e2", [100]),
+        ("grid={N:[7,7,8]}", [7, 8]),
+        ("~grid.N", [5, 9]),
+    ],
+)
+def test_overrides_are_typed_as_in_hydra(typed, levels):
+    assert [cell.n_obs for cell in design(PLAIN, "grid.N=3", typed).cells] == levels
+
+
+def test_a_file_extends_a_preset():
+    config = compose(write("mine.yaml", "defaults: [quick]\nreplicates: 7\ngrid: {N: [33]}"))
+    assert config["grid"] == [compose("quick")["grid"][0] | {"N": [33]}]
+    assert (config["replicates"], config["out"]) == (7, "runs/mine")
+
+
+def test_a_file_extends_its_neighbour_and_picks_an_executor():
+    write("designs/base.yaml", f"study: {PLAIN}\nseed: 5\ngrid: [{{N: 3}}, {{N: 4}}]")
+    write("designs/config.yaml", "defaults: [base, executor: slurm]\nexecutor: {tasks: 3}\ngrid: {shift: 1}")
+    found, options = prepare("designs/config.yaml", ["executor.time=12:00:00"], {})
+    assert [(cell.n_obs, cell.shift) for cell in found.cells] == [(3, 1), (4, 1)]
+    assert found.seed == 5
+    assert [options.executor[name] for name in ("name", "tasks", "time")] == ["slurm", 3, "12:00:00"]
+
+
+def test_grids_merge_their_cells_and_share_overrides():
+    grids = [{"N": [3, 4], "method": "mean"}, {"N": 4, "method": ["median", "mean"]}]
+    cells = design({"study": PLAIN, "grid": grids}, "grid.shift=2").cells
+    found = {(cell.n_obs, cell.shift): [arm.method for arm in arms] for cell, arms in cells.items()}
+    assert found == {(3, 2): ["mean"], (4, 2): ["mean", "median"]}
+
+
+def test_interpolation():
+    file = write("mine.yaml", f"study: {PLAIN}\nreplicates: ${{grid.N}}\ngrid: {{N: 12}}")
+    assert design(file, "grid.N=30").replicates == 30
+
+
+def test_every_problem_is_listed_at_once_before_any_work(cli):
+    words = "replicats=5 seed=-1 grid.shft=1 grid.N=2.5 grid.method=meen N=4 executor=slurm executor.taks=2"
+    printed = cli("run", PLAIN, *words.split(), "executor.time=soon", "shard=3/2")
+    assert printed.status == 2
+    assert "9 problems" in printed.err
+    for hint in ("'replicates'?", "'shift'?", "'mean'?", "'grid.N'?", "'tasks'?", "whole number", "I/M"):
+        assert hint in printed.err
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must hold keys"),
+        ("- a\n- b", "must hold keys"),
+        ("grid: [1", "cannot be read"),
+        ("seed: 010", "line 1: YAML does not read 010"),
+        ("seed: 1\nexecutor: {name: slurm, time: 12:00:00}", "line 2: YAML does not read 12:00:00"),
+        ("seed: 1\nseed: 2", "'seed' is given twice"),
+        ("grid: 3", "grid must map"),
+        ("grid: &a [*a]", "more than"),
+        ("defaults: [quik]", "The presets are"),
+        ("seed: ${nothing}", "nothing"),
+        (f"study: {PLAIN}\nsead: 1", "Did you mean 'seed'"),
+        (f"study: {PLAIN}\ngrid: {{N: []}}", "at least one value"),
+        (f"study: {PLAIN}\nexecutor: slurn", "Did you mean 'slurm'"),
+        (f"study: {PLAIN}\nexecutor: dask", "address"),
+        (f"study: {PLAIN}\nexecutor: slurm\nshard: 1/2", "leave out `shard`"),
+    ],
+)
+def test_bad_files(text, message, monkeypatch):
+    monkeypatch.setattr("simstudy.engine.yamls.MAX_VALUES", 1000)
+    with pytest.raises(InputError, match=message):
+        design(write("mine.yaml", text))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["quik"], "Did you mean 'quick'"),
+        (["absent.yaml"], "no design file"),
+        ([PLAIN, "grid.N=[1,"], "cannot read"),
+        ([PLAIN, "replicates"], "cannot read"),
+        ([PLAIN, "grid.N=range(1,3000)", "grid.shift=range(1,3000)"], "the limit is"),
+        (["--dry"], "No such option"),
+    ],
+)
+def test_bad_commands(cli, words, message):
+    printed = cli("run", *words)
+    assert printed.status == 2
+    assert message in printed.err
+
+
+def test_every_preset_is_a_valid_design():
+    assert all(design(name).rows for name in presets())
+
+
+def test_cell_ids_ignore_spelling_methods_and_new_axes():
+    assert ids(PLAIN, "grid.shift=0.3") == ids(PLAIN, "grid.method=median", grid={"shift": 0.1 + 0.2})
+    assert ids(PLAIN, "grid.shift=1") == ids(PLAIN, "grid.shift=1.0") != ids(PLAIN)
+    assert ids(study(axes={"a": [1, 2]})) == ids(study(axes={"new": "usual", "a": [1, 2]}))
+
+
+def test_the_stored_config_runs_to_the_same_rows_from_anywhere(monkeypatch):
+    write(
+        "mine.py",
+        "from simstudy.engine.axes import Axis, kinds, text\n"
+        "axes = {'matrix': kinds({'given': {'rows': Axis(list, str)}}), 'label': text()}\n"
+        "def generate(rng, matrix): return rng.normal() + matrix.options['rows'][-1][-1]\n"
+        "def analyse(x): return {'x': x}\n",
+    )
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(110, 110)) * 10.0 ** rng.integers(-20, 20, (110, 110))
+    labels = ["695e0514", "010", "no", "null", "1e3", "12:00:00", "2020-01-01", "é: #x", r"\${x}"]
+    grid = {"matrix": {"kind": "given", "rows": rows}, "label": labels}
+    first = run({"study": "mine.py", "grid": grid}, "first", replicates=3).path.resolve()
+    monkeypatch.chdir(first)
+    second = run("config.yaml", first.parent / "second", replicates=3).path
+    assert_same(first, second)
+    assert run(first, first, replicates=3).computed == 0
+
+
+def test_levels_that_share_a_label_are_told_apart():
+    shapes = axes.kinds({"band": {"width": axes.whole(2)}})
+    levels = [{"kind": "band", "width": width, "name": "mine"} for width in (3, 4)]
+    cells = design(study(axes={"shape": shapes}), grid={"shape": levels}).cells
+    assert len({cell.shape.label for cell in cells}) == 2

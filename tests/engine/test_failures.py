@@ -1,0 +1,77 @@
+"""A failed replicate is a row, and an arm that only fails is given up."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from simstudy import InputError
+from simstudy.engine.outcomes import Outcome, stacked, tabulate
+from tests.engine.toys import PLAIN, run, study, summary
+
+
+def test_failures_are_rows_that_are_counted_and_not_redrawn():
+    finished = run(PLAIN, "out", "grid.N=5", replicates=200)
+    rows = finished.rows().set_index(["method", "replicate"])
+    failed = rows.loc["flaky", "error"].notna()
+    assert 15 < failed.sum() < 50
+    assert {*rows["error"].dropna()} == {"ArithmeticError: flaky gave way"}
+    assert rows.loc["flaky", "estimate"].equals(rows.loc["mean", "estimate"].mask(failed))
+    assert finished.summary.query("measure == 'failures'")["estimate"].tolist() == [0, failed.sum()]
+    assert run(PLAIN, "out", "grid.N=5", replicates=200).computed == 0
+
+
+def test_an_arm_that_only_fails_stops_early_and_says_why(caplog):
+    finished = run(PLAIN, "out", "grid.method=mean,broken")
+    assert finished.rows().groupby("method").size().to_dict() == {"broken": 40, "mean": 200}
+    for phrase in ("Gave up on 2 of 4", "ArithmeticError: broken gave way", "N=9 method=broken", "replay"):
+        assert phrase in caplog.text
+
+
+def test_giving_up_does_not_depend_on_earlier_runs():
+    def analyse(x):
+        return {"x": x if x > 1.8 else np.nan}
+
+    toy = study(analyse=analyse, axes={"cell_number": list(range(12))})
+    fresh = run(toy, "fresh", replicates=60)
+    assert {*fresh.design["replicates"]} == {20, 60}
+    for replicates in (1, 7, 25, 90, 60):
+        run(toy, "steps", replicates=replicates)
+    assert summary("steps") == summary(fresh)
+
+
+def test_one_arm_of_several_analysed_together_fails_alone():
+    def analyse(x, arms):
+        if any(arm.m == 3 for arm in arms):
+            warnings.warn("shaky", stacklevel=1)
+        return [{"x": 1 / (arm.m - 2)} for arm in arms]
+
+    rows = run(study(analyse=analyse, methods={"m": [1, 2, 3]}), "out", replicates=1).rows()
+    assert rows["error"].notna().tolist() == [False, True, False]
+    assert rows["warning"].notna().tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("toy", "message"),
+    [
+        (study(generate=lambda rng: np.random.normal()), "global random generator"),  # noqa: NPY002
+        (study(analyse=lambda x: 1 / 0), "ZeroDivisionError"),
+        (study(analyse=lambda x: {"replicate": x}), "rename it"),
+    ],
+)
+def test_a_study_that_cannot_work_is_refused_before_a_folder_is_made(toy, message):
+    with pytest.raises(InputError, match=message):
+        run(toy, "out")
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int", "float", "str"])
+def test_a_row_does_not_depend_on_its_neighbours(dtype):
+    values = [True, 2, 2.5, np.nan, None, "text", np.ma.masked, np.float32(0.1), [1, 2], 10**30]
+    results = [*({"x": value} for value in values), {"y": 1}, 3, ValueError("bad \udc80")]
+    for first in results:
+        for second in results:
+            pair = [Outcome(first), Outcome(second)]
+            together = tabulate(stacked(pair, {"x": dtype}), {"x": dtype})
+            assert repr(together.to_pylist()) == repr(tabulate(pair, {"x": dtype}).to_pylist())

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from simstudy.engine import schedule
+from simstudy.engine.costs import Costs
+from simstudy.engine.ledger import Ledger
+from simstudy.engine.schema import Span
+from simstudy.engine.simulate import Timing
+from simstudy.workflow.preparing import prepare
+from tests.engine.toys import BLOCKS
+
+
+def design(*overrides):
+    return prepare(BLOCKS, overrides, {})[0]
+
+
+def replicates(pieces):
+    return sorted((p.cell.n_obs, r) for p in pieces for r in range(p.start, p.stop))
+
+
+def test_the_ledger_agrees_with_a_set():
+    rng, ledger, have, group = np.random.default_rng(2), Ledger(), set(), ("cell", "arm")
+    for _ in range(60):
+        start = int(rng.integers(200))
+        span = Span(group, start, start + int(rng.integers(1, 12)))
+        wanted = set(range(span.start, span.stop))
+        assert {r for gap in ledger.missing(span) for r in range(gap.start, gap.stop)} == wanted - have
+        assert {r for part in ledger.present(span) for r in range(part.start, part.stop)} == wanted & have
+        ledger.cover(span)
+        have |= wanted
+        assert len(ledger.entries[group]) == sum(r - 1 not in have for r in have)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 40])
+def test_shares_cover_the_design_and_cost_alike(count):
+    uneven = design("grid.N=1,3,10,30,300", "replicates=20000")
+    shares = schedule.shares(uneven, schedule.whole(uneven), count)
+    assert replicates(piece for share in shares for piece in share) == replicates(schedule.whole(uneven))
+    loads = [sum(map(Costs(uneven.study).estimate, share)) for share in shares]
+    assert max(loads) < 1.07 * np.mean(loads)
+
+
+def test_shares_do_not_depend_on_the_order_of_the_grid():
+    forward, backward = design("grid.N=1,2,3"), design("grid.N=3,2,1")
+    assert schedule.shares(forward, schedule.whole(forward), 3) == schedule.shares(
+        backward, schedule.whole(backward), 3
+    )
+
+
+@pytest.mark.parametrize("error", [0.1, 1, 10, 100])
+def test_tasks_and_the_time_left_follow_the_clock(error):
+    """The study's `cost` is off by a factor, and the first task spends 30 s compiling."""
+    toy = design("grid.N=100,200,400", "replicates=200000")
+    costs, pieces, lengths, forecasts, done = Costs(toy.study), schedule.whole(toy), [], [], []
+    costs.expect(pieces)
+    for task in schedule.tasks(pieces, costs, workers=2):
+        seconds = [error * costs.estimate(piece) for piece in task]
+        for piece, taken in zip(task, seconds, strict=True):
+            costs.observe(Timing(piece, taken + 30 * (not lengths)))
+        costs.update(now=True)
+        lengths.append(sum(seconds))
+        forecasts.append(costs.left)
+        done += task
+    assert replicates(done) == replicates(pieces)
+    assert max(lengths[2:]) < max(0.55, 1.01 * error * 400e-6 * 32)
+    assert len(lengths) < 60 + 4 * sum(lengths)
+    assert forecasts[2] == pytest.approx(sum(lengths[3:]), rel=0.01)

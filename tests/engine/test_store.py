@@ -1,0 +1,179 @@
+"""A file is whole or absent, no row is stored twice, and damage is repaired."""
+
+import errno
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import simstudy
+from simstudy import InputError
+from simstudy.engine import parquet, writer
+from simstudy.engine.folder import Folder
+from simstudy.engine.schema import Batch, Labeller, Span, design_table, result_schema
+from simstudy.workflow.preparing import prepare
+from tests.engine.toys import BLOCKS, assert_same, run, stored, study
+
+FIRST = Path("out/replicates/00000001.parquet")
+
+
+@pytest.fixture
+def new_writer():
+    """Makes writers on one folder, as separate processes would. `add` gives each row its replicate number."""
+    design, _ = prepare(study(methods={"m": [0, 1]}), (), {})
+    folder, labeller = Folder.create(Path("out"), design), Labeller(design_table(design))
+
+    class Numbering(writer.Writer):
+        def put(self, arm, start, stop):
+            columns = [np.arange(start, stop, dtype=float), *[pa.nulls(stop - start, pa.string())] * 2]
+            span = Span(list(labeller.position)[arm], start, stop)
+            self.add(Batch([span], pa.table(columns, schema=result_schema(folder.results))))
+
+    return lambda: Numbering(folder.store(), labeller, "test")
+
+
+def test_racing_writers_store_each_row_once(new_writer, small_files):
+    def write(seed):
+        rng, mine = np.random.default_rng(seed), new_writer()
+        ends = np.unique([0, 600, *rng.integers(0, 600, 30)]).tolist()
+        work = [(arm, a, b) for arm in (0, 1) for a, b in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+        for i in rng.permutation(len(work)):
+            mine.put(*work[i])
+        mine.flush()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    rows = stored("out")
+    assert rows["replicate"].tolist() == rows["x"].tolist() == [*range(600)] * 2
+    assert not Path("out/set_aside").exists()
+    assert not list(Path("out/parts").iterdir())
+
+
+def test_a_listing_that_lags_causes_no_duplicate(new_writer, monkeypatch):
+    first, second = new_writer(), new_writer()
+    with monkeypatch.context() as stale:
+        stale.setattr(Path, "glob", lambda *arguments: [])
+        for each, stop in ((first, 10), (second, 15)):
+            each.put(0, 0, stop)
+            each.flush()
+    assert stored("out")["replicate"].tolist() == [*range(15)]
+
+
+def test_a_file_that_replaces_damaged_rows_is_not_taken_for_a_copy(new_writer):
+    old = new_writer()
+    old.put(0, 0, 10)
+    old.flush()
+    FIRST.write_bytes(b"lost")
+    for each, arm in ((new_writer(), 0), (old, 1)):
+        each.put(arm, 0, 10)
+        each.flush()
+    assert len(stored("out")) == 20
+
+
+def test_the_index_does_not_grow_with_the_number_of_tasks(new_writer):
+    mine = new_writer()
+    for start in np.random.default_rng(0).permutation(200).tolist():
+        mine.put(0, start, start + 1)
+        mine.put(1, start, start + 1)
+    mine.flush()
+    for ledger in (mine.ledger, mine.store.ledger):
+        assert [len(entries) for entries in ledger.entries.values()] == [1, 1]
+    rows = stored("out")
+    assert rows["x"].tolist() == rows["replicate"].tolist()
+
+
+def test_a_checkpoint_outlives_its_writer(new_writer, monkeypatch):
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", -1)
+    killed, store = new_writer(), new_writer().store
+    killed.put(0, 0, 5)
+    killed.put(0, 5, 9)
+    assert [entry[:2] for (entry,) in store.tally().entries.values()] == [(0, 9)]
+    store.adopt()
+    assert stored("out")["x"].tolist() == [*range(9)]
+    assert not store.checkpoints()
+
+
+def test_any_changed_byte_is_noticed():
+    store = run(BLOCKS, "out", replicates=3).folder.store()
+    content = FIRST.read_bytes()
+    for place in range(0, len(content), 3):
+        damaged = bytearray(content)
+        damaged[place] ^= 1
+        with pytest.raises(parquet.Unusable):
+            parquet.index_of(damaged, store.owner)
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[200] ^= 4
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "harm", "reason"),
+    [
+        ("00000001.parquet", lambda path: os.truncate(path, 500), "is truncated"),
+        ("00000001.parquet", lambda path: os.truncate(path, 0), "is truncated"),
+        ("00000001.parquet", flip, "is damaged"),
+        ("00000001.parquet", lambda path: pd.DataFrame({"a": [1]}).to_parquet(path), "is not from this run"),
+        ("00000099.parquet", lambda path: shutil.copy(FIRST, path), "repeats rows"),
+        ("notes.txt", lambda path: path.write_text("mine"), "is not one that simstudy wrote"),
+    ],
+)
+def test_an_unusable_file_is_kept_aside_and_its_work_redone(name, harm, reason, small_files, caplog, cli):
+    whole = run(BLOCKS, "whole")
+    shutil.copytree("whole", "out")
+    lost = len(pd.read_parquet(FIRST)) * (name == FIRST.name)
+    harm(path := FIRST.with_name(name))
+    content = path.read_bytes()
+    with pytest.raises(InputError, match=reason):
+        simstudy.load("out")
+    assert reason in cli("status", "out").out
+    assert run(BLOCKS, "out").computed == lost
+    assert f"{name} {reason}" in caplog.text
+    assert [kept.read_bytes() for kept in Path("out/set_aside").iterdir()] == [content]
+    assert_same(whole, "out")
+
+
+def test_a_deleted_file_is_redone(small_files):
+    whole = run(BLOCKS, "whole")
+    shutil.copytree("whole", "out")
+    FIRST.unlink()
+    assert run(BLOCKS, "out").computed > 0
+    assert_same(whole, "out")
+
+
+def refusing(number, after=0):
+    """A stand-in for `os.fsync` that works so many times, and then fails."""
+    calls = iter(range(after))
+
+    def fsync(descriptor):
+        if next(calls, None) is None:
+            raise OSError(number, os.strerror(number))
+
+    return fsync
+
+
+@pytest.mark.parametrize("after", range(8))
+def test_a_disk_that_fills_at_any_point_loses_nothing_stored(after, small_files, monkeypatch):
+    with monkeypatch.context() as full, pytest.raises(InputError, match=r"no room left.*same command"):
+        full.setattr(os, "fsync", refusing(errno.ENOSPC, after))
+        run(BLOCKS, "out")
+    assert not list(Path("out").rglob("*.tmp"))
+    assert_same(run(BLOCKS, "out"), run(BLOCKS, "whole"))
+
+
+@pytest.mark.parametrize(
+    ("number", "message"),
+    [(errno.EDQUOT, "no room left"), (errno.EROFS, "cannot write to"), (errno.EACCES, "cannot write to")],
+)
+def test_the_command_explains_a_folder_that_it_cannot_write(number, message, cli, monkeypatch):
+    monkeypatch.setattr(os, "fsync", refusing(number))
+    printed = cli("run", BLOCKS)
+    assert printed.status == 2
+    assert message in printed.err
