@@ -81,6 +81,9 @@ def by_measure(views: Sequence[View]) -> pd.DataFrame:
     for view in views:
         worst, off = view.badness.idxmax(), "" if view.nominal is None else f"{view.off.sum():,}"
         ends = {"worst": worst} if view.fault else {"lowest": view.badness.idxmin(), "highest": worst}
+        if len(view.lines) > 1 and view.lines["estimate"].nunique() == 1:
+            rows.append([view.name, off, "always", value(view, view.lines["replicates"].idxmin()), ""])
+            continue
         for i, (end, line) in enumerate(ends.items()):
             name = "" if i else view.name
             rows.append([name, off, end, value(view, line), place(view, line)])

@@ -35,11 +35,12 @@ def _verdict(view: View) -> str:
 def _ranking(view: View) -> str:
     """Arms are compared only on the cells that all of them have, and at one α."""
     few, _ = view.comparable(most=len(view.lines))
-    table = few.lines.assign(arm=few.arm).pivot(index="cell_id", columns="arm", values=["estimate", "mcse"])
-    table = table[table["estimate"].notna().all(axis=1)]
-    if few.arm.nunique() < 2 or len(table) < 2:
+    grouped = few.lines.groupby(["cell_id", few.arm], sort=False)
+    values, mcse = (grouped[name].first().unstack() for name in ("estimate", "mcse"))
+    table = values.dropna()
+    if min(table.shape) < 2:
         return ""
-    means, errors = table["estimate"].mean(), np.sqrt((table["mcse"] ** 2).sum(skipna=False)) / len(table)
+    means, errors = table.mean(), np.sqrt((mcse.loc[table.index] ** 2).sum(skipna=False)) / len(table)
     where = f"Averaged over the {counted(len(table), 'cell')} that the arms share"
     where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
     if means.nunique() < 2:

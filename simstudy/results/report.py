@@ -92,8 +92,9 @@ def _drawing() -> Iterator[None]:
 
 def _drawn(plot: Plot, paths: list[Path]) -> dict[str, Any]:
     figure, svg = plot.draw(), io.BytesIO()
+    figure.get_layout_engine().execute(figure)
+    figure.set_layout_engine(None)  # or each saving would lay it out and draw it an extra time
     figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-    figure.set_layout_engine("none")  # the layout is settled, and need not be found again
     for path in paths:
         style.save(figure, path)
     return {"caption": plot.caption, "svg": base64.b64encode(svg.getvalue()).decode()}

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from simstudy.results.run import Run
 
 COVERAGES = ("coverage", "interval_coverage", "bias_eliminated_coverage")
-_LOSSES = ("mse", "rmse", "empirical_se")
+_LOSSES = (
+    "mse",
+    "rmse",
+    "empirical_se",
+    "error",
+    "loss",
+    "misclassification",
+)  # kinds, or a name's last word
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,14 @@ class View:
         A rate's nominal value is a bound: an upper one, like α, unless it is over a half.
         """
         if self.nominal is None:
-            return "high" if self.measure["kind"] in _LOSSES else "low" if self.name == "power" else None
+            named = self.name.rpartition("_")[2] in _LOSSES and (self.lines["estimate"] >= 0).all()
+            return (
+                "high"
+                if named or self.measure["kind"] in _LOSSES
+                else "low"
+                if self.name == "power"
+                else None
+            )
         if self.measure["is_rate"] and self.measure["kind"] not in COVERAGES:
             return "low" if (self.nominal > 0.5).all() else "high"
         return "far"

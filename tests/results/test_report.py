@@ -188,6 +188,12 @@ def test_the_command_exports_part_of_a_design(cli, z_test, run):
     assert "is not a run" in cli("report", "nowhere").err
 
 
+def test_a_study_without_methods_reports(z_test, run):
+    study = z_test(analyse=lambda mean: {"x": mean}, methods={}, measures=[m.mean("x")])
+    page = simstudy.report(run(study, "grid.shift=0.5", replicates=50)).read_text("utf-8")
+    assert "The lowest value is" in page and "Figure 2" in page
+
+
 @pytest.mark.parametrize("results", [{"label": "a"}, {"x": np.inf}, {"x": 0.0}])
 def test_a_run_with_little_to_measure_still_reports(z_test, run, results):
     study = z_test(generate=lambda rng: 0, analyse=lambda _: results, axes={}, methods={}, measures=[])

@@ -43,7 +43,7 @@ def plots(run: Run, view: View, *, main: bool) -> list[Plot]:
     else:  # the one figure that shows every cell best
         curves = [*_curves(few, complete=True)]
         dense = curves if len(few.lines) > _LOLLIPOPS / 2 else []
-        maps = [*_heat_maps(few)] if found else []
+        maps = [*_heat_maps(few)]
         trend = [*dense, *_lollipop(few), *curves, *(maps if len(maps) == 1 else []), *_nested_loop(few)][:1]
     return [Plot(plot.kind, f"{plot.caption} {note}".strip(), plot.draw) for plot in trend] + found
 

@@ -23,11 +23,22 @@ def curves(view: View, along: str) -> Any:
     size = (5.5, 3.6) if columns == 1 else (min(3.6, 9.6 / columns), 2.5)
     figure, grid = panels(-(-len(firsts) // columns), columns, size=size, sharey=True)
     looks, line = marks.looks(view), marks.baseline(view)
-    for axes, (first, label) in zip(grid.flat, labelled(firsts, others).items(), strict=False):
+    # Where the innermost axis has a level for each row, let it run down the columns.
+    down = grid.size == len(firsts) and others and firsts[others[-1]].nunique() == len(grid)
+    for axes, (first, label) in zip(
+        (grid.T if down else grid).flat, labelled(firsts, others).items(), strict=False
+    ):
         lines = view.lines[scenario == scenario[first]].sort_values(along)
         for arm, curve in lines.groupby(view.arm, sort=False):
             x, colour = curve[along].to_numpy(), looks[arm]["color"]
-            axes.fill_between(x, curve["lower"], curve["upper"], color=colour, alpha=0.18, linewidth=0)
+            axes.fill_between(
+                x,
+                curve["lower"],
+                curve["upper"],
+                color=colour,
+                alpha=0.18 if len(looks) < 5 else 0.09,
+                linewidth=0,
+            )
             axes.plot(x, curve["estimate"].to_numpy(), **looks[arm], markevery=-(-len(x) // 12))
         if line is not None:
             axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
@@ -84,7 +95,7 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
     header, *labels = _aligned(firsts[others])
     annotated = len(row) <= _ANNOTATED and image.shape[1] <= 24
     width = (
-        min(7.5, max(1.2 * len(arms), (0.4 if annotated else 0.2) * image.shape[1])) + 0.06 * len(header) + 1
+        min(8.0, max(1.2 * len(arms), (0.4 if annotated else 0.2) * image.shape[1])) + 0.06 * len(header) + 1
     )
     figure, ((axes,),) = panels(size=(width, 1.5 + len(firsts) * (0.22 if annotated else 0.125)))
     limits = {"vmin": view.lines["estimate"].min(), "vmax": view.lines["estimate"].max()}
@@ -106,7 +117,12 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
     for i, arm in enumerate(arms):
         middle = i * step + (len(levels) - 1) / 2
         axes.text(
-            middle, -1, marks.wrapped(arm, max(8, 72 // len(arms))), ha="center", va="bottom", fontsize=SMALL
+            middle,
+            -1,
+            marks.wrapped(arm, max(11, 100 // len(arms))),
+            ha="center",
+            va="bottom",
+            fontsize=SMALL,
         )
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -133,7 +149,7 @@ def nested_loop(view: View) -> Any:
     cells, looks, line = marks.cells_in_order(view, loops), marks.looks(view), marks.baseline(view)
     place = pd.Index(cells["cell_id"]).get_indexer(view.lines["cell_id"])
     apart = len(looks) > 1 and (len(view.lines) > _OVERLAID or len(looks) > 6)
-    heights = [*([0.85] * len(looks) if apart else [2.8]), 0.42 * len(loops)]
+    heights = [*([max(0.85, 3 / len(looks))] * len(looks) if apart else [2.8]), 0.42 * len(loops)]
     figure, grid = panels(
         len(heights), size=(9.6, (sum(heights) + 0.6) / len(heights)), height_ratios=heights
     )
@@ -163,7 +179,7 @@ def nested_loop(view: View) -> Any:
             axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
     rows[0].set_yscale(marks.scale(view))
     if apart:
-        figure.supylabel(marks.title(view), fontsize=10)
+        figure.supylabel(marks.title(view), y=1 - sum(heights[:-1]) / sum(heights) / 2, fontsize=10)
     else:
         rows[0].set_ylabel(marks.title(view))
         marks.legend(figure, looks)
