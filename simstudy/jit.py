@@ -1,6 +1,6 @@
 """Compiling with numba, behind a disk cache that is safe to share between processes and machines.
 
-`kernel` marks a function that Python calls; `helper` and `inlined` mark those that only kernels call.
+`kernel` marks a function that Python calls; the other decorators mark those that only kernels call.
 """
 
 import hashlib

@@ -1,14 +1,14 @@
-"""Eight replicates at a time: a number type for kernels, whose arithmetic is one vector instruction.
+"""Sixteen replicates at a time: a number type for kernels, whose arithmetic compiles to vector instructions.
 
 A kernel written with it reads like the formula for one replicate, and is vectorised by construction. A
-*pack* is an array (rows, columns, 8) that holds one matrix for each of eight replicates. In a kernel,
+*pack* is an array (rows, columns, 16) that holds one matrix for each of 16 replicates. In a kernel,
 
 - `view(pack)` is that matrix, and `local(size)` is a square one with `len(size)` rows, which lives
   on the stack and so must not be returned;
 - `matrix[i, j]` is a `Lanes` value, which has + - * /, `abs` and `sqrt`, and mixes with floats;
-- `a > b` is a byte with one bit for each replicate, and `where(bits, a, b)` chooses by it.
+- `a > b` is an integer with one bit for each replicate, and `where(bits, a, b)` chooses by it.
 
-LLVM splits the vectors on processors that have narrower ones.
+LLVM splits each vector into as many of the processor's as it takes. Two or more hide each other's latency.
 """
 
 import operator
@@ -22,14 +22,15 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
-WIDTH = 8
+WIDTH = 16
+MASK = f"uint{WIDTH}"
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _INDEX = ir.IntType(64)
 
 
 def empty(*shape: int) -> np.ndarray:
-    """An array (*shape, 8) that starts on a cache line, so that no vector straddles two."""
+    """An array (*shape, 16) that starts on a cache line, so that no vector straddles two."""
     size = int(np.prod(shape)) * WIDTH
     memory = np.empty(size + WIDTH)
     start = -memory.ctypes.data % 64 // 8
@@ -37,7 +38,7 @@ def empty(*shape: int) -> np.ndarray:
 
 
 def pack(matrices: np.ndarray) -> np.ndarray:
-    """From (replicates, n, n) to (packs, n, n, 8). The last matrix fills the spare lanes."""
+    """From (replicates, n, n) to (packs, n, n, 16). The last matrix fills the spare lanes."""
     count = -(-len(matrices) // WIDTH)
     packs = empty(count, *matrices.shape[1:])
     which = np.minimum(np.arange(count * WIDTH), len(matrices) - 1)
@@ -123,7 +124,7 @@ def _intrinsic(name: str) -> Callable[..., Any]:
     def emit(builder: Any, value: Any, **_: Any) -> Any:
         kind = ir.FunctionType(_VECTOR, [_VECTOR])
         return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f64"), [value]
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64"), [value]
         )
 
     return emit
@@ -139,12 +140,12 @@ _define(splat, LANES, LANES)(lambda builder, value, **_: value)
 _define(first, types.float64, LANES)(lambda builder, value, **_: builder.extract_element(value, _INDEX(0)))
 
 
-@_define(operator.gt, types.uint8, LANES, LANES)
+@_define(operator.gt, getattr(types, MASK), LANES, LANES)
 def _greater(builder: Any, a: Any, b: Any, **_: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(WIDTH))
 
 
-@_define(where, LANES, types.uint8, LANES, LANES)
+@_define(where, LANES, getattr(types, MASK), LANES, LANES)
 def _where(builder: Any, bits: Any, a: Any, b: Any, **_: Any) -> Any:
     return builder.select(builder.bitcast(bits, _BITS), a, b)
 

@@ -1,4 +1,4 @@
-"""Small-matrix algebra on eight replicates at once (see `simstudy.lanes`).
+"""Small-matrix algebra on 16 replicates at once (see `simstudy.lanes`).
 
 `size` is a tuple of length k. That makes k known at compile time, so the loops unroll into registers.
 """
@@ -29,18 +29,22 @@ def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, size: Any)
 
 @merged
 def invert(matrix: Any, rows: int) -> None:
-    """Invert a positive definite matrix in place, by Gauss and Jordan's elimination."""
+    """Invert a positive definite matrix in place, by sweeping its lower triangle on each pivot in turn."""
     for p in range(rows):
         scale = 1.0 / matrix[p, p]
-        matrix[p, p] = 1.0
-        for j in range(rows):
-            matrix[p, j] = matrix[p, j] * scale
+        for i in range(p + 1, rows):
+            matrix[p, i] = matrix[i, p]  # row p now holds the whole pivot row
         for i in range(rows):
             if i != p:
-                factor = matrix[i, p]
-                matrix[i, p] = 0.0
-                for j in range(rows):
+                factor = matrix[p, i] * scale
+                for j in range(i + 1):
                     matrix[i, j] = matrix[i, j] - factor * matrix[p, j]
+        for i in range(rows):
+            matrix[max(i, p), min(i, p)] = matrix[p, i] * scale
+        matrix[p, p] = -scale
+    for i in range(rows):
+        for j in range(i + 1):
+            matrix[i, j] = matrix[j, i] = -matrix[i, j]
 
 
 @merged
@@ -68,24 +72,29 @@ def determinant(matrix: Any, size: Any) -> Any:
 
 @merged
 def tridiagonalise(matrix: Any, size: Any) -> None:
-    """Rotate a symmetric matrix, held in its lower triangle, to tridiagonal form. Its eigenvalues stay."""
+    """Rotate a symmetric matrix, held in its lower triangle, to tridiagonal form. Its eigenvalues stay.
+
+    The subdiagonal is left *squared*, which is all that they depend on, and spares a root when k = 3.
+    """
     k = len(size)
-    for column in range(k - 2):
+    for column in range(k - 1):
         p = column + 1
+        x = matrix[p, column] + 1e-150 if p + 1 < k else matrix[p, column]
+        matrix[p, column] = x * x
         for i in range(p + 1, k):
-            x, y = matrix[p, column] + 1e-150, matrix[i, column]
-            length = sqrt(x * x + y * y)
-            scale = 1.0 / length
-            cos, sin = x * scale, y * scale
+            y = matrix[i, column]
+            matrix[p, column] = x * x + y * y
+            scale = 1.0 / matrix[p, column]
             a, b, d = matrix[p, p], matrix[i, p], matrix[i, i]
-            matrix[p, column] = length
-            matrix[p, p] = cos * (cos * a + sin * b) + sin * (cos * b + sin * d)
-            matrix[i, p] = cos * (cos * b + sin * d) - sin * (cos * a + sin * b)
+            first_row, second_row = x * a + y * b, x * b + y * d
+            matrix[p, p] = (x * first_row + y * second_row) * scale
+            matrix[i, p] = (x * second_row - y * first_row) * scale
             matrix[i, i] = a + d - matrix[p, p]
+            cos, sin, x = x * sqrt(scale), y * sqrt(scale), matrix[p, column] * sqrt(scale)
             for m in range(p + 1, k):
                 if m != i:
-                    x, y = matrix[m, p], matrix[max(m, i), min(m, i)]
-                    matrix[m, p], matrix[max(m, i), min(m, i)] = cos * x + sin * y, cos * y - sin * x
+                    u, v = matrix[m, p], matrix[max(m, i), min(m, i)]
+                    matrix[m, p], matrix[max(m, i), min(m, i)] = cos * u + sin * v, cos * v - sin * u
 
 
 @merged
@@ -94,8 +103,7 @@ def eigenvalues_exceed(tridiagonal: Any, bound: float, size: Any) -> Any:
     before, minor = splat(1.0), tridiagonal[0, 0] - bound
     above = minor > 0.0
     for i in range(1, len(size)):
-        link = tridiagonal[i, i - 1]
-        before, minor = minor, (tridiagonal[i, i] - bound) * minor - link * link * before
+        before, minor = minor, (tridiagonal[i, i] - bound) * minor - tridiagonal[i, i - 1] * before
         above &= minor > 0.0
     return above
 
@@ -115,7 +123,7 @@ def symmetric_sums(tridiagonal: Any, sums: Any, size: Any) -> None:
                 if j <= i:
                     total += sums[i, j]
                 if j >= 2:
-                    total -= tridiagonal[i, i - 1] * tridiagonal[i, i - 1] * sums[i - 1, j - 2]
+                    total -= tridiagonal[i, i - 1] * sums[i - 1, j - 2]
                 sums[i + 1, j] = total
 
 
@@ -124,7 +132,7 @@ def record(tridiagonal: Any, bands: np.ndarray, test: int, size: Any) -> None:
     """Save the first replicate's diagonal and subdiagonal, for `eigenvalues`."""
     for i in range(len(size)):
         bands[test, 0, i] = first(tridiagonal[i, i])
-        bands[test, 1, i] = first(tridiagonal[i, i - 1]) if i else 0.0
+        bands[test, 1, i] = np.sqrt(first(tridiagonal[i, i - 1])) if i else 0.0
 
 
 def eigenvalues(bands: np.ndarray) -> np.ndarray:

@@ -1,23 +1,25 @@
 """Yes-or-no answers for 64 replicates in one word, which lets graph searches treat all 64 at once.
 
 An array of bits is int64, with shape (..., words, tests). Bit b of word w belongs to replicate 64w + b, so
-each byte of a word belongs to one pack of eight.
+each quarter of a word belongs to one pack of 16.
 """
 
 import numpy as np
 
 from simstudy.jit import kernel
+from simstudy.lanes import MASK, WIDTH
 
 WORD = 64
+PACKS = WORD // WIDTH
 
 
 def blank(levels: int, packs: int, tests: int) -> np.ndarray:
-    return np.zeros((levels, -(-packs // 8), tests), np.int64)
+    return np.zeros((levels, -(-packs // PACKS), tests), np.int64)
 
 
 def by_pack(bits: np.ndarray) -> np.ndarray:
-    """The same memory as bytes, (..., words, tests, 8)."""
-    return bits.view(np.uint8).reshape(*bits.shape, 8)
+    """The same memory with one entry for each pack, (..., words, tests, 4)."""
+    return bits.view(MASK).reshape(*bits.shape, PACKS)
 
 
 def to_bits(answers: np.ndarray) -> np.ndarray:

@@ -90,9 +90,10 @@ def keep_edges(
     wald: Sequence[float] = (),
     exact: Sequence[float] = (),
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Test every edge in every replicate, at these levels per test. No p-value need be computed.
+    """Test every edge in every replicate, at these levels per test, largest first. No p-value is needed.
 
-    Returns bits: kept (levels, words, edges), the `wald` levels first, and negative (words, edges).
+    Returns bits: kept (levels, words, edges), the `wald` levels first, and negative (words, edges),
+    which is right for the kept edges.
     """
     k, dof = graph.k, n_obs - 1
     wald_bounds = (special.ndtri(np.array(wald, float) / 2) / unbiasing_factor(k, dof)) ** 2
@@ -182,7 +183,7 @@ def _test(
     k, whiteners, half = len(size), view(whitener_space), view(half_space)
     cross, gram, sums = local(size), local(size), local((*size, 0))
     for p in range(len(packs)):
-        covariance, word, byte, v = view(packs[p]), p // 8, p % 8, -1
+        covariance, word, slot, v = view(packs[p]), p // bits.PACKS, p % bits.PACKS, -1
         for w in range(len(members)):
             _whiten(covariance, members, w, whiteners, size)
         for e in range(len(edges)):
@@ -192,20 +193,26 @@ def _test(
                     if free[v, variable]:
                         _apply(whiteners, v, covariance, members, variable, half, variable, size)
             for i in range(k):
-                _apply(whiteners, edges[e, 1], half, members, i, cross, i, size)
+                _apply(whiteners, np.uint32(edges[e, 1]), half, members, i, cross, i, size)
             _gram(cross, gram, size)
             tridiagonalise(gram, size)
-
             symmetric_sums(gram, sums, size)
-            variance = splat(weights[0])
+            variance, needs_sign = splat(weights[0]), len(bands) > 0
             for j in range(1, k + 1):
                 variance += weights[j] * sums[k, j]
             for level in range(len(wald)):  # z² is e_k / variance, up to the unbiasing factor
-                answers[1 + level, word, e, byte] = sums[k, k] > wald[level] * variance
+                kept = sums[k, k] > wald[level] * variance
+                if not kept:
+                    break
+                answers[1 + level, word, e, slot], needs_sign = kept, True
             for level in range(len(exact)):
-                answers[1 + len(wald) + level, word, e, byte] = eigenvalues_exceed(gram, exact[level], size)
-            minor = determinant(cross, size)
-            answers[0, word, e, byte] = splat(0.0) > minor
-            if len(bands):
-                record(gram, bands, e, size)
-                scaled[e, 0], scaled[e, 1] = first(minor), first(variance)
+                kept = eigenvalues_exceed(gram, exact[level], size)
+                if not kept:
+                    break
+                answers[1 + len(wald) + level, word, e, slot], needs_sign = kept, True
+            if needs_sign:
+                minor = determinant(cross, size)
+                answers[0, word, e, slot] = splat(0.0) > minor
+                if len(bands):
+                    record(gram, bands, e, size)
+                    scaled[e, 0], scaled[e, 1] = first(minor), first(variance)

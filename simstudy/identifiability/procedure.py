@@ -53,7 +53,9 @@ def _kept(
     graph: MinorGraph, packs: np.ndarray, n_obs: int, rules: list[Rule], rows: Iterable[np.ndarray]
 ) -> Iterator[tuple[Rule, np.ndarray, np.ndarray | None]]:
     """Yield each rule's kept tests and, for edges, their signs: for successive replicates, in bounded memory."""
-    asked = {method: [rule for rule in rules if rule[0] == method] for method in METHODS}
+    asked = {
+        method: sorted((rule for rule in rules if rule[0] == method), reverse=True) for method in METHODS
+    }
     levels = {
         m: [alpha / max(count_tests(graph, m), 1) for _, alpha in asked[m]] for m in METHODS if asked[m]
     }
@@ -73,7 +75,7 @@ def _kept(
 
 
 def _some_packs(packs: np.ndarray, tests: int) -> list[np.ndarray]:
-    step = 8 * max(1, _WORDS_AT_ONCE // max(tests, 1))
+    step = bits.PACKS * max(1, _WORDS_AT_ONCE // max(tests, 1))
     return [packs[start : start + step] for start in range(0, len(packs), step)]
 
 

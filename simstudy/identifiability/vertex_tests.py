@@ -46,15 +46,14 @@ def keep_vertices(graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: Sequ
 def _elimination_plan(graph: MinorGraph) -> tuple[np.ndarray, ...]:
     """Choose the shorter way to each Q: eliminate F from S (`direct`), or I's residual neighbours from S⁻¹.
 
-    Returns each vertex's q and way, and where its list starts in `variables`: I, then those to eliminate.
+    Returns each vertex's q and way, and where its variables to eliminate start in one long list.
     """
     direct = 2 * graph.free_sizes < graph.n - graph.k
     eliminated = graph.free == direct[:, None]
     np.put_along_axis(eliminated, graph.members, False, axis=1)
     counts = eliminated.sum(axis=1)
     others = np.broadcast_to(np.arange(graph.n, dtype=np.uint16), eliminated.shape)[eliminated]
-    variables = np.insert(others, np.repeat(counts.cumsum() - counts, graph.k), graph.members.ravel())
-    return graph.free_sizes, direct, np.r_[0, (counts + graph.k).cumsum()], variables
+    return graph.free_sizes, direct, np.r_[0, counts.cumsum()], others
 
 
 def _run(graph: MinorGraph, packs: np.ndarray, bounds: np.ndarray, bands: np.ndarray) -> np.ndarray:
@@ -75,22 +74,34 @@ def _run(graph: MinorGraph, packs: np.ndarray, bounds: np.ndarray, bands: np.nda
 
 @merged
 def _eliminate(
-    source: Any, variables: np.ndarray, start: int, count: int, block: Any, complement: Any, size: Any
+    source: Any, members: np.ndarray, v: int, others: np.ndarray, block: Any, rest: Any, size: Any
 ) -> None:
-    """Take the block on `count` listed variables, and find its Schur complement on the first k of them."""
-    k = len(size)
-    for i in range(count):
-        for j in range(i + 1):
-            block[i, j] = source[variables[start + i], variables[start + j]]
-    for p in range(count - 1, k - 1, -1):
-        scale = 1.0 / block[p, p]
-        for i in range(p):
-            factor = block[p, i] * scale
-            for j in range(i + 1):
-                block[i, j] = block[i, j] - factor * block[p, j]
+    """Set `rest` to the Schur complement on vertex v, in the block of `source` on v and the `others`.
+
+    Row p of `block` keeps pivot p's entries for v's members, then its reciprocal, then its entries for
+    the earlier pivots.
+    """
+    k, column = len(size), local(size)
     for i in range(k):
         for j in range(k):
-            complement[i, j] = block[max(i, j), min(i, j)]
+            rest[i, j] = source[members[v, max(i, j)], members[v, min(i, j)]]
+    for p in range(len(others)):
+        pivot = source[others[p], others[p]]
+        for i in range(k):
+            column[0, i] = source[others[p], members[v, i]]
+        for m in range(p):
+            entry = source[others[p], others[m]]
+            for j in range(m):
+                entry -= block[p, k + 1 + j] * block[m, k + 1 + j] * block[j, k]
+            block[p, k + 1 + m], factor = entry, entry * block[m, k]
+            pivot -= factor * entry
+            for i in range(k):
+                column[0, i] = column[0, i] - factor * block[m, i]
+        scale = block[p, k] = 1.0 / pivot
+        for i in range(k):
+            block[p, i] = column[0, i]
+            for j in range(k):
+                rest[i, j] = rest[i, j] - column[0, max(i, j)] * scale * column[0, min(i, j)]
 
 
 @merged
@@ -135,13 +146,15 @@ def _test(
         invert(inverse, n)
         for v in range(len(members)):
             source = covariance if direct[v] else inverse
-            _eliminate(source, variables, starts[v], starts[v + 1] - starts[v], block, precision, size)
+            _eliminate(source, members, v, variables[starts[v] : starts[v + 1]], block, precision, size)
             if direct[v]:
                 invert(precision, len(size))
             cholesky(covariance, members, v, root, size)
             _odds_matrix(root, precision, odds, size)
             tridiagonalise(odds, size)
             for level in range(len(bounds)):
-                kept[level, p // 8, v, p % 8] = eigenvalues_exceed(odds, bounds[level, free_sizes[v]], size)
+                kept[level, p // bits.PACKS, v, p % bits.PACKS] = eigenvalues_exceed(
+                    odds, bounds[level, free_sizes[v]], size
+                )
             if len(bands):
                 record(odds, bands, v, size)
