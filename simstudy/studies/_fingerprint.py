@@ -6,13 +6,15 @@ The user's functions, classes and modules count by content, and those of librari
 
 import dis
 import hashlib
-import logging
 import pickle
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -20,16 +22,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_FILLERS = {"append", "extend", "add", "setdefault"}
-_PRISTINE: dict[int, tuple[Any, Any]] = {}  # by id: the container, and a copy of it as first seen
+_FILLERS = {"append", "extend", "setdefault"}
+_FIRST_SEEN: dict[int, tuple[Any, int]] = {}  # by id: a container that the study fills, and its length then
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__qualname__"}
-_BOOKKEEPING |= {
-    "__slotnames__",
-    "__annotations__",
-    "__dataclass_fields__",
-    "__dataclass_params__",
-    "_abc_impl",
-}
+_BOOKKEEPING |= {"__slotnames__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"}
+_BOOKKEEPING |= {"_abc_impl"}
 
 
 def is_library(module: str | None) -> bool:
@@ -38,7 +35,10 @@ def is_library(module: str | None) -> bool:
         return False
     if module.partition(".")[0] in {*sys.stdlib_module_names, "simstudy"}:
         return True
-    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return _is_installed(Path(getattr(sys.modules.get(module), "__file__", None) or ""))
+
+
+def _is_installed(file: Path) -> bool:
     installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
     return installed or file.is_relative_to(sysconfig.get_path("stdlib"))
 
@@ -71,15 +71,15 @@ class Fingerprint:
         return self
 
     def _parts(self, value: Any) -> Any:
-        value = _PRISTINE.get(id(value), (value,))[-1]
+        _, length = _FIRST_SEEN.get(id(value), (None, None))
         if isinstance(value, set | frozenset):
             return sorted(Fingerprint().add(item).digest for item in value)
         if isinstance(value, Mapping):
-            return value.items()
+            return list(value.items())[:length]
         if isinstance(value, list):
-            return len(value), *value
+            return [tuple(value[:length])]
         if isinstance(value, np.ndarray):
-            return value.shape, _content(value)
+            return value.shape, _content(np.asarray(value)), getattr(value, "mask", None)
         if isinstance(value, pd.DataFrame | pd.Series):
             table = pd.DataFrame(value)
             return table.index.to_numpy(), *((name, column.to_numpy()) for name, column in table.items())
@@ -104,9 +104,7 @@ class Fingerprint:
     def _module(self, module: ModuleType) -> Any:
         if not self._is_own(module.__name__):
             return [module.__name__]
-        names = {name: value for name, value in vars(module).items() if not name.startswith("__")}
-        codes = [value.__code__ for value in names.values() if isinstance(value, FunctionType)]
-        return _constants(names, codes)
+        return sorted((name, value) for name, value in vars(module).items() if not name.startswith("__"))
 
     def _function(self, function: FunctionType) -> Any:
         code, cells = function.__code__, {}
@@ -122,7 +120,7 @@ class Fingerprint:
             for name in loaded - {"__name__", "__file__"}
             if name in function.__globals__
         } | cells
-        return code, function.__defaults__, function.__kwdefaults__, *_constants(used, [code])
+        return code, function.__defaults__, function.__kwdefaults__, *_constants(used, code), *_imported(code)
 
     def _class(self, kind: type) -> Any:
         if not self._is_own(kind.__module__):
@@ -136,8 +134,10 @@ class Fingerprint:
             return [value.fget]
         if isinstance(value, cached_property):
             return [value.func]
-        if isinstance(value, logging.Logger | np.random.RandomState):
+        if isinstance(value, np.random.RandomState):
             return []  # SciPy's distributions hold the global generator, whose state is no part of them
+        if isinstance(value, re.Pattern):
+            return value.pattern, value.flags
         if callable(value) and hasattr(value, "__wrapped__"):  # cached, compiled, static and the like
             return [value.__wrapped__]
         if self._is_own(kind.__module__) and hasattr(value, "__dict__"):
@@ -187,14 +187,25 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _steps(constant)
 
 
-def _constants(variables: Mapping[str, Any], codes: list[CodeType]) -> list[tuple[str, Any]]:
-    """The variables, less any that the code assigns. A log or memo that it fills counts as first seen."""
-    steps = [step for code in codes for step in _steps(code)]
+def _imported(code: CodeType) -> list[ModuleType]:
+    """The user's modules that the code imports as it runs."""
+    found = []
+    for name in [step.argval for step in _steps(code) if step.opname == "IMPORT_NAME"]:
+        with suppress(ImportError, ValueError):  # the study will meet that error itself, or handle it
+            spec = find_spec(package := name.partition(".")[0])
+            if spec and not (is_library(package) or _is_installed(Path(spec.origin or ""))):
+                found.append(import_module(name))
+    return found
+
+
+def _constants(variables: Mapping[str, Any], code: CodeType) -> list[tuple[str, Any]]:
+    """The variables, less any that the code assigns. What it adds to a log or memo will not count."""
+    steps = list(_steps(code))
     assigned = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     for step, second, third in zip(steps, steps[1:], steps[2:], strict=False):
         value = variables.get(step.argval) if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else None
         grown = second.opname in ("LOAD_METHOD", "LOAD_ATTR") and second.argval in _FILLERS
         stored = third.opname == "STORE_SUBSCR"
-        if isinstance(value, list | dict | set) and (grown or stored):
-            _PRISTINE.setdefault(id(value), (value, value.copy()))
+        if isinstance(value, list | dict) and (grown or stored):
+            _FIRST_SEEN.setdefault(id(value), (value, len(value)))
     return [(name, variables[name]) for name in sorted(variables.keys() - assigned)]

@@ -109,6 +109,14 @@ def test_a_new_kernel_finds_the_same_version_and_can_run_the_pickle():
     assert printed.split() == [study.version, str(study.analyse([1.0])["x"])]
 
 
+def test_a_change_in_place_counts_although_the_study_writes_there_too():
+    names = {"__name__": "__main__"}
+    exec(NOTEBOOK.replace("[], {}, 0", "[], {'sd': 1}, 0"), names)
+    before = find_study(names["study"]).version
+    names["memo"]["sd"] = 2
+    assert find_study(names["study"]).version != before
+
+
 def test_a_scipy_distribution_counts_by_its_parameters():
     text = "from scipy import stats\nLAW = stats.t(5)\n"
     text += (
@@ -126,7 +134,10 @@ def test_a_module_and_its_helpers_count_and_travel_by_content(tmp_path, monkeypa
     (tmp_path / "own_module.py").write_text(text)
     module = importlib.import_module("own_module")
     before = find_study(module)
+    lazy = "class study:\n    analyse = len\n    def generate(rng):\n        import own_helper"
+    lazy_before = version(lazy)
     module.own_helper.LEVEL = 2
+    assert version(lazy) != lazy_before
     after = find_study(module)
     sent = pickle.dumps(after)
     del sys.modules["own_module"], sys.modules["own_helper"]
