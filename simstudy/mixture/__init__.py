@@ -8,7 +8,10 @@ from typing import Any
 
 _HOMES = {
     "FAMILIES": "families",
+    "Classification": "inference",
     "Mixture": "model",
+    "MixtureFit": "results",
+    "fit": "fitting",
 }
 __all__ = [*_HOMES]
 

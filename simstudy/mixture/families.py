@@ -88,6 +88,10 @@ class Family:
             raise InputError(f"nu of the {self.name} family must be {wanted}, not {nu!r}")
         return values
 
+    def shift(self, nu: Nu) -> float:
+        """b = E[|Z|/√U] for a standard normal Z."""
+        return math.sqrt(2 / math.pi) * self.law.inverse_moment(nu, 0.5)
+
     def moments(self, nu: Nu) -> tuple[float, float]:
         """Return b and v such that a component has mean μ + bΔ and covariance vΣ − b²ΔΔ'."""
         spread = self.law.inverse_moment(nu, 1.0)
@@ -97,7 +101,7 @@ class Family:
                 f"{self.name} with {self.law.names[0]} = {nu[0]:g} has no finite covariance: "
                 f"{self.law.names[0]} must be above {least}"
             )
-        return math.sqrt(2 / math.pi) * self.law.inverse_moment(nu, 0.5), spread
+        return self.shift(nu), spread
 
     def draw(self, rng: np.random.Generator, skewness: np.ndarray, nu: Nu, size: int) -> np.ndarray:
         """Draw rows (size, p) with μ = 0 and Σ = I.

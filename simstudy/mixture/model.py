@@ -79,11 +79,18 @@ class Mixture:
         lower, slant = self.factors
         return np.einsum("jab,jb->ja", lower, slant) / np.sqrt(1 + (slant**2).sum(1, keepdims=True))
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each component's mean (g, p) and covariance (g, p, p). Refused if the covariance is not finite."""
+    @property
+    def means(self) -> np.ndarray:
+        """Each component's mean, (g, p). NaN if the tails are too heavy for one."""
+        shift = FAMILIES[self.family].shift(self.nu)
+        return self.locations + (shift if np.isfinite(shift) else np.nan) * self.delta
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """Each component's covariance, (g, p, p). Refused if it is not finite."""
         shift, spread = FAMILIES[self.family].moments(self.nu)
         offset = shift * self.delta
-        return self.locations + offset, spread * self.scales - offset[:, :, None] * offset[:, None, :]
+        return spread * self.scales - offset[:, :, None] * offset[:, None, :]
 
     def sample(
         self, n_obs: int, rng: np.random.Generator | int | None = None
@@ -98,6 +105,12 @@ class Mixture:
                 self.locations[j] + FAMILIES[self.family].draw(rng, slant, self.nu, len(own)) @ lower.T
             )
         return rows, labels
+
+    def log_density(self, rows: Any) -> np.ndarray:
+        """log Σ w_j f_j(y) for each of the rows (N, p). It takes no account of a chain."""
+        from simstudy.mixture.inference import log_density
+
+        return log_density(self, rows)
 
     def _labels(self, uniforms: np.ndarray) -> np.ndarray:
         if self.transition is None:

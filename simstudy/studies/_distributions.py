@@ -22,16 +22,22 @@ OPTIONS = {
     "skew_cn": dict.fromkeys(("contamination", "precision"), axes.real(0.1, low=0, high=1, closed=False))
     | _SKEWNESS,
 }
-_KINDS = axes.kinds(OPTIONS, "normal")
 
 
-def _parse(value: Any) -> Level:
-    level = _KINDS.parse(value)
-    FAMILIES[level.kind].moments(shape(level)[1])  # refuses an infinite covariance
-    return level
+def family_axis(default: str, *, without: str = "") -> axes.Axis:
+    """An axis of the families and their options, less the one named. It refuses an infinite covariance."""
+    offered = {kind: {name: own[name] for name in own if name != without} for kind, own in OPTIONS.items()}
+    kinds = axes.kinds(offered, default)
+
+    def parse(value: Any) -> Level:
+        level = kinds.parse(value)
+        FAMILIES[level.kind].moments(shape(level)[1])
+        return level
+
+    return replace(kinds, parse=parse)
 
 
-AXIS = replace(_KINDS, parse=_parse)
+AXIS = family_axis("normal")
 
 
 def shape(level: Level) -> tuple[float, tuple[float, ...]]:

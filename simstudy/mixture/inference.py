@@ -1,0 +1,85 @@
+"""What a mixture with given parameters says about rows: their density, and their classes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from simstudy.errors import InputError
+from simstudy.mixture.ascent import Point, climb
+from simstudy.mixture.chain import viterbi
+from simstudy.mixture.coordinates import as_theta
+from simstudy.mixture.families import FAMILIES
+from simstudy.mixture.layout import LOG, TAU, Work, lane, pose, workspace
+from simstudy.mixture.model import Mixture
+from simstudy.mixture.tables import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Classification:
+    """The classes of a table's complete rows, in the table's order. Classes count from 0.
+
+    Attributes:
+        posterior: (N, g): each class's probability, given the row or, with a chain, its whole sequence.
+        labels: (N,): the most probable class of each row.
+        path: (N,): with a chain, the most probable sequence of classes (Viterbi's); otherwise None.
+        notes: Sentences for the user: what was left out, and what calls for care.
+    """
+
+    data: Table
+    loglik: float
+    posterior: np.ndarray
+    labels: np.ndarray
+    path: np.ndarray | None
+    notes: tuple[str, ...]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The positions in the table of the rows classified, counted from 0."""
+        return self.data.rows
+
+    def classes(self) -> dict[str, Any]:
+        """The classification as JSON gives it, with classes and rows counted from 1."""
+        path = None if self.path is None else self.path + 1
+        return {"rows": self.rows + 1, "labels": self.labels + 1, "path": path, "posterior": self.posterior}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The rows with their classes and probabilities. Here, as in all files, classes count from 1."""
+        added = {"class": self.labels + 1} | ({} if self.path is None else {"viterbi": self.path + 1})
+        added |= {f"probability_{j + 1}": column for j, column in enumerate(self.posterior.T)}
+        return self.data.to_frame(added)
+
+
+def e_step(mixture: Mixture, rows: np.ndarray, opens: np.ndarray | None = None) -> tuple[float, Work]:
+    """The log-likelihood of rows (N, p), and all else that the E-step finds. `opens` is as in `Problem`."""
+    problem = pose(FAMILIES[mixture.family], rows, opens, mixture.nu)
+    work = workspace(problem, mixture.g)
+    loglik = climb(problem, work, Point(as_theta(mixture))).loglik
+    if not np.isfinite(loglik):
+        raise InputError("a row lies too far from every component for its density to be computed")
+    return loglik, work
+
+
+def log_density(mixture: Mixture, rows: Any) -> np.ndarray:
+    values = np.asarray(rows, dtype=float)
+    if values.ndim < 2 and mixture.p in (1, values.size):
+        values = values.reshape(-1, mixture.p)
+    if values.shape[1:] != (mixture.p,) or not np.isfinite(values).all():
+        raise InputError(f"the rows must be finite numbers in {mixture.p} columns")
+    return logsumexp(lane(e_step(mixture, values)[1], LOG, len(values)), b=mixture.weights, axis=1)
+
+
+def classify(mixture: Mixture, table: Table) -> Classification:
+    rows = table.in_sequence(table.values)
+    loglik, work = e_step(mixture, rows, table.opens)
+    posterior, path = lane(work, TAU, len(rows))[table.steps], None
+    if table.opens is not None:
+        path = viterbi(lane(work, LOG, len(rows)), work.chances, table.opens)[table.steps]
+    labels = posterior.argmax(axis=1)
+    return Classification(
+        data=table, loglik=loglik, posterior=posterior, labels=labels, path=path, notes=table.notes
+    )

@@ -1,0 +1,165 @@
+"""The user's table as a fit needs it: complete rows and, for a chain, the sequences that they form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.data import observations, position
+from simstudy.data.frames import as_frame, row_labels
+from simstudy.data.names import matches
+from simstudy.data.rows import as_floats
+from simstudy.errors import InputError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`names`, `values`, `labels`, `rows` and `notes` are as in `Observations`.
+
+    Attributes:
+        keys: The columns that give each row's sequence and time, by name.
+        steps: Each row's place once the sequences are laid end to end. An incomplete row keeps its place.
+        opens: For each such place, whether a sequence begins there. None without a chain.
+    """
+
+    names: tuple[str, ...]
+    values: np.ndarray
+    labels: np.ndarray
+    rows: np.ndarray
+    notes: tuple[str, ...]
+    label_name: str = "row"
+    keys: Mapping[str, np.ndarray] = field(default_factory=dict)
+    steps: np.ndarray | slice = field(default_factory=lambda: slice(None))
+    opens: np.ndarray | None = None
+
+    def in_sequence(self, values: np.ndarray) -> np.ndarray:
+        """Put values (N, p) in their places, with NaN where nothing was observed."""
+        if self.opens is None:
+            return values
+        placed = np.full((len(self.opens), values.shape[1]), np.nan)
+        placed[self.steps] = values
+        return placed
+
+    def to_frame(self, added: Mapping[str, np.ndarray]) -> pd.DataFrame:
+        """The table with more columns. A name that is taken gains an underscore, so that nothing is lost."""
+        columns = {**self.keys, **dict(zip(self.names, self.values.T, strict=True))}
+
+        def free(name: str) -> str:
+            return free(f"{name}_") if name in columns else name
+
+        if self.label_name == "row" or self.label_name not in columns:
+            columns = {free(self.label_name): self.labels} | columns
+        return pd.DataFrame(columns | {free(name): column for name, column in added.items()})
+
+
+def for_fitting(data: Any, columns: Sequence[str] | None, markov: bool, sequence: Any, time: Any) -> Table:
+    frame = as_frame(data)
+    keys = _keys(frame, sequence, time)
+    order, opens = _sequences(len(frame), keys)
+    named = [str(key.name) for key in keys.values()]
+    for name in named:
+        if columns is not None and matches(name, [columns] if isinstance(columns, str) else columns):
+            raise InputError(f"column {name!r} arranges the rows, so it cannot be analysed as well")
+    counters = _counters(frame, named, order, opens) if markov and columns is None else []
+    used = [name for name in (*named, *counters) if name in frame]
+    found = observations(frame.drop(columns=used) if used else frame, columns=columns)
+    notes = [f"Left out {name!r}, which counts time; name it in --columns to use it." for name in counters]
+    table = Table(found.names, found.values, found.labels, found.rows, (*notes, *found.notes))
+    return _arranged(table, frame, keys, order, opens if markov else None)
+
+
+def for_classifying(data: Any, names: tuple[str, ...], markov: bool, sequence: Any, time: Any) -> Table:
+    """New rows: a DataFrame's columns are found by name, an array's by position. One row is enough."""
+    if not isinstance(data, pd.DataFrame | dict):
+        if np.shape(data) == (len(names),):
+            data = data.to_frame().T.infer_objects() if isinstance(data, pd.Series) else [data]
+        if not isinstance(data, pd.DataFrame) and (data := as_frame(data)).shape[1] == len(names):
+            data.columns = list(names)
+    frame = as_frame(data)
+    labels, keys = row_labels(frame), _keys(frame, sequence, time)
+    values = as_floats(pd.concat([_column(frame, name) for name in names], axis=1), labels)
+    keep = np.isfinite(values).all(axis=1)
+    if not keep.any():
+        raise InputError("none of the new rows is complete")
+    notes = (
+        () if keep.all() else (f"Left out new rows that lack a finite value: {listing(labels[~keep], 8)}.",)
+    )
+    table = Table(names, values[keep], labels.to_numpy()[keep], np.flatnonzero(keep), notes)
+    order, opens = _sequences(len(frame), keys)
+    return _arranged(table, frame, keys, order, opens if markov else None)
+
+
+def _arranged(
+    table: Table, frame: pd.DataFrame, keys: dict[str, pd.Series], order: np.ndarray, opens: np.ndarray | None
+) -> Table:
+    kept = {str(key.name): key.to_numpy()[table.rows] for key in keys.values()}
+    steps = table.steps if opens is None else np.argsort(order)[table.rows]
+    return replace(table, label_name=str(frame.index.name or "row"), keys=kept, steps=steps, opens=opens)
+
+
+def _column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """A column, or a level of the index, by name."""
+    levels = [level for level in frame.index.names if level is not None and level not in frame]
+    place = position(name, [*frame.columns, *map(str, levels)]) - frame.shape[1]
+    if place < 0:
+        return frame.iloc[:, place]
+    return frame.index.get_level_values(levels[place]).to_series(index=frame.index)
+
+
+def _keys(frame: pd.DataFrame, sequence: Any, time: Any) -> dict[str, pd.Series]:
+    """Each of the two is None, a column's name, or one value for each row."""
+    keys = {}
+    for role, given in (("sequence", sequence), ("time", time)):
+        if given is None:
+            continue
+        if not isinstance(given, str) and np.shape(given) != (len(frame),):
+            raise InputError(
+                f"{role} must be a column's name, or have one value for each of {len(frame):,} rows"
+            )
+        key = _column(frame, given) if isinstance(given, str) else pd.Series(given)
+        keys[role] = key = key if isinstance(key.name, str) else key.rename(role)
+        if (absent := key.isna().to_numpy()).any():
+            raise InputError(f"{key.name!r} has no value in row {listing(row_labels(frame)[absent], 8)}")
+    return keys
+
+
+def _sequences(n: int, keys: dict[str, pd.Series]) -> tuple[np.ndarray, np.ndarray]:
+    """The order that lays the sequences end to end, each in time order, and where in it each one opens."""
+    if not keys:
+        return np.arange(n), np.arange(n) == 0
+    groups = pd.factorize(keys["sequence"])[0] if "sequence" in keys else np.zeros(n, int)
+    times = _ranks(keys["time"]) if "time" in keys else np.arange(n)
+    order = np.lexsort((times, groups))
+    opens = np.diff(groups[order], prepend=-1) != 0
+    for row in order[~opens & (np.diff(times[order], prepend=-1) == 0)][:1]:
+        advice = "" if "sequence" in keys else " If the rows form a panel, name its units with --sequence."
+        time = keys["time"]
+        raise InputError(f"{time.name!r} is {time.iloc[row]} twice within one sequence.{advice}")
+    return order, opens
+
+
+def _ranks(times: pd.Series) -> np.ndarray:
+    """Text is put in order only where that of the alphabet is that of time, as in 2024-03-31 or 2024Q1."""
+    ranks, distinct = pd.factorize(times, sort=True)
+    if pd.api.types.infer_dtype(distinct) in ("string", "mixed", "mixed-integer"):
+        text = pd.Series(distinct.astype(str))
+        if not text.str.match(r"\d{4}").all() or text.str.replace(r"\d", "0", regex=True).nunique() > 1:
+            raise InputError(
+                f"cannot tell the order of the times in {times.name!r}, such as {text.iloc[-1]!r}. "
+                "Write them as numbers, or alike with the year first (2024-03-31, 2024Q1); "
+                "or sort the rows and omit --time."
+            )
+    return ranks
+
+
+def _counters(frame: pd.DataFrame, named: list[str], order: np.ndarray, opens: np.ndarray) -> list[str]:
+    """The columns that rise by one at nearly every step of every sequence, as years and quarters do."""
+    found = []
+    for name, column in frame.items():
+        if name not in named and column.dtype.kind in "iuf" and (~opens).sum() >= 10:
+            rises = np.diff(column.to_numpy(dtype=float, na_value=np.nan)[order])[~opens[1:]]
+            if (rises == 1).mean() >= 0.7:
+                found.append(str(name))
+    return found if len(found) + len(named) < frame.shape[1] else []

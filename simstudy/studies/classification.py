@@ -1,0 +1,163 @@
+"""What does assuming symmetry, or independent labels, cost when classifying rows from a mixture?
+
+The g classes have covariance I, and the first is `imbalance` times as common as the last. Their means lie
+`separation` apart along the diagonal (1, ..., 1)/√p, and each is skewed along it, towards the next. A label
+repeats the one before with probability `persistence`, and is otherwise drawn afresh.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from simstudy.engine.axes import choice, real, whole
+from simstudy.engine.study import Settings
+from simstudy.errors import InputError
+from simstudy.mixture.families import FAMILIES
+from simstudy.mixture.model import Mixture
+from simstudy.results.measures import mean, rate
+from simstudy.studies._distributions import family_axis, shape
+
+if TYPE_CHECKING:
+    from simstudy.mixture.results import MixtureFit
+
+CHAINED = "_markov"
+FITTED = [*FAMILIES, "bic"]  # `bic` fits every family, and keeps the one that BIC prefers
+
+version = 1
+axes = {
+    "family": family_axis("skew_t", without="skewness"),
+    "skewness": real(5.0, low=-1000, high=1000),
+    "separation": real(3.0, low=0, high=1000),
+    "imbalance": real(2.0, low=0.01, high=100),
+    "p": whole(2, low=1, high=100),
+    "g": whole(2, low=2, high=20),
+    "N": whole(low=6, high=1_000_000),
+    "persistence": real(0.0, low=0, high=0.999),
+}
+methods = {
+    "method": choice(
+        [*FITTED, *(name + CHAINED for name in FITTED), "kmeans"], ["normal", "skew_t", "kmeans"]
+    ),
+    "starts": whole(8, low=1, high=10_000),
+}
+measures = [
+    *map(mean, ("misclassification", "adjusted_rand", "mean_error", "share_error")),
+    *map(rate, ("true_family", "diverged", "converged")),
+]
+columns = dict.fromkeys(("misclassification", "adjusted_rand", "mean_error", "share_error", "loglik"), float)
+columns |= {"chosen": str, "true_family": bool, "diverged": bool, "converged": bool}  # type: ignore[dict-item]
+
+
+class Draw(NamedTuple):
+    rows: np.ndarray
+    labels: np.ndarray
+
+
+def resolve(cell: dict[str, Any]) -> dict[str, Any]:
+    """A symmetric family has no skewness, so its cells at different skewness are one."""
+    least = cell["g"] * (cell["p"] + 2)
+    if cell["n_obs"] < least:
+        raise InputError(f"g = {cell['g']} classes in p = {cell['p']} dimensions need N of at least {least}")
+    return cell if FAMILIES[cell["family"].kind].skewed else cell | {"skewness": 0.0}
+
+
+@cache
+def population(cell: Settings) -> Mixture:
+    family, nu, g = FAMILIES[cell.family.kind], shape(cell.family)[1], cell.g
+    shift, spread = family.moments(nu)
+    axis = np.full(cell.p, cell.p**-0.5)
+    offset = shift * cell.skewness / np.hypot(1, cell.skewness)  # the mean along the axis, if Σ = I
+    along = 1 / (spread - offset**2)
+    scale = np.eye(cell.p) / spread + (along - 1 / spread) * np.outer(axis, axis)
+    locations = np.outer(cell.separation * np.arange(g) - offset * np.sqrt(along), axis)
+    weights = np.geomspace(cell.imbalance, 1, g)
+    weights /= weights.sum()
+    transition = cell.persistence * np.eye(g) + (1 - cell.persistence) * weights
+    return Mixture(family.name, locations, [scale] * g, [cell.skewness * axis] * g, nu, weights, transition)
+
+
+def generate(rng: np.random.Generator, cell: Settings) -> Draw:
+    return Draw(*population(cell).sample(cell.n_obs, rng))
+
+
+def analyse(
+    data: Draw, cell: Settings, arms: Sequence[Settings], rng: np.random.Generator
+) -> list[dict[str, Any]]:
+    from simstudy.mixture.fitting import fit
+
+    seed = int(rng.integers(2**63))  # one for all, so that no arm depends on which others are run
+
+    @cache
+    def fitted(family: str, markov: bool, starts: int) -> "MixtureFit":
+        return fit(data.rows, cell.g, family, markov=markov, starts=starts, seed=seed, tolerance=1e-7)
+
+    return [
+        _k_means(data, cell, arm.starts, seed)
+        if arm.method == "kmeans"
+        else _likelihood(data, cell, arm, fitted)
+        for arm in arms
+    ]
+
+
+def _likelihood(
+    data: Draw, cell: Settings, arm: Settings, fitted: Callable[..., "MixtureFit"]
+) -> dict[str, Any]:
+    name, fits, failure = arm.method.removesuffix(CHAINED), [], InputError()
+    for family in FAMILIES if name == "bic" else [name]:
+        try:
+            fits.append(fitted(family, arm.method.endswith(CHAINED), arm.starts))
+        except InputError as error:
+            failure = error
+    if not fits:
+        raise failure
+    best = min(fits, key=lambda each: each.bic)
+    truth = cell.family.kind
+    if not cell.skewness:
+        truth = {"skew_normal": "normal", "skew_t": "t"}.get(truth, truth)
+    return _scores(data, cell, best.labels, best.model.means, best.shares) | {
+        "loglik": best.loglik,
+        "chosen": best.family,
+        "true_family": best.family == truth if name == "bic" else None,
+        "diverged": best.skewness_diverges,
+        "converged": best.converged,
+    }
+
+
+def _k_means(data: Draw, cell: Settings, starts: int, seed: int) -> dict[str, Any]:
+    from simstudy.mixture.kmeans import k_means
+
+    rng, spread = np.random.default_rng(seed), data.rows.std(axis=0)
+    standardised = np.ascontiguousarray((data.rows / spread).T)
+    best = min(
+        (k_means(standardised, cell.g, rng) for _ in range(starts)), key=lambda found: found.distances.sum()
+    )
+    shares = np.bincount(best.labels, minlength=cell.g) / len(best.labels)
+    return dict.fromkeys(columns) | _scores(data, cell, best.labels, best.centres * spread, shares)
+
+
+def _scores(
+    data: Draw, cell: Settings, labels: np.ndarray, means: np.ndarray, shares: np.ndarray
+) -> dict[str, Any]:
+    """Match fitted to true classes so that most rows agree. All methods estimate means and shares."""
+    from scipy.optimize import linear_sum_assignment
+
+    counts = np.bincount(data.labels * cell.g + labels, minlength=cell.g**2).reshape(cell.g, cell.g)
+    true, matched = linear_sum_assignment(counts, maximize=True)
+    distances = np.linalg.norm(means[matched] - population(cell).means, axis=1)
+    return {
+        "misclassification": 1 - counts[true, matched].sum() / len(labels),
+        "adjusted_rand": adjusted_rand(counts),
+        "mean_error": distances.mean() if np.isfinite(distances).all() else None,
+        "share_error": np.abs(shares[matched] - population(cell).weights).mean(),
+    }
+
+
+def adjusted_rand(counts: np.ndarray) -> float:
+    """Hubert and Arabie's index, from the table of true by fitted classes."""
+    margins = counts, counts.sum(axis=1), counts.sum(axis=0), counts.sum()
+    both, true, fitted, every = (float(np.sum(count * (count - 1.0))) for count in margins)
+    chance = true * fitted / every
+    room = (true + fitted) / 2 - chance
+    return (both - chance) / room if room else 1.0
