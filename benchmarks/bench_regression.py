@@ -111,16 +111,10 @@ def commands(x: np.ndarray, y: np.ndarray, folder: Path) -> None:
     rows = []
     for method in ("ols", "lasso"):
         usage = command("fit", "regression", path, "--response", "y", "--method", method)
-        rows.append(
-            [
-                f"fit regression --method {method}, that file",
-                f"{usage.seconds:.1f} s",
-                f"{usage.megabytes:.0f}",
-            ]
-        )
+        rows.append([f"fit regression --method {method}, that file", f"{usage.seconds:.1f} s"])
     usage = command("run", "collinearity", "workers=2", f"out={folder / 'run'}")
-    rows.append(["run collinearity workers=2", under(usage.seconds, 60), f"{usage.megabytes:.0f}"])
-    table("Whole commands", ["command", "time", "MB"], rows)
+    rows.append(["run collinearity workers=2", under(usage.seconds, 60)])
+    table("Whole commands", ["command", "time"], rows)
 
 
 def main() -> None:
