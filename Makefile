@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test test-cluster lint bench
 
 run: .venv/installed
 	$(BIN)/simstudy run $(ARGS)
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n 2 $(ARGS)
+
+# Needs root and Slurm's packages: see docs/cluster.md.
+test-cluster: .venv/installed-test .venv/installed-slurm .venv/installed-dask
+	tests/cluster/with-slurm $(BIN)/pytest -q -m cluster tests/cluster $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

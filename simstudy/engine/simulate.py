@@ -1,6 +1,7 @@
 """What a worker does: draw replicates, analyse them, and return the rows."""
 
 import random
+import sys
 import threading
 import time
 import warnings
@@ -100,8 +101,9 @@ def _watched(study: Study) -> Iterator[list[Any]]:
 
 
 def _global_random_state() -> Any:
+    """Dask's own threads draw from Python's generator, so beside them only NumPy's can be watched."""
     state: Any = np.random.get_state()  # noqa: NPY002
-    return state[1].tobytes(), state[2:], random.getstate()
+    return state[1].tobytes(), state[2:], None if "distributed" in sys.modules else random.getstate()
 
 
 class Steps:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from simstudy import __version__
 from simstudy.engine import schedule
 from simstudy.engine.design import Design, Options, group_keys
-from simstudy.engine.executors import Pool
 from simstudy.engine.executors.slurm import require_slurm
 from simstudy.engine.folder import Folder
 from simstudy.engine.schema import design_table
@@ -43,18 +42,18 @@ def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
     on_slurm = options.executor["name"] == "slurm"
     if on_slurm:
         require_slurm()
-    with resumable(options.out), pool_for(design, options) as pool:
+    with resumable(options.out):
         folder = Folder.create(options.out, design, checked_columns)
         groups, store = design_table(design), folder.store()
         if not folder.holds(design, groups, _notes(design)):
             folder.discard_summaries()
             folder.record(design, _with_counts(groups, [design.replicates] * len(groups)), _notes(design))
         if options.shard:
-            return Run(folder.path, _shard(design, folder, store, options.shard, pool, progress))
+            return Run(folder.path, _shard(design, folder, store, options, progress))
         store.repair(verify=True)
         if on_slurm and not submit(design, folder, store, options.executor, progress):
             return Run(folder.path)
-        computed, done = _everything(design, folder, store, pool, progress)
+        computed, done = _everything(design, folder, store, options, progress)
         if not (folder.summarised() and folder.holds(design, groups, _notes(design))):
             _summarise(design, folder, store, groups, done, options.workers)
         if any(entry.failed for entries in store.ledger.entries.values() for entry in entries):
@@ -67,15 +66,14 @@ def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
         return finished
 
 
-def _shard(
-    design: Design, folder: Folder, store: Store, shard: tuple[int, int], pool: Pool, progress: bool
-) -> int:
-    index, count = shard
+def _shard(design: Design, folder: Folder, store: Store, options: Options, progress: bool) -> int:
+    index, count = options.shard or (1, 1)
     name = f"{index}of{count}"
     store.repair()
     store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
     share = schedule.shares(design, schedule.whole(design), count)[index - 1]
-    computed, _ = work(design, folder, store, share, pool, name, progress)
+    with pool_for(design, options) as pool:
+        computed, _ = work(design, folder, store, share, pool, name, progress)
     log.info(
         f"Shard {index}/{count} is done: {computed:,} rows computed. When the others are, "
         "run the same command without `shard` to summarise."
@@ -84,13 +82,14 @@ def _shard(
 
 
 def _everything(
-    design: Design, folder: Folder, store: Store, pool: Pool, progress: bool
+    design: Design, folder: Folder, store: Store, options: Options, progress: bool
 ) -> tuple[int, list[Piece]]:
     """Complete the design. A file that is lost or set aside meanwhile takes another turn."""
     store.adopt()
     computed = 0
     while True:
-        rows, done = work(design, folder, store, schedule.whole(design), pool, "all", progress)
+        with pool_for(design, options) as pool:
+            rows, done = work(design, folder, store, schedule.whole(design), pool, "all", progress)
         computed += rows
         if not rows or not schedule.missing(done, store.ledger):
             return computed, done

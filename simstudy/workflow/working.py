@@ -25,7 +25,7 @@ def work(
     design: Design, folder: Folder, store: Store, share: list[Piece], pool: Pool, name: str, progress: bool
 ) -> tuple[int, list[Piece]]:
     """Complete a share of the design. Return the rows computed, and the pieces as they finally stand."""
-    writer = Writer(store, Labeller(design_table(design)), name or "all")
+    writer = Writer(store, Labeller(design_table(design)), name)
     simulator = Simulator(design.study, design.seed, folder.results)
     with Runner(design, simulator, writer, pool, progress) as runner:
         done = replicate(runner, share)

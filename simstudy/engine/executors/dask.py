@@ -1,7 +1,8 @@
 """The workers of a Dask scheduler, through joblib. Rows come back to this process, which writes them."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -10,6 +11,7 @@ from typing import Any
 
 from distributed import Client
 from joblib._dask import DaskDistributedBackend
+from joblib.parallel import SequentialBackend
 from threadpoolctl import threadpool_limits
 
 from simstudy.engine.config import Config
@@ -27,14 +29,17 @@ class _Backend(DaskDistributedBackend):
     def effective_n_jobs(self, n_jobs: int) -> int:
         return n_jobs
 
+    def get_nested_backend(self) -> tuple[Any, None]:
+        return SequentialBackend(nesting_level=1), None
+
     def submit(self, func: Any, callback: Any = None) -> Future:
         future = super().submit(func, callback)
-        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+        future.add_done_callback(lambda done: done.exception() and callback(_Lost(done.exception())))
         return future
 
     def retrieve_result_callback(self, out: Any) -> Any:
-        if isinstance(out, BaseException):
-            raise _Lost(f"{type(out).__name__}: {out}")
+        if isinstance(out, CancelledError):
+            raise _Lost(out)
         return super().retrieve_result_callback(out)
 
 
@@ -75,11 +80,21 @@ def connected(options: Config) -> Iterator[DaskPool]:
         client = Client(address, timeout=patience, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"there is no Dask scheduler at {address}: {error}") from None
-    with client:
+    try:
         try:
             client.wait_for_workers(1, timeout=patience)
         except TimeoutError:
-            raise InputError(
-                f"the Dask scheduler at {address} has had no workers for {patience:g} s"
-            ) from None
+            raise InputError(f"the Dask scheduler at {address} had no workers for {patience:g} s") from None
         yield DaskPool(client, options["timeout"])
+    finally:
+        _close(client)
+
+
+def _close(client: Client) -> None:
+    """Dask would log a traceback for each result that is still on its way."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        client.close()
+    finally:
+        logging.disable(level)

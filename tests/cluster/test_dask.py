@@ -1,0 +1,101 @@
+"""Against a real Dask scheduler on loopback."""
+
+import os
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import simstudy
+from simstudy import InputError
+from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, stored, study, wait_until
+
+pytestmark = pytest.mark.cluster
+
+
+@contextmanager
+def scheduler(workers, threads=1):
+    from distributed import LocalCluster
+
+    places = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=workers, threads_per_worker=threads, **places) as cluster:
+        yield cluster
+
+
+def on(cluster, **options):
+    return {"name": "dask", "address": cluster.scheduler_address, "timeout": 60, **options}
+
+
+def slow_toy():
+    """A study whose draws take a while in any other process, and leave its number in a file."""
+    marking = f"""
+    if os.getpid() != {os.getpid()} and "TOY_PAUSE" not in os.environ:
+        open(f"{Path.cwd()}/{{os.getpid()}}.pid", "w").close()
+        time.sleep(0.01)
+    time.sleep("""
+    Path("toy.py").write_text(Path(PLAIN).read_text().replace("\n    time.sleep(", marking))
+    return "toy.py"
+
+
+def workers_seen():
+    return [int(path.stem) for path in Path().glob("*.pid")]
+
+
+def started_on(cluster, *words):
+    address = f"executor.address={cluster.scheduler_address}"
+    return start("run", slow_toy(), "out=out", "report=false", "executor=dask", address, *words)
+
+
+def test_a_killed_worker_changes_no_row():
+    with scheduler(2) as cluster:
+        process = started_on(cluster, "replicates=400")
+        wait_until(lambda: len(workers_seen()) == 2)
+        os.kill(workers_seen()[0], signal.SIGKILL)
+        printed, _ = process.communicate(timeout=120)
+    assert process.returncode == 0, printed
+    assert_same("out", run("toy.py", "whole", replicates=400))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_single_worker_does_the_work_itself(threads):
+    with scheduler(1, threads) as cluster:
+        assert_same(run(slow_toy(), "out", executor=on(cluster)), run("toy.py", "whole"))
+        assert_same(run(BLOCKS, "blocks", executor=on(cluster)), run(BLOCKS, "local"))
+    assert len(workers_seen()) == 1
+
+
+def test_a_task_that_kills_every_worker_ends_the_run():
+    toy = study(lambda rng: os.kill(os.getpid(), signal.SIGKILL), columns={"x": float})
+    with scheduler(2) as cluster, pytest.raises(InputError, match="could not finish a task"):
+        run(toy, "out", executor=on(cluster))
+
+
+def test_sigterm_stops_the_client_and_saves_its_rows():
+    with scheduler(2) as cluster:
+        process = started_on(cluster, "replicates=20000")
+        wait_until(lambda: any(Path("out/parts").glob("*.part")))
+        saved = simstudy.status("out").done
+        process.terminate()
+        printed, _ = process.communicate(timeout=30)
+        wait_until(lambda: not cluster.scheduler.tasks)
+    assert (process.returncode, "Traceback" in printed) == (143, False), printed
+    assert len(stored("out")) >= saved > 0
+
+
+def test_a_scheduler_that_goes_away_ends_the_run():
+    with scheduler(2) as cluster:
+        process = started_on(cluster, "replicates=20000", "executor.connect_timeout=2", "executor.timeout=60")
+        wait_until(lambda: len(workers_seen()) == 2)
+    printed, _ = process.communicate(timeout=90)
+    assert process.returncode == 2, printed
+    assert "The stored rows are safe" in printed
+
+
+def test_no_workers_and_then_no_scheduler():
+    with scheduler(0) as cluster:
+        executor = on(cluster, connect_timeout=1)
+        with pytest.raises(InputError, match="no workers"):
+            run(BLOCKS, "out", executor=executor)
+    with pytest.raises(InputError, match="no Dask scheduler"):
+        run(BLOCKS, "out", executor=executor)
