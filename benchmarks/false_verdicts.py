@@ -1,7 +1,9 @@
-"""How often the default check gives a false verdict on awkward data. Usage: python -m benchmarks.false_verdicts
+"""How often the default check gives a false verdict on awkward data.
+
+Usage: python -m benchmarks.false_verdicts [DRAWS]
 
 A false certificate is counted on a model whose last factor has two indicators, and a false rejection on that
-and on a well-loaded model. Discrete items depend linearly on the factors, so the factor model is exactly true.
+and on a well-loaded model. Discrete items depend linearly on the factors, so the model is exactly true.
 """
 
 import sys
@@ -45,7 +47,7 @@ LAWS = {
 
 
 def share(law, pattern, n_obs, draws):
-    """The shares of `identified` and `model_rejected`. Samples with a constant or copied column are redrawn."""
+    """The shares of `identified` and `model_rejected`. Refused samples are redrawn."""
     rng, verdicts = np.random.default_rng([n_obs, *pattern.shape]), []
     while len(verdicts) < draws:
         try:

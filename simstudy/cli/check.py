@@ -62,6 +62,4 @@ def _fit_in_words(fit: "FitTest | None", alpha: float) -> str:
     test += f", RMSEA {fit.rmsea:.3f}."
     if not fit.converged:
         return f"{test} The fit did not converge, so χ² may be too high; `fit factor` tries harder."
-    return test + " THE MODEL FITS BADLY, and a certificate means little if it is false." * (
-        fit.p_value < alpha
-    )
+    return test + " This test REJECTS the model, which any certificate assumes." * (fit.p_value < alpha)

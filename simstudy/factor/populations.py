@@ -136,7 +136,7 @@ def with_theta(loadings: np.ndarray, theta: np.ndarray) -> Population:
         raise InputError(f"theta is {theta.shape[0]} by {theta.shape[1]}, but there are {n} variables")
     if np.diag(theta).min() <= 0:
         raise InputError(
-            f"Θ is not positive definite: the variance of variable {np.diag(theta).argmin() + 1} is not positive"
+            f"Θ is not positive definite: its diagonal entry {np.diag(theta).argmin() + 1} is not positive"
         )
     correlations = theta / np.sqrt(np.outer(np.diag(theta), np.diag(theta)))
     for i, j in np.argwhere(abs(correlations - correlations.T) > 1e-9):

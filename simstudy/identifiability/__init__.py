@@ -1,7 +1,7 @@
-"""Is a factor model with correlated residuals globally identifiable? Stafeev's (2011) test, and stronger ones.
+"""Is a factor model with correlated residuals identifiable? Stafeev's (2011) test, and stronger ones.
 
-Read in this order: `minor_graph`, `edge_tests`, `vertex_tests`, `robust`, `criteria`, `procedure`; then, for
-one sample, `evidence`, `certificate`, `recovery`, `signs`, `search` and `checking`.
+Read in this order: `minor_graph`, `edge_tests`, `vertex_tests`, `robust`, `score`, `criteria`, `procedure`;
+then, for one sample, `evidence`, `certificate`, `recovery`, `signs`, `search` and `checking`.
 """
 
 from importlib import import_module

@@ -98,7 +98,7 @@ class _Kept:
         return steps
 
     def walk(self, cycle: list[int], known: np.ndarray) -> list[Step]:
-        """Cover's steps: shortest paths from the cycle to a vertex that holds each variable. Updates `known`."""
+        """Cover's steps: shortest paths from the cycle to a vertex with each variable. Updates `known`."""
         matrix = cycles.adjacency(self.edges, cycles.lengths(self.ranks), self.size)
         distances, previous, _ = csgraph.dijkstra(
             matrix, indices=cycle, return_predecessors=True, min_only=True

@@ -16,7 +16,7 @@ import numpy as np
 
 from simstudy.identifiability import bits
 from simstudy.identifiability.minor_graph import MinorGraph, find_skips, next_neighbour
-from simstudy.jit import merged, kernel, leaf
+from simstudy.jit import kernel, leaf, merged
 
 CRITERIA = ("cover", "closure")
 
@@ -56,7 +56,7 @@ _HELD, _REACHED = range(2)
 def _link_edges(
     edges: np.ndarray, kept: np.ndarray, marks: np.ndarray, links: np.ndarray, starts: np.ndarray
 ) -> None:
-    """List each vertex's (neighbour, edge) from links[starts[v]] on, for the edges that any replicate keeps."""
+    """List each vertex's (neighbour, edge) from links[starts[v]] on, if any replicate keeps the edge."""
     for v in range(len(starts)):
         starts[v] = 0
     for e in range(len(edges)):
@@ -76,7 +76,7 @@ def _link_edges(
 
 @leaf
 def _shortlist(members: np.ndarray, free: np.ndarray, kept: np.ndarray, marks: np.ndarray, lists: Any) -> int:
-    """List the vertices that any replicate keeps, and return their number. Their edges are walked, not stored."""
+    """List the vertices that any replicate keeps, and count them. Their edges are walked, not stored."""
     live, live_members, skips = lists[3], lists[4], lists[5]
     count = 0
     for v in range(len(members)):
@@ -97,7 +97,7 @@ def _shortlist(members: np.ndarray, free: np.ndarray, kept: np.ndarray, marks: n
 
 @merged
 def _link_vertex(free: np.ndarray, v: int, count: int, lists: Any) -> int:
-    """List v's shortlisted neighbours at the start of `links`, each with its own test. Return their number."""
+    """List v's shortlisted neighbours at the start of `links`, each with its test, and count them."""
     links, live, live_members, skips = lists[0], lists[3], lists[4], lists[5]
     listed, w = 0, next_neighbour(live_members, count, skips, free, v, 0)
     while w < count:
@@ -177,7 +177,7 @@ def _follow(
     lists: Any,
     tail: int,
 ) -> tuple[int, int, int]:
-    """Follow v's links. Return the replicates that show an odd and a negative cycle, and the queue's new tail."""
+    """Follow v's links. Return the masks of odd and negative cycles found, and the queue's new tail."""
     links, queue = lists[0], lists[2]
     odd, unbalanced, side, own_sign = 0, 0, ~marks[_SIDE, v], marks[_SIGN, v]
     for slot in range(np.uint64(start), np.uint64(stop)):

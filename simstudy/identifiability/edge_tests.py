@@ -27,7 +27,7 @@ from simstudy.identifiability.algebra import (
     tridiagonalise,
 )
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.jit import merged, kernel
+from simstudy.jit import kernel, merged
 from simstudy.lanes import first, local, splat, view
 
 
@@ -179,7 +179,7 @@ def _test(
     half_space: np.ndarray,
     size: Any,
 ) -> None:
-    """Fill `answers` with the signs, then each rule's verdicts. `bands` and `scaled` are filled if not empty."""
+    """Fill `answers` with signs, then each rule's verdicts. Fill `bands` and `scaled` if not empty."""
     k, whiteners, half = len(size), view(whitener_space), view(half_space)
     cross, gram, sums = local(size), local(size), local((*size, 0))
     for p in range(len(packs)):

@@ -52,10 +52,11 @@ class Evidence:
     def needed(self, criterion: str) -> int | None:
         """How many of the strongest tests it takes to meet the criterion, if any number does."""
 
-        def meets(kept: np.ndarray) -> np.ndarray:
-            return getattr(decide(self.graph, kept, np.zeros_like(kept) if self.by_edge else None), criterion)
+        return fewest(self.ranks, lambda kept: self.meets(criterion, kept))
 
-        return fewest(self.ranks, meets)
+    def meets(self, criterion: str, kept: np.ndarray) -> np.ndarray:
+        """Judge choices of tests to keep, given as bits."""
+        return getattr(decide(self.graph, kept, np.zeros_like(kept) if self.by_edge else None), criterion)
 
     def p_value(self, needed: int | None) -> float:
         """The least α that keeps this many tests."""

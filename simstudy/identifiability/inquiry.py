@@ -99,7 +99,7 @@ class Inquiry:
         )
         if self.whole and self.whole.edge_count <= _EDGE_STEPS:
             perfect = Evidence.perfect(self.whole)
-            possible = perfect.needed(self.criterion) is not None
+            possible = bool(perfect.meets(self.criterion, np.ones((1, self.whole.vertex_count), np.int64))[0])
             if self._listable(50) and not possible:
                 return False, certificate(perfect, self.criterion, 1.0, None)
             return possible, ideal.certificate if possible else None
@@ -123,4 +123,4 @@ def closed_form(
     """
     inquiry = Inquiry(Tester(correlation_of(covariance), n_obs, "pooled"), graph, k, "closure", alpha, 0.02)
     proof = inquiry.certificate if inquiry.p_value < alpha else None
-    return proof and recover(covariance, proof)
+    return recover(covariance, proof) if proof else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.jit import merged, kernel, leaf
+from simstudy.jit import kernel, leaf, merged
 
 MAX_K = 8
 MAX_VERTICES = 1_500_000
@@ -26,7 +26,7 @@ class MinorGraph:
 
     Attributes:
         members: (V, k). The variables of each vertex, increasing, with the rows in lexicographic order.
-        free: (V, n). Whether a variable is in the vertex's free set F(I): outside I, with no residual edge to it.
+        free: (V, n). Whether a variable is in the free set F(I): outside I, with no residual edge to it.
         whole: Whether every vertex is there.
     """
 
@@ -115,7 +115,7 @@ def _minor_graph(packed: bytes, n: int, k: int, most: int) -> MinorGraph:
 def induced(unjoined: np.ndarray, subsets: np.ndarray) -> MinorGraph:
     """The part of the minor graph on those of these k-subsets that are vertices."""
     members = np.unique(np.sort(subsets, axis=1), axis=0).astype(np.int32)
-    free = unjoined[members].all(axis=1)
+    free = np.logical_and.reduce(unjoined[members], axis=1)
     valid = (free.sum(axis=1) >= members.shape[1]) & (np.diff(members, axis=1) > 0).all(axis=1)
     return MinorGraph(members[valid], free[valid], whole=False)
 

@@ -62,25 +62,29 @@ def _draw_residual_graph(axes: Any, check: "Check") -> None:
                 label=label,
                 zorder=3,
             )
+    longest = max(map(len, names))
+    size = min(10, 900 / len(names), 130 / longest)
     for name, place, angle in zip(names, places, np.degrees(angles), strict=True):
         turn = (
             {"ha": "left", "rotation": angle}
             if place[0] > -1e-9
             else {"ha": "right", "rotation": angle + 180}
         )
-        size = min(10, 900 / len(names))
         axes.text(*1.07 * place, style.literal(name), va="center", rotation_mode="anchor", size=size, **turn)
-    reach = 1.15 + 0.05 * min(max(map(len, names)), 25)
+    reach = 1.1 / (1 - 0.008 * size * longest / (axes.figure.get_figheight() / 2 - 0.5))  # room for the names
     axes.set(title="Residual graph", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
-    _legend(axes)
+    if missed.any():
+        _legend(axes)
 
 
 def _draw_links(axes: Any, cycle: list[dict[str, Any]], steps: list[dict[str, Any]], title: str) -> None:
     """Subsets are boxes, and what a step reaches hangs from its source."""
-    lines = []
+    lines: list[tuple[Any, Any, dict[str, Any]]] = []
     for link in cycle:
         kind = {1: "positive minor", -1: "negative minor"}.get(link.get("sign", 0), "odd cycle")
-        look = {"color": _WARNING, "ls": "--"} if link.get("sign") == -1 else {"color": _CYCLE}
+        look: dict[str, Any] = (
+            {"color": _WARNING, "ls": "--"} if link.get("sign") == -1 else {"color": _CYCLE}
+        )
         lines.append((link["from"], link["to"], {"label": kind, "lw": 2.5, **look}))
     for step in steps:
         if not any({step["from"], step["to"]} == {a, b} for a, b, _ in lines):

@@ -52,7 +52,7 @@ def apply_rules(
 def _kept(
     graph: MinorGraph, packs: np.ndarray, n_obs: int, rules: list[Rule], rows: Iterable[np.ndarray]
 ) -> Iterator[tuple[Rule, np.ndarray, np.ndarray | None]]:
-    """Yield each rule's kept tests and, for edges, their signs: for successive replicates, in bounded memory."""
+    """Yield each rule's kept tests and, for edges, their signs: some replicates at a time."""
     asked = {
         method: sorted((rule for rule in rules if rule[0] == method), reverse=True) for method in METHODS
     }
@@ -81,14 +81,14 @@ def _some_packs(packs: np.ndarray, tests: int) -> list[np.ndarray]:
 
 def _keep_robustly(
     graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: list[float], rows: Iterable[np.ndarray]
-) -> list[np.ndarray]:
-    """The score tests can only take vertices away from `pooled`, so they are run only on those it keeps."""
+) -> np.ndarray:
+    """The score tests can only take vertices away from `pooled`, so they are run only on those it keeps.
+
+    The first level is the largest.
+    """
     kept = np.array([bits.from_bits(each) for each in keep_vertices(graph, packs, n_obs, levels)])
     stop = 0
     for values in rows:
         some = kept[:, stop : (stop := stop + len(values))]
-        some &= (
-            Rows(values).p_values(graph.members, graph.free, some.any(axis=0))
-            < np.array(levels)[:, None, None]
-        )
-    return [bits.to_bits(each) for each in kept]
+        some &= Rows(values).p_values(graph.members, graph.free, some[0]) < np.array(levels)[:, None, None]
+    return np.array([bits.to_bits(each) for each in kept])

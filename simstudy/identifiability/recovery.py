@@ -1,6 +1,7 @@
 """Λ and Θ in closed form, from a certificate."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def recover(covariance: np.ndarray, proof: Certificate) -> Recovery | None:
     loadings = np.full((len(covariance), len(values)), np.nan)
     loadings[list(turned[0])] = vectors * np.sqrt(values)
     moves = [
-        *zip(turned, turned[1:], strict=False),
+        *pairwise(turned),
         *((step.link.source, step.reaches) for step in proof.steps),
     ]
     for source, reached in moves:

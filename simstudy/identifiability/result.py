@@ -25,7 +25,7 @@ class Check:
 
     Attributes:
         verdict: `identified`, `not_shown` or `model_rejected`.
-        certified: Whether the kept graph meets the criterion. A failed sign check overrules it in the verdict.
+        certified: Whether the kept graph meets the criterion. The sign check overrules it in the verdict.
         p_value: The least α that certifies; an upper bound if `searched`.
         reason: Why nothing is shown: `graph`, `no_odd_cycle`, `unreached`, or `no_data` if none were given.
         certifiable: Whether any data could certify this graph and k; None if a search could not tell.

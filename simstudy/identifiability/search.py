@@ -5,6 +5,7 @@ search only proposes subsets: the usual tests and criteria then judge the graph 
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -32,12 +33,14 @@ class Search:
         return (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
 
     def for_certificate(self, criterion: str, alpha: float, family: int) -> Evidence:
-        """Test ever more triangles, and vertices that join the variables they miss, until they certify."""
+        """Test ever more odd cycles, and vertices that join the variables they miss, until they certify."""
         pool = np.empty((0, self.k), np.int32)
         for drawn, tested in _ROUNDS:
             triangles = self._best(self._triangles(drawn, self.components[:, : self.k]), tested)
             if len(triangles):
                 pool = np.concatenate([pool, *triangles, self._improved(triangles[0])])
+            else:
+                pool = np.concatenate([pool, *(self._long_cycle() for _ in range(tested // 2))])
             for _ in range(_REPAIRS):
                 evidence = self.tester(induced(self.unjoined, pool), family)
                 nearest = certificate(evidence, criterion, alpha, None)
@@ -67,11 +70,15 @@ class Search:
         residuals = np.triu(abs(self.tester.correlation - common @ common.T) * self.unjoined)
         return np.unique(np.unravel_index(residuals.argsort(axis=None)[-pairs:], residuals.shape))
 
+    def _free(self, variables: Any) -> np.ndarray:
+        return np.logical_and.reduce(self.unjoined[list(variables)])
+
     def _pivot(self, loadings: np.ndarray, allowed: np.ndarray, first: int | None = None) -> list[int] | None:
         """Choose k allowed rows as pivoted QR does: each the longest, once the earlier are projected out."""
         if allowed.sum() < self.k:
             return None
-        rest, allowed, chosen = loadings.copy(), allowed.copy(), []
+        rest, allowed = loadings.copy(), allowed.copy()
+        chosen: list[int] = []
         for _ in range(self.k):
             squares = np.einsum("ij,ij->i", rest, rest)
             best = int(np.where(allowed, squares, -1).argmax()) if first is None or chosen else first
@@ -81,17 +88,36 @@ class Search:
         return chosen
 
     def _triangles(self, tries: int, loadings: np.ndarray) -> np.ndarray:
-        """Up to `tries` triples of mutually free subsets, (triples, 3, k). All but the first weight rows at random."""
+        """Triples of mutually free subsets, (triples, 3, k). Later tries weight the rows at random."""
         found = []
         for attempt in range(tries):
-            weights = np.exp(self.rng.normal(0, self.rng.uniform(0.1, 1), (self.n, 1))) if attempt else 1
-            allowed, triple = np.ones(self.n, bool), []
+            weights = self._weights() if attempt else 1
+            allowed = np.ones(self.n, bool)
+            triple: list[list[int]] = []
             while len(triple) < 3 and (subset := self._pivot(loadings * weights, allowed)):
                 triple.append(sorted(subset))
-                allowed &= self.unjoined[subset].all(axis=0)
+                allowed &= self._free(subset)
             if len(triple) == 3:
                 found.append(triple)
         return np.array(found, np.int32).reshape(-1, 3, self.k)
+
+    def _weights(self) -> np.ndarray:
+        return np.exp(self.rng.normal(0, self.rng.uniform(0.1, 1), (self.n, 1)))
+
+    def _long_cycle(self) -> np.ndarray:
+        """Where no triangle fits, walk away from a subset until an even step is free of it: an odd cycle.
+
+        Odd steps take up the first subset's variables, which drives the even steps off them.
+        """
+        loadings = self.components[:, : self.k] * self._weights()
+        walk = [self._pivot(loadings, np.ones(self.n, bool))]
+        while walk[-1] and len(walk) <= 4 * self.k:
+            away, even = self._free(walk[0]), len(walk) % 2 == 0
+            favoured = np.where(away == even, 10, 1)[:, None]
+            walk.append(self._pivot(loadings * favoured, self._free(walk[-1])))
+            if even and walk[-1] and away[walk[-1]].all():
+                break
+        return np.array([subset for subset in walk if subset], np.int32).reshape(-1, self.k)
 
     def _strength(self, subsets: np.ndarray) -> np.ndarray:
         """Each subset's k-th canonical correlation with its free set, or 0 if it is no vertex."""
@@ -109,7 +135,7 @@ class Search:
         triangle, strength = triangle.copy(), self._strength(triangle)
         for _ in range(_SWAPS):
             weakest = strength.argmin()
-            allowed = np.flatnonzero(self.unjoined[np.delete(triangle, weakest, axis=0).ravel()].all(axis=0))
+            allowed = np.flatnonzero(self._free(np.delete(triangle, weakest, axis=0).ravel()))
             swapped = np.tile(triangle[weakest], (self.k, len(allowed), 1))
             swapped[np.arange(self.k), :, np.arange(self.k)] = allowed
             gains = self._strength(swapped := swapped.reshape(-1, self.k))
@@ -119,12 +145,12 @@ class Search:
         return triangle
 
     def _repairs(self, anchor: tuple[int, ...], unreached: tuple[int, ...], criterion: str) -> np.ndarray:
-        """For each variable, a neighbour of the anchor that holds it (`cover`) or is free of it (`closure`)."""
-        loadings, beside = self.components[:, : self.k], self.unjoined[list(anchor)].all(axis=0)
+        """For each variable, a neighbour of the anchor that is free of it, and for `cover` one with it."""
+        loadings, beside = self.components[:, : self.k], self._free(anchor)
         found = []
         for variable in unreached:
             found.append(self._pivot(loadings, beside & self.unjoined[variable]))
             if criterion == "cover":  # if the anchor is not free of the variable, go by way of that subset
-                via = beside if beside[variable] or not found[-1] else self.unjoined[found[-1]].all(axis=0)
+                via = beside if beside[variable] or not found[-1] else self._free(found[-1])
                 found.append(self._pivot(loadings, via, first=variable))
         return np.array([subset for subset in found if subset], np.int32).reshape(-1, self.k)

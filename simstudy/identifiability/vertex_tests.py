@@ -16,7 +16,7 @@ from simstudy import lanes
 from simstudy.identifiability import algebra, bits
 from simstudy.identifiability.algebra import cholesky, eigenvalues_exceed, invert, record, tridiagonalise
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.jit import merged, kernel
+from simstudy.jit import kernel, merged
 from simstudy.lanes import local, splat, view
 
 
@@ -34,7 +34,7 @@ def vertex_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> 
 
 
 def keep_vertices(graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: Sequence[float]) -> np.ndarray:
-    """Test every vertex in every replicate, at these levels per test. Returns bits (levels, words, vertices)."""
+    """Test every vertex in every replicate, at these levels per test: bits (levels, words, vertices)."""
     squared = special.betainccinv(
         *_beta_shapes(graph.k, np.arange(graph.n), n_obs), np.array(levels)[:, None]
     )

@@ -27,7 +27,8 @@ def braces(subset: Any) -> str:
 
 def _model(check: "Check") -> str:
     edges = check.inquiry.graph.number_of_edges()
-    return f"the {check.k}-factor model of {len(check.variables)} variables with {edges:,} residual edge{'s' * (edges != 1)}"
+    graph = f"{edges:,} residual edge{'s' * (edges != 1)}" if edges else "no residual edges"
+    return f"the {check.k}-factor model of {len(check.variables)} variables with {graph}"
 
 
 def _verdict(check: "Check") -> str:
@@ -39,7 +40,7 @@ def _verdict(check: "Check") -> str:
         )
     if check.sample is None:
         return _graph_alone(check)
-    p = f"p {'≤' if check.searched else '='} {_p(check.p_value)}"
+    p = _p(check.p_value or 0, bound=check.searched)
     if check.certified:
         return f"IDENTIFIED at α = {check.alpha:g} ({p}). The covariances fix ΛΛ' and Θ in {_model(check)}."
     return (
@@ -87,8 +88,8 @@ def _assumptions(check: "Check") -> str:
     if check.sign_violation:
         return f"This assumes that {sampling}."
     return (
-        f"This assumes that the {check.k}-factor model is true, with no correlated residuals but those given, "
-        f"and that {sampling}. The sign check found no contradiction, but it often misses too few factors."
+        f"This assumes that the {check.k}-factor model is true, with only the residual edges given, "
+        f"and that {sampling}. The sign check found no contradiction, but that proves little."
     )
 
 
@@ -120,12 +121,12 @@ def _data(check: "Check") -> str:
     return " ".join(sentences)
 
 
-def _p(value: float | None) -> str:
-    return f"{max(value or 0, 1e-300):.2g}"
+def _p(value: float, *, bound: bool = False) -> str:
+    return f"p {'≤' if bound or value < 1e-300 else '='} {max(value, 1e-300):.2g}"
 
 
 def _link(link: dict[str, Any]) -> str:
-    p = f"  p = {_p(link['p_value'])}" if link.get("p_value") is not None else ""
+    p = f"  {_p(link['p_value'])}" if link.get("p_value") is not None else ""
     sign = {1: "  positive", -1: "  negative"}.get(link.get("sign", 0), "")
     return f"  {braces(link['from'])} - {braces(link['to'])}{p}{sign}"
 
@@ -140,7 +141,7 @@ def _proof(check: "Check") -> str:
     lines += map(_link, check.certificate.graph["cycle"])
     if check.certificate.graph["steps"]:
         lines.append(
-            "Each step's minor shows that its first subset has full rank, which fixes variables free of it:"
+            "Each further minor shows that its first subset has full rank, and so fixes more variables:"
         )
     for step in check.certificate.graph["steps"]:
         reaches = "reaches " + (", ".join(step["reaches"]) or "nothing new, but leads on")
@@ -152,7 +153,7 @@ def _estimates(check: "Check") -> str:
     if check.verdict != "identified":
         return ""
     if check.loadings is None or check.theta is None:
-        return "Λ and Θ cannot be recovered in closed form: the product round the cycle is not positive definite."
+        return "Λ and Θ have no closed form here: the product round the cycle is not positive definite."
     table = pd.DataFrame(check.loadings, check.variables, [f"λ{j + 1}" for j in range(check.k)])
     table["θ"] = np.diag(check.theta)
     lines = [

@@ -137,6 +137,14 @@ def test_large_models_are_searched(method, criterion):
     assert_proves(result)
 
 
+def test_the_search_finds_longer_cycles_where_no_triangle_fits():
+    loadings = np.random.default_rng(0).normal(size=(22, 8))
+    result = check(loadings @ loadings.T + np.eye(22), 8, n_obs=5000)
+    assert (result.verdict, result.searched) == ("identified", True)
+    assert len(result.certificate.graph["cycle"]) >= 5
+    np.testing.assert_allclose(result.theta, np.eye(22), atol=1e-9)
+
+
 def test_a_failed_search_claims_only_that():
     result = check(simple_sample(45, 5, 800, kind=populations.two_indicators), 5)
     assert (result.verdict, result.reason, result.certifiable) == ("not_shown", "no_odd_cycle", True)
@@ -178,7 +186,7 @@ def test_bad_options_are_named(options, message):
 
 
 def test_the_command(cli, tmp_path):
-    pd.DataFrame(simple_sample(7, 2, 300), columns=list("abcdef") + ["=$g"]).to_csv("data.csv", index=False)
+    pd.DataFrame(simple_sample(7, 2, 300), columns=[*"abcdef", "=$g"]).to_csv("data.csv", index=False)
     found = cli("check", "data.csv", "-k", 2, "--edges", "a~~b", "--json").json
     assert (found["verdict"], found["method"], found["criterion"]) == ("identified", "robust", "closure")
     assert found["fit"]["df"] == 7
