@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from simstudy.errors import listing
 from simstudy.results import digest
 from simstudy.results.digest import counted
 from simstudy.results.run import Run
@@ -38,11 +37,8 @@ def block(view: View, rows: int) -> str:
     )
     cells, arms = view.lines["cell_id"].nunique(), view.arm.nunique()
     if len(view.lines) > min(rows, 4) and view.lines["estimate"].nunique() == 1 and not view.off.any():
-        least, named = (
-            view.lines["replicates"].idxmin(),
-            listing([f"({arm})" for arm in view.arm.unique()], 4),
-        )
-        return f"{title}\n  {digest.value(view, least)} in every cell" + f" of {named}" * (named != "()")
+        whose = counted(arms, "arm") if arms > 1 else view.arm[0] or "the study"
+        return f"{title}\n  {digest.value(view, view.lines['replicates'].idxmin())} in every cell of {whose}"
     if cells <= rows and arms <= 4:
         table = text(digest.every_value(view, interval=True))
         if max(map(len, table.splitlines())) <= _WIDTH:

@@ -60,10 +60,10 @@ def by_arm(view: View, most: int | None = None) -> pd.DataFrame:
     worst, best = badness.idxmax(), badness.idxmin()
     means = view.lines["estimate"].groupby(view.arm, sort=False).agg(["mean", "size"])
     off = pd.Series(view.off).groupby(view.arm, sort=False).sum()
-    extreme = _most_extreme(view, off)[:most]
+    extreme, style = _most_extreme(view, off)[:most], ".4f" if view.measure["is_rate"] else "z.3g"
     cell, rows = labelled(view.lines, view.axes, bare=view.cell.str.len().max() > 45), []
     for arm in worst.index[worst.index.isin(extreme)]:
-        row = {"": arm, "cells": f"{means['size'][arm]:,}", "mean": f"{means['mean'][arm]:z.3g}"}
+        row = {"": arm, "cells": f"{means['size'][arm]:,}", "mean": f"{means['mean'][arm]:{style}}"}
         if view.nominal is not None:
             row["off"] = f"{off[arm]:,}"
         if view.fault:

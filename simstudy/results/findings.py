@@ -1,11 +1,27 @@
 """What a measure shows, in a sentence or two."""
 
+from collections.abc import Iterable, Mapping
+
 import numpy as np
 
 from simstudy.errors import listing
 from simstudy.results import digest
 from simstudy.results.digest import counted
 from simstudy.results.view import View
+
+
+def findings(found: Mapping[str, View]) -> dict[str, str]:
+    """Each measure's finding. Power gets a caution where it was bought with too large a size."""
+    sentences = {name: finding(view) for name, view in found.items()}
+    if "power" in found and "size" in found and found["size"].off.any():
+        arms = _quoted(found["size"].arm[found["size"].off].unique())
+        whose = f" of {arms}" if (found["size"].arm != "").any() else ""
+        sentences["power"] += f" The size{whose} is too large in some cells, which flatters the power."
+    return sentences
+
+
+def _quoted(arms: Iterable[str]) -> str:
+    return listing([f"“{arm}”" for arm in arms], 6)
 
 
 def finding(view: View) -> str:
@@ -28,7 +44,7 @@ def _verdict(view: View) -> str:
             f"None of its {values} misses the nominal one ({digest.aim(view)}) by more than chance explains."
         )
     arms = view.arm[view.off].unique()
-    whose = f", under {listing([f'“{arm}”' for arm in arms], 6)}" if len(arms) < view.arm.nunique() else ""
+    whose = f", under {_quoted(arms)}" if len(arms) < view.arm.nunique() else ""
     return f"It misses its nominal value ({digest.aim(view)}) in {view.off.sum():,} of {values}{whose}."
 
 

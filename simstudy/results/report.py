@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from simstudy.engine.axes import config_name, python_name
 from simstudy.errors import listing, unknown
 from simstudy.results import console, digest, tables
 from simstudy.results.figures import Plot, plots
-from simstudy.results.findings import finding
+from simstudy.results.findings import findings
 from simstudy.results.run import Run
 from simstudy.results.view import View, labelled, levels_of, selected, shown, varying, views
 
@@ -61,7 +61,7 @@ def report(
                 table = view.lines.drop(columns="measure") if name == "csv" else digest.every_value(view)
                 tables.save(table, folder / f"{stem}-table.{name}")
     page.parent.mkdir(parents=True, exist_ok=True)
-    atomic.replace(page, _page(run, list(found.values()), figures, where).encode())
+    atomic.replace(page, _page(run, found, figures, where).encode())
     return page
 
 
@@ -70,7 +70,7 @@ def write_report(run: Run) -> Path:
     return report(run)
 
 
-def _stems(names: Sequence[str] | Mapping[str, Any]) -> list[str]:
+def _stems(names: Iterable[str]) -> list[str]:
     """A safe and distinct file name for each measure."""
     stems: list[str] = []
     for name in names:
@@ -100,7 +100,9 @@ def _drawn(plot: Plot, paths: list[Path]) -> dict[str, Any]:
     return {"caption": plot.caption, "svg": base64.b64encode(svg.getvalue()).decode()}
 
 
-def _page(run: Run, found: list[View], figures: list[dict[str, Any]], where: Mapping[str, Any] | None) -> str:
+def _page(
+    run: Run, found: dict[str, View], figures: list[dict[str, Any]], where: Mapping[str, Any] | None
+) -> str:
     manifest, design = run.folder.manifest, selected(run, run.design, where)
     config = (run.path / "config.yaml").read_text("utf-8")
     template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
@@ -113,10 +115,10 @@ def _page(run: Run, found: list[View], figures: list[dict[str, Any]], where: Map
         manifest=manifest,
         size=_size(design),
         where=where and "; ".join(f"{name} = {_levels(design, name)}" for name in where),
-        findings=[(view, finding(view)) for view in found],
+        findings=zip(found.values(), findings(found).values(), strict=True),
         design=_design(run, design),
         figures=figures[:_FIGURES],
-        tables=list(_tables(found)),
+        tables=list(_tables(found.values())),
         failures=console.failures(selected(run, run.summary, where)),
         troubles=_troubles(run, design),
         command=f"simstudy run {shlex.quote(str(run.path / 'config.yaml'))} out=runs/again",
@@ -148,7 +150,7 @@ def _design(run: Run, design: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["axis", "sets the", "levels"])
 
 
-def _tables(found: list[View]) -> Iterator[tuple[View, pd.DataFrame | None, pd.DataFrame | None]]:
+def _tables(found: Iterable[View]) -> Iterator[tuple[View, pd.DataFrame | None, pd.DataFrame | None]]:
     """Each measure by arm, if it has several cells, and in full while the page has room."""
     room = _TABLE_VALUES
     for view in found:

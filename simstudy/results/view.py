@@ -23,6 +23,7 @@ _LOSSES = (
     "loss",
     "misclassification",
 )  # kinds, or a name's last word
+_SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,7 @@ class View:
     @property
     def title(self) -> str:
         """The name in words, with the unit or the arm that it is compared with."""
-        words = [
-            word.upper() if word in ("se", "mse", "rmse", "bic", "aic", "ari") else word
-            for word in self.name.split("_")
-        ]
+        words = [_SPELLINGS.get(word, word) for word in self.name.split("_")]
         against = ", ".join(map(shown, self.measure["reference"].values()))
         percent = self.measure["kind"] in ("model_se_error", "relative_precision")
         return " ".join(words) + (f" against {against}" if against else "") + (" (%)" if percent else "")

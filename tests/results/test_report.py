@@ -19,7 +19,7 @@ from simstudy import axes
 from simstudy import measures as m
 from simstudy.results import console, digest, tables
 from simstudy.results.figures import plots
-from simstudy.results.findings import finding
+from simstudy.results.findings import findings
 from simstudy.results.view import views
 
 QUIET = {"workers": 1, "report": False, "progress": False}
@@ -94,8 +94,8 @@ def test_only_real_misses_are_called_misses(large, plain):
     found = views(plain)
     assert set(found["size"].arm[found["size"].off]) == {"rash"}
     assert set(found["bias"].arm[found["bias"].off]) == {"shrunk"}
-    assert "in 2 of 6 values, under “rash”" in finding(found["size"])
-    assert "highest for “rash”" in finding(found["power"])
+    assert "in 2 of 6 values, under “rash”" in findings(found)["size"]
+    assert re.search("highest for “rash”.*The size of “rash” is too large", findings(found)["power"])
 
 
 def test_each_measure_gets_the_figures_that_it_calls_for(plain, large):

@@ -105,7 +105,11 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
     if annotated:
         for i, j in np.argwhere(np.isfinite(image)):
             ink = "black" if drawn.norm(image[i, j]) > 0.55 else "white"
-            number = f"{image[i, j]:z.2f}" if view.measure["is_rate"] else f"{image[i, j]:z.2g}"
+            number = (
+                f"{image[i, j]:.{2 if limits['vmax'] > 0.2 else 3}f}"
+                if view.measure["is_rate"]
+                else f"{image[i, j]:z.2g}"
+            )
             axes.text(j, i, number, ha="center", va="center", fontsize=7, color=ink)
     axes.set_yticks([-1, *range(len(labels))], [header, *labels], family="monospace", fontsize=7)
     axes.get_yticklabels()[0].set_fontweight("bold")
@@ -119,7 +123,7 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
         axes.text(
             middle,
             -1,
-            marks.wrapped(arm, max(11, 100 // len(arms))),
+            _block_title(arm, max(11, 100 // len(arms))),
             ha="center",
             va="bottom",
             fontsize=SMALL,
@@ -129,6 +133,11 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
     bar = figure.colorbar(drawn, shrink=min(1, 3 / figure.get_figheight()), fraction=0.04, pad=0.02)
     bar.set_label(marks.title(view))
     return figure
+
+
+def _block_title(arm: str, width: int) -> str:
+    """Wrap at underscores too, sooner than in the middle of a word."""
+    return marks.wrapped(arm.replace("_", "_ "), width + arm.count("_")).replace("_ ", "_")
 
 
 def _aligned(levels: pd.DataFrame) -> list[str]:
