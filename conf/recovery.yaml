@@ -1,7 +1,7 @@
 # How well factor estimators recover the model, and the bias from ignoring correlated residuals
 study: recovery
 seed: 2011
-replicates: 500
+replicates: 400
 grid:
   n: 12
   k: 2

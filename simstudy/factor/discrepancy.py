@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     whitener: np.ndarray  # W
     transposed: np.ndarray  # W'
     offset: np.ndarray  # C
-    precisions: np.ndarray  # the diagonal of W'W, which gives each variable its scale
+    precisions: np.ndarray  # about the diagonal of W'W: each variable's scale, for damping
     edges: np.ndarray  # (e, 2)
     linked: np.ndarray  # for each variable, whether it has an edge
     k: int

@@ -94,7 +94,7 @@ def pose(correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edg
     if method not in ("ml", "gls"):
         whitener = np.eye(n)
         offset += whitener - correlation
-    precisions = (whitener**2).sum(axis=0)
+    precisions = np.minimum((whitener**2).sum(axis=0), 1 / BOUND if method == "ml" else np.inf)
     return Problem(whitener, whitener.T.copy(), offset, precisions, edges, linked, int(k), method == "ml")
 
 

@@ -24,18 +24,18 @@ from simstudy.factor.discrepancy import (
 
 CONVERGED, JOINED, STOPPED = range(3)
 LEAST_DAMPING = 1e-11
-FIRST_TAU, LAST_TAU = 1e-3, 1e-10
+LAST_TAU = 1e-10
 NEAR = 0.05  # the expected Hessian is the safer guide until a step promises less than this
 
 
 def descend(
-    problem: Problem, theta: np.ndarray, rival: np.ndarray, record: float, most: int
+    problem: Problem, theta: np.ndarray, rival: np.ndarray, record: float, most: int, first_tau: float
 ) -> tuple[Point, int, int]:
     """Return the minimum, how the descent ended, and the number of steps, which is at most `most`.
 
     The descent ends early once it is bound for `rival`, a known minimum, or cannot beat its value, `record`.
     """
-    point = evaluate(problem, theta)
+    point = lowest = evaluate(problem, theta)
     damping, promise, tau, last_tau, blocked = LEAST_DAMPING, math.inf, 0.0, 0.0, 0
     for count in range(1, most + 1):
         exact = promise < NEAR or count > 5
@@ -47,8 +47,11 @@ def descend(
         point, length, outside = line_search(problem, point, step, promise, tau)
         damping = max(damping / 10, LEAST_DAMPING) if length == 1 or outside else max(damping * 10, 1e-4)
         blocked += outside
+        if point.value < lowest.value:
+            lowest = point
         if tau == 0 and (blocked == 3 or (outside and length == 0)):
-            tau = last_tau = FIRST_TAU
+            tau = last_tau = first_tau  # retreat too: close to the bound, steps along it must be short
+            point = evaluate(problem, shifted(point.theta, problem.linked, 2 * tau))
         elif tau > LAST_TAU:
             if promise < tau / 2 or length == 0:
                 if point.value - tau * (problem.k + 2) > record:
@@ -58,7 +61,14 @@ def descend(
             return point, CONVERGED if promise < 1e-8 else STOPPED, count
         elif promise < 1e-16 or (promise < 1e-11 and inner(step, step) < 1e-10):
             return point, CONVERGED, count
-    return point, STOPPED, most
+    return lowest, STOPPED, most
+
+
+def shifted(theta: np.ndarray, chosen: np.ndarray, amount: float) -> np.ndarray:
+    moved = theta.copy()
+    for i in range(len(chosen)):
+        moved[i] += amount if chosen[i] else 0.0
+    return moved
 
 
 def apart(first: np.ndarray, second: np.ndarray) -> float:

@@ -70,7 +70,7 @@ class Components:
         """How many components to keep. It is judged on correlations, where chance has a known law."""
         if self.on == "correlation":
             return parallel_analysis(self.eigenvalues, len(self.variables), self.n_obs)
-        roots = _axes(self.data, self.standard_deviations)[0]
+        roots = _axes(self.data, "correlation")[0]
         return parallel_analysis(roots, len(self.variables), self.n_obs)
 
     def scores(self, keep: int | None = None) -> pd.DataFrame:
@@ -132,16 +132,14 @@ def pca(
     if n_obs is None:
         source = observations(data, columns=columns)
         names, notes, n_obs = source.names, source.notes, len(source.values)
-        deviations = source.values.std(axis=0, ddof=1)
     else:
         given = sample(data, n_obs=n_obs, columns=columns)
         names, notes, n_obs, source = given.names, given.notes, given.n_obs, given.covariance
-        deviations = np.sqrt(source.diagonal())
     if min(len(names), n_obs - 1) > MAX_COMPONENTS:
         raise InputError(
             f"the data have over {MAX_COMPONENTS:,} of both rows and columns, which is the limit"
         )
-    values, vectors = _axes(source, _units(deviations, on))
+    values, vectors, deviations = _axes(source, on)
     return Components(
         variables=names,
         n_obs=n_obs,
@@ -158,23 +156,27 @@ def _units(deviations: np.ndarray, on: str) -> np.ndarray:
     return deviations if on == "correlation" else np.ones_like(deviations)
 
 
-def _axes(source: Observations | np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues and eigenvectors, for the variables divided by their units.
+def _axes(source: Observations | np.ndarray, on: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Eigenvalues, eigenvectors and standard deviations, from a root X with X'X = degrees · S.
 
-    Cross-products are quick, but lose the eigenvalues far below the largest. The SVD of a root keeps them.
+    The smaller of X'X and XX' is quick, but loses eigenvalues far below the largest. The SVD keeps them.
     """
     if isinstance(source, np.ndarray):
-        return _from_root(np.linalg.cholesky(source).T / units, len(units))
-    root, degrees = source.values - source.values.mean(axis=0), len(source.values) - 1
-    scale = units * np.sqrt(degrees)
-    if degrees >= len(units):
+        root, degrees, rank = np.linalg.cholesky(source).T, 1, len(source)
+    else:
+        root, degrees = source.values - source.values.mean(axis=0), len(source.values) - 1
+        rank = min(degrees, len(source.names))
+    deviations = np.sqrt(np.einsum("ij,ij->j", root, root) / degrees)
+    scale, tall = _units(deviations, on) * np.sqrt(degrees), rank == len(deviations)
+    if tall:
         values, vectors = principal_axes(root.T @ root / np.outer(scale, scale))
-        if values[-1] > 1e-7 * values[0]:
-            return values, vectors
-        root = np.linalg.qr(root, mode="r")
-    return _from_root(root / scale, degrees)
-
-
-def _from_root(root: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    vectors, singular, _ = np.linalg.svd(root.T, full_matrices=False)
-    return singular[:most] ** 2, signed(vectors[:, :most])
+    else:
+        root /= scale
+        values, vectors = principal_axes(root @ root.T)
+    if values[rank - 1] < 1e-7 * values[0]:
+        small = np.linalg.qr(root, mode="r") / scale if tall else root
+        vectors, singular, _ = np.linalg.svd(small.T, full_matrices=False)
+        return singular[:rank] ** 2, signed(vectors[:, :rank]), deviations
+    if not tall:
+        vectors = signed(((vectors[:, :rank] / np.sqrt(values[:rank])).T @ root).T)
+    return values[:rank], vectors, deviations

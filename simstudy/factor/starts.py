@@ -28,7 +28,8 @@ def search(
     used, found_at, wait, several, most = 0, 0, 0, False, min(budget, MOST_STEPS)
     while True:
         start = principal_axis(problem, starts[used], iterations)
-        point, ending, steps = descend(problem, start, best, record, most)
+        tau = 0.1 if used % 4 < 2 else 0.005  # a high barrier is quick, but smooths some minima away
+        point, ending, steps = descend(problem, start, best, record, most, tau)
         used, budget = used + 1, budget - steps
         several |= used > 1 and ending != JOINED and abs(point.value - record) > 1e-8
         if used == 1 or point.value < record - 1e-10:
