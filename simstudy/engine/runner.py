@@ -1,5 +1,7 @@
 """Getting missing work done: tasks go to a pool, and their rows to the writer."""
 
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from types import TracebackType
@@ -16,6 +18,7 @@ from simstudy.engine.simulate import Piece, Simulator, Timing
 from simstudy.engine.writer import Writer
 
 _ROWS_IN_FLIGHT = 4_000_000
+_GRACE_SECONDS = 2.0
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 
 
@@ -36,6 +39,7 @@ class Runner:
         self.costs = Costs(design.study)
         self.rows = 0
         self._progress, self._over = progress, False
+        self._busy: set[int] = set()
 
     def __enter__(self) -> "Runner":
         self._limits = threadpool_limits(1)  # a threaded BLAS would round differently on another machine
@@ -45,12 +49,12 @@ class Runner:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._over = True
+        self._let_threads_end()
         if error is None:
             self._bar.total = self._bar.n
         self._bar.close()
         self._limits.restore_original_limits()
-        self.writer.flush()
+        self.writer.flush(self.pool.workers if self.pool.shares_memory else 1)
 
     def complete(self, pieces: Sequence[Piece]) -> None:
         """Do what is missing of the pieces, giving up on each arm whose whole first round fails.
@@ -83,10 +87,21 @@ class Runner:
 
     def _simulate_and_write(self, task: list[Piece]) -> tuple[Batch | None, list[Timing]]:
         """Threads write for themselves, which spreads the encoding and keeps rows from piling up."""
-        batch, timings = self.simulator(task)
-        if not self._over:  # a thread can outlive an interrupted run
-            self.writer.add(batch)
+        self._busy.add(threading.get_ident())
+        try:
+            batch, timings = self.simulator(task)
+            if not self._over:
+                self.writer.add(batch)
+        finally:
+            self._busy.discard(threading.get_ident())
         return None, timings
+
+    def _let_threads_end(self) -> None:
+        """After an error or a signal, wait a little for threads. One that is compiling is left behind."""
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._busy - {threading.get_ident()} and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self._over = True
 
     def _note(self, timings: list[Timing]) -> None:
         """The bar counts workers' seconds, so its time remaining allows for their number and for writing."""

@@ -2,6 +2,9 @@
 
 import threading
 import time
+from itertools import pairwise
+
+from joblib import Parallel, delayed
 
 from simstudy.engine import atomic, batches, parquet
 from simstudy.engine.ledger import Entry
@@ -34,19 +37,19 @@ class Writer:
             for span, failed in zip(batch.spans, failures, strict=True):
                 self.ledger.add(span.group, Entry(span.start, span.stop, failed))
             self._rows += len(batch.table)
-            if self._rows >= FILE_ROWS:
-                full = self._close()
-            else:
-                return self._checkpoint_if_due()
-        return self._commit(full)
+            if self._rows < FILE_ROWS:
+                self._checkpoint_if_due()
+                return
+            (full,) = self._close(1)
+        self._commit(full)
 
-    def flush(self) -> None:
-        """Store all that has been taken."""
+    def flush(self, threads: int = 1) -> None:
+        """Store all that has been taken. If that is much, idle `threads` write a file each."""
         with self._lock:
-            self._close()
+            count = max(1, min(threads, 4 * self._rows // FILE_ROWS))
+            self._close(count)
             files = list(self._closed.values())
-        for file in files:
-            self._commit(file)
+        Parallel(count, backend="threading")(delayed(self._commit)(file) for file in files)
         if self._checkpoint.exists():
             self._checkpoint.unlink(missing_ok=True)
 
@@ -56,10 +59,13 @@ class Writer:
             atomic.replace(self._checkpoint, self._encoded(self._open[0]))
             self._saved = time.monotonic()
 
-    def _close(self) -> list[Batch]:
-        file = self._closed[id(self._open)] = self._open
+    def _close(self, count: int) -> list[list[Batch]]:
+        """Divide the open batches into files that wait to be committed."""
+        ends = [len(self._open) * i // count for i in range(count + 1)]
+        files = [self._open[start:stop] for start, stop in pairwise(ends)]
+        self._closed |= {id(file): file for file in files}
         self._open, self._rows, self._saved = [], 0, time.monotonic()
-        return file
+        return files
 
     def _commit(self, file: list[Batch]) -> None:
         if file:

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ class Replay:
 
     Attributes:
         settings: The cell's design columns.
-        data: What `generate` drew, or None if it failed. Arrays that hold a block are cut to this replicate.
+        data: What `generate` drew, or None if it failed. A block is cut to this replicate, if it has a
+            length and can be indexed.
         rows: For each arm, its settings, its results, and whether they equal the stored row
             (`matches`, which is null if none is stored).
         tracebacks: For each row, the traceback of the exception that it raised, or None.
@@ -196,11 +198,12 @@ def _matches(store: Store, spans: Sequence[Span], results: pa.Table) -> list[boo
 
 
 def _one_of(data: Any, index: int, size: int) -> Any:
-    """Take one replicate from each array whose first axis runs over the block."""
+    """Take one replicate from each array, table or other sequence that is as long as the block."""
     if isinstance(data, dict):
         return {name: _one_of(item, index, size) for name, item in data.items()}
     if isinstance(data, tuple):
         items = [_one_of(item, index, size) for item in data]
         return data._make(items) if hasattr(data, "_make") else tuple(items)
-    whole_block = (isinstance(data, np.ndarray) and data.ndim > 0) or isinstance(data, list)
-    return data[index] if whole_block and len(data) == size else data
+    if not hasattr(data, "__getitem__") or isinstance(data, str) or length_hint(data) != size:
+        return data
+    return getattr(data, "iloc", data)[index]

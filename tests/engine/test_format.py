@@ -1,0 +1,74 @@
+"""Stored runs must outlive releases. If a test here fails, raise the format version; never edit `format1/`."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import simstudy
+from simstudy.engine.axes import kinds, whole
+from simstudy.engine.streams import stream
+from simstudy.engine.study import Study, key
+from simstudy.results.measures import mean
+from simstudy.workflow.preparing import prepare
+from tests.engine.toys import assert_same, run, study
+
+FORMAT_1 = Path(__file__).parent / "format1"
+PINNED = Study.of(
+    study(
+        generate=lambda rng, size, N: rng.random(size) * N,
+        analyse=lambda x, rng, cut: {
+            "x": x,
+            "low": x < cut,
+            "noise": rng.integers(9, size=len(x)),
+            "tag": None,
+        },
+        axes={"N": [2, 3], "rate": 0.5, "shape": kinds({"band": {"width": whole(2)}}, "band")},
+        methods={"cut": [1.0, 1.5]},
+        columns={"x": float, "low": bool, "noise": int, "tag": str},
+        measures=[mean("x")],
+        block_size=4,
+    ),
+    name="pinned",
+    version="1",
+)
+
+
+def test_a_run_of_format_1_can_be_read_and_extended():
+    """It has 6 replicates in `replicates/`, and 3 more in the checkpoint of a killed run."""
+    shutil.copytree(FORMAT_1, "old")
+    assert len(simstudy.load("old")) == 6 * 4
+    assert simstudy.status("old").done == 9 * 4
+    assert run(PINNED, "old", replicates=11).computed == 2 * 4
+    assert not Path("old/set_aside").exists()
+    assert_same("old", run(PINNED, "new", replicates=11))
+
+
+def test_cell_and_arm_ids():
+    grid = {"N": 3, "rate": [0.5, 1e-7], "shape": {"kind": "band", "width": 3}, "cut": 1.5}
+    cells = prepare(PINNED, (), {"grid": grid})[0].cells
+    assert [(key(cell), key(arm)) for cell, (arm,) in cells.items()] == [
+        ("5d419453cf67f5ef", "cut=1.5"),
+        ("cc85cce3528eeddb", "cut=1.5"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ((2011, "cell", 0), 15119728874541818512),
+        ((2011, "cell", 1), 10017242130682128234),
+        ((0, "cell", 0), 9823043877333579248),
+        ((2011, "cell", 0, "analyse"), 4280757649235800567),
+    ],
+)
+def test_streams(name, first):
+    assert stream(*name).bit_generator.random_raw() == first
+
+
+def test_spawned_streams():
+    children = stream(2011, "cell", 0).spawn(2)
+    assert [child.bit_generator.random_raw() for child in children] == [
+        159538601076493867,
+        1423909206554083102,
+    ]
