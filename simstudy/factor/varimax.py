@@ -7,6 +7,8 @@ import math
 
 import numpy as np
 
+from simstudy.factor.algebra import inner
+
 MOST_SWEEPS = 2000
 
 
@@ -24,17 +26,17 @@ def maximise_varimax(factors: np.ndarray) -> None:
 
 
 def best_angle(x: np.ndarray, y: np.ndarray) -> float:
-    """With w = (x + iy)², a quarter of the argument of Σw² − (Σw)²/n; or 0 if every angle does as well."""
-    total, squares = 0j, 0j
-    for i in range(len(x)):
-        z = complex(x[i], y[i])
-        total += z * z
-        squares += (z * z) * (z * z)
-    spread = squares - total * total * (1 / len(x))
-    return math.atan2(spread.imag, spread.real) / 4 if abs(spread) > 1e-12 else 0.0
+    """With u + iv = (x + iy)² centred, a quarter of the argument of Σ(u + iv)²; 0 if any angle would do."""
+    u, v = x * x - y * y, 2 * x * y
+    sum_u, sum_v, n = u.sum(), v.sum(), len(x)
+    real = inner(u, u) - inner(v, v) - (sum_u**2 - sum_v**2) / n
+    imaginary = 2 * (inner(u, v) - sum_u * sum_v / n)
+    return math.atan2(imaginary, real) / 4 if abs(real) + abs(imaginary) > 1e-12 else 0.0
 
 
 def turn(x: np.ndarray, y: np.ndarray, angle: float) -> None:
-    cosine, sine = math.cos(angle), math.sin(angle)
-    for i in range(len(x)):
-        x[i], y[i] = cosine * x[i] + sine * y[i], cosine * y[i] - sine * x[i]
+    """Rotate the pair in place, as three shears."""
+    shear, sine = math.tan(angle / 2), math.sin(angle)
+    x += shear * y
+    y -= sine * x
+    x += shear * y
