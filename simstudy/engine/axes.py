@@ -171,6 +171,8 @@ def inferred(default: Any) -> Axis:
 
 
 def _number(value: Any) -> float:
+    if isinstance(value, str):
+        raise InputError(f"{value!r} is text, not a number")
     if isinstance(value, bool) or not isinstance(value, Real) or not -1e308 < float(value) < 1e308:
         raise InputError(f"{value!r} is not a finite number")
     return value  # type: ignore[return-value]

@@ -1,7 +1,6 @@
 """Gathering results into large files, with a checkpoint meanwhile so that a kill costs little."""
 
 import threading
-import time
 from itertools import pairwise
 
 from joblib import Parallel, delayed
@@ -28,9 +27,13 @@ class Writer:
         self._lock = threading.Lock()
         self._open: list[Batch] = []
         self._closed: dict[int, list[Batch]] = {}
-        self._rows, self._saved = 0, time.monotonic()
+        self._rows = 0
+        self._timer: threading.Timer | None = None
+        self._trouble: OSError | None = None
 
     def add(self, batch: Batch) -> None:
+        if self._trouble:
+            raise self._trouble
         failures = batches.failures(batch)
         with self._lock:
             self._open.append(batch)
@@ -38,7 +41,7 @@ class Writer:
                 self.ledger.add(span.group, Entry(span.start, span.stop, failed))
             self._rows += len(batch.table)
             if self._rows < FILE_ROWS:
-                self._checkpoint_if_due()
+                self._plan_checkpoint()
                 return
             (full,) = self._close(1)
         self._commit(full)
@@ -53,18 +56,30 @@ class Writer:
         if self._checkpoint.exists():
             self._checkpoint.unlink(missing_ok=True)
 
-    def _checkpoint_if_due(self) -> None:
-        if time.monotonic() - self._saved > CHECKPOINT_SECONDS:
-            self._open = [batches.joined(self._open)]
-            atomic.replace(self._checkpoint, self._encoded(self._open[0]))
-            self._saved = time.monotonic()
+    def _plan_checkpoint(self) -> None:
+        """By a timer, since the next batch may be an hour away."""
+        if self._timer is None:
+            self._timer = threading.Timer(CHECKPOINT_SECONDS, self._save_checkpoint)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _save_checkpoint(self) -> None:
+        with self._lock:
+            if self._timer is threading.current_thread():
+                self._timer, self._open = None, [batches.joined(self._open)]
+                try:
+                    atomic.replace(self._checkpoint, self._encoded(self._open[0]))
+                except OSError as error:
+                    self._trouble = error
 
     def _close(self, count: int) -> list[list[Batch]]:
         """Divide the open batches into files that wait to be committed."""
         ends = [len(self._open) * i // count for i in range(count + 1)]
         files = [self._open[start:stop] for start, stop in pairwise(ends)]
         self._closed |= {id(file): file for file in files}
-        self._open, self._rows, self._saved = [], 0, time.monotonic()
+        if self._timer:
+            self._timer.cancel()
+        self._open, self._rows, self._timer = [], 0, None
         return files
 
     def _commit(self, file: list[Batch]) -> None:

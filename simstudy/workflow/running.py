@@ -101,7 +101,7 @@ def _summarise(
     counts = {(key(piece.cell), key(arm)): piece.stop for piece in done for arm in piece.arms}
     groups = _with_counts(groups, [counts[group] for group in group_keys(design)])
     summary = summarise(store, groups, design.study.measures, workers=workers)
-    folder.discard_summaries()
+    (folder.path / "report.html").unlink(missing_ok=True)
     write_summary(summary, folder.path / "summary.csv")
     folder.record(design, groups, _notes(design), done=True)
 

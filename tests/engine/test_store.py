@@ -1,6 +1,7 @@
 """A file is whole or absent, no row is stored twice, and damage is repaired."""
 
 import errno
+import itertools
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from simstudy.engine import parquet, writer
 from simstudy.engine.folder import Folder
 from simstudy.engine.schema import Batch, Labeller, Span, design_table, result_schema
 from simstudy.workflow.preparing import prepare
-from tests.engine.toys import BLOCKS, assert_same, run, stored, study
+from tests.engine.toys import BLOCKS, assert_same, run, stored, study, wait_until
 
 FIRST = Path("out/replicates/00000001.parquet")
 
@@ -41,7 +42,7 @@ def test_racing_writers_store_each_row_once(new_writer, small_files):
     def write(seed):
         rng, mine = np.random.default_rng(seed), new_writer()
         ends = np.unique([0, 600, *rng.integers(0, 600, 30)]).tolist()
-        work = [(arm, a, b) for arm in (0, 1) for a, b in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+        work = [(arm, a, b) for arm in (0, 1) for a, b in itertools.pairwise(ends)]
         for i in rng.permutation(len(work)):
             mine.put(*work[i])
         mine.flush()
@@ -88,14 +89,22 @@ def test_the_index_does_not_grow_with_the_number_of_tasks(new_writer):
 
 
 def test_a_checkpoint_outlives_its_writer(new_writer, monkeypatch):
-    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
     killed, store = new_writer(), new_writer().store
     killed.put(0, 0, 5)
     killed.put(0, 5, 9)
-    assert [entry[:2] for (entry,) in store.tally().entries.values()] == [(0, 9)]
+    wait_until(lambda: [entry[:2] for (entry,) in store.tally().entries.values()] == [(0, 9)])
     store.adopt()
     assert stored("out")["x"].tolist() == [*range(9)]
     assert not store.checkpoints()
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_the_run(new_writer, monkeypatch):
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
+    mine, starts = new_writer(), itertools.count(0, 2)
+    monkeypatch.setattr(os, "fsync", refusing(errno.ENOSPC))
+    with pytest.raises(OSError, match="No space"):
+        wait_until(lambda: mine.put(0, start := next(starts), start + 1))
 
 
 def test_any_changed_byte_is_noticed():
