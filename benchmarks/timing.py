@@ -7,6 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+# A child's peak memory starts from its parent's, so a small process in between takes the measurements.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 class Usage(NamedTuple):
     seconds: float
@@ -25,19 +33,12 @@ def best(call: Callable[[], object], repeats: int = 3) -> float:
 
 def command(*arguments: object, env: dict[str, str] | None = None) -> Usage:
     """The wall time and peak memory of one `simstudy` command, start-up included."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "simstudy", *map(str, arguments)],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | (env or {}),
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"simstudy {arguments} failed")
-    return Usage(
-        time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    )
+    launch = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "simstudy", *map(str, arguments)]
+    done = subprocess.run(launch, env=os.environ | (env or {}), capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"simstudy {arguments} failed: {done.stderr}")
+    seconds, peak = map(float, done.stdout.split())
+    return Usage(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10))
 
 
 def at_least(value: float, target: float, unit: str = "×") -> str:

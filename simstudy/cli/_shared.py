@@ -2,11 +2,14 @@
 
 import json
 import math
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from simstudy.errors import InputError
 from simstudy.style import check_figure_path
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -47,6 +50,16 @@ def design_and_overrides(words: tuple[str, ...]) -> tuple[str | None, tuple[str,
     if words and (Path(words[0]).exists() or not ("=" in words[0] or words[0].startswith("~"))):
         return words[0], words[1:]
     return None, words
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
+    """Keep outputs off the inputs, and off each other. `inputs` may hold text that names no file."""
+    chosen, read = [*filter(None, outputs)], [*filter(os.path.isfile, filter(None, inputs))]
+    for place, path in enumerate(chosen):
+        if path.exists() and any(map(path.samefile, read)):
+            raise InputError(f"saving to {path} would overwrite the input; choose another name")
+        if path.resolve() in [other.resolve() for other in chosen[:place]]:
+            raise InputError(f"two outputs would both be saved to {path}; give each its own name")
 
 
 def echo_json(result: Any) -> None:

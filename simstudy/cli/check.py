@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
-from simstudy.cli.fit._outputs import check_outputs
 
 if TYPE_CHECKING:
     from simstudy.factor.goodness import FitTest
@@ -36,7 +35,7 @@ def command(
     from simstudy import factor, files, identifiability, style
     from simstudy.identifiability.wording import explain
 
-    check_outputs([table, plot], [file, edges])
+    _shared.check_outputs([table, plot], [file, edges])
     if table:
         files.check_table_path(table)
     pairs = None if edges is None else files.read_edges(edges)
@@ -55,7 +54,7 @@ def command(
 
 def _fit_in_words(fit: "FitTest | None", alpha: float) -> str:
     if fit is None:
-        return "There is no test of fit: the model has no degrees of freedom left, or too many parameters."
+        return "No test of fit: that needs degrees of freedom to spare, and at most 2,000 entries in Θ."
     test = (
         f"Test of fit, assuming normality: χ² = {fit.chi_square:.1f} on {fit.df:,} df, p = {fit.p_value:.2g}"
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from simstudy.errors import InputError, listing
+from simstudy.scaling import standardised
 
 # A variable is dependent when 1 − R² on the earlier ones is below this. A total that was saved to six or
 # seven digits falls well below it, and measured variables stay far above.
@@ -21,8 +22,7 @@ def require_independent(covariance: np.ndarray, names: Sequence[str]) -> None:
 
 def dependence(covariance: np.ndarray, names: Sequence[str]) -> str | None:
     """Describe the first variable that the earlier ones determine, whatever their units, if there is one."""
-    scale = np.sqrt(np.diag(covariance))
-    correlation = covariance / np.outer(scale, scale)
+    correlation = standardised(covariance)[0]
     last = _independent_count(correlation)
     if last == len(names):
         return None

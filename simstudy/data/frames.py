@@ -1,6 +1,7 @@
 """One form for every table, and telling its variables from the columns that only identify rows."""
 
 import re
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,25 @@ def has_labels(frame: pd.DataFrame) -> bool:
 def row_labels(frame: pd.DataFrame) -> pd.Index:
     """What to call each row: its label, or its number counted from 1."""
     return frame.index.to_flat_index() if has_labels(frame) else pd.RangeIndex(1, len(frame) + 1)
+
+
+def identifiers(frame: pd.DataFrame, *, named: bool = False) -> list[str]:
+    """The columns that only identify rows; with `named`, just those whose names say so.
+
+    A counter rises in whole steps, so the first two rows rule out most columns at once.
+    """
+    head = frame.iloc[:2].to_numpy().T.tolist()
+    return [
+        name
+        for name, values in zip(frame.columns.tolist(), head, strict=True)
+        if _ALWAYS_ID.fullmatch(name) or _ID_IF_DISTINCT.fullmatch(name) or (not named and _rises(values))
+        if is_identifier(frame[name])
+    ]
+
+
+def _rises(values: list[Any]) -> bool:
+    numeric = all(isinstance(value, Real) for value in values)
+    return numeric and values[-1] > values[0] and (values[-1] - values[0]) % 1 == 0
 
 
 def is_identifier(column: pd.Series) -> bool:

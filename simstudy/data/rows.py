@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import numbers
-from simstudy.data.frames import as_frame, has_labels, is_identifier, may_be_identifier, row_labels
+from simstudy.data.frames import as_frame, has_labels, identifiers, may_be_identifier, row_labels
 from simstudy.data.matrices import looks_like_matrix
 from simstudy.data.names import matches, positions
 from simstudy.errors import InputError, Problems, listing
@@ -39,7 +39,7 @@ def observations(data: Any, *, columns: Sequence[str] | None = None) -> Observat
     """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows."""
     frame = _table(data)
     chosen, notes = _variables(frame) if columns is None else (_chosen(frame, columns), [])
-    return _complete_rows(chosen, row_labels(frame), notes)
+    return _complete_rows(chosen, _labels(frame), notes)
 
 
 def response_and_predictors(
@@ -58,7 +58,7 @@ def response_and_predictors(
     if predictors.columns.empty:
         raise InputError(f"there are no predictors besides the response {outcome.name!r}")
     both = pd.concat([predictors.reset_index(drop=True), outcome.reset_index(drop=True)], axis=1)
-    return _complete_rows(both, row_labels(frame), notes)
+    return _complete_rows(both, _labels(frame), notes)
 
 
 def _own_column(frame: pd.DataFrame, values: Any) -> pd.Series:
@@ -80,6 +80,15 @@ def _table(data: Any) -> pd.DataFrame:
             "or the sample size with --n-obs where the command takes a matrix."
         )
     return frame
+
+
+def _labels(frame: pd.DataFrame) -> pd.Index:
+    """The table's own labels, or else an id column that tells all its rows apart, or else row numbers."""
+    if not has_labels(frame):
+        for name in identifiers(frame, named=True):
+            if frame[name].is_unique and not frame[name].hasnans:
+                return pd.Index(frame[name])
+    return row_labels(frame)
 
 
 def _complete_rows(frame: pd.DataFrame, labels: pd.Index, notes: list[str]) -> Observations:
@@ -106,7 +115,7 @@ def _variables(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         notes.append(f"Column {frame.index.name!r} labels the rows, and is not analysed.")
     elif has_labels(frame) and frame.index.dtype.kind not in "iu":
         notes.append("The row labels are not analysed.")
-    ids = [name for name in frame if is_identifier(frame[name])]
+    ids = identifiers(frame)
     if len(ids) == frame.shape[1]:
         raise InputError(
             f"the data hold only row numbers or ids ({listing(ids)}); name variables with --columns"

@@ -1,7 +1,6 @@
 """Factor models and principal components. Names load on first use, so that `populations` imports quickly."""
 
-from importlib import import_module
-from typing import Any
+from simstudy.lazy import exports
 
 _HOMES = {
     "fit": "fitting",
@@ -13,14 +12,5 @@ _HOMES = {
     "parallel_analysis": "parallel",
     "principal_axes": "components",
 }
-__all__ = [*_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = list(_HOMES)
+__getattr__, __dir__ = exports(__name__, _HOMES)

@@ -34,12 +34,6 @@ class Estimate:
         return self.loadings @ self.loadings.T + self.theta
 
 
-def standardised(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The correlations and the standard deviations."""
-    scale = np.sqrt(covariance.diagonal())
-    return covariance / scale / scale[:, None], scale
-
-
 def edge_array(graph: "nx.Graph | None") -> np.ndarray:
     """A graph's edges (e, 2), in one order however they were added."""
     pairs = [] if graph is None else sorted(sorted(edge) for edge in graph.edges())

@@ -10,11 +10,12 @@ import numpy as np
 
 from simstudy.data import Sample, residual_graph, sample
 from simstudy.errors import Problems, unknown
-from simstudy.factor.estimation import METHODS, Estimate, at_bound, edge_array, estimate, standardised
+from simstudy.factor.estimation import METHODS, Estimate, at_bound, edge_array, estimate
 from simstudy.factor.freedom import check_model, freedom
 from simstudy.factor.goodness import chi_square, judged, log_likelihood
 from simstudy.factor.model import FactorFit
 from simstudy.factor.rotation import ROTATIONS, rotate
+from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
     import networkx as nx

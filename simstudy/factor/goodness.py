@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from simstudy.factor.discrepancy import traces
-from simstudy.factor.estimation import NO_EDGES, Estimate, edge_array, estimate, standardised
+from simstudy.factor.estimation import NO_EDGES, Estimate, edge_array, estimate
 from simstudy.factor.freedom import complement, counted_df, freedom, information
+from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
     import networkx as nx

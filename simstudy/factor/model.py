@@ -8,9 +8,9 @@ import pandas as pd
 
 from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
-from simstudy.factor.estimation import standardised
 from simstudy.factor.figures import overview
 from simstudy.factor.principal import pca
+from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 
 from simstudy.errors import InputError
+from simstudy.scaling import standardised
 
 MIN_EIGENVALUE = 1e-8
 
@@ -30,8 +31,8 @@ class Population:
     @cached_property
     def rank(self) -> int:
         """The number of factors that Λ really has."""
-        standardised = self.loadings / np.sqrt(np.diag(self.covariance))[:, None]
-        return int((np.linalg.svdvals(standardised) > 1e-10).sum())
+        loadings = self.loadings / np.sqrt(np.diag(self.covariance))[:, None]
+        return int((np.linalg.svdvals(loadings) > 1e-10).sum())
 
     def follows(self, k: int, graph: nx.Graph) -> bool:
         """Whether the model with k factors and this residual graph is true. Too many factors is true."""
@@ -138,7 +139,7 @@ def with_theta(loadings: np.ndarray, theta: np.ndarray) -> Population:
         raise InputError(
             f"Θ is not positive definite: its diagonal entry {np.diag(theta).argmin() + 1} is not positive"
         )
-    correlations = theta / np.sqrt(np.outer(np.diag(theta), np.diag(theta)))
+    correlations = standardised(theta)[0]
     for i, j in np.argwhere(abs(correlations - correlations.T) > 1e-9):
         raise InputError(f"theta is not symmetric: row {i + 1}, column {j + 1} differs from its mirror image")
     if (smallest := np.linalg.eigvalsh(correlations)[0]) <= MIN_EIGENVALUE:

@@ -37,13 +37,14 @@ class Certificate:
     unreached: Subset
 
 
-def certificate(evidence: Evidence, criterion: str, alpha: float, needed: int | None) -> Certificate | None:
+def certificate(evidence: Evidence, criterion: str, alpha: float) -> Certificate | None:
     """The proof, or else the attempt that comes nearest. None if the kept graph has no odd cycle.
 
-    A proof is drawn from the strongest tests, so its blocks are well conditioned. A few more than the
-    `needed` ones are allowed, since those alone may close only a long cycle.
+    A proof is drawn from the strongest tests, so its blocks are well conditioned. A few more than it
+    needs are allowed, since those alone may close only a long cycle.
     """
     kept = evidence.kept(alpha)
+    needed = evidence.needed(criterion) if kept > _SPARE_TESTS else None
     graph = _Kept(evidence, kept if needed is None else min(kept, needed + _SPARE_TESTS))
     nearest = None
     for cycle in cycles.flipping_cycles(

@@ -11,11 +11,12 @@ from simstudy.data.names import default_names
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.identifiability.criteria import CRITERIA
 from simstudy.identifiability.evidence import Tester
-from simstudy.identifiability.inquiry import Inquiry, correlation_of
+from simstudy.identifiability.inquiry import Inquiry
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.procedure import METHODS
 from simstudy.identifiability.result import Check
 from simstudy.identifiability.robust import Rows
+from simstudy.scaling import standardised
 
 MAX_VARIABLES = 500
 
@@ -85,9 +86,9 @@ def _names(n: int, given: Sequence[str] | None) -> tuple[str, ...]:
 
 def _tester(found: Sample, method: str | None) -> Tester:
     method = method or ("pooled" if found.values is None else "robust")
-    rows = None
+    (correlation, scale), rows = standardised(found.covariance), None
     if method == "robust":
         if found.values is None:
             raise InputError("the method robust needs the observations, not a matrix; use pooled")
-        rows = Rows(((found.values - found.values.mean(axis=0)) / np.sqrt(np.diag(found.covariance)))[None])
-    return Tester(correlation_of(found.covariance), found.n_obs, method, rows)
+        rows = Rows(((found.values - found.values.mean(axis=0)) / scale)[None])
+    return Tester(correlation, found.n_obs, method, rows)

@@ -68,7 +68,7 @@ class EdgeStatistics:
         if method == "wald":
             return 2 * special.ndtr(-abs(self.z))
         k = self.correlations.shape[1]
-        return special.betaincc(0.5, (self.dof - k) / 2, np.minimum(self.correlations[:, -1] ** 2, 1))
+        return special.betainc((self.dof - k) / 2, 0.5, np.maximum(1 - self.correlations[:, -1] ** 2, 0))
 
 
 def edge_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> EdgeStatistics:

@@ -58,8 +58,9 @@ class Evidence:
         """Judge choices of tests to keep, given as bits."""
         return getattr(decide(self.graph, kept, np.zeros_like(kept) if self.by_edge else None), criterion)
 
-    def p_value(self, needed: int | None) -> float:
-        """The least α that keeps this many tests."""
+    def p_value(self, criterion: str) -> float:
+        """The least α that certifies, or 1."""
+        needed = self.needed(criterion)
         return 1.0 if needed is None else float(self.adjusted[self.ranks == needed - 1][0])
 
     def strongest(self, count: int) -> tuple[np.ndarray, np.ndarray]:

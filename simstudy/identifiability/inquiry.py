@@ -13,6 +13,7 @@ from simstudy.identifiability.minor_graph import MinorGraph, TooLarge, apart, mi
 from simstudy.identifiability.recovery import Recovery, recover
 from simstudy.identifiability.search import Search
 from simstudy.identifiability.signs import SignedMinor, negative_cycle
+from simstudy.scaling import standardised
 
 # Each bound is a second or two of work. They count operations, so the same data always take the same path.
 _VERTICES = 100_000
@@ -67,17 +68,13 @@ class Inquiry:
         return self._search.for_certificate(self.criterion, self.alpha, family)
 
     @cached_property
-    def needed(self) -> int | None:
-        return self.evidence.needed(self.criterion)
-
-    @property
     def p_value(self) -> float:
-        return self.evidence.p_value(self.needed)
+        return self.evidence.p_value(self.criterion)
 
     @cached_property
     def certificate(self) -> Certificate | None:
         """The proof, or the attempt that comes nearest."""
-        return certificate(self.evidence, self.criterion, self.alpha, self.needed)
+        return certificate(self.evidence, self.criterion, self.alpha)
 
     @property
     def signs_enumerated(self) -> bool:
@@ -95,23 +92,18 @@ class Inquiry:
         generic = np.random.default_rng(0).standard_normal((n, k))
         covariance = generic @ generic.T + np.eye(n)
         ideal = Inquiry(
-            Tester(correlation_of(covariance), 10**12, "pooled"), self.graph, k, self.criterion, 0.05
+            Tester(standardised(covariance)[0], 10**12, "pooled"), self.graph, k, self.criterion, 0.05
         )
         if self.whole and self.whole.edge_count <= _EDGE_STEPS:
             perfect = Evidence.perfect(self.whole)
             possible = bool(perfect.meets(self.criterion, np.ones((1, self.whole.vertex_count), np.int64))[0])
             if self._listable(50) and not possible:
-                return False, certificate(perfect, self.criterion, 1.0, None)
+                return False, certificate(perfect, self.criterion, 1.0)
             return possible, ideal.certificate if possible else None
         if ideal.p_value < ideal.alpha:
             return True, ideal.certificate
         hopeless = n <= 2 * k or apart(self.graph).sum(axis=1).min() < k
         return False if hopeless else None, ideal.certificate
-
-
-def correlation_of(covariance: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.diag(covariance))
-    return covariance / np.outer(scale, scale)
 
 
 def closed_form(
@@ -121,6 +113,6 @@ def closed_form(
 
     None if there is no certificate at level `alpha`, or its cycle's product is not positive definite.
     """
-    inquiry = Inquiry(Tester(correlation_of(covariance), n_obs, "pooled"), graph, k, "closure", alpha, 0.02)
-    proof = inquiry.certificate if inquiry.p_value < alpha else None
-    return recover(covariance, proof) if proof else None
+    inquiry = Inquiry(Tester(standardised(covariance)[0], n_obs, "pooled"), graph, k, "closure", alpha, 0.02)
+    proof = inquiry.certificate
+    return recover(covariance, proof) if proof and not proof.unreached else None

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from simstudy.identifiability.certificate import Certificate, Subset
+from simstudy.scaling import standardised
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,7 @@ class Recovery:
 
 def recover(covariance: np.ndarray, proof: Certificate) -> Recovery | None:
     """None if the product round the cycle is not positive definite, as can happen in a sample."""
-    scale = np.sqrt(np.diag(covariance))
-    correlation = covariance / np.outer(scale, scale)
+    correlation, scale = standardised(covariance)
     ring = [link.source for link in proof.cycle]
     for start in range(len(ring)):
         turned = ring[start:] + ring[:start]

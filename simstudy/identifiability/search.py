@@ -43,7 +43,7 @@ class Search:
                 pool = np.concatenate([pool, *(self._long_cycle() for _ in range(tested // 2))])
             for _ in range(_REPAIRS):
                 evidence = self.tester(induced(self.unjoined, pool), family)
-                nearest = certificate(evidence, criterion, alpha, None)
+                nearest = certificate(evidence, criterion, alpha)
                 if nearest is None:
                     break
                 if not nearest.unreached:

@@ -8,6 +8,7 @@ import numpy as np
 from simstudy.identifiability import bits
 from simstudy.identifiability.criteria import Verdicts, decide
 from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.scaling import standardised
 
 ZERO = 1e-10
 _VALUES_AT_ONCE = 1 << 20
@@ -54,8 +55,7 @@ class Truth:
 
     @cached_property
     def _correlation(self) -> np.ndarray:
-        scale = np.sqrt(np.diag(self.covariance))
-        return self.covariance / np.outer(scale, scale)
+        return standardised(self.covariance)[0]
 
 
 def _parts(count: int, values_each: int) -> list[slice]:

@@ -29,8 +29,8 @@ def vertex_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> 
     bands = np.empty((graph.vertex_count, 2, graph.k))
     _run(graph, lanes.pack(covariance[None]), np.empty((0, graph.n)), bands)
     odds = algebra.eigenvalues(bands)[:, -1]
-    squared = odds / (1 + odds)
-    return np.sqrt(squared), special.betaincc(*_beta_shapes(graph.k, graph.free_sizes, n_obs), squared)
+    a, b = _beta_shapes(graph.k, graph.free_sizes, n_obs)
+    return np.sqrt(odds / (1 + odds)), special.betainc(b, a, 1 / (1 + odds))
 
 
 def keep_vertices(graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: Sequence[float]) -> np.ndarray:

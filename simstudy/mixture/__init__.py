@@ -3,8 +3,7 @@
 Names load on first use, so that sampling needs neither the compiler nor pandas.
 """
 
-from importlib import import_module
-from typing import Any
+from simstudy.lazy import exports
 
 _HOMES = {
     "FAMILIES": "families",
@@ -13,14 +12,5 @@ _HOMES = {
     "MixtureFit": "results",
     "fit": "fitting",
 }
-__all__ = [*_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = list(_HOMES)
+__getattr__, __dir__ = exports(__name__, _HOMES)

@@ -9,13 +9,14 @@ import numpy as np
 
 from simstudy.engine.axes import choice, real
 from simstudy.factor.components import principal_axes
-from simstudy.factor.estimation import at_bound, edge_array, estimate, standardised
+from simstudy.factor.estimation import at_bound, edge_array, estimate
 from simstudy.factor.freedom import check_model, freedom
 from simstudy.factor.goodness import chi_square, judged
 from simstudy.factor.populations import Population
 from simstudy.factor.rotation import congruence, procrustes
 from simstudy.identifiability import closed_form
 from simstudy.results.measures import bias, mean, rate, rejection_rate, rmse
+from simstudy.scaling import standardised
 from simstudy.studies import _populations
 from simstudy.studies._draws import Draws
 

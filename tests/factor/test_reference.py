@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 
 from simstudy import factor
 from simstudy.factor.discrepancy import evaluate
-from simstudy.factor.estimation import NO_EDGES, pose, standardised
+from simstudy.factor.estimation import NO_EDGES, pose
 from simstudy.factor.rotation import rotate
+from simstudy.scaling import standardised
 
 pytestmark = pytest.mark.reference
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
-from simstudy.cli.fit._outputs import check_outputs
 from simstudy.errors import listing
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ def command(
     """Factor analysis, with or without correlated residuals."""
     from simstudy import factor, files, style
 
-    check_outputs([scores, plot], [file, edges])
+    _shared.check_outputs([scores, plot], [file, edges])
     if scores:
         files.check_table_path(scores)
     pairs = None if edges is None else files.read_edges(edges)

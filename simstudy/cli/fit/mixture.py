@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
-from simstudy.cli.fit._outputs import check_outputs
 from simstudy.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def command(
     """A mixture of skewed or heavy-tailed components. Of several G or families, BIC chooses one."""
     from simstudy import files, mixture, style
 
-    check_outputs([out, plot], [file, predict])
+    _shared.check_outputs([out, plot], [file, predict])
     if out:
         files.check_table_path(out)
     new_rows = files.read_table(predict) if predict else None

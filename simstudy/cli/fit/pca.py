@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
-from simstudy.cli.fit._outputs import check_outputs
 
 if TYPE_CHECKING:
     from simstudy.factor.principal import Components
@@ -41,7 +40,7 @@ def command(
     """Principal components, with parallel analysis of how many to keep."""
     from simstudy import factor, files, style
 
-    check_outputs([scores, reconstruction, plot], [file])
+    _shared.check_outputs([scores, reconstruction, plot], [file])
     for path in filter(None, (scores, reconstruction)):
         files.check_table_path(path)
     result = factor.pca(files.read_table(file), **options)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
-from simstudy.cli.fit._outputs import check_outputs
 
 if TYPE_CHECKING:
     from simstudy.regression import Regression
@@ -44,7 +43,7 @@ def command(file: Path, response: str, plot: Path | None, as_json: bool, **optio
     """Linear regression, with diagnostics and remedies for collinearity."""
     from simstudy import files, regression, style
 
-    check_outputs([plot], [file])
+    _shared.check_outputs([plot], [file])
     result = regression.fit(files.read_table(file), response, **options)
     if plot:
         style.save(result.plot(), plot)
