@@ -18,7 +18,7 @@ from simstudy.engine.simulate import Piece, Simulator, Timing
 from simstudy.engine.writer import Writer
 
 _ROWS_IN_FLIGHT = 4_000_000
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 1.0
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 
 

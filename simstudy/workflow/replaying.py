@@ -58,6 +58,7 @@ class Replay:
 
 def replay(
     run: str | os.PathLike[str],
+    /,
     cell_id: str | None = None,
     replicate: int | None = None,
     *,

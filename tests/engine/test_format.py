@@ -1,4 +1,4 @@
-"""Stored runs must outlive releases. If a test here fails, raise the format version; never edit `format1/`."""
+"""Stored runs must outlive releases. If a test here fails, raise the format version: leave `format1/` be."""
 
 import shutil
 from pathlib import Path

@@ -149,6 +149,17 @@ def test_an_unusable_file_is_kept_aside_and_its_work_redone(name, harm, reason, 
     assert_same(whole, "out")
 
 
+def test_a_damaged_checkpoint_is_kept_aside_and_other_files_are_left_alone():
+    run(BLOCKS, "out", replicates=5)
+    Path("out/parts/all-0123456789ab.part").write_bytes(FIRST.read_bytes()[:-9])
+    mine = [Path("out", name) for name in ("notes.txt", "parts/mine.part", "replicates/.DS_Store")]
+    for path in mine:
+        path.write_text("mine")
+    assert_same(run(BLOCKS, "out"), run(BLOCKS, "whole"))
+    assert len(list(Path("out/set_aside").iterdir())) == 1
+    assert all(path.read_text() == "mine" for path in mine)
+
+
 def test_a_deleted_file_is_redone(small_files):
     whole = run(BLOCKS, "whole")
     shutil.copytree("whole", "out")
