@@ -11,10 +11,10 @@ ENDLESS = 200.0  # beyond this |λ|, a component cannot be told from one that is
 
 
 def outliers(table: Table, sphered: np.ndarray) -> list[str]:
-    """Name rows that lie several times further out than all but a handful."""
+    """Name rows that lie several times further out than nearly all the rest."""
     n, p = sphered.shape
     distances = np.sqrt(np.einsum("ia,ia->i", sphered, sphered))
-    rank = n - 1 - min(max(p + 1, n // 100), n // 2)
+    rank = n - 1 - min(max(p + 1, n // 20), n // 2)
     far = distances > max(10, 4 * np.partition(distances, rank)[rank])
     if not far.any():
         return []
@@ -29,7 +29,7 @@ def ties(table: Table, share: float) -> list[str]:
     for name, column in zip(table.names, table.values.T, strict=True):
         values, counts = np.unique(column, return_counts=True)
         if counts.max() > max(share * len(column), len(table.names) + 1):
-            tied = f"{counts.max():,} of {len(column):,} rows are {values[counts.argmax()]:g}"
+            tied = f"{counts.max():,} of {len(column):,} rows are {values[counts.argmax()] + 0.0:g}"
             found.append(f"Column {name!r} has tied values: {tied}.")
     return found
 
@@ -61,7 +61,9 @@ def cautions(mixture: Mixture, *, converged: bool, spurious: bool) -> list[str]:
             "a sharp edge. The direction of its λ is estimated, but the length means nothing."
         )
     if spurious:
-        found.append("A class is small and far narrower than the largest: perhaps a mere accident of sampling.")
+        found.append(
+            "A class is small and far narrower than the largest: perhaps a mere accident of sampling."
+        )
     law = FAMILIES[mixture.family].law
     for name, value in zip(law.names, mixture.nu, strict=True):
         for side, limit in zip(("lower", "upper"), law.limits, strict=True):

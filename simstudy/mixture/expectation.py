@@ -24,6 +24,7 @@ from simstudy.mixture.layout import (
     SLANT,
     SLOPE,
     TAU,
+    THIRD,
     WIDTH,
     Problem,
     Work,
@@ -67,7 +68,13 @@ def _project(lanes: np.ndarray, component: np.ndarray, scratch: np.ndarray) -> N
         for i in range(WIDTH):
             scratch[SLOPE + i] += slant * lanes[r, i]
             scratch[FIRST + i] = diagonal * lanes[r, i]
-        for c in range(r):
+        for c in range(0, r - 3, 4):  # four columns at a time spare most of the loads and stores
+            row = component[FACTOR + r]
+            w, x, y, z = row[c], row[c + 1], row[c + 2], row[c + 3]
+            for i in range(WIDTH):
+                part = w * lanes[c, i] + x * lanes[c + 1, i] + y * lanes[c + 2, i] + z * lanes[c + 3, i]
+                scratch[FIRST + i] += part
+        for c in range(r - r % 4, r):
             entry = component[FACTOR + r, c]
             for i in range(WIDTH):
                 scratch[FIRST + i] += entry * lanes[c, i]
@@ -100,6 +107,28 @@ def _weigh(tile: np.ndarray, weights: np.ndarray, present: np.ndarray, scratch: 
 
 
 @summing
+def _add_products(scratch: np.ndarray, lanes: np.ndarray, count: int, out: np.ndarray) -> None:
+    """Add to `out` the inner products of the lane THIRD with the first `count` lanes, four at a time."""
+    for c in range(0, count - 3, 4):
+        w = x = y = z = 0.0
+        for i in range(WIDTH):
+            value = scratch[THIRD + i]
+            w, x = w + value * lanes[c, i], x + value * lanes[c + 1, i]
+            y, z = y + value * lanes[c + 2, i], z + value * lanes[c + 3, i]
+        out[c], out[c + 1], out[c + 2], out[c + 3] = (
+            out[c] + w,
+            out[c + 1] + x,
+            out[c + 2] + y,
+            out[c + 3] + z,
+        )
+    for c in range(count - count % 4, count):
+        w = 0.0
+        for i in range(WIDTH):
+            w += scratch[THIRD + i] * lanes[c, i]
+        out[c] += w
+
+
+@summing
 def _accumulate(
     tile: np.ndarray,
     present: np.ndarray,
@@ -124,12 +153,9 @@ def _accumulate(
         total = 0.0
         for i in range(WIDTH):
             total += scratch[SECOND + i] * lanes[r, i]
+            scratch[THIRD + i] = scratch[FIRST + i] * lanes[r, i]
         sums[p + 1, r] += total
-        for c in range(r + 1):
-            total = 0.0
-            for i in range(WIDTH):
-                total += scratch[FIRST + i] * lanes[r, i] * lanes[c, i]
-            sums[r, c] += total
+        _add_products(scratch, lanes, r + 1, sums[r])
 
 
 @leaf

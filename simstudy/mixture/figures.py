@@ -92,8 +92,9 @@ def _scatter(panel: Any, fit: "MixtureFit", pair: list[int]) -> None:
         component = marginal(fit.model, j, pair)
         draws = component.sample(4000, rng)[0]
         levels = np.quantile(component.log_density(draws), 1 - np.array(MASSES))
-        reach = np.quantile(draws, [0.001, 0.999], axis=0).clip(*np.transpose(spans))
-        grid = np.stack(np.meshgrid(*np.linspace(*reach, 140).T), axis=-1)
+        low, high = np.quantile(draws, [0.002, 0.998], axis=0)
+        reach = np.clip([low - (high - low) / 6, high + (high - low) / 6], *np.transpose(spans))
+        grid = np.stack(np.meshgrid(*np.linspace(reach[0], reach[1], 200).T), axis=-1)
         heights = component.log_density(grid.reshape(-1, 2)).reshape(grid.shape[:2]).clip(levels[0] - 3)
         panel.contour(*grid.transpose(2, 0, 1), heights, levels, colors=colour, linewidths=1, linestyles="-")
     across, up = (style.literal(fit.data.names[k]) for k in pair)

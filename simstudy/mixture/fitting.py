@@ -16,7 +16,7 @@ from simstudy.mixture.coordinates import Sphering
 from simstudy.mixture.families import FAMILIES, Family, find_family
 from simstudy.mixture.inference import classify
 from simstudy.mixture.results import MixtureFit
-from simstudy.mixture.search import Effort, search
+from simstudy.mixture.search import Effort, Search
 from simstudy.mixture.tables import Table, for_fitting
 
 MOST_COMPONENTS = 50
@@ -87,7 +87,7 @@ def _fit_one(
     rng: np.random.Generator,
 ) -> MixtureFit:
     _require_room(table, g)
-    outcome = search(family, g, table.in_sequence(sphered), table.opens, sphering.factor, effort, rng)
+    outcome = Search(family, g, table.in_sequence(sphered), table.opens, sphering.factor, effort, rng).run()
     for point in outcome.maxima:
         try:
             model = sphering.mixture(family, outcome.problem, point.theta)
@@ -96,7 +96,7 @@ def _fit_one(
         converged = point.status == CONVERGED
         notes = diagnosis.cautions(model, converged=converged, spurious=point.handicap > 0)
         return MixtureFit(
-            **vars(classify(model, table)) | {"notes": tuple(notes)},
+            **vars(replace(classify(model, table), notes=tuple(notes))),
             model=model,
             converged=converged,
             iterations=point.steps,
@@ -122,7 +122,8 @@ def _record(family: Family, g: int, table: Table, found: MixtureFit | None) -> d
 
 def _checked(g: Any, family: Any, effort: Effort, seed: Any) -> list[tuple[Family, int]]:
     """Every model to fit, or one error with all that is wrong in the arguments."""
-    problems, families = Problems(), []
+    problems = Problems()
+    families: list[Family] = []
     counts = (
         list(islice(g, MOST_COMPONENTS + 1)) if isinstance(g, Iterable) and not isinstance(g, str) else [g]
     )

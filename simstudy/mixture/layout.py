@@ -112,16 +112,24 @@ def workspace(problem: Problem, g: int) -> Work:
     count, p, _ = problem.rows.shape
     freedom = p + (math.exp(problem.limits[0, 1]) if problem.law == GAMMA else 0)
     return Work(
-        tiles=np.zeros((count, g, 6 * WIDTH)),
+        tiles=_aligned(count, g, 6 * WIDTH),
         sums=np.zeros((g, p + 3, p + 1)),
         counts=np.zeros((g + 1, g)),
         chances=np.zeros((g + 1, g)),
         scores=np.zeros(2),
-        scratch=np.zeros(5 * WIDTH),
-        lanes=np.ones((p + 1, WIDTH)),
+        scratch=_aligned(5 * WIDTH),
+        lanes=_aligned(p + 1, WIDTH, fill=1.0),
         series=np.zeros((80 + int(14 * math.sqrt(freedom)), 2)),
         small=np.zeros((p + 4, max(p, g))),
     )
+
+
+def _aligned(*shape: int, fill: float = 0.0) -> np.ndarray:
+    """An array that begins on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    room = np.full(size + 8, fill) if fill else np.zeros(size + 8)
+    skip = -room.ctypes.data % 64 // 8
+    return room[skip : skip + size].reshape(shape)
 
 
 def lane(work: Work, offset: int, n: int) -> np.ndarray:

@@ -3,20 +3,33 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
+from functools import reduce
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.mixture.ascent import COLLAPSED, CONVERGED, UNFINISHED, Point, climb
 from simstudy.mixture.families import BETA, FAMILIES, Family
-from simstudy.mixture.layout import ANGLES, FACTOR, SLANT, Problem, angles, pose, read_nu, workspace
+from simstudy.mixture.layout import (
+    ANGLES,
+    FACTOR,
+    LOG,
+    SLANT,
+    Problem,
+    angles,
+    lane,
+    pose,
+    read_nu,
+    workspace,
+)
 from simstudy.mixture.starts import Starter
 
 SCOUTED_ROWS = 4000  # larger data are explored on a sample, and only the best few points see every row
 STRETCH = 100  # the sample takes runs of this many steps from a chain
 FINALISTS = 3
 ROUGH = 1e-6  # the tolerance for each row until the final climb
+Rows = tuple[np.ndarray, np.ndarray | None]  # with where each sequence opens
 
 
 @dataclass(frozen=True)
@@ -52,9 +65,10 @@ class Arena:
 
     def tournament(self, starts: Iterable[Point]) -> list[Point]:
         """Climb a little from all starts, further from the best third, and to the top from the best few."""
-        points = self.round(starts, None, em=2, steps=10)
-        points = self.round(points, max(FINALISTS, len(points) // 3), steps=20)
-        return self.round(points, FINALISTS, steps=200)
+        waiting = self.round(starts, None, em=2, steps=10)
+        third, reserves = max(FINALISTS, len(waiting) // 3), iter(waiting)
+        leaders = self.round(reserves, third, steps=20)
+        return self.round(chain(leaders, reserves), FINALISTS, steps=200)
 
     def round(
         self, points: Iterable[Point], most: int | None, *, steps: int, em: int = 0, tolerance: float = ROUGH
@@ -63,7 +77,7 @@ class Arena:
         survivors: list[Point] = []
         for start in points:
             point = start
-            if start.status == UNFINISHED or (start.status == CONVERGED and tolerance != ROUGH):
+            if start.status == UNFINISHED or (start.status == CONVERGED and tolerance < ROUGH):
                 budget = min(steps, self.max_iter)
                 point = climb(self.problem, self.work, start, em=em, accelerated=budget, tolerance=tolerance)
                 point = point._replace(handicap=self._handicap(point))
@@ -73,7 +87,15 @@ class Arena:
                 survivors.append(point)
                 if len(survivors) == most:
                     break
-        return ranked(survivors)
+        return self.ranked(survivors)
+
+    def ranked(self, points: Iterable[Point]) -> list[Point]:
+        """Best first, without those that have reached the same height as a better one."""
+        kept: list[Point] = []
+        for point in sorted(points, key=lambda point: -point.merit):
+            if not kept or kept[-1].merit - point.merit > 3 * ROUGH * max(self.problem.n_obs, 1000):
+                kept.append(point)
+        return kept
 
     def _handicap(self, point: Point) -> float:
         """What a spurious-looking maximum must win by: BIC's price for each component that is small and flat.
@@ -90,15 +112,6 @@ class Arena:
         return float((narrowing > 10).sum() * own * math.log(self.problem.n_obs) / 2)
 
 
-def ranked(points: Iterable[Point]) -> list[Point]:
-    """Best first, without those that have reached the same height as a better one."""
-    kept: list[Point] = []
-    for point in sorted(points, key=lambda point: -point.merit):
-        if not kept or kept[-1].merit - point.merit > 2e-3:
-            kept.append(point)
-    return kept
-
-
 def default_starts(family: Family, g: int, n_obs: float) -> int:
     """More for more components, for skewness, and for few rows, where maxima are many and climbs cheap."""
     if g == 1:
@@ -106,57 +119,89 @@ def default_starts(family: Family, g: int, n_obs: float) -> int:
     return round((32 if family.skewed else 16) * math.sqrt(g - 1) * min(max(1000 / n_obs, 0.75), 4))
 
 
-def search(
-    family: Family,
-    g: int,
-    rows: np.ndarray,
-    opens: np.ndarray | None,
-    factor: np.ndarray,
-    effort: Effort,
-    rng: np.random.Generator,
-) -> Outcome:
-    """Maximise the likelihood of sphered rows (N, p). `opens` is as in `Problem`, `factor` as in `Starter`."""
-    final = Arena(family, pose(family, rows, opens, None), g, effort.max_iter)
-    # The slash density costs twenty times the t's, and their maxima lie close together.
-    scout = FAMILIES["skew_t"] if family.law.code == BETA else family
-    size = max(SCOUTED_ROWS, len(rows) // 50, 20 * family.n_params(g, rows.shape[1]))
-    arena = final
-    if 2 * size < len(rows):
-        arena = Arena(scout, pose(scout, *_sample(rows, opens, size, rng), None), g, effort.max_iter)
-    elif scout is not family:
-        arena = Arena(scout, pose(scout, rows, opens, None), g, effort.max_iter)
-    starts = effort.starts or default_starts(family, g, final.problem.n_obs)
-    points, made = _explore(arena, Starter(scout, arena.problem, arena.work, factor, rng), starts)
-    if arena is not final:
-        final.dropped = arena.dropped
-        rivals = sum(point.merit > points[0].merit - 10 for point in points[:FINALISTS])
-        carried = [_carried(point, arena, final) for point in points]
-        points = final.round(carried, rivals, em=2, steps=200, tolerance=max(ROUGH, effort.tolerance))
-    rivals = sum(point.merit > points[0].merit - 1 - 100 * ROUGH * len(rows) for point in points[:FINALISTS])
-    maxima = final.round(points, rivals, steps=effort.max_iter, tolerance=effort.tolerance)
-    return Outcome(maxima, final.problem, made, final.dropped)
+class Search:
+    """Maximises the likelihood of sphered rows (N, p). See `Problem` for `opens`, `Starter` for `factor`."""
+
+    def __init__(
+        self,
+        family: Family,
+        g: int,
+        rows: np.ndarray,
+        opens: np.ndarray | None,
+        factor: np.ndarray,
+        effort: Effort,
+        rng: np.random.Generator,
+    ) -> None:
+        self.rows, self.opens, self.factor, self.effort, self.rng = rows, opens, factor, effort, rng
+        self.final = Arena(family, pose(family, rows, opens, None), g, effort.max_iter)
+        # The slash density costs twenty times the t's, and their maxima lie close together.
+        self.scout = FAMILIES["skew_t"] if family.law.code == BETA else family
+        self.size = max(SCOUTED_ROWS, len(rows) // 50, 20 * family.n_params(g, rows.shape[1]))
+        self.made = 0
+
+    def run(self) -> Outcome:
+        final = self.final
+        starts = self.effort.starts or default_starts(final.family, final.g, final.problem.n_obs)
+        if 2 * self.size < len(self.rows):
+            maxima = self._finish(*self._scouted(self._sample(), starts))
+            if not maxima or (starts > 1 and final.g > 1):
+                maxima = self._challenged(maxima, max(1, starts // 2))
+        elif self.scout is not final.family:
+            maxima = self._finish(*self._scouted((self.rows, self.opens), starts))
+        else:
+            points = self._explore(final, starts)
+            maxima = self._finish(points, _rivals(points, margin=1.0))
+        return Outcome(maxima, final.problem, self.made, final.dropped)
+
+    def _finish(self, points: list[Point], count: int) -> list[Point]:
+        return self.final.round(points, count, steps=self.effort.max_iter, tolerance=self.effort.tolerance)
+
+    def _explore(self, arena: Arena, starts: int) -> list[Point]:
+        """Hold a tournament of fresh starts, then vary the winner for as long as that finds a better one."""
+        starter = Starter(arena.family, arena.problem, arena.work, self.factor, self.rng)
+        points = arena.tournament(map(starter.fresh, range(starts)))
+        self.made += starts
+        for _ in range(2 * arena.g if points and starts > 1 else 0):
+            best = points[0]
+            variations = list(islice(starter.variations(best), starts // 2 if arena.g < 4 else starts))
+            self.made += len(variations)
+            points = arena.ranked([*points, *arena.tournament(variations)])
+            if points[0].merit < best.merit + 0.05:
+                break
+        return points
+
+    def _scouted(self, data: Rows, starts: int) -> tuple[list[Point], int]:
+        """Explore a cheaper problem. Returns starts for the real one, and how many of them might win."""
+        arena = Arena(self.scout, pose(self.scout, *data, None), self.final.g, self.effort.max_iter)
+        points = self._explore(arena, starts)
+        self.final.dropped += arena.dropped
+        return [_carried(point, arena, self.final) for point in points], _rivals(points, margin=10.0)
+
+    def _challenged(self, maxima: list[Point], starts: int) -> list[Point]:
+        """A sample can miss a rare class, so scout again on one that also holds the worst-fitted rows."""
+        misfit = np.nan_to_num(np.einsum("ia,ia->i", self.rows, self.rows))
+        if maxima:
+            climb(self.final.problem, self.final.work, maxima[0])
+            misfit = np.where(misfit > 0, -reduce(np.maximum, lane(self.final.work, LOG, len(misfit)).T), 0)
+        challengers = self.final.round(self._scouted(self._sample(misfit), starts)[0], 2, em=2, steps=5)
+        ahead = [point for point in challengers if not maxima or point.merit > maxima[0].merit]
+        return self.final.ranked([*maxima, *self._finish(ahead, 1)])
+
+    def _sample(self, misfit: np.ndarray | None = None) -> Rows:
+        """Random rows, or stretches of a chain; and given each row's misfit, some with the greatest."""
+        length = 1 if self.opens is None else STRETCH
+        count, wanted = len(self.rows) // length, self.size // length
+        chosen = self.rng.choice(count, wanted, replace=False)
+        if misfit is not None:
+            worst, extra = misfit[: count * length].reshape(count, length).max(axis=1), max(wanted // 40, 10)
+            chosen = np.union1d(chosen, np.argpartition(worst, -extra)[-extra:])
+        taken = (length * chosen[:, None] + np.arange(length)).ravel()
+        return self.rows[taken], None if self.opens is None else self.opens[taken] | (taken % length == 0)
 
 
-def _explore(arena: Arena, starter: Starter, starts: int) -> tuple[list[Point], int]:
-    """Vary the winner for as long as that finds a better one."""
-    points, made = arena.tournament(map(starter.fresh, range(starts))), starts
-    for _ in range(2 * arena.g if points and starts > 1 else 0):
-        variations = list(islice(starter.variations(points[0]), starts // 2))
-        best, made = points[0], made + len(variations)
-        points = ranked([*points, *arena.tournament(variations)])
-        if points[0].merit < best.merit + 0.05:
-            break
-    return points, made
-
-
-def _sample(
-    rows: np.ndarray, opens: np.ndarray | None, size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray | None]:
-    if opens is None:
-        return rows[rng.choice(len(rows), size, replace=False)], None
-    firsts = STRETCH * rng.choice(len(rows) // STRETCH, size // STRETCH, replace=False)
-    taken = (firsts[:, None] + np.arange(STRETCH)).ravel()
-    return rows[taken], opens[taken] | (taken % STRETCH == 0)
+def _rivals(points: list[Point], margin: float) -> int:
+    """How many of the leading points are near enough to the best to overtake it in the final climb."""
+    return sum(point.merit > points[0].merit - margin for point in points[:FINALISTS])
 
 
 def _carried(point: Point, source: Arena, target: Arena) -> Point:

@@ -48,7 +48,7 @@ def exp(x: float) -> float:
     twos = rounded - _ROUNDER
     power = np.int64((np.float64(rounded).view(np.int64) + 1023) << 52).view(np.float64)
     mantissa = _polynomial(_EXP, x - twos * _LN2_HIGH - twos * _LN2_LOW)
-    return mantissa * power if x > -460.0 else 0.0  # type: ignore[return-value]
+    return mantissa * power if x > -460.0 else 0.0
 
 
 @inlined
@@ -59,7 +59,7 @@ def log(x: float) -> float:
     mantissa = np.int64(bits - (twos << 52)).view(np.float64)
     z = (mantissa - 1) / (mantissa + 1)
     whole = np.int64(twos + _ROUNDER_BITS).view(np.float64) - _ROUNDER
-    return whole * math.log(2) + z * _polynomial(_ATANH, z * z)  # type: ignore[arg-type, return-value]
+    return whole * math.log(2) + z * _polynomial(_ATANH, z * z)
 
 
 @inlined

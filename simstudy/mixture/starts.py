@@ -135,7 +135,8 @@ class Starter:
         other = (j + self.rng.integers(1, g)) % g
         shift = np.linalg.solve(theta[other, FACTOR:, :p], _unit(self.rng.standard_normal(p)))
         theta[j] = theta[other]
-        theta[[j, other], LOCATION, :p] += [shift, -shift]
+        theta[j, LOCATION, :p] += shift
+        theta[other, LOCATION, :p] -= shift
         theta[:, ROOTS, j] = theta[:, ROOTS, other] = theta[:, ROOTS, other] / math.sqrt(2)
         return self._settled(theta, em=5, noise=0.0)
 
