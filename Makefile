@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-cluster lint bench
+.PHONY: run test test-cluster test-wheel lint bench
 
 run: .venv/installed
 	$(BIN)/simstudy run $(ARGS)
@@ -12,6 +12,10 @@ test: .venv/installed-test
 # Needs root and Slurm's packages: see docs/cluster.md.
 test-cluster: .venv/installed-test .venv/installed-slurm .venv/installed-dask
 	tests/cluster/with-slurm $(BIN)/pytest -q -m cluster tests/cluster $(ARGS)
+
+# Builds a wheel, installs it elsewhere, and uses every preset and command.
+test-wheel:
+	tests/installed.sh $(PYTHON)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -9,4 +9,3 @@ grid:
   N: 500
   persistence: [0, 0.8]
   method: [kmeans, normal, t, skew_normal, skew_t, bic, normal_markov, skew_t_markov]
-  starts: 4

@@ -12,8 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy import __version__
-from simstudy.engine import atomic
+from simstudy import __version__, atomic
 from simstudy.engine.design import Design
 from simstudy.engine.schema import ARROW_TYPES, result_schema
 from simstudy.engine.simulate import result_columns

@@ -52,7 +52,7 @@ class Simulator:
         """Work through the pieces. After `seconds`, return what is done: the runner asks for the rest."""
         deadline = time.perf_counter() + seconds
         spans, outcomes, timings = [], [], []
-        with _watched(self.study) as caught:
+        with _watched(self.study, lambda: self._piece(pieces[0], 0.0, [])) as caught:
             for piece in pieces:
                 began = time.perf_counter()
                 by_arm, piece = self._piece(piece, deadline, caught)
@@ -83,15 +83,21 @@ class Simulator:
 
 
 @contextmanager
-def _watched(study: Study) -> Iterator[list[Any]]:
-    """Collect a study's warnings, and refuse its use of global generators. Neither works in threads."""
+def _watched(study: Study, again: Callable[[], object]) -> Iterator[list[Any]]:
+    """Collect a study's warnings, and refuse its use of global generators. Neither works in threads.
+
+    Some libraries draw as they are imported, so after an import the study is watched `again`, briefly.
+    """
     if study.threads:
         yield []
         return
     with _WATCHING, warnings.catch_warnings(record=True) as caught:  # a Dask worker may have threads
         warnings.simplefilter("always")
-        before = _global_random_state()
+        before, modules = _global_random_state(), len(sys.modules)
         yield caught
+        if len(sys.modules) != modules and _global_random_state() != before:
+            before = _global_random_state()
+            again()
         drawn = _global_random_state() != before
     if drawn:
         raise InputError(
@@ -189,7 +195,8 @@ def result_columns(design: Design) -> dict[str, str]:
     if study.columns is not None:
         columns = {name: dtype.__name__ for name, dtype in study.columns.items()}
     else:
-        columns = _tried_columns(design)
+        with _watched(study, partial(_tried_columns, design)):
+            columns = _tried_columns(design)
     taken = {name.lower() for name in (*RESERVED, *study.axes, *study.methods)}
     for name in columns:
         if not isinstance(name, str) or name.lower() in taken:
@@ -201,14 +208,13 @@ def result_columns(design: Design) -> dict[str, str]:
 
 def _tried_columns(design: Design) -> dict[str, str]:
     failure: Any = None
-    with _watched(design.study):
-        for cell in sorted(design.cells, key=key):
-            steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
-            for block in range(design.study.probe(cell) // steps.block):
-                results = [result for result, _ in steps.run(block, steps.block, [])]
-                if good := [result for result in results if isinstance(result, Mapping) and result]:
-                    seen = {name: [type_name(each.get(name)) for each in good] for name in good[0]}
-                    return {name: next(filter(None, types), "float") for name, types in seen.items()}
-                failure = results[0]
+    for cell in sorted(design.cells, key=key):
+        steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
+        for block in range(design.study.probe(cell) // steps.block):
+            results = [result for result, _ in steps.run(block, steps.block, [])]
+            if good := [result for result in results if isinstance(result, Mapping) and result]:
+                seen = {name: [type_name(each.get(name)) for each in good] for name in good[0]}
+                return {name: next(filter(None, types), "float") for name, types in seen.items()}
+            failure = results[0]
     reason = describe(failure) if isinstance(failure, BaseException) else f"analyse returned {failure!r:.60}"
     raise InputError(f"the study {design.study.name} gave no dict of results in any cell. {reason}")

@@ -17,7 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.engine import atomic, batches, parquet
+from simstudy import atomic
+from simstudy.engine import batches, parquet
 from simstudy.engine.ledger import Ledger
 from simstudy.engine.parquet import Content, Index, Unusable
 from simstudy.engine.schema import Span

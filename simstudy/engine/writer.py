@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from joblib import Parallel, delayed
 
-from simstudy.engine import atomic, batches, parquet
+from simstudy import atomic
+from simstudy.engine import batches, parquet
 from simstudy.engine.ledger import Entry
 from simstudy.engine.schema import Batch, Labeller
 from simstudy.engine.store import Store

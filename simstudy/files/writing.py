@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.engine import atomic
+from simstudy import atomic
 from simstudy.errors import InputError
 
 FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")

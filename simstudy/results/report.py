@@ -15,8 +15,7 @@ import jinja2
 import matplotlib
 import pandas as pd
 
-from simstudy import style
-from simstudy.engine import atomic
+from simstudy import atomic, style
 from simstudy.engine.axes import config_name, python_name
 from simstudy.errors import listing, unknown
 from simstudy.results import console, digest, tables

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from simstudy.engine import atomic
+from simstudy import atomic
 from simstudy.engine.schema import ARROW_TYPES, Group, Span
 from simstudy.engine.store import Store
 from simstudy.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.engine import atomic
+from simstudy import atomic
 from simstudy.errors import InputError
 from simstudy.files import write_table
 from simstudy.results.view import shown

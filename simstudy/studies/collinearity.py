@@ -9,7 +9,6 @@ from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn.linear_model  # noqa: F401 (loaded before any replicate, as importing can draw from `random`)
 
 from simstudy.engine.axes import Level, choice, kinds, real, whole
 from simstudy.errors import InputError

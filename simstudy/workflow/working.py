@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from simstudy.engine import atomic, interrupts
+from simstudy import atomic
+from simstudy.engine import interrupts
 from simstudy.engine.design import Design, Options
 from simstudy.engine.executors import Pool, require
 from simstudy.engine.executors.local import LocalPool

@@ -1,6 +1,8 @@
 """A failed replicate is a row, and an arm that only fails is given up."""
 
+import importlib
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +77,17 @@ def test_a_row_does_not_depend_on_its_neighbours(dtype):
             pair = [Outcome(first), Outcome(second)]
             together = tabulate(stacked(pair, {"x": dtype}), {"x": dtype})
             assert repr(together.to_pylist()) == repr(tabulate(pair, {"x": dtype}).to_pylist())
+
+
+@pytest.mark.parametrize("draws_too", [False, True])
+def test_a_library_may_draw_as_it_is_imported(draws_too, monkeypatch):
+    name = f"drawing_library_{draws_too}"
+    Path(f"{name}.py").write_text("import numpy as np\nnp.random.normal()\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+
+    def analyse(x):
+        library = importlib.import_module(name)
+        return {"value": library.np.random.normal() if draws_too else 0.0}
+
+    with pytest.raises(InputError, match="global random") if draws_too else nullcontext():
+        assert len(run(study(analyse=analyse), "out").rows()) == 100

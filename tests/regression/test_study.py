@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -76,11 +73,6 @@ def test_a_replicate_is_what_fit_gives_and_its_prediction_error_is_exact():
 def test_impossible_designs_are_refused(tmp_path, grid, message):
     with pytest.raises(InputError, match=message):
         run(tmp_path, 5, **grid)
-
-
-def test_the_solver_is_loaded_before_the_engine_watches_global_generators():
-    code = "import sys, simstudy.studies.collinearity; sys.exit('sklearn.linear_model' not in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_the_preset_runs(cli):

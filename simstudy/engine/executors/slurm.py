@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from simstudy.engine import atomic
+from simstudy import atomic
 from simstudy.engine.config import Config
 from simstudy.engine.executors import require
 from simstudy.engine.schema import Span
