@@ -27,6 +27,7 @@ from simstudy.identifiability.algebra import (
     tridiagonalise,
 )
 from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.identifiability.vertex_tests import odds_exceed
 from simstudy.jit import kernel, merged
 from simstudy.lanes import first, local, splat, view
 
@@ -102,6 +103,24 @@ def keep_edges(
     return answers[1:], answers[0]
 
 
+def _hopeful(
+    graph: MinorGraph, packs: np.ndarray, dof: int, wald: np.ndarray, exact: np.ndarray
+) -> np.ndarray:
+    """Bits (words, vertices), clear only where no edge of the vertex can be kept.
+
+    An edge's r_k is at most that of either end with its whole free set. `exact` bounds r_k itself. So does
+    `wald`, since the variance is at least (ν+2)_(k−1) P_(k−1) / (ν)_k, and P_(k−1) ≥ e_k (1 − r_k²) / r_k².
+    This screen is used where it costs little beside the edges, and would clear most null vertices.
+    """
+    k, margin = graph.k, 0.99  # for rounding
+    least_odds = min([*wald * perm(dof + 2, k - 1) / perm(dof, k), *exact], default=0.0) * margin
+    if graph.edge_count > 16 * graph.vertex_count:
+        by_chance = special.chdtrc(graph.free_sizes.mean() - k + 1, dof * least_odds)
+        if by_chance < 1 / lanes.WIDTH:
+            return odds_exceed(graph, packs, least_odds)
+    return ~bits.blank(1, len(packs), graph.vertex_count)[0]
+
+
 def _run(
     graph: MinorGraph, packs: np.ndarray, dof: int, wald: np.ndarray, exact: np.ndarray, *report: np.ndarray
 ) -> np.ndarray:
@@ -114,6 +133,7 @@ def _run(
         graph.members,
         graph.free,
         edges,
+        bits.by_pack(_hopeful(graph, packs, dof, wald, exact)),
         *rules,
         bits.by_pack(answers),
         *report,
@@ -169,6 +189,7 @@ def _test(
     members: np.ndarray,
     free: np.ndarray,
     edges: np.ndarray,
+    hopeful: np.ndarray,
     weights: np.ndarray,
     wald: np.ndarray,
     exact: np.ndarray,
@@ -185,8 +206,11 @@ def _test(
     for p in range(len(packs)):
         covariance, word, slot, v = view(packs[p]), p // bits.PACKS, p % bits.PACKS, -1
         for w in range(len(members)):
-            _whiten(covariance, members, w, whiteners, size)
+            if hopeful[word, w, slot]:
+                _whiten(covariance, members, w, whiteners, size)
         for e in range(len(edges)):
+            if not hopeful[word, np.uint32(edges[e, 0]), slot] & hopeful[word, np.uint32(edges[e, 1]), slot]:
+                continue
             if edges[e, 0] != v:  # S_·I W_I' serves all the edges of I
                 v = edges[e, 0]
                 for variable in range(members[v, 0], free.shape[1]):

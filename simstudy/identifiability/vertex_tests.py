@@ -42,6 +42,11 @@ def keep_vertices(graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: Sequ
         return _run(graph, packs, squared / (1 - squared), np.empty((0, 2, graph.k)))
 
 
+def odds_exceed(graph: MinorGraph, packs: np.ndarray, bound: float) -> np.ndarray:
+    """Whether each vertex's r² / (1 − r²) is above one bound: bits (words, vertices)."""
+    return _run(graph, packs, np.full((1, graph.n), bound), np.empty((0, 2, graph.k)))[0]
+
+
 @lru_cache(maxsize=16)
 def _elimination_plan(graph: MinorGraph) -> tuple[np.ndarray, ...]:
     """Choose the shorter way to each Q: eliminate F from S (`direct`), or I's residual neighbours from S⁻¹.

@@ -177,3 +177,19 @@ def test_part_of_a_block_is_a_prefix_and_rows_reproduce_their_matrix():
     np.testing.assert_array_equal(short, long[:3])
     rows = rows_with_covariance(np.random.default_rng(2), short, 9)
     np.testing.assert_allclose([np.cov(each.T) for each in rows], short, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", EDGE_METHODS)
+@pytest.mark.parametrize(("n", "k", "n_obs"), [(13, 2, 150), (12, 3, 400), (12, 4, 3000)])
+def test_screening_vertices_loses_no_edge(method, n, k, n_obs):
+    rng, graph = np.random.default_rng(n_obs), minor_graph(nx.empty_graph(n), k)
+    loadings = np.eye(k)[np.arange(n) % k] * rng.uniform(0.3, 0.95, (n, 1))
+    root = np.linalg.cholesky(loadings @ loadings.T + np.diag(1 - (loadings**2).sum(axis=1)))
+    level, kept = 0.05 / graph.edge_count, 0
+    for _ in range(40):
+        cov = np.cov((rng.normal(size=(n_obs, n)) @ root.T).T)
+        keeps = edge_statistics(graph, cov, n_obs).p_values(method) < level
+        found = keep_edges(graph, lanes.pack(cov[None]), n_obs, **{method: [level]})[0][0]
+        assert (bits.from_bits(found)[0] == keeps).all()
+        kept += keeps.sum()
+    assert kept
