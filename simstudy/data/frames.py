@@ -29,10 +29,13 @@ def as_frame(data: Any) -> pd.DataFrame:
     if 0 in frame.shape:
         raise InputError(f"the data have no {'columns' if len(frame) else 'rows'}")
     unnamed = isinstance(frame.columns, pd.RangeIndex) and frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-    frame.columns = default_names(frame.shape[1]) if unnamed else [str(name).strip() for name in frame]
-    require_distinct(frame.columns)
+    given = frame.columns.tolist()
+    names = default_names(len(given)) if unnamed else [str(name).strip() for name in given]
+    require_distinct(names)
+    if names != given:
+        frame.columns = pd.Index(names, dtype=object)
     numbered = frame.index.name is None and frame.index.dtype.kind in "iu"
-    if frame.shape[1] > 1 and numbered and are_labels(frame.iloc[:, 0]):
+    if len(names) > 1 and numbered and are_labels(frame.iloc[:, 0]):
         return frame.set_index(frame.columns[0])
     return frame
 
@@ -50,7 +53,8 @@ def _from_array(data: Any) -> pd.DataFrame:
 
 
 def has_labels(frame: pd.DataFrame) -> bool:
-    return frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame)))
+    index = frame.index
+    return index.name is not None or index.dtype.kind == "O" or not index.equals(pd.RangeIndex(len(frame)))
 
 
 def row_labels(frame: pd.DataFrame) -> pd.Index:

@@ -21,7 +21,9 @@ def squared(frame: pd.DataFrame) -> pd.DataFrame:
             frame = frame.set_index(frame.columns[0])
     if frame.shape[1] != len(frame) or not has_labels(frame):
         return frame
-    labels, names = [str(label).strip() for label in frame.index], list(frame.columns)
+    labels, names = [str(label).strip() for label in frame.index.tolist()], frame.columns.tolist()
+    if labels == names:
+        return frame
     if sorted(labels) == sorted(names):
         return frame.set_axis(labels).loc[names]
     nameless = names == default_names(len(names)) or all(name.isdigit() for name in names)
@@ -32,7 +34,7 @@ def squared(frame: pd.DataFrame) -> pd.DataFrame:
 
 def mirrored(values: np.ndarray) -> np.ndarray:
     """Fill the half of a square matrix that was left blank. Any other array is returned as it is."""
-    if values.shape[0] == values.shape[1]:
+    if values.shape[0] == values.shape[1] and np.isnan(values).any():
         above = np.triu_indices(len(values), 1)
         if np.isnan(values[above]).all() or np.isnan(values.T[above]).all():
             return np.where(np.isnan(values), values.T, values)
@@ -45,7 +47,7 @@ def looks_like_matrix(frame: pd.DataFrame) -> bool:
     frame = squared(frame)
     if frame.shape[1] != len(frame) or any(kind.kind not in "iuf" for kind in frame.dtypes):
         return False
-    if list(frame.index) == list(frame.columns):
+    if [str(label).strip() for label in frame.index] == frame.columns.tolist():
         return True
     values = mirrored(frame.to_numpy(dtype=float, na_value=np.nan))
     return bool((np.diag(values) > 0).all() and np.allclose(values, values.T, rtol=1e-3, atol=0))

@@ -147,6 +147,8 @@ def as_floats(frame: pd.DataFrame, labels: pd.Index) -> np.ndarray:
 
 
 def _complete(values: np.ndarray, names: pd.Index, labels: pd.Index) -> np.ndarray:
+    if np.isfinite(np.einsum("ij->", values)):
+        return np.ones(len(values), bool)
     finite = np.isfinite(values)
     keep = finite.all(axis=1)
     if keep.all():
@@ -177,6 +179,9 @@ def _summary_rows(labels: pd.Index) -> list[int]:
 def _require_variation(values: np.ndarray, names: pd.Index) -> None:
     if len(values) < 2:
         raise InputError(f"at least 2 rows are needed, but the data have {len(values)}")
+    norms = np.sqrt(np.einsum("ij,ij->j", values, values))
+    if norms.max() < 1e100 and (np.ptp(values[:100], axis=0) > 1e-12 * norms + 1e-99).all():
+        return  # as usual, the first rows settle it
     low, high = values.min(axis=0), values.max(axis=0)
     size = np.maximum(np.abs(low), np.abs(high))
     if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():

@@ -55,7 +55,7 @@ def _from_matrix(data: Any, n_obs: Any, columns: Sequence[str] | None) -> Sample
             f"--n-obs says that the data are a covariance or correlation matrix, but they have "
             f"{len(frame):,} rows and {frame.shape[1]:,} columns. For observations, leave it out."
         )
-    names = list(frame.columns)
+    names = frame.columns.tolist()
     values = mirrored(as_floats(frame, row_labels(frame)))
     if columns is not None:
         chosen = positions(columns, names)
