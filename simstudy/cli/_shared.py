@@ -16,9 +16,26 @@ INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
-def names(context: click.Context, parameter: click.Parameter, value: str | None) -> list[str] | None:
-    """Split an option's value at its commas."""
-    return None if value is None else [name.strip() for name in value.split(",") if name.strip()]
+def list_option(name: str, **settings: Any) -> Any:
+    """An option whose values are separated by commas, or given by repeating it. None if it is left out."""
+
+    def split(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[str] | None:
+        return [each.strip() for each in ",".join(typed).split(",") if each.strip()] if typed else None
+
+    return click.option(name, multiple=True, callback=split, **{"metavar": "A,B,...", **settings})
+
+
+def table_option(name: str, what: str) -> Any:
+    """An option that names a file to save a table in."""
+
+    def checked(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+        if path:
+            from simstudy.files import check_table_path
+
+            check_table_path(path)
+        return path
+
+    return click.option(name, type=OUTPUT, metavar="FILE", callback=checked, help=f"Save {what}.")
 
 
 def _figure_path(context: click.Context, parameter: click.Parameter, value: Path | None) -> Path | None:
@@ -29,12 +46,15 @@ def _figure_path(context: click.Context, parameter: click.Parameter, value: Path
 
 file_argument = click.argument("file", type=INPUT)
 design_arguments = click.argument("words", nargs=-1, metavar="[PRESET | FILE] [KEY=VALUE]...")
-columns_option = click.option("--columns", metavar="A,B,...", callback=names, help="Use only these columns.")
+columns_option = list_option("--columns", help="Use only these columns.")
 n_obs_option = click.option(
     "--n-obs", type=int, metavar="N", help="FILE is a covariance or correlation matrix of N observations."
 )
 edges_option = click.option(
-    "--edges", metavar="FILE|PAIRS", help="Correlated residuals: a file, or pairs such as 'x1~~x2, x3~~x5'."
+    "--edges",
+    multiple=True,
+    metavar="FILE|PAIRS",
+    help="Correlated residuals: a file, or pairs such as 'x1~~x2, x3~~x5'.",
 )
 seed_option = click.option(
     "--seed", type=click.IntRange(0), default=0, show_default=True, help="Random seed."
@@ -50,6 +70,13 @@ def design_and_overrides(words: tuple[str, ...]) -> tuple[str | None, tuple[str,
     if words and (Path(words[0]).exists() or not ("=" in words[0] or words[0].startswith("~"))):
         return words[0], words[1:]
     return None, words
+
+
+def read_edges(typed: Iterable[str]) -> list[Any]:
+    """The edges of every `--edges` together."""
+    from simstudy import files
+
+    return [pair for each in typed for pair in files.read_edges(each)]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:

@@ -22,11 +22,16 @@ if TYPE_CHECKING:
 @click.option("--method", help="wald, exact, pooled or robust.  [default: robust; pooled for a matrix]")
 @click.option("--criterion", default="closure", show_default=True, help="cover or closure.")
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="The risk of a false certificate.")
-@click.option("--table", type=_shared.OUTPUT, metavar="FILE", help="Save each test as a row of a table.")
+@_shared.table_option("--save", "a table with a row for each test")
 @_shared.plot_option
 @_shared.json_option
 def command(
-    file: Path | None, edges: str | None, table: Path | None, plot: Path | None, as_json: bool, **options: Any
+    file: Path | None,
+    edges: tuple[str, ...],
+    save: Path | None,
+    plot: Path | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Check whether a factor model is identified in your data.
 
@@ -35,21 +40,20 @@ def command(
     from simstudy import factor, files, identifiability, style
     from simstudy.identifiability.wording import explain
 
-    _shared.check_outputs([table, plot], [file, edges])
-    if table:
-        files.check_table_path(table)
-    pairs = None if edges is None else files.read_edges(edges)
+    _shared.check_outputs([save, plot], [file, *edges])
+    pairs = _shared.read_edges(edges)
     result = identifiability.check(files.read_table(file) if file else None, edges=pairs, **options)
     sample = result.sample
     fit = factor.fit_test(sample.covariance, sample.n_obs, result.k, result.inquiry.graph) if sample else None
-    if table:
-        files.write_table(result.table(), table)
+    if save:
+        files.write_table(result.table(), save)
     if plot:
         style.save(result.plot(), plot)
     if as_json:
         _shared.echo_json(result.to_dict() | {"fit": fit and asdict(fit)})
     else:
-        click.echo(explain(result, _fit_in_words(fit, result.alpha) if sample else ""))
+        misfit = bool(fit and fit.converged and fit.p_value < result.alpha)
+        click.echo(explain(result, _fit_in_words(fit, result.alpha) if sample else "", misfit=misfit))
 
 
 def _fit_in_words(fit: "FitTest | None", alpha: float) -> str:

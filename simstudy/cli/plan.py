@@ -16,7 +16,7 @@ from simstudy.cli import _shared
 @click.option(
     "--axis", default="N", show_default=True, metavar="NAME", help="The axis that is the sample size."
 )
-@click.option("--save", type=_shared.OUTPUT, metavar="FILE", help="Save the table as CSV, Markdown or LaTeX.")
+@_shared.table_option("--save", "the table")
 @_shared.json_option
 def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options: Any) -> None:
     """Find the smallest N that gives each cell and method a given power.
@@ -26,14 +26,17 @@ def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options:
     \b
         simstudy plan quick grid.n=12 replicates=10000 --power 0.9
     """
-    from simstudy.results import console, tables
+    from simstudy.files import write_table
+    from simstudy.results import console
     from simstudy.workflow.planning import plan
+    from simstudy.workflow.preparing import files_named
 
+    design, overrides = _shared.design_and_overrides(words)
     if save:
-        tables.check_path(save)
-    result = plan(*_shared.design_and_overrides(words), **options)
+        _shared.check_outputs([save], files_named(design, overrides))
+    result = plan(design, overrides, **options)
     if save:
-        tables.save(result, save)
+        write_table(result, save)
     if as_json:
         _shared.echo_json(result)
     else:

@@ -10,11 +10,8 @@ from simstudy.errors import InputError
 
 @click.command("report")
 @click.argument("run", type=click.Path(path_type=Path))
-@click.option(
-    "--formats",
-    metavar="A,B,...",
-    callback=_shared.names,
-    help="Also save the figures as pdf, svg or png, and the tables as csv, md or tex.",
+@_shared.list_option(
+    "--formats", help="Also save the figures as pdf, svg or png, and the tables as csv, xlsx, md or tex."
 )
 @click.option("--where", multiple=True, metavar="AXIS=LEVEL", help="Keep only this level. May be repeated.")
 @click.option("--to", type=click.Path(file_okay=False, path_type=Path), help="Save here, not in RUN/export.")

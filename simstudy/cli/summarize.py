@@ -20,7 +20,7 @@ from simstudy.errors import InputError
 @click.option("--reference", metavar="VALUE", help="Compare the other methods with this one.")
 @click.option("--replicate", metavar="COL", help="The column by which methods are paired.")
 @click.option("--level", default=0.95, show_default=True, help="The level of the intervals, for coverage.")
-@click.option("--save", type=_shared.OUTPUT, metavar="FILE", help="Save the table as CSV, Markdown or LaTeX.")
+@_shared.table_option("--save", "the table")
 @_shared.json_option
 def command(
     file: Path,
@@ -32,20 +32,19 @@ def command(
     **options: Any,
 ) -> None:
     """Measure bias, MSE, coverage and more in any table of estimates, with Monte Carlo errors."""
-    from simstudy.files import read_table
-    from simstudy.results import console, tables
+    from simstudy.files import read_table, write_table
+    from simstudy.results import console
     from simstudy.results.estimates import summarize
 
     if more_by and not by:
         raise InputError(f"unexpected {more_by[0]!r}: give one file, and put --by before grouping columns")
-    if save and save.exists() and save.samefile(file):
-        raise InputError(f"--save {save} would overwrite the input")
+    _shared.check_outputs([save], [file])
     data = read_table(file)
     known = [*data.columns, data.index.name]
     groups = [name for typed in by + more_by for name in ([typed] if typed in known else typed.split(","))]
     result = summarize(data, true=true if true in known else _number_or_name(true), by=groups, **options)
     if save:
-        tables.save(result, save)
+        write_table(result, save)
     if as_json:
         _shared.echo_json(result)
     else:

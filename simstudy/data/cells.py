@@ -1,6 +1,7 @@
 """What a cell of a table can hold: a number, a missing value or text."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -82,3 +83,12 @@ def numbers(column: pd.Series, labels: pd.Index) -> np.ndarray:
             "mark and no thousands separators or symbols, or choose the other columns with --columns."
         )
     return values
+
+
+def shown(value: Any) -> str:
+    """A value as a user would type it."""
+    if pd.isna(value):
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

@@ -73,6 +73,10 @@ class Components:
         roots = _axes(self.data, "correlation")[0]
         return parallel_analysis(roots, len(self.variables), self.n_obs)
 
+    def table(self) -> pd.DataFrame:
+        """Each variable's loadings."""
+        return pd.DataFrame(self.loadings, list(self.variables), self.names)
+
     def scores(self, keep: int | None = None) -> pd.DataFrame:
         """Scores on the leading components, or on all. Their variances are the eigenvalues."""
         vectors = self.eigenvectors[:, : self.count(keep)]

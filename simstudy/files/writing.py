@@ -9,8 +9,9 @@ import pandas as pd
 
 from simstudy import atomic
 from simstudy.errors import InputError
+from simstudy.files import markup
 
-FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
+FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".md", ".tex")
 SHEET = (1_048_575, 16_384)  # Excel's most rows of data, and columns
 _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
 
@@ -29,6 +30,10 @@ def write_table(frame: pd.DataFrame, path: str | Path, *, index: bool = False) -
         frame.rename(columns=str).to_parquet(content, index=index)
     elif suffix == ".xlsx":
         _write_sheet(frame, content, index)
+    elif suffix in (".md", ".tex"):
+        typeset = markup.markdown if suffix == ".md" else markup.latex
+        flat = frame.reset_index(names=frame.index.name or "", allow_duplicates=True) if index else frame
+        content.write(typeset(flat).encode())
     else:
         as_text(frame).to_csv(
             content, sep="," if suffix == ".csv" else "\t", index=index, lineterminator="\n"

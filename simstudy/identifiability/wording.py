@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 _WIDTH = 100
 
 
-def explain(check: "Check", beside: str = "") -> str:
-    """`beside` is a paragraph to show next to the verdict, such as a test of fit."""
-    paragraphs = [_verdict(check), _assumptions(check), beside, _tests(check), _data(check)]
+def explain(check: "Check", beside: str = "", *, misfit: bool = False) -> str:
+    """`beside` is a paragraph on a test of fit, and `misfit` says that this test rejects the model."""
+    paragraphs = [_verdict(check, misfit), _assumptions(check), beside, _tests(check), _data(check)]
     blocks = [_proof(check), _estimates(check)]
     return "\n\n".join([*(fill(text, _WIDTH) for text in paragraphs if text), *filter(None, blocks)])
 
@@ -31,7 +31,7 @@ def _model(check: "Check") -> str:
     return f"the {check.k}-factor model of {len(check.variables)} variables with {graph}"
 
 
-def _verdict(check: "Check") -> str:
+def _verdict(check: "Check", misfit: bool) -> str:
     if check.sign_violation:
         return (
             f"MODEL REJECTED at α = {check.alpha:g}. The sign check refutes {_model(check)}: under it the "
@@ -41,6 +41,11 @@ def _verdict(check: "Check") -> str:
     if check.sample is None:
         return _graph_alone(check)
     p = _p(check.p_value or 0, bound=check.searched)
+    if check.certified and misfit:
+        return (
+            f"IDENTIFIED IF TRUE, BUT THE MODEL DOES NOT FIT. The covariances would fix ΛΛ' and Θ in "
+            f"{_model(check)} ({p}), but the test of fit below rejects that model at α = {check.alpha:g}."
+        )
     if check.certified:
         return f"IDENTIFIED at α = {check.alpha:g} ({p}). The covariances fix ΛΛ' and Θ in {_model(check)}."
     return (

@@ -19,7 +19,7 @@ class Table:
     """`names`, `values`, `labels`, `rows` and `notes` are as in `Observations`.
 
     Attributes:
-        keys: The columns that give each row's sequence and time, by name.
+        others: The columns that are not analysed, such as each row's sequence and time, by name.
         steps: Each row's place once the sequences are laid end to end. An incomplete row keeps its place.
         opens: For each such place, whether a sequence begins there. None without a chain.
     """
@@ -30,7 +30,7 @@ class Table:
     rows: np.ndarray
     notes: tuple[str, ...]
     label_name: str = "row"
-    keys: Mapping[str, np.ndarray] = field(default_factory=dict)
+    others: Mapping[str, np.ndarray] = field(default_factory=dict)
     steps: np.ndarray | slice = field(default_factory=lambda: slice(None))
     opens: np.ndarray | None = None
 
@@ -44,7 +44,7 @@ class Table:
 
     def to_frame(self, added: Mapping[str, np.ndarray]) -> pd.DataFrame:
         """The table with more columns. A name that is taken gains an underscore, so that nothing is lost."""
-        columns = {**self.keys, **dict(zip(self.names, self.values.T, strict=True))}
+        columns = {**self.others, **dict(zip(self.names, self.values.T, strict=True))}
 
         def free(name: str) -> str:
             return free(f"{name}_") if name in columns else name
@@ -94,9 +94,10 @@ def for_classifying(data: Any, names: tuple[str, ...], markov: bool, sequence: A
 def _arranged(
     table: Table, frame: pd.DataFrame, keys: dict[str, pd.Series], order: np.ndarray, opens: np.ndarray | None
 ) -> Table:
-    kept = {str(key.name): key.to_numpy()[table.rows] for key in keys.values()}
+    unused = [column for name, column in frame.items() if not matches(name, table.names)]
+    others = {str(column.name): column.to_numpy()[table.rows] for column in (*keys.values(), *unused)}
     steps = table.steps if opens is None else np.argsort(order)[table.rows]
-    return replace(table, label_name=str(frame.index.name or "row"), keys=kept, steps=steps, opens=opens)
+    return replace(table, label_name=str(frame.index.name or "row"), others=others, steps=steps, opens=opens)
 
 
 def _column(frame: pd.DataFrame, name: str) -> pd.Series:

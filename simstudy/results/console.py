@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from simstudy.data.cells import shown
 from simstudy.results import digest
 from simstudy.results.digest import counted
 from simstudy.results.run import Run
-from simstudy.results.view import View, labelled, shown, varying, views
+from simstudy.results.view import View, labelled, varying, views
 
 _MAIN_ROWS, _OTHER_ROWS = 18, 24  # for the main measure, and for the rest together
 _MOST_TABLES, _WIDTH = 6, 120

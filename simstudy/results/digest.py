@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.cells import shown
 from simstudy.engine.axes import config_name
-from simstudy.results.view import View, labelled, shown
+from simstudy.results.view import View, labelled
 
 
 def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:

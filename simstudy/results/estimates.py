@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.cells import shown
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.results import measures
 from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, evaluate
-from simstudy.results.view import labelled, shown
+from simstudy.results.view import labelled
 
 _OUTPUT = ("measure", "estimate", "mcse", "lower", "upper", "replicates")
 

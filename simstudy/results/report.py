@@ -16,15 +16,17 @@ import matplotlib
 import pandas as pd
 
 from simstudy import atomic, style
+from simstudy.data.cells import shown
 from simstudy.engine.axes import config_name, python_name
 from simstudy.errors import listing, unknown
-from simstudy.results import console, digest, tables
+from simstudy.files import writing
+from simstudy.results import console, digest
 from simstudy.results.figures import Plot, plots
 from simstudy.results.findings import findings
 from simstudy.results.run import Run
-from simstudy.results.view import View, labelled, levels_of, selected, shown, varying, views
+from simstudy.results.view import View, labelled, levels_of, selected, varying, views
 
-FORMATS = tuple(suffix[1:] for suffix in (*style.FORMATS, *tables.FORMATS))
+FORMATS = tuple(suffix[1:] for suffix in (*style.FORMATS, *writing.FORMATS))
 _FIGURES, _TABLE_VALUES, _TABLE_ARMS, _CONFIG_CHARACTERS = 20, 40_000, 60, 50_000  # at most, on the page
 
 
@@ -56,9 +58,11 @@ def report(
             for plot in plots(run, view, main=i == 0) if formats or len(figures) < _FIGURES else []:
                 paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
                 figures.append(_drawn(plot, paths))
-            for name in [f for f in formats if f".{f}" in tables.FORMATS]:
-                table = view.lines.drop(columns="measure") if name == "csv" else digest.every_value(view)
-                tables.save(table, folder / f"{stem}-table.{name}")
+            for name in [f for f in formats if f".{f}" in writing.FORMATS]:
+                table = (
+                    digest.every_value(view) if name in ("md", "tex") else view.lines.drop(columns="measure")
+                )
+                writing.write_table(table, folder / f"{stem}-table.{name}")
     page.parent.mkdir(parents=True, exist_ok=True)
     atomic.replace(page, _page(run, found, figures, where).encode())
     return page

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.cells import shown
 from simstudy.engine.axes import config_name, python_name
 from simstudy.errors import InputError, unknown
 
@@ -231,12 +232,3 @@ def _label(row: Mapping[str, Any], bare: bool) -> str:
         for name, level in row.items()
         if not pd.isna(level) and not (name.startswith("true_") and shown(level) == shown(row.get(name[5:])))
     )
-
-
-def shown(level: Any) -> str:
-    """A level as a user would type it."""
-    if pd.isna(level):
-        return ""
-    if isinstance(level, bool | np.bool_):
-        return str(level).lower()
-    return f"{level:.15g}" if isinstance(level, float) else str(level)

@@ -1,6 +1,6 @@
 """From what the user gave to a checked design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,3 +21,12 @@ def prepare(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) 
     if isinstance(design, Mapping) and "out" not in design and config["out"] == "runs/design":
         config["out"] = f"runs/{study.name}"
     return read_design(config, study)
+
+
+def files_named(design: str | None, overrides: Sequence[str]) -> Iterator[str]:
+    """The files from which a design takes levels, as `{file: ...}`."""
+    for grid in compose(design or "paper", list(overrides))["grid"]:
+        for typed in grid.values():
+            for level in typed if isinstance(typed, list) else [typed]:
+                if isinstance(level, Mapping) and "file" in level:
+                    yield str(Path(str(level["file"])).expanduser())

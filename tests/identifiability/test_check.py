@@ -190,12 +190,12 @@ def test_the_command(cli, tmp_path):
     found = cli("check", "data.csv", "-k", 2, "--edges", "a~~b", "--json").json
     assert (found["verdict"], found["method"], found["criterion"]) == ("identified", "robust", "closure")
     assert found["fit"]["df"] == 7
-    printed = cli("check", "data.csv", "-k", 2, "--method", "wald", "--table", "t.csv", "--plot", "p.png")
+    printed = cli("check", "data.csv", "-k", 2, "--method", "wald", "--save", "t.csv", "--plot", "p.png")
     assert "2-factor model is true" in " ".join(printed.out.split())
     table = pd.read_csv("t.csv")
     assert table["kept"].equals((table["lower"] > 0) | (table["upper"] < 0))
     assert (tmp_path / "p.png").stat().st_size > 10_000
-    assert cli("check", "data.csv", "-k", 2, "--table", "data.csv").status == 2
+    assert cli("check", "data.csv", "-k", 2, "--save", "data.csv").status == 2
     assert cli("check", "-n", 5, "-k", 2, "--json").json["certifiable"]
 
 

@@ -25,7 +25,7 @@ def test_json_holds_parameters_that_give_its_likelihood(command, clusters):
 
 
 def test_a_chain_is_printed_saved_and_drawn(command, tmp_path, clusters):
-    printed = command("-g 2,3 --markov --out classes.csv --plot fit.svg")
+    printed = command("-g 2,3 --markov --save classes.csv --plot fit.svg")
     assert all(title in printed.out for title in ("Transitions", "Skewness", "best BIC first", "df = "))
     saved = pd.read_csv(tmp_path / "classes.csv")
     assert list(saved)[:5] == ["name", "class", "$y$", "class_", "viterbi"]
@@ -41,7 +41,7 @@ def test_one_variable_is_drawn_as_a_histogram(command, tmp_path):
 
 def test_new_rows_are_classified(command, tmp_path):
     (tmp_path / "new.csv").write_text("$y$,class\n6,6\n,1\n0,0\n")
-    predicted = command("-g 2 --family normal --predict new.csv --out out.csv --json").json["predicted"]
+    predicted = command("-g 2 --family normal --predict new.csv --save out.csv --json").json["predicted"]
     assert (predicted["rows"], predicted["labels"]) == ([1, 3], [2, 1])
     assert np.array_equal(pd.read_csv(tmp_path / "out.csv").class_, [2, 1])
     assert "New rows: 2" in command("-g 2 --family normal --predict new.csv").out
@@ -53,7 +53,7 @@ def test_new_rows_are_classified(command, tmp_path):
         ("-g 5-2", "such as 3, 1-5"),
         ("-g 0", "from 1 to 50"),
         ("-g 2 --family gauss", "unknown family"),
-        ("-g 2 --out rows.csv", "overwrite the input"),
+        ("-g 2 --save rows.csv", "overwrite the input"),
         ("-g 2 --sequence firm", "unknown column 'firm'"),
     ],
 )

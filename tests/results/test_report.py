@@ -17,7 +17,8 @@ import pytest
 import simstudy
 from simstudy import axes
 from simstudy import measures as m
-from simstudy.results import console, digest, tables
+from simstudy.files import markup
+from simstudy.results import console, digest
 from simstudy.results.figures import plots
 from simstudy.results.findings import findings
 from simstudy.results.view import views
@@ -152,7 +153,7 @@ def test_exported_tables_keep_labels_as_text(awkward):
     latex = (folder / "coverage-table.tex").read_text()
     assert r"\_a\_b 5\% \$x\textasciicircum{}\$ \& \textbackslash{}" in latex and "<" not in latex
     assert r"\<script\>" in (folder / "coverage-table.md").read_text()
-    assert "\n{}[x] & $-$1.5 \\\\" in tables.latex(pd.DataFrame({"a": ["[x]"], "b": [-1.5]}))
+    assert "\n{}[x] & $-$1.5 \\\\" in markup.latex(pd.DataFrame({"a": ["[x]"], "b": [-1.5]}))
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 @click.option("--power", type=float, default=4, show_default=True, help="The exponent of promax.")
 @click.option("--starts", type=int, help="How many starts to try.  [default: as many as the fit calls for]")
 @_shared.seed_option
-@click.option("--scores", type=_shared.OUTPUT, metavar="FILE", help="Save the factor scores as a table.")
+@_shared.table_option("--save", "the table of loadings")
+@_shared.table_option("--scores", "the factor scores")
 @click.option(
     "--score-method", type=click.Choice(["regression", "bartlett"]), default="regression", show_default=True
 )
@@ -36,7 +37,8 @@ if TYPE_CHECKING:
 @_shared.json_option
 def command(
     file: Path,
-    edges: str | None,
+    edges: tuple[str, ...],
+    save: Path | None,
     scores: Path | None,
     score_method: str,
     plot: Path | None,
@@ -46,11 +48,11 @@ def command(
     """Factor analysis, with or without correlated residuals."""
     from simstudy import factor, files, style
 
-    _shared.check_outputs([scores, plot], [file, edges])
-    if scores:
-        files.check_table_path(scores)
-    pairs = None if edges is None else files.read_edges(edges)
+    _shared.check_outputs([save, scores, plot], [file, *edges])
+    pairs = _shared.read_edges(edges) or None
     result = factor.fit(files.read_table(file), edges=pairs, compiled=False, **options)
+    if save:
+        files.write_table(result.table().rename_axis("variable"), save, index=True)
     if scores:
         files.write_table(result.scores(score_method), scores, index=True)
     if plot:

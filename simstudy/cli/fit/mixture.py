@@ -31,9 +31,8 @@ def _counts(context: click.Context, parameter: click.Parameter, value: str) -> l
 @click.command()
 @_shared.file_argument
 @click.option("-g", "g", required=True, metavar="G", callback=_counts, help="Components: 3, 1-5 or 2,4.")
-@click.option(
+@_shared.list_option(
     "--family",
-    multiple=True,
     default=["skew_t"],
     show_default=True,
     metavar="F,...",
@@ -47,19 +46,13 @@ def _counts(context: click.Context, parameter: click.Parameter, value: str) -> l
 @click.option("--max-iter", default=2000, show_default=True, help="The most steps in one climb.")
 @_shared.seed_option
 @click.option("--predict", type=_shared.INPUT, metavar="FILE", help="Classify the rows of this file too.")
-@click.option(
-    "--out",
-    type=_shared.OUTPUT,
-    metavar="FILE",
-    help="Save the rows with their classes and probabilities: with --predict, the new rows.",
-)
+@_shared.table_option("--save", "the rows with their classes and probabilities: with --predict, the new rows")
 @_shared.plot_option
 @_shared.json_option
 def command(
     file: Path,
-    family: tuple[str, ...],
     predict: Path | None,
-    out: Path | None,
+    save: Path | None,
     plot: Path | None,
     as_json: bool,
     **options: Any,
@@ -67,20 +60,17 @@ def command(
     """A mixture of skewed or heavy-tailed components. Of several G or families, BIC chooses one."""
     from simstudy import files, mixture, style
 
-    _shared.check_outputs([out, plot], [file, predict])
-    if out:
-        files.check_table_path(out)
+    _shared.check_outputs([save, plot], [file, predict])
     new_rows = files.read_table(predict) if predict else None
-    families = [name.strip() for typed in family for name in typed.split(",")]
-    result = mixture.fit(files.read_table(file), family=families, **options)
+    result = mixture.fit(files.read_table(file), **options)
     new = None
     if predict:
         try:
             new = result.classify(new_rows, sequence=options["sequence"], time=options["time"])
         except InputError as error:
             raise InputError(f"{predict}: {error}") from None
-    if out:
-        files.write_table((new or result).to_frame(), out)
+    if save:
+        files.write_table((new or result).to_frame(), save)
     if plot:
         style.save(result.plot(), plot)
     if as_json:
@@ -90,9 +80,7 @@ def command(
         return
     _echo(result)
     if new:
-        title = f"New rows: {len(new.labels):,}" + (
-            "; --out saves all" if len(new.labels) > MOST_ROWS else ""
-        )
+        title = f"New rows: {len(new.labels):,}" + ("; --save has all" if len(new.labels) > MOST_ROWS else "")
         _shared.echo_table(new.to_frame().head(MOST_ROWS), title, index=False)
     if notes := (*result.notes, *(new.notes if new else ())):
         click.echo("\n" + "\n".join(notes))
@@ -104,9 +92,8 @@ def _echo(result: "MixtureFit") -> None:
     scores = f"log-likelihood {result.loglik:.3f}, AIC {result.aic:.2f}, BIC {result.bic:.2f}"
     click.echo(f"{scores}, {result.n_params:,} parameters")
     dropped = f", of which {result.dropped_starts:,} collapsed" * bool(result.dropped_starts)
-    click.echo(
-        f"{'Converged' if result.converged else 'Not converged'}; best of {result.starts:,} starts{dropped}"
-    )
+    ending = "Converged" if result.converged else "DID NOT CONVERGE"
+    click.echo(f"{ending}, from the best of {result.starts:,} starts and variations{dropped}.")
     if result.tail:
         click.echo("Tails: " + ", ".join(f"{name} = {value:.4g}" for name, value in result.tail.items()))
     if len(result.tried) > 1:

@@ -19,18 +19,15 @@ MOST_ROWS, MOST_COLUMNS = 100, 12
 @_shared.n_obs_option
 @click.option("--on", default="correlation", show_default=True, help="The matrix: correlation or covariance.")
 @click.option("--components", type=int, metavar="M", help="How many components to show and save.")
-@click.option("--scores", type=_shared.OUTPUT, metavar="FILE", help="Save the scores: by default, all.")
-@click.option(
-    "--reconstruction",
-    type=_shared.OUTPUT,
-    metavar="FILE",
-    help="Save the data as rebuilt from the leading components: by default, as many as are suggested.",
-)
+@_shared.table_option("--save", "the table of loadings: by default, of all components")
+@_shared.table_option("--scores", "the scores: by default, all")
+@_shared.table_option("--reconstruction", "the data as rebuilt: by default, from the components suggested")
 @_shared.plot_option
 @_shared.json_option
 def command(
     file: Path,
     components: int | None,
+    save: Path | None,
     scores: Path | None,
     reconstruction: Path | None,
     plot: Path | None,
@@ -40,11 +37,11 @@ def command(
     """Principal components, with parallel analysis of how many to keep."""
     from simstudy import factor, files, style
 
-    _shared.check_outputs([scores, reconstruction, plot], [file])
-    for path in filter(None, (scores, reconstruction)):
-        files.check_table_path(path)
+    _shared.check_outputs([save, scores, reconstruction, plot], [file])
     result = factor.pca(files.read_table(file), **options)
     keep = max(result.parallel.keep, 1) if components is None else result.count(components)
+    if save:
+        files.write_table(result.table().iloc[:, :components].rename_axis("variable"), save, index=True)
     if scores:
         files.write_table(result.scores(components), scores, index=True)
     if reconstruction:

@@ -37,14 +37,19 @@ _STATISTICS = {
 @click.option("--folds", type=int, default=10, show_default=True, help="Folds in cross-validation.")
 @click.option("--level", type=float, default=0.95, show_default=True, help="Confidence of the intervals.")
 @_shared.seed_option
+@_shared.table_option("--save", "the table of coefficients")
 @_shared.plot_option
 @_shared.json_option
-def command(file: Path, response: str, plot: Path | None, as_json: bool, **options: Any) -> None:
+def command(
+    file: Path, response: str, save: Path | None, plot: Path | None, as_json: bool, **options: Any
+) -> None:
     """Linear regression, with diagnostics and remedies for collinearity."""
     from simstudy import files, regression, style
 
-    _shared.check_outputs([plot], [file])
+    _shared.check_outputs([save, plot], [file])
     result = regression.fit(files.read_table(file), response, **options)
+    if save:
+        files.write_table(result.table, save, index=True)
     if plot:
         style.save(result.plot(), plot)
     if as_json:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from simstudy.data.cells import shown
 from simstudy.results.figures import _marks as marks
 from simstudy.results.figures._marks import GREY, PALE, SMALL
-from simstudy.results.view import View, shown
+from simstudy.results.view import View
 from simstudy.style import COLOURS, literal, panels
 
 

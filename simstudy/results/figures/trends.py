@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.cells import shown
 from simstudy.engine.axes import config_name
 from simstudy.results.figures import _marks as marks
 from simstudy.results.figures._marks import GREY, PALE, SMALL
-from simstudy.results.view import View, codes, labelled, shown
+from simstudy.results.view import View, codes, labelled
 from simstudy.style import literal, panels
 
 _OVERLAID = 150  # values, beyond which a nested-loop plot gives each arm a row

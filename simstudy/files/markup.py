@@ -1,39 +1,18 @@
-"""Saving a table as CSV, Markdown or LaTeX. Whatever a label holds, it stays text."""
+"""A table as Markdown or LaTeX, to six digits. Whatever a label holds, it stays text."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from simstudy import atomic
-from simstudy.errors import InputError
-from simstudy.files import write_table
-from simstudy.results.view import shown
+from simstudy.data.cells import shown
 
-FORMATS = (".csv", ".md", ".tex")
 _LONG = 40  # rows, beyond which a LaTeX table may need several pages
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}"}
 )
-
-
-def check_path(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"cannot save a table as {path}: the name must end in {', '.join(FORMATS)}")
-
-
-def save(table: pd.DataFrame, path: str | Path) -> None:
-    """Save in the format that the file's ending names. CSV keeps every digit, and the others six."""
-    path = Path(path)
-    check_path(path)
-    if path.suffix.lower() == ".csv":
-        write_table(table, path)
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        atomic.replace(path, (markdown if path.suffix.lower() == ".md" else latex)(table).encode())
 
 
 def markdown(table: pd.DataFrame) -> str:
