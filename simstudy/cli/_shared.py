@@ -16,13 +16,19 @@ INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
+def split(typed: str) -> list[str]:
+    return [each.strip() for each in typed.split(",") if each.strip()]
+
+
 def list_option(name: str, **settings: Any) -> Any:
     """An option whose values are separated by commas, or given by repeating it. None if it is left out."""
 
-    def split(context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]) -> list[str] | None:
-        return [each.strip() for each in ",".join(typed).split(",") if each.strip()] if typed else None
+    def values(
+        context: click.Context, parameter: click.Parameter, typed: tuple[str, ...]
+    ) -> list[str] | None:
+        return split(",".join(typed)) if typed else None
 
-    return click.option(name, multiple=True, callback=split, **{"metavar": "A,B,...", **settings})
+    return click.option(name, multiple=True, callback=values, **{"metavar": "A,B,...", **settings})
 
 
 def table_option(name: str, what: str) -> Any:

@@ -41,7 +41,9 @@ def command(
     _shared.check_outputs([save], [file])
     data = read_table(file)
     known = [*data.columns, data.index.name]
-    groups = [name for typed in by + more_by for name in ([typed] if typed in known else typed.split(","))]
+    groups = [
+        name for typed in by + more_by for name in ([typed] if typed in known else _shared.split(typed))
+    ]
     result = summarize(data, true=true if true in known else _number_or_name(true), by=groups, **options)
     if save:
         write_table(result, save)

@@ -1,6 +1,5 @@
 """Observations: the complete rows of a table's variables, as floats."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -13,9 +12,8 @@ from simstudy.data.cells import numbers
 from simstudy.data.frames import as_frame, has_labels, identifiers, may_be_identifier, row_labels
 from simstudy.data.matrices import looks_like_matrix
 from simstudy.data.names import matches, positions
+from simstudy.data.totals import left_out, summary_rows
 from simstudy.errors import InputError, Problems, listing
-
-_SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def observations(data: Any, *, columns: Sequence[str] | None = None) -> Observat
     """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows."""
     frame = _table(data)
     chosen, notes = _variables(frame) if columns is None else (_chosen(frame, columns), [])
-    return _complete_rows(chosen, _labels(frame), notes)
+    return _complete_rows(chosen, frame, notes)
 
 
 def response_and_predictors(
@@ -58,7 +56,7 @@ def response_and_predictors(
     if predictors.columns.empty:
         raise InputError(f"there are no predictors besides the response {outcome.name!r}")
     both = pd.concat([predictors.reset_index(drop=True), outcome.reset_index(drop=True)], axis=1)
-    return _complete_rows(both, _labels(frame), notes)
+    return _complete_rows(both, frame, notes)
 
 
 def _own_column(frame: pd.DataFrame, values: Any) -> pd.Series:
@@ -91,15 +89,16 @@ def _labels(frame: pd.DataFrame) -> pd.Index:
     return row_labels(frame)
 
 
-def _complete_rows(frame: pd.DataFrame, labels: pd.Index, notes: list[str]) -> Observations:
+def _complete_rows(frame: pd.DataFrame, whole: pd.DataFrame, notes: list[str]) -> Observations:
+    """`frame` holds the chosen columns of the `whole` table."""
+    labels = _labels(whole)
+    if totals := summary_rows(whole):
+        frame, labels, notes = frame.iloc[: -len(totals)], labels[: -len(totals)], notes + left_out(totals)
     values = as_floats(frame, labels)
     keep = _complete(values, frame.columns, labels)
     if dropped := int((~keep).sum()):
         lost = f"{dropped:,} incomplete row{'s' * (dropped > 1)}"
         notes.append(f"Dropped {lost} of {len(keep):,}: {listing(labels[~keep], 8)}.")
-    for row in _summary_rows(labels):
-        keep[row] = False
-        notes.append(f"Left out the row {labels[row]!r}, which summarises the others.")
     values = values if keep.all() else values[keep]
     _require_variation(values, frame.columns)
     rows = np.flatnonzero(keep)
@@ -166,14 +165,6 @@ def _complete(values: np.ndarray, names: pd.Index, labels: pd.Index) -> np.ndarr
             f"lacks the most values ({len(keep) - present.min():,}); choose others with --columns."
         )
     return keep
-
-
-def _summary_rows(labels: pd.Index) -> list[int]:
-    """The rows such as `Total` that end a spreadsheet."""
-    last = len(labels)
-    while last and _SUMMARY.fullmatch(str(labels[last - 1])):
-        last -= 1
-    return list(range(last, len(labels)))
 
 
 def _require_variation(values: np.ndarray, names: pd.Index) -> None:

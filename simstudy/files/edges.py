@@ -48,12 +48,13 @@ def _names_file(text: str) -> bool:
 def _pairs(rows: list[Row]) -> list[Pair]:
     rows = [row for row in rows if any(row)]
     if rows and {"lhs", "op", "rhs"} <= set(rows[0]):  # lavaan's parameter table
-        start = rows[0].index("lhs") + len(rows[-1]) - len(rows[0])
-        return parse_edges("\n".join(" ".join(row[start : start + 3]) for row in rows[1:]))
+        names = [""] * (len(rows[-1]) - len(rows[0])) + rows[0]
+        return parse_edges("\n".join(_statement(dict(zip(names, row, strict=False))) for row in rows[1:]))
     if rows and len(rows[0]) > 2 and len(rows[0][0]) > 1 and _HEADER.fullmatch(" ".join(rows[0][:2])):
         rows = [row[:2] for row in rows]  # remarks follow the two named columns
     rows = [[cell for cell in row if cell] for row in rows]
-    if rows and all(re.fullmatch(r"[^-]+-[^-]+", cell) for cell in rows[-1]) and len(rows[-1]) != 2:
+    pair = r"\d+-\d+" if rows and len(rows[-1]) == 2 else r"[^-]+-[^-]+"  # two names may hold hyphens
+    if rows and all(re.fullmatch(pair, cell) for cell in rows[-1]):
         return parse_edges("\n".join(",".join(row) for row in rows))
     if any("~" in cell for row in rows for cell in row):
         return parse_edges("\n".join(" ".join(row) for row in rows))
@@ -64,6 +65,13 @@ def _pairs(rows: list[Row]) -> list[Pair]:
                 f"each row must hold the two variables of an edge, but one has {', '.join(row)[:60]!r}"
             )
     return _without_header([(a, b) for a, b in rows])
+
+
+def _statement(row: dict[str, str]) -> str:
+    """A row of lavaan's parameter table in its model syntax, where a fixed value multiplies the variable."""
+    value = next((row[name] for name in ("est", "ustart", "start") if name in row), "0")
+    fixed = row.get("free") == "0" or (row.get("se") == "0" and "est" in row)
+    return f"{row.get('lhs', '')} {row.get('op', '')} {f'{value}*' * fixed}{row.get('rhs', '')}"
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:

@@ -38,16 +38,18 @@ def read_table(path: str | Path) -> pd.DataFrame:
         return _read_text(path)
 
 
-def read_matrix(path: str | Path) -> np.ndarray:
-    """Read a matrix of numbers without its header and labels. A triangle is filled in by symmetry."""
+def read_matrix(path: str | Path) -> pd.DataFrame:
+    """Read a matrix of numbers, with any labels as its index. A triangle is filled in by symmetry."""
     frame = squared(read_table(path))
     if frame.shape[1] > 1 and is_identifier(frame.iloc[:, 0]):
         frame = frame.iloc[:, 1:]
     with sources.reading(Path(path)):
         values = mirrored(as_floats(frame, row_labels(frame)))
         for row, column in np.argwhere(~np.isfinite(values))[:1]:
-            raise InputError(f"row {row + 1}, column {column + 1} of the matrix has no finite number")
-    return np.array(values, order="C")
+            raise InputError(
+                f"row {row + 1}, column {column + 1} of the matrix has no finite number; for a zero, write 0"
+            )
+    return pd.DataFrame(values, frame.index, frame.columns)
 
 
 def _first_with_numbers(sheets: Iterable[list[Row]]) -> list[Row]:

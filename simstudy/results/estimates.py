@@ -1,5 +1,6 @@
 """Performance measures of any table of estimates, whatever produced it."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
+from simstudy.data.names import matches
+from simstudy.data.totals import left_out, summary_rows
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.results import measures
 from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, evaluate
@@ -44,8 +47,12 @@ def summarize(
         replicate: The column that numbers the data sets.
         level: The confidence level of the intervals whose coverage is measured.
     """
-    data = _with_labels(data)
-    keys = list(dict.fromkeys([*([by] if isinstance(by, str) else by), *([method] if method else [])]))
+    data = _without_totals(_with_labels(data))
+    named = partial(_as_spelt, data)
+    estimate, true, se, method, replicate = map(named, (estimate, true, se, method, replicate))
+    keys = list(
+        dict.fromkeys([*map(named, [by] if isinstance(by, str) else by), *([method] if method else [])])
+    )
     sources = [name for name in (estimate, se, true) if isinstance(name, str)]
     _check(data, keys, sources, replicate, true)
     if reference is not None and not (method and replicate):
@@ -90,6 +97,19 @@ def _with_labels(data: Any) -> pd.DataFrame:
     table = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
     named = [name for name in table.index.names if name is not None and name not in table.columns]
     return (table.reset_index(named) if named else table).reset_index(drop=True)
+
+
+def _without_totals(data: pd.DataFrame) -> pd.DataFrame:
+    totals = summary_rows(data)
+    for note in left_out(totals):
+        logging.getLogger("simstudy").warning(note)
+    return data.iloc[: len(data) - len(totals)]
+
+
+def _as_spelt(data: pd.DataFrame, name: Any) -> Any:
+    """A column's name as the table spells it, if it was typed in another letter case."""
+    found = matches(name, [str(column) for column in data.columns]) if isinstance(name, str) else []
+    return data.columns[found[0]] if len(found) == 1 else name
 
 
 def _check(data: pd.DataFrame, keys: list[str], sources: list[str], replicate: str | None, true: Any) -> None:

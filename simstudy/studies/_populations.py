@@ -1,79 +1,21 @@
 """The axes that describe a factor population, shared by the studies that draw from one."""
 
-from collections.abc import Callable, Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
-from simstudy.engine.axes import Axis, Level, kinds, real, whole
+from simstudy.engine.axes import Axis, Level, real, whole
 from simstudy.errors import InputError
 from simstudy.factor import populations
 from simstudy.factor.populations import GRAPHS, LOADINGS, Population
-from simstudy.studies import _distributions
+from simstudy.studies import _distributions, _given
 
 MAX_VARIABLES = 1000
 MAX_FACTORS = 8
 MAX_VALUES = 20_000_000
 _SEED = whole(0, low=0)
-
-
-def _edges(typed: Any) -> list[list[int]]:
-    """Pairs of variables counted from 1, in one order whatever the order typed."""
-    if not isinstance(typed, list) or not all(isinstance(e, list | tuple) and len(e) == 2 for e in typed):
-        raise InputError("give a list of pairs of variables, such as [[1, 2], [3, 5]]")
-    pairs = set()
-    for pair in typed:
-        if not all(str(end).isdecimal() and int(end) > 0 for end in pair):
-            raise InputError(f"the edge {pair[0]}-{pair[1]} must join variable numbers, counted from 1")
-        if int(pair[0]) == int(pair[1]):
-            raise InputError(f"the edge {pair[0]}-{pair[1]} joins a variable to itself")
-        pairs.add(tuple(sorted(map(int, pair))))
-    return [list(pair) for pair in sorted(pairs)]
-
-
-def _matrix(typed: Any) -> list[list[float]]:
-    if not isinstance(typed, list) or not typed:
-        raise InputError("give a list of rows, such as [[0.7, 0], [0, 0.7], ...]")
-    rows = [row if isinstance(row, list) else [row] for row in typed]
-    for i, row in enumerate(rows):
-        if len(row) != len(rows[0]) or not row:
-            raise InputError(f"row {i + 1} has {len(row)} values, but row 1 has {len(rows[0])}")
-    number = real().parse
-    return [[number(value) for value in row] for row in rows]
-
-
-def _read_edges(path: Path) -> Any:
-    from simstudy.files import read_edges
-
-    return read_edges(path)
-
-
-def _read_matrix(path: Path) -> Any:
-    from simstudy.files import read_matrix
-
-    return read_matrix(path).tolist()
-
-
-def _or_given(
-    named: Mapping[str, Any], own: str, parse: Any, read: Callable[[Path], Any], default: Any
-) -> Axis:
-    """An axis of named kinds, or of the user's own values: `{own: ...}` or `{file: ...}`."""
-    axis = kinds({**named, own: {own: Axis(parse, str)}})
-
-    def parse_level(typed: Any) -> Level:
-        if isinstance(typed, list | int | float):
-            raise InputError(f"{typed!r} is not a kind; write your own values as {{{own}: [[...], ...]}}")
-        if isinstance(typed, Mapping) and "file" in typed:
-            path = Path(str(typed["file"])).expanduser()
-            if not path.is_file():
-                raise InputError(f"there is no file {path}")
-            typed = {"name": path.name, own: read(path)} | {k: v for k, v in typed.items() if k != "file"}
-        return axis.parse({"kind": own, **typed} if isinstance(typed, Mapping) and own in typed else typed)
-
-    return Axis(parse_level, str, default)
 
 
 def _graph_axis(default: Any) -> Axis:
@@ -82,7 +24,7 @@ def _graph_axis(default: Any) -> Axis:
         "blocks": {"size": whole(3, low=1)},
         "random": {"density": real(0.2, low=0, high=1), "seed": _SEED},
     }
-    return _or_given({kind: options.get(kind, {}) for kind in GRAPHS}, "edges", _edges, _read_edges, default)
+    return _given.or_edges({kind: options.get(kind, {}) for kind in GRAPHS}, default)
 
 
 _LOADINGS = {kind: {"seed": _SEED} if kind == "random" else {} for kind in LOADINGS}
@@ -90,10 +32,10 @@ AXES = {
     "n": whole(None, low=2, high=MAX_VARIABLES),
     "k": whole(low=1, high=MAX_FACTORS),
     "graph": _graph_axis("empty"),
-    "loadings": _or_given(_LOADINGS, "matrix", _matrix, _read_matrix, "simple"),
+    "loadings": _given.or_matrix(_LOADINGS, "simple"),
     "strength": real(0.7, low=0),
     "residual_correlation": real(0.25, low=-1, high=1, closed=False),
-    "theta": _or_given({}, "matrix", _matrix, _read_matrix, None),
+    "theta": _given.or_matrix({}, None),
     "true_k": whole(None, low=1, high=MAX_VARIABLES),
     "true_graph": _graph_axis(None),
     "distribution": _distributions.AXIS,
@@ -106,6 +48,11 @@ def resolve(settings: dict[str, Any]) -> dict[str, Any]:
     cell = dict(settings)
     if cell["loadings"].kind == "matrix":
         matrix = cell["loadings"].options["matrix"]
+        if len(matrix[0]) > len(matrix):
+            raise InputError(
+                f"the loadings {cell['loadings'].label} have more columns than rows; "
+                "give a row for each variable, and a column for each factor"
+            )
         for axis, size, what in (("n", len(matrix), "rows"), ("true_k", len(matrix[0]), "columns")):
             if cell[axis] not in (None, size):
                 raise InputError(
@@ -115,6 +62,7 @@ def resolve(settings: dict[str, Any]) -> dict[str, Any]:
         cell["strength"] = None
     if cell["n"] is None:
         raise InputError("grid.n needs at least one value, unless the loadings are a matrix")
+    cell |= _given.by_position(cell)
     cell["true_k"] = cell["true_k"] or cell["k"]
     if cell["theta"]:
         if cell["true_graph"]:
@@ -151,10 +99,7 @@ def residual_graph(level: Level, n: int) -> nx.Graph:
     if level.kind != "edges":
         return GRAPHS[level.kind](n, **level.options)
     graph = nx.empty_graph(n)
-    for i, j in level.options["edges"]:
-        if j > n:
-            raise InputError(f"the edge {i}-{j} names variable {j}, which does not exist when n={n}")
-        graph.add_edge(i - 1, j - 1)
+    graph.add_edges_from((i - 1, j - 1) for i, j in level.options["edges"])
     return graph
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 
 from simstudy.data import observations
 
@@ -19,3 +20,16 @@ def test_a_distinct_id_labels_the_rows_and_a_repeated_one_does_not():
 def test_a_total_under_the_ids_is_not_an_observation():
     seen = observations(table(["1", "2", "3", "4", "Total"]))
     assert (seen.names, len(seen.values)) == (("a", "b"), 4)
+
+
+@pytest.mark.parametrize("last", [["Total"], ["Mean", "SD"], ["n", "MEAN:", "Std. dev."]])
+def test_summary_rows_are_left_out_whichever_columns_are_chosen(last):
+    frame = table([*"uvuvuv", *last])
+    seen = observations(frame, columns=["a", "b"])
+    np.testing.assert_array_equal(seen.values, frame[["a", "b"]][:6])
+    assert len(seen.notes) == len(last)
+
+
+@pytest.mark.parametrize("labels", [["mean", "median"] * 3, [*"ijklm", "n"], ["ann", "bo", "cy", "Max"]])
+def test_a_label_that_only_looks_like_a_summary_stays(labels):
+    assert len(observations(table(labels), columns=["a", "b"]).values) == len(labels)

@@ -90,3 +90,14 @@ def test_bad_edges(tmp_path, text, message):
 def test_a_missing_file_is_not_taken_for_a_pair():
     with pytest.raises(InputError, match=r"cannot read my-edges\.csv"):
         read_edges("my-edges.csv")
+
+
+def test_a_parameter_table_leaves_out_covariances_fixed_at_zero(tmp_path):
+    rows = ["lhs,op,rhs,free,est", "f,=~,x1,1,0.8", "x1,~~,x2,2,0.1", "x2,~~,x3,0,0", "x4,~~,x5,0,0.2"]
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    assert edges_of(tmp_path / "table.csv") == [(0, 1), (3, 4)]
+
+
+def test_two_numbered_pairs_on_a_line_of_a_file(tmp_path):
+    (tmp_path / "edges.txt").write_text("1-2,4-5\n")
+    assert edges_of(tmp_path / "edges.txt") == [(0, 1), (3, 4)]

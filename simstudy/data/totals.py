@@ -1,0 +1,37 @@
+"""The rows, such as `Total` or `Mean` and `SD`, with which a spreadsheet often ends."""
+
+import re
+
+import pandas as pd
+
+_TOTAL = re.compile(r"(?i)(grand |overall )?(totals?|sum|mean|average):?")
+_BESIDE = re.compile(
+    r"(?i)(s\.?[de]\.?|st(an)?d(ard)?\.? ?(dev(iation)?\.?)?|stdev"
+    r"|var(iance)?|median|m(in|ax)(imum)?|count|n):?"
+)
+_MOST = 8
+
+
+def summary_rows(frame: pd.DataFrame) -> list[str]:
+    """The labels of the last rows that summarise the others.
+
+    Such a label is in the index or the first column of text, and only once: a method may be called `mean`.
+    """
+    if frame.index.dtype.kind == "O" and (found := _last_labels(frame.index)):
+        return found
+    texts = (place for place, kind in enumerate(frame.dtypes) if kind.kind == "O")
+    return [] if (first := next(texts, None)) is None else _last_labels(pd.Index(frame.iloc[:, first]))
+
+
+def left_out(labels: list[str]) -> list[str]:
+    return [f"Left out the row {label!r}, which summarises the others." for label in labels]
+
+
+def _last_labels(labels: pd.Index) -> list[str]:
+    found: list[str] = []
+    for label in labels[:-_MOST:-1]:
+        text = str(label).strip()
+        if not (_TOTAL.fullmatch(text) or _BESIDE.fullmatch(text)) or labels.isin([label]).sum() > 1:
+            break
+        found.insert(0, text)
+    return found if len(found) < len(labels) and any(map(_TOTAL.fullmatch, found)) else []
