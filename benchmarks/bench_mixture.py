@@ -138,6 +138,14 @@ def commands(rows):
     timing.table("`simstudy fit mixture` on 1,000 rows, start-up included", ["Options", "Time"], lines)
 
 
+def preset():
+    with tempfile.TemporaryDirectory() as folder:
+        timing.command("run", "classification", "replicates=1", "report=false", f"out={folder}/compiled")
+        seconds = timing.command("run", "classification", "workers=2", f"out={folder}/run").seconds
+    line = ["`classification`", timing.under(seconds, 120)]
+    timing.table("The preset on two cores, with the report", ["Preset", "Time"], [line])
+
+
 def main():
     rows, source = POPULATION.sample(1000, 20)[0], "1,000 simulated rows"
     if REFERENCE.exists():
@@ -148,6 +156,7 @@ def main():
         per_start(rows)
         growth()
     commands(rows)
+    preset()
 
 
 if __name__ == "__main__":

@@ -102,12 +102,9 @@ def commands(x: np.ndarray, y: np.ndarray, folder: Path) -> None:
     path = folder / "large.csv"
     csv.write_csv(pa.table({"y": y.round(6)} | {f"x{j + 1}": v.round(6) for j, v in enumerate(x.T)}), path)
     pa.set_cpu_count(2)  # as in a command; the thread limit of the benchmarks would leave it one
-    ours, theirs = (
-        best(lambda: read_table(path), 2),
-        best(lambda: pd.read_csv(path, float_precision="round_trip"), 1),
-    )
+    ours, theirs = best(lambda: read_table(path), 2), best(lambda: pd.read_csv(path), 2)
     row = [f"{path.stat().st_size / 1e6:.0f} MB", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}×"]
-    table("Reading them from CSV", ["file", "ours, s", "pandas, exact, s", "ratio"], [row])
+    table("Reading them from CSV", ["file", "ours, s", "pandas, s", "ratio"], [row])
     rows = []
     for method in ("ols", "lasso"):
         usage = command("fit", "regression", path, "--response", "y", "--method", method)

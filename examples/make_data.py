@@ -16,13 +16,13 @@ def survey(rng):
     return pd.DataFrame({"id": np.arange(1, 401)} | {f"x{i + 1}": items[:, i] for i in range(9)})
 
 
-def firms(rng, count=15, quarters=20):
-    """Firms that switch, now and then, between two skewed regimes."""
+def firms(rng, count=25, quarters=24):
+    """Firms that switch, now and then, between two skewed, heavy-tailed regimes."""
     switches = rng.random((count, quarters)) < 0.1
     regime = ((rng.integers(2, size=(count, 1)) + switches.cumsum(axis=1)) % 2).ravel()
-    location, skew = np.array([[0.0, 5.0], [4.0, 9.0]]), np.array([[-2.5, -1.5], [3.0, 1.0]])
+    location, skew = np.array([[0.0, 5.0], [4.0, 9.0]]), np.array([[-2.0, -1.0], [2.0, 1.0]])
     noise = abs(rng.normal(size=(len(regime), 1))) * skew[regime] + rng.normal(size=(len(regime), 2))
-    growth, margin = (location[regime] + noise).T
+    growth, margin = (location[regime] + noise / np.sqrt(rng.chisquare(6, (len(regime), 1)) / 6)).T
     firm = np.repeat([f"F{i + 1:02}" for i in range(count)], quarters)
     quarter = np.tile(np.arange(1, quarters + 1), count)
     return pd.DataFrame({"firm": firm, "quarter": quarter, "growth": growth, "margin": margin})
