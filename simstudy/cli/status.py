@@ -58,4 +58,7 @@ def _lines(state: "Status") -> Iterator[str]:
         yield f"\n{path} {reason}. The next run sets it aside."
     if not state.finished:
         what = "finish" if state.missing else "summarise"
-        yield f"\nTo {what} it, run its command again, or: simstudy run {shlex.quote(str(state.path))}"
+        here = f", or: simstudy run {shlex.quote(str(state.path))}"
+        on_slurm = ". That submits to Slurm only what is not still queued."
+        submitted = state.missing and (state.path / "slurm").is_dir()
+        yield f"\nTo {what} it, run its command again{on_slurm if submitted else here}"

@@ -163,9 +163,9 @@ def _parsed(overrides: Iterable[str]) -> Iterator[tuple[str, Any]]:
             else:
                 value = None if override.is_delete() else override.value()
         except HydraException as error:
-            reason = str(error).partition("\n")[0]
+            reason = str(error).partition("\n")[0].partition(" expecting ")[0]
             raise InputError(
-                f"cannot read {typed!r} as key=value, such as grid.N=100,200 ({reason})"
+                f"cannot read {typed!r} as key=value, with no spaces, such as grid.N=100,200 ({reason})"
             ) from None
         yield override.key_or_group, value
 
@@ -182,7 +182,9 @@ def _assign(config: Config, key: str, value: Any) -> None:
             grid[config_name(inner)] = value
     elif group == "executor" and (inner or (isinstance(value, dict) and "name" not in value)):
         chosen = config.get("executor") or "local"
-        options = chosen if isinstance(chosen, dict) else {"name": chosen}
+        options: Config = chosen if isinstance(chosen, dict) else {"name": chosen}
+        if inner.startswith("sbatch."):
+            inner, value = "sbatch", {**(options.get("sbatch") or {}), inner.removeprefix("sbatch."): value}
         config["executor"] = options | ({inner: value} if inner else value)
     elif key == "executor" and isinstance(config.get(key), dict) and config[key].get("name") == value:
         pass  # naming the executor that the file already configures keeps its options

@@ -17,7 +17,7 @@ from simstudy.engine import axes
 from simstudy.engine.axes import REQUIRED, Axis, Level, config_name
 from simstudy.engine.config import Config
 from simstudy.engine.executors.options import read_executor
-from simstudy.engine.study import Settings, Study, key
+from simstudy.engine.study import Settings, Study
 from simstudy.engine.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
 
@@ -204,8 +204,3 @@ def _canonical(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
 
 def _as_typed(level: Any) -> Any:
     return level.as_typed() if isinstance(level, Level) else level
-
-
-def group_keys(design: Design) -> list[tuple[str, str]]:
-    """The (cell_id, arm_id) of every group of rows, in the design's order."""
-    return [(key(cell), key(arm)) for cell, arms in design.cells.items() for arm in arms]

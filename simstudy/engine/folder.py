@@ -1,9 +1,11 @@
 """A run's folder: its manifest, and the record of the design that was last run in it."""
 
 import json
+import logging
 import platform
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,17 +15,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import __version__, atomic
+from simstudy.engine import parquet
 from simstudy.engine.design import Design
 from simstudy.engine.schema import ARROW_TYPES, result_schema
-from simstudy.engine.simulate import result_columns
 from simstudy.engine.store import Store
 from simstudy.engine.study import key
+from simstudy.engine.trial import UnequalColumns, result_columns
 from simstudy.errors import InputError, listing
 
+log = logging.getLogger("simstudy")
 FORMAT_VERSION = 1
 _PACKAGES = ("numpy", "scipy", "numba", "pyarrow", "pandas", "networkx", "scikit-learn")
 _REQUIRED = ("study", "study_version", "seed", "axes", "methods", "results")
 _DERIVED = ("summary.csv", "report.html")
+
+
+class _NoManifest(InputError):
+    """The manifest is missing or unreadable."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +48,13 @@ class Folder:
             newer = manifest["format_version"] > FORMAT_VERSION
             whole = all(name in manifest for name in _REQUIRED)
         except (FileNotFoundError, NotADirectoryError):
-            raise InputError(f"{path} is not a run: it has no manifest.json") from None
+            raise _NoManifest(f"{path} is not a run: it has no manifest.json") from None
         except (ValueError, KeyError, TypeError):
             newer = whole = False
         if newer:
             raise InputError(f"{path} has format {manifest['format_version']}; upgrade simstudy to open it")
         if not whole:
-            raise InputError(f"{path} is not a run: its manifest.json is damaged, or is not simstudy's")
+            raise _NoManifest(f"{path} is not a run: its manifest.json is damaged, or is not simstudy's")
         return cls(path, manifest)
 
     @classmethod
@@ -54,9 +62,14 @@ class Folder:
         cls, path: Path, design: Design, columns: Callable[[Design], dict[str, str]] = result_columns
     ) -> "Folder":
         """Start a run, or open the one that is there if this design may continue it."""
-        if cls.existing(path, design) is None:
+        if earlier := cls.existing(path, design):
+            earlier._require_same_results(design)
+            earlier._warn_of_other_versions()
+        else:
             content = json.dumps(_manifest(design, columns(design)), indent=2).encode()
             path.mkdir(parents=True, exist_ok=True)
+            if _has_rows_of(path, design):
+                atomic.replace(path / "manifest.json", content)
             with atomic.scratch(path, content) as written:
                 atomic.claim(written, path / "manifest.json")
         folder = cls.open(path)
@@ -72,13 +85,18 @@ class Folder:
             if place.exists() and not place.is_dir():
                 raise InputError(f"out={path} cannot be a folder, since {place} is a file")
         others = sorted(entry.name for entry in path.glob("[!.]*"))
-        if (path / "manifest.json").exists():
+        try:
             folder = cls.open(path)
-            folder._require_same(design)
-            return folder
-        if others:
-            raise InputError(f"{path} is not a run, and holds {listing(others, 3)}. Choose another `out`.")
-        return None
+        except _NoManifest:
+            if not others or _has_rows_of(path, design):  # a lost manifest can be written again
+                return None
+            if "manifest.json" in others:
+                raise
+            raise InputError(
+                f"{path} is not a run, and holds {listing(others, 3)}. Choose another `out`."
+            ) from None
+        folder._require_same(design)
+        return folder
 
     def _require_same(self, design: Design) -> None:
         changes = [
@@ -95,6 +113,33 @@ class Folder:
                 "give this run a folder of its own with out=FOLDER, or go back to the stored settings."
             )
 
+    def _require_same_results(self, design: Design) -> None:
+        """A new method that returns other names would fail here, and yet work in a folder of its own."""
+        arms = {key(arm) for its_arms in design.cells.values() for arm in its_arms}
+        try:
+            if arms <= set(self.groups()["arm_id"].to_pylist()):
+                return
+            names = result_columns(design)
+        except UnequalColumns:
+            raise
+        except InputError:  # no design on record, or nothing works: the run itself will say so
+            return
+        if names.keys() != self.results.keys():
+            raise UnequalColumns(
+                f"{self.path} holds {listing(self.results)}, but the new methods return {listing(names)}"
+            )
+
+    def _warn_of_other_versions(self) -> None:
+        began, now = self.manifest.get("versions", {}), _versions()
+        if changed := [
+            f"{name} {began[name]} (now {now[name]})"
+            for name in now
+            if began.get(name, now[name]) != now[name]
+        ]:
+            log.warning(
+                f"{self.path} was begun with {listing(changed)}. New rows may differ from a run with those."
+            )
+
     @property
     def results(self) -> dict[str, str]:
         return self.manifest["results"]
@@ -103,8 +148,7 @@ class Folder:
         """The store, not yet scanned."""
         labels = {"cell_id": "str", **self.manifest["axes"], **self.manifest["methods"], "replicate": "int"}
         fields = [pa.field(name, ARROW_TYPES[dtype]) for name, dtype in labels.items()]
-        owner = "/".join(str(self.manifest[name]) for name in ("study", "study_version", "seed"))
-        return Store(self.path, owner, pa.schema([*fields, *result_schema(self.results)]))
+        return Store(self.path, _owner(self.manifest), pa.schema([*fields, *result_schema(self.results)]))
 
     def groups(self) -> pa.Table:
         """The current design: each group's keys, design columns and number of `replicates`."""
@@ -171,6 +215,18 @@ def _identity(design: Design) -> dict[str, Any]:
     return {"study": design.study.name, "study_version": design.study.version, "seed": design.seed}
 
 
+def _owner(identity: dict[str, Any]) -> str:
+    return "/".join(str(identity[name]) for name in ("study", "study_version", "seed"))
+
+
+def _has_rows_of(path: Path, design: Design) -> bool:
+    for file in path.glob("replicates/*.parquet"):
+        with suppress(parquet.Unusable, FileNotFoundError):
+            parquet.inspect(file, _owner(_identity(design)), verify=False)
+            return True
+    return False
+
+
 def _axes(design: Design) -> dict[str, dict[str, str]]:
     declared = {"axes": design.study.axes, "methods": design.study.methods}
     return {
@@ -178,12 +234,16 @@ def _axes(design: Design) -> dict[str, dict[str, str]]:
     }
 
 
+def _versions() -> dict[str, str]:
+    ours = {"simstudy": __version__, "python": platform.python_version()}
+    return ours | {name: version(name) for name in _PACKAGES}
+
+
 def _manifest(design: Design, results: dict[str, str]) -> dict[str, Any]:
-    versions = {"simstudy": __version__, "python": platform.python_version()}
     return {
         "format_version": FORMAT_VERSION,
         **_identity(design),
-        "versions": versions | {name: version(name) for name in _PACKAGES},
+        "versions": _versions(),
         **_axes(design),
         "results": results,
     }

@@ -67,7 +67,7 @@ class Runner:
         rounds = schedule.undecided(design, left, ledger)
         self._fill([each._replace(stop=min(each.stop, design.study.block(each.cell))) for each in rounds])
         self._fill(schedule.undecided(design, rounds, ledger))
-        left = schedule.without_failing(design, schedule.missing(left, ledger), ledger)
+        left = schedule.lacking(design, left, ledger)
         self.costs.expect(left)
         self._fill(left)
 

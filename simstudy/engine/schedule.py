@@ -53,6 +53,11 @@ def without_failing(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> 
     return alive
 
 
+def lacking(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
+    """What the ledger lacks of the pieces, leaving out arms that were given up."""
+    return without_failing(design, missing(pieces, ledger), ledger)
+
+
 def undecided(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
     """The first rounds of the arms that have yet to show a success in theirs."""
     arms_of: dict[Settings, dict[Settings, None]] = defaultdict(dict)

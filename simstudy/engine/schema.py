@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from simstudy.engine.design import Design, group_keys
-from simstudy.engine.study import labels
+from simstudy.engine.design import Design
+from simstudy.engine.study import key, labels
 
 ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
 _CHUNK = 10_000
@@ -40,7 +40,8 @@ def result_schema(columns: Mapping[str, str]) -> pa.Schema:
 
 def design_table(design: Design) -> pa.Table:
     """One row for each group: its keys and design columns."""
-    study, groups = design.study, group_keys(design)
+    study = design.study
+    groups = [(key(cell), key(arm)) for cell, arms in design.cells.items() for arm in arms]
     table = {"cell_id": pa.array([g[0] for g in groups]), "arm_id": pa.array([g[1] for g in groups])}
     cells = [labels(cell) for cell in design.cells]
     repeats = np.repeat(np.arange(len(cells)), [len(arms) for arms in design.cells.values()])
@@ -53,12 +54,19 @@ def design_table(design: Design) -> pa.Table:
     return pa.table(table)
 
 
+def group_keys(groups: pa.Table) -> list[Group]:
+    return list(zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True))
+
+
+def with_counts(groups: pa.Table, counts: Sequence[int]) -> pa.Table:
+    return groups.append_column("replicates", pa.array(counts, pa.int64()))
+
+
 class Labeller:
     """Puts the design columns and replicate numbers in front of results."""
 
     def __init__(self, groups: pa.Table) -> None:
-        keys = zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True)
-        self.position = {group: i for i, group in enumerate(keys)}
+        self.position = {group: i for i, group in enumerate(group_keys(groups))}
         self.columns = groups.drop_columns("arm_id").combine_chunks()
 
     def __call__(self, spans: Sequence[Span], results: pa.Table) -> pa.Table:

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,11 +16,10 @@ import numpy as np
 
 from simstudy.engine import interrupts
 from simstudy.engine.axes import python_name
-from simstudy.engine.design import Design
-from simstudy.engine.outcomes import Outcome, describe, stacked, tabulate, type_name
+from simstudy.engine.outcomes import Outcome, describe, stacked, tabulate
 from simstudy.engine.schema import Batch, Span
 from simstudy.engine.streams import stream
-from simstudy.engine.study import RESERVED, Settings, Study, key, values
+from simstudy.engine.study import Settings, Study, key, values
 from simstudy.errors import InputError
 
 TASK_SECONDS = 4.0
@@ -52,7 +52,7 @@ class Simulator:
         """Work through the pieces. After `seconds`, return what is done: the runner asks for the rest."""
         deadline = time.perf_counter() + seconds
         spans, outcomes, timings = [], [], []
-        with _watched(self.study, lambda: self._piece(pieces[0], 0.0, [])) as caught:
+        with watched(self.study, lambda: self._piece(pieces[0], 0.0, [])) as caught:
             for piece in pieces:
                 began = time.perf_counter()
                 by_arm, piece = self._piece(piece, deadline, caught)
@@ -83,7 +83,7 @@ class Simulator:
 
 
 @contextmanager
-def _watched(study: Study, again: Callable[[], object]) -> Iterator[list[Any]]:
+def watched(study: Study, again: Callable[[], object]) -> Iterator[list[Any]]:
     """Collect a study's warnings, and refuse its use of global generators. Neither works in threads.
 
     Some libraries draw as they are imported, so after an import the study is watched `again`, briefly.
@@ -154,7 +154,11 @@ class Steps:
             caught.clear()
         outcomes, last = [], len(self.arms) - 1
         for arm in range(last + 1):
-            result = _attempt(self.analyse, data if arm == last else _copied(data), block, arm)
+            own = data if arm == last else _attempt(_copied, data)  # an arm may sort its data in place
+            if isinstance(own, BaseException):  # such as an iterator, which has no copy
+                own = self.generate(block, size)
+                caught.clear()
+            result = _attempt(self.analyse, own, block, arm)
             warning = _first(caught)
             outcomes.append((dict(result) if type(result) is dict else result, drawing or warning))
         return outcomes
@@ -164,9 +168,15 @@ def _attempt(step: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return step(*arguments)
     except MemoryError:
-        raise  # the machine's failure, not the replicate's
+        raise
     except (Exception, SystemExit) as error:
         interrupts.check()
+        if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno):
+            # The machine's failure, not the replicate's: as a row it would outlive its cause.
+            raise InputError(
+                f"the study cannot work on this machine: {describe(error)}. "
+                "Put that right, and run the same command again. The stored rows are safe."
+            ) from None
         return error.with_traceback(None)
 
 
@@ -179,42 +189,7 @@ def _first(caught: list[Any]) -> str | None:
 
 
 def _copied(data: Any) -> Any:
-    """Copy arrays and tables, so that an arm which sorts its data in place does not change the next arm's."""
-    if type(data) in (tuple, list):
-        return type(data)([_copied(item) for item in data])
-    if type(data) is dict:
-        return {name: _copied(item) for name, item in data.items()}
-    if isinstance(data, np.ndarray):
-        return data.copy("K")
-    return data.copy() if hasattr(data, "copy") else data
-
-
-def result_columns(design: Design) -> dict[str, str]:
-    """Each result's type by name: as the study declares them, or else as its first replicates show."""
-    study = design.study
-    if study.columns is not None:
-        columns = {name: dtype.__name__ for name, dtype in study.columns.items()}
-    else:
-        with _watched(study, partial(_tried_columns, design)):
-            columns = _tried_columns(design)
-    taken = {name.lower() for name in (*RESERVED, *study.axes, *study.methods)}
-    for name in columns:
-        if not isinstance(name, str) or name.lower() in taken:
-            raise InputError(
-                f"the study returns {name!r}, which is an axis or a name simstudy uses; rename it"
-            )
-    return columns
-
-
-def _tried_columns(design: Design) -> dict[str, str]:
-    failure: Any = None
-    for cell in sorted(design.cells, key=key):
-        steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
-        for block in range(design.study.probe(cell) // steps.block):
-            results = [result for result, _ in steps.run(block, steps.block, [])]
-            if good := [result for result in results if isinstance(result, Mapping) and result]:
-                seen = {name: [type_name(each.get(name)) for each in good] for name in good[0]}
-                return {name: next(filter(None, types), "float") for name, types in seen.items()}
-            failure = results[0]
-    reason = describe(failure) if isinstance(failure, BaseException) else f"analyse returned {failure!r:.60}"
-    raise InputError(f"the study {design.study.name} gave no dict of results in any cell. {reason}")
+    """A deep copy, made quickly for the usual arrays and tuples of them."""
+    if type(data) is tuple:
+        return tuple(_copied(item) for item in data)
+    return data.copy("K") if type(data) is np.ndarray else deepcopy(data)

@@ -41,6 +41,11 @@ class Store:
         self.files: set[str] = set()
         self._committing = threading.Lock()
 
+    @property
+    def rows(self) -> int:
+        """How many rows the scanned files hold."""
+        return sum(entry.stop - entry.start for entries in self.ledger.entries.values() for entry in entries)
+
     def scan(self, *, verify: bool = False) -> dict[Path, str]:
         """Take in the files that are new since the last scan. Return those that are unusable, with why."""
         unusable = {}
@@ -50,8 +55,9 @@ class Store:
                     self._take_in(path, verify)
             except Unusable as reason:
                 unusable[path] = str(reason)
-            except FileNotFoundError:
-                continue  # another process set it aside
+            except FileNotFoundError:  # as when another process has just set it aside
+                if path.is_symlink():
+                    unusable[path] = "is a link to nothing"
         return unusable
 
     def _listing(self) -> list[Path]:

@@ -70,6 +70,7 @@ class Study:
         columns: The results' types (bool, int, float or str). Found by a trial if left out.
         block_size: Replicates in a block, or a function of the cell, if `generate` takes `size`.
         part_blocks: Whether a smaller `size` gives the start of a larger one, which spares drawing the rest.
+            Only for a study that never raises or warns, since either would mark a whole block.
         resolve: Takes a dict of a cell's settings, and returns it checked and completed.
         check: Takes a cell and its arms, and raises `InputError` if they cannot be run.
         cost: Takes a cell and its arms, and estimates the seconds for one replicate.

@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from simstudy.engine.folder import Folder
-from simstudy.engine.schema import Labeller, Span
+from simstudy.engine.schema import Labeller, Span, group_keys
 from simstudy.errors import InputError, unknown
 from simstudy.results.declared import stored_defaults
-from simstudy.results.summary import group_keys, read_summary
+from simstudy.results.summary import read_summary
 from simstudy.results.troubles import troubles
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from simstudy import atomic
-from simstudy.engine.schema import ARROW_TYPES, Group, Span
+from simstudy.engine.schema import ARROW_TYPES, Group, Span, group_keys
 from simstudy.engine.store import Store
 from simstudy.errors import InputError
 from simstudy.results.declared import stored_defaults
@@ -94,10 +94,6 @@ def _replaced(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
             levels = pc.replace_substring_regex(coded.dictionary, pattern, replacement, max_replacements=1)
             table = table.set_column(i, table.column_names[i], levels.take(coded.indices))
     return table
-
-
-def group_keys(groups: pa.Table) -> list[Group]:
-    return list(zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True))
 
 
 def chunked(store: Store, keys: list[Group], counts: list[int]) -> Iterator[list[Window]]:

@@ -2,6 +2,8 @@
 
 import os
 import pkgutil
+from dataclasses import replace
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -27,4 +29,16 @@ def find_study(source: Any) -> Study:
     if name not in built_in():
         raise unknown("study", name, [*built_in(), "FILE.py"])
     module = import_module(f"{__name__}.{name}")
-    return _own.checked(module, name, str(module.version))
+    study = _own.checked(module, name, str(module.version))
+    return _own.Portable(**vars(study), recipe=lambda: (_on_worker, (name, study.version)))
+
+
+@cache
+def _on_worker(name: str, version: str) -> Study:
+    """A worker has its own simstudy, which may have been upgraded while its task was queued."""
+    study: Any = find_study(name)
+    mismatch = (
+        f"a worker has version {study.version} of the {name} study, and this run has version {version}. "
+        "Install the same simstudy on every machine."
+    )
+    return study if study.version == version else replace(study, mismatch=mismatch)

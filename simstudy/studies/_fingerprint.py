@@ -23,6 +23,7 @@ import numpy as np
 import pandas as pd
 
 _FILLERS = {"append", "extend", "setdefault"}
+_GENERATORS = {"default_rng", "RandomState", "Random"}
 _FIRST_SEEN: dict[int, tuple[Any, int]] = {}  # by id: a container that the study fills, and its length then
 _BOOKKEEPING = {"__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__qualname__"}
 _BOOKKEEPING |= {"__slotnames__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"}
@@ -54,6 +55,11 @@ class Fingerprint:
     @property
     def digest(self) -> str:
         return self._hash.hexdigest()[:16]
+
+    @property
+    def reached(self) -> list[Any]:
+        """The objects that were hashed, other than numbers, text and tuples."""
+        return [value for _, value in self._seen.values()]
 
     def add(self, *values: Any) -> "Fingerprint":
         for value in values:
@@ -185,6 +191,29 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _steps(constant)
+
+
+def bypasses_rng(generate: Any) -> bool:
+    """Whether `generate` ignores the generator that it is given, and makes or holds one of its own."""
+    return not _reads_first_argument(generate) and any(
+        isinstance(part, np.random.Generator)
+        or (isinstance(part, CodeType) and not _GENERATORS.isdisjoint(part.co_names))
+        for part in Fingerprint().add(generate).reached
+    )
+
+
+def _reads_first_argument(function: Any) -> bool:
+    """False only if a plain function or method ignores its first argument, or overwrites it unread."""
+    if not isinstance(function, FunctionType | MethodType):
+        return True
+    code, place = function.__code__, isinstance(function, MethodType)
+    if code.co_argcount <= place or code.co_varnames[place] in code.co_cellvars:
+        return True
+    for step in dis.get_instructions(code):
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)  # some steps take two
+        if "_FAST" in step.opname and code.co_varnames[place] in names:
+            return "LOAD" in step.opname
+    return False
 
 
 def _imported(code: CodeType) -> list[ModuleType]:

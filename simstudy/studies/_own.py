@@ -13,22 +13,21 @@ from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
-import numpy as np
-import pandas as pd
 
 from simstudy.engine.study import Settings, Study
 from simstudy.errors import InputError, Problems
 from simstudy.results import declared
-from simstudy.studies._fingerprint import Fingerprint, is_library
+from simstudy.studies._fingerprint import Fingerprint, bypasses_rng, is_library
 from simstudy.studies._sources import Sources
 
 _NAMES = [field.name for field in fields(Study) if field.name not in ("name", "version", "parameters")]
 _HOOKS = {"resolve": ("settings",), "check": ("cell", "arms"), "cost": ("cell", "arms")}
+_SLIPS = {"axis": "axes", "method": "methods", "measure": "measures"}
 _LOADING = threading.RLock()
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnStudy(Study):
+class Portable(Study):
     """Pickles as a recipe for building it again. `mismatch` says why a worker's copy must not be used."""
 
     recipe: Callable[[], tuple[Any, ...]]
@@ -43,34 +42,31 @@ class OwnStudy(Study):
         return super().block(cell)
 
 
-def from_file(path: Path) -> OwnStudy:
+def from_file(path: Path) -> Portable:
     return _from_sources(Sources.read(path.expanduser()))
 
 
-def _from_sources(sources: Sources) -> OwnStudy:
-    """The version covers the text, and the arrays and tables that the file loads or computes as it runs."""
+def _from_sources(sources: Sources) -> Portable:
+    """The version covers the text, and the data that the files load or compute as they run."""
     with _LOADING:
-        module = sources.execute()
+        module, data = sources.execute(), sources.data()
     texts = sorted((source.module, source.text) for source in sources.files)
-    data = [
-        value for value in vars(module).values() if isinstance(value, np.ndarray | pd.DataFrame | pd.Series)
-    ]
     version = Fingerprint().add(*texts, *data).digest
     study = checked(module, Path(sources.files[0].path).stem, version)
-    return OwnStudy(**vars(study), recipe=lambda: (_rebuilt, (sources, version)))
+    return Portable(**vars(study), recipe=lambda: (_rebuilt, (sources, version)))
 
 
 @lru_cache(maxsize=1)
-def _rebuilt(sources: Sources, version: str) -> OwnStudy:
+def _rebuilt(sources: Sources, version: str) -> Portable:
     study = _from_sources(sources)
     mismatch = (
-        f"{sources.files[0].path} gave other arrays or tables when a worker loaded it. "
+        f"{sources.files[0].path} gave other values when a worker loaded it. "
         "Seed any random numbers that it draws at the top level, and leave its data files unchanged."
     )
     return study if study.version == version else replace(study, mismatch=mismatch)
 
 
-def from_object(source: Any) -> OwnStudy:
+def from_object(source: Any) -> Portable:
     """`source` is a module, a class, or any object with a study's names."""
     name = getattr(source, "name", None) or getattr(source, "__name__", type(source).__name__)
     name = "study" if name in ("__main__", "SimpleNamespace") else str(name).rpartition(".")[2]
@@ -91,7 +87,7 @@ def from_object(source: Any) -> OwnStudy:
     fingerprint = Fingerprint().add(defaults, *(getattr(study, each) for each in deciding))
     study = replace(study, version=fingerprint.digest)
     modules = fingerprint.add(study.measures, study.check, study.cost, study.axes, study.methods).modules
-    return OwnStudy(**vars(study), recipe=partial(_by_value, study, modules))
+    return Portable(**vars(study), recipe=partial(_by_value, study, modules))
 
 
 def _takes_self(kind: type) -> bool:
@@ -144,8 +140,16 @@ def checked(source: Any, name: str, version: str) -> Study:
             problems.add(
                 f"in the study {name}, `{each}` must be {wanted}. If it is something else, rename it."
             )
+    for slip, each in _SLIPS.items():
+        if each not in given and isinstance(getattr(source, slip, None), dict | list):
+            problems.add(f"the study {name} has `{slip}`, which simstudy would ignore. Call it `{each}`.")
     problems.raise_any()
     study = Study.of(SimpleNamespace(**given), name=name, version=version)
+    if bypasses_rng(study.generate):
+        raise InputError(
+            f"in the study {name}, `generate` draws from a generator of its own, so its replicates would "
+            "repeat, or could not be reproduced. Draw from its first argument, `rng`."
+        )
     return replace(study, measures=declared.measures_of(study))
 
 

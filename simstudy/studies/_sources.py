@@ -15,11 +15,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from simstudy.engine.outcomes import describe
 from simstudy.errors import InputError
 from simstudy.studies._fingerprint import is_library
 
 MAIN = "_simstudy_study"
+_TABLES = (np.ndarray, pd.DataFrame, pd.Series)
 
 
 class Source(NamedTuple):
@@ -66,6 +70,19 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         except (Exception, SystemExit) as error:
             raise InputError(self._explained(error)) from None
 
+    def data(self) -> list[Any]:
+        """The executed files' top-level arrays and tables, and the plain values that their functions name."""
+        trees = [ast.parse(source.text) for source in self.files]
+        scopes = [n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda)]
+        named = {getattr(n, "id", None) or getattr(n, "attr", None) for s in scopes for n in ast.walk(s)}
+        return [
+            np.array(value) if isinstance(value, float) else value  # whose last digits will not count
+            for source in self.files
+            for name, value in getattr(sys.modules.get(source.module), "__dict__", {}).items()
+            if isinstance(value, _TABLES)
+            or (name in {*named, "axes", "methods"} and not name.startswith("__") and _is_plain(value))
+        ]
+
     def _explained(self, error: BaseException) -> str:
         paths = [source.path for source in self.files]
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
@@ -89,6 +106,12 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
 
     def get_data(self, path: str) -> bytes:
         return {source.path: source.text for source in self.files}.get(path) or b""
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple | set):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, (int, float, str, np.generic, *_TABLES))
 
 
 def _imported(source: Source) -> Iterator[str]:

@@ -14,7 +14,7 @@ from simstudy.engine.costs import Costs
 from simstudy.engine.design import Design, Options
 from simstudy.engine.folder import Folder
 from simstudy.engine.simulate import Piece, Simulator
-from simstudy.workflow.missing import lacking, outstanding
+from simstudy.workflow.missing import outstanding
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.working import checked_columns
 
@@ -63,7 +63,7 @@ def forecast(design: Design, options: Options) -> Forecast:
     if folder:
         store = folder.store()
         tally = store.tally()
-        left = lacking(design, outstanding(design, columns, store), tally)
+        left = schedule.lacking(design, outstanding(design, columns, store), tally)
         stored = design.rows - schedule.count_rows(schedule.missing(whole, tally))
     missing = schedule.count_rows(left)
     seconds = _timed(Simulator(design.study, design.seed, columns), left)

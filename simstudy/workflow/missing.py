@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from simstudy.engine import schedule
 from simstudy.engine.design import Design
 from simstudy.engine.executors.local import LocalPool
-from simstudy.engine.ledger import Ledger
 from simstudy.engine.runner import Runner
+from simstudy.engine.schedule import lacking
 from simstudy.engine.schema import Labeller, design_table
 from simstudy.engine.simulate import Piece, Simulator
 from simstudy.engine.store import Store
@@ -25,11 +25,6 @@ class _Survey(Runner):
     def complete(self, pieces: Sequence[Piece]) -> None:
         if left := lacking(self.design, pieces, self.writer.ledger):
             raise _Lacking({piece.cell for piece in left})
-
-
-def lacking(design: Design, pieces: Sequence[Piece], ledger: Ledger) -> list[Piece]:
-    """What the ledger lacks of the pieces, leaving out arms that were given up."""
-    return schedule.without_failing(design, schedule.missing(pieces, ledger), ledger)
 
 
 def outstanding(design: Design, columns: Mapping[str, str], store: Store) -> list[Piece]:

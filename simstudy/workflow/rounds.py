@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from simstudy.engine import schedule
 from simstudy.engine.design import Design
 from simstudy.engine.runner import Runner
-from simstudy.engine.schema import design_table
+from simstudy.engine.schema import design_table, with_counts
 from simstudy.engine.simulate import Piece
 from simstudy.engine.study import key
 from simstudy.results import declared
@@ -74,8 +73,7 @@ def _errors(runner: Runner, pieces: list[Piece]) -> list[float]:
     runner.writer.flush()
     store = runner.writer.store
     groups = design_table(replace(runner.design, cells={piece.cell: piece.arms for piece in pieces}))
-    counts = [piece.stop for piece in pieces for _ in piece.arms]
-    groups = groups.append_column("replicates", pa.array(counts, pa.int64()))
+    groups = with_counts(groups, [piece.stop for piece in pieces for _ in piece.arms])
     measures, labels = (
         runner.design.study.measures or declared.stored_defaults(store.schema),
         ["cell_id", *runner.design.study.methods],

@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from simstudy import __version__
 from simstudy.engine import schedule
-from simstudy.engine.design import Design, Options, group_keys
+from simstudy.engine.design import Design, Options
 from simstudy.engine.executors.slurm import require_slurm
 from simstudy.engine.folder import Folder
-from simstudy.engine.schema import design_table
+from simstudy.engine.schema import design_table, group_keys, with_counts
 from simstudy.engine.simulate import Piece
 from simstudy.engine.store import Store
 from simstudy.engine.study import key
 from simstudy.results.run import Run
 from simstudy.results.summary import summarise, write_summary
+from simstudy.workflow.missing import outstanding
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.status import given_up, take_stock
 from simstudy.workflow.submitting import submit
@@ -47,18 +49,20 @@ def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
         groups, store = design_table(design), folder.store()
         if not folder.holds(design, groups, _notes(design)):
             folder.discard_summaries()
-            folder.record(design, _with_counts(groups, [design.replicates] * len(groups)), _notes(design))
+            folder.record(design, with_counts(groups, [design.replicates] * len(groups)), _notes(design))
         if options.shard:
             return Run(folder.path, _shard(design, folder, store, options, progress))
         store.repair(verify=True)
+        before = store.rows
         if on_slurm and not submit(design, folder, store, options.executor, progress):
             return Run(folder.path)
+        by_tasks = store.rows - before if options.executor.get("wait") else 0
         computed, done = _everything(design, folder, store, options, progress)
         if not (folder.summarised() and folder.holds(design, groups, _notes(design))):
             _summarise(design, folder, store, groups, done, options.workers)
         if any(entry.failed for entries in store.ledger.entries.values() for entry in entries):
             _warn_of_given_up(folder, store)
-        finished = Run(folder.path, computed)
+        finished = Run(folder.path, by_tasks + computed)
         if options.report and not (folder.path / "report.html").exists():
             from simstudy.results.report import write_report
 
@@ -69,7 +73,7 @@ def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
 def _shard(design: Design, folder: Folder, store: Store, options: Options, progress: bool) -> int:
     index, count = options.shard or (1, 1)
     name = f"{index}of{count}"
-    store.repair()
+    store.repair(verify=design.precision is not None)  # rounds read the stored rows
     store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
     share = schedule.shares(design, schedule.whole(design), count)[index - 1]
     with pool_for(design, options) as pool:
@@ -86,6 +90,8 @@ def _everything(
 ) -> tuple[int, list[Piece]]:
     """Complete the design. A file that is lost or set aside meanwhile takes another turn."""
     store.adopt()
+    if options.executor["name"] == "dask" and not outstanding(design, folder.results, store):
+        options = replace(options, executor={"name": "local"})  # summarising needs no scheduler
     computed = 0
     while True:
         with pool_for(design, options) as pool:
@@ -99,7 +105,7 @@ def _summarise(
     design: Design, folder: Folder, store: Store, groups: pa.Table, done: list[Piece], workers: int
 ) -> None:
     counts = {(key(piece.cell), key(arm)): piece.stop for piece in done for arm in piece.arms}
-    groups = _with_counts(groups, [counts[group] for group in group_keys(design)])
+    groups = with_counts(groups, [counts[group] for group in group_keys(groups)])
     summary = summarise(store, groups, design.study.measures, workers=workers)
     (folder.path / "report.html").unlink(missing_ok=True)
     write_summary(summary, folder.path / "summary.csv")
@@ -113,7 +119,3 @@ def _warn_of_given_up(folder: Folder, store: Store) -> None:
 
 def _notes(design: Design) -> dict[str, Any]:
     return {"simstudy": __version__, "measures": [measure.describe() for measure in design.study.measures]}
-
-
-def _with_counts(groups: pa.Table, counts: list[int]) -> pa.Table:
-    return groups.append_column("replicates", pa.array(counts, pa.int64()))

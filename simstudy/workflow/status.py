@@ -15,9 +15,8 @@ from simstudy.engine import batches
 from simstudy.engine.axes import config_name
 from simstudy.engine.folder import Folder
 from simstudy.engine.ledger import Ledger
-from simstudy.engine.schema import Batch, Group, Span
+from simstudy.engine.schema import Batch, Group, Span, group_keys
 from simstudy.engine.store import Store
-from simstudy.results.summary import group_keys
 
 _COUNTS = ["replicates", "done", "missing", "failed", "given_up", "first_failed", "error"]
 _READ_ROWS = 500_000

@@ -35,10 +35,7 @@ def submit(design: Design, folder: Folder, store: Store, options: Config, progre
     left = _left(design, folder, store, queued)
     if not left:
         return True
-    promised = Ledger()
-    for span in chain.from_iterable(queued.values()):
-        promised.cover(span)
-    if fresh := schedule.missing(left, promised):
+    if fresh := schedule.missing(left, _promised(queued)):
         if design.precision is not None:
             cells = {piece.cell for piece in fresh}
             fresh = [piece for piece in schedule.whole(design) if piece.cell in cells]
@@ -62,6 +59,13 @@ def submit(design: Design, folder: Folder, store: Store, options: Config, progre
     return True
 
 
+def _promised(queued: dict[str, list[Span]]) -> Ledger:
+    promised = Ledger()
+    for span in chain.from_iterable(queued.values()):
+        promised.cover(span)
+    return promised
+
+
 def _left(design: Design, folder: Folder, store: Store, queued: dict[str, list[Span]]) -> list[Piece]:
     store.repair()
     store.adopt(lambda writer: writer not in queued)
@@ -73,7 +77,7 @@ def _wait(design: Design, store: Store, slurm: Slurm, left: Sequence[Piece], pro
     estimate, began = Costs(design.study).estimate, time.monotonic()
     total = sum(map(estimate, left))
     with progress_bar(progress, total) as bar:
-        while _busy(slurm):
+        while _busy(slurm, left):
             try:
                 time.sleep(min(0.5 + (time.monotonic() - began) / 20, _LONGEST_PAUSE))
             except KeyboardInterrupt:
@@ -83,9 +87,11 @@ def _wait(design: Design, store: Store, slurm: Slurm, left: Sequence[Piece], pro
                 bar.update(total - sum(map(estimate, schedule.missing(left, store.tally()))) - bar.n)
 
 
-def _busy(slurm: Slurm) -> bool:
+def _busy(slurm: Slurm, left: Sequence[Piece]) -> bool:
+    """Whether a queued task has some of this work. Those of an earlier design are not waited for."""
     try:
-        return bool(slurm.queued())
+        promised = _promised(slurm.queued())
+        return schedule.count_rows(schedule.missing(left, promised)) < schedule.count_rows(left)
     except QueueUnknown as error:
         log.warning(f"{error}. Still waiting.")
         return True
@@ -101,6 +107,6 @@ def _task(design: Design, run: Path, cores: int, share: list[Piece], name: str) 
     with resumable(run):
         folder = Folder.existing(run, design) or Folder.open(run)
         store = folder.store()
-        store.repair()
+        store.repair(verify=design.precision is not None)
         store.adopt(lambda writer: writer == name)
         work(design, folder, store, share, LocalPool(cores, threads=design.study.threads), name, True)

@@ -13,8 +13,9 @@ from simstudy.engine.executors.local import LocalPool
 from simstudy.engine.folder import Folder
 from simstudy.engine.runner import Runner
 from simstudy.engine.schema import Labeller, design_table
-from simstudy.engine.simulate import Piece, Simulator, result_columns
+from simstudy.engine.simulate import Piece, Simulator
 from simstudy.engine.store import Store
+from simstudy.engine.trial import result_columns
 from simstudy.engine.writer import Writer
 from simstudy.results.declared import check_columns
 from simstudy.workflow.rounds import replicate

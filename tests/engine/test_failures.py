@@ -2,8 +2,10 @@
 
 import importlib
 import warnings
+from collections import namedtuple
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -91,3 +93,46 @@ def test_a_library_may_draw_as_it_is_imported(draws_too, monkeypatch):
 
     with pytest.raises(InputError, match="global random") if draws_too else nullcontext():
         assert len(run(study(analyse=analyse), "out").rows()) == 100
+
+
+Pair = namedtuple("Pair", "first second")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda x: Pair(x, 0), lambda data: data.first),
+        (lambda x: SimpleNamespace(x=[x]), lambda data: data.x[0]),
+        (lambda x: (each for each in [x]), next),
+    ],
+)
+def test_an_arm_that_alters_its_data_does_not_reach_the_next(wrap, unwrap):
+    def analyse(data):
+        x = unwrap(data)
+        x += 1
+        return {"x": x[0]}
+
+    rows = run(study(lambda rng: wrap(rng.random(2)), analyse, methods={"m": [1, 2, 3]}), "out").rows()
+    assert rows["x"].between(1, 2).all()
+    assert (rows.groupby("replicate")["x"].nunique() == 1).all()
+
+
+def test_a_missing_file_stops_the_run_and_is_not_stored_as_failures():
+    toy = study(analyse=lambda x: {"x": x + float(Path("shift.txt").read_text())})
+    Path("shift.txt").write_text("1")
+    run(toy, "out", replicates=30)
+    Path("shift.txt").rename("away.txt")
+    with pytest.raises(InputError, match=r"cannot work on this machine.*shift\.txt"):
+        run(toy, "out")
+    Path("away.txt").rename("shift.txt")
+    assert run(toy, "out").rows()["error"].isna().all()
+
+
+@pytest.mark.parametrize("later", ["a,b", "b"])
+def test_methods_that_return_other_names_are_refused_in_any_order(later):
+    toy = study(analyse=lambda x, m: {"x": x, m: x}, methods={"m": ["a", "b"]})
+    with pytest.raises(InputError, match="same names"):
+        run(toy, "fresh")
+    run(toy, "steps", "grid.m=a")
+    with pytest.raises(InputError, match="same names"):
+        run(toy, "steps", f"grid.m={later}")

@@ -18,7 +18,7 @@ from simstudy.engine import parquet, writer
 from simstudy.engine.folder import Folder
 from simstudy.engine.schema import Batch, Labeller, Span, design_table, result_schema
 from simstudy.workflow.preparing import prepare
-from tests.engine.toys import BLOCKS, assert_same, run, stored, study, wait_until
+from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, stored, study, wait_until
 
 FIRST = Path("out/replicates/00000001.parquet")
 
@@ -197,3 +197,25 @@ def test_the_command_explains_a_folder_that_it_cannot_write(number, message, cli
     printed = cli("run", BLOCKS)
     assert printed.status == 2
     assert message in printed.err
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text('{"format_ver')])
+def test_a_lost_manifest_is_written_again(harm):
+    run(PLAIN, "out")
+    harm(Path("out/manifest.json"))
+    with pytest.raises(InputError, match="is not a run"):
+        run(PLAIN, "out", seed=99)
+    assert run(PLAIN, "out").computed == 0
+
+
+def test_a_link_to_nothing_is_set_aside():
+    run(PLAIN, "out", replicates=50)
+    Path("out/replicates/00000002.parquet").symlink_to("nowhere")
+    assert_same(run(PLAIN, "out").path, run(PLAIN, "fresh").path)
+
+
+def test_resuming_with_other_libraries_says_so(caplog):
+    manifest = run(PLAIN, "out").path / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"numpy": "', '"numpy": "0.'))
+    run(PLAIN, "out")
+    assert "was begun with numpy 0." in caplog.text

@@ -107,7 +107,7 @@ def test_data_loaded_by_the_file_is_part_of_its_version(write):
     assert find_study(name).version == before.version
     write("1 2 4", "values.txt")
     assert find_study(name).version != before.version
-    with pytest.raises(InputError, match="other arrays or tables when a worker loaded it"):
+    with pytest.raises(InputError, match="other values when a worker loaded it"):
         pickle.loads(pickle.dumps(before)).block(None)
 
 
@@ -191,3 +191,43 @@ def test_trouble_in_some_replicates_is_recorded(write, trouble, column, message)
 def test_the_tutorial_shows_the_example_as_it_is():
     root = Path(__file__).parents[2]
     assert (root / "examples/ttest.py").read_text("utf-8") in (root / "docs/tutorial.md").read_text("utf-8")
+
+
+def test_settings_loaded_from_a_file_are_part_of_the_version():
+    text = "import json\nSHIFT = json.load(open('shift.json'))\n" + PLAIN.replace(
+        "N)\n", "N) + SHIFT['by']\n"
+    )
+    Path("loaded.py").write_text(text)
+    versions = []
+    for by in (1, 2, 1):
+        Path("shift.json").write_text(f'{{"by": {by}}}')
+        versions.append(find_study("loaded.py").version)
+    assert versions[0] == versions[2] != versions[1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("return rng.", "return np.random.default_rng().", "a generator of its own"),
+        ("return rng.", "rng = np.random.default_rng(1)\n    return rng.", "a generator of its own"),
+        ("return rng.", "return MINE.", "a generator of its own"),
+        ("axes =", "measure = []\naxes =", "Call it `measures`"),
+        ('"w"', "data.maen()", r"slip\.py, line 10: AttributeError"),
+    ],
+)
+def test_a_slip_is_named(old, new, message):
+    Path("slip.py").write_text(
+        "import numpy as np\nMINE = np.random.default_rng(1)" + PLAIN.replace(old, new, 1)
+    )
+    with pytest.raises(InputError, match=message):
+        simstudy.run("slip.py", **QUIET)
+
+
+def test_a_worker_with_another_version_of_a_built_in_study_refuses(monkeypatch):
+    from simstudy.studies import collinearity
+
+    monkeypatch.setattr(collinearity, "version", 99)
+    sent = pickle.dumps(find_study("collinearity"))
+    monkeypatch.undo()
+    with pytest.raises(InputError, match="this run has version 99"):
+        pickle.loads(sent).block(None)

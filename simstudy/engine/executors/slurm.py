@@ -40,7 +40,7 @@ class Slurm:
             array, _, index = line.rpartition(" ")
             if array in notes:
                 live.setdefault(array, []).append(int(index) if index.isdigit() else 0)
-        shares = {array: json.loads(notes[array].read_bytes()) for array in live}
+        shares = {array: _shares(notes[array]) for array in live}
         return {
             f"{array}.{i}": [
                 Span((cell_id, arm_id), start, stop)
@@ -84,6 +84,16 @@ class Slurm:
         except FailedJobError as error:
             raise InputError(f"Slurm refused the job. {str(error).strip()}") from None
         return jobs[0].job_id.partition("_")[0]
+
+
+def _shares(note: Path) -> Any:
+    try:
+        return json.loads(note.read_bytes())
+    except ValueError:
+        raise InputError(
+            f"{note} is damaged, so the work of the queued job {note.stem} is not known. "
+            "Run the same command again when that job has ended, or after scancel."
+        ) from None
 
 
 def require_slurm() -> None:
