@@ -1,5 +1,8 @@
 """The look that every figure shares, and how figures are saved."""
 
+import logging
+import re
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +16,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 LINES = ("-", "--", "-.", ":")
 FORMATS = (".pdf", ".svg", ".png")
+MISSING_GLYPH = "Glyph .* missing"
+log = logging.getLogger("simstudy")
 
 
 def panels(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (4.0, 3.2), **grid: Any) -> Any:
@@ -42,5 +47,14 @@ def save(figure: "Figure", path: str | Path) -> None:
 
     check_figure_path(path)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with rc_context({"pdf.fonttype": 42}):
+    with (
+        rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.filterwarnings("always", MISSING_GLYPH)
         figure.savefig(path, dpi=200)
+    if (
+        any(re.match(MISSING_GLYPH, str(each.message)) for each in caught)
+        and Path(path).suffix.lower() != ".svg"
+    ):
+        log.warning(f"The font lacks some characters of the labels in {path}. An SVG file would keep them.")

@@ -13,7 +13,7 @@ from simstudy.errors import InputError
 @_shared.list_option(
     "--formats", help="Also save the figures as pdf, svg or png, and the tables as csv, xlsx, md or tex."
 )
-@click.option("--where", multiple=True, metavar="AXIS=LEVEL", help="Keep only this level. May be repeated.")
+@click.option("--where", multiple=True, metavar="AXIS=LEVEL", help="Keep only these levels, as in N=50,100.")
 @click.option("--to", type=click.Path(file_okay=False, path_type=Path), help="Save here, not in RUN/export.")
 def command(run: Path, formats: list[str] | None, where: tuple[str, ...], to: Path | None) -> None:
     """Write a finished run's report, and save its figures and tables for a paper."""
@@ -24,6 +24,8 @@ def command(run: Path, formats: list[str] | None, where: tuple[str, ...], to: Pa
         if not equals:
             raise InputError(f"--where {name} needs a level, as in --where N=100")
         levels.setdefault(name, []).append(level)
-    click.echo(report(run, formats=formats or (), where=levels, to=to))
+    page = report(run, formats=formats or (), where=levels, to=to)
+    click.echo(f"Wrote {page}")
     if formats:
-        click.echo(to or run / "export")
+        folder = page.parent if to or levels else run / "export"
+        click.echo(f"Saved the {', '.join(formats)} files in {folder}, where captions.md lists them")

@@ -26,9 +26,11 @@ def outliers(table: Table, sphered: np.ndarray) -> list[str]:
 def ties(table: Table, share: float) -> list[str]:
     """Name columns in which one value fills more than `share` of the rows."""
     found = []
+    allowed = int(max(share * len(table.values), len(table.names) + 1))
     for name, column in zip(table.names, table.values.T, strict=True):
-        values, counts = np.unique(column, return_counts=True)
-        if counts.max() > max(share * len(column), len(table.names) + 1):
+        column = np.sort(column)
+        if (column[allowed:] == column[:-allowed]).any():
+            values, counts = np.unique(column, return_counts=True)
             tied = f"{counts.max():,} of {len(column):,} rows are {values[counts.argmax()] + 0.0:g}"
             found.append(f"Column {name!r} has tied values: {tied}.")
     return found

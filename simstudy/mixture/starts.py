@@ -53,23 +53,27 @@ class Starter:
         return self.problem.rows.transpose(1, 0, 2).reshape(self.p, -1)
 
     @cached_property
-    def _views(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Two metrics for k-means, each with the data (p, N) in it: standardised columns, and sphered ones.
+    def _standardised(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._view(self.factor)
+
+    @cached_property
+    def _sphered(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._view(np.eye(self.p))
+
+    def _view(self, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A metric for k-means, with the data (p, N) in it.
 
         The p most extreme values at each end are pulled in, since so few rows cannot make a component.
         """
-        observed, views = self._columns[:, self.problem.present.ravel() > 0], []
-        ranks = [min(self.p, observed.shape[1] // 4), -1 - min(self.p, observed.shape[1] // 4)]
-        for metric in (self.factor, np.eye(self.p)):
-            columns = metric @ observed
-            low, high = np.sort(columns, axis=1)[:, ranks].T
-            views.append((metric, np.ascontiguousarray(columns.clip(low[:, None], high[:, None]))))
-        return views
+        columns = metric @ self._columns.compress(self.problem.present.ravel() > 0, axis=1)
+        rank = min(self.p, columns.shape[1] // 4)
+        low, high = np.sort(columns, axis=1)[:, [rank, -1 - rank]].T
+        return metric, columns.clip(low[:, None], high[:, None], out=columns)
 
     def fresh(self, number: int) -> Point:
         """Start from k-means, or for variety from random rows, and let symmetric components settle."""
         g, p, careful = self.g, self.p, number % 4 == 0
-        metric, columns = self._views[number % 3 == 2]
+        metric, columns = self._sphered if number % 3 == 2 else self._standardised
         rounds = 10 if careful else number % 4 // 3
         centres, _, distances = k_means(columns, g, self.rng, rounds=rounds, spread_out=number % 2 == 0)
         theta = blank_theta(g, p)

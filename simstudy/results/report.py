@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,26 +44,33 @@ def report(
         run: The run, or its folder.
         formats: Also save each figure as `pdf`, `svg` or `png`, and each table as `csv`, `md` or `tex`.
         where: Keep only these levels, such as `{"n": 12, "method": ["wald", "pooled"]}`.
-        to: The folder for what is saved, `RUN/export` by default. Given this or `where`, the page goes
-            there too, so that `RUN/report.html` is always of the whole design.
+        to: The folder for what is saved: `RUN/export` by default, or a folder in it named after `where`.
+            Given either, the page goes there too, so that `RUN/report.html` is always of the whole design.
     """
     run = run if isinstance(run, Run) else Run(Path(run))
     formats = [formats] if isinstance(formats, str) else formats
     for name in set(formats) - set(FORMATS):
         raise unknown("format", name, FORMATS)
-    folder, found = Path(to or run.path / "export"), views(run, where)
+    folder, found = Path(to or run.path / "export" / _folder_name(where or {})), views(run, where)
     page = (folder if to or where else run.path) / "report.html"
     figures: list[dict[str, Any]] = []
+    captions: dict[str, str] = {}
     with _drawing():
         for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
             for plot in plots(run, view, main=i == 0) if formats or len(figures) < _FIGURES else []:
                 paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
                 figures.append(_drawn(plot, paths))
+                captions |= {path.stem: plot.caption for path in paths}
             for name in [f for f in formats if f".{f}" in writing.FORMATS]:
                 table = (
                     digest.every_value(view) if name in ("md", "tex") else view.lines.drop(columns="measure")
                 )
                 writing.write_table(table, folder / f"{stem}-table.{name}")
+                captions[f"{stem}-table"] = _table_caption(view)
+    if captions:
+        writing.write_table(
+            pd.DataFrame(captions.items(), columns=["file", "caption"]), folder / "captions.md"
+        )
     page.parent.mkdir(parents=True, exist_ok=True)
     atomic.replace(page, _page(run, found, figures, where).encode())
     return page
@@ -71,6 +79,19 @@ def report(
 def write_report(run: Run) -> Path:
     """Write `report.html` in the run's folder."""
     return report(run)
+
+
+def _folder_name(where: Mapping[str, Any]) -> str:
+    """Such as `N=10,method=wald+pooled`, so that one part of a design does not overwrite another."""
+    levels = {name: each if isinstance(each, list | tuple) else [each] for name, each in where.items()}
+    text = ",".join(f"{name}={'+'.join(map(shown, each))}" for name, each in levels.items())
+    safe = re.sub(r"[^\w=,+.-]+", "_", text)[:80]
+    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+
+
+def _table_caption(view: View) -> str:
+    starred = " A star marks a value that misses its nominal one by more than chance explains."
+    return f"{view.heading}, with Monte Carlo errors.{starred * bool(view.off.any())}"
 
 
 def _stems(names: Iterable[str]) -> list[str]:
@@ -89,7 +110,7 @@ def _drawing() -> Iterator[None]:
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "simstudy", "text.usetex": False}),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", style.MISSING_GLYPH)
         yield
 
 

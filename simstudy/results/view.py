@@ -49,6 +49,11 @@ class View:
         percent = self.measure["kind"] in ("model_se_error", "relative_precision")
         return " ".join(words) + (f" against {against}" if against else "") + (" (%)" if percent else "")
 
+    @property
+    def heading(self) -> str:
+        """How a caption begins."""
+        return self.title[:1].upper() + self.title[1:] + (f" ({self.scope})" if self.scope else "")
+
     @cached_property
     def axes(self) -> list[str]:
         """The axes that tell these cells apart."""
@@ -180,6 +185,7 @@ def selected(run: "Run", table: pd.DataFrame, where: Mapping[str, Any] | None) -
             raise unknown("axis", name, map(config_name, known))
         levels = [shown(level) for level in run.design[python_name(name)].dropna().unique()]
         chosen = [shown(level) for level in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+        chosen = [each for typed in chosen for each in ([typed] if typed in levels else typed.split(","))]
         if is_numeric(run.design[python_name(name)]):
             chosen = [shown(pd.to_numeric(level, errors="coerce")) or level for level in chosen]
         for level in set(chosen) - set(levels):

@@ -175,10 +175,12 @@ def test_the_page_opens_cleanly_in_a_browser(awkward, tmp_path):
 def test_the_command_exports_part_of_a_design(cli, z_test, run):
     path = run(z_test(measures=[m.mean("estimate")]), "grid.method=exact", replicates=1).path
     assert cli("report", path, "--where", "N=10", "--formats", "pdf,svg,png,csv").status == 0
-    saved = {each.name: each.read_bytes() for each in (path / "export").iterdir()}
+    saved = {each.name: each.read_bytes() for each in (path / "export/N=10").iterdir()}
     assert saved["estimate-lollipop.pdf"][:4] == b"%PDF" and saved["estimate-lollipop.png"][1:4] == b"PNG"
     assert b"<svg" in saved["estimate-lollipop.svg"] and b"Restricted to N = 10" in saved["report.html"]
-    assert set(pd.read_csv(path / "export/estimate-table.csv")["n_obs"]) == {10}
+    assert set(pd.read_csv(path / "export/N=10/estimate-table.csv")["n_obs"]) == {10}
+    assert "| estimate-table | Estimate (N=10" in saved["captions.md"].decode()
+    assert cli("report", path, "--where", "N=10,10.0").status == 0
     assert not (path / "report.html").exists()
     for options, message in [
         ("--where N=11", "unknown level"),

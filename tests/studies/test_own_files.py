@@ -193,11 +193,11 @@ def test_the_tutorial_shows_the_example_as_it_is():
     assert (root / "examples/ttest.py").read_text("utf-8") in (root / "docs/tutorial.md").read_text("utf-8")
 
 
-def test_settings_loaded_from_a_file_are_part_of_the_version():
+def test_settings_loaded_from_a_file_are_part_of_the_version(write):
     text = "import json\nSHIFT = json.load(open('shift.json'))\n" + PLAIN.replace(
         "N)\n", "N) + SHIFT['by']\n"
     )
-    Path("loaded.py").write_text(text)
+    write(text, "loaded.py")
     versions = []
     for by in (1, 2, 1):
         Path("shift.json").write_text(f'{{"by": {by}}}')
@@ -215,10 +215,8 @@ def test_settings_loaded_from_a_file_are_part_of_the_version():
         ('"w"', "data.maen()", r"slip\.py, line 10: AttributeError"),
     ],
 )
-def test_a_slip_is_named(old, new, message):
-    Path("slip.py").write_text(
-        "import numpy as np\nMINE = np.random.default_rng(1)" + PLAIN.replace(old, new, 1)
-    )
+def test_a_slip_is_named(write, old, new, message):
+    write("import numpy as np\nMINE = np.random.default_rng(1)" + PLAIN.replace(old, new, 1), "slip.py")
     with pytest.raises(InputError, match=message):
         simstudy.run("slip.py", **QUIET)
 

@@ -63,7 +63,7 @@ def _curves(view: View, *, complete: bool = False) -> Iterator[Plot]:
     spaced = np.linspace(0, len(ordered) - 1, min(len(ordered), _PANELS)).round().astype(int)
     chosen = np.array(ordered)[spaced]
     part = view.only(np.isin(scenario, chosen))
-    caption = f"{_opening(part)} against {config_name(along)}. {_BAND}"
+    caption = f"{part.heading} against {config_name(along)}. {_BAND}"
     if len(chosen) < len(points):
         caption += f" The panels are {len(chosen)} of {len(points):,} settings, spread over the design."
     yield Plot("curves", caption, partial(trends.curves, part, along))
@@ -80,7 +80,7 @@ def _heat_maps(view: View) -> Iterator[Plot]:
     for number, page in enumerate(pages, 1):
         part = f", part {number} of {len(pages)}" if len(pages) > 1 else ""
         caption = (
-            f"{_opening(view)} in every cell{part}. White is where there is no cell, or the measure "
+            f"{view.heading} in every cell{part}. White is where there is no cell, or the measure "
             f"does not apply. No Monte Carlo error exceeds {view.lines['mcse'].max():.2g}."
         )
         draw = partial(trends.heat_map, view, along, page)
@@ -93,7 +93,7 @@ def _nested_loop(view: View) -> Iterator[Plot]:
         return
     step = -(-len(cells) // _LOOP_CELLS)
     which = f"all {len(cells):,} cells" if step == 1 else f"one in {step} of the {len(cells):,} cells"
-    caption = f"{_opening(view)} in {which}, in nested loops: the steps below give the levels. {_BAND}"
+    caption = f"{view.heading} in {which}, in nested loops: the steps below give the levels. {_BAND}"
     yield Plot(
         "nested_loop",
         caption,
@@ -103,7 +103,7 @@ def _nested_loop(view: View) -> Iterator[Plot]:
 
 def _lollipop(view: View) -> Iterator[Plot]:
     if len(view.lines) <= _LOLLIPOPS:
-        caption = f"{_opening(view)}. Solid bars are 95% Monte Carlo intervals."
+        caption = f"{view.heading}. Solid bars are 95% Monte Carlo intervals."
         yield Plot("lollipop", caption, partial(intervals.lollipop, view))
 
 
@@ -113,7 +113,7 @@ def _against_nominal(view: View) -> Iterator[Plot]:
     arms = view.arm.groupby(view.nominal).nunique()
     if 0 < len(arms) <= _BAND_PANELS and arms.max() <= _BAND_ARMS:
         caption = (
-            f"{_opening(view)} against its nominal value, with a point for each cell. "
+            f"{view.heading} against its nominal value, with a point for each cell. "
             "Were the true rate nominal, about 95% of points would fall in the grey band."
         )
         caption += " Ringed points miss it by more than chance explains over all cells." * bool(
@@ -156,7 +156,3 @@ def _ends(view: View, rows: pd.DataFrame) -> pd.DataFrame:
         half = NormalDist().inv_cdf((1 + view.measure["nominal"]) / 2) * se
         values = [estimate - half, estimate + half, true]
     return pd.DataFrame({"lower": values[0] - values[2], "upper": values[1] - values[2]})
-
-
-def _opening(view: View) -> str:
-    return view.title[:1].upper() + view.title[1:] + (f" ({view.scope})" if view.scope else "")
