@@ -68,7 +68,7 @@ def biplot(
     axes: Any, loadings: np.ndarray, names: Sequence[str], factors: Sequence[str], scores: np.ndarray | None
 ) -> None:
     """The longest rows of the loadings as arrows, over standardised scores shrunk to the same frame."""
-    limit = 1.5 * abs(loadings).max()
+    limit = 1.7 * abs(loadings).max()
     if scores is not None:
         points = scores[:: -(-len(scores) // MOST_POINTS), :2] / np.maximum(scores[:, :2].std(axis=0), 1e-300)
         shrink = 0.95 * limit / abs(points).max()
@@ -83,14 +83,14 @@ def biplot(
 
 
 def _arrows(axes: Any, tips: np.ndarray, names: Sequence[str], limit: float) -> None:
-    """Each name continues its arrow. Arrows that point the same way are named together, at the longest."""
+    """Each name continues its arrow. Arrows that end near each other are named together, at the longest."""
     angles, lengths = np.arctan2(tips[:, 1], tips[:, 0]), np.hypot(*tips.T)
     bundles: dict[int, list[str]] = {}
     for i in np.argsort(-lengths)[:MOST_ARROWS]:
         axes.annotate("", tips[i], (0, 0), arrowprops={"arrowstyle": "->", "color": COLOURS[0]})
         gaps = {j: abs(np.exp(1j * angles[i]) - np.exp(1j * angles[j])) * lengths[i] for j in bundles}
-        near = [j for j in sorted(gaps, key=gaps.__getitem__) if gaps[j] <= 0.06 * limit]
-        bundles.setdefault(near[0] if near else i, []).append(names[i])
+        near = [j for j in bundles if gaps[j] <= 0.06 * limit and lengths[j] - lengths[i] < 0.25 * limit]
+        bundles.setdefault(min(near, key=gaps.__getitem__, default=i), []).append(names[i])
     for i, bundle in bundles.items():
         label = ", ".join(bundle) if len(", ".join(bundle)) <= 12 else f"{bundle[0]} +{len(bundle) - 1}"
         leftward = tips[i, 0] < 0

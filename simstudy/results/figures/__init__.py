@@ -116,6 +116,7 @@ def _against_nominal(view: View) -> Iterator[Plot]:
             f"{view.heading} against its nominal value, with a point for each cell. "
             "Were the true rate nominal, about 95% of points would fall in the grey band."
         )
+        caption += " It is an upper bound, so points left of the band are safe." * (view.fault == "high")
         caption += " Ringed points miss it by more than chance explains over all cells." * bool(
             view.off.any()
         )

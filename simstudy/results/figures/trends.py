@@ -52,7 +52,8 @@ def curves(view: View, along: str) -> Any:
         grid[0, 0].set_yscale("log")
     elif view.measure["is_rate"] and np.ptp(view.lines["estimate"]) > 0.5:
         grid[0, 0].set_ylim(-0.03, 1.03)
-    figure.supxlabel(marks.axis_name(along), fontsize=10)
+    logarithmic = all(axes.get_xscale() == "log" for axes in figure.axes)
+    figure.supxlabel(marks.axis_name(along) + " (log scale)" * logarithmic, fontsize=10)
     figure.supylabel(marks.title(view), fontsize=10)
     marks.legend(figure, looks)
     return figure
