@@ -148,7 +148,7 @@ def test_troubles_are_counted_with_a_replicate_that_shows_them(awkward):
 
 def test_exported_tables_keep_labels_as_text(awkward):
     folder = awkward.path / "export"
-    assert {path.stem for path in folder.iterdir()} == {"coverage-table", "i-table"}
+    assert {path.stem for path in folder.iterdir()} == {"captions", "coverage-table", "i-table"}
     assert "'=1+1" in set(pd.read_csv(folder / "coverage-table.csv")["method"])
     latex = (folder / "coverage-table.tex").read_text()
     assert r"\_a\_b 5\% \$x\textasciicircum{}\$ \& \textbackslash{}" in latex and "<" not in latex
