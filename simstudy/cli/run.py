@@ -37,7 +37,10 @@ def command(words: tuple[str, ...], dry_run: bool) -> None:
     if run.finished and not options.shard:
         click.echo(render(run))
         files = [str(path) for path in (run.path / "summary.csv", run.path / "report.html") if path.exists()]
-        did = f"Computed {run.computed:,} rows" if run.computed else "Nothing was left to compute"
+        idle = (
+            "Slurm's tasks are done" if options.executor["name"] == "slurm" else "Nothing was left to compute"
+        )
+        did = f"Computed {run.computed:,} rows" if run.computed else idle
         click.echo(f"{did}. See {' and '.join(files)}.")
 
 

@@ -41,11 +41,6 @@ class Store:
         self.files: set[str] = set()
         self._committing = threading.Lock()
 
-    @property
-    def rows(self) -> int:
-        """How many rows the scanned files hold."""
-        return sum(entry.stop - entry.start for entries in self.ledger.entries.values() for entry in entries)
-
     def scan(self, *, verify: bool = False) -> dict[Path, str]:
         """Take in the files that are new since the last scan. Return those that are unusable, with why."""
         unusable = {}

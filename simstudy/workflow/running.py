@@ -53,16 +53,14 @@ def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
         if options.shard:
             return Run(folder.path, _shard(design, folder, store, options, progress))
         store.repair(verify=True)
-        before = store.rows
         if on_slurm and not submit(design, folder, store, options.executor, progress):
             return Run(folder.path)
-        by_tasks = store.rows - before if options.executor.get("wait") else 0
         computed, done = _everything(design, folder, store, options, progress)
         if not (folder.summarised() and folder.holds(design, groups, _notes(design))):
             _summarise(design, folder, store, groups, done, options.workers)
         if any(entry.failed for entries in store.ledger.entries.values() for entry in entries):
             _warn_of_given_up(folder, store)
-        finished = Run(folder.path, by_tasks + computed)
+        finished = Run(folder.path, computed)
         if options.report and not (folder.path / "report.html").exists():
             from simstudy.results.report import write_report
 
