@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from simstudy.results import measures
 from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, evaluate
 from simstudy.results.view import labelled
 
+log = logging.getLogger("simstudy")
 _OUTPUT = ("measure", "estimate", "mcse", "lower", "upper", "replicates")
 
 
@@ -89,7 +91,19 @@ def summarize(
     order = np.argsort(group.astype(np.min_scalar_type(group.max())), kind="stable")
     lines = evaluate(chosen, chunks, group.max() + 1)
     firsts = order[np.searchsorted(group[order], lines.pop("group"))]
-    return pd.concat([data[keys].iloc[firsts].reset_index(drop=True), lines], axis=1)
+    labels = data[keys].iloc[firsts].reset_index(drop=True)
+    _warn_of_near_twins(labels)
+    return pd.concat([labels, lines], axis=1)
+
+
+def _warn_of_near_twins(labels: pd.DataFrame) -> None:
+    """`mean` and `Mean` may be a slip or two methods, so they stay apart and are pointed out."""
+    for name, column in labels.items():
+        seen: dict[str, str] = {}
+        for label in [each for each in column.unique() if isinstance(each, str)]:
+            twin = seen.setdefault(normalize("NFKC", label).casefold().strip(". "), label)
+            if twin != label:
+                log.warning(f"Column {name!r} has both {twin!r} and {label!r}, which count as two groups.")
 
 
 def _with_labels(data: Any) -> pd.DataFrame:
@@ -102,7 +116,7 @@ def _with_labels(data: Any) -> pd.DataFrame:
 def _without_totals(data: pd.DataFrame) -> pd.DataFrame:
     totals = summary_rows(data)
     for note in left_out(totals):
-        logging.getLogger("simstudy").warning(note)
+        log.warning(note)
     return data.iloc[: len(data) - len(totals)]
 
 

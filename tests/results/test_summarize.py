@@ -137,3 +137,9 @@ def test_prints_saves_and_spares_its_input(cli, tmp_path):
 def test_refuses(change, options, message):
     with pytest.raises(InputError, match=message):
         summarize(change(table()) if change else table(), **PAIRED | options)
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(caplog):
+    data = pd.DataFrame({"method": ["mean", "Mean", "mean", "median"], "b": [1.0, 2.0, 3.0, 4.0]})
+    assert summarize(data, estimate="b", true=0, by="method")["method"].nunique() == 3
+    assert caplog.messages == ["Column 'method' has both 'Mean' and 'mean', which count as two groups."]
