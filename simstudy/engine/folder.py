@@ -70,8 +70,9 @@ class Folder:
             path.mkdir(parents=True, exist_ok=True)
             if _has_rows_of(path, design):
                 atomic.replace(path / "manifest.json", content)
-            with atomic.scratch(path, content) as written:
-                atomic.claim(written, path / "manifest.json")
+            else:
+                with atomic.scratch(path, content) as written:
+                    atomic.claim(written, path / "manifest.json")
         folder = cls.open(path)
         folder._require_same(design)
         for name in ("replicates", "parts"):

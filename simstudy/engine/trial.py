@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from simstudy.engine.design import Design
@@ -67,7 +68,6 @@ def _reason(steps: Steps) -> str:
 
 def _place(frames: Sequence[traceback.FrameSummary]) -> str:
     """The last frame in the first file that the engine called."""
-    ours = __file__.removesuffix("trial.py")
-    outside = [frame for frame in frames if not frame.filename.startswith(ours)]
+    outside = [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
     own = [frame for frame in outside if frame.filename == outside[0].filename]
     return f"{own[-1].filename}, line {own[-1].lineno}: " if own else ""

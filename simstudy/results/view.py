@@ -50,9 +50,13 @@ class View:
         return " ".join(words) + (f" against {against}" if against else "") + (" (%)" if percent else "")
 
     @property
+    def capitalised(self) -> str:
+        return self.title[:1].upper() + self.title[1:]
+
+    @property
     def heading(self) -> str:
         """How a caption begins."""
-        return self.title[:1].upper() + self.title[1:] + (f" ({self.scope})" if self.scope else "")
+        return self.capitalised + (f" ({self.scope})" if self.scope else "")
 
     @cached_property
     def axes(self) -> list[str]:

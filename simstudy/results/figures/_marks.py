@@ -61,7 +61,7 @@ def wrapped(label: str, width: int, lines: int = 4) -> str:
 
 
 def title(view: View) -> str:
-    return literal(view.title[:1].upper() + view.title[1:])
+    return literal(view.capitalised)
 
 
 def baseline(view: View) -> float | None:
