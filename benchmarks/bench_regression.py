@@ -11,7 +11,7 @@ from pyarrow import csv
 from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import at_least, best, command, table, under
-from simstudy.engine.study import Settings
+from simstudy.engine.design.study import Settings
 from simstudy.files import read_table
 from simstudy.regression import METHODS, fit
 from simstudy.studies import collinearity

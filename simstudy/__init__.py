@@ -18,7 +18,7 @@ _HOMES = {
     "run": "workflow.running",
     "status": "workflow.status",
     "summarize": "results.estimates",
-    "axes": "engine.axes",
+    "axes": "engine.design.axes",
     **{name: name for name in ("measures", "factor", "identifiability", "mixture", "regression")},
 }
 __all__ = list(_HOMES)

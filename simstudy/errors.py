@@ -1,12 +1,32 @@
-"""The error that bad input raises, and the phrases its messages share."""
+"""The error that bad input raises, the phrases that its messages share, and the checks of options."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+on_command_line = ContextVar("on_command_line", default=False)
 
 
 class InputError(ValueError):
     """Something that the user can put right. The command line prints it and exits with status 2."""
+
+
+def option(name: str, value: object = None) -> str:
+    """Write a keyword argument as the user types it: as a flag on the command line, else as in Python.
+
+    >>> option("n_obs"), option("missing", "listwise")
+    ('`n_obs`', "`missing='listwise'`")
+    """
+    if not on_command_line.get():
+        return f"`{name}`" if value is None else f"`{name}={value!r}`"
+    flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
+    if isinstance(value, bool):
+        return flag if value else flag.replace("--", "--no-")
+    return flag if value is None else f"{flag}{'=' if str(value).startswith('-') else ' '}{value}"
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -33,6 +53,28 @@ class Problems:
 
     def add(self, problem: object) -> None:
         self.messages[str(problem)] = None
+
+    def choice(self, name: str, value: Any, known: Collection[Any]) -> None:
+        """Add a problem unless the option's value is one of `known`."""
+        if value not in list(known):
+            self.add(unknown(name, value, [each for each in known if each is not None]))
+
+    def whole(self, name: str, value: Any, low: int, high: float = math.inf) -> None:
+        """Add a problem unless the option's value is a whole number from `low` to `high`."""
+        if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+            limits = f"from {low:,} to {high:,}" if high < math.inf else f"of at least {low:,}"
+            self.add(f"{option(name)} must be a whole number {limits}, not {value!r}")
+
+    def real(self, name: str, value: Any, low: float, high: float = math.inf, *, closed: bool = True) -> None:
+        """Add a problem unless the option's value is a finite number between `low` and `high`."""
+        number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+        if math.isfinite(number) and (low <= number <= high if closed else low < number < high):
+            return
+        if high < math.inf:
+            limits = f"{'between' if closed else 'strictly between'} {low:g} and {high:g}"
+        else:
+            limits = f"{'of at least' if closed else 'above'} {low:g}"
+        self.add(f"{option(name)} must be a number {limits}, not {value!r}")
 
     @contextmanager
     def noted(self, where: str = "") -> Iterator[None]:

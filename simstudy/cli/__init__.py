@@ -1,5 +1,6 @@
 """Monte Carlo simulation studies, and checks and fits of your own data."""
 
+import io
 import logging
 import sys
 from typing import NoReturn
@@ -8,16 +9,20 @@ import click
 
 from simstudy import __version__
 from simstudy.cli._group import group
-from simstudy.engine import interrupts
-from simstudy.errors import InputError
+from simstudy.engine.execution import interrupts
+from simstudy.errors import InputError, on_command_line
 
 command = click.version_option(__version__, prog_name="simstudy")(group(__name__, __doc__))
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when the command did its job, 2 for bad input, 130 on Ctrl-C and 143 on SIGTERM."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows would write files and pipes in its code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("simstudy").setLevel(logging.INFO)
+    before = on_command_line.set(True)
     try:
         with interrupts.watching():
             status = command(arguments, prog_name="simstudy", standalone_mode=False)
@@ -32,6 +37,8 @@ def main(arguments: list[str] | None = None) -> None:
         _fail("memory ran out. Use fewer workers, a smaller problem or a larger machine.")
     except (KeyboardInterrupt, click.Abort):
         status = 130
+    finally:
+        on_command_line.reset(before)
     sys.exit(status or 0)
 
 

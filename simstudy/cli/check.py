@@ -38,7 +38,7 @@ def command(
     The paper's own procedure is --method wald --criterion cover.
     """
     from simstudy import factor, files, identifiability, style
-    from simstudy.identifiability.wording import explain
+    from simstudy.identifiability.explain import explain
 
     _shared.check_outputs([save, plot], [file, *edges])
     pairs = _shared.read_edges(edges)

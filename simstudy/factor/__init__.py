@@ -3,13 +3,13 @@
 from simstudy.lazy import exports
 
 _HOMES = {
-    "fit": "fitting",
+    "fit": ".workflow.fit_factor",
     "FactorFit": "model",
     "fit_test": "goodness",
     "FitTest": "goodness",
     "pca": "principal",
     "Components": "principal",
-    "parallel_analysis": "parallel",
+    "parallel_analysis": "horn",
     "principal_axes": "components",
 }
 __all__ = list(_HOMES)

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import get_cython_function_address
 
 from simstudy.factor import discrepancy, newton, starts, varimax
-from simstudy.jit import helper, kernel
+from simstudy.kernels.jit import helper, kernel
 
 _UPPER, _VECTORS = b"UV"
 

@@ -2,7 +2,7 @@
 
 A variable without edges has a simple bound, at which it is held. For linked variables the bound is curved:
 once it is in the way, τ times a logarithmic barrier is added, and τ is led down to nothing.
-This file runs as it stands, and also through simstudy.jit: see `compiled.py`.
+This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
 import math

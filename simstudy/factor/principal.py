@@ -13,7 +13,7 @@ from simstudy.data import Observations, observations, sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor.components import principal_axes, signed
 from simstudy.factor.figures import overview
-from simstudy.factor.parallel import ParallelAnalysis, parallel_analysis
+from simstudy.factor.horn import ParallelAnalysis, parallel_analysis
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,6 +1,6 @@
 """The search over starts for the best of the local minima.
 
-This file runs as it stands, and also through simstudy.jit: see `compiled.py`.
+This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
 import math

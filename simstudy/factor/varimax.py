@@ -1,6 +1,6 @@
 """Kaiser's varimax, by turning one pair of factors at a time through the best angle.
 
-This file runs as it stands, and also through simstudy.jit: see `compiled.py`.
+This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
 import math

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from simstudy import lanes
-from simstudy.jit import kernel
-from simstudy.lanes import WIDTH, splat, view
+from simstudy.kernels import lanes
+from simstudy.kernels.jit import kernel
+from simstudy.kernels.lanes import WIDTH, splat, view
 
 
 def draw_covariances(rng: np.random.Generator, root: np.ndarray, n_obs: int, size: int) -> np.ndarray:
     """Draw `size` matrices S with (N − 1) S ~ Wishart(N − 1, Σ), where `root` is Σ's Cholesky factor.
 
-    They come in packs (see `simstudy.lanes`). A smaller `size` gives the first matrices of a larger one.
+    They come in packs (see `kernels.lanes`). A smaller `size` gives the first matrices of a larger one.
     """
     n, dof = len(root), n_obs - 1
     packs = lanes.empty(-(-size // WIDTH), n, n)

@@ -6,6 +6,6 @@ then, for one sample, `evidence`, `certificate`, `recovery`, `signs`, `search` a
 
 from simstudy.lazy import exports
 
-_HOMES = {"Check": "result", "check": "checking", "closed_form": "inquiry", "Recovery": "recovery"}
+_HOMES = {"Check": "result", "check": "check_model", "closed_form": "one_sample", "Recovery": "recovery"}
 __all__ = list(_HOMES)
 __getattr__, __dir__ = exports(__name__, _HOMES)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from simstudy.identifiability import cycles
-from simstudy.identifiability.evidence import Evidence
+from simstudy.identifiability.p_values import Evidence
 
 Subset = tuple[int, ...]
 _SPARE_TESTS = 200

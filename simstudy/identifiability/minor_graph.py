@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.jit import kernel, leaf, merged
+from simstudy.kernels.jit import inline, kernel, leaf
 
 MAX_K = 8
 MAX_VERTICES = 1_500_000
@@ -130,7 +130,7 @@ def find_skips(members: np.ndarray, count: int, skips: np.ndarray) -> None:
             skips[v, p] = skips[v + 1, p] if same else v + 1
 
 
-@merged
+@inline
 def next_neighbour(
     members: np.ndarray, count: int, skips: np.ndarray, free: np.ndarray, v: int, w: int
 ) -> int:

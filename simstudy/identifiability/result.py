@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from simstudy.data import Sample
+from simstudy.identifiability.batch.edge_tests import edge_statistics
 from simstudy.identifiability.certificate import Certificate, Link, Subset
-from simstudy.identifiability.edge_tests import edge_statistics
-from simstudy.identifiability.evidence import Evidence
-from simstudy.identifiability.inquiry import Inquiry
+from simstudy.identifiability.one_sample import Inquiry
+from simstudy.identifiability.p_values import Evidence
 from simstudy.identifiability.recovery import recover
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Check:
         return plot_check(self)
 
     def __str__(self) -> str:
-        from simstudy.identifiability.wording import explain
+        from simstudy.identifiability.explain import explain
 
         return explain(self)
 

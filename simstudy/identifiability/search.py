@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.identifiability.batch.vertex_tests import vertex_statistics
 from simstudy.identifiability.certificate import certificate
-from simstudy.identifiability.evidence import Evidence, Tester
 from simstudy.identifiability.minor_graph import MinorGraph, induced
-from simstudy.identifiability.vertex_tests import vertex_statistics
+from simstudy.identifiability.p_values import Evidence, Tester
 
 _ROUNDS = ((8, 2), (64, 8), (400, 30))  # triangles to draw, and how many of the best to test
 _SWAPS = 8

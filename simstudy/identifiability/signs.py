@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy import lanes
+from simstudy.identifiability.batch.edge_tests import keep_edges
+from simstudy.identifiability.batch.graph_search import decide
 from simstudy.identifiability.certificate import Subset
-from simstudy.identifiability.criteria import decide
 from simstudy.identifiability.cycles import flipping_cycles
-from simstudy.identifiability.edge_tests import keep_edges
-from simstudy.identifiability.evidence import Tester
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.identifiability.robust import Rows
+from simstudy.identifiability.p_values import Tester
+from simstudy.identifiability.rank_tests.robust import Rows
+from simstudy.kernels import lanes
 
 _FIRST_BATCH, _LARGEST_BATCH = 1 << 9, 1 << 16
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.identifiability import bits
-from simstudy.identifiability.criteria import Verdicts, decide
+from simstudy.identifiability.batch import bits
+from simstudy.identifiability.batch.graph_search import Verdicts, decide
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.scaling import standardised
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.jit import kernel, leaf
+from simstudy.kernels.jit import kernel, leaf
 from simstudy.mixture.expectation import dot, expect
 from simstudy.mixture.layout import FACTOR, Problem, Work, pasted
 from simstudy.mixture.maximisation import differentiate, maximise, precondition, restraint

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from simstudy.jit import kernel, leaf
+from simstudy.kernels.jit import kernel, leaf
 from simstudy.mixture.layout import TAU, WIDTH
 
 

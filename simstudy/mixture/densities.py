@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from simstudy.jit import inlined, leaf
+from simstudy.kernels.jit import inline, leaf
 from simstudy.mixture.layout import (
     DISTANCE,
     ETA,
@@ -33,7 +33,7 @@ _PHI_ZERO = 1 / math.sqrt(2 * math.pi)
 _NODES, _WEIGHTS = (part / 2 for part in np.polynomial.legendre.leggauss(40))
 
 
-@inlined
+@inline
 def _probit(a: float) -> tuple[float, float]:
     """Φ(a), less a factor exp(−a²/2) where a < 0, and φ(a)/Φ(a)."""
     tail, bell = scaled_tail(abs(a)), exp(-a * a / 2)
@@ -41,7 +41,7 @@ def _probit(a: float) -> tuple[float, float]:
     return part, (1.0 if a < 0 else bell) * _PHI_ZERO / part
 
 
-@inlined
+@inline
 def _exponent(d: float, a: float) -> float:
     """−d/2, with the exponent that `_probit` leaves out."""
     return -(d + (a * a if a < 0 else 0.0)) / 2

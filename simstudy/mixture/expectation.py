@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from simstudy.jit import leaf
+from simstudy.kernels.jit import leaf
 from simstudy.mixture import densities
 from simstudy.mixture.chain import filter_forward, smooth_backward
 from simstudy.mixture.families import BETA, CONSTANT, GAMMA

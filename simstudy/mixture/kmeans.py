@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.jit import kernel, leaf
+from simstudy.kernels.jit import kernel, leaf
 
 
 class Partition(NamedTuple):

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.jit import leaf
+from simstudy.kernels.jit import leaf
 from simstudy.mixture.families import GAMMA, Family
 
 WIDTH = 128

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from simstudy.jit import leaf
+from simstudy.kernels.jit import leaf
 from simstudy.mixture.expectation import LEAST_CHANCE, clear, dot
 from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, Work, swing
 

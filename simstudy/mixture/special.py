@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
-from simstudy.jit import inlined
+from simstudy.kernels.jit import inline
 
 _LN2_HIGH = float(np.float32(math.log(2)))  # has few digits, so that its whole multiples are exact
 _LN2_LOW = -1.904654299957768e-09  # log 2 less that
@@ -30,7 +30,7 @@ _ATANH = np.array([2 / (2 * k + 1) for k in range(10)])
 _ERFCX = Chebyshev.interpolate(_smooth_erfcx, 21).convert(kind=Polynomial).coef
 
 
-@inlined
+@inline
 def _polynomial(coefficients: np.ndarray, x: float) -> float:
     """Horner's rule on an even count of coefficients, in two chains that the processor can overlap."""
     even = odd = 0.0
@@ -41,7 +41,7 @@ def _polynomial(coefficients: np.ndarray, x: float) -> float:
     return even + odd * x
 
 
-@inlined
+@inline
 def exp(x: float) -> float:
     """e^x for x < 709, and 0 below e^−460, so that products of the results stay clear of slow subnormals."""
     rounded = x * (1 / math.log(2)) + _ROUNDER
@@ -51,7 +51,7 @@ def exp(x: float) -> float:
     return mantissa * power if x > -460.0 else 0.0
 
 
-@inlined
+@inline
 def log(x: float) -> float:
     """log x for finite x > 0."""
     bits = np.float64(x).view(np.int64)
@@ -62,7 +62,7 @@ def log(x: float) -> float:
     return whole * math.log(2) + z * _polynomial(_ATANH, z * z)
 
 
-@inlined
+@inline
 def scaled_tail(z: float) -> float:
     """Φ(−z) exp(z²/2) = erfcx(z/√2)/2, for z ≥ 0."""
     x = z * math.sqrt(0.5)

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from simstudy.engine.axes import Axis, Level, python_name
-from simstudy.engine.schema import ARROW_TYPES
-from simstudy.engine.study import Study
+from simstudy.engine.design.axes import Axis, Level, python_name
+from simstudy.engine.design.study import Study
+from simstudy.engine.store.schema import ARROW_TYPES
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.results import measures
 from simstudy.results.measures import Measure

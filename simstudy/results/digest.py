@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
-from simstudy.engine.axes import config_name
+from simstudy.engine.design.axes import config_name
 from simstudy.results.view import View, labelled
 
 

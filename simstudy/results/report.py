@@ -18,7 +18,7 @@ import pandas as pd
 
 from simstudy import atomic, style
 from simstudy.data.cells import shown
-from simstudy.engine.axes import config_name, python_name
+from simstudy.engine.design.axes import config_name, python_name
 from simstudy.errors import listing, unknown
 from simstudy.files import writing
 from simstudy.results import console, digest

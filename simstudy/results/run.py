@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.engine.folder import Folder
-from simstudy.engine.schema import Labeller, Span, group_keys
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.schema import Labeller, Span, group_keys
 from simstudy.errors import InputError, unknown
 from simstudy.results.declared import stored_defaults
 from simstudy.results.summary import read_summary

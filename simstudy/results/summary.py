@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from simstudy import atomic
-from simstudy.engine.schema import ARROW_TYPES, Group, Span, group_keys
-from simstudy.engine.store import Store
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import ARROW_TYPES, Group, Span, group_keys
 from simstudy.errors import InputError
 from simstudy.results.declared import stored_defaults
 from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, arrays, evaluate, truths

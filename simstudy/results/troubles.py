@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from simstudy.engine.schema import Group, Span
-from simstudy.engine.store import Store
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Group, Span
 from simstudy.results.evaluate import truths
 from simstudy.results.summary import chunked
 

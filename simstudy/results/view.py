@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
-from simstudy.engine.axes import config_name, python_name
+from simstudy.engine.design.axes import config_name, python_name
 from simstudy.errors import InputError, unknown
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from simstudy.engine.study import Study
+from simstudy.engine.design.study import Study
 from simstudy.errors import unknown
 from simstudy.studies import _own
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine import axes
-from simstudy.engine.axes import Level
+from simstudy.engine.design import axes
+from simstudy.engine.design.axes import Level
 from simstudy.mixture.families import FAMILIES
 
 _SKEWNESS = {"skewness": axes.real(5.0, low=-1000, high=1000)}

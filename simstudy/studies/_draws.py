@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy import lanes
 from simstudy.factor.wishart import draw_covariances, rows_with_covariance
+from simstudy.kernels import lanes
 from simstudy.studies import _distributions
 from simstudy.studies._populations import population
 

@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.data.frames import has_labels
 from simstudy.data.graphs import PossibleHeader, residual_graph
 from simstudy.data.names import default_names, matches, positions
-from simstudy.engine.axes import Axis, Level, kinds, real
+from simstudy.engine.design.axes import Axis, Level, kinds, real
 from simstudy.errors import InputError
 
 Names = tuple[str, ...]

@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from simstudy.engine.study import Settings, Study
+from simstudy.engine.design.study import Settings, Study
 from simstudy.errors import InputError, Problems
 from simstudy.results import declared
 from simstudy.studies._fingerprint import Fingerprint, bypasses_rng, is_library

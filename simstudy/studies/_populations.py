@@ -6,7 +6,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from simstudy.engine.axes import Axis, Level, real, whole
+from simstudy.engine.design.axes import Axis, Level, real, whole
 from simstudy.errors import InputError
 from simstudy.factor import populations
 from simstudy.factor.populations import GRAPHS, LOADINGS, Population

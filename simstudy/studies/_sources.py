@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from simstudy.engine.outcomes import describe
+from simstudy.engine.execution.outcomes import describe
 from simstudy.errors import InputError
 from simstudy.studies._fingerprint import is_library
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.axes import choice, real, whole
-from simstudy.engine.study import Settings
+from simstudy.engine.design.axes import choice, real, whole
+from simstudy.engine.design.study import Settings
 from simstudy.errors import InputError
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture

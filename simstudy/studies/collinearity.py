@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.axes import Level, choice, kinds, real, whole
+from simstudy.engine.design.axes import Level, choice, kinds, real, whole
 from simstudy.errors import InputError
 from simstudy.factor import populations
 from simstudy.regression.criteria import CRITERIA

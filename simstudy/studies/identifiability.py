@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.axes import Level, choice, real
-from simstudy.identifiability.criteria import CRITERIA
+from simstudy.engine.design.axes import Level, choice, real
+from simstudy.identifiability.batch.graph_search import CRITERIA
+from simstudy.identifiability.batch.procedure import EDGE_METHODS, METHODS, apply_rules, count_tests
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
-from simstudy.identifiability.procedure import EDGE_METHODS, METHODS, apply_rules, count_tests
 from simstudy.identifiability.truth import Truth
 from simstudy.results.measures import rate
 from simstudy.studies import _populations

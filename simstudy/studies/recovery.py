@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from simstudy.engine.axes import choice, real
+from simstudy.engine.design.axes import choice, real
 from simstudy.factor.components import principal_axes
 from simstudy.factor.estimation import at_bound, edge_array, estimate
 from simstudy.factor.freedom import check_model, freedom

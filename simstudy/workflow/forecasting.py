@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from simstudy.engine import schedule
-from simstudy.engine.costs import Costs
-from simstudy.engine.design import Design, Options
-from simstudy.engine.folder import Folder
-from simstudy.engine.simulate import Piece, Simulator
-from simstudy.workflow.missing import outstanding
+from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.execution import schedule
+from simstudy.engine.execution.costs import Costs
+from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.store.folder import Folder
 from simstudy.workflow.preparing import prepare
+from simstudy.workflow.remaining import outstanding
 from simstudy.workflow.working import checked_columns
 
 _TRIALS, _FEWEST_TRIALS = 24, 3

@@ -13,13 +13,13 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from simstudy.engine.axes import config_name, python_name
-from simstudy.engine.config import Config
-from simstudy.engine.design import Design, read_design
-from simstudy.engine.executors.local import LocalPool
-from simstudy.engine.schema import design_table
-from simstudy.engine.simulate import Piece, Simulator
-from simstudy.engine.study import Settings, key, labels
+from simstudy.engine.design.axes import config_name, python_name
+from simstudy.engine.design.cells import Design, read_design
+from simstudy.engine.design.config import Config
+from simstudy.engine.design.study import Settings, key, labels
+from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.store.schema import design_table
 from simstudy.errors import InputError, unknown
 from simstudy.results import declared
 from simstudy.results.crossing import BELOW, CLOSE, Trial, crossing, next_size, side

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from simstudy.engine.config import compose
-from simstudy.engine.design import Design, Options, read_design
+from simstudy.engine.design.cells import Design, Options, read_design
+from simstudy.engine.design.config import compose
 from simstudy.studies import find_study
 
 

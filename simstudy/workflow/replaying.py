@@ -15,13 +15,13 @@ import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from simstudy.engine.axes import Level, config_name, python_name
-from simstudy.engine.design import Design
-from simstudy.engine.folder import Folder
-from simstudy.engine.schema import Span
-from simstudy.engine.simulate import Piece, Simulator, Steps
-from simstudy.engine.store import Store
-from simstudy.engine.study import Settings, key, labels, values
+from simstudy.engine.design.axes import Level, config_name, python_name
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.study import Settings, key, labels, values
+from simstudy.engine.execution.simulate import Piece, Simulator, Steps
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Span
 from simstudy.errors import InputError, listing, unknown
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.status import Status, take_stock

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from simstudy.engine import schedule
-from simstudy.engine.design import Design
-from simstudy.engine.runner import Runner
-from simstudy.engine.schema import design_table, with_counts
-from simstudy.engine.simulate import Piece
-from simstudy.engine.study import key
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.study import key
+from simstudy.engine.execution import schedule
+from simstudy.engine.execution.runner import Runner
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store.schema import design_table, with_counts
 from simstudy.results import declared
 from simstudy.results.measures import Z95, Measure
 from simstudy.results.summary import summarise

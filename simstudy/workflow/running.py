@@ -8,18 +8,18 @@ from typing import Any
 import pyarrow as pa
 
 from simstudy import __version__
-from simstudy.engine import schedule
-from simstudy.engine.design import Design, Options
-from simstudy.engine.executors.slurm import require_slurm
-from simstudy.engine.folder import Folder
-from simstudy.engine.schema import design_table, group_keys, with_counts
-from simstudy.engine.simulate import Piece
-from simstudy.engine.store import Store
-from simstudy.engine.study import key
+from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.design.study import key
+from simstudy.engine.execution import schedule
+from simstudy.engine.execution.executors.slurm import require_slurm
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import design_table, group_keys, with_counts
 from simstudy.results.run import Run
 from simstudy.results.summary import summarise, write_summary
-from simstudy.workflow.missing import outstanding
 from simstudy.workflow.preparing import prepare
+from simstudy.workflow.remaining import outstanding
 from simstudy.workflow.status import given_up, take_stock
 from simstudy.workflow.submitting import submit
 from simstudy.workflow.working import checked_columns, pool_for, resumable, work

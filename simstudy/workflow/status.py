@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from simstudy.engine import batches
-from simstudy.engine.axes import config_name
-from simstudy.engine.folder import Folder
-from simstudy.engine.ledger import Ledger
-from simstudy.engine.schema import Batch, Group, Span, group_keys
-from simstudy.engine.store import Store
+from simstudy.engine.design.axes import config_name
+from simstudy.engine.store import batches
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.ledger import Ledger
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Batch, Group, Span, group_keys
 
 _COUNTS = ["replicates", "done", "missing", "failed", "given_up", "first_failed", "error"]
 _READ_ROWS = 500_000

@@ -8,20 +8,20 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from simstudy.engine import schedule
-from simstudy.engine.config import Config
-from simstudy.engine.costs import Costs
-from simstudy.engine.design import Design
-from simstudy.engine.executors.local import LocalPool
-from simstudy.engine.executors.slurm import QueueUnknown, Slurm, Task
-from simstudy.engine.folder import Folder
-from simstudy.engine.ledger import Ledger
-from simstudy.engine.runner import progress_bar
-from simstudy.engine.schema import Span
-from simstudy.engine.simulate import Piece
-from simstudy.engine.store import Store
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.config import Config
+from simstudy.engine.execution import schedule
+from simstudy.engine.execution.costs import Costs
+from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.engine.execution.executors.slurm import QueueUnknown, Slurm, Task
+from simstudy.engine.execution.runner import progress_bar
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.ledger import Ledger
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Span
 from simstudy.errors import InputError
-from simstudy.workflow.missing import outstanding
+from simstudy.workflow.remaining import outstanding
 from simstudy.workflow.working import resumable, work
 
 log = logging.getLogger("simstudy")

@@ -6,17 +6,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from simstudy import atomic
-from simstudy.engine import interrupts
-from simstudy.engine.design import Design, Options
-from simstudy.engine.executors import Pool, require
-from simstudy.engine.executors.local import LocalPool
-from simstudy.engine.folder import Folder
-from simstudy.engine.runner import Runner
-from simstudy.engine.schema import Labeller, design_table
-from simstudy.engine.simulate import Piece, Simulator
-from simstudy.engine.store import Store
-from simstudy.engine.trial import result_columns
-from simstudy.engine.writer import Writer
+from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.execution import interrupts
+from simstudy.engine.execution.executors import Pool, require
+from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.engine.execution.runner import Runner
+from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.execution.trial import result_columns
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Labeller, design_table
+from simstudy.engine.store.writer import Writer
 from simstudy.results.declared import check_columns
 from simstudy.workflow.rounds import replicate
 
@@ -38,7 +38,7 @@ def pool_for(design: Design, options: Options) -> AbstractContextManager[Pool]:
     if options.executor["name"] != "dask":
         return nullcontext(LocalPool(options.workers, threads=design.study.threads))
     require("distributed", "dask")
-    from simstudy.engine.executors.dask import connected
+    from simstudy.engine.execution.executors.dask import connected
 
     return connected(options.executor)
 

@@ -1,7 +1,8 @@
 import pytest
 
-from simstudy.engine import schedule, writer
-from simstudy.engine.executors import local
+from simstudy.engine.execution import schedule
+from simstudy.engine.execution.executors import local
+from simstudy.engine.store import writer
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine import simulate
+from simstudy.engine.execution import simulate
 from simstudy.workflow import forecasting
 from tests.engine.toys import BLOCKS, PLAIN, run, snapshot, stored, study
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
-from simstudy.engine import axes
-from simstudy.engine.config import compose, presets
-from simstudy.engine.study import key
+from simstudy.engine.design import axes
+from simstudy.engine.design.config import compose, presets
+from simstudy.engine.design.study import key
 from simstudy.workflow.preparing import prepare
 from tests.engine.toys import PLAIN, assert_same, run, study
 
@@ -99,7 +99,7 @@ def test_every_problem_is_listed_at_once_before_any_work(cli):
     ],
 )
 def test_bad_files(text, message, monkeypatch):
-    monkeypatch.setattr("simstudy.engine.yamls.MAX_VALUES", 1000)
+    monkeypatch.setattr("simstudy.engine.design.yamls.MAX_VALUES", 1000)
     with pytest.raises(InputError, match=message):
         design(write("mine.yaml", text))
 
@@ -134,7 +134,7 @@ def test_cell_ids_ignore_spelling_methods_and_new_axes():
 def test_the_stored_config_runs_to_the_same_rows_from_anywhere(monkeypatch):
     write(
         "mine.py",
-        "from simstudy.engine.axes import Axis, kinds, text\n"
+        "from simstudy.engine.design.axes import Axis, kinds, text\n"
         "axes = {'matrix': kinds({'given': {'rows': Axis(list, str)}}), 'label': text()}\n"
         "def generate(rng, matrix): return rng.normal() + matrix.options['rows'][-1][-1]\n"
         "def analyse(x): return {'x': x}\n",

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
-from simstudy.engine.outcomes import Outcome, stacked, tabulate
+from simstudy.engine.execution.outcomes import Outcome, stacked, tabulate
 from tests.engine.toys import PLAIN, run, study, summary
 
 

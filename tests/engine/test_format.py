@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import simstudy
-from simstudy.engine.axes import kinds, whole
-from simstudy.engine.streams import stream
-from simstudy.engine.study import Study, key
+from simstudy.engine.design.axes import kinds, whole
+from simstudy.engine.design.study import Study, key
+from simstudy.engine.execution.streams import stream
 from simstudy.results.measures import mean
 from simstudy.workflow.preparing import prepare
 from tests.engine.toys import assert_same, run, study

@@ -8,7 +8,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine import axes
+from simstudy.engine.design import axes
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, snapshot, stored, study, summary
 
 BOTH = pytest.mark.parametrize("toy", [PLAIN, BLOCKS], ids=["plain", "blocks"])

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from simstudy.engine import schedule
-from simstudy.engine.costs import Costs
-from simstudy.engine.ledger import Ledger
-from simstudy.engine.schema import Span
-from simstudy.engine.simulate import Timing
+from simstudy.engine.execution import schedule
+from simstudy.engine.execution.costs import Costs
+from simstudy.engine.execution.simulate import Timing
+from simstudy.engine.store.ledger import Ledger
+from simstudy.engine.store.schema import Span
 from simstudy.workflow.preparing import prepare
 from tests.engine.toys import BLOCKS
 

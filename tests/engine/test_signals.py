@@ -15,7 +15,8 @@ from simstudy.cli import main
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, study, wait_until
 
 HURRIED = """
-from simstudy.engine import schedule, writer
+from simstudy.engine.execution import schedule
+from simstudy.engine.store import writer
 schedule.TASK_ROWS, writer.ROW_GROUP_ROWS, writer.FILE_ROWS, writer.CHECKPOINT_SECONDS = 64, 100, 400, 0.002
 """
 

@@ -14,9 +14,9 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine import parquet, writer
-from simstudy.engine.folder import Folder
-from simstudy.engine.schema import Batch, Labeller, Span, design_table, result_schema
+from simstudy.engine.store import parquet, writer
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, result_schema
 from simstudy.workflow.preparing import prepare
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, stored, study, wait_until
 

@@ -179,4 +179,4 @@ def test_information_criteria_come_from_the_normal_density():
 
 @pytest.mark.parametrize("module", [discrepancy, newton, starts, varimax])
 def test_edits_to_the_loops_renew_the_compiled_cache(module):
-    assert b"simstudy.jit" in Path(module.__file__).read_bytes()  # the mark that jit.py looks for
+    assert b"simstudy.kernels.jit" in Path(module.__file__).read_bytes()  # the mark that jit.py looks for

@@ -10,10 +10,10 @@ import pytest
 from simstudy import InputError
 from simstudy.factor import populations
 from simstudy.identifiability import check, closed_form
-from simstudy.identifiability.criteria import CRITERIA
-from simstudy.identifiability.edge_tests import edge_statistics
+from simstudy.identifiability.batch.edge_tests import edge_statistics
+from simstudy.identifiability.batch.graph_search import CRITERIA
+from simstudy.identifiability.batch.procedure import EDGE_METHODS, METHODS
 from simstudy.identifiability.minor_graph import apart, induced
-from simstudy.identifiability.procedure import EDGE_METHODS, METHODS
 from tests.identifiability import oracle
 from tests.identifiability.models import draw, random_model
 

@@ -6,15 +6,15 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from simstudy import lanes
 from simstudy.factor.wishart import draw_covariances, rows_with_covariance
-from simstudy.identifiability import bits
-from simstudy.identifiability.criteria import CRITERIA, decide
-from simstudy.identifiability.edge_tests import edge_statistics, keep_edges
+from simstudy.identifiability.batch import bits
+from simstudy.identifiability.batch.edge_tests import edge_statistics, keep_edges
+from simstudy.identifiability.batch.graph_search import CRITERIA, decide
+from simstudy.identifiability.batch.procedure import EDGE_METHODS, METHODS, apply_rules
+from simstudy.identifiability.batch.vertex_tests import keep_vertices, vertex_statistics
 from simstudy.identifiability.minor_graph import TooLarge, minor_graph
-from simstudy.identifiability.procedure import EDGE_METHODS, METHODS, apply_rules
 from simstudy.identifiability.truth import Truth
-from simstudy.identifiability.vertex_tests import keep_vertices, vertex_statistics
+from simstudy.kernels import lanes
 from tests.identifiability import oracle
 from tests.identifiability.models import draw, random_model
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import simstudy
-from simstudy.engine.study import Settings
+from simstudy.engine.design.study import Settings
 from simstudy.mixture import FAMILIES
 from simstudy.studies import classification
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import simstudy
-from simstudy.engine.study import Settings
+from simstudy.engine.design.study import Settings
 from simstudy.errors import InputError
 from simstudy.regression import METHODS, fit
 from simstudy.studies import collinearity

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.engine.axes import config_name
+from simstudy.engine.design.axes import config_name
 from simstudy.results.figures import _marks as marks
 from simstudy.results.figures import intervals, trends
 from simstudy.results.run import Run

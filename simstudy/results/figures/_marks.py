@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.engine.axes import config_name
+from simstudy.engine.design.axes import config_name
 from simstudy.results.view import View, is_numeric
 from simstudy.style import COLOURS, LINES, MARKERS, literal
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
-from simstudy.engine.axes import config_name
+from simstudy.engine.design.axes import config_name
 from simstudy.results.figures import _marks as marks
 from simstudy.results.figures._marks import GREY, PALE, SMALL
 from simstudy.results.view import View, codes, labelled

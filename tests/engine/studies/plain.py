@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from simstudy.engine.axes import choice
+from simstudy.engine.design.axes import choice
 from simstudy.results.measures import bias, rate
 
 axes = {"N": [5, 9], "shift": 0.0}

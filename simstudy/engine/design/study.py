@@ -1,0 +1,161 @@
+"""The protocol that every study follows, built in or the user's own."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from simstudy.engine.design.axes import Axis, Level, inferred, python_name
+from simstudy.errors import InputError, Problems, unknown
+
+RESERVED = {
+    *("cell_id", "arm_id", "replicate", "error", "warning"),
+    *("measure", "mcse", "replicates"),
+}
+SUMMARY_COLUMNS = {"estimate", "lower", "upper"}
+SUPPLIED = {"generate": {"cell", "size"}, "analyse": {"cell", "arms", "rng"}}
+
+
+class Settings:
+    """One value for each of some axes, read as attributes: a cell of the design, or an arm.
+
+    A cell fixes how data are drawn. An arm fixes how they are analysed: a method, say, and its α.
+    """
+
+    def __init__(self, key: str, values: Mapping[str, Any]) -> None:
+        self.__dict__.update(values)
+        self._key, self._values = key, values
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"there is no axis {name!r}")
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Settings) and self._key == other._key
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in labels(self).items() if value is not None)
+
+
+def key(settings: Settings) -> str:
+    """The `cell_id` of a cell, or the `arm_id` of an arm."""
+    return settings._key
+
+
+def values(settings: Settings) -> Mapping[str, Any]:
+    return settings._values
+
+
+def labels(settings: Settings) -> dict[str, Any]:
+    """The settings as table columns hold them."""
+    return {name: v.label if isinstance(v, Level) else v for name, v in values(settings).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A study is a module, or any object, with these names. Only the two functions are required.
+
+    After its first argument, each function receives the axes that it names, or `cell` for all of them.
+
+    Attributes:
+        generate: `generate(rng, ...)` draws one replicate's data; with `size`, a block of that many.
+        analyse: `analyse(data, ...)` returns a dict of results: scalars, or for a block, arrays of length
+            `size`. None, or a masked entry, means "does not apply"; NaN fails the replicate. With `arms`
+            it analyses for all of them at once and returns a list of dicts. `rng` is a second stream.
+        axes: What the data depend on: a default, or an `Axis`, for each name.
+        methods: What only the analysis depends on. Every arm sees the same data.
+        measures: What to summarise. The first is the main one, which `precision` controls.
+        columns: The results' types (bool, int, float or str). Found by a trial if left out.
+        block_size: Replicates in a block, or a function of the cell, if `generate` takes `size`.
+        part_blocks: Whether a smaller `size` gives the start of a larger one, which spares drawing the rest.
+            Only for a study that never raises or warns, since either would mark a whole block.
+        resolve: Takes a dict of a cell's settings, and returns it checked and completed.
+        check: Takes a cell and its arms, and raises `InputError` if they cannot be run.
+        cost: Takes a cell and its arms, and estimates the seconds for one replicate.
+        threads: Whether the study releases the GIL, so that threads can run it in place of processes.
+    """
+
+    name: str
+    version: str
+    generate: Callable[..., Any]
+    analyse: Callable[..., Any]
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    methods: Mapping[str, Axis] = field(default_factory=dict)
+    measures: Sequence[Any] = ()
+    columns: Mapping[str, type] | None = None
+    block_size: int | Callable[[Settings], int] = 1000
+    part_blocks: bool = False
+    resolve: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    check: Callable[[Settings, Sequence[Settings]], None] | None = None
+    cost: Callable[[Settings, Sequence[Settings]], float] | None = None
+    threads: bool = False
+    parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Any, *, name: str, version: str) -> "Study":
+        """Read a study from a module or object, and check it."""
+        given: dict[str, Any] = {
+            f.name: getattr(source, f.name) for f in fields(cls) if hasattr(source, f.name)
+        }
+        given = {name: value for name, value in given.items() if not inspect.ismodule(value)}
+        problems = Problems()
+        for group in ("axes", "methods"):
+            given[group] = _declared_axes(group, given.get(group, {}), problems)
+        for shared in given["axes"].keys() & given["methods"].keys():
+            problems.add(f"{shared!r} is in both `axes` and `methods`")
+        known = {"generate": [*given["axes"]], "analyse": [*given["axes"], *given["methods"]]}
+        parameters = {}
+        for step, names in known.items():
+            with problems.noted(f"the study {name}"):
+                parameters[step] = _parameters(step, given.get(step), [*names, *SUPPLIED[step]])
+        problems.raise_any()
+        given.update(name=name, version=version, parameters=parameters)
+        return cls(**given)
+
+    @property
+    def vectorised(self) -> bool:
+        return "size" in self.parameters["generate"]
+
+    def block(self, cell: Settings) -> int:
+        """How many replicates of this cell share one random stream."""
+        if not self.vectorised:
+            return 1
+        return self.block_size(cell) if callable(self.block_size) else self.block_size
+
+    def probe(self, cell: Settings) -> int:
+        """How many replicates make a cell's first round. An arm that fails them all is given up."""
+        block = self.block(cell)
+        return block * -(-20 // block)
+
+
+def _declared_axes(group: str, declared: Any, problems: Problems) -> dict[str, Axis]:
+    if not isinstance(declared, Mapping):
+        raise InputError(f"the study's `{group}` must be a dict from each name to its default")
+    found = {}
+    for name, default in declared.items():
+        with problems.noted(f"the study's axis {name!r}"):
+            if name in RESERVED.union(SUMMARY_COLUMNS, *SUPPLIED.values()):
+                raise InputError("simstudy uses this name itself; choose another")
+            found[python_name(name)] = inferred(default)
+    return found
+
+
+def _parameters(step: str, function: Any, known: list[str]) -> tuple[str, ...]:
+    """The arguments, after the first, that the function wants."""
+    if not callable(function):
+        raise InputError(f"it has no function `{step}`")
+    every = list(inspect.signature(function).parameters.values())
+    if not every:
+        raise InputError(f"`{step}` must take {'rng' if step == 'generate' else 'the data'} first")
+    wanted = []
+    for parameter in every[1:]:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            named = {python_name(other.name) for other in every}
+            wanted += [name for name in known if name not in SUPPLIED[step] | named]
+        elif python_name(parameter.name) in known:
+            wanted.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            raise unknown(f"argument of `{step}`", parameter.name, known)
+    return tuple(wanted)

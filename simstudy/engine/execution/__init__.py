@@ -1,0 +1,1 @@
+"""Computing replicates: tasks, and the pools that run them."""

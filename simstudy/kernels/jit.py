@@ -1,0 +1,111 @@
+"""Compiling with numba, behind a disk cache that is safe to share between processes and machines.
+
+`kernel` marks a function that Python calls; the other decorators mark those that only kernels call.
+"""
+
+import hashlib
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import cache, update_wrapper
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+
+# Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
+_COMPILING = threading.Lock()
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function for use inside kernels."""
+    options = _OPTIONS | {"no_cpython_wrapper": True} | options
+    return numba.njit(function, **options)
+
+
+def leaf(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a helper that creates no arrays, and so need not count references to them."""
+    return helper(function, _nrt=False, **options)
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Compile a `leaf` that is always inlined, so that its caller's loop can unroll and vectorise."""
+    return leaf(function, forceinline=True)
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function on first call, once for each combination of argument types, and cache it on disk.
+
+    A tuple's length is part of its type, so passing one makes a size known at compile time.
+    """
+    variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
+
+    def call(*arguments: Any) -> Any:
+        key = tuple(map(_type_key, arguments))
+        if key not in variants:
+            with _COMPILING:
+                variants.setdefault(key, _variant(function, key, options))
+        return variants[key](*arguments)
+
+    return update_wrapper(call, function)
+
+
+def _type_key(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return value.dtype.char, value.ndim, flags.c_contiguous or 2 * flags.f_contiguous, flags.writeable
+    return tuple(map(_type_key, value)) if isinstance(value, tuple) else type(value).__name__
+
+
+def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
+    """Give each variant a name, hence a cache index, of its own: racing writers mix up a shared index."""
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    copy.__qualname__ = f"{function.__qualname__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
+    folder = _cache_folder(function.__module__.split(".")[1])
+    config: Any = numba.config
+    usual, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
+    try:
+        return numba.njit(copy, cache=folder is not None, **_OPTIONS | options)
+    finally:
+        config.CACHE_DIR = usual
+
+
+@cache
+def _cache_folder(package: str) -> Path | None:
+    """Name the folder after the package's source and the processor: numba overlooks edits to helpers."""
+    digest = hashlib.sha256(f"{sys.version}{numba.__version__}{np.__version__}".encode())
+    digest.update(llvmlite.binding.get_host_cpu_features().flatten().encode())
+    for folder in ("kernels", package):
+        for source in sorted((Path(__file__).parents[1] / folder).rglob("*.py")):
+            text = source.read_bytes()
+            if b"simstudy.kernels.jit" in text or b"import numba" in text:
+                digest.update(text)
+    root = _cache_root()
+    return root and root / f"{package}-{digest.hexdigest()[:16]}"
+
+
+def _cache_root() -> Path | None:
+    """Find a writable folder. In the temporary folder it must be the user's own, since it holds code."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
+    user = os.getuid() if hasattr(os, "getuid") else 0
+    usual = Path(os.environ.get("NUMBA_CACHE_DIR") or home, "simstudy")
+    for root in (usual, Path(tempfile.gettempdir(), f"simstudy-{user}")):
+        try:
+            root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=root).close()
+        except OSError:
+            continue
+        if root == usual or root.lstat().st_uid == user:
+            return root
+    return None

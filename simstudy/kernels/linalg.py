@@ -1,0 +1,143 @@
+"""Small-matrix algebra on 16 replicates at once (see `simstudy.kernels.lanes`).
+
+`size` is a tuple of length k. That makes k known at compile time, so the loops unroll into registers.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from simstudy.kernels.jit import inline
+from simstudy.kernels.lanes import first, splat, sqrt, where
+
+
+def of_size(k: int) -> tuple[int, ...]:
+    return (0,) * k
+
+
+@inline
+def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, size: Any) -> None:
+    """Set the lower triangle of `root` to the Cholesky factor of S_II, where I is vertex v."""
+    for i in range(len(size)):
+        for j in range(len(size)):
+            if j <= i:
+                rest = covariance[members[v, i], members[v, j]]
+                for m in range(j):
+                    rest -= root[i, m] * root[j, m]
+                root[i, j] = sqrt(rest) if i == j else rest / root[j, j]
+
+
+@inline
+def invert(matrix: Any, rows: int) -> None:
+    """Invert a positive definite matrix in place, by sweeping its lower triangle on each pivot in turn."""
+    for p in range(rows):
+        scale = 1.0 / matrix[p, p]
+        for i in range(p + 1, rows):
+            matrix[p, i] = matrix[i, p]  # row p now holds the whole pivot row
+        for i in range(rows):
+            if i != p:
+                factor = matrix[p, i] * scale
+                for j in range(i + 1):
+                    matrix[i, j] = matrix[i, j] - factor * matrix[p, j]
+        for i in range(rows):
+            matrix[max(i, p), min(i, p)] = matrix[p, i] * scale
+        matrix[p, p] = -scale
+    for i in range(rows):
+        for j in range(i + 1):
+            matrix[i, j] = matrix[j, i] = -matrix[i, j]
+
+
+@inline
+def determinant(matrix: Any, size: Any) -> Any:
+    """Gaussian elimination with partial pivoting, down to the last 2 × 2 block. It overwrites the matrix."""
+    k, product = len(size), splat(1.0)
+    if k == 1:
+        return matrix[0, 0]
+    for p in range(k - 2):
+        for i in range(p + 1, k):
+            swap = abs(matrix[i, p]) > abs(matrix[p, p])
+            for j in range(p, k):  # negating one row of the pair leaves the determinant as it was
+                upper, lower = matrix[p, j], matrix[i, j]
+                matrix[p, j], matrix[i, j] = where(swap, lower, upper), where(swap, -upper, lower)
+        product *= matrix[p, p]
+        scale = 1.0 / (matrix[p, p] + 1e-300)
+        for i in range(p + 1, k):
+            factor = matrix[i, p] * scale
+            for j in range(p + 1, k):
+                matrix[i, j] = matrix[i, j] - factor * matrix[p, j]
+    return product * (
+        matrix[k - 2, k - 2] * matrix[k - 1, k - 1] - matrix[k - 1, k - 2] * matrix[k - 2, k - 1]
+    )
+
+
+@inline
+def tridiagonalise(matrix: Any, size: Any) -> None:
+    """Rotate a symmetric matrix, held in its lower triangle, to tridiagonal form. Its eigenvalues stay.
+
+    The subdiagonal is left *squared*, which is all that they depend on, and spares a root when k = 3.
+    """
+    k = len(size)
+    for column in range(k - 1):
+        p = column + 1
+        x = matrix[p, column] + 1e-150 if p + 1 < k else matrix[p, column]
+        matrix[p, column] = x * x
+        for i in range(p + 1, k):
+            y = matrix[i, column]
+            matrix[p, column] = x * x + y * y
+            scale = 1.0 / matrix[p, column]
+            a, b, d = matrix[p, p], matrix[i, p], matrix[i, i]
+            first_row, second_row = x * a + y * b, x * b + y * d
+            matrix[p, p] = (x * first_row + y * second_row) * scale
+            matrix[i, p] = (x * second_row - y * first_row) * scale
+            matrix[i, i] = a + d - matrix[p, p]
+            cos, sin, x = x * sqrt(scale), y * sqrt(scale), matrix[p, column] * sqrt(scale)
+            for m in range(p + 1, k):
+                if m != i:
+                    u, v = matrix[m, p], matrix[max(m, i), min(m, i)]
+                    matrix[m, p], matrix[max(m, i), min(m, i)] = cos * u + sin * v, cos * v - sin * u
+
+
+@inline
+def eigenvalues_exceed(tridiagonal: Any, bound: float, size: Any) -> Any:
+    """Whether every eigenvalue is above the bound: whether all leading minors of T − bound·I are positive."""
+    before, minor = splat(1.0), tridiagonal[0, 0] - bound
+    above = minor > 0.0
+    for i in range(1, len(size)):
+        before, minor = minor, (tridiagonal[i, i] - bound) * minor - tridiagonal[i, i - 1] * before
+        above &= minor > 0.0
+    return above
+
+
+@inline
+def symmetric_sums(tridiagonal: Any, sums: Any, size: Any) -> None:
+    """Set entry (k, j) of `sums` to e_j, the sum of all products of j eigenvalues.
+
+    Row i holds the coefficients of det(I + tT_i), for the leading i × i block T_i.
+    """
+    sums[0, 0] = 1.0
+    for i in range(len(size)):
+        sums[i + 1, 0] = 1.0
+        for j in range(1, len(size) + 1):
+            if j <= i + 1:
+                total = tridiagonal[i, i] * sums[i, j - 1]
+                if j <= i:
+                    total += sums[i, j]
+                if j >= 2:
+                    total -= tridiagonal[i, i - 1] * sums[i - 1, j - 2]
+                sums[i + 1, j] = total
+
+
+@inline
+def record(tridiagonal: Any, bands: np.ndarray, test: int, size: Any) -> None:
+    """Save the first replicate's diagonal and subdiagonal, for `eigenvalues`."""
+    for i in range(len(size)):
+        bands[test, 0, i] = first(tridiagonal[i, i])
+        bands[test, 1, i] = np.sqrt(first(tridiagonal[i, i - 1])) if i else 0.0
+
+
+def eigenvalues(bands: np.ndarray) -> np.ndarray:
+    """The eigenvalues (tests, k), largest first, of matrices that `record` saved."""
+    k = bands.shape[-1]
+    matrices, diagonal = np.zeros((len(bands), k, k)), np.arange(k)
+    matrices[:, diagonal, diagonal], matrices[:, diagonal[1:], diagonal[:-1]] = bands[:, 0], bands[:, 1, 1:]
+    return np.maximum(np.linalg.eigvalsh(matrices)[:, ::-1], 0)
