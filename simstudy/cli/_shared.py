@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def _figure_path(context: click.Context, parameter: click.Parameter, value: Path
 
 file_argument = click.argument("file", type=INPUT)
 design_arguments = click.argument("words", nargs=-1, metavar="[PRESET | FILE] [KEY=VALUE]...")
-columns_option = list_option("--columns", help="Use only these columns.")
+columns_option = list_option("--columns", help="Use only these columns. A:B is every column from A to B.")
 n_obs_option = click.option(
     "--n-obs", type=int, metavar="N", help="FILE is a covariance or correlation matrix of N observations."
 )
@@ -68,7 +69,63 @@ seed_option = click.option(
 plot_option = click.option(
     "--plot", type=OUTPUT, metavar="FILE", callback=_figure_path, help="Save a figure as PDF, SVG or PNG."
 )
+correlation_option = click.option(
+    "--correlation",
+    default="auto",
+    show_default=True,
+    metavar="KIND",
+    help="pearson, polychoric, or auto: polychoric for the items that are ordinal.",
+)
+ordinal_option = list_option("--ordinal", help="Treat these columns as ordinal. A:B is a range.")
+missing_option = click.option(
+    "--missing",
+    default="auto",
+    show_default=True,
+    metavar="HOW",
+    help="auto uses incomplete rows too; listwise drops them.",
+)
+model_option = click.option(
+    "--model", type=INPUT, metavar="FILE", help="A confirmatory model in lavaan's syntax."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def _together(*options: Any) -> Any:
+    """One decorator that adds several options, in this order."""
+    return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
+
+
+# How the file is written. `read_table` takes these.
+format_options = _together(
+    list_option("--na", metavar="CODES", help="Codes for a missing value, as in --na=-99,999; or none."),
+    click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
+    click.option("--encoding", metavar="NAME", help="The text's encoding, such as cp1251 or shift_jis."),
+    click.option("--sep", metavar="MARK", help="What separates the cells: a character, tab or space."),
+    click.option("--decimal", metavar="MARK", help="The decimal mark: . or ,"),
+    click.option("--skip", type=int, metavar="N", help="Skip the first N lines of the file."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or by number from 1."),
+)
+# For a command that analyses rows of observations.
+observation_options = _together(
+    columns_option, list_option("--exclude", help="Leave out these columns or ranges."), format_options
+)
+# For a command that takes either observations or a matrix.
+reading_options = _together(
+    n_obs_option,
+    click.option("--matrix", metavar="KIND", help="With --n-obs: FILE holds a correlation or covariance."),
+    observation_options,
+)
+
+
+def read_table(file: Path | None, options: dict[str, Any], **more: Any) -> Any:
+    """Read `file` into a DataFrame (None without a file), removing the format's keys from `options`.
+
+    What stays in `options` are keywords of the command's Python function. That includes `na`.
+    """
+    from simstudy import files
+
+    written = {name: options.pop(name) for name in ("header", "encoding", "sep", "decimal", "skip", "sheet")}
+    return files.read_table(file, na=options["na"], **written, **more) if file else None
 
 
 def design_and_overrides(words: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:

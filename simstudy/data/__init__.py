@@ -2,15 +2,18 @@
 
 from simstudy.data.dependence import require_independent
 from simstudy.data.graphs import residual_graph
-from simstudy.data.names import position
-from simstudy.data.rows import Observations, observations, response_and_predictors
-from simstudy.data.samples import Sample, sample
+from simstudy.data.names import position, positions
+from simstudy.data.rows import Observations, Selection, observations, response_and_predictors
+from simstudy.data.samples import Sample, SampleOptions, sample
 
 __all__ = [
     "Observations",
     "Sample",
+    "SampleOptions",
+    "Selection",
     "observations",
     "position",
+    "positions",
     "require_independent",
     "residual_graph",
     "response_and_predictors",

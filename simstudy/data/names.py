@@ -27,16 +27,41 @@ def position(name: object, names: Sequence[str], what: str = "column") -> int:
     return found[0]
 
 
+def _span(typed: object, names: Sequence[str]) -> Sequence[int]:
+    """The place of one name, or the places of a range `first:last`. A name may itself hold a colon."""
+    text = str(typed)
+    if matches(text, names) or ":" not in text:
+        return [position(text, names)]
+    cuts = [(text[:at], text[at + 1 :]) for at, character in enumerate(text) if character == ":"]
+    ends = next((cut for cut in cuts if all(matches(end, names) for end in cut)), cuts[0])
+    first, last = (position(end, names) for end in ends)
+    if first > last:
+        raise InputError(f"the range {text!r} runs backwards: {names[last]!r} comes before {names[first]!r}")
+    return range(first, last + 1)
+
+
 def positions(wanted: Iterable[object], names: Sequence[str]) -> list[int]:
+    """The places in `names`, counted from 0, of the `wanted` names and ranges.
+
+    >>> positions(["age", "a1:A3"], ["A1", "A2", "A3", "age"])
+    [3, 0, 1, 2]
+    """
     problems, found = Problems(), []
     for name in [wanted] if isinstance(wanted, str) else wanted:
         with problems.noted():
-            found.append(position(name, names))
+            found += _span(name, names)
     problems.raise_any()
     if not found:
         raise InputError("no columns were chosen")
     require_distinct([names[place] for place in found])
     return found
+
+
+def without(names: Sequence[str], exclude: Iterable[object] | None) -> list[str]:
+    """The `names` that are not among the names and ranges in `exclude`."""
+    typed = [exclude] if isinstance(exclude, str) else [] if exclude is None else exclude
+    gone = {place for each in typed for place in _span(each, names)}
+    return [name for place, name in enumerate(names) if place not in gone]
 
 
 def require_distinct(names: Iterable[str]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from simstudy.data.cells import numbers
 from simstudy.data.frames import as_frame, has_labels, identifiers, may_be_identifier, row_labels
 from simstudy.data.matrices import looks_like_matrix
-from simstudy.data.names import matches, positions
+from simstudy.data.names import matches, positions, without
 from simstudy.data.totals import left_out, summary_rows
 from simstudy.errors import InputError, Problems, listing
 
@@ -33,11 +33,29 @@ class Observations:
     rows: np.ndarray
 
 
-def observations(data: Any, *, columns: Sequence[str] | None = None) -> Observations:
+class Selection(TypedDict, total=False):
+    """The keywords that choose a table's variables and name its codes for missing values."""
+
+    columns: Sequence[str] | None
+    exclude: Sequence[str] | None
+    na: Any
+
+
+def observations(
+    data: Any,
+    *,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    na: Any = None,
+    missing: str = "listwise",
+) -> Observations:
     """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows."""
     frame = _table(data)
-    chosen, notes = _variables(frame) if columns is None else (_chosen(frame, columns), [])
-    return _complete_rows(chosen, frame, notes)
+    kept = without(list(frame.columns), exclude)
+    chosen, notes = _variables(frame[kept]) if columns is None else (_chosen(frame, columns), [])
+    chosen = chosen.drop(columns=[name for name in frame if name not in kept], errors="ignore")
+    codes = pd.to_numeric(pd.Series([] if na is None else np.ravel(na)), errors="coerce").dropna().tolist()
+    return _complete_rows(chosen.mask(chosen.isin(codes)) if codes else chosen, frame, notes, missing)
 
 
 def response_and_predictors(
@@ -89,18 +107,23 @@ def _labels(frame: pd.DataFrame) -> pd.Index:
     return row_labels(frame)
 
 
-def _complete_rows(frame: pd.DataFrame, whole: pd.DataFrame, notes: list[str]) -> Observations:
+def _complete_rows(
+    frame: pd.DataFrame, whole: pd.DataFrame, notes: list[str], missing: str = "listwise"
+) -> Observations:
     """`frame` holds the chosen columns of the `whole` table."""
     labels = _labels(whole)
     if totals := summary_rows(whole):
         frame, labels, notes = frame.iloc[: -len(totals)], labels[: -len(totals)], notes + left_out(totals)
     values = as_floats(frame, labels)
-    keep = _complete(values, frame.columns, labels)
+    keep = ~np.isnan(values).all(axis=1) if missing == "keep" else _complete(values, frame.columns, labels)
     if dropped := int((~keep).sum()):
         lost = f"{dropped:,} incomplete row{'s' * (dropped > 1)}"
         notes.append(f"Dropped {lost} of {len(keep):,}: {listing(labels[~keep], 8)}.")
     values = values if keep.all() else values[keep]
-    _require_variation(values, frame.columns)
+    _require_variation(
+        np.where(np.isnan(values), np.nanmean(values, axis=0), values) if missing == "keep" else values,
+        frame.columns,
+    )
     rows = np.flatnonzero(keep)
     return Observations(tuple(frame.columns), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from simstudy.data.dependence import require_independent
 from simstudy.data.frames import as_frame, row_labels
 from simstudy.data.matrices import mirrored, squared, symmetric
 from simstudy.data.names import positions
-from simstudy.data.rows import as_floats, observations
+from simstudy.data.rows import Selection, as_floats, observations
 from simstudy.errors import InputError
 
 
@@ -26,17 +26,36 @@ class Sample:
     labels: np.ndarray | None
     dropped: int
     notes: tuple[str, ...]
+    matrix: str | None = None
 
 
-def sample(data: Any, *, n_obs: int | None = None, columns: Sequence[str] | None = None) -> Sample:
+class SampleOptions(Selection, total=False):
+    """The keywords of `sample` that a function which analyses a sample passes on to it."""
+
+    matrix: str | None
+
+
+def sample(
+    data: Any,
+    *,
+    n_obs: int | None = None,
+    matrix: str | None = None,
+    missing: str = "listwise",
+    **selection: Unpack[Selection],
+) -> Sample:
     """Check observations or, if `n_obs` is given, a covariance or correlation matrix."""
-    found = _from_rows(data, columns) if n_obs is None else _from_matrix(data, n_obs, columns)
-    require_independent(found.covariance, found.names)
+    found = (
+        _from_rows(data, missing, selection)
+        if n_obs is None
+        else _from_matrix(data, n_obs, selection.get("columns"))
+    )
+    if found.values is None or not np.isnan(found.values).any():
+        require_independent(found.covariance, found.names)
     return found
 
 
-def _from_rows(data: Any, columns: Sequence[str] | None) -> Sample:
-    seen = observations(data, columns=columns)
+def _from_rows(data: Any, missing: str, selection: Selection) -> Sample:
+    seen = observations(data, missing=missing, **selection)
     n_obs, n = seen.values.shape
     if n_obs <= n:
         after = f", after {seen.dropped:,} incomplete ones were dropped" if seen.dropped else ""

@@ -32,6 +32,12 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
 
 
+def read_text(path: str | Path) -> str:
+    """The text of a file."""
+    with reading(Path(path)):
+        return "".join(lines(Path(path)))
+
+
 def lines(path: Path, most: int | None = None) -> list[str]:
     with path.open(encoding="utf-8-sig") as file:
         return list(islice(file, most))

@@ -25,7 +25,7 @@ HEAD = 200  # the lines from which a file's layout is judged
 _HINTS = {",": " Is a comma used within a value?", sources.SPACES: " Quote labels, and write NA for gaps."}
 
 
-def read_table(path: str | Path) -> pd.DataFrame:
+def read_table(path: str | Path, **written: object) -> pd.DataFrame:
     """Read a table. Row labels become the index, and a column with any text in it stays text."""
     path = Path(path)
     with sources.reading(path):
