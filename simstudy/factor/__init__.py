@@ -7,6 +7,8 @@ _HOMES = {
     "FactorFit": "model",
     "fit_test": "goodness",
     "FitTest": "goodness",
+    "read_model": "syntax",
+    "Model": "syntax",
     "pca": "principal",
     "Components": "principal",
     "parallel_analysis": "horn",
