@@ -27,11 +27,13 @@ class MinorGraph:
     Attributes:
         members: (V, k). The variables of each vertex, increasing, with the rows in lexicographic order.
         free: (V, n). Whether a variable is in the free set F(I): outside I, with no residual edge to it.
+        unjoined: (n, n). Whether two variables are distinct and have no residual edge.
         whole: Whether every vertex is there.
     """
 
     members: np.ndarray
     free: np.ndarray
+    unjoined: np.ndarray
     whole: bool = True
 
     @property
@@ -109,7 +111,7 @@ def _minor_graph(packed: bytes, n: int, k: int, most: int) -> MinorGraph:
         free = free[parent] & unjoined[added]
         roomy = free.sum(axis=1) >= k
         members, free = np.column_stack([members[parent], added])[roomy].astype(np.int32), free[roomy]
-    return MinorGraph(members, free)
+    return MinorGraph(members, free, unjoined)
 
 
 def induced(unjoined: np.ndarray, subsets: np.ndarray) -> MinorGraph:
@@ -117,7 +119,7 @@ def induced(unjoined: np.ndarray, subsets: np.ndarray) -> MinorGraph:
     members = np.unique(np.sort(subsets, axis=1), axis=0).astype(np.int32)
     free = np.logical_and.reduce(unjoined[members], axis=1)
     valid = (free.sum(axis=1) >= members.shape[1]) & (np.diff(members, axis=1) > 0).all(axis=1)
-    return MinorGraph(members[valid], free[valid], whole=False)
+    return MinorGraph(members[valid], free[valid], unjoined, whole=False)
 
 
 @leaf
