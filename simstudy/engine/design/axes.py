@@ -18,13 +18,19 @@ REQUIRED: Any = ...
 class Axis:
     """One dimension of a design.
 
-    `parse` turns a value as typed into its canonical form, or raises `InputError`. `dtype` is the type of
-    the stored column. `default` is a value, a list of values, `REQUIRED`, or None for one left unset.
+    Attributes:
+        parse: Turns a value as typed into its canonical form, or raises `InputError`. It returns a list
+            for a value that stands for several levels.
+        dtype: The type of the stored column.
+        default: A value, a list of values, `REQUIRED`, or None for an axis that is left unset.
+        if_ignored: The reason for refusing a grid that gives this axis several levels, although the study's
+            `resolve` sets it to None in every cell. Without a reason, those cells are merged.
     """
 
     parse: Callable[[Any], Any]
     dtype: type
     default: Any = REQUIRED
+    if_ignored: str | None = None
 
 
 @dataclass(frozen=True)

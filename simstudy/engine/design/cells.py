@@ -4,8 +4,8 @@ import hashlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -27,7 +27,15 @@ Grid = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Design:
-    """All that a run's results depend on. `cells` maps each cell to its arms, in the order of the grids."""
+    """All that a run's results depend on.
+
+    Attributes:
+        replicates: The number of replicates in every grid that does not set its own. See `replicates_of`.
+        cells: Each cell's arms, in the order of the grids.
+        config: The design as `config.yaml` stores it.
+        timeout: The seconds that one method may take on one replicate, or None for no limit.
+        own_replicates: The number of replicates of each (cell, arm) whose grid sets its own.
+    """
 
     study: Study
     seed: int
@@ -35,10 +43,25 @@ class Design:
     precision: float | None
     cells: Mapping[Settings, tuple[Settings, ...]]
     config: Config
+    timeout: float | None = None
+    own_replicates: Mapping[tuple[Settings, Settings], int] = field(default_factory=dict)
+
+    def replicates_of(self, cell: Settings, arm: Settings) -> int:
+        """The number of replicates that this cell and arm get, or with `precision`, the most."""
+        return (
+            self.own_replicates.get((cell, arm), self.replicates) if self.own_replicates else self.replicates
+        )
+
+    def parts(self) -> Iterator[tuple[Settings, tuple[Settings, ...], int]]:
+        """Yield (cell, arms, replicates): once for each cell, or more often if its arms differ in number."""
+        for cell, arms in self.cells.items():
+            counts = [self.replicates_of(cell, arm) for arm in arms]
+            for count in dict.fromkeys(counts):
+                yield cell, tuple(arm for arm, own in zip(arms, counts, strict=True) if own == count), count
 
     @property
     def rows(self) -> int:
-        return self.replicates * sum(map(len, self.cells.values()))
+        return sum(len(arms) * replicates for _, arms, replicates in self.parts())
 
     @cached_property
     def text(self) -> str:
@@ -55,6 +78,7 @@ class Options:
     executor: Config
     shard: tuple[int, int] | None
     report: bool
+    trust_edits: bool = False
 
 
 def _shard(value: Any) -> tuple[int, int]:
@@ -68,6 +92,8 @@ _KEYS = {
     "seed": axes.whole(2011, low=0),
     "replicates": axes.whole(1000, low=1, high=10**10),
     "precision": axes.real(None, low=0, closed=False),
+    "timeout": axes.real(None, low=0, high=1e9, closed=False),
+    "trust_edits": axes.flag(False),
     "out": axes.text("runs/design"),
     "workers": axes.whole(None, low=1, high=4096),
     "shard": Axis(_shard, str, None),
@@ -100,18 +126,22 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     ]
     resolved = {
         "study": config["study"] if isinstance(config.get("study"), str) else study.name,
-        **{name: top[name] for name in ("seed", "replicates", "precision") if top[name] is not None},
+        **{
+            name: top[name]
+            for name in ("seed", "replicates", "precision", "timeout")
+            if top[name] is not None
+        },
         "grid": typed[0] if len(typed) == 1 else typed,
     }
-    design = Design(study, top["seed"], top["replicates"], top["precision"], cells, resolved)
+    design = Design(study, top["seed"], top["replicates"], top["precision"], cells, resolved, top["timeout"])
     out, workers = Path(top["out"]).expanduser(), top["workers"] or cpu_count()
-    return design, Options(out, workers, executor, top["shard"], top["report"])
+    return design, Options(out, workers, executor, top["shard"], top["report"], top["trust_edits"])
 
 
 def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, Any]:
     known = ["study", "grid", "executor", *_KEYS]
     for name in config:
-        if axes.python_name(name) in {**study.axes, **study.methods}:
+        if name not in known and axes.python_name(name) in {**study.axes, **study.methods}:
             problems.add(f"unknown key {name!r}. It is an axis: did you mean 'grid.{name}'?")
         elif name not in known:
             problems.add(unknown("key", name, known))
@@ -139,7 +169,8 @@ def _levels(grid: Config, study: Study, problems: Problems) -> Grid:
         levels: dict[Any, None] = {}
         for level in typed if isinstance(typed, list) else [typed]:
             with problems.noted(where):
-                levels[None if level is None and axis.default is None else axis.parse(level)] = None
+                found = None if level is None and axis.default is None else axis.parse(level)
+                levels.update(dict.fromkeys(found if isinstance(found, list) else [found]))
         parsed[name] = list(levels)
     return parsed
 
