@@ -1,277 +1,311 @@
-"""Deciding from the kept graph: the criteria `cover` and `closure`, and the sign check.
+"""Searching the kept graphs of 64 replicates at once, for components, odd cycles and negative cycles.
 
-- `cover`, the paper's: some component has an odd cycle, and its vertices hold all n variables.
-- `closure`: starting from the variables of a component with an odd cycle, each vertex that ends a kept edge
-  and whose variables are known makes its free set known, until all n are.
-- The sign check fails if some cycle has an odd number of negative minors.
+Odd and negative cycles are one question. A breadth-first search gives each vertex a parity, which an edge
+flips: always for odd cycles, and where its minor is negative for the sign check. Such a cycle exists exactly
+when some edge disagrees with the parities of its ends.
 
-Odd and negative cycles are one question. A search gives each vertex a parity, which an edge flips (always,
-or when negative), and such a cycle exists exactly when some edge disagrees with its ends. Every variable
-called a mask here is a word of `bits`, so one search serves 64 replicates.
+A *mask* is an int64 with one bit for each of the 64 replicates (see `bits`).
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.identifiability import criteria
 from simstudy.identifiability.batch import bits
+from simstudy.identifiability.criteria import all_of, reach_free_set
 from simstudy.identifiability.minor_graph import MinorGraph, find_skips, next_neighbour
 from simstudy.kernels.jit import inline, kernel, leaf
+
+# As NumPy's integers: numba would compile a helper once more for each literal that it is called with.
+ZERO: Any = np.int64(0)
+ALL: Any = np.int64(-1)
+
+
+class KeptGraph(NamedTuple):
+    """What the search found.
+
+    Attributes:
+        vertices: Bits (words, V). The vertex is kept: by its own test, or as the end of a kept edge.
+        ends: Bits (words, V). The vertex ends a kept edge.
+        cover, closure, sign_violation: Masks (words,).
+    """
+
+    graph: MinorGraph
+    vertices: np.ndarray
+    ends: np.ndarray
+    cover: np.ndarray
+    closure: np.ndarray
+    sign_violation: np.ndarray
+
+
+class _Graph(NamedTuple):
+    """The arrays of a `MinorGraph`. Where vertices are tested, `edges` is not used."""
+
+    members: np.ndarray
+    free: np.ndarray
+    edges: np.ndarray
+    by_vertex: bool
+
+
+class _Marks(NamedTuple):
+    """The state of the search: a mask for each vertex, and in the last two for each variable."""
+
+    seen: np.ndarray  # the search has reached it
+    side: np.ndarray  # its parity over all edges
+    sign: np.ndarray  # its parity over negative edges
+    queued: np.ndarray  # its edges are yet to be followed
+    used: np.ndarray  # `closure` has applied it
+    held: np.ndarray  # the variable is in a vertex of the present component
+    known: np.ndarray  # `closure` has reached the variable
+
+
+class _Lists(NamedTuple):
+    """The kept edges, and the search's circular queue of vertices.
+
+    Each row of `links` is a neighbour and the test that keeps the edge to it. Where edges are tested, those
+    of vertex v are rows `starts[v]` to `starts[v + 1]`. Where vertices are tested, edges are too many to
+    store, so one vertex's are listed at a time from the `live` vertices: those that any replicate keeps.
+    """
+
+    links: np.ndarray
+    starts: np.ndarray
+    queue: np.ndarray
+    live: np.ndarray
+    live_members: np.ndarray
+    skips: np.ndarray
+
+
+def search(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None) -> KeptGraph:
+    """Search kept edges with their signs, both as bits (words, edges), or kept vertices (words, V)."""
+    count, by_vertex = graph.vertex_count, negative is None
+    edges = np.empty((0, 2), np.int32) if by_vertex else graph.edges
+    marks = _Marks(*np.empty((5, count), np.int64), *np.empty((2, graph.n), np.int64))
+    lists = _Lists(
+        links=np.empty((max(2 * len(edges), count), 2), np.int32),
+        starts=np.empty(count + 2, np.int64),
+        queue=np.empty(count + 1, np.int32),
+        live=np.empty(count, np.int32),
+        live_members=np.empty_like(graph.members),
+        skips=np.empty_like(graph.members),
+    )
+    ends, verdicts = np.zeros((len(kept), count), np.int64), np.empty((3, len(kept)), np.int64)
+    signs = np.zeros((1, count), np.int64) if negative is None else negative
+    arrays = _Graph(graph.members, graph.free, edges, by_vertex)
+    _search_each_word(arrays, kept, signs, marks, lists, ends, verdicts)
+    return KeptGraph(graph, kept if by_vertex else ends, ends, *verdicts)
+
+
+@kernel
+def _search_each_word(
+    graph: _Graph,
+    kept: np.ndarray,
+    negative: np.ndarray,
+    marks: _Marks,
+    lists: _Lists,
+    ends: np.ndarray,
+    verdicts: np.ndarray,
+) -> None:
+    for word in range(len(kept)):
+        live = ZERO
+        if graph.by_vertex:
+            live = _list_live_vertices(graph, kept[word], lists, ends[word])
+        else:
+            _list_kept_edges(graph.edges, kept[word], lists, ends[word])
+        signs = negative[0 if graph.by_vertex else word]
+        found = _search(graph, kept[word], signs, ends[word], live, marks, lists)
+        verdicts[0, word], verdicts[1, word], verdicts[2, word] = found
+
+
+@leaf
+def _search(
+    graph: _Graph,
+    kept: np.ndarray,
+    negative: np.ndarray,
+    ends: np.ndarray,
+    live: int,
+    marks: _Marks,
+    lists: _Lists,
+) -> tuple[int, int, int]:
+    """Go through the components, one of each replicate at a time. Return the masks of the three verdicts.
+
+    The sign check needs every kept edge. Vertex tests give no signs, so there a replicate is left as soon
+    as both its criteria are settled.
+    """
+    cover, closure, sign_violation = 0, 0, 0
+    could_cover, unsettled = ALL, ALL
+    if graph.by_vertex:
+        could_cover, unsettled = _if_all_were_one_component(graph, ends, marks)
+    for masks in (marks.seen, marks.side, marks.sign, marks.queued):
+        _clear(masks)
+    while True:
+        tail = _queue_new_components(unsettled, ends, marks, lists.queue)
+        if not tail:
+            return cover, closure, sign_violation
+        _clear(marks.held)
+        _clear(marks.known)
+        head, odd_cycle = ZERO, ZERO
+        while head != tail:
+            vertex, head = lists.queue[head], _next_place(lists.queue, head)
+            mask, marks.queued[vertex] = marks.queued[vertex] & unsettled, 0
+            if not mask:
+                continue
+            start, stop = _find_links(graph, vertex, live, lists)
+            links = lists.links[start:stop]
+            odd, unbalanced, tail = _follow(vertex, mask, links, kept, negative, marks, lists.queue, tail)
+            odd_cycle, sign_violation = odd_cycle | odd, sign_violation | unbalanced
+            _hold_members(graph, vertex, mask, marks)
+            if graph.by_vertex:
+                for link in range(len(links)):
+                    _hold_members(graph, links[link, 0], mask & kept[links[link, 0]], marks)
+                reach_free_set(graph, vertex, mask, marks.known)
+                cover |= criteria.cover(odd_cycle, marks.held)
+                closure |= odd_cycle & all_of(marks.known)
+                cover_is_settled = cover | ~could_cover
+                unsettled &= ~(cover_is_settled & closure)
+        cover |= criteria.cover(odd_cycle, marks.held)
+        if odd_cycle & ~closure:
+            _clear(marks.used)
+            closure |= criteria.closure(odd_cycle & ~closure, marks.known, graph, ends, marks.used)
+
+
+@inline
+def _follow(
+    vertex: int,
+    mask: int,
+    links: np.ndarray,
+    kept: np.ndarray,
+    negative: np.ndarray,
+    marks: _Marks,
+    queue: np.ndarray,
+    tail: int,
+) -> tuple[int, int, int]:
+    """Give a vertex's new neighbours their parities, and queue them, in the replicates of `mask`.
+
+    Returns the masks in which a neighbour disagrees on its side and on its sign, and the queue's new tail.
+    """
+    odd, unbalanced, side, own_sign = 0, 0, ~marks.side[vertex], marks.sign[vertex]
+    for link in range(len(links)):
+        neighbour, test = np.uint32(links[link, 0]), np.uint32(links[link, 1])  # unsigned indices are quicker
+        joined, sign = mask & kept[test], own_sign ^ negative[test]
+        new = joined & ~marks.seen[neighbour]
+        if new:
+            if not marks.queued[neighbour]:
+                queue[tail], tail = neighbour, _next_place(queue, tail)
+            marks.queued[neighbour] |= new
+            marks.seen[neighbour] |= new
+            marks.side[neighbour] |= new & side
+            marks.sign[neighbour] |= new & sign
+        odd |= joined & (marks.side[neighbour] ^ side)
+        unbalanced |= joined & (marks.sign[neighbour] ^ sign)
+    return odd, unbalanced, tail
+
+
+@inline
+def _queue_new_components(wanted: int, ends: np.ndarray, marks: _Marks, queue: np.ndarray) -> int:
+    """Queue, for each wanted replicate, the first vertex of a component not yet seen. Return how many."""
+    count = 0
+    for vertex in range(len(ends)):
+        first = wanted & ends[vertex] & ~marks.seen[vertex]
+        if first:
+            marks.seen[vertex] |= first
+            marks.queued[vertex], queue[count] = first, vertex
+            count, wanted = count + 1, wanted & ~first
+    return count
+
+
+@inline
+def _if_all_were_one_component(graph: _Graph, ends: np.ndarray, marks: _Marks) -> tuple[int, int]:
+    """The masks in which the kept edges hold every variable, and reach every one. The criteria need these."""
+    _clear(marks.held)
+    _clear(marks.known)
+    for vertex in range(len(ends)):
+        if ends[vertex]:
+            _hold_members(graph, vertex, ends[vertex], marks)
+            reach_free_set(graph, vertex, ends[vertex], marks.known)
+    return all_of(marks.held), all_of(marks.known)
+
+
+@inline
+def _hold_members(graph: _Graph, vertex: int, mask: int, marks: _Marks) -> None:
+    for i in range(graph.members.shape[1]):
+        marks.held[graph.members[vertex, i]] |= mask
+        marks.known[graph.members[vertex, i]] |= mask
+
+
+@inline
+def _find_links(graph: _Graph, vertex: int, live: int, lists: _Lists) -> tuple[int, int]:
+    """Where the vertex's rows of `links` start and stop."""
+    if not graph.by_vertex:
+        return lists.starts[vertex], lists.starts[vertex + 1]
+    count, place = 0, next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, 0)
+    while place < live:
+        lists.links[count, 0] = lists.links[count, 1] = lists.live[place]
+        count += 1
+        place = next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, place + 1)
+    return 0, count
+
+
+@leaf
+def _list_live_vertices(graph: _Graph, kept: np.ndarray, lists: _Lists, ends: np.ndarray) -> int:
+    """List the vertices that any replicate keeps, and set `ends`. Return how many there are."""
+    live = 0
+    for vertex in range(len(kept)):
+        if kept[vertex]:
+            lists.live[live] = vertex
+            for i in range(graph.members.shape[1]):
+                lists.live_members[live, i] = graph.members[vertex, i]
+            live += 1
+    find_skips(lists.live_members, live, lists.skips)
+    for i in range(live):
+        vertex, place = lists.live[i], -1
+        while ends[vertex] != kept[vertex]:
+            place = next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, place + 1)
+            if place == live:
+                break
+            ends[vertex] |= kept[vertex] & kept[lists.live[place]]
+    return live
+
+
+@leaf
+def _list_kept_edges(edges: np.ndarray, kept: np.ndarray, lists: _Lists, ends: np.ndarray) -> None:
+    """Sort the edges that any replicate keeps by each of their ends, with a counting sort, and set `ends`."""
+    links, starts = lists.links, lists.starts
+    _clear(starts)
+    for edge in range(len(edges)):
+        if kept[edge]:
+            for end in range(2):
+                starts[edges[edge, end] + 2] += 1
+                ends[edges[edge, end]] |= kept[edge]
+    for vertex in range(1, len(starts)):
+        starts[vertex] += starts[vertex - 1]
+    for edge in range(len(edges)):
+        if kept[edge]:
+            for end in range(2):
+                row = starts[edges[edge, end] + 1]
+                links[row, 0], links[row, 1] = edges[edge, 1 - end], edge
+                starts[edges[edge, end] + 1] = row + 1
+
+
+@inline
+def _next_place(queue: np.ndarray, place: int) -> int:
+    return place + 1 if place + 1 < len(queue) else 0
+
+
+@leaf
+def _clear(masks: np.ndarray) -> None:
+    for i in range(len(masks)):
+        masks[i] = 0
+
 
 CRITERIA = ("cover", "closure")
 
 
 class Verdicts(NamedTuple):
-    """One boolean for each replicate."""
-
     cover: np.ndarray
     closure: np.ndarray
     sign_violation: np.ndarray
 
 
 def decide(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None) -> Verdicts:
-    """Judge kept edges and their signs, both as bits (words, edges).
-
-    Without `negative`, `kept` is (words, vertices), and an edge is kept when both its ends are.
-    """
-    count, verdicts = graph.vertex_count, np.zeros((len(kept), 3), np.int64)
-    marks, known = np.empty((_MARKS, count), np.int64), np.empty((2, graph.n), np.int64)
-    edges = np.empty((0, 2), np.int32) if negative is None else graph.edges
-    signs = np.zeros((1, count), np.int64) if negative is None else negative
-    links, starts = np.empty((max(2 * len(edges), count), 2), np.int32), np.empty(count + 2, np.int64)
-    shortlist = np.empty(count, np.int32), np.empty_like(graph.members), np.empty_like(graph.members)
-    lists = links, starts, np.empty(count + 1, np.int32), *shortlist
-    _decide(graph.members, graph.free, edges, negative is None, kept, signs, marks, known, lists, verdicts)
-    return Verdicts(*bits.from_bits(verdicts).T)
-
-
-# Rows of `marks`, each a mask per vertex: it ends a kept edge; the search has reached it; its two parities;
-# its edges are yet to be followed; closure has used it.
-_ACTIVE, _SEEN, _SIDE, _SIGN, _PENDING, _USED, _MARKS = range(7)
-# Rows of `known`, each a mask per variable: it is in a vertex of the component; closure has reached it.
-_HELD, _REACHED = range(2)
-
-
-@leaf
-def _link_edges(
-    edges: np.ndarray, kept: np.ndarray, marks: np.ndarray, links: np.ndarray, starts: np.ndarray
-) -> None:
-    """List each vertex's (neighbour, edge) from links[starts[v]] on, if any replicate keeps the edge."""
-    for v in range(len(starts)):
-        starts[v] = 0
-    for e in range(len(edges)):
-        if kept[e]:
-            for end in range(2):
-                starts[edges[e, end] + 2] += 1
-                marks[_ACTIVE, edges[e, end]] |= kept[e]
-    for v in range(1, len(starts)):
-        starts[v] += starts[v - 1]
-    for e in range(len(edges)):
-        if kept[e]:
-            for end in range(2):
-                slot = starts[edges[e, end] + 1]
-                links[slot, 0], links[slot, 1] = edges[e, 1 - end], e
-                starts[edges[e, end] + 1] = slot + 1
-
-
-@leaf
-def _shortlist(members: np.ndarray, free: np.ndarray, kept: np.ndarray, marks: np.ndarray, lists: Any) -> int:
-    """List the vertices that any replicate keeps, and count them. Their edges are walked, not stored."""
-    live, live_members, skips = lists[3], lists[4], lists[5]
-    count = 0
-    for v in range(len(members)):
-        if kept[v]:
-            live[count] = v
-            for i in range(members.shape[1]):
-                live_members[count, i] = members[v, i]
-            count += 1
-    find_skips(live_members, count, skips)
-    for i in range(count):
-        v = live[i]
-        w = next_neighbour(live_members, count, skips, free, v, 0)
-        while w < count and marks[_ACTIVE, v] != kept[v]:
-            marks[_ACTIVE, v] |= kept[v] & kept[live[w]]
-            w = next_neighbour(live_members, count, skips, free, v, w + 1)
-    return count
-
-
-@inline
-def _link_vertex(free: np.ndarray, v: int, count: int, lists: Any) -> int:
-    """List v's shortlisted neighbours at the start of `links`, each with its test, and count them."""
-    links, live, live_members, skips = lists[0], lists[3], lists[4], lists[5]
-    listed, w = 0, next_neighbour(live_members, count, skips, free, v, 0)
-    while w < count:
-        links[listed, 0] = links[listed, 1] = live[w]
-        listed, w = listed + 1, next_neighbour(live_members, count, skips, free, v, w + 1)
-    return listed
-
-
-@leaf
-def _all_known(known: np.ndarray, row: int) -> int:
-    mask = -1
-    for variable in range(known.shape[1]):
-        mask &= known[row, variable]
-    return mask
-
-
-@inline
-def _hold(members: np.ndarray, v: int, mask: int, known: np.ndarray) -> None:
-    for i in range(members.shape[1]):
-        known[_HELD, members[v, i]] |= mask
-        known[_REACHED, members[v, i]] |= mask
-
-
-@leaf
-def _reach(free: np.ndarray, v: int, mask: int, known: np.ndarray) -> None:
-    for variable in range(free.shape[1]):
-        known[_REACHED, variable] |= mask & -np.int64(free[v, variable])
-
-
-@leaf
-def _clear(masks: np.ndarray, first_row: int, last_row: int) -> None:
-    for row in range(first_row, last_row + 1):
-        for i in range(masks.shape[1]):
-            masks[row, i] = 0
-
-
-@leaf
-def _close(members: np.ndarray, free: np.ndarray, asked: int, marks: np.ndarray, known: np.ndarray) -> int:
-    """Apply closure's steps in the asked replicates. Return those in which it reaches every variable."""
-    _clear(marks, _USED, _USED)
-    unfinished, growing = asked & ~_all_known(known, _REACHED), True
-    while unfinished and growing:
-        growing = False
-        for v in range(len(members)):
-            usable = unfinished & marks[_ACTIVE, v] & ~marks[_USED, v]
-            for i in range(members.shape[1]):
-                usable &= known[_REACHED, members[v, i]]
-            if usable:
-                marks[_USED, v] |= usable
-                _reach(free, v, usable, known)
-                unfinished, growing = unfinished & ~_all_known(known, _REACHED), True
-    return asked & ~unfinished
-
-
-@leaf
-def _plant_roots(wanted: int, marks: np.ndarray, queue: np.ndarray) -> int:
-    """Queue, for each wanted replicate, the first vertex of a component not yet seen. Return how many."""
-    queued = 0
-    for v in range(marks.shape[1]):
-        root = wanted & marks[_ACTIVE, v] & ~marks[_SEEN, v]
-        if root:
-            marks[_SEEN, v] |= root
-            marks[_PENDING, v], queue[queued] = root, v
-            queued, wanted = queued + 1, wanted & ~root
-    return queued
-
-
-@inline
-def _follow(
-    v: int,
-    mask: int,
-    start: int,
-    stop: int,
-    kept: np.ndarray,
-    negative: np.ndarray,
-    marks: np.ndarray,
-    lists: Any,
-    tail: int,
-) -> tuple[int, int, int]:
-    """Follow v's links. Return the masks of odd and negative cycles found, and the queue's new tail."""
-    links, queue = lists[0], lists[2]
-    odd, unbalanced, side, own_sign = 0, 0, ~marks[_SIDE, v], marks[_SIGN, v]
-    for slot in range(np.uint64(start), np.uint64(stop)):
-        w, test = np.uint32(links[slot, 0]), np.uint32(links[slot, 1])
-        joined, sign = mask & kept[test], own_sign ^ negative[test]
-        new = joined & ~marks[_SEEN, w]
-        if new:
-            if not marks[_PENDING, w]:
-                queue[tail], tail = w, tail + 1 if tail + 1 < len(queue) else 0
-            marks[_PENDING, w] |= new
-            marks[_SEEN, w] |= new
-            marks[_SIDE, w] |= new & side
-            marks[_SIGN, w] |= new & sign
-        odd |= joined & (marks[_SIDE, w] ^ side)
-        unbalanced |= joined & (marks[_SIGN, w] ^ sign)
-    return odd, unbalanced, tail
-
-
-@leaf
-def _search(
-    members: np.ndarray,
-    free: np.ndarray,
-    shortlisted: int,
-    kept: np.ndarray,
-    negative: np.ndarray,
-    marks: np.ndarray,
-    known: np.ndarray,
-    lists: Any,
-) -> tuple[int, int, int]:
-    """Go through the components, one of each replicate at a time. Return the masks of the three verdicts.
-
-    With a shortlist there are no signs to check, so a replicate is dropped as soon as its verdicts are sure.
-    """
-    starts, queue, by_vertex = lists[1], lists[2], shortlisted >= 0
-    cover, closure, violated, may_cover, may_close, wanted = 0, 0, 0, -1, -1, -1
-    if by_vertex:
-        _clear(known, _HELD, _REACHED)
-        for v in range(len(members)):
-            if marks[_ACTIVE, v]:
-                _hold(members, v, marks[_ACTIVE, v], known)
-                _reach(free, v, marks[_ACTIVE, v], known)
-        may_cover, may_close = _all_known(known, _HELD), _all_known(known, _REACHED)
-        wanted = may_close
-    while True:
-        tail = _plant_roots(wanted, marks, queue)
-        if not tail:
-            return cover, closure, violated
-        _clear(known, _HELD, _REACHED)
-        head, odd = 0, 0
-        while head != tail:
-            v, head = queue[head], head + 1 if head + 1 < len(queue) else 0
-            mask, marks[_PENDING, v] = marks[_PENDING, v] & wanted, 0
-            if not mask:
-                continue
-            start, stop = (
-                (0, _link_vertex(free, v, shortlisted, lists)) if by_vertex else (starts[v], starts[v + 1])
-            )
-            found, unbalanced, tail = _follow(v, mask, start, stop, kept, negative, marks, lists, tail)
-            odd, violated = odd | found, violated | unbalanced
-            _hold(members, v, mask, known)
-            if by_vertex:
-                for slot in range(stop):
-                    _hold(members, lists[0][slot, 0], mask & kept[lists[0][slot, 0]], known)
-                _reach(free, v, mask, known)
-                cover, closure = (
-                    cover | odd & _all_known(known, _HELD),
-                    closure | odd & _all_known(known, _REACHED),
-                )
-                wanted &= may_cover & ~cover | ~closure
-        cover |= odd & _all_known(known, _HELD)
-        if odd & ~closure:
-            closure |= _close(members, free, odd & ~closure, marks, known)
-
-
-@kernel
-def _decide(
-    members: np.ndarray,
-    free: np.ndarray,
-    edges: np.ndarray,
-    by_vertex: bool,
-    kept: np.ndarray,
-    negative: np.ndarray,
-    marks: np.ndarray,
-    known: np.ndarray,
-    lists: Any,
-    verdicts: np.ndarray,
-) -> None:
-    for word in range(len(kept)):
-        _clear(marks, _ACTIVE, _PENDING)
-        shortlisted = -1
-        if by_vertex:
-            shortlisted = _shortlist(members, free, kept[word], marks, lists)
-        else:
-            _link_edges(edges, kept[word], marks, lists[0], lists[1])
-        signs = negative[word % len(negative)]
-        found = _search(members, free, shortlisted, kept[word], signs, marks, known, lists)
-        verdicts[word, 0], verdicts[word, 1], verdicts[word, 2] = found
+    return Verdicts(*bits.from_bits(np.column_stack(search(graph, kept, negative)[3:])).T)
