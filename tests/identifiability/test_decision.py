@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from benchmarks.small_graphs import EXPECTED, counts
+from benchmarks.bench_decision import EXPECTED, counts
 from simstudy.factor.syntax import Model, read_model
 from simstudy.identifiability.algebraic import decide_at_loadings, decide_graph, decide_model, modular
 

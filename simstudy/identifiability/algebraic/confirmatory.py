@@ -154,7 +154,7 @@ def _with_witness(pattern: Pattern, decision: Decision) -> Decision:
     field, free, infinite = Floating(np.random.default_rng(0)), pattern.free, decision.answer == "infinite"
     for _ in range(8):
         point = pattern.random_point(field)
-        nearby = witness.nearby_starts(field, point, free) if infinite else ()
+        nearby = witness.kernel_starts(field, pattern.unjoined, point, free) if infinite else ()
         for start in chain(nearby, witness.distant_starts(field, point, free, 4)):
             rival = witness.solve(field, point.common, pattern.unjoined, start, free)
             if rival and (found := _completed(pattern, point, rival)):

@@ -73,10 +73,9 @@ def decide_at_loadings(
         starts = witness.spare_factor_starts(field, point.loadings)
         found = _first_rival(field, proof, point, starts, unjoined, sigma)
         if not found:
-            values, vectors = np.linalg.eigh(normal_matrix(field, proof.known.astype(float), point, free))
-            kernel = vectors[:, values < NONZERO**2]
-            if kernel.shape[1] > proof.rotations:
-                starts = witness.kernel_starts(field, point, free, kernel)
+            roots = np.linalg.eigvalsh(normal_matrix(field, proof.known.astype(float), point, free))
+            if np.count_nonzero(roots < NONZERO**2) > proof.rotations:
+                starts = witness.kernel_starts(field, proof.known, point, free)
             else:
                 decision = Decision("locally_identified")
             starts = chain(starts, witness.distant_starts(field, point, free, 40 if free.size <= 300 else 8))
@@ -115,7 +114,7 @@ def _generic_starts(field: Floating, proof: Proof) -> Iterator[tuple[Point, Iter
     for attempt in range(24 if free.size <= 300 else FOLD_LINES):
         point = Point.orthogonal(witness.random_loadings(field, proof.n, proof.k))
         if proof.deficit:
-            yield point, witness.nearby_starts(field, point, free)
+            yield point, witness.kernel_starts(field, proof.known, point, free)
             continue
         if attempt < FOLD_LINES and free.size <= LARGEST_FOLD:
             yield from ((near, [start]) for near, start in witness.folds(field, proof.known, free))

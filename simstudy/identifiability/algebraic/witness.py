@@ -20,7 +20,7 @@ from simstudy.identifiability.algebraic.jacobian import (
 SOLVED = 1e-13  # the largest residual of a rival
 DISTINCT = 1e-3  # a rival must differ by more than this in some parameter
 STEPS = 80
-STEP_LENGTHS = (1, 0.5, 0.2, 0.1, 0.03)
+STEP_LENGTHS = (0.5, 0.2, 0.1, 0.03, 1, 0.5, 0.2, 0.1, 0.03)
 
 
 def solve(field: Floating, target: np.ndarray, known: np.ndarray, start: Point, free: Free) -> Point | None:
@@ -45,10 +45,17 @@ def solve(field: Floating, target: np.ndarray, known: np.ndarray, start: Point, 
     return None
 
 
-def nearby_starts(field: Floating, point: Point, free: Free) -> Iterator[Point]:
-    """Random steps from the point, each shorter. Solving from one lands elsewhere on a curve of solutions."""
-    for length in STEP_LENGTHS:
-        yield free.moved(point, field.draw(free.size) * length / 4)
+def kernel_starts(field: Floating, known: np.ndarray, point: Point, free: Free) -> Iterator[Point]:
+    """Ever shorter steps from the point, along random directions in the Jacobian's kernel.
+
+    Solving with J'J, shifted a little off zero, magnifies the part of a random vector that is in the kernel.
+    """
+    matrix = normal_matrix(field, known.astype(float), point, free)
+    matrix.flat[:: len(matrix) + 1] += 1e-10
+    directions = dposv(matrix.T, field.draw(free.size, len(STEP_LENGTHS)), overwrite_a=True)[1].T
+    del matrix
+    for length, direction in zip(STEP_LENGTHS, directions, strict=True):
+        yield free.moved(point, direction * length / np.linalg.norm(direction))
 
 
 def distant_starts(field: Floating, point: Point, free: Free, count: int) -> Iterator[Point]:
@@ -57,13 +64,6 @@ def distant_starts(field: Floating, point: Point, free: Free, count: int) -> Ite
         signs = field.rng.choice([-1, 0, 1], (len(point.loadings), 1)) * (attempt % 2)
         drawn = point.loadings * signs + 0.3 * field.draw(*point.loadings.shape)
         yield Point(np.where(free.loadings, drawn, point.loadings), point.phi)
-
-
-def kernel_starts(field: Floating, point: Point, free: Free, kernel: np.ndarray) -> Iterator[Point]:
-    """Steps along random combinations of the columns of `kernel`, the Jacobian's at the point."""
-    for length in STEP_LENGTHS * 2:
-        direction = kernel @ field.draw(kernel.shape[1])
-        yield free.moved(point, direction * length / np.linalg.norm(direction))
 
 
 def spare_factor_starts(field: Floating, loadings: np.ndarray) -> Iterator[Point]:
