@@ -10,11 +10,11 @@ from simstudy.data import Sample, residual_graph, sample
 from simstudy.data.names import default_names
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.identifiability.batch.graph_search import CRITERIA
-from simstudy.identifiability.batch.procedure import METHODS
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.one_sample import Inquiry
 from simstudy.identifiability.p_values import Tester
-from simstudy.identifiability.rank_tests.robust import Rows
+from simstudy.identifiability.rank_tests import METHODS
+from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.result import Check
 from simstudy.scaling import standardised
 

@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import networkx as nx
 import numpy as np
 
 from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.edge_tests import edge_statistics
 from simstudy.identifiability.batch.graph_search import decide
-from simstudy.identifiability.batch.procedure import EDGE_METHODS
-from simstudy.identifiability.batch.vertex_tests import vertex_statistics
-from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.identifiability.rank_tests.robust import Rows
+from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
+from simstudy.identifiability.rank_tests import METHODS, robust
+from simstudy.identifiability.rank_tests.samples import Rows, Samples
 
 
 @dataclass(frozen=True)
@@ -91,31 +90,46 @@ def fewest(ranks: np.ndarray, meets: Callable[[np.ndarray], np.ndarray]) -> int 
 
 @dataclass(frozen=True)
 class Tester:
-    """Applies one method to one sample: its correlation matrix and, for `robust`, its standardised rows."""
+    """Applies one method to one sample: its correlation matrix and, if the method needs them, its rows."""
 
     correlation: np.ndarray
     n_obs: int
     method: str
     rows: Rows | None = None
-    _scores: dict[bytes, float] = field(default_factory=dict)
+    _remembered: dict[bytes, list[float]] = field(default_factory=dict)
 
     @property
     def by_edge(self) -> bool:
-        return self.method in EDGE_METHODS
+        return METHODS[self.method].by_edge
+
+    @cached_property
+    def sample(self) -> Samples:
+        return Samples.of(self.correlation, self.n_obs, self.rows)
 
     def __call__(self, graph: MinorGraph, family: int) -> Evidence:
-        if self.by_edge:
-            edges = edge_statistics(graph, self.correlation, self.n_obs)
-            return Evidence(graph, True, family, edges.p_values(self.method), edges.correlations[:, -1])
-        correlations, p_values = vertex_statistics(graph, self.correlation, self.n_obs)
-        if self.rows:
-            p_values = np.maximum(p_values, self._score_p_values(graph, self.rows))
-        return Evidence(graph, False, family, p_values, correlations)
-
-    def _score_p_values(self, graph: MinorGraph, rows: Rows) -> np.ndarray:
-        """These are slow, and a search returns to the same vertices, so they are remembered."""
+        if self.by_edge or graph.whole:
+            return Evidence(graph, self.by_edge, family, *METHODS[self.method].test(graph, self.sample))
+        # A search returns to the same vertices, so their results are remembered.
         names = [vertex.tobytes() for vertex in graph.members]
-        new = np.array([name not in self._scores for name in names], bool)
-        found = rows.p_values(graph.members, graph.free, new[None])[0]
-        self._scores.update({names[v]: found[v] for v in np.flatnonzero(new)})
-        return np.array([self._scores[name] for name in names])
+        new = graph.part(np.array([name not in self._remembered for name in names], bool))
+        for vertex, *found in zip(new.members, *METHODS[self.method].test(new, self.sample), strict=True):
+            self._remembered[vertex.tobytes()] = found
+        return Evidence(
+            graph, False, family, *np.reshape([self._remembered[name] for name in names], (-1, 2)).T
+        )
+
+    def pairs(self, pairs: np.ndarray) -> np.ndarray:
+        """P-values of the hypotheses that single covariances are zero, for pairs of variables (pairs, 2).
+
+        This is the edge test with k = 1 that `negative_cycle` uses with this method.
+        """
+        n, (low, high) = len(self.correlation), np.sort(pairs, axis=1).T
+        graph = minor_graph(nx.empty_graph(n), 1)
+        edge_method = METHODS[self.method if self.by_edge else "exact"]
+        p_values = np.ones((n, n))
+        p_values[tuple(graph.edges.T)] = edge_method.test(graph, self.sample).p_values
+        if not self.rows:
+            return p_values[low, high]
+        wanted = np.ones((1, len(low)), bool)
+        scores = robust.score_p_values(self.rows, graph.members[low], np.eye(n, dtype=bool)[high], wanted)
+        return np.maximum(p_values[low, high], scores[0])

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy import special
 
 from simstudy.data import Sample
-from simstudy.identifiability.batch.edge_tests import edge_statistics
 from simstudy.identifiability.certificate import Certificate, Link, Subset
 from simstudy.identifiability.one_sample import Inquiry
 from simstudy.identifiability.p_values import Evidence
+from simstudy.identifiability.rank_tests.wald import edge_statistics
 from simstudy.identifiability.recovery import recover
 
 if TYPE_CHECKING:

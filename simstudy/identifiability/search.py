@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.batch.vertex_tests import vertex_statistics
 from simstudy.identifiability.certificate import certificate
 from simstudy.identifiability.minor_graph import MinorGraph, induced
 from simstudy.identifiability.p_values import Evidence, Tester
+from simstudy.identifiability.rank_tests import pooled
 
 _ROUNDS = ((8, 2), (64, 8), (400, 30))  # triangles to draw, and how many of the best to test
 _SWAPS = 8
@@ -122,7 +122,7 @@ class Search:
     def _strength(self, subsets: np.ndarray) -> np.ndarray:
         """Each subset's k-th canonical correlation with its free set, or 0 if it is no vertex."""
         graph = induced(self.unjoined, subsets)
-        found = vertex_statistics(graph, self.tester.correlation, self.tester.n_obs)[0]
+        found = pooled.correlations(graph, self.tester.sample)
         strength = dict(zip(map(tuple, graph.members.tolist()), found, strict=True))
         return np.array([strength.get(tuple(sorted(subset)), 0.0) for subset in subsets.tolist()])
 

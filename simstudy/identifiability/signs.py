@@ -10,8 +10,9 @@ from simstudy.identifiability.certificate import Subset
 from simstudy.identifiability.cycles import flipping_cycles
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.p_values import Tester
-from simstudy.identifiability.rank_tests.robust import Rows
-from simstudy.kernels import lanes
+from simstudy.identifiability.rank_tests import METHODS, exact, robust
+from simstudy.identifiability.rank_tests.method import EdgeMethod
+from simstudy.identifiability.rank_tests.samples import Rows
 
 _FIRST_BATCH, _LARGEST_BATCH = 1 << 9, 1 << 16
 
@@ -27,8 +28,9 @@ def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[Sig
 
     Vertex methods give no signs, so they use the edge test of their kind: `exact`, or `robust` with F = J.
     """
-    rule = {"wald" if tester.method == "wald" else "exact": [level]}
-    kept, negative = keep_edges(graph, lanes.pack(tester.correlation[None]), tester.n_obs, **rule)
+    method = METHODS[tester.method]
+    rule = (method if isinstance(method, EdgeMethod) else exact.METHOD).rule(graph.k, tester.n_obs, level)
+    kept, negative = keep_edges(graph, tester.sample.packs, tester.n_obs, [[rule]])
     kept = kept[0] & 1
     if tester.rows and _violated(graph, kept, negative):
         kept = _confirmed(graph, kept, negative, tester.rows, level)
@@ -66,5 +68,6 @@ def _confirmed(
         ends, others = graph.members[graph.edges[batch]], np.zeros((len(batch), graph.n), bool)
         np.put_along_axis(others, ends[:, 1], True, axis=1)
         steady = _signs(trimmed, ends) == 1 - 2 * (negative[0, batch] & 1)
-        confirmed[0, batch] = rows.p_values(np.ascontiguousarray(ends[:, 0]), others, steady[None])[0] < level
+        p_values = robust.score_p_values(rows, np.ascontiguousarray(ends[:, 0]), others, steady[None])
+        confirmed[0, batch] = p_values[0] < level
     return confirmed

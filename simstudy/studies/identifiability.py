@@ -9,8 +9,9 @@ import numpy as np
 
 from simstudy.engine.design.axes import Level, choice, real
 from simstudy.identifiability.batch.graph_search import CRITERIA
-from simstudy.identifiability.batch.procedure import EDGE_METHODS, METHODS, apply_rules, count_tests
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
+from simstudy.identifiability.procedure import apply_rules
+from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.truth import Truth
 from simstudy.results.measures import rate
 from simstudy.studies import _populations
@@ -22,7 +23,7 @@ part_blocks = True
 axes = _populations.AXES
 resolve = _populations.resolve
 methods = {
-    "method": choice(METHODS, "wald"),
+    "method": choice(tuple(METHODS), "wald"),
     "criterion": choice(CRITERIA, "cover"),
     "alpha": real(0.05, low=0, high=1, closed=False),
 }
@@ -49,19 +50,19 @@ def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
 
 
 def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]]:
-    truth, size = _truth(cell.graph, cell.k, _populations.population_key(cell)), draws.size
-    decisions = apply_rules(truth, draws.packs, cell.n_obs, [(a.method, a.alpha) for a in arms], draws.rows())
+    truth = _truth(cell.graph, cell.k, _populations.population_key(cell))
+    decisions = apply_rules(truth, draws, cell.n_obs, [(arm.method, arm.alpha) for arm in arms])
 
     def results(arm: Any) -> dict[str, Any]:
-        found = decisions[arm.method, arm.alpha]
+        found, method = decisions[arm.method, arm.alpha], METHODS[arm.method]
         return {
-            "certified": getattr(found, arm.criterion)[:size],
+            "certified": getattr(found, arm.criterion),
             "model_holds": truth.model_holds,
             "condition_holds": truth.condition_holds(arm.criterion),
-            "tests": count_tests(truth.graph, arm.method),
-            "kept": found.kept[:size],
-            "falsely_kept": found.falsely_kept[:size],
-            "sign_violation": found.sign_violation[:size] if arm.method in EDGE_METHODS else None,
+            "tests": method.count_tests(truth.graph),
+            "kept": found.kept,
+            "falsely_kept": found.falsely_kept,
+            "sign_violation": found.sign_violation if method.by_edge else None,
         }
 
     return [results(arm) for arm in arms]
@@ -70,9 +71,9 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
 def check(cell: Any, arms: Sequence[Any]) -> None:
     _populations.check(cell)
     graph = _graph(cell.graph, cell.n, cell.k)
-    if any(arm.method in EDGE_METHODS for arm in arms):
+    if any(METHODS[arm.method].by_edge for arm in arms):
         graph.require_listable()
-    if any(arm.method == "robust" for arm in arms):
+    if any(METHODS[arm.method].needs_rows for arm in arms):
         _populations.check_rows(cell)
 
 
@@ -86,18 +87,10 @@ def block_size(cell: Any) -> int:
 
 def cost(cell: Any, arms: Sequence[Any]) -> float:
     """Roughly the seconds for one replicate."""
-    graph, n, k = _graph(cell.graph, cell.n, cell.k), cell.n, cell.k
-    asked = {arm.method for arm in arms}
-    nanoseconds = 200.0 * len(arms) + 6 * n**2
-    if asked & {*EDGE_METHODS}:
-        nanoseconds += graph.edge_count * (0.12 * k**3 + 0.3 * len({(arm.method, arm.alpha) for arm in arms}))
-    if asked & {"pooled", "robust"}:
-        nanoseconds += 0.1 * n**3 + graph.vertex_count * 2 * k**3
-    if "robust" in asked or cell.distribution.kind != "normal":
-        nanoseconds += 60 * cell.n_obs * n
-    if "robust" in asked:
-        nanoseconds += graph.vertex_count * n**2 * (10 + 0.1 * cell.n_obs)
-    return nanoseconds * 1e-9
+    graph, asked = _graph(cell.graph, cell.n, cell.k), [METHODS[name] for name in {a.method for a in arms}]
+    draws_rows = cell.distribution.kind != "normal" or any(method.needs_rows for method in asked)
+    nanoseconds = 200 * len(arms) + 6 * cell.n**2 + 60 * cell.n_obs * cell.n * draws_rows
+    return nanoseconds * 1e-9 + sum(method.cost(graph, cell.n_obs) for method in asked)
 
 
 @lru_cache(maxsize=32)

@@ -10,10 +10,10 @@ import pytest
 from simstudy import InputError
 from simstudy.factor import populations
 from simstudy.identifiability import check, closed_form
-from simstudy.identifiability.batch.edge_tests import edge_statistics
 from simstudy.identifiability.batch.graph_search import CRITERIA
-from simstudy.identifiability.batch.procedure import EDGE_METHODS, METHODS
 from simstudy.identifiability.minor_graph import apart, induced
+from simstudy.identifiability.rank_tests import METHODS
+from simstudy.identifiability.rank_tests.wald import edge_statistics
 from tests.identifiability import oracle
 from tests.identifiability.models import draw, random_model
 
@@ -52,7 +52,7 @@ def test_p_values_are_the_oracles_and_the_decisions_is_the_least_that_certifies(
     for factor, expected in ((1.0001, True), (0.9999, False)):
         kept = [test for test, value in p.items() if value * len(p) < result.p_value * factor]
         assert (
-            oracle.meets(oracle.kept_graph(graph, 2, kept, method in EDGE_METHODS), graph, criterion)
+            oracle.meets(oracle.kept_graph(graph, 2, kept, METHODS[method].by_edge), graph, criterion)
             == expected
         )
     assert result.trimmed == ((8,) if method == "robust" else ())

@@ -1,18 +1,21 @@
 """The fast path against the oracle, and against what must not change."""
 
-from itertools import combinations
+from itertools import combinations, cycle
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
 import pytest
 
 from simstudy.factor.wishart import draw_covariances, rows_with_covariance
+from simstudy.identifiability import check
 from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.edge_tests import edge_statistics, keep_edges
 from simstudy.identifiability.batch.graph_search import CRITERIA, decide
-from simstudy.identifiability.batch.procedure import EDGE_METHODS, METHODS, apply_rules
-from simstudy.identifiability.batch.vertex_tests import keep_vertices, vertex_statistics
 from simstudy.identifiability.minor_graph import TooLarge, minor_graph
+from simstudy.identifiability.procedure import apply_rules, kept_tests
+from simstudy.identifiability.rank_tests import METHODS
+from simstudy.identifiability.rank_tests.samples import Rows, Samples
+from simstudy.identifiability.rank_tests.wald import edge_statistics
 from simstudy.identifiability.truth import Truth
 from simstudy.kernels import lanes
 from tests.identifiability import oracle
@@ -22,9 +25,19 @@ from tests.identifiability.models import draw, random_model
 def run_rules(graph, k, samples, rules, population):
     centred = samples - samples.mean(axis=1, keepdims=True)
     packs = lanes.pack(centred.mT @ centred / (samples.shape[1] - 1))
-    return apply_rules(
-        Truth(minor_graph(graph, k), population, False), packs, samples.shape[1], rules, [centred]
+    block = SimpleNamespace(
+        size=len(samples), packs=packs, rows=lambda: [samples], ordinal=None, complete=True
     )
+    return apply_rules(Truth(minor_graph(graph, k), population, False), block, samples.shape[1], rules)
+
+
+def one_sample(rows):
+    return Samples.of(np.cov(rows.T), len(rows), Rows(rows[None]))
+
+
+def kept_by(graph, sample, method, alpha):
+    [(_, kept, _)] = kept_tests(graph, sample, [(method, alpha)])
+    return bits.from_bits(kept)[0].tolist()
 
 
 def test_five_variables_and_two_factors_give_the_petersen_graph():
@@ -66,21 +79,17 @@ def test_the_fast_path_keeps_and_decides_as_the_oracle_does(n, k, edges):
                 p = oracle.p_values(rows, graph, k, method)
                 keeps = [value < alpha / len(p) for value in p.values()]
                 kept = oracle.kept_graph(
-                    graph, k, [t for t, keep in zip(p, keeps, strict=True) if keep], method in EDGE_METHODS
+                    graph, k, [t for t, keep in zip(p, keeps, strict=True) if keep], METHODS[method].by_edge
                 )
                 assert decisions.kept[r] == sum(keeps)
                 outcomes.add(sum(keeps))
                 for criterion in CRITERIA:
                     assert getattr(decisions, criterion)[r] == oracle.meets(kept, graph, criterion)
-                ours, packs, level = minor_graph(graph, k), lanes.pack(np.cov(rows.T)[None]), [alpha / len(p)]
-                if method in EDGE_METHODS:
+                ours, sample = minor_graph(graph, k), one_sample(rows)
+                assert kept_by(ours, sample, method, alpha) == keeps
+                np.testing.assert_allclose(METHODS[method].test(ours, sample)[0], [*p.values()], rtol=1e-5)
+                if METHODS[method].by_edge:
                     assert decisions.sign_violation[r] == oracle.unbalanced(kept, np.cov(rows.T))
-                    assert (
-                        bits.from_bits(keep_edges(ours, packs, n_obs, **{method: level})[0][0])[0].tolist()
-                        == keeps
-                    )
-                elif method == "pooled":
-                    assert bits.from_bits(keep_vertices(ours, packs, n_obs, level)[0])[0].tolist() == keeps
     assert len(outcomes) > 2
 
 
@@ -110,11 +119,13 @@ def test_eight_factors_have_the_oracles_p_values():
     rng = np.random.default_rng(8)
     loadings, graph, theta = random_model(rng, 17, 8, edges=4)
     cov, ours = np.cov(draw(rng, loadings, theta, 5000).T), minor_graph(graph, 8)
-    statistics, pooled = edge_statistics(ours, cov, 5000), vertex_statistics(ours, cov, 5000)[1]
+    wald, exact, pooled = (
+        METHODS[m].test(ours, Samples.of(cov, 5000))[0] for m in ("wald", "exact", "pooled")
+    )
     for e in rng.choice(ours.edge_count, 20):
         a, b = map(tuple, ours.members[ours.edges[e]])
-        assert statistics.p_values("wald")[e] == pytest.approx(oracle.wald(cov, a, b, 5000), rel=1e-6)
-        assert statistics.p_values("exact")[e] == pytest.approx(oracle.beta(cov, a, b, 5000), rel=1e-6)
+        assert wald[e] == pytest.approx(oracle.wald(cov, a, b, 5000), rel=1e-6)
+        assert exact[e] == pytest.approx(oracle.beta(cov, a, b, 5000), rel=1e-6)
         assert pooled[ours.edges[e, 0]] == pytest.approx(
             oracle.beta(cov, a, oracle.free_set(graph, a), 5000), rel=1e-6
         )
@@ -179,7 +190,7 @@ def test_part_of_a_block_is_a_prefix_and_rows_reproduce_their_matrix():
     np.testing.assert_allclose([np.cov(each.T) for each in rows], short, atol=1e-12)
 
 
-@pytest.mark.parametrize("method", EDGE_METHODS)
+@pytest.mark.parametrize("method", ["wald", "exact"])
 @pytest.mark.parametrize(("n", "k", "n_obs"), [(13, 2, 150), (12, 3, 400), (12, 4, 3000)])
 def test_screening_vertices_loses_no_edge(method, n, k, n_obs):
     rng, graph = np.random.default_rng(n_obs), minor_graph(nx.empty_graph(n), k)
@@ -187,9 +198,23 @@ def test_screening_vertices_loses_no_edge(method, n, k, n_obs):
     root = np.linalg.cholesky(loadings @ loadings.T + np.diag(1 - (loadings**2).sum(axis=1)))
     level, kept = 0.05 / graph.edge_count, 0
     for _ in range(40):
-        cov = np.cov((rng.normal(size=(n_obs, n)) @ root.T).T)
-        keeps = edge_statistics(graph, cov, n_obs).p_values(method) < level
-        found = keep_edges(graph, lanes.pack(cov[None]), n_obs, **{method: [level]})[0][0]
-        assert (bits.from_bits(found)[0] == keeps).all()
+        sample = one_sample(rng.normal(size=(n_obs, n)) @ root.T)
+        keeps = METHODS[method].test(graph, sample).p_values < level
+        assert kept_by(graph, sample, method, 0.05) == keeps.tolist()
         kept += keeps.sum()
     assert kept
+
+
+@pytest.mark.parametrize(("n", "k", "n_obs"), [(6, 1, 70), (8, 2, 200)])
+def test_check_and_the_simulation_decide_the_same(n, k, n_obs):
+    rng, verdicts = np.random.default_rng(n), set()
+    loadings, graph, theta = random_model(rng, n, k, sparsity=0)
+    samples = np.array([draw(rng, loadings, theta, n_obs) for _ in range(4)])
+    samples[::2, :2] *= 4
+    rules = [(method, alpha) for method in METHODS for alpha in (0.001, 0.1)]
+    for (method, alpha), found in run_rules(graph, k, samples, rules, loadings @ loadings.T + theta).items():
+        for r, (rows, criterion) in enumerate(zip(samples, cycle(CRITERIA), strict=False)):
+            checked = check(rows, k, edges=graph, method=method, criterion=criterion, alpha=alpha)
+            assert (checked.certified, checked.kept) == (getattr(found, criterion)[r], found.kept[r])
+            verdicts.add(checked.certified)
+    assert verdicts == {False, True}

@@ -1,1 +1,1 @@
-"""The checking procedure on many samples at once: walking the minor graph's vertices and edges."""
+"""The compiled loops: walking the minor graph's vertices and edges, for many samples or tests at once."""

@@ -1,16 +1,13 @@
-"""`pooled`: one test for each vertex I. Has the block between I and its whole free set F full rank?
+"""Walking the vertices I of the minor graph, for 16 replicates at once.
 
-With q = |F| and r the k-th canonical correlation of X_I and X_F, under the hypothesis r² is at most
-Beta((q − k + 1)/2, (ν − q)/2) in law. If S_II = LL' and Q is the inverse covariance of X_I given X_F, the
-eigenvalues of L'QL − I are the odds r_i² / (1 − r_i²).
+It finds r, the k-th canonical correlation of X_I and X_F, where F is the whole free set. If S_II = LL' and Q is
+the inverse covariance of X_I given X_F, the eigenvalues of L'QL − I are the odds r_i² / (1 − r_i²).
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.minor_graph import MinorGraph
@@ -20,31 +17,19 @@ from simstudy.kernels.lanes import local, splat, view
 from simstudy.kernels.linalg import cholesky, eigenvalues_exceed, invert, record, tridiagonalise
 
 
-def _beta_shapes(k: int, q: np.ndarray, n_obs: int) -> tuple[np.ndarray, np.ndarray]:
-    return (q - k + 1) / 2, (n_obs - 1 - q) / 2
-
-
-def vertex_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each vertex's r, and its p-value, in one sample."""
-    bands = np.empty((graph.vertex_count, 2, graph.k))
-    _run(graph, lanes.pack(covariance[None]), np.empty((0, graph.n)), bands)
-    odds = linalg.eigenvalues(bands)[:, -1]
-    a, b = _beta_shapes(graph.k, graph.free_sizes, n_obs)
-    return np.sqrt(odds / (1 + odds)), special.betainc(b, a, 1 / (1 + odds))
-
-
-def keep_vertices(graph: MinorGraph, packs: np.ndarray, n_obs: int, levels: Sequence[float]) -> np.ndarray:
-    """Test every vertex in every replicate, at these levels per test: bits (levels, words, vertices)."""
-    squared = special.betainccinv(
-        *_beta_shapes(graph.k, np.arange(graph.n), n_obs), np.array(levels)[:, None]
-    )
+def keep_vertices(graph: MinorGraph, packs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Whether r² > bounds[b, q], where q is the size of the free set: bits (bounds, words, vertices)."""
     with np.errstate(divide="ignore"):
-        return _run(graph, packs, squared / (1 - squared), np.empty((0, 2, graph.k)))
+        odds = bounds / (1 - bounds)
+    return _walk(graph, packs, lanes.empty(graph.n, graph.n), odds, np.empty((0, 2, graph.k)))
 
 
-def odds_exceed(graph: MinorGraph, packs: np.ndarray, bound: float) -> np.ndarray:
-    """Whether each vertex's r² / (1 − r²) is above one bound: bits (words, vertices)."""
-    return _run(graph, packs, np.full((1, graph.n), bound), np.empty((0, 2, graph.k)))[0]
+def vertex_correlations(graph: MinorGraph, pack: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """Each vertex's r in the first replicate, given one pack of S and one of S⁻¹, both (1, n, n, 16)."""
+    bands = np.empty((graph.vertex_count, 2, graph.k))
+    _walk(graph, pack, inverse[0], np.empty((0, graph.n)), bands)
+    odds = linalg.eigenvalues(bands)[:, -1]
+    return np.sqrt(odds / (1 + odds))
 
 
 @lru_cache(maxsize=16)
@@ -61,19 +46,13 @@ def _elimination_plan(graph: MinorGraph) -> tuple[np.ndarray, ...]:
     return graph.free_sizes, direct, np.r_[0, counts.cumsum()], others
 
 
-def _run(graph: MinorGraph, packs: np.ndarray, bounds: np.ndarray, bands: np.ndarray) -> np.ndarray:
-    n, kept = graph.n, bits.blank(len(bounds), len(packs), graph.vertex_count)
-    scratch = lanes.empty(n, n), lanes.empty(n, n)
-    _test(
-        packs,
-        graph.members,
-        *_elimination_plan(graph),
-        bounds,
-        bits.by_pack(kept),
-        bands,
-        *scratch,
-        linalg.of_size(graph.k),
-    )
+def _walk(
+    graph: MinorGraph, packs: np.ndarray, inverse: np.ndarray, odds: np.ndarray, bands: np.ndarray
+) -> np.ndarray:
+    kept, plan = bits.blank(len(odds), len(packs), graph.vertex_count), _elimination_plan(graph)
+    scratch, size = (inverse, lanes.empty(graph.n, graph.n)), linalg.of_size(graph.k)
+    if graph.vertex_count:
+        _walk_packs(packs, graph.members, plan, odds, bits.by_pack(kept), bands, scratch, size)
     return kept
 
 
@@ -127,28 +106,27 @@ def _odds_matrix(root: Any, precision: Any, odds: Any, size: Any) -> None:
 
 
 @kernel
-def _test(
+def _walk_packs(
     packs: np.ndarray,
     members: np.ndarray,
-    free_sizes: np.ndarray,
-    direct: np.ndarray,
-    starts: np.ndarray,
-    variables: np.ndarray,
+    plan: Any,
     bounds: np.ndarray,
     kept: np.ndarray,
     bands: np.ndarray,
-    inverse_space: np.ndarray,
-    block_space: np.ndarray,
+    scratch: Any,
     size: Any,
 ) -> None:
-    n, inverse, block = packs.shape[1], view(inverse_space), view(block_space)
+    """Fill `kept`, and `bands` if it has room. In that case the first scratch matrix already holds S⁻¹."""
+    free_sizes, direct, starts, variables = plan
+    n, inverse, block = packs.shape[1], view(scratch[0]), view(scratch[1])
     root, precision, odds = local(size), local(size), local(size)
     for p in range(len(packs)):
         covariance = view(packs[p])
-        for i in range(n):
-            for j in range(n):
-                inverse[i, j] = covariance[i, j]
-        invert(inverse, n)
+        if not len(bands):
+            for i in range(n):
+                for j in range(n):
+                    inverse[i, j] = covariance[i, j]
+            invert(inverse, n)
         for v in range(len(members)):
             source = covariance if direct[v] else inverse
             _eliminate(source, members, v, variables[starts[v] : starts[v + 1]], block, precision, size)

@@ -1,1 +1,15 @@
-"""The tests of whether a block of Σ has rank k, one module for each method."""
+"""The tests of whether a block of Σ has rank k. Each module opens with its method's formula.
+
+`METHODS` serves `check`, the simulation and `plan`. To add a method, write a module that defines an
+`EdgeMethod` or a `VertexMethod` (see `method`), and list it here.
+"""
+
+from simstudy.identifiability.rank_tests import exact, pooled, robust, wald
+from simstudy.identifiability.rank_tests.method import Method
+
+METHODS: dict[str, Method] = {
+    "wald": wald.METHOD,
+    "exact": exact.METHOD,
+    "pooled": pooled.METHOD,
+    "robust": robust.METHOD,
+}

@@ -1,86 +1,52 @@
-"""`robust`: tests that do not assume normality, and so need the observations.
+"""`robust`: a test of a vertex that does not assume normality, and so needs the observations.
 
-Its p-value is the largest of three: the normal-theory test's, a score test's, and the score test's after
-rows of extreme leverage are trimmed. Each of the three guards against data that fool the other two.
+Its p-value is the largest of three: `pooled`'s, the score test's (see `score`), and the score test's on the
+trimmed rows (see `trimming`). Each of the three guards against data that fool the other two.
 """
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
+from simstudy.identifiability.batch import bits
+from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.identifiability.rank_tests import pooled
+from simstudy.identifiability.rank_tests.method import Tested, VertexMethod
+from simstudy.identifiability.rank_tests.samples import Rows, Samples
 from simstudy.identifiability.rank_tests.score import score_test
 
-MIN_LEVERAGE = 0.2
-_SINGULAR = 1e-9
+
+def test(graph: MinorGraph, sample: Samples) -> Tested:
+    assert sample.rows
+    normal = pooled.test(graph, sample)
+    scores = score_p_values(sample.rows, graph.members, graph.free, np.ones((1, graph.vertex_count), bool))
+    return Tested(np.maximum(normal.p_values, scores[0]), normal.correlations)
 
 
-@lru_cache(maxsize=4096)
-def leverage_limit(n_obs: int, n: int) -> float:
-    """A leverage that the most extreme of N normal rows exceeds once in 100 samples, and at least 0.2."""
-    if n_obs <= n + 1:
-        return np.inf
-    return max(
-        MIN_LEVERAGE, (n_obs - 1) / n_obs * special.betainccinv(n / 2, (n_obs - n - 1) / 2, 0.01 / n_obs)
-    )
+def score_p_values(rows: Rows, members: np.ndarray, others: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The larger of the two score tests' p-values, (replicates, tests), and 1 where not `wanted`.
 
-
-def trim(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Drop the row of largest leverage while that is past the limit, up to a tenth of the rows.
-
-    `rows` is (replicates, N, n), centred. Returns which rows stay, and whether those are singular.
+    Test t is of the variables `members[t]` against those marked in `others[t]`.
     """
-    count, n_obs, n = rows.shape
-    stays, singular, going = np.ones((count, n_obs), bool), np.zeros(count, bool), np.arange(count)
-    white = rows @ np.linalg.inv(np.linalg.cholesky(rows.mT @ rows)).mT
-    # An orthonormal basis of the columns and the constant. A row's squared length is its leverage plus 1/N.
-    basis = np.concatenate([white, np.full((count, n_obs, 1), n_obs**-0.5)], axis=2)
-    for left in range(n_obs, n_obs - n_obs // 10, -1):
-        lengths = np.einsum("rti,rti->rt", basis, basis)
-        worst, length = lengths.argmax(axis=1), lengths.max(axis=1)
-        drops = length - 1 / left > leverage_limit(left, n)
-        stays[going[drops], worst[drops]] = False
-        singular[going[drops]] = length[drops] > 1 - _SINGULAR
-        goes_on = drops & ~singular[going]
-        if not goes_on.any():
-            break
-        going, basis, worst, length = going[goes_on], basis[goes_on], worst[goes_on], length[goes_on]
-        dropped = basis[np.arange(len(going)), worst]
-        basis[np.arange(len(going)), worst] = 0
-        stretch = ((1 - length) ** -0.5 - 1) / length  # makes the basis orthonormal again
-        basis += (basis @ dropped[:, :, None]) * (stretch[:, None] * dropped)[:, None, :]
-    return stays, singular
+    stays, singular = rows.trimming
+    wanted = wanted & ~singular[:, None]
+    p = score_test(rows.centred, np.full(len(stays), stays.shape[1]), members, others, wanted)
+    if (again := ~stays.all(axis=1)).any():
+        trimmed = score_test(rows.trimmed[again], stays[again].sum(axis=1), members, others, wanted[again])
+        p[again] = np.maximum(p[again], trimmed)
+    return p
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Centred observations (replicates, N, n), on which the score tests are run."""
+def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
+    """The score tests can only take vertices away from `pooled`, so they are run only on those it keeps."""
+    assert samples.rows
+    kept = np.array([bits.from_bits(each)[: samples.size] for each in pooled.keep(graph, samples, levels)])
+    kept &= score_p_values(samples.rows, graph.members, graph.free, kept[0]) < np.array(levels)[:, None, None]
+    return np.array([bits.to_bits(each) for each in kept])
 
-    values: np.ndarray
 
-    @cached_property
-    def trimming(self) -> tuple[np.ndarray, np.ndarray]:
-        return trim(self.values)
+def cost(graph: MinorGraph, n_obs: int) -> float:
+    return pooled.cost(graph, n_obs) + graph.vertex_count * graph.n**2 * (10 + 0.1 * n_obs) * 1e-9
 
-    @cached_property
-    def trimmed(self) -> np.ndarray:
-        """The rows that stay, centred again, with zeros for those dropped."""
-        stays = self.trimming[0][:, :, None]
-        mean = (self.values * stays).sum(axis=1, keepdims=True) / stays.sum(axis=1, keepdims=True)
-        return (self.values - mean) * stays
 
-    def p_values(self, members: np.ndarray, others: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """The larger of the two score tests' p-values, (replicates, tests), and 1 where not `wanted`.
-
-        Test t is of the variables `members[t]` against those marked in `others[t]`.
-        """
-        stays, singular = self.trimming
-        wanted = wanted & ~singular[:, None]
-        p = score_test(self.values, np.full(len(stays), stays.shape[1]), members, others, wanted)
-        if (again := ~stays.all(axis=1)).any():
-            trimmed = score_test(
-                self.trimmed[again], stays[again].sum(axis=1), members, others, wanted[again]
-            )
-            p[again] = np.maximum(p[again], trimmed)
-        return p
+METHOD = VertexMethod(test=test, keep=keep, cost=cost, needs_rows=True)

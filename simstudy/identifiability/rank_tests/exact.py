@@ -1,0 +1,27 @@
+"""`exact`: a test of an edge {I, J} that holds its level at every N, for normal data.
+
+It depends only on r, the k-th canonical correlation of X_I and X_J.
+"""
+
+from simstudy.identifiability.batch.edge_tests import EdgeRule, edge_correlations, walk_cost
+from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.identifiability.rank_tests.beta import Beta
+from simstudy.identifiability.rank_tests.method import EdgeMethod, Tested
+from simstudy.identifiability.rank_tests.samples import Samples
+
+
+def null_law(k: int, n_obs: int) -> Beta:
+    """Under the hypothesis, r² is stochastically at most Beta(1/2, (ν − k)/2), where ν = N − 1."""
+    return Beta(1 / 2, (n_obs - 1 - k) / 2)
+
+
+def test(graph: MinorGraph, sample: Samples) -> Tested:
+    r = edge_correlations(graph, sample.packs)[0][:, -1]
+    return Tested(null_law(graph.k, sample.n_obs).upper_tail(r**2), r)
+
+
+def rule(k: int, n_obs: int, level: float) -> EdgeRule:
+    return EdgeRule(float(null_law(k, n_obs).upper_point(level)))
+
+
+METHOD = EdgeMethod(test=test, rule=rule, cost=walk_cost)

@@ -1,0 +1,69 @@
+"""The data that a method tests: one sample for `check`, or many replicates for a simulation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from simstudy.identifiability.rank_tests.trimming import trim
+from simstudy.kernels import lanes
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Observations.
+
+    Attributes:
+        values: (replicates, N, n), with NaN for a missing value.
+        ordinal: (n,). Which columns are ordinal. None if none is.
+    """
+
+    values: np.ndarray
+    ordinal: np.ndarray | None = None
+
+    @cached_property
+    def centred(self) -> np.ndarray:
+        return self.values - self.values.mean(axis=1, keepdims=True)
+
+    @cached_property
+    def trimming(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows stay, (replicates, N), and whether those are singular, (replicates,)."""
+        return trim(self.centred)
+
+    @cached_property
+    def trimmed(self) -> np.ndarray:
+        """The rows that stay, centred again, with zeros for those dropped."""
+        stays = self.trimming[0][:, :, None]
+        mean = (self.values * stays).sum(axis=1, keepdims=True) / stays.sum(axis=1, keepdims=True)
+        return (self.values - mean) * stays
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """`size` samples of N = `n_obs` observations each.
+
+    Attributes:
+        packs: Their covariance or correlation matrices, 16 to a pack (see `kernels.lanes`).
+        rows: Their observations, for the methods that need them.
+    """
+
+    packs: np.ndarray
+    n_obs: int
+    size: int
+    rows: Rows | None = None
+
+    @classmethod
+    def of(cls, covariances: np.ndarray, n_obs: int, rows: Rows | None = None) -> "Samples":
+        """From one matrix (n, n), or several (replicates, n, n)."""
+        stack = covariances.reshape(-1, *covariances.shape[-2:])
+        return cls(lanes.pack(stack), n_obs, len(stack), rows)
+
+    @cached_property
+    def covariances(self) -> np.ndarray:
+        """(size, n, n)."""
+        return lanes.unpack(self.packs, self.size)
+
+    @cached_property
+    def inverse_packs(self) -> np.ndarray:
+        """The inverse matrices, kept because a search tests one sample many times."""
+        return lanes.pack(np.linalg.inv(self.covariances))
