@@ -66,6 +66,10 @@ class MinorGraph:
         edges = np.empty((self.edge_count if self.whole else comb(self.vertex_count, 2), 2), np.int32)
         return edges[: _list_edges(self.members, self.free, np.empty_like(self.members), edges)]
 
+    def part(self, chosen: np.ndarray) -> "MinorGraph":
+        """The part on the vertices marked in `chosen`, (V,)."""
+        return MinorGraph(self.members[chosen], self.free[chosen], self.unjoined, whole=False)
+
     @property
     def listable(self) -> bool:
         # The edge tests also keep a k × k matrix for each vertex.

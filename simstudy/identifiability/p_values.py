@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.graph_search import decide
+from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
 from simstudy.identifiability.rank_tests import METHODS, robust
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
@@ -55,7 +55,7 @@ class Evidence:
 
     def meets(self, criterion: str, kept: np.ndarray) -> np.ndarray:
         """Judge choices of tests to keep, given as bits."""
-        return getattr(decide(self.graph, kept, np.zeros_like(kept) if self.by_edge else None), criterion)
+        return judge(self.graph, kept, np.zeros_like(kept) if self.by_edge else None, [criterion])[criterion]
 
     def p_value(self, criterion: str) -> float:
         """The least α that certifies, or 1."""

@@ -1,13 +1,13 @@
 """The checking procedure on a block of simulated samples: test at the Bonferroni level, then decide."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.batch.edge_tests import keep_edges
-from simstudy.identifiability.batch.graph_search import decide
+from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.method import EdgeMethod, VertexMethod
@@ -17,11 +17,13 @@ from simstudy.kernels import lanes
 
 Rule = tuple[str, float]
 """A method's name and its α."""
+_Part = tuple[slice | np.ndarray, Samples]
+"""Which replicates of a block, and their samples."""
 _WORDS_AT_ONCE = 1 << 16
 
 
 class Block(Protocol):
-    """`size` samples: their covariance matrices in packs, and their rows in arrays (some replicates, N, n)."""
+    """`size` samples: their covariance matrices in packs, and their rows as (some replicates, N, n)."""
 
     size: int
     packs: np.ndarray
@@ -29,29 +31,27 @@ class Block(Protocol):
     def rows(self) -> Iterator[np.ndarray]: ...
 
 
-class Decisions(NamedTuple):
-    """One entry for each replicate. Vertex methods have no signs to check."""
+def apply_rules(
+    truth: Truth, block: Block, n_obs: int, rules: Mapping[Rule, Collection[str]]
+) -> dict[Rule, dict[str, np.ndarray]]:
+    """Run each rule on each sample, and judge its kept tests by the criteria that `rules` lists for it.
 
-    cover: np.ndarray
-    closure: np.ndarray
-    sign_violation: np.ndarray
-    kept: np.ndarray
-    falsely_kept: np.ndarray
-
-
-def apply_rules(truth: Truth, block: Block, n_obs: int, rules: Sequence[Rule]) -> dict[Rule, Decisions]:
-    """Run each rule on each sample. `truth` gives the graph, and marks the hypotheses that are truly zero."""
-    ordered = sorted(set(rules), reverse=True)
-    on_rows = [rule for rule in ordered if METHODS[rule[0]].needs_rows]
-    on_matrices = [rule for rule in ordered if rule not in on_rows]
-    parts: dict[Rule, list[Decisions]] = {rule: [] for rule in ordered}
-    for some, each_part in ((on_matrices, _matrices), (on_rows, _observations)):
-        for samples in each_part(truth.graph, block, n_obs, some) if some else ():
+    `truth` gives the graph, and marks the hypotheses that are truly zero. For each rule the result has an
+    array (size,) under each criterion's name, and under `sign_violation`, `kept` and `falsely_kept`.
+    """
+    on_rows = [rule for rule in rules if METHODS[rule[0]].needs_rows]
+    on_matrices = [rule for rule in rules if rule not in on_rows]
+    results: dict[Rule, dict[str, np.ndarray]] = {rule: {} for rule in rules}
+    for some, parts in ((on_matrices, _matrices), (on_rows, _observations)):
+        for replicates, samples in parts(truth.graph, block, n_obs, some) if some else ():
             for rule, kept, negative in kept_tests(truth.graph, samples, some):
+                found = judge(truth.graph, kept, negative, rules[rule])
                 zero = truth.zero_vertices if negative is None else truth.zero_edges
-                found = (*decide(truth.graph, kept, negative), *bits.tally(kept, zero))
-                parts[rule].append(Decisions(*(column[: samples.size] for column in found)))
-    return {rule: Decisions(*map(np.concatenate, zip(*each, strict=True))) for rule, each in parts.items()}
+                found["kept"], found["falsely_kept"] = bits.tally(kept, zero)
+                for name, values in found.items():
+                    column = results[rule].setdefault(name, np.zeros(block.size, values.dtype))
+                    column[replicates] = values[: samples.size]
+    return results
 
 
 def kept_tests(
@@ -74,16 +74,17 @@ def kept_tests(
             yield rule, kept, negative
 
 
-def _matrices(graph: MinorGraph, block: Block, n_obs: int, rules: Sequence[Rule]) -> Iterator[Samples]:
+def _matrices(graph: MinorGraph, block: Block, n_obs: int, rules: Sequence[Rule]) -> Iterator[_Part]:
     """The covariance matrices, in parts whose bits fit the cache."""
     tests = max(METHODS[name].count_tests(graph) for name, _ in rules)
     step = bits.WORD * max(1, _WORDS_AT_ONCE // max(tests, 1))
     for start in range(0, block.size, step):
         packs = block.packs[start // lanes.WIDTH : (start + step) // lanes.WIDTH]
-        yield Samples(packs, n_obs, min(step, block.size - start))
+        yield slice(start, start + step), Samples(packs, n_obs, min(step, block.size - start))
 
 
-def _observations(graph: MinorGraph, block: Block, n_obs: int, rules: Sequence[Rule]) -> Iterator[Samples]:
+def _observations(graph: MinorGraph, block: Block, n_obs: int, rules: Sequence[Rule]) -> Iterator[_Part]:
     covariances, stop = lanes.unpack(block.packs, block.size), 0
     for values in block.rows():
-        yield Samples.of(covariances[stop : (stop := stop + len(values))], n_obs, Rows(values))
+        replicates = slice(stop, stop := stop + len(values))
+        yield replicates, Samples.of(covariances[replicates], n_obs, Rows(values))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.identifiability.batch.edge_tests import keep_edges
-from simstudy.identifiability.batch.graph_search import decide
+from simstudy.identifiability.judge import judge
 from simstudy.identifiability.certificate import Subset
 from simstudy.identifiability.cycles import flipping_cycles
 from simstudy.identifiability.minor_graph import MinorGraph
@@ -47,7 +47,7 @@ def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[Sig
 
 
 def _violated(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray) -> bool:
-    return bool(decide(graph, kept, negative).sign_violation[0])
+    return bool(judge(graph, kept, negative)["sign_violation"][0])
 
 
 def _signs(scatter: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -1,12 +1,12 @@
 """What is true of a population: which hypotheses are really zero, and whether a criterion holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.graph_search import Verdicts, decide
+from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.scaling import standardised
 
@@ -21,6 +21,7 @@ class Truth:
     graph: MinorGraph
     covariance: np.ndarray
     model_holds: bool
+    _conditions: dict[str, bool] = field(default_factory=dict)
 
     @cached_property
     def zero_vertices(self) -> np.ndarray:
@@ -40,18 +41,13 @@ class Truth:
                 zero[doubtful[at]] = _deficient(self._correlation[ends[:, 0, :, None], ends[:, 1, None, :]])
         return zero
 
-    @cached_property
-    def _verdicts(self) -> Verdicts | None:
-        if self.model_holds:
-            return decide(self.graph, bits.to_bits(~self.zero_vertices[None]))
-        if not self.graph.listable:
-            return None
-        kept = bits.to_bits(~self.zero_edges[None])
-        return decide(self.graph, kept, np.zeros_like(kept))
-
     def condition_holds(self, criterion: str) -> bool | None:
         """The criterion applied to Σ. None if the model is false and its edges are too many to list."""
-        return None if self._verdicts is None else bool(getattr(self._verdicts, criterion)[0])
+        if criterion not in self._conditions and (self.model_holds or self.graph.listable):
+            kept = bits.to_bits(~(self.zero_vertices if self.model_holds else self.zero_edges)[None])
+            negative = None if self.model_holds else np.zeros_like(kept)
+            self._conditions[criterion] = bool(judge(self.graph, kept, negative, [criterion])[criterion][0])
+        return self._conditions.get(criterion)
 
     @cached_property
     def _correlation(self) -> np.ndarray:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine.design.axes import Level, choice, real
-from simstudy.identifiability.batch.graph_search import CRITERIA
+from simstudy.identifiability.judge import CRITERIA
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
-from simstudy.identifiability.procedure import apply_rules
+from simstudy.identifiability.procedure import Rule, apply_rules
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.truth import Truth
 from simstudy.results.measures import rate
@@ -24,7 +24,7 @@ axes = _populations.AXES
 resolve = _populations.resolve
 methods = {
     "method": choice(tuple(METHODS), "wald"),
-    "criterion": choice(CRITERIA, "cover"),
+    "criterion": choice(tuple(CRITERIA), "cover"),
     "alpha": real(0.05, low=0, high=1, closed=False),
 }
 columns = {
@@ -51,18 +51,21 @@ def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
 
 def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]]:
     truth = _truth(cell.graph, cell.k, _populations.population_key(cell))
-    decisions = apply_rules(truth, draws, cell.n_obs, [(arm.method, arm.alpha) for arm in arms])
+    rules: dict[Rule, list[str]] = {}
+    for arm in arms:
+        rules.setdefault((arm.method, arm.alpha), []).append(arm.criterion)
+    decisions = apply_rules(truth, draws, cell.n_obs, rules)
 
     def results(arm: Any) -> dict[str, Any]:
         found, method = decisions[arm.method, arm.alpha], METHODS[arm.method]
         return {
-            "certified": getattr(found, arm.criterion),
+            "certified": found[arm.criterion],
             "model_holds": truth.model_holds,
             "condition_holds": truth.condition_holds(arm.criterion),
             "tests": method.count_tests(truth.graph),
-            "kept": found.kept,
-            "falsely_kept": found.falsely_kept,
-            "sign_violation": found.sign_violation if method.by_edge else None,
+            "kept": found["kept"],
+            "falsely_kept": found["falsely_kept"],
+            "sign_violation": found["sign_violation"] if method.by_edge else None,
         }
 
     return [results(arm) for arm in arms]

@@ -7,6 +7,8 @@ import networkx as nx
 import numpy as np
 from scipy import stats
 
+from tests.identifiability.test_fill import plain_fill
+
 
 def free_set(graph, subset):
     return tuple(
@@ -81,6 +83,8 @@ def kept_graph(graph, k, kept, by_edge):
 
 
 def meets(kept, graph, criterion):
+    if criterion == "fill":
+        return bool(kept) and plain_fill(graph, np.array(list(kept)))
     for component in nx.connected_components(kept):
         if nx.is_bipartite(kept.subgraph(component)):
             continue

@@ -10,7 +10,7 @@ import pytest
 from simstudy.factor.wishart import draw_covariances, rows_with_covariance
 from simstudy.identifiability import check
 from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.graph_search import CRITERIA, decide
+from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import TooLarge, minor_graph
 from simstudy.identifiability.procedure import apply_rules, kept_tests
 from simstudy.identifiability.rank_tests import METHODS
@@ -28,7 +28,7 @@ def run_rules(graph, k, samples, rules, population):
     block = SimpleNamespace(
         size=len(samples), packs=packs, rows=lambda: [samples], ordinal=None, complete=True
     )
-    return apply_rules(Truth(minor_graph(graph, k), population, False), block, samples.shape[1], rules)
+    return apply_rules(Truth(minor_graph(graph, k), population, False), block, samples.shape[1], dict.fromkeys(rules, CRITERIA))
 
 
 def one_sample(rows):
@@ -81,15 +81,15 @@ def test_the_fast_path_keeps_and_decides_as_the_oracle_does(n, k, edges):
                 kept = oracle.kept_graph(
                     graph, k, [t for t, keep in zip(p, keeps, strict=True) if keep], METHODS[method].by_edge
                 )
-                assert decisions.kept[r] == sum(keeps)
+                assert decisions["kept"][r] == sum(keeps)
                 outcomes.add(sum(keeps))
                 for criterion in CRITERIA:
-                    assert getattr(decisions, criterion)[r] == oracle.meets(kept, graph, criterion)
+                    assert decisions[criterion][r] == oracle.meets(kept, graph, criterion)
                 ours, sample = minor_graph(graph, k), one_sample(rows)
                 assert kept_by(ours, sample, method, alpha) == keeps
-                np.testing.assert_allclose(METHODS[method].test(ours, sample)[0], [*p.values()], rtol=1e-5)
+                np.testing.assert_allclose(METHODS[method].test(ours, sample)[0], [*p.values()], 1e-5, 1e-290)
                 if METHODS[method].by_edge:
-                    assert decisions.sign_violation[r] == oracle.unbalanced(kept, np.cov(rows.T))
+                    assert decisions["sign_violation"][r] == oracle.unbalanced(kept, np.cov(rows.T))
     assert len(outcomes) > 2
 
 
@@ -106,13 +106,13 @@ def test_the_criteria_match_networkx_on_any_kept_graph(n, k, density):
     negative = bits.to_bits(np.tile([np.linalg.det(signs[np.ix_(*edge)]) < 0 for edge in edges], (100, 1)))
     for tests, by_edge in ((edges, True), (vertices, False)):
         keeps = rng.random((100, len(tests))) < rng.random((100, 1))
-        verdicts = decide(ours, bits.to_bits(keeps), negative if by_edge else None)
+        verdicts = judge(ours, bits.to_bits(keeps), negative if by_edge else None, ["cover", "closure"])
         for r, row in enumerate(keeps):
             kept = oracle.kept_graph(graph, k, [tests[t] for t in np.flatnonzero(row)], by_edge)
-            assert verdicts.cover[r] == oracle.meets(kept, graph, "cover")
-            assert verdicts.closure[r] == oracle.meets(kept, graph, "closure")
-            assert verdicts.sign_violation[r] == (by_edge and oracle.unbalanced(kept, signs))
-        assert 0 < verdicts.closure.sum() < 100
+            assert verdicts["cover"][r] == oracle.meets(kept, graph, "cover")
+            assert verdicts["closure"][r] == oracle.meets(kept, graph, "closure")
+            assert verdicts["sign_violation"][r] == (by_edge and oracle.unbalanced(kept, signs))
+        assert 0 < verdicts["closure"].sum() < 100
 
 
 def test_eight_factors_have_the_oracles_p_values():
@@ -148,8 +148,8 @@ def test_rescaling_relabelling_and_rotating_change_nothing(k):
         ((turned @ turned.T + theta) * np.outer(scale, scale))[np.ix_(order, order)],
     )
     for rule in rules:
-        assert plain[rule].kept.any()
-        np.testing.assert_array_equal(np.array(plain[rule])[:, :20], np.array(moved[rule])[:, :20])
+        assert plain[rule]["kept"].any()
+        np.testing.assert_equal(plain[rule], moved[rule])
 
 
 @pytest.mark.parametrize("k", [1, 2, 3])
@@ -213,8 +213,8 @@ def test_check_and_the_simulation_decide_the_same(n, k, n_obs):
     samples[::2, :2] *= 4
     rules = [(method, alpha) for method in METHODS for alpha in (0.001, 0.1)]
     for (method, alpha), found in run_rules(graph, k, samples, rules, loadings @ loadings.T + theta).items():
-        for r, (rows, criterion) in enumerate(zip(samples, cycle(CRITERIA), strict=False)):
+        for r, (rows, criterion) in enumerate(zip(samples, cycle(["cover", "closure"]), strict=False)):
             checked = check(rows, k, edges=graph, method=method, criterion=criterion, alpha=alpha)
-            assert (checked.certified, checked.kept) == (getattr(found, criterion)[r], found.kept[r])
+            assert (checked.certified, checked.kept) == (found[criterion][r], found["kept"][r])
             verdicts.add(checked.certified)
     assert verdicts == {False, True}

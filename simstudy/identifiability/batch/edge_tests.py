@@ -136,7 +136,7 @@ def _gram(cross: Any, gram: Any, size: Any) -> None:
 
 @inline
 def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, size: Any) -> bool:
-    """Store each rule's verdicts at `at` = (word, edge, pack). Return whether any replicate keeps the edge."""
+    """Store each rule's verdicts at `at` = (word, edge, pack). Return whether any keeps the edge."""
     (squares, weights, weighted, list_ends), k = rules, len(size)
     sums, rule, any_kept = local((*size, 0)), np.uint64(0), False
     symmetric_sums(tridiagonal, sums, size)

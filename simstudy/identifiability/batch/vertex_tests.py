@@ -1,7 +1,7 @@
 """Walking the vertices I of the minor graph, for 16 replicates at once.
 
-It finds r, the k-th canonical correlation of X_I and X_F, where F is the whole free set. If S_II = LL' and Q is
-the inverse covariance of X_I given X_F, the eigenvalues of L'QL − I are the odds r_i² / (1 − r_i²).
+It finds r, the k-th canonical correlation of X_I and X_F, where F is the whole free set. If S_II = LL' and
+Q is the inverse covariance of X_I given X_F, the eigenvalues of L'QL − I are the odds r_i² / (1 − r_i²).
 """
 
 from functools import lru_cache

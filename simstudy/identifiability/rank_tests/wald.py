@@ -1,6 +1,7 @@
 """`wald`, the paper's test of an edge {I, J}: the unbiased minor over its standard error is taken as normal.
 
-Here ν = `dof` = N − 1, (x)_m is `perm(x, m)`, and r_1 ≥ … ≥ r_k are the canonical correlations of X_I and X_J.
+Here ν = `dof` = N − 1, (x)_m is `perm(x, m)`, and r_1 ≥ … ≥ r_k are the canonical correlations of X_I
+and X_J.
 """
 
 from math import comb, factorial, perm
@@ -22,7 +23,7 @@ def unbiasing_factor(k: int, dof: int) -> float:
 
 
 def variance_weights(k: int, dof: int) -> list[int]:
-    """The c_0, …, c_k in Var D = det Σ_II · det Σ_JJ · Σ_m c_m P_m / (ν)_k (Drton, Massam and Olkin, 2008)."""
+    """The c_m in Var D = det Σ_II · det Σ_JJ · Σ_m c_m P_m / (ν)_k (Drton, Massam and Olkin, 2008)."""
     return [factorial(k - m) * perm(dof + 2, m) for m in range(k)] + [perm(dof + 2, k) - perm(dof, k)]
 
 
