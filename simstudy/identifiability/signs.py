@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.identifiability.batch.edge_tests import keep_edges
-from simstudy.identifiability.judge import judge
 from simstudy.identifiability.certificate import Subset
 from simstudy.identifiability.cycles import flipping_cycles
+from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.p_values import Tester
 from simstudy.identifiability.rank_tests import METHODS, exact, robust

@@ -79,7 +79,7 @@ def p_values(rows, graph, k, method):
 def kept_graph(graph, k, kept, by_edge):
     if by_edge:
         return nx.Graph(kept)
-    return nx.Graph(list(minor_graph(graph, k).subgraph(kept).edges))
+    return nx.Graph(minor_graph(graph, k).subgraph(kept))
 
 
 def meets(kept, graph, criterion):
@@ -91,7 +91,8 @@ def meets(kept, graph, criterion):
         known, before = set().union(*component), None
         while criterion == "closure" and known != before:
             before = set(known)
-            known = known.union(*(free_set(graph, vertex) for vertex in kept if known.issuperset(vertex)))
+            usable = [vertex for vertex in kept if kept[vertex] and known.issuperset(vertex)]
+            known = known.union(*(free_set(graph, vertex) for vertex in usable))
         if len(known) == len(graph):
             return True
     return False

@@ -28,7 +28,12 @@ def run_rules(graph, k, samples, rules, population):
     block = SimpleNamespace(
         size=len(samples), packs=packs, rows=lambda: [samples], ordinal=None, complete=True
     )
-    return apply_rules(Truth(minor_graph(graph, k), population, False), block, samples.shape[1], dict.fromkeys(rules, CRITERIA))
+    return apply_rules(
+        Truth(minor_graph(graph, k), population, False),
+        block,
+        samples.shape[1],
+        dict.fromkeys(rules, CRITERIA),
+    )
 
 
 def one_sample(rows):
@@ -163,7 +168,8 @@ def test_the_shortcut_under_the_model_finds_the_true_zeros(k):
         kept = nx.Graph(edge for edge, keep in zip(ends, nonzero, strict=True) if keep)
         for truth in (Truth(ours, sigma, True), Truth(ours, sigma, False)):
             assert (~truth.zero_edges).tolist() == nonzero
-            assert all(truth.condition_holds(each) == oracle.meets(kept, graph, each) for each in CRITERIA)
+            for criterion in ("cover", "closure"):
+                assert truth.condition_holds(criterion) == oracle.meets(kept, graph, criterion)
 
 
 @pytest.mark.parametrize("k", [1, 2, 3])
@@ -205,7 +211,7 @@ def test_screening_vertices_loses_no_edge(method, n, k, n_obs):
     assert kept
 
 
-@pytest.mark.parametrize(("n", "k", "n_obs"), [(6, 1, 70), (8, 2, 200)])
+@pytest.mark.parametrize(("n", "k", "n_obs"), [(6, 1, 70), (8, 2, 70)])
 def test_check_and_the_simulation_decide_the_same(n, k, n_obs):
     rng, verdicts = np.random.default_rng(n), set()
     loadings, graph, theta = random_model(rng, n, k, sparsity=0)
