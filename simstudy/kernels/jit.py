@@ -86,7 +86,7 @@ def _cache_folder(package: str) -> Path | None:
     """Name the folder after the package's source and the processor: numba overlooks edits to helpers."""
     digest = hashlib.sha256(f"{sys.version}{numba.__version__}{np.__version__}".encode())
     digest.update(llvmlite.binding.get_host_cpu_features().flatten().encode())
-    for folder in ("kernels", package):
+    for folder in ("kernels", "moments", package):
         for source in sorted((Path(__file__).parents[1] / folder).rglob("*.py")):
             text = source.read_bytes()
             if b"simstudy.kernels.jit" in text or b"import numba" in text:

@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from simstudy.kernels.jit import inline, leaf
+from simstudy.kernels.special import exp, log, scaled_tail
 from simstudy.mixture.layout import (
     DISTANCE,
     ETA,
@@ -27,7 +28,6 @@ from simstudy.mixture.layout import (
     WIDTH,
     summing,
 )
-from simstudy.mixture.special import exp, log, scaled_tail
 
 _PHI_ZERO = 1 / math.sqrt(2 * math.pi)
 _NODES, _WEIGHTS = (part / 2 for part in np.polynomial.legendre.leggauss(40))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from simstudy.kernels.jit import leaf
+from simstudy.kernels.special import exp, log
 from simstudy.mixture import densities
 from simstudy.mixture.chain import filter_forward, smooth_backward
 from simstudy.mixture.families import BETA, CONSTANT, GAMMA
@@ -31,7 +32,6 @@ from simstudy.mixture.layout import (
     summing,
     swing,
 )
-from simstudy.mixture.special import exp, log
 
 LEAST_CHANCE = 1e-150  # stands in for a probability of zero, so that no sequence is impossible
 
