@@ -1,0 +1,90 @@
+"""Choosing the moments that suit a sample."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from simstudy.data import Sample, positions
+from simstudy.data.names import default_names
+from simstudy.errors import InputError, Problems, listing, option
+from simstudy.moments.estimates import Moments
+from simstudy.moments.margins import MAX_CATEGORIES, distinct, looks_ordinal
+
+CORRELATIONS = ("auto", "pearson", "polychoric")
+MISSING = ("auto", "listwise")
+
+
+def choose(
+    sample: Sample, *, correlation: str = "auto", ordinal: Sequence[str] | None = None, missing: str = "auto"
+) -> Moments:
+    """Decide which columns are ordinal, and what to do with incomplete rows.
+
+    Args:
+        sample: From `data.sample`, with `missing="keep"` if incomplete rows are to be used.
+        correlation: `auto` takes a column with at most 12 distinct values as ordinal. `pearson` takes none,
+            and `polychoric` each that has at most 101.
+        ordinal: The names of the ordinal columns, in place of that rule.
+        missing: `auto` uses every row, and `listwise` only the complete ones.
+
+    >>> from simstudy.data import sample
+    >>> answers = np.random.default_rng(0).integers(1, 6, (100, 4))
+    >>> choose(sample(answers)).description
+    'polychoric correlations of 4 ordinal variables'
+    """
+    problems = Problems()
+    problems.choice("correlation", correlation, CORRELATIONS)
+    problems.choice("missing", missing, MISSING)
+    if ordinal is not None and correlation == "pearson":
+        problems.add(f"{option('ordinal')} cannot be used with {option('correlation', 'pearson')}")
+    if sample.values is None and (ordinal is not None or correlation == "polychoric"):
+        asked = option("correlation", correlation) if ordinal is None else option("ordinal")
+        problems.add(f"{asked} needs the observations, not a matrix")
+    problems.raise_any()
+    names, values, remarks = sample.names, sample.values, []
+    if values is None:
+        return Moments(names, sample.n_obs, None, np.zeros(len(names), bool), sample.covariance)
+    if missing == "listwise" and (gaps := np.isnan(values).any(axis=1)).any():
+        values = values[~gaps]
+        if len(values) <= len(names):
+            raise InputError(f"{len(names):,} variables need more than the {len(values):,} complete rows")
+        remarks.append(f"{gaps.sum():,} incomplete rows were dropped.")
+    chosen = _ordinal_columns(values, names, correlation, ordinal)
+    if ordinal is not None and (left := np.flatnonzero(looks_ordinal(values) & ~chosen)).size:
+        remarks.append(
+            f"These have few values, but are taken as continuous: {listing(names[i] for i in left)}."
+        )
+    found = Moments(names, len(values), values, chosen, remarks=tuple(remarks))
+    found.require_answers()
+    return found
+
+
+def of_rows(values: np.ndarray, ordinal: np.ndarray | bool, names: Sequence[str] | None = None) -> Moments:
+    """The moments of rows (N, n) with NaN for missing. `ordinal` marks columns, or is one flag for all.
+
+    >>> of_rows(np.array([[0, 0], [1, 2], [2, 1], [3, 3], [9, np.nan]]), False).kind
+    'em'
+    """
+    values, n = values[~np.isnan(values).all(axis=1)], values.shape[1]
+    return Moments(tuple(names or default_names(n)), len(values), values, np.full(n, ordinal, bool))
+
+
+def _ordinal_columns(
+    values: np.ndarray, names: Sequence[str], correlation: str, declared: Sequence[str] | None
+) -> np.ndarray:
+    if declared is None and correlation != "polychoric":
+        return looks_ordinal(values) if correlation == "auto" else np.zeros(len(names), bool)
+    possible = distinct(values) <= MAX_CATEGORIES
+    if declared is None:
+        if not possible.any():
+            raise InputError(
+                f"{option('correlation', correlation)} needs ordinal columns, but each has more than "
+                f"{MAX_CATEGORIES} different values"
+            )
+        return possible
+    chosen = np.isin(np.arange(len(names)), positions(declared, names))
+    if too_fine := [repr(names[i]) for i in np.flatnonzero(chosen & ~possible)]:
+        raise InputError(
+            f"an ordinal column may have at most {MAX_CATEGORIES} different values, but these have more: "
+            f"{listing(too_fine)}"
+        )
+    return chosen

@@ -1,0 +1,235 @@
+"""The maximum-likelihood mean and covariance matrix of incomplete rows, by the EM algorithm.
+
+Row t's influence is ψ_t = H⁻¹ score_t, where H is the observed information of the means and covariances.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from simstudy.errors import InputError
+from simstudy.moments.patterns import Expectation, Patterns
+
+EXACT_VARIABLES = 50
+"""H has side n(n + 3)/2, so it is formed only up to this n."""
+_LEAST_UNEXPLAINED = 1e-8
+_VALUES_AT_ONCE = 1 << 21
+
+
+class NotConverged(InputError):
+    """The likelihood of the incomplete rows has no maximum that EM can find."""
+
+
+def em(values: np.ndarray) -> "Em":
+    """Fit the saturated normal model to `values` (N, n), which has NaN for missing.
+
+    >>> em(np.array([[0, 0], [1, 2], [2, 1], [3, 3], [9, np.nan]])).mean.round(3)
+    array([3. , 2.7])
+    """
+    patterns = Patterns(values)
+    answers = np.count_nonzero(~patterns.missing, axis=0)
+    with np.errstate(all="ignore"):
+        mean = patterns.values.sum(axis=0) / answers
+        scale = np.sqrt((np.where(patterns.missing, 0, values - mean) ** 2).sum(axis=0) / answers)
+    if not (scale > 0).all():
+        raise NotConverged("EM needs two different values in each column")
+    try:
+        return Em(
+            climb(patterns, np.vstack([mean, np.diag(scale**2)]), np.vstack([scale, np.outer(scale, scale)]))
+        )
+    except np.linalg.LinAlgError:
+        raise NotConverged(
+            "EM did not converge: the covariance matrix became singular. Either a column is a combination of "
+            "others, or too few rows have the same columns filled in"
+        ) from None
+
+
+def climb(
+    patterns: Patterns,
+    point: np.ndarray,
+    units: np.ndarray,
+    restrict: Callable[[np.ndarray], np.ndarray] = lambda covariance: covariance,
+    *,
+    tolerance: float = 1e-9,
+    cycles: int = 300,
+) -> Expectation:
+    """Iterate EM, and return the last E step. Each cycle extrapolates from two steps (SQUAREM).
+
+    Args:
+        point: The start, (1 + n, n): μ stacked on Σ.
+        units: The scale of each of its entries. It stops once no step is above `tolerance` of those.
+        restrict: The M step, which fits a model's Σ to the covariance matrix of complete rows.
+    """
+
+    def step(at: np.ndarray) -> tuple[Expectation, np.ndarray]:
+        found = patterns.expect(at[0], restrict(at[1:]))
+        if not (found.precision.diagonal() * at[1:].diagonal()).max() < 1 / _LEAST_UNEXPLAINED:
+            raise np.linalg.LinAlgError
+        return found, np.vstack([found.mean, (found.covariance + found.covariance.T) / 2])
+
+    for _ in range(cycles):
+        found, once = step(point)
+        if abs((once - point) / units).max() < tolerance:
+            return found
+        found, twice = step(once)
+        move, bend = once - point, twice - 2 * once + point
+        length = max(1.0, float(np.linalg.norm(move / units) / (np.linalg.norm(bend / units) + 1e-300)))
+        try:
+            leap, point = step(point + 2 * length * move + length**2 * bend)
+            if leap.log_likelihood < found.log_likelihood - 1e-6:
+                point = twice
+        except np.linalg.LinAlgError:
+            point = twice
+    raise NotConverged(
+        f"EM did not converge in {3 * cycles} steps: too few rows have the same columns filled in"
+    )
+
+
+def pair_places(n: int) -> np.ndarray:
+    """(n, n): where the covariance of i and j stands in the order of `np.triu_indices(n)`."""
+    i, j = np.sort(np.indices((n, n)), axis=0)
+    return i * n - i * (i + 1) // 2 + j
+
+
+@dataclass(frozen=True)
+class Em:
+    """The estimates, and their sampling errors. `last` is the E step at the maximum."""
+
+    last: Expectation
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.last.mean
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """(n, n), with divisor N."""
+        return (self.last.covariance + self.last.covariance.T) / 2
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.last.log_likelihood
+
+    @property
+    def completed(self) -> np.ndarray:
+        """The rows (N, n), with each gap at its expected value."""
+        return self.last.completed
+
+    @property
+    def patterns(self) -> Patterns:
+        return self.last.patterns
+
+    @property
+    def exact(self) -> bool:
+        """Whether there are few enough variables to form H."""
+        return len(self.mean) <= EXACT_VARIABLES
+
+    def influence(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """ψ (pairs i ≤ j, rows) of the covariances. Unless `exact`, it is that of the `equivalent_rows`."""
+        if self.exact:
+            return np.hstack([self._inverse_information @ scores.T for scores in self._scores(rows)])
+        chosen = self.equivalent_rows if rows is None else self.equivalent_rows[rows]
+        return covariance_influence(chosen, self.equivalent_covariance, len(self.equivalent_rows))
+
+    @cached_property
+    def normal_errors(self) -> np.ndarray:
+        """The covariance matrix of the covariances i ≤ j, for normal data: their block of H⁻¹."""
+        return np.ascontiguousarray(self._inverse_information[:, len(self.mean) :])
+
+    @cached_property
+    def sandwich_errors(self) -> np.ndarray:
+        """The same for data of any law: ψψ'."""
+        inverse = self._inverse_information
+        return inverse @ sum(scores.T @ scores for scores in self._scores()) @ inverse.T
+
+    @cached_property
+    def equivalent_covariance(self) -> np.ndarray:
+        """V, the inverse of the mean of K_t. It is Σ if nothing is missing, and larger otherwise."""
+        return np.linalg.inv(self.last.total_precision / len(self.last.residuals))
+
+    @cached_property
+    def equivalent_rows(self) -> np.ndarray:
+        """Centred rows e_t = V r_t, (N, n). Their covariances, V, are about as uncertain as the estimates."""
+        return self.last.residuals @ self.equivalent_covariance
+
+    @cached_property
+    def efficiency(self) -> float:
+        """The largest λ for which H is at least λ times the information of the `equivalent_rows`.
+
+        So their sampling variances, over λ, bound those of the estimates. Lanczos's method finds it from
+        a few products with H.
+        """
+        n = len(self.mean)
+        root = np.linalg.cholesky(self.equivalent_covariance)
+
+        def times(vector: np.ndarray) -> np.ndarray:
+            square = vector[n:].reshape(n, n)
+            even = (square + square.T) / 2
+            by_mean, by_covariance = self.last.information(root @ vector[:n], 2**0.5 * root @ even @ root.T)
+            found = np.r_[by_mean @ root, (2**0.5 * root.T @ by_covariance @ root).ravel()]
+            return found / len(self.last.residuals) + np.r_[np.zeros(n), (square - even).ravel()]
+
+        size = n + n * n
+        start = np.random.default_rng(0).standard_normal(size)
+        operator = LinearOperator((size, size), times, dtype=float)
+        return float(eigsh(operator, 1, which="SA", v0=start, ncv=min(size, 20), tol=0.05)[0][0])
+
+    def _parts(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For some of the rows at a time: r, and the entries i ≤ j of rr' and of K."""
+        n_obs, n = self.last.residuals.shape
+        (i, j), rows = np.triu_indices(n), np.arange(n_obs) if rows is None else rows
+        for some in np.array_split(rows, len(rows) * n**2 // _VALUES_AT_ONCE + 1):
+            r = self.last.residuals[some]
+            chosen, each = np.unique(self.patterns.which[some], return_inverse=True)
+            yield r, r[:, i] * r[:, j], self.last.precisions(chosen)[:, i, j][each]
+
+    def _scores(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """For some rows at a time, the scores of the means and then of the covariances i ≤ j."""
+        half = np.where(np.equal(*np.triu_indices(len(self.mean))), 0.5, 1)
+        return (np.hstack([r, half * (products - k)]) for r, products, k in self._parts(rows))
+
+    @cached_property
+    def _inverse_information(self) -> np.ndarray:
+        """The covariances' rows of H⁻¹."""
+        n = len(self.mean)
+        (i, j), at = np.triu_indices(n), pair_places(n)
+        sums = np.zeros((len(i), n + len(i)))
+        for r, products, k in self._parts():
+            sums += k.T @ np.hstack([r, products - k / 2])
+        with_r, with_products, half = sums[:, :n], sums[:, n:], np.where(i == j, 0.5, 1)
+        ii, ij, ji, jj = (at[x[:, None], y] for x in (i, j) for y in (i, j))
+        within = with_products[ii, jj] + with_products[ij, ji] + with_products[ji, ij] + with_products[jj, ii]
+        between = half * (with_r[at[:, i], j] + with_r[at[:, j], i])
+        information = np.block(
+            [[self.last.total_precision, between], [between.T, np.outer(half, half) * within]]
+        )
+        try:
+            return linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))[n:]
+        except np.linalg.LinAlgError:
+            raise NotConverged("the incomplete rows do not determine every covariance") from None
+
+
+def covariance_influence(rows: np.ndarray, covariance: np.ndarray, n_obs: int) -> np.ndarray:
+    """ψ_t = (x_i x_j − s_ij)/N, (pairs i ≤ j, rows), for some of N centred rows whose covariance is S."""
+    n, columns = len(covariance), np.ascontiguousarray(rows.T) / np.sqrt(n_obs)
+    psi, at = np.empty((n * (n + 1) // 2, len(rows))), pair_places(n)
+    for i in range(n):
+        part = np.multiply(columns[i], columns[i:], out=psi[at[i, i] : at[i, -1] + 1])
+        part -= covariance[i, i:, None] / n_obs
+    return psi
+
+
+def correlation_influence(psi: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Turn the covariances' ψ (pairs i ≤ j, rows) into the correlations' (pairs i < j, rows), in place."""
+    n, scale = len(covariance), np.sqrt(covariance.diagonal())
+    at = pair_places(n)
+    relative = psi[at.diagonal()] / (2 * scale[:, None] ** 2)
+    for i in range(n - 1):
+        start, stop = at[i, i] + 1, at[i, -1] + 1
+        change = psi[start:stop] - covariance[i, i + 1 :, None] * (relative[i] + relative[i + 1 :])
+        psi[start - i - 1 : stop - i - 1] = change / (scale[i] * scale[i + 1 :, None])
+    return psi[: n * (n - 1) // 2]

@@ -1,0 +1,150 @@
+"""Correlations of the normal variables behind ordinal answers, pair by pair, and each row's influence.
+
+A pair's correlation is polychoric if both columns are ordinal, polyserial if one is, and Pearson's otherwise.
+It maximises the pair's likelihood with the margins held fixed (Olsson's two-step estimator).
+"""
+
+import math
+
+import numpy as np
+
+from simstudy.kernels.jit import kernel, leaf
+from simstudy.moments import continuous, polychoric
+from simstudy.moments.margins import Margins, margins
+from simstudy.moments.polychoric import LEAST_INFORMATION, Work
+
+LIMIT = 0.999
+"""No estimate is further from 0."""
+
+
+def latent_correlations(values: np.ndarray, ordinal: np.ndarray) -> np.ndarray:
+    """The correlations (n, n) of `values` (N, n), with NaN for missing. `ordinal` (n,) marks columns.
+
+    A pair gets NaN if no row has both values, or a column is constant.
+
+    >>> answers = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [40, 20, 20, 40], axis=0)
+    >>> latent_correlations(answers, np.array([True, True])).round(6)
+    array([[1. , 0.5],
+           [0.5, 1. ]])
+    """
+    return correlations(margins(values, np.asarray(ordinal)))[0]
+
+
+def correlations(m: Margins, *, penalised: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The correlations (n, n), and a mask of the pairs i < j whose 2 × 2 table had an empty cell.
+
+    Such a cell gains half a count. If `penalised`, log(1 − ρ²) is added to each log-likelihood instead.
+    """
+    n, side = m.below.shape
+    found, filled = np.eye(n), np.zeros((n, n), bool)
+    _estimate_all(m, penalised, np.empty((side, side)), polychoric.workspace(m), found, filled)
+    return found, filled
+
+
+class Influence:
+    """Each row's influence on the correlations (n, n) of the columns `m`."""
+
+    def __init__(self, m: Margins, correlation: np.ndarray) -> None:
+        n, side = m.below.shape
+        self._margins, self._correlation = m, correlation
+        self._terms, self._information = np.empty((n * (n - 1) // 2, side, side)), np.empty(n * (n - 1) // 2)
+        _prepare_all(m, correlation, polychoric.workspace(m), self._terms, self._information)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """ψ (pairs i < j, rows), where ψψ' over all rows estimates the correlations' covariance matrix."""
+        m, psi = self._margins, np.zeros((len(self._terms), len(rows)))
+        chosen = m._replace(codes=m.codes.take(rows, axis=1), z=m.z.take(rows, axis=1))
+        _influence_all(chosen, self._correlation, self._terms, self._information, psi)
+        return psi
+
+
+@leaf
+def _score(
+    m: Margins, i: int, j: int, rho: float, expected: bool, table: np.ndarray, work: Work
+) -> tuple[float, float]:
+    """A pair's score U and information J. `table` has its counts if both are ordinal, and else gets terms."""
+    if m.categories[i] and m.categories[j]:
+        return polychoric.score(m, i, j, rho, table, expected, work)[:2]
+    if m.categories[i]:
+        return continuous.polyserial(m, j, i, rho, table)
+    if m.categories[j]:
+        return continuous.polyserial(m, i, j, rho, table)
+    return continuous.pearson(m, i, j, rho, table)
+
+
+@leaf
+def _estimate(m: Margins, i: int, j: int, penalised: bool, table: np.ndarray, work: Work) -> float:
+    """Solve U(ρ) = 0 from ρ = 0: one step of Fisher's scoring, then secant steps, in a shrinking bracket."""
+    rho, low, high, last_rho, last_slope = 0.0, -LIMIT, LIMIT, 0.0, 0.0
+    for step in range(80):
+        slope, information = _score(m, i, j, rho, np.bool_(True), table, work)
+        if step == 0 and information == 0:
+            return math.nan
+        if penalised:
+            slope -= 2 * rho / (1 - rho * rho)
+            information += 2 * (1 + rho * rho) / (1 - rho * rho) ** 2
+        if step > 1:
+            information = (last_slope - slope) / (rho - last_rho)
+        low, high = (rho, high) if slope > 0 or (slope == 0 and rho > 0) else (low, rho)
+        last_rho, last_slope, rho = rho, slope, rho + slope / information
+        if not low <= rho <= high or step >= 30:
+            rho = (low + high) / 2
+        if abs(rho - last_rho) < 1e-9:
+            break
+    return rho
+
+
+@kernel
+def _estimate_all(
+    m: Margins,
+    penalised: bool,
+    table: np.ndarray,
+    work: Work,
+    found: np.ndarray,
+    filled: np.ndarray,
+) -> None:
+    for j in range(len(found)):
+        for i in range(j):
+            if m.categories[i] == 1 or m.categories[j] == 1:
+                found[i, j] = found[j, i] = math.nan
+                continue
+            polychoric.count(m, i, j, table)
+            if m.categories[i] == m.categories[j] == 2 and not penalised:
+                filled[i, j] = polychoric.fill_empty_cell(table)
+            found[i, j] = found[j, i] = _estimate(m, i, j, penalised, table, work)
+
+
+@kernel
+def _prepare_all(
+    m: Margins, correlation: np.ndarray, work: Work, terms: np.ndarray, information: np.ndarray
+) -> None:
+    pair = 0
+    for i in range(len(correlation)):
+        for j in range(i + 1, len(correlation)):
+            polychoric.count(m, i, j, terms[pair])
+            information[pair] = _score(m, i, j, correlation[i, j], np.bool_(False), terms[pair], work)[1]
+            if m.categories[i] and m.categories[j]:
+                polychoric.influences(m, i, j, correlation[i, j], 1.0, work, terms[pair])
+            pair += 1
+
+
+@kernel
+def _influence_all(
+    m: Margins, correlation: np.ndarray, terms: np.ndarray, information: np.ndarray, psi: np.ndarray
+) -> None:
+    pair = 0
+    for i in range(len(correlation)):
+        for j in range(i + 1, len(correlation)):
+            rho, out = correlation[i, j], psi[pair]
+            if m.categories[i] and m.categories[j]:
+                polychoric.add_by_answers(m, i, j, terms[pair], out)
+            elif m.categories[i]:
+                continuous.polyserial_influence(m, j, i, rho, terms[pair], out)
+            elif m.categories[j]:
+                continuous.polyserial_influence(m, i, j, rho, terms[pair], out)
+            else:
+                continuous.pearson_influence(m, i, j, rho, terms[pair], out)
+            scale = 1 / information[pair] if information[pair] > LEAST_INFORMATION else 0.0
+            for t in range(len(out)):
+                out[t] *= scale
+            pair += 1

@@ -1,0 +1,71 @@
+"""Each column on its own: an ordinal one's thresholds, and a continuous one's standard scores."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+FEW_VALUES = 12
+"""A column with at most this many distinct values, and twice as many answers, is taken to be ordinal."""
+MAX_CATEGORIES = 101
+
+
+class Margins(NamedTuple):
+    """The n columns of N rows. C is the largest number of categories, at least 2. Unused ones do not count.
+
+    Attributes:
+        categories: (n,), 0 for a continuous column.
+        answers: (n,), the number of values that are not missing.
+        codes: (n, N), each answer's category from 0, and C where it is missing or continuous.
+        below: (n, C + 1), the share of a column's answers that lie below each category.
+        thresholds: (n, C + 1), Φ⁻¹ of those shares. Category c lies between thresholds c and c + 1.
+        z: (n, N), standard scores, NaN where missing. It has no rows if every column is ordinal.
+    """
+
+    categories: np.ndarray
+    answers: np.ndarray
+    codes: np.ndarray
+    below: np.ndarray
+    thresholds: np.ndarray
+    z: np.ndarray
+
+
+def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
+    """Summarise the columns of `values` (N, n), which has NaN for missing. `ordinal` (n,) is a mask."""
+    columns = np.ascontiguousarray(values.T, float)
+    ordered, starts = _sorted(columns)
+    answers, categories = np.count_nonzero(~np.isnan(ordered), axis=1), starts.sum(axis=1) * ordinal
+    most = max(categories.max(), 2)
+    codes, below = np.full(columns.shape, most, np.uint8), np.ones((len(columns), most + 1))
+    for i in np.flatnonzero(categories):
+        places = np.flatnonzero(starts[i])
+        below[i, : len(places)] = places / answers[i]
+        codes[i] = sum((columns[i] >= level).view(np.uint8) for level in ordered[i, places[1:]])
+    codes[np.isnan(columns)] = most
+    if ordinal.all():
+        z = np.empty((0, len(values)))
+    else:
+        z = (columns - np.nanmean(columns, axis=1, keepdims=True)) / np.nanstd(columns, axis=1, keepdims=True)
+    return Margins(categories, answers, codes, below, special.ndtri(below), z)
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """The number of different values in each column of `values` (N, n), leaving NaN aside."""
+    return _sorted(values.T)[1].sum(axis=1)
+
+
+def looks_ordinal(values: np.ndarray) -> np.ndarray:
+    """Mark the columns of `values` (N, n) that have at most 12 distinct values, and twice as many answers.
+
+    >>> looks_ordinal(np.array([[1, 0.3], [2, 1.1], [2, 0.7], [1, 2.5]]))
+    array([ True, False])
+    """
+    count = distinct(values)
+    return (count <= FEW_VALUES) & (2 * count <= np.count_nonzero(~np.isnan(values), axis=0))
+
+
+def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort each row of `columns`, with NaN last, and mark the places where a new value starts."""
+    ordered = np.array(columns, order="C")
+    ordered.sort(axis=1)
+    return ordered, np.column_stack([~np.isnan(ordered[:, 0]), ordered[:, 1:] > ordered[:, :-1]])

@@ -1,0 +1,162 @@
+"""The likelihood of a polychoric correlation ρ, and each row's influence on it.
+
+Two ordinal columns have joint counts n_ab, with total M, and cell probabilities π_ab(ρ). With the scores
+s_ab = (∂π_ab/∂ρ) / π_ab, and weights W_ab that are either the expected counts Mπ_ab or the observed n_ab,
+
+    U = Σ n s      J = Σ W s²      Q = Σ n s²      A_c = Σ W s (∂π/∂τ_c) / π
+    ψ_t = (s_t − Σ_c A_c δτ_ct) / J
+
+The last sum is over both columns' thresholds τ_c, and s_t is 0 if row t lacks either answer. If a share P_c
+of a column's N_i answers lie below τ_c, row t's influence on it is δτ_ct = (1[x_t below] − P_c) / (N_i φ_c),
+where φ_c is the normal density there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.kernels.jit import inline, kernel, leaf
+from simstudy.moments.bivariate import conditionals, corners
+from simstudy.moments.margins import Margins
+
+LEAST_PROBABILITY = 1e-14
+LEAST_INFORMATION = 1e-12
+
+
+class Work(NamedTuple):
+    """Scratch space for one pair. All but `flat` are (C + 1, C + 1), where place C stands for no answer."""
+
+    cdf: np.ndarray
+    pdf: np.ndarray
+    scores: np.ndarray
+    ratios: np.ndarray
+    flat: np.ndarray
+
+
+def workspace(m: Margins) -> Work:
+    side = m.below.shape[1]
+    cdf, pdf, scores, ratios = np.zeros((4, side, side))
+    return Work(cdf, pdf, scores, ratios, np.empty((4, side * side)))
+
+
+def joint_tables(m: Margins) -> np.ndarray:
+    """The joint counts (pairs, C + 1, C + 1) of the columns i < j, at `place(i, j)`."""
+    n, side = m.below.shape
+    tables = np.zeros((n * (n - 1) // 2, side, side), np.float64)
+    _count_all(m, tables)
+    return tables
+
+
+@inline
+def place(i: int, j: int) -> int:
+    return j * (j - 1) // 2 + i
+
+
+@kernel
+def _count_all(m: Margins, tables: np.ndarray) -> None:
+    for j in range(len(m.codes)):
+        for i in range(j):
+            count(m, i, j, tables[place(i, j)])
+
+
+@leaf
+def count(m: Margins, i: int, j: int, table: np.ndarray) -> None:
+    """Set `table` (C + 1, C + 1) to the joint counts of columns i and j."""
+    for a in range(len(table)):
+        for b in range(len(table)):
+            table[a, b] = 0
+    first, second = m.codes[i], m.codes[j]
+    for t in range(len(first)):
+        table[first[t], second[t]] += 1
+
+
+@leaf
+def fill_empty_cell(table: np.ndarray) -> bool:
+    """If a 2 × 2 table has one empty cell, move half a count there and keep the margins, as lavaan does."""
+    if (table[0, 0] == 0) + (table[0, 1] == 0) + (table[1, 0] == 0) + (table[1, 1] == 0) != 1:
+        return False
+    half = 0.5 if table[0, 0] * table[1, 1] == 0 else -0.5
+    for a in range(2):
+        for b in range(2):
+            table[a, b] += half if a == b else -half
+    return True
+
+
+@inline
+def _cell(grid: np.ndarray, a: int, b: int) -> float:
+    return grid[a + 1, b + 1] - grid[a, b + 1] - grid[a + 1, b] + grid[a, b]
+
+
+@leaf
+def score(
+    m: Margins, i: int, j: int, rho: float, table: np.ndarray, expected: bool, work: Work
+) -> tuple[float, float, float]:
+    """Return U, J and Q. Leave s in `work.scores` and W s / π in `work.ratios`."""
+    corners(m, i, j, rho, work.cdf, work.pdf, work.flat)
+    total = slope = information = squares = 0.0
+    for a in range(m.categories[i]):
+        for b in range(m.categories[j]):
+            total += table[a, b]
+    for a in range(m.categories[i]):
+        for b in range(m.categories[j]):
+            probability = max(_cell(work.cdf, a, b), LEAST_PROBABILITY)
+            s = _cell(work.pdf, a, b) / probability
+            weight = total * probability if expected else table[a, b]
+            slope += table[a, b] * s
+            information += weight * s * s
+            squares += table[a, b] * s * s
+            work.scores[a, b], work.ratios[a, b] = s, weight * s / probability
+    return slope, information, squares
+
+
+@leaf
+def influences(m: Margins, i: int, j: int, rho: float, weight: float, work: Work, out: np.ndarray) -> None:
+    """Set `out[a, b]` to weight × Jψ_t, for a row with answers a and b. `work` is as `score` left it."""
+    by_first, by_second = work.flat[1], work.flat[2]
+    _through_thresholds(m, i, j, rho, work.ratios, np.bool_(False), work.flat[0], by_first)
+    _through_thresholds(m, j, i, rho, work.ratios, np.bool_(True), work.flat[0], by_second)
+    for a in range(len(out)):
+        for b in range(len(out)):
+            s = work.scores[a, b] if a < m.categories[i] and b < m.categories[j] else 0.0
+            out[a, b] = weight * (s - by_first[a] - by_second[b])
+
+
+@inline
+def add_by_answers(m: Margins, i: int, j: int, table: np.ndarray, out: np.ndarray) -> None:
+    """Add to `out[t]` the entry of `table` at row t's two answers."""
+    first, second = m.codes[i], m.codes[j]
+    for t in range(len(out)):
+        out[t] += table[first[t], second[t]]
+
+
+@leaf
+def _through_thresholds(
+    m: Margins,
+    i: int,
+    j: int,
+    rho: float,
+    ratios: np.ndarray,
+    flipped: bool,
+    cdf: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Set `out[a]` to Σ_c A_c δτ_ct over column i's thresholds, for a row whose answer there is a."""
+    conditionals(m, i, j, rho, cdf)
+    columns = m.categories[j]
+    for a in range(len(ratios)):
+        out[a] = 0.0
+    for c in range(1, m.categories[i]):
+        slope = lower = 0.0
+        for b in range(columns):
+            upper = cdf[(c - 1) * (columns - 1) + b] if b < columns - 1 else 1.0
+            step = ratios[b, c - 1] - ratios[b, c] if flipped else ratios[c - 1, b] - ratios[c, b]
+            slope, lower = slope + (upper - lower) * step, upper
+        add_threshold(m, i, c, slope, out)
+
+
+@inline
+def add_threshold(m: Margins, i: int, c: int, slope: float, out: np.ndarray) -> None:
+    """Add A_c δτ_ct to `out[a]` for each answer a in column i, where `slope` is A_c / φ(τ_c)."""
+    each = slope / m.answers[i]
+    for a in range(m.categories[i]):
+        out[a] += each * ((a < c) - m.below[i, c])

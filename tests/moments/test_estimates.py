@@ -1,0 +1,122 @@
+"""The moments against lavaan's (see cases/make_reference.R), closed forms and the jackknife."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+
+from simstudy import moments
+from simstudy.moments.em import pair_places
+
+CASES = Path(__file__).parent / "cases"
+
+
+def case(name):
+    frame, lavaan = pd.read_csv(CASES / f"{name}.csv"), json.loads((CASES / f"{name}.json").read_text())
+    return frame.to_numpy(float), frame.columns.isin(lavaan["ordinal"]), lavaan
+
+
+def normal_rows(seed, n_obs, n, missing=0.0):
+    rng = np.random.default_rng(seed)
+    rows = 0.7 * rng.standard_normal((n_obs, 1)) + 0.7 * rng.standard_normal((n_obs, n))
+    return np.where(rng.random(rows.shape) < missing, np.nan, rows)
+
+
+@pytest.mark.parametrize("name", ["ordinal", "mixed", "incomplete"])
+def test_latent_correlations_and_thresholds_are_lavaans(name):
+    values, ordinal, lavaan = case(name)
+    found = moments.of_rows(values, ordinal)
+    assert_allclose(found.correlation, lavaan["correlations"], atol=1e-6)
+    assert_allclose(np.hstack([*found.thresholds.values()]), [*lavaan["thresholds"].values()], atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["ordinal", "incomplete"])
+def test_polychoric_influences_give_lavaans_gamma(name):
+    values, ordinal, lavaan = case(name)
+    psi = moments.of_rows(values, ordinal).influence()
+    assert_allclose(len(values) * psi @ psi.T, lavaan["gamma"], atol=1e-4)
+
+
+def test_em_is_lavaans_fiml():
+    values, _, lavaan = case("incomplete")
+    found, right, at = moments.of_rows(values, False).em, lavaan["fiml"], pair_places(8)
+    assert_allclose(found.mean, right["mean"], atol=1e-4)
+    assert_allclose(found.covariance, right["covariance"], atol=1e-4)
+    assert_allclose(np.sqrt(found.normal_errors.diagonal())[at], right["se_observed"], atol=1e-4)
+    assert_allclose(np.sqrt(found.sandwich_errors.diagonal())[at], right["se_sandwich"], atol=1e-4)
+    assert_allclose(found.influence() @ found.influence().T, found.sandwich_errors, atol=1e-12)
+
+
+@pytest.mark.parametrize("rho", [-0.97, -0.5, 0.2, 0.8, 0.93])
+def test_a_polychoric_correlation_maximises_the_likelihood(rho):
+    rows = np.random.default_rng(1).multivariate_normal([0, 0], [[1, rho], [rho, 1]], 600, method="cholesky")
+    answers = np.column_stack([np.digitize(rows[:, 0], [-1, 0.2, 1.3]), np.digitize(rows[:, 1], [-0.3, 0.5])])
+    found, table = moments.of_rows(answers, True), stats.contingency.crosstab(*answers.T).count
+    grid = np.stack(
+        np.meshgrid(*(np.r_[-9, cuts, 9] for cuts in found.thresholds.values()), indexing="ij"), -1
+    )
+
+    def deviance(r):
+        cells = np.diff(np.diff(stats.multivariate_normal(cov=[[1, r], [r, 1]]).cdf(grid), axis=0), axis=1)
+        return -(table * np.log(np.maximum(cells, 1e-300))).sum()
+
+    best = optimize.minimize_scalar(
+        deviance, bounds=(rho - 0.1, min(rho + 0.1, 0.99)), options={"xatol": 1e-8}
+    )
+    assert found.correlation[0, 1] == pytest.approx(best.x, abs=1e-6)
+
+
+@pytest.mark.parametrize(("ordinal", "missing"), [(0, 0.0), (0, 0.2), (2, 0.0), (2, 0.2)])
+def test_a_rows_influence_is_the_change_when_it_is_left_out(ordinal, missing):
+    values, marked = normal_rows(2, 6000, 4, missing), np.arange(4) < ordinal
+    values[:, marked] = np.clip(np.round(values[:, marked] + 0.3), -1, 2)
+    found, upper = moments.of_rows(values, marked), np.triu_indices(4, 1)
+    changes = [
+        (found.correlation - moments.of_rows(np.delete(found.values, t, 0), marked).correlation)[upper]
+        for t in range(8)
+    ]
+    psi = found.influence(np.arange(8)).T
+    assert_allclose(found.influence()[:, :8], psi.T, atol=1e-12)
+    assert_allclose(found.variances, (found.influence() ** 2).sum(axis=1))
+    assert np.linalg.norm(psi - changes) < 0.07 * np.linalg.norm(psi)
+
+
+def test_the_e_step_gives_the_likelihood_and_its_derivatives():
+    values, rng = normal_rows(3, 40, 5, 0.3), np.random.default_rng(0)
+    values = values[~np.isnan(values).all(axis=1)]
+    mean, covariance, patterns = rng.normal(size=5), np.eye(5) + 0.4, moments.Patterns(values)
+    found = patterns.expect(mean, covariance)
+    each = [
+        stats.multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)]).logpdf(row[seen])
+        for row, seen in zip(values, ~np.isnan(values), strict=True)
+    ]
+    assert found.log_likelihood == pytest.approx(sum(each))
+    d_mean, d_covariance, h = rng.normal(size=5), np.cov(rng.normal(size=(5, 9))), 1e-4
+    sides = [
+        patterns.expect(mean + s * d_mean, covariance + s * d_covariance).log_likelihood for s in (h, -h)
+    ]
+    by_mean, by_covariance = found.information(d_mean, d_covariance)
+    curvature = (2 * found.log_likelihood - sum(sides)) / h**2
+    assert by_mean @ d_mean + np.vdot(by_covariance, d_covariance) == pytest.approx(curvature, rel=1e-4)
+    assert_allclose(np.tensordot(patterns.counts, found.precisions(), 1), found.total_precision, atol=1e-10)
+
+
+def test_the_equivalent_rows_bound_the_sampling_variances():
+    values = normal_rows(4, 1500, 6, 0.1)
+    values[values[:, 0] > 0.5, 4:] = np.nan
+    found, (i, j) = moments.of_rows(values, False).em, np.triu_indices(6)
+    v = found.equivalent_rows.T @ found.equivalent_rows / 1500
+    bound = (v[i][:, i] * v[j][:, j] + v[i][:, j] * v[j][:, i]) / (1500 * found.efficiency)
+    ratios = np.linalg.eigvals(np.linalg.solve(bound, found.normal_errors)).real
+    assert 0.6 < ratios.max() < 1.02
+
+
+def test_em_ignores_units_and_the_order_of_rows():
+    values, scale = normal_rows(5, 200, 4, 0.25), np.array([1e-6, 1, 1e3, 1e7])
+    plain, other = moments.of_rows(values, False), moments.of_rows((values[::-1] + 1e4) * scale, False)
+    assert_allclose(other.correlation, plain.correlation, atol=1e-7)
+    assert_allclose(other.influence()[:, ::-1], plain.influence(), atol=1e-7)
