@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from simstudy import InputError
 from simstudy.engine.design import axes
 from simstudy.engine.design.config import compose, presets
+from simstudy.engine.design.overrides import read_override
 from simstudy.engine.design.study import key
 from simstudy.workflow.preparing import prepare
 from tests.engine.toys import PLAIN, assert_same, run, study
@@ -90,6 +92,7 @@ def test_every_problem_is_listed_at_once_before_any_work(cli):
         ("grid: 3", "grid must map"),
         ("grid: &a [*a]", "more than"),
         ("defaults: [quik]", "The presets are"),
+        ("defaults: [mine]", "extends itself"),
         ("seed: ${nothing}", "nothing"),
         (f"study: {PLAIN}\nsead: 1", "Did you mean 'seed'"),
         (f"study: {PLAIN}\ngrid: {{N: []}}", "at least one value"),
@@ -112,6 +115,18 @@ def test_bad_files(text, message, monkeypatch):
         ([PLAIN, "grid.N=[1,"], "cannot read"),
         ([PLAIN, "replicates"], "cannot read"),
         ([PLAIN, "grid.N=range(1,3000)", "grid.shift=range(1,3000)"], "the limit is"),
+        ([PLAIN, "grid.N=range(50,100,0)"], "step of a range cannot be 0"),
+        ([PLAIN, "grid.shift=range(0.5,1.5,0)"], "step of a range cannot be 0"),
+        ([PLAIN, "grid.shift=interval(0,1)"], "list the levels"),
+        ([PLAIN, "grid.σ=3"], "unknown axis 'σ'"),
+        ([PLAIN, "exclude=N > 0"], "no cell is left"),
+        ([PLAIN, "exclude=method == mean"], "A label needs quotes"),
+        ([PLAIN, "exclude=N > 5 & shift > 0"], "may use only"),
+        ([PLAIN, "exclude=N = 5"], "cannot read"),
+        ([PLAIN, "exclude=N"], "not true or false"),
+        ([PLAIN, "exclude=method > 1"], "cannot be evaluated"),
+        ([PLAIN, "grid.replicates=0"], "grid.replicates: 0 is below 1"),
+        ([PLAIN, "timeout=0"], "timeout: 0 is outside"),
         (["--dry"], "No such option"),
     ],
 )
@@ -155,3 +170,85 @@ def test_levels_that_share_a_label_are_told_apart():
     levels = [{"kind": "band", "width": width, "name": "mine"} for width in (3, 4)]
     cells = design(study(axes={"shape": shapes}), grid={"shape": levels}).cells
     assert len({cell.shape.label for cell in cells}) == 2
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("grid.σ=3", 3),
+        ("grid.label=é,наш,'a, β'", ["é", "наш", "a, β"]),
+        ("grid.graph={kind:band,name:'ширина 3'}", {"kind": "band", "name": "ширина 3"}),
+        ("executor.partition=a,b", "a,b"),
+        ("executor.time=UNLIMITED", "UNLIMITED"),
+        ("executor.sbatch.exclude=node[01-03],gpu7", "node[01-03],gpu7"),
+        ("executor.sbatch.constraint=a|b", "a|b"),
+        ("executor.sbatch.requeue=false", False),
+        ("executor.sbatch.mail-type=[END,FAIL]", ["END", "FAIL"]),
+        ("executor.account=0123", "0123"),
+        ("executor.account=null", None),
+        ("out=runs/50%, dès", "runs/50%, dès"),
+        ("exclude=N <= n or k == 2", "N <= n or k == 2"),
+    ],
+)
+def test_what_an_override_means(typed, value):
+    assert read_override(typed) == (typed.partition("=")[0], value)
+
+
+def test_files_in_defaults_are_read_like_any_other():
+    write("site/cluster.yaml", "executor: {name: slurm, time: 12:00:00}")
+    with pytest.raises(InputError, match=r"cluster.yaml, line 1: YAML does not read 12:00:00"):
+        compose(write("mine.yaml", "defaults: [site/cluster]"))
+    write("site/cluster.yaml", "study: s.py\nprecision: 1e-2\nexecutor: {name: slurm, sbatch: {qos: a}}")
+    config = compose(write("mine.yaml", "defaults: [site/cluster]\nexecutor: {sbatch: {gres: b}}"))
+    assert (config["study"], config["precision"]) == (str(Path("site/s.py").resolve()), 0.01)
+    assert config["executor"] == {"name": "slurm", "sbatch": {"qos": "a", "gres": "b"}}
+
+
+def test_defaults_that_come_round_again_are_named():
+    write("a.yaml", "defaults: [b]")
+    write("b.yaml", "defaults: [a]")
+    with pytest.raises(InputError, match=r"a.yaml -> b.yaml -> a.yaml"):
+        compose("a.yaml")
+
+
+def test_exclude_leaves_out_cells_that_would_refuse_the_grid():
+    grid = {"n": [6, 12], "k": 1, "N": [10, 20], "method": ["wald", "pooled"]}
+    with pytest.raises(InputError, match="N=10 must be greater than n=12"):
+        design({"grid": grid})
+    found = design({"grid": grid, "exclude": ["N <= n", "method == 'wald' and N > 10"]})
+    kept = {(cell.n, cell.n_obs): [arm.method for arm in arms] for cell, arms in found.cells.items()}
+    assert kept == {(6, 10): ["wald", "pooled"], (6, 20): ["pooled"], (12, 20): ["pooled"]}
+    assert design(write("again.yaml", found.text)).cells == found.cells
+
+
+def test_exclude_sees_what_the_study_fills_in():
+    grid = {"k": 1, "loadings": {"matrix": [[0.7]] * 6}, "N": [5, 50]}
+    assert [cell.n_obs for cell in design({"grid": grid, "exclude": "N <= n"}).cells] == [50]
+
+
+def test_a_grid_has_its_own_replicates():
+    grids = [{"N": [3, 4], "method": "mean"}, {"N": 4, "method": ["mean", "median"], "replicates": 7}]
+    found = design({"study": PLAIN, "replicates": 30, "grid": grids})
+    parts = [(cell.n_obs, [arm.method for arm in arms], count) for cell, arms, count in found.parts()]
+    assert parts == [(3, ["mean"], 30), (4, ["mean"], 30), (4, ["median"], 7)]
+    assert design(write("again.yaml", found.text)).rows == found.rows == 67
+
+
+def test_sweeping_an_axis_that_no_cell_uses_is_refused_unless_inherited(monkeypatch, tmp_path):
+    def resolve(cell):
+        return cell | {"width": None} if cell["shape"] == "given" else cell
+
+    width = replace(axes.real(1), if_ignored="it has a width of its own")
+    toy = study(axes={"shape": axes.text("given"), "width": width}, resolve=resolve)
+    with pytest.raises(InputError, match=r"grid.width has several levels.*width of its own"):
+        design(toy, "grid.width=1,2")
+    assert len(ids(toy, "grid.width=1,2", "grid.shape=given,round")) == 3
+    monkeypatch.setattr("simstudy.engine.design.config.CONF", tmp_path)
+    write(tmp_path / "preset.yaml", "seed: ${replicates}\nreplicates: 5\ngrid: {width: [1, 2]}")
+    inherited = design(write("own/mine.yaml", "defaults: [preset]"), study=toy)
+    assert len(inherited.cells) == 1 and "width" not in inherited.config["grid"]
+
+
+def test_one_combination_may_stand_for_several_cells():
+    toy = study(axes={"draw": axes.whole(None)}, resolve=lambda cell: [{"draw": i} for i in (1, 2, 3)])
+    assert [cell.draw for cell in design(toy).cells] == [1, 2, 3]

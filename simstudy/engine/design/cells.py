@@ -1,28 +1,23 @@
-"""From a config to cells and arms, all checked before any work starts."""
+"""From a config to a design, all checked before any work starts."""
 
-import hashlib
-import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from joblib import cpu_count
 
 from simstudy.engine.design import axes
-from simstudy.engine.design.axes import REQUIRED, Axis, Level, config_name
+from simstudy.engine.design.axes import Axis
 from simstudy.engine.design.config import Config
+from simstudy.engine.design.exclusion import Exclusion
 from simstudy.engine.design.executor_options import read_executor
+from simstudy.engine.design.grids import REPLICATES, Grid, read_grids
 from simstudy.engine.design.study import Settings, Study
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
-
-MAX_GROUPS = 2_000_000
-Grid = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +30,8 @@ class Design:
         config: The design as `config.yaml` stores it.
         timeout: The seconds that one method may take on one replicate, or None for no limit.
         own_replicates: The number of replicates of each (cell, arm) whose grid sets its own.
+        grids: The grids that the cells came from.
+        exclusion: The conditions under which a combination of levels is left out.
     """
 
     study: Study
@@ -45,6 +42,8 @@ class Design:
     config: Config
     timeout: float | None = None
     own_replicates: Mapping[tuple[Settings, Settings], int] = field(default_factory=dict)
+    grids: Sequence[Grid] = ()
+    exclusion: Exclusion = field(default_factory=Exclusion)
 
     def replicates_of(self, cell: Settings, arm: Settings) -> int:
         """The number of replicates that this cell and arm get, or with `precision`, the most."""
@@ -90,7 +89,7 @@ def _shard(value: Any) -> tuple[int, int]:
 
 _KEYS = {
     "seed": axes.whole(2011, low=0),
-    "replicates": axes.whole(1000, low=1, high=10**10),
+    "replicates": REPLICATES,
     "precision": axes.real(None, low=0, closed=False),
     "timeout": axes.real(None, low=0, high=1e9, closed=False),
     "trust_edits": axes.flag(False),
@@ -108,22 +107,21 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     executor = read_executor(config.get("executor"), problems)
     if top["shard"] and executor.get("name") == "slurm":
         problems.add("executor=slurm divides the work itself: set executor.tasks, and leave out `shard`")
-    grids = _distinct_labels([_levels(grid, study, problems) for grid in config["grid"]])
-    groups = sum(math.prod(map(len, grid.values())) for grid in grids)
-    if groups > MAX_GROUPS:
-        problems.add(f"the design has {groups:,} combinations of levels; the limit is {MAX_GROUPS:,}")
-        problems.raise_any()
-    cells = _cells(grids, study, problems)
+    exclusion = Exclusion()
+    with problems.noted("exclude"):
+        exclusion = Exclusion.read(config.get("exclude"), [*study.axes, *study.methods])
+    grids = read_grids(config["grid"], study, problems)
+    counts: dict[Settings, dict[Settings, int]] = {}
+    typed = [_add_cells(grid, top["replicates"], exclusion, counts, problems) for grid in grids]
+    cells = {cell: tuple(arms) for cell, arms in counts.items()}
+    if study.check:
+        for cell, arms in cells.items():
+            with problems.noted():
+                study.check(cell, arms)
     problems.raise_any()
+    if not cells:
+        raise InputError(f"exclude: no cell is left after leaving out {' or '.join(exclusion.conditions)}")
 
-    typed = [
-        {
-            config_name(name): [_as_typed(v) for v in levels]
-            for name, levels in grid.items()
-            if levels != [None]
-        }
-        for grid in grids
-    ]
     resolved = {
         "study": config["study"] if isinstance(config.get("study"), str) else study.name,
         **{
@@ -131,15 +129,28 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
             for name in ("seed", "replicates", "precision", "timeout")
             if top[name] is not None
         },
+        **({"exclude": config["exclude"]} if exclusion.conditions else {}),
         "grid": typed[0] if len(typed) == 1 else typed,
     }
-    design = Design(study, top["seed"], top["replicates"], top["precision"], cells, resolved, top["timeout"])
+    own = {(cell, arm): n for cell in counts for arm, n in counts[cell].items() if n != top["replicates"]}
+    design = Design(
+        study,
+        top["seed"],
+        top["replicates"],
+        top["precision"],
+        cells,
+        resolved,
+        top["timeout"],
+        own,
+        grids,
+        exclusion,
+    )
     out, workers = Path(top["out"]).expanduser(), top["workers"] or cpu_count()
     return design, Options(out, workers, executor, top["shard"], top["report"], top["trust_edits"])
 
 
 def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, Any]:
-    known = ["study", "grid", "executor", *_KEYS]
+    known = ["study", "grid", "executor", "exclude", *_KEYS]
     for name in config:
         if name not in known and axes.python_name(name) in {**study.axes, **study.methods}:
             problems.add(f"unknown key {name!r}. It is an axis: did you mean 'grid.{name}'?")
@@ -153,85 +164,28 @@ def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, An
     return top
 
 
-def _levels(grid: Config, study: Study, problems: Problems) -> Grid:
-    """Parse each axis of a grid. Bad levels are left out, so that the rest can still be checked."""
-    declared = {**study.axes, **study.methods}
-    for name in grid:
-        if axes.python_name(name) not in declared:
-            problems.add(unknown("axis", name, map(config_name, declared)))
-    parsed: Grid = {}
-    for name, axis in declared.items():
-        typed, where = grid.get(config_name(name)), f"grid.{config_name(name)}"
-        typed = axis.default if typed is None else typed
-        if typed is REQUIRED or typed == []:
-            problems.add(f"{where} needs at least one value")
-            typed = []
-        levels: dict[Any, None] = {}
-        for level in typed if isinstance(typed, list) else [typed]:
-            with problems.noted(where):
-                found = None if level is None and axis.default is None else axis.parse(level)
-                levels.update(dict.fromkeys(found if isinstance(found, list) else [found]))
-        parsed[name] = list(levels)
-    return parsed
+def _add_cells(
+    grid: Grid,
+    replicates: int,
+    exclusion: Exclusion,
+    counts: dict[Settings, dict[Settings, int]],
+    problems: Problems,
+) -> Config:
+    """Add the grid's cells and arms to `counts`, and return the grid as `config.yaml` stores it.
 
-
-def _distinct_labels(grids: list[Grid]) -> list[Grid]:
-    """Tell apart different levels that share a label, such as two files of one name."""
-    meanings = defaultdict(set)
-    for grid in grids:
-        for name, levels in grid.items():
-            for level in levels:
-                if isinstance(level, Level):
-                    meanings[name, level.label].add(level)
-
-    def distinct(name: str, level: Any) -> Any:
-        clash = isinstance(level, Level) and len(meanings[name, level.label]) > 1
-        return replace(level, name=f"{level.label} ({level.digest})") if clash else level
-
-    return [{name: [distinct(name, v) for v in levels] for name, levels in grid.items()} for grid in grids]
-
-
-def _cells(grids: list[Grid], study: Study, problems: Problems) -> dict[Settings, tuple[Settings, ...]]:
-    merged: dict[Settings, dict[Settings, None]] = defaultdict(dict)
-    cell_defaults, arm_defaults = _defaults(study.axes), _defaults(study.methods)
-    for grid in grids:
-        arms = {
-            Settings(_canonical(each, arm_defaults), each): None for each in _product(grid, study.methods)
-        }
-        for settings in _product(grid, study.axes):
-            with problems.noted():
-                settings = study.resolve(settings) if study.resolve else settings
-                cell_id = hashlib.sha256(_canonical(settings, cell_defaults).encode()).hexdigest()[:16]
-                merged[Settings(cell_id, settings)].update(arms)
-    cells = {cell: tuple(arms) for cell, arms in merged.items()}
-    if study.check:
-        for cell, its_arms in cells.items():
-            with problems.noted():
-                study.check(cell, its_arms)
-    return cells
-
-
-def _product(grid: Grid, names: Mapping[str, Axis]) -> list[dict[str, Any]]:
-    return [dict(zip(names, levels, strict=True)) for levels in product(*(grid[name] for name in names))]
-
-
-def _defaults(declared: Mapping[str, Axis]) -> dict[str, Any]:
-    single = {
-        n: a
-        for n, a in declared.items()
-        if not (a.default in (None, REQUIRED) or isinstance(a.default, list))
-    }
-    return {name: axis.parse(axis.default) for name, axis in single.items()}
-
-
-def _canonical(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
-    """Spell out the settings that differ from their defaults, so that a new axis renames nothing."""
-    return ",".join(
-        f"{name}={value.key if isinstance(value, Level) else value!r}"
-        for name, value in sorted(settings.items())
-        if value != defaults.get(name)
-    )
-
-
-def _as_typed(level: Any) -> Any:
-    return level.as_typed() if isinstance(level, Level) else level
+    A cell and arm that several grids hold gets the largest of their numbers of replicates.
+    """
+    own, cells = grid.replicates or replicates, []
+    for settings in grid.combinations():
+        with problems.noted():
+            for cell, arms in grid.cells_at(settings, exclusion):
+                cells.append(cell)
+                earlier = counts.setdefault(cell, {})
+                earlier.update({arm: max(own, earlier.get(arm, 0)) for arm in arms})
+    ignored = grid.ignored_axes(cells)
+    for name in ignored:
+        if name in grid.swept:
+            problems.add(
+                f"grid.{name} has several levels, which would all give the same cell: {ignored[name]}"
+            )
+    return grid.as_typed(without=ignored)

@@ -1,24 +1,22 @@
-"""Composing a config from a preset or file, Hydra's `defaults`, and overrides."""
+"""Composing a config from a preset or file, the files in its `defaults`, and overrides."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from simstudy.engine.design.axes import config_name
+from simstudy.engine.design.overrides import bounded, read_override
 from simstudy.engine.design.yamls import read_yaml
-from simstudy.errors import InputError, unknown
+from simstudy.errors import InputError, listing, unknown
 
 _PACKAGE = Path(__file__).parents[2]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-MAX_LEVELS = 1_000_000
 
 Config = dict[str, Any]
+
+
+class Inherited(list[Any]):
+    """An axis's levels as a preset or a stored run gives them, so that the user did not type them."""
 
 
 def presets() -> dict[str, str]:
@@ -31,29 +29,24 @@ def compose(source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (
     """Return the config as plain data, with `grid` a list of grids.
 
     Keyword `settings` apply after the overrides. Paths in a file are relative to that file.
+
+    >>> config = compose("quick", ["grid.N=50,100"], replicates=10)
+    >>> config["grid"][0]["N"], config["replicates"]
+    ([50, 100], 10)
     """
-    with _explained():
-        if isinstance(source, Mapping):
-            config = {"out": "runs/design", **_with_defaults(_plain(source), Path.cwd())}
-        else:
-            config = _from_file(_find(source))
-        config["grid"] = _grids(config.get("grid"))
-        changes = [*_parsed(overrides), *_plain(settings).items()]
-        for key, value in sorted(changes, key=lambda change: change[0] != "executor"):
-            _assign(config, key, value)
-        if "${" in repr(config):
-            config = _interpolated(config)
+    if isinstance(source, Mapping):
+        config = {"out": "runs/design", "grid": [{}]}
+        _extend(config, _plain(source), Path.cwd(), ())
+    else:
+        config = _from_file(_find(source))
+    changes = [*map(read_override, overrides), *_plain(settings).items()]
+    for key, value in sorted(changes, key=lambda change: change[0] != "executor"):
+        _assign(config, key, value)
+    if "${" in repr(config):
+        config = _interpolated(config)
     if isinstance(config.get("study"), str):  # so that the stored config runs from any folder
         config["study"] = _anchored(config["study"], Path.cwd(), "study")
     return config
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (yaml.YAMLError, OmegaConfBaseException, UnicodeDecodeError) as error:
-        raise InputError(f"the design cannot be read: {error}") from None
 
 
 def _find(source: str | Path) -> Path:
@@ -70,42 +63,73 @@ def _find(source: str | Path) -> Path:
 
 
 def _from_file(path: Path) -> Config:
+    config: Config = {"out": str(path.parent) if _is_stored(path) else f"runs/{path.stem}", "grid": [{}]}
     if path.suffix == ".py":
-        return {"study": str(path.resolve()), "out": f"runs/{path.stem}"}
-    config = read_yaml(path)
-    if not isinstance(config, dict) or not any(value is not None for value in config.values()):
+        return config | {"study": str(path.resolve())}
+    _extend_from_file(config, path.resolve(), ())
+    return config
+
+
+def _is_stored(path: Path) -> bool:
+    return path.name == "config.yaml" and (path.parent / "manifest.json").exists()
+
+
+def _extend_from_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
+    """`including` holds the files whose `defaults` led to this one."""
+    if path in including:
+        chain = " -> ".join(file.name for file in (*including, path))
+        raise InputError(f"defaults: {path} extends itself ({chain})")
+    own = read_yaml(path)
+    if not isinstance(own, dict) or not any(value is not None for value in own.values()):
         raise InputError(f"{path} must hold keys with values, such as `study:` and `grid:`")
-    folder = path.resolve().parent
-    stored = path.name == "config.yaml" and (folder / "manifest.json").exists()
-    config = _anchored(_with_defaults(config, folder), folder)
-    return {"out": str(path.parent) if stored else f"runs/{path.stem}", **config}
+    own = _anchored(own, path.parent)
+    if path.parent == CONF.resolve() or _is_stored(path):
+        grids = [
+            {axis: Inherited(levels) if isinstance(levels, list) else levels for axis, levels in grid.items()}
+            for grid in _grids(own.get("grid"))
+        ]
+        own["grid"] = grids[0] if len(grids) == 1 else grids
+    if _is_stored(path) and str(own.get("study")).endswith(".py"):
+        own["study"] = str(_after_moving(Path(own["study"]), path.parent))
+    _extend(config, own, path.parent, (*including, path))
 
 
-def _with_defaults(config: Config, folder: Path) -> Config:
-    """Let Hydra compose the `defaults` list, from the presets and then the design's own folder."""
-    if "defaults" not in config:
-        return config
-    import hydra
-    from hydra.core.config_store import ConfigStore
-    from hydra.errors import HydraException
+def _after_moving(study: Path, run: Path) -> Path:
+    """Find a stored run's study file, which may have moved along with the run.
 
-    defaults = config["defaults"] if isinstance(config["defaults"], list) else [config["defaults"]]
-    defaults = defaults if "_self_" in defaults else [*defaults, "_self_"]
-    # OmegaConf cannot merge a grid into a list of grids, or a name into a group, so those two come after.
-    own = {key: config[key] for key in ("grid", "executor") if key in config and defaults[-1] == "_self_"}
-    node = {key: value for key, value in config.items() if key not in own}
-    node |= {"defaults": defaults, "hydra": {"searchpath": [f"file://{folder}"]}}
-    ConfigStore.instance().store("_simstudy_design", OmegaConf.create(node))
-    try:
-        with hydra.initialize_config_dir(str(CONF), version_base=None):
-            composed: Any = OmegaConf.to_container(hydra.compose("_simstudy_design"))
-    except (HydraException, ValueError) as error:
-        reason = str(error).partition("\n")[0].removeprefix("In '_simstudy_design': ")
-        raise InputError(f"defaults: {reason}. The presets are: {', '.join(presets())}.") from None
-    composed["grid"] = _grids(composed.get("grid"))
-    for key, value in own.items():
-        _assign(composed, key, value)
-    return composed
+    If it is gone, try the end of its old path under each folder above the run, the longest end first.
+    """
+    ends = [Path(*study.parts[start:]) for start in range(1, len(study.parts))]
+    places = [study, *(folder / end for end in ends for folder in run.parents)]
+    return next((place for place in places if place.is_file()), study)
+
+
+def _extend(config: Config, own: Config, folder: Path, including: tuple[Path, ...]) -> None:
+    """Apply each entry of `defaults` in turn, then the design's own keys, or those where `_self_` stands."""
+    defaults = own.pop("defaults", None) or []
+    defaults = defaults if isinstance(defaults, list) else [defaults]
+    for entry in defaults if "_self_" in defaults else [*defaults, "_self_"]:
+        if entry == "_self_":
+            for key, value in own.items():
+                _assign(config, str(key), value)
+        elif isinstance(entry, dict) and [str(group).split()[-1:] for group in entry] == [["executor"]]:
+            _assign(config, "executor", _executor(*entry.values(), folder=folder))
+        else:
+            _extend_from_file(config, _default_file(str(entry), folder), including)
+
+
+def _default_file(name: str, folder: Path) -> Path:
+    file = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
+    for place in (CONF, folder):
+        if (place / file).is_file():
+            return (place / file).resolve()
+    raise InputError(f"defaults: there is no {file} in {folder}. The presets are: {listing(presets(), 20)}.")
+
+
+def _executor(name: Any, folder: Path) -> Any:
+    """What `executor: NAME` in `defaults` means: one of ours, or the user's own `executor/NAME.yaml`."""
+    file = f"executor/{name}.yaml"
+    return read_yaml(folder / file) if (folder / file).is_file() and not (CONF / file).is_file() else name
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
@@ -128,15 +152,8 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in _bounded(value)]
+        return [_plain(item) for item in bounded(value)]
     return str(value) if isinstance(value, Path) else value
-
-
-def _bounded(levels: Iterable[Any]) -> list[Any]:
-    taken = list(islice(levels, MAX_LEVELS + 1))
-    if len(taken) > MAX_LEVELS:
-        raise InputError(f"an axis can have at most {MAX_LEVELS:,} levels")
-    return taken
 
 
 def _grids(grid: Any) -> list[Config]:
@@ -146,31 +163,8 @@ def _grids(grid: Any) -> list[Config]:
     return [{config_name(axis): levels for axis, levels in each.items()} for each in grids]
 
 
-def _parsed(overrides: Iterable[str]) -> Iterator[tuple[str, Any]]:
-    """Read overrides with Hydra's grammar. A sweep becomes a list of levels, and `~key` becomes None."""
-    for typed in overrides:
-        from hydra.core.override_parser.overrides_parser import OverridesParser
-        from hydra.errors import HydraException
-
-        key, _, text = typed.partition("=")
-        if key in ("out", "study", "shard") and text[:1] not in ("", "'", '"'):
-            yield key, text  # a path needs no quoting
-            continue
-        try:
-            override = OverridesParser.create().parse_override(typed)
-            if override.is_sweep_override():
-                value: Any = _bounded(override.sweep_iterator(override._convert_value))
-            else:
-                value = None if override.is_delete() else override.value()
-        except HydraException as error:
-            reason = str(error).partition("\n")[0].partition(" expecting ")[0]
-            raise InputError(
-                f"cannot read {typed!r} as key=value, with no spaces, such as grid.N=100,200 ({reason})"
-            ) from None
-        yield override.key_or_group, value
-
-
 def _assign(config: Config, key: str, value: Any) -> None:
+    """Set one key. An axis is set in every grid, a list of grids replaces them, and options add to others."""
     group, _, inner = key.partition(".")
     if key == "grid" and isinstance(value, dict):
         for axis, levels in value.items():
@@ -180,28 +174,42 @@ def _assign(config: Config, key: str, value: Any) -> None:
     elif group == "grid":
         for grid in config["grid"]:
             grid[config_name(inner)] = value
-    elif group == "executor" and (inner or (isinstance(value, dict) and "name" not in value)):
-        chosen = config.get("executor") or "local"
-        options: Config = chosen if isinstance(chosen, dict) else {"name": chosen}
-        if inner.startswith("sbatch."):
-            inner, value = "sbatch", {**(options.get("sbatch") or {}), inner.removeprefix("sbatch."): value}
-        config["executor"] = options | ({inner: value} if inner else value)
-    elif key == "executor" and isinstance(config.get(key), dict) and config[key].get("name") == value:
-        pass  # naming the executor that the file already configures keeps its options
+    elif group == "executor":
+        if inner:
+            option, _, flag = inner.partition(".")
+            value = {option: {flag: value} if flag else value}
+        config["executor"] = _executor_options(config.get("executor") or {"name": "local"}, value)
     else:
         config[key] = value
 
 
+def _executor_options(earlier: Config, chosen: Any) -> Config:
+    """`chosen` is a name or a dict of options. The earlier options stay unless it names another executor."""
+    options = chosen if isinstance(chosen, dict) else {"name": chosen}
+    if options.get("name", earlier["name"]) != earlier["name"]:
+        return options
+    if isinstance(earlier.get("sbatch"), dict) and isinstance(options.get("sbatch"), dict):
+        options = options | {"sbatch": earlier["sbatch"] | options["sbatch"]}
+    return earlier | options
+
+
 def _interpolated(config: Config) -> Config:
+    """Replace each `${key}` with that key's value."""
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
     single = len(config["grid"]) == 1  # so that ${grid.n} works
     tree = config | {"grid": config["grid"][0]} if single else config
-    node = OmegaConf.create(_sealed(tree), flags={"allow_objects": True})
-    resolved = _opened(OmegaConf.to_container(node, resolve=True))
+    try:
+        node = OmegaConf.create(_sealed(tree), flags={"allow_objects": True})
+        resolved = _opened(OmegaConf.to_container(node, resolve=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"the design cannot be read: {error}") from None
     return resolved | {"grid": _grids(resolved["grid"])}
 
 
 class _Sealed:
-    """A matrix or a study, kept from OmegaConf, which would make a node of each number or field."""
+    """A value that OmegaConf must pass on unchanged, such as a matrix, which it would convert slowly."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -211,8 +219,8 @@ def _sealed(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _sealed(item) for name, item in value.items()}
     if isinstance(value, list):
-        matrix = value and isinstance(value[0], list) and "${" not in repr(value)
-        return _Sealed(value) if matrix else [_sealed(item) for item in value]
+        whole = isinstance(value, Inherited) or (value and isinstance(value[0], list))
+        return _Sealed(value) if whole and "${" not in repr(value) else [_sealed(item) for item in value]
     return value if isinstance(value, str | int | float | None) else _Sealed(value)
 
 

@@ -71,10 +71,12 @@ class Study:
         block_size: Replicates in a block, or a function of the cell, if `generate` takes `size`.
         part_blocks: Whether a smaller `size` gives the start of a larger one, which spares drawing the rest.
             Only for a study that never raises or warns, since either would mark a whole block.
-        resolve: Takes a dict of a cell's settings, and returns it checked and completed.
+        resolve: Takes a dict of a cell's settings, and returns it checked and completed. It may return a
+            list of such dicts, if the settings stand for several cells.
         check: Takes a cell and its arms, and raises `InputError` if they cannot be run.
         cost: Takes a cell and its arms, and estimates the seconds for one replicate.
         threads: Whether the study releases the GIL, so that threads can run it in place of processes.
+        why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
     """
 
     name: str
@@ -87,10 +89,11 @@ class Study:
     columns: Mapping[str, type] | None = None
     block_size: int | Callable[[Settings], int] = 1000
     part_blocks: bool = False
-    resolve: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    resolve: Callable[[dict[str, Any]], dict[str, Any] | list[dict[str, Any]]] | None = None
     check: Callable[[Settings, Sequence[Settings]], None] | None = None
     cost: Callable[[Settings, Sequence[Settings]], float] | None = None
     threads: bool = False
+    why_not: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
@@ -125,9 +128,12 @@ class Study:
         return self.block_size(cell) if callable(self.block_size) else self.block_size
 
     def probe(self, cell: Settings) -> int:
-        """How many replicates make a cell's first round. An arm that fails them all is given up."""
+        """How many replicates make a cell's first round. An arm that fails them all is given up.
+
+        An arm that succeeds 5% of the time fails 200 in a row in 3.5 of 100,000 cells.
+        """
         block = self.block(cell)
-        return block * -(-20 // block)
+        return block * -(-200 // block)
 
 
 def _declared_axes(group: str, declared: Any, problems: Problems) -> dict[str, Axis]:
