@@ -33,7 +33,12 @@ def with_spare_equations(n: int, k: int, spare: int) -> nx.Graph:
 def timed(name: str, graph: nx.Graph, k: int, allowed: float, repeats: int = 3) -> list[str]:
     answers = []
     seconds = best(lambda: answers.append(str(check(None, k, n=len(graph), edges=graph))), repeats)
-    return [f"{len(graph)}, {k}", name, answers[0].split(".")[0].split(":")[0].lower(), under(seconds, allowed)]
+    return [
+        f"{len(graph)}, {k}",
+        name,
+        answers[0].split(".")[0].split(":")[0].lower(),
+        under(seconds, allowed),
+    ]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""A small proof, drawn from the kept graph: an odd cycle, then a step that reaches each other variable."""
+"""A short proof that a reader can verify, drawn from the strongest tests of one sample.
+
+For `cover` and `closure` it is an odd cycle, then steps that reach the other variables. Where only `fill`
+certifies, it is a list of blocks of rank k, each of which fixes further entries of C = ΛΛ'.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +11,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from simstudy.identifiability import cycles
+from simstudy.identifiability.batch.filling import fill_steps
+from simstudy.identifiability.batch.graph_search import search
 from simstudy.identifiability.p_values import Evidence
 
 Subset = tuple[int, ...]
@@ -14,7 +20,7 @@ _SPARE_TESTS = 200
 
 
 class Link(NamedTuple):
-    """A kept edge, and the adjusted p-value of the weakest test that keeps it."""
+    """The block of Σ between two sets of variables has rank k, by a test with this adjusted p-value."""
 
     source: Subset
     target: Subset
@@ -28,33 +34,61 @@ class Step(NamedTuple):
     reaches: Subset
 
 
+class Block(NamedTuple):
+    """One step of `fill`: C_ST is known and has rank k, so C_vw = C_vS C_TS⁺ C_Tw.
+
+    Attributes:
+        s, t: The sets S and T.
+        links: The tests that show the rank of S and of T. Each set is the source or target of its link.
+        fixes: The entries (v, w) that become known. v is known against all of S, and w against all of T.
+    """
+
+    s: Subset
+    t: Subset
+    links: tuple[Link, Link]
+    fixes: tuple[tuple[int, int], ...]
+
+
 @dataclass(frozen=True)
 class Certificate:
-    """It is a proof when nothing is left `unreached`."""
+    """A `cycle` with `steps`, or else `blocks`. It is a proof when no variable is left `unreached`."""
 
     cycle: tuple[Link, ...]
     steps: tuple[Step, ...]
     unreached: Subset
+    blocks: tuple[Block, ...] = ()
 
 
 def certificate(evidence: Evidence, criterion: str, alpha: float) -> Certificate | None:
-    """The proof, or else the attempt that comes nearest. None if the kept graph has no odd cycle.
+    """The proof, or else the attempt that comes nearest. None if no step of any proof can be taken.
+
+    `fill` gives the simpler proof of `closure` where that is enough.
+    """
+    by_cycle = cycle_certificate(evidence, criterion, alpha)
+    if criterion != "fill" or (by_cycle and not by_cycle.unreached):
+        return by_cycle
+    attempts = filter(None, [by_cycle, _fill_certificate(evidence, alpha)])
+    return min(attempts, key=lambda attempt: len(attempt.unreached), default=None)
+
+
+def cycle_certificate(evidence: Evidence, criterion: str, alpha: float) -> Certificate | None:
+    """The proof from an odd cycle, or the nearest attempt. None if the kept graph has no odd cycle.
 
     A proof is drawn from the strongest tests, so its blocks are well conditioned. A few more than it
     needs are allowed, since those alone may close only a long cycle.
     """
-    kept = evidence.kept(alpha)
+    kept, criterion = evidence.kept(alpha), "cover" if criterion == "cover" else "closure"
     needed = evidence.needed(criterion) if kept > _SPARE_TESTS else None
-    graph = _Kept(evidence, kept if needed is None else min(kept, needed + _SPARE_TESTS))
+    graph = _StrongestEdges(evidence, kept if needed is None else min(kept, needed + _SPARE_TESTS))
     nearest = None
     for cycle in cycles.flipping_cycles(
         graph.edges, np.ones(len(graph.edges), bool), graph.ranks, graph.size
     ):
         known = np.zeros(evidence.graph.n, bool)
         known[evidence.graph.members[cycle]] = True
-        steps = graph.walk(cycle, known) if criterion == "cover" else graph.close(known)
+        steps = graph.cover_steps(cycle, known) if criterion == "cover" else graph.closure_steps(known)
         links = [graph.link(v, w) for v, w in zip(cycle, [*cycle[1:], cycle[0]], strict=True)]
-        found = Certificate(tuple(links), tuple(steps), tuple(np.flatnonzero(~known).tolist()))
+        found = Certificate(tuple(links), tuple(steps), _subset(~known))
         if not found.unreached:
             return found
         if nearest is None or len(found.unreached) < len(nearest.unreached):
@@ -62,16 +96,47 @@ def certificate(evidence: Evidence, criterion: str, alpha: float) -> Certificate
     return nearest
 
 
-class _Kept:
+def _fill_certificate(evidence: Evidence, alpha: float) -> Certificate | None:
+    """Follow `fill` on the fewest strong tests that meet it, or on all that are kept if they do not."""
+    kept = evidence.kept(alpha)
+    count, graph = min(kept, evidence.needed("fill") or kept), evidence.graph
+    found = search(graph, *evidence.strongest_bits(count))
+    known, blocks = graph.unjoined.copy(), []
+    for first, second, s, t in fill_steps(graph, found.vertices, found.ends):
+        new = np.outer(known[s].all(axis=0), known[t].all(axis=0)) & ~known
+        known |= new | new.T
+        if fixes := np.argwhere(new & ~np.tril(new.T, -1)).tolist():  # each entry once, not also its mirror
+            links = _rank_test(evidence, first), _rank_test(evidence, second)
+            blocks.append(Block(_subset(s), _subset(t), links, tuple(map(tuple, fixes))))
+    return Certificate((), (), _subset(~known.all(axis=0)), tuple(blocks)) if blocks else None
+
+
+def _rank_test(evidence: Evidence, vertex: int) -> Link:
+    """The vertex's own test against its free set or, with an edge method, its strongest edge."""
+    graph, test = evidence.graph, vertex
+    target = _subset(graph.free[vertex])
+    if evidence.by_edge:
+        tests = np.flatnonzero((graph.edges == vertex).any(axis=1))
+        test = tests[evidence.ranks[tests].argmin()]
+        target = tuple(graph.members[graph.edges[test].sum() - vertex].tolist())
+    return Link(tuple(graph.members[vertex].tolist()), target, float(evidence.adjusted[test]))
+
+
+def _subset(chosen: np.ndarray) -> Subset:
+    return tuple(np.flatnonzero(chosen).tolist())
+
+
+class _StrongestEdges:
     """The graph of the `count` strongest tests."""
 
     def __init__(self, evidence: Evidence, count: int) -> None:
         self.evidence, self.members, self.free = evidence, evidence.graph.members, evidence.graph.free
-        self.edges, self.tests = evidence.strongest(count)
+        self.edges, self.tests = evidence.strongest_edges(count)
         self.ranks, self.size = evidence.ranks[self.tests], evidence.graph.vertex_count
         self._codes = self.edges[:, 0].astype(np.int64) * self.size + self.edges[:, 1]
 
     def link(self, v: int, w: int) -> Link:
+        """The kept edge between two vertices, with the p-value of the weakest test that it needs."""
         test = self.tests[self._codes.searchsorted(int(min(v, w)) * self.size + int(max(v, w)))]
         return Link(
             tuple(self.members[v].tolist()),
@@ -80,12 +145,13 @@ class _Kept:
         )
 
     def _step(self, v: int, w: int, variables: np.ndarray, known: np.ndarray) -> Step:
+        """Make `variables` known through the edge from vertex v to vertex w."""
         new = variables[~known[variables]]
         known[new] = True
         return Step(self.link(v, w), tuple(new.tolist()))
 
-    def close(self, known: np.ndarray) -> list[Step]:
-        """Closure's steps, each from the usable vertex with the strongest edge. Updates `known`."""
+    def closure_steps(self, known: np.ndarray) -> list[Step]:
+        """Take each step from the usable vertex with the strongest edge. `known` (n,) grows."""
         ends = self.edges[self.ranks.argsort(kind="stable")].ravel()
         places = np.sort(np.unique(ends, return_index=True)[1])
         sources, partners, steps = ends[places], ends[places ^ 1], []
@@ -98,8 +164,8 @@ class _Kept:
             )
         return steps
 
-    def walk(self, cycle: list[int], known: np.ndarray) -> list[Step]:
-        """Cover's steps: shortest paths from the cycle to a vertex with each variable. Updates `known`."""
+    def cover_steps(self, cycle: list[int], known: np.ndarray) -> list[Step]:
+        """Take the shortest paths from the cycle to a vertex with each variable. `known` (n,) grows."""
         matrix = cycles.adjacency(self.edges, cycles.lengths(self.ranks), self.size)
         distances, previous, _ = csgraph.dijkstra(
             matrix, indices=cycle, return_predecessors=True, min_only=True

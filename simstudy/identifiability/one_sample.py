@@ -96,7 +96,7 @@ class Inquiry:
         )
         if self.whole and self.whole.edge_count <= _EDGE_STEPS:
             perfect = Evidence.perfect(self.whole)
-            possible = bool(perfect.meets(self.criterion, np.ones((1, self.whole.vertex_count), np.int64))[0])
+            possible = perfect.meets(self.criterion, self.whole.vertex_count)
             if self._listable(50) and not possible:
                 return False, certificate(perfect, self.criterion, 1.0)
             return possible, ideal.certificate if possible else None

@@ -1,13 +1,12 @@
 """The tests of one sample, with their p-values, and the least α at which they certify."""
 
-from collections.abc import Callable
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import networkx as nx
 import numpy as np
 
-from simstudy.identifiability.batch import bits
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
 from simstudy.identifiability.rank_tests import METHODS, robust
@@ -46,23 +45,31 @@ class Evidence:
         return np.lexsort((-self.correlations, self.p_values)).argsort()
 
     def kept(self, alpha: float) -> int:
+        """How many tests are kept at this α. They are the strongest."""
         return int((self.adjusted < alpha).sum())
 
     def needed(self, criterion: str) -> int | None:
-        """How many of the strongest tests it takes to meet the criterion, if any number does."""
+        """How many of the strongest tests it takes to meet the criterion. None if no α under 1 would."""
+        most = self.kept(1.0)
+        if not self.meets(criterion, most):
+            return None
+        return bisect_left(range(most), True, key=lambda count: self.meets(criterion, count))
 
-        return fewest(self.ranks, lambda kept: self.meets(criterion, kept))
+    def meets(self, criterion: str, count: int) -> bool:
+        """Whether the `count` strongest tests meet the criterion."""
+        return bool(judge(self.graph, *self.strongest_bits(count), [criterion])[criterion][0])
 
-    def meets(self, criterion: str, kept: np.ndarray) -> np.ndarray:
-        """Judge choices of tests to keep, given as bits."""
-        return judge(self.graph, kept, np.zeros_like(kept) if self.by_edge else None, [criterion])[criterion]
+    def strongest_bits(self, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The `count` strongest tests as `judge` takes them, for one replicate. Signs play no part here."""
+        kept = (self.ranks < count).astype(np.int64)[None]
+        return kept, np.zeros_like(kept) if self.by_edge else None
 
     def p_value(self, criterion: str) -> float:
         """The least α that certifies, or 1."""
         needed = self.needed(criterion)
         return 1.0 if needed is None else float(self.adjusted[self.ranks == needed - 1][0])
 
-    def strongest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def strongest_edges(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The edges that the `count` strongest tests keep, and for each the weakest test that it needs."""
         edges = self.graph.edges
         if self.by_edge:
@@ -71,21 +78,6 @@ class Evidence:
             tests = np.where(self.ranks[edges[:, 0]] > self.ranks[edges[:, 1]], edges[:, 0], edges[:, 1])
         chosen = self.ranks[tests] < count
         return edges[chosen], tests[chosen]
-
-
-def fewest(ranks: np.ndarray, meets: Callable[[np.ndarray], np.ndarray]) -> int | None:
-    """The least m for which the tests of rank under m pass `meets`, which judges 64 candidates at once."""
-    low, high = 0, len(ranks)
-    while True:
-        counts = low + (np.arange(1, bits.WORD + 1) * (high - low) + bits.WORD - 1) // bits.WORD
-        first = counts.searchsorted(ranks, "right")  # the first candidate that keeps each test
-        passed = meets(np.where(first < bits.WORD, np.int64(-1) << first, 0)[None])
-        if not passed[-1]:
-            return None
-        best = passed.argmax()
-        low, high = counts[best - 1] if best else low, counts[best]
-        if high - low == 1:
-            return int(high)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from simstudy.identifiability.certificate import Certificate, Subset
+from simstudy.identifiability.certificate import Block, Certificate, Subset
 from simstudy.scaling import standardised
 
 
@@ -21,29 +21,51 @@ class Recovery:
 
 
 def recover(covariance: np.ndarray, proof: Certificate) -> Recovery | None:
-    """None if the product round the cycle is not positive definite, as can happen in a sample."""
+    """None if what should be ΛΛ' lacks k positive eigenvalues, as can happen in a sample."""
     correlation, scale = standardised(covariance)
+    loadings = _from_blocks(correlation, proof.blocks) if proof.blocks else _from_cycle(correlation, proof)
+    if loadings is None:
+        return None
+    loadings = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
+    loadings *= np.where(loadings.sum(axis=0) < 0, -1, 1) * scale[:, None]
+    return Recovery(loadings, covariance - loadings @ loadings.T)
+
+
+def _from_cycle(sigma: np.ndarray, proof: Certificate) -> np.ndarray | None:
+    """Λ_I1 is a square root of the product round the cycle. Each edge then gives Λ_J' = Λ_I⁻¹ Σ_IJ."""
     ring = [link.source for link in proof.cycle]
     for start in range(len(ring)):
         turned = ring[start:] + ring[:start]
-        values, vectors = np.linalg.eigh(_common_covariance(correlation, turned))
-        if values[0] > 0:
+        first = _square_root(_common_covariance(sigma, turned), len(turned[0]))
+        if first is not None:
             break
     else:
         return None
 
-    loadings = np.full((len(covariance), len(values)), np.nan)
-    loadings[list(turned[0])] = vectors * np.sqrt(values)
-    moves = [
-        *pairwise(turned),
-        *((step.link.source, step.reaches) for step in proof.steps),
-    ]
-    for source, reached in moves:
+    loadings = np.full((len(sigma), len(first)), np.nan)
+    loadings[list(turned[0])] = first
+    for source, reached in [*pairwise(turned), *((step.link.source, step.reaches) for step in proof.steps)]:
         new = [variable for variable in reached if np.isnan(loadings[variable, 0])]
-        loadings[new] = np.linalg.solve(loadings[list(source)], correlation[list(source)][:, new]).T
-    loadings = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
-    loadings *= np.where(loadings.sum(axis=0) < 0, -1, 1) * scale[:, None]
-    return Recovery(loadings, covariance - loadings @ loadings.T)
+        loadings[new] = np.linalg.solve(loadings[list(source)], sigma[list(source)][:, new]).T
+    return loadings
+
+
+def _from_blocks(sigma: np.ndarray, blocks: tuple[Block, ...]) -> np.ndarray | None:
+    """Start from C = Σ, set C_vw = C_vS C_TS⁺ C_Tw for each entry that a block fixes, and take a root."""
+    common, k = sigma.copy(), len(blocks[0].links[0].source)
+    for block in blocks:
+        left, singular, right = np.linalg.svd(common[np.ix_(block.t, block.s)], full_matrices=False)
+        inverse = right[:k].T / singular[:k] @ left[:, :k].T  # of rank k, whatever noise adds
+        v, w = np.transpose(block.fixes)
+        entries = (common[np.ix_(v, block.s)] @ inverse * common[np.ix_(w, block.t)]).sum(axis=1)
+        common[v, w] = common[w, v] = entries
+    return _square_root(common, k)
+
+
+def _square_root(common: np.ndarray, k: int) -> np.ndarray | None:
+    """The k columns L for which LL' is nearest to a symmetric matrix, if k eigenvalues are positive."""
+    values, vectors = np.linalg.eigh(common)
+    return vectors[:, -k:] * np.sqrt(values[-k:]) if values[-k] > 0 else None
 
 
 def _common_covariance(sigma: np.ndarray, cycle: list[Subset]) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.certificate import certificate
+from simstudy.identifiability.certificate import cycle_certificate
 from simstudy.identifiability.minor_graph import MinorGraph, induced
 from simstudy.identifiability.p_values import Evidence, Tester
 from simstudy.identifiability.rank_tests import pooled
@@ -43,11 +43,11 @@ class Search:
                 pool = np.concatenate([pool, *(self._long_cycle() for _ in range(tested // 2))])
             for _ in range(_REPAIRS):
                 evidence = self.tester(induced(self.unjoined, pool), family)
-                nearest = certificate(evidence, criterion, alpha)
+                if evidence.meets(criterion, evidence.kept(alpha)):
+                    return evidence
+                nearest = cycle_certificate(evidence, criterion, alpha)
                 if nearest is None:
                     break
-                if not nearest.unreached:
-                    return evidence
                 anchor = nearest.cycle[self.rng.integers(len(nearest.cycle))].source
                 pool = np.concatenate([pool, self._repairs(anchor, nearest.unreached, criterion)])
         return evidence

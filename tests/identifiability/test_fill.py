@@ -1,12 +1,20 @@
 """The criterion `fill`: against its plain definition, and against what is known of small graphs."""
 
+import json
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pytest
 
+from simstudy.identifiability import p_values
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import apart, minor_graph
+from simstudy.identifiability.one_sample import Inquiry
+from simstudy.identifiability.recovery import recover
+from simstudy.identifiability.truth import Truth
+from simstudy.scaling import standardised
 
 
 def plain_fill(graph, kept_vertices):
@@ -47,3 +55,51 @@ def test_fill_can_certify_twice_as_many_small_graphs_as_closure():
         found = judge(minors, np.ones((1, minors.vertex_count), np.int64), criteria=counts)
         counts = {name: count + found[name][0] for name, count in counts.items()}
     assert counts == {"closure": 91, "fill": 187}
+
+
+def verify(blocks, graph):
+    """Check a certificate as a reader would."""
+    known = apart(graph)
+    for block in blocks:
+        for each, link in zip((block.s, block.t), block.links, strict=True):
+            assert each in link[:2] and apart(graph)[np.ix_(link.source, link.target)].all()
+            assert link.p_value < 0.05
+        assert known[np.ix_(block.s, block.t)].all()
+        assert all(known[v, block.s].all() and known[w, block.t].all() for v, w in block.fixes)
+        for v, w in block.fixes:
+            known[v, w] = known[w, v] = True
+    assert known.all()
+
+
+@pytest.mark.parametrize("method", ["exact", "pooled"])
+def test_a_certificate_can_be_verified_and_recovers_the_parameters(method):
+    rng, by_blocks = np.random.default_rng(1), 0
+    for graph in [each for each in nx.graph_atlas_g()[19::3] if each.number_of_edges() <= 7]:
+        loadings = rng.normal(size=(len(graph), 2))
+        theta = np.eye(len(graph)) + 0.2 * nx.to_numpy_array(graph)
+        sigma = loadings @ loadings.T + theta
+        tester = p_values.Tester(standardised(sigma)[0], 10**14, method)
+        found, simpler = (Inquiry(tester, graph, 2, each, 0.05) for each in ("fill", "closure"))
+        proof = found.certificate
+        assert (found.p_value < 0.05) == bool(proof and not proof.unreached)
+        if simpler.p_value < 0.05:
+            assert proof == simpler.certificate
+        elif found.p_value < 0.05:
+            verify(proof.blocks, graph)
+            np.testing.assert_allclose(recover(sigma, proof).theta, theta, atol=1e-7)
+            assert len(proof.blocks) <= 2 * len(graph)
+            by_blocks += 1
+    assert by_blocks > 10
+
+
+def test_fill_certifies_no_population_with_a_second_solution():
+    cases = json.loads((Path(__file__).parent / "cases/unrestricted.json").read_text("utf-8"))
+    cases = [case for case in cases if case["answer"] in ("several", "infinite", "not identified")]
+    for case in cases:
+        graph = nx.empty_graph(case["n"])
+        graph.add_edges_from((i - 1, j - 1) for i, j in case["edges"])
+        generic = np.random.default_rng(0).normal(size=(case["n"], case["k"]))
+        loadings = np.array(case.get("loadings", generic))
+        sigma = loadings @ loadings.T + case.get("theta", np.eye(case["n"]))
+        assert not Truth(minor_graph(graph, case["k"]), sigma, True).condition_holds("fill")
+    assert len(cases) > 30

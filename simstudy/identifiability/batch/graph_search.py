@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.identifiability import criteria
-from simstudy.identifiability.batch import bits
 from simstudy.identifiability.criteria import all_of, reach_free_set
 from simstudy.identifiability.minor_graph import MinorGraph, find_skips, next_neighbour
 from simstudy.kernels.jit import inline, kernel, leaf
@@ -299,13 +298,3 @@ def _clear(masks: np.ndarray) -> None:
 
 
 CRITERIA = ("cover", "closure")
-
-
-class Verdicts(NamedTuple):
-    cover: np.ndarray
-    closure: np.ndarray
-    sign_violation: np.ndarray
-
-
-def decide(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None) -> Verdicts:
-    return Verdicts(*bits.from_bits(np.column_stack(search(graph, kept, negative)[3:])).T)
