@@ -15,7 +15,12 @@ MIN_EIGENVALUE = 1e-8
 
 @dataclass(frozen=True)
 class Population:
-    """`loadings` is Λ (n, k) and `theta` is Θ (n, n)."""
+    """`loadings` is Λ (n, k), on uncorrelated factors, and `theta` is Θ (n, n).
+
+    >>> with_unit_variances(0.6 * simple(2, 1), np.eye(2)).covariance
+    array([[1.  , 0.36],
+           [0.36, 1.  ]])
+    """
 
     loadings: np.ndarray
     theta: np.ndarray
@@ -26,6 +31,7 @@ class Population:
 
     @cached_property
     def root(self) -> np.ndarray:
+        """The lower Cholesky factor of Σ."""
         return np.linalg.cholesky(self.covariance)
 
     @cached_property
@@ -35,7 +41,7 @@ class Population:
         return int((np.linalg.svdvals(loadings) > 1e-10).sum())
 
     def follows(self, k: int, graph: nx.Graph) -> bool:
-        """Whether the model with k factors and this residual graph is true. Too many factors is true."""
+        """Whether Σ follows the model with this residual graph and at most k factors."""
         return self.rank <= k and all(graph.has_edge(i, j) for i, j in np.argwhere(np.triu(self.theta, 1)))
 
 
@@ -86,7 +92,7 @@ def two_indicators(n: int, k: int) -> np.ndarray:
 
 
 def missing_factor(n: int, k: int) -> np.ndarray:
-    """Simple on all factors but the last."""
+    """Simple on the first k − 1 factors. Nothing loads on the last."""
     return np.hstack([simple(n, k - 1), np.zeros((n, 1))])
 
 
@@ -104,6 +110,21 @@ LOADINGS: dict[str, Callable[..., np.ndarray]] = {
     "random": random_loadings,
 }
 """Loadings (n, k) whose rows have length 1 or 0, to be multiplied by the strength."""
+
+
+def with_correlated_factors(loadings: np.ndarray, correlation: float) -> np.ndarray:
+    """The loadings L (n, k) on uncorrelated factors with LL' = ΛΦΛ', where Φ has this off its diagonal.
+
+    >>> with_correlated_factors(simple(2, 2), 0.6)
+    array([[1. , 0. ],
+           [0.6, 0.8]])
+    """
+    k = loadings.shape[1]
+    if 1 + (k - 1) * correlation <= MIN_EIGENVALUE:
+        raise InputError(
+            f"{k} factors need a factor_correlation above {-1 / (k - 1):.4g}, not {correlation:g}"
+        )
+    return loadings @ np.linalg.cholesky(np.where(np.eye(k), 1, correlation))
 
 
 def residual_correlations(graph: nx.Graph, correlation: float) -> np.ndarray:
@@ -131,7 +152,7 @@ def with_unit_variances(loadings: np.ndarray, correlations: np.ndarray) -> Popul
 
 
 def with_theta(loadings: np.ndarray, theta: np.ndarray) -> Population:
-    """The population with this Θ, which is checked."""
+    """The population with this Θ. Raises `InputError` unless it is symmetric and positive definite."""
     n = len(loadings)
     if theta.shape != (n, n):
         raise InputError(f"theta is {theta.shape[0]} by {theta.shape[1]}, but there are {n} variables")

@@ -5,14 +5,18 @@ from typing import Any
 import numpy as np
 
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import kernel
-from simstudy.kernels.lanes import WIDTH, splat, view
+from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.lanes import WIDTH, splat, sqrt, view
 
 
 def draw_covariances(rng: np.random.Generator, root: np.ndarray, n_obs: int, size: int) -> np.ndarray:
     """Draw `size` matrices S with (N − 1) S ~ Wishart(N − 1, Σ), where `root` is Σ's Cholesky factor.
 
     They come in packs (see `kernels.lanes`). A smaller `size` gives the first matrices of a larger one.
+
+    >>> packs = draw_covariances(np.random.default_rng(0), np.eye(2), n_obs=100, size=20)
+    >>> lanes.unpack(packs, 20).shape
+    (20, 2, 2)
     """
     n, dof = len(root), n_obs - 1
     packs = lanes.empty(-(-size // WIDTH), n, n)
@@ -45,12 +49,45 @@ def _bartlett(rng: Any, root: np.ndarray, dof: int, packs: np.ndarray, scratch: 
                 covariance[i, j] = covariance[j, i] = total
 
 
-def rows_with_covariance(rng: np.random.Generator, covariances: np.ndarray, n_obs: int) -> np.ndarray:
-    """Normal observations (replicates, N, n) whose sample covariances are exactly these.
+def scatters(rows: np.ndarray) -> np.ndarray:
+    """The sums of products about the mean, (replicates, n, n), of rows (replicates, N, n) near zero."""
+    sums = np.ones((1, rows.shape[1])) @ rows
+    return rows.mT @ rows - sums.mT @ (sums / rows.shape[1])
 
-    X = Q chol(νS)', where Q holds centred normals made orthonormal by Gram and Schmidt's process.
+
+def rows_with_covariance(rng: np.random.Generator, covariances: np.ndarray, n_obs: int) -> np.ndarray:
+    """Normal observations (replicates, N, n), not centred, whose sample covariances are exactly these.
+
+    X = Z A'⁻¹ B', where Z holds standard normals whose scatter matrix is AA', and (N − 1) S = BB'.
     """
     normals = rng.standard_normal((len(covariances), n_obs, covariances.shape[-1]))
-    normals -= normals.mean(axis=1, keepdims=True)
-    have, want = np.linalg.cholesky(normals.mT @ normals), np.linalg.cholesky((n_obs - 1) * covariances)
-    return normals @ np.linalg.solve(have.mT, want.mT)
+    have, want = lanes.pack(scatters(normals)), lanes.pack((n_obs - 1) * covariances)
+    _divide_roots(have, want)
+    return normals @ lanes.unpack(want, len(covariances))
+
+
+@leaf
+def _cholesky(matrix: Any, n: int) -> None:
+    """Overwrite the upper triangle with the factor U for which the matrix is U'U."""
+    for i in range(n):
+        for j in range(i, n):
+            rest = matrix[i, j]
+            for m in range(i):
+                rest -= matrix[m, i] * matrix[m, j]
+            matrix[i, j] = sqrt(rest) if i == j else rest / matrix[i, i]
+
+
+@kernel
+def _divide_roots(have: np.ndarray, want: np.ndarray) -> None:
+    """Given packs of AA' and BB', with A and B lower triangular, overwrite the second with A'⁻¹B'."""
+    n = have.shape[1]
+    for p in range(len(have)):
+        a, b = view(have[p]), view(want[p])
+        _cholesky(a, n)
+        _cholesky(b, n)
+        for i in range(n - 1, -1, -1):
+            for j in range(n):
+                rest = b[i, j] if j >= i else splat(0.0)
+                for m in range(i + 1, j + 1):
+                    rest -= a[i, m] * b[m, j]
+                b[i, j] = rest / a[i, i]

@@ -8,7 +8,8 @@ import numpy as np
 
 from simstudy.engine.design import axes
 from simstudy.engine.design.axes import Level
-from simstudy.mixture.families import FAMILIES
+from simstudy.kernels.jit import kernel
+from simstudy.mixture.families import BETA, FAMILIES, GAMMA, TWO_POINT
 
 _SKEWNESS = {"skewness": axes.real(5.0, low=-1000, high=1000)}
 _DF = {"df": axes.real(8.0, low=0, high=1e6, closed=False)}
@@ -25,7 +26,7 @@ OPTIONS = {
 
 
 def family_axis(default: str, *, without: str = "") -> axes.Axis:
-    """An axis of the families and their options, less the one named. It refuses an infinite covariance."""
+    """An axis of the families, with each option but `without`. It refuses an infinite covariance."""
     offered = {kind: {name: own[name] for name in own if name != without} for kind, own in OPTIONS.items()}
     kinds = axes.kinds(offered, default)
 
@@ -46,17 +47,51 @@ def shape(level: Level) -> tuple[float, tuple[float, ...]]:
     return options.get("skewness", 0.0), tuple(options[name] for name in FAMILIES[level.kind].law.names)
 
 
-def standardised(level: Level, rng: np.random.Generator, n_obs: int, n: int) -> np.ndarray:
-    """Draw rows (n_obs, n) whose population mean is 0 and covariance I, equally skewed in every variable.
+def standardised(level: Level, rng: np.random.Generator, size: tuple[int, int, int]) -> np.ndarray:
+    """Draw samples (replicates, N, n) with mean 0 and covariance I, equally skewed in each variable.
 
     With λ along the unit vector e = (1, ..., 1)/√n, the family's mean is me and its covariance vI − m²ee'.
     """
     family, (skewness, nu) = FAMILIES[level.kind], shape(level)
     shift, spread = family.moments(nu)
-    axis = np.full(n, 1 / math.sqrt(n))
-    rows = family.draw(rng, skewness * axis, nu, n_obs)
-    if skewness:
-        mean, along = shift * skewness / math.hypot(1, skewness), rows @ axis
-        rows += ((along - mean) / math.sqrt(1 - mean**2 / spread) - along)[:, None] * axis[0]
-    rows /= math.sqrt(spread)
+    mean, rows = shift * skewness / math.hypot(1, skewness), np.empty(size)
+    _draw(rng, family.law.code, np.array(nu, float), family.skewed, float(skewness), mean, spread, rows)
     return rows
+
+
+@kernel
+def _draw(
+    rng: Any,
+    law: int,
+    nu: np.ndarray,
+    skewed: bool,
+    skewness: float,
+    mean: float,
+    spread: float,
+    out: np.ndarray,
+) -> None:
+    """Take from `rng` what `Family.draw` does, for one sample after another, and standardise it."""
+    n_obs, n = out.shape[1:]
+    factors, e = np.ones(n_obs), 1 / math.sqrt(n)
+    scale, stretch = 1 / math.sqrt(spread), 1 / math.sqrt(1 - mean**2 / spread)
+    for rows in out:
+        for t in range(n_obs):
+            for i in range(n):
+                rows[t, i] = rng.standard_normal()
+        for t in range(n_obs):
+            if law == GAMMA:
+                factors[t] = 1 / math.sqrt(rng.gamma(nu[0] / 2, 2 / nu[0]))
+            elif law == BETA:
+                factors[t] = 1 / math.sqrt(rng.power(nu[0]))
+            elif law == TWO_POINT:
+                factors[t] = 1 / math.sqrt(nu[1]) if rng.random() < nu[0] else 1.0
+        for t in range(n_obs):
+            factor, shift, along = factors[t], 0.0, 0.0
+            if skewed:
+                for i in range(n):
+                    along += rows[t, i]
+                factor = math.copysign(factor, along * e * skewness - rng.standard_normal())
+                along *= e * factor
+                shift = ((along - mean) * stretch - along) * e
+            for i in range(n):
+                rows[t, i] = (rows[t, i] * factor + shift) * scale
