@@ -1,94 +1,154 @@
-"""Checking a user's own data, or a residual graph alone."""
+"""`check`: is a model identified in these data, at these loadings, or for almost all loadings?"""
 
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Any
+from typing import Any, Unpack
 
-import numpy as np
-
-from simstudy.data import Sample, residual_graph, sample
+from simstudy import moments as sample_moments
+from simstudy.data import Sample, SampleOptions, sample
 from simstudy.data.names import default_names
-from simstudy.errors import InputError, Problems, unknown
-from simstudy.identifiability.batch.graph_search import CRITERIA
-from simstudy.identifiability.minor_graph import MAX_K
-from simstudy.identifiability.one_sample import Inquiry
-from simstudy.identifiability.p_values import Tester
+from simstudy.errors import InputError, Problems, option
+from simstudy.factor.syntax import read_model
+from simstudy.identifiability import question as questions
+from simstudy.identifiability import verdicts
+from simstudy.identifiability.certification import ALPHA, CRITERION, Certification, default_method, tester_for
+from simstudy.identifiability.judge import CRITERIA
 from simstudy.identifiability.rank_tests import METHODS
-from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.result import Check
-from simstudy.scaling import standardised
-
-MAX_VARIABLES = 500
+from simstudy.moments import Moments
 
 
 def check(
-    data: Any,
-    k: int,
+    data: Any = None,
+    k: int | None = None,
     *,
     edges: Any = None,
-    n_obs: int | None = None,
-    columns: Sequence[str] | None = None,
-    method: str | None = None,
-    criterion: str = "closure",
-    alpha: float = 0.05,
+    model: Any = None,
     n: int | None = None,
+    loadings: Any = None,
+    theta: Any = None,
+    n_obs: int | None = None,
+    method: str | None = None,
+    criterion: str = CRITERION,
+    alpha: float = ALPHA,
+    correlation: str = "auto",
+    ordinal: Sequence[str] | None = None,
+    missing: str = "auto",
+    **reading: Unpack[SampleOptions],
 ) -> Check:
-    """Test whether the k-factor model with these correlated residuals is globally identified.
+    """Find out whether a factor model with correlated residuals is globally identified.
 
     Args:
-        data: Observations as a DataFrame or array; with `n_obs`, a covariance or correlation matrix; or
-            None, with `n` variables, to ask whether any data could certify the graph.
-        k: The number of factors, from 1 to 8.
+        data: Observations as a DataFrame or array or, with `n_obs`, a covariance or correlation matrix.
+            Without data, the model is decided for almost all loadings, or at those given.
+        k: The number of factors, from 1 to 8. `model` and `loadings` imply it.
         edges: Pairs of variables by name or by number from 1, text such as "a ~~ b", or a networkx graph.
-        method: `wald`, `exact`, `pooled` or `robust`. The default is `robust`, or `pooled` for a matrix.
-        criterion: `cover` or `closure`. The paper's procedure is `wald` with `cover`.
+        model: A confirmatory model in lavaan's syntax, as text or the path of a file.
+        n: The number of variables, where nothing else gives it.
+        loadings: Λ (n, k), for uncorrelated factors. `theta` is Θ (n, n), or its diagonal.
+        method: The rank test. The default is `focused_robust`, or `focused` for a matrix.
+        criterion: `cover`, `closure` or `fill`. The paper's procedure is `wald` with `cover`.
         alpha: The most that the chance of a false certificate may be.
+        correlation: `auto`, `pearson` or `polychoric`. `ordinal` names the ordinal columns.
+        missing: `auto` uses incomplete rows too, and `listwise` drops them.
+        reading: `columns`, `exclude`, `na` and `matrix`, as for `simstudy.data.sample`.
 
-    >>> check(np.full((4, 4), 0.5) + np.eye(4) / 2, 1, n_obs=100).verdict
+    >>> check((np.eye(4) + 1) / 2, 1, n_obs=100).verdict
     'identified'
+    >>> check(n=5, k=2, edges="1-2, 2-3").headline
+    'NOT IDENTIFIED: there are infinitely many solutions.'
     """
-    _check_options(k, method, criterion, alpha)
-    if data is None:
-        if n is None or n_obs or columns:
-            raise InputError(
-                "give data, or else only the number of variables (-n) to ask about the graph alone"
-            )
-        found, names = None, _names(n, columns)
-        tester = Tester(np.eye(n), 0, "pooled")
-    else:
-        found = sample(data, n_obs=n_obs, columns=columns)
-        if n not in (None, len(found.names)):
-            raise InputError(
-                f"n={n}, but the data have {len(found.names)} variables. The sample size is --n-obs."
-            )
-        names, tester = _names(len(found.names), found.names), _tester(found, method)
-    return Check.of(Inquiry(tester, residual_graph(edges, names), int(k), criterion, alpha), names, found)
+    chosen = {"correlation": correlation, "ordinal": ordinal, "missing": missing}
+    given = dict(k=k, edges=edges, model=model, n=n, loadings=loadings, theta=theta, n_obs=n_obs, **reading)
+    _check_values(k, n, method, criterion, alpha, correlation, missing)
+    _check_combination(data is not None, {name for name, value in (given | chosen).items() if _is_set(value)})
+    question, found, moments = None, None, None
+    if model is not None:
+        questions.check_limits(model := read_model(model))
+        question, reading["columns"] = questions.confirmatory(model), model.variables
+    elif loadings is not None:
+        question = questions.at_values(loadings, theta, edges)
+    elif data is None:
+        questions.check_size(n or 0)
+    if data is not None:
+        method = method or default_method(has_rows=n_obs is None)
+        found, moments = _read(data, n_obs, method, chosen, reading)
+    question = question or questions.unrestricted(
+        found.names if found else default_names(n or 0), k or 0, edges
+    )
+    for name, value, actual, what in (
+        ("n", n, len(question.names), "variables"),
+        ("k", k, question.k, "factors"),
+    ):
+        if value not in (None, actual):
+            hint = f" The sample size is {option('n_obs')}." if name == "n" and found else ""
+            raise InputError(f"{option(name, value)} was given, but there are {actual} {what}.{hint}")
+    if found and moments and method:
+        return verdicts.with_data(
+            Certification(question, tester_for(moments, method), criterion, alpha), found, moments
+        )
+    if question.loadings is not None:
+        return verdicts.at_loadings(question, question.loadings, criterion, alpha)
+    return verdicts.without_data(question, criterion, alpha)
 
 
-def _check_options(k: Any, method: str | None, criterion: str, alpha: float) -> None:
+def _is_set(value: Any) -> bool:
+    """Whether an option differs from its default. The command passes an empty list for no edges."""
+    return value is not None and not (isinstance(value, str | list) and value in ("auto", []))
+
+
+def _check_values(
+    k: Any, n: Any, method: Any, criterion: Any, alpha: Any, correlation: Any, missing: Any
+) -> None:
     problems = Problems()
-    if not isinstance(k, Integral) or not 1 <= int(k) <= MAX_K:
-        problems.add(f"k must be a whole number from 1 to {MAX_K}, not {k!r}")
-    if method not in (None, *METHODS):
-        problems.add(unknown("method", method, METHODS))
-    if criterion not in CRITERIA:
-        problems.add(unknown("criterion", criterion, CRITERIA))
-    if not 0 < alpha < 1:
-        problems.add(f"alpha must lie strictly between 0 and 1, not {alpha!r}")
+    if k is not None:
+        problems.whole("k", k, 1)
+    if n is not None:
+        problems.whole("n", n, 1)
+    problems.choice("method", method, (None, *METHODS))
+    problems.choice("criterion", criterion, CRITERIA)
+    problems.real("alpha", alpha, 0, 1, closed=False)
+    problems.choice("correlation", correlation, sample_moments.CORRELATIONS)
+    problems.choice("missing", missing, sample_moments.MISSING)
     problems.raise_any()
 
 
-def _names(n: int, given: Sequence[str] | None) -> tuple[str, ...]:
-    if not 1 <= n <= MAX_VARIABLES:
-        raise InputError(f"the check takes 1 to {MAX_VARIABLES} variables, not {n:,}")
-    return tuple(given or default_names(n))
+def _check_combination(has_data: bool, given: set[str]) -> None:
+    """Refuse options that contradict each other, or that would be ignored. `given` has their names."""
+    problems, model, loadings = Problems(), option("model"), option("loadings")
+    if not given & {"k", "model", "loadings"}:
+        problems.add(f"give the number of factors, {option('k')}, or a confirmatory {model}")
+    if "model" in given:
+        for name in sorted(given & {"edges", "columns", "exclude", "loadings"}):
+            problems.add(f"{option(name)} cannot be used with {model}, which gives the variables and edges")
+    if "theta" in given and "loadings" not in given:
+        problems.add(f"{option('theta')} needs {loadings}")
+    if has_data and "loadings" in given:
+        problems.add(
+            f"give either data or {loadings}: loadings fitted to data prove nothing about those data"
+        )
+    if not has_data:
+        if not given & {"n", "model", "loadings"}:
+            problems.add(
+                f"give data, or else the number of variables, {option('n')}, or {model} or {loadings}"
+            )
+        for name in sorted(given - {"k", "n", "edges", "model", "loadings", "theta"}):
+            problems.add(f"{option(name)} needs data")
+    problems.raise_any()
 
 
-def _tester(found: Sample, method: str | None) -> Tester:
-    method = method or ("pooled" if found.values is None else "robust")
-    (correlation, scale), rows = standardised(found.covariance), None
-    if method == "robust":
-        if found.values is None:
-            raise InputError("the method robust needs the observations, not a matrix; use pooled")
-        rows = Rows(((found.values - found.values.mean(axis=0)) / scale)[None])
-    return Tester(correlation, found.n_obs, method, rows)
+def _read(
+    data: Any, n_obs: int | None, method: str, chosen: dict[str, Any], reading: SampleOptions
+) -> tuple[Sample, Moments]:
+    """The sample and its moments. Only the default method has tests for ordinal and incomplete data."""
+    default = default_method(has_rows=n_obs is None)
+    if n_obs is not None and METHODS[method].needs_rows:
+        raise InputError(f"the method {method} needs the observations, not a matrix; use {default}")
+    if n_obs is None and not METHODS[method].takes_gaps:
+        if chosen["correlation"] == "polychoric" or chosen["ordinal"] is not None:
+            raise InputError(f"the method {method} takes every column as continuous; use {default}")
+        chosen = {"correlation": "pearson", "missing": "listwise"}
+    found = sample(
+        data, n_obs=n_obs, missing="keep" if chosen["missing"] == "auto" else "listwise", **reading
+    )
+    questions.check_size(len(found.names))
+    return found, sample_moments.choose(found, **chosen)

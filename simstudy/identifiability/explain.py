@@ -1,172 +1,211 @@
-"""A check's verdict in plain words: what it says, what it assumes, and the proof."""
+"""A check in plain words: the headline, what it means and assumes, and then the proof."""
 
-from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from simstudy.errors import listing, option
+from simstudy.identifiability import explain_proof
+from simstudy.identifiability.explain_proof import p_text, wrapped
+from simstudy.identifiability.findings import Findings
+from simstudy.identifiability.minor_graph import MAX_K
+from simstudy.identifiability.rank_tests import METHODS
 
-import numpy as np
-import pandas as pd
+_GENERIC_HEADLINES = {
+    "identified": "IDENTIFIED FOR ALMOST ALL LOADINGS.",
+    "several": "NOT GLOBALLY IDENTIFIED: there can be several solutions.",
+    "infinite": "NOT IDENTIFIED: there are infinitely many solutions.",
+    "locally_identified": "LOCALLY IDENTIFIED; uniqueness is not shown.",
+    "undecided": "UNDECIDED.",
+}
+_GENERIC = {
+    "identified": "For almost all loadings, the covariances fix {what} in {model}.",
+    "several": (
+        "For almost all loadings, {model} has finitely many solutions. For an open set of loadings it has "
+        "more than one."
+    ),
+    "infinite": "For almost all loadings, infinitely many solutions of {model} give the same covariances.",
+    "locally_identified": (
+        "For almost all loadings, {model} has finitely many solutions. Neither a proof that there is only "
+        "one, nor a second, was found."
+    ),
+    "undecided": "There was not time to decide {model} for almost all loadings.",
+}
+_AT_LOADINGS = {
+    "identified": ("IDENTIFIED AT THESE LOADINGS.", "The covariances fix ΛΛ' and Θ in {model}."),
+    "not_identified": (
+        "NOT IDENTIFIED AT THESE LOADINGS.",
+        "A second solution of {model} gives the same covariances{for_some}.",
+    ),
+    "locally_identified": (
+        "LOCALLY IDENTIFIED AT THESE LOADINGS; uniqueness is not shown.",
+        "No other solution of {model} lies nearby. A distant one was neither found nor ruled out.",
+    ),
+    "undecided": (
+        "UNDECIDED AT THESE LOADINGS.",
+        "A second solution of {model} was neither found nor ruled out.",
+    ),
+}
 
-from simstudy.errors import listing
 
-if TYPE_CHECKING:
-    from simstudy.identifiability.result import Check
-
-_WIDTH = 100
-
-
-def explain(check: "Check", beside: str = "", *, misfit: bool = False) -> str:
-    """`beside` is a paragraph on a test of fit, and `misfit` says that this test rejects the model."""
-    paragraphs = [_verdict(check, misfit), _assumptions(check), beside, _tests(check), _data(check)]
-    blocks = [_proof(check), _estimates(check)]
-    return "\n\n".join([*(fill(text, _WIDTH) for text in paragraphs if text), *filter(None, blocks)])
-
-
-def braces(subset: Any) -> str:
-    return "{" + ", ".join(subset) + "}"
-
-
-def _model(check: "Check") -> str:
-    edges = check.inquiry.graph.number_of_edges()
-    graph = f"{edges:,} residual edge{'s' * (edges != 1)}" if edges else "no residual edges"
-    return f"the {check.k}-factor model of {len(check.variables)} variables with {graph}"
+def headline(check: Findings) -> str:
+    """One line that gives the verdict, and says so if the test of fit rejects the model."""
+    if check.at_loadings:
+        return _AT_LOADINGS[check.at_loadings][0]
+    if check.p_value is None:
+        return _GENERIC_HEADLINES[check.generic]
+    level = f"at α = {check.alpha:g}"
+    if check.sign_violation:
+        return f"MODEL REJECTED {level}."
+    if check.misfit:
+        start = {"identified": "IDENTIFIED IF TRUE, BUT", "not_identified": "NOT IDENTIFIED, AND"}
+        return f"{start.get(check.verdict, 'NOT SHOWN, AND')} THE MODEL DOES NOT FIT."
+    if check.verdict == "not_identified":
+        return _GENERIC_HEADLINES["infinite"]
+    p = p_text(check.p_value, bound=check.searched)
+    return f"{'IDENTIFIED' if check.certified else 'NOT SHOWN'} {level} ({p})."
 
 
-def _verdict(check: "Check", misfit: bool) -> str:
+def explain(check: Findings) -> str:
+    """The whole printed result."""
+    if check.at_loadings:
+        paragraphs = [_at_loadings(check)]
+    elif check.sample is None:
+        paragraphs = [f"{_generic(check)} {_could_data_certify(check)}"]
+    else:
+        paragraphs = [_verdict(check), " ".join(assumptions(check)), _fit(check), _tests(check), _data(check)]
+    parts = [*map(wrapped, paragraphs), *explain_proof.parts(check)]
+    return headline(check) + "\n" + "\n\n".join(filter(None, parts))
+
+
+def assumptions(check: Findings) -> tuple[str, ...]:
+    """What a verdict from data takes for granted, as sentences."""
+    if not (check.moments and check.method):
+        return ()
+    robust = METHODS[check.method].needs_rows
+    sampling = (
+        f"the rows are independent draws {'in a large sample' if robust else 'from a normal population'}"
+    )
+    sampling += ", normal or not" * (robust and not check.ordinal)
+    if check.sign_violation:
+        return (f"This assumes that {sampling}.", *check.moments.assumptions)
+    given = "the zeros and residual edges given" if check.question.model else "only the residual edges given"
+    first = f"This assumes that the {check.k}-factor model is true, with {given}, and that {sampling}."
+    if not check.ordinal:
+        return (first, *check.moments.assumptions)
+    either = (
+        "Ordinal answers are assumed either to be normal variables cut at thresholds, or to be linear in the "
+        "factors. Heavy tails behind them can show as a further factor."
+    )
+    return (first, either, *check.moments.assumptions[1:])
+
+
+def _fixed(check: Findings) -> str:
+    return "Λ, Φ and Θ, up to the signs of the factors," if check.question.model else "ΛΛ' and Θ"
+
+
+def _generic(check: Findings) -> str:
+    return _GENERIC[check.generic].format(what=_fixed(check), model=check.question)
+
+
+def _at_loadings(check: Findings) -> str:
+    question, for_some = check.question, ", for some Θ" * (check.question.theta is None)
+    text = _AT_LOADINGS[check.at_loadings or ""][1].format(model=question, for_some=for_some)
+    if check.at_loadings == "identified":
+        return text
+    text += " " + _GENERIC[check.generic].format(what=_fixed(check), model="this model")
+    if question.loadings is not None and not question.loadings.all():
+        text += (
+            f" The zeros in these loadings are not imposed on other solutions; {option('model')} does that."
+        )
+    return text
+
+
+def _verdict(check: Findings) -> str:
     if check.sign_violation:
         return (
-            f"MODEL REJECTED at α = {check.alpha:g}. The sign check refutes {_model(check)}: under it the "
-            "minors round any cycle have a positive product, and those below do not. Look for a further "
-            "factor, or for more correlated residuals."
+            f"The sign check refutes {check.question}: under it the minors round any cycle have a positive "
+            "product, and those below do not. Look for a further factor, or for more correlated residuals."
         )
-    if check.sample is None:
-        return _graph_alone(check)
-    p = _p(check.p_value or 0, bound=check.searched)
-    if check.certified and misfit:
+    if check.certified and check.misfit:
         return (
-            f"IDENTIFIED IF TRUE, BUT THE MODEL DOES NOT FIT. The covariances would fix ΛΛ' and Θ in "
-            f"{_model(check)} ({p}), but the test of fit below rejects that model at α = {check.alpha:g}."
+            f"The covariances would fix {_fixed(check)} in {check.question} "
+            f"({p_text(check.p_value or 0, bound=check.searched)}), but the test of fit below rejects it."
         )
     if check.certified:
-        return f"IDENTIFIED at α = {check.alpha:g} ({p}). The covariances fix ΛΛ' and Θ in {_model(check)}."
-    return (
-        f"NOT SHOWN at α = {check.alpha:g} ({p}) that {_model(check)} is identified. {_why_not(check)} "
-        "The criterion is sufficient, not necessary, so the model may be identified all the same."
-    )
+        return f"The covariances fix {_fixed(check)} in {check.question}."
+    if check.generic != "identified":
+        return f"{_generic(check)} {_could_data_certify(check)}"
+    shown = f"{_generic(check)} But these data have not shown that the loadings are non-degenerate."
+    return " ".join(filter(None, [shown, _obstacle(check), _could_data_certify(check)]))
 
 
-def _graph_alone(check: "Check") -> str:
-    if check.certifiable:
+def _obstacle(check: Findings) -> str:
+    """What the kept tests lack."""
+    missed = "any variable" if len(check.unreached) == len(check.variables) else listing(check.unreached)
+    if check.reason == "rank":
+        return "A rank condition of the cross-loadings is not shown: two factors may be perfectly correlated."
+    if check.reason == "unreached":
         return (
-            f"CERTIFIABLE. Enough data could certify {_model(check)} by the criterion {check.criterion}, "
-            "unless its loadings are degenerate. Only data can show that they are not."
+            f"The kept tests do not fix {missed}." + " The search did not try every subset." * check.searched
         )
+    if check.reason == "no_odd_cycle" and check.searched:
+        return "The search found no odd cycle among the kept edges. It did not try every subset."
+    return "There is no odd cycle among the kept edges." if check.reason == "no_odd_cycle" else ""
+
+
+def _could_data_certify(check: Findings) -> str:
+    """Whether data, or more of them, could help."""
+    has_data, by = (
+        check.sample is not None,
+        "" if check.question.model else f" by the criterion {check.criterion}",
+    )
     if check.certifiable is None:
+        return f"Whether {'more rows' if has_data else 'data'} could certify it{by} is not known."
+    if check.certifiable and has_data:
         return (
-            f"UNDECIDED. The minor graph of {_model(check)} is too large to enumerate, and a search found no "
-            "certificate. One may exist."
+            "More rows could help, unless the loadings are degenerate, as when k is too large or a factor "
+            "has too few good indicators."
         )
-    return f"NOT CERTIFIABLE: {_model(check)}. {_why_not(check)}"
+    if check.certifiable:
+        return f"Enough data could certify it{by}. Only data can show that its loadings are not degenerate."
+    if check.generic != "identified":
+        return "More rows would not help." if has_data else "No data could certify it."
+    n, least = len(check.variables), 2 * check.k + 1
+    cause = f": it never reaches {listing(check.unreached)}" if 0 < len(check.unreached) < n else ""
+    cause = f": that takes at least 2k + 1 = {least} variables" if n < least and by else cause
+    return f"{'More rows would not help, since no' if has_data else 'No'} data could certify it{by}{cause}."
 
 
-def _why_not(check: "Check") -> str:
-    n, k, missed = len(check.variables), check.k, listing(check.unreached)
-    if check.reason == "graph":
-        cause = f"it never reaches {missed}" if missed else "its minor graph has no odd cycle"
-        cause = f"that takes at least 2k + 1 = {2 * k + 1} variables" if n <= 2 * k else cause
-        return f"No data could certify this graph and k by the criterion {check.criterion}: {cause}."
-    if check.searched:
-        found = f"an odd cycle, but no way to {missed}" if missed else "no odd cycle among the kept edges"
-        return f"The search found {found}. It did not try every subset."
-    if missed:
-        return f"The kept edges have an odd cycle, but these variables are not reached: {missed}."
-    return (
-        "There is no odd cycle among the kept edges: the sample may be too small, k too large, or a factor "
-        "short of three good indicators."
+def _fit(check: Findings) -> str:
+    fit = check.fit
+    if fit is None:
+        return "No test of fit: the model has no degrees of freedom to spare, or is too large to fit quickly."
+    text = (
+        f"Test of fit (assuming normality): χ² = {fit.chi_square:.1f} on {fit.df:,} df, "
+        f"{p_text(fit.p_value)}, RMSEA {fit.rmsea:.3f}."
     )
+    if not fit.converged:
+        return f"{text} The fit did not converge, so χ² may be too high; `fit factor` tries harder."
+    return text + " This test REJECTS the model, which any certificate assumes." * check.misfit
 
 
-def _assumptions(check: "Check") -> str:
-    if check.sample is None:
-        return ""
-    law = "in a large sample, normal or not" if check.method == "robust" else "from a normal population"
-    sampling = f"the rows are independent draws {law}"
-    if check.sign_violation:
-        return f"This assumes that {sampling}."
-    return (
-        f"This assumes that the {check.k}-factor model is true, with only the residual edges given, "
-        f"and that {sampling}. The sign check found no contradiction, but that proves little."
-    )
-
-
-def _tests(check: "Check") -> str:
-    if check.sample is None:
-        return ""
-    text = f"Method {check.method}, criterion {check.criterion}, N = {check.n_obs:,}. "
-    if check.searched:
+def _tests(check: Findings) -> str:
+    minors = check.certification.minors if check.certification else None
+    text = f"Method {check.method}, {f'criterion {check.criterion}, ' * bool(minors)}N = {check.n_obs:,}. "
+    if minors and check.searched:
         text += (
             f"The minor graph is too large to enumerate, so it was searched: {check.kept:,} of the "
-            f"{len(check.inquiry.evidence.p_values):,} tests tried were kept, each at α / {check.tests:,}."
+            f"{len(minors.evidence.p_values):,} tests tried were kept, each at α / {check.tests:,}."
         )
     else:
-        text += f"Kept {check.kept:,} of {check.tests:,} tests."
-    return text + " The sign check searched, and tried only some cycles." * check.signs_searched
+        text += f"Kept {check.kept:,} of {check.tests:,} tests{'' if minors else ' of single covariances'}."
+    if check.k <= MAX_K and len(check.variables) > 2 * check.k and not check.sign_violation:
+        some = "tried only some cycles, and " * check.signs_searched
+        text += f" The sign check {some}found no contradiction, but that proves little."
+    return text
 
 
-def _data(check: "Check") -> str:
-    sentences = list(check.sample.notes) if check.sample else []
+def _data(check: Findings) -> str:
+    sentences = [f"Variables: {listing(check.variables, 60)}.", f"Analysed: {check.correlations}."]
     if check.trimmed:
         sentences.append(
             f"Rows trimmed for their leverage ({len(check.trimmed):,}): {listing(check.trimmed, 40)}."
         )
-    rows = check.inquiry.tester.rows
-    if rows and rows.trimming[1][0]:
-        sentences.append(
-            "Without them some variable is constant or depends on the others, so no test is kept."
-        )
-    return " ".join(sentences)
-
-
-def _p(value: float, *, bound: bool = False) -> str:
-    return f"p {'≤' if bound or value < 1e-300 else '='} {max(value, 1e-300):.2g}"
-
-
-def _link(link: dict[str, Any]) -> str:
-    p = f"  {_p(link['p_value'])}" if link.get("p_value") is not None else ""
-    sign = {1: "  positive", -1: "  negative"}.get(link.get("sign", 0), "")
-    return f"  {braces(link['from'])} - {braces(link['to'])}{p}{sign}"
-
-
-def _proof(check: "Check") -> str:
-    if check.negative_cycle:
-        return "\n".join(["The cycle of minors:", *map(_link, check.negative_cycle)])
-    if check.certificate is None:
-        return ""
-    adjusted = ", with Bonferroni-adjusted p-values" if check.sample else ""
-    lines = [f"Certificate{adjusted}. An odd cycle of non-zero minors fixes its own variables:"]
-    lines += map(_link, check.certificate.graph["cycle"])
-    if check.certificate.graph["steps"]:
-        lines.append(
-            "Each further minor shows that its first subset has full rank, and so fixes more variables:"
-        )
-    for step in check.certificate.graph["steps"]:
-        reaches = "reaches " + (", ".join(step["reaches"]) or "nothing new, but leads on")
-        lines += [_link(step), fill(reaches, _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)]
-    return "\n".join(lines)
-
-
-def _estimates(check: "Check") -> str:
-    if check.verdict != "identified":
-        return ""
-    if check.loadings is None or check.theta is None:
-        return "Λ and Θ have no closed form here: the product round the cycle is not positive definite."
-    table = pd.DataFrame(check.loadings, check.variables, [f"λ{j + 1}" for j in range(check.k)])
-    table["θ"] = np.diag(check.theta)
-    lines = [
-        "Λ and Θ from the certificate, in the data's units. They are rough: `fit factor` uses all the data."
-    ]
-    lines.append(table.to_string(float_format=lambda value: f"{value:.3g}"))
-    names = check.variables
-    residuals = [f"{names[i]}~~{names[j]}={check.theta[i, j]:.3g}" for i, j in check.inquiry.graph.edges]
-    if residuals:
-        lines.append(fill("Residual covariances: " + listing(residuals, 40), _WIDTH))
-    return "\n".join(lines)
+    return " ".join([*sentences, *check.notes])

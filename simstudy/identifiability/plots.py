@@ -1,84 +1,80 @@
-"""The figure of a check: the residual graph, and the cycle that certifies or refutes the model."""
+"""The panels of a check's figure. They take names and plain values, and draw on matplotlib axes."""
 
+from collections.abc import Sequence
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import networkx as nx
 import numpy as np
+from matplotlib.colors import ListedColormap
 
 from simstudy import style
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from simstudy.identifiability.result import Check
-
+Link = dict[str, Any]  # `from` and `to` are tuples of names
 _CYCLE, _WARNING, _STEP = style.COLOURS[0], style.COLOURS[1], style.COLOURS[7]
 
 
-def plot_check(check: "Check") -> "Figure":
-    side = float(np.clip(len(check.variables) / 12, 5, 12))
+def panels(n: int) -> tuple[Any, Any, Any]:
+    """A figure and its two axes, sized for n variables."""
+    side = float(np.clip(n / 12, 5, 12))
     figure, ((left, right),) = style.panels(1, 2, size=(side, side))
-    _draw_residual_graph(left, check)
-    if check.negative_cycle:
-        _draw_links(right, check.negative_cycle, [], "Cycle that refutes the model")
-    elif check.certificate is not None:
-        _draw_links(right, check.certificate.graph["cycle"], check.certificate.graph["steps"], "Certificate")
-    else:
-        right.text(0.5, 0.5, "No certificate", ha="center", va="center")
-    for axes in (left, right):
-        axes.set_axis_off()
-    return figure
+    return figure, left, right
 
 
-def _legend(axes: Any) -> None:
-    handles = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
-    axes.legend(
-        handles.values(), handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False
-    )
+def message(axes: Any, text: str) -> None:
+    """A panel with only this text."""
+    axes.text(0.5, 0.5, text, ha="center", va="center")
+    axes.set_axis_off()
 
 
-def _draw_residual_graph(axes: Any, check: "Check") -> None:
-    names = check.variables
+def residual_graph(
+    axes: Any, graph: nx.Graph, marked: Sequence[str], meaning: str, dropped: Sequence[tuple[str, str]]
+) -> None:
+    """The variables on a circle. Those `marked` are crosses, and the `dropped` edges are dashed."""
+    names, repair = list(graph), set(map(frozenset, dropped))
     angles = np.pi / 2 - 2 * np.pi * np.arange(len(names)) / len(names)
-    places = np.column_stack([np.cos(angles), np.sin(angles)])
-    for i, j in check.inquiry.graph.edges:
-        t = np.linspace(0, 1, 20)[:, None]
-        bend = (places[i] + places[j]) * 0.3  # towards the centre, so that neighbours' edges show
-        axes.plot(
-            *((1 - t) ** 2 * places[i] + 2 * t * (1 - t) * bend + t**2 * places[j]).T, color="black", lw=1
-        )
-    missed = np.isin(names, check.unreached)
+    places, t = np.column_stack([np.cos(angles), np.sin(angles)]), np.linspace(0, 1, 20)[:, None]
+    place = dict(zip(names, places, strict=True))
+    looks: dict[bool, dict[str, Any]] = {
+        False: {"color": "black"},
+        True: {"color": _WARNING, "ls": "--", "label": "edge to drop"},
+    }
+    for is_dropped, look in looks.items():
+        ends = [(place[a], place[b]) for a, b in graph.edges if (frozenset((a, b)) in repair) == is_dropped]
+        if ends:  # one line for all, with gaps. Each bends towards the centre, so that neighbours' edges show
+            a, b = np.transpose(ends, (1, 0, 2))[:, :, None]
+            curves = (1 - t) ** 2 * a + 0.6 * t * (1 - t) * (a + b) + t**2 * b
+            curves = np.pad(curves, ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
+            axes.plot(*curves.reshape(-1, 2).T, lw=1, **look)
+    crossed, area = np.isin(names, marked), min(70, 2000 / len(names))
     for chosen, colour, marker, label in (
-        (~missed, _CYCLE, "o", "variable"),
-        (missed, _WARNING, "X", "not reached"),
+        (~crossed, _CYCLE, "o", "variable"),
+        (crossed, _WARNING, "X", meaning),
     ):
         if chosen.any():
-            axes.scatter(
-                *places[chosen].T,
-                s=min(70, 2000 / len(names)),
-                c=colour,
-                marker=marker,
-                label=label,
-                zorder=3,
-            )
+            axes.scatter(*places[chosen].T, s=area, c=colour, marker=marker, label=label, zorder=3)
     longest = max(map(len, names))
     size = min(10, 900 / len(names), 130 / longest)
-    for name, place, angle in zip(names, places, np.degrees(angles), strict=True):
-        turn = (
-            {"ha": "left", "rotation": angle}
-            if place[0] > -1e-9
-            else {"ha": "right", "rotation": angle + 180}
-        )
-        axes.text(*1.07 * place, style.literal(name), va="center", rotation_mode="anchor", size=size, **turn)
+    for name, (x, y), angle in zip(names, 1.07 * places, np.degrees(angles), strict=True):
+        turn = {"ha": "left", "rotation": angle} if x > -1e-9 else {"ha": "right", "rotation": angle + 180}
+        axes.text(x, y, style.literal(name), va="center", rotation_mode="anchor", size=size, **turn)
     reach = 1.1 / (1 - 0.008 * size * longest / (axes.figure.get_figheight() / 2 - 0.5))  # room for the names
     axes.set(title="Residual graph", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
-    if missed.any():
+    axes.set_axis_off()
+    if crossed.any() or repair:
         _legend(axes)
 
 
-def _draw_links(axes: Any, cycle: list[dict[str, Any]], steps: list[dict[str, Any]], title: str) -> None:
-    """Subsets are boxes, and what a step reaches hangs from its source."""
+def links(
+    axes: Any,
+    title: str,
+    *,
+    cycle: Sequence[Link],
+    steps: Sequence[Link] = (),
+    pairs: Sequence[Link] = (),
+    ranks: Sequence[Link] = (),
+) -> None:
+    """Subsets as boxes, joined by the tests that were kept. What a step reaches hangs from its source."""
     lines: list[tuple[Any, Any, dict[str, Any]]] = []
     for link in cycle:
         kind = {1: "positive minor", -1: "negative minor"}.get(link.get("sign", 0), "odd cycle")
@@ -90,8 +86,11 @@ def _draw_links(axes: Any, cycle: list[dict[str, Any]], steps: list[dict[str, An
         if not any({step["from"], step["to"]} == {a, b} for a, b, _ in lines):
             lines.append((step["from"], step["to"], {"label": "kept minor", "color": _STEP}))
         if not set(step["reaches"]) <= set(step["to"]):
-            shown = step["reaches"] if len(step["reaches"]) <= 12 else [f"{len(step['reaches'])} variables"]
-            lines.append((step["from"], ", ".join(shown), {"label": "reaches", "color": _STEP, "ls": ":"}))
+            lines.append(
+                (step["from"], _summary(step["reaches"]), {"label": "reaches", "color": _STEP, "ls": ":"})
+            )
+    lines += [(link["from"], link["to"], {"label": "non-zero covariance", "color": _CYCLE}) for link in pairs]
+    lines += [(link["from"], _summary(link["to"]), {"label": "full rank", "color": _STEP}) for link in ranks]
     graph = nx.Graph([line[:2] for line in lines])
     places = nx.kamada_kawai_layout(graph) if nx.is_connected(graph) else nx.circular_layout(graph)
     for a, b, look in lines:
@@ -103,4 +102,63 @@ def _draw_links(axes: Any, cycle: list[dict[str, Any]], steps: list[dict[str, An
         axes.text(*place, text, ha="center", va="center", bbox=box, size=9 if len(graph) < 15 else 6)
     axes.set_title(title)
     axes.margins(0.15)
+    axes.set_axis_off()
     _legend(axes)
+
+
+def blocks(axes: Any, names: Sequence[str], steps: Sequence[dict[str, Any]]) -> None:
+    """A `fill` certificate: the matrix C = ΛΛ', with the number of the step that fixes each unknown entry."""
+    n, place = len(names), {name: i for i, name in enumerate(names)}
+    numbers, size = np.zeros((n, n), int), min(10, 200 / n)
+    for number, step in enumerate(steps, 1):
+        for v, w in step["fixes"]:
+            numbers[place[v], place[w]] = numbers[place[w], place[v]] = number
+    axes.pcolormesh(
+        numbers > 0, cmap=ListedColormap(["0.92", _CYCLE]), vmin=0, vmax=1, ec="white", lw=size / 10
+    )
+    for i, j in np.argwhere(numbers) if n <= 60 else ():
+        axes.text(j + 0.5, i + 0.5, numbers[i, j], ha="center", va="center", color="white", size=size)
+    key = [
+        f"{number}: S = {{{_summary(each['s'])}}}, T = {{{_summary(each['t'])}}}"
+        for number, each in enumerate(steps, 1)
+    ]
+    key = [
+        "The matrix is ΛΛ'. Its grey entries are observed.",
+        *key[:12],
+        *["The printed result has the rest."] * (len(key) > 12),
+    ]
+    axes.set_xlabel(style.literal("\n".join(key)), size=7, loc="left", multialignment="left")
+    _label_variables(axes.xaxis, names, 0.5, rotation=90)
+    _label_variables(axes.yaxis, names, 0.5)
+    axes.set(
+        title="Certificate: which step fixes each entry",
+        aspect="equal",
+        ylim=(n, 0),
+        frame_on=False,
+    )
+    axes.grid(False)
+
+
+def witness(axes: Any, names: Sequence[str], first: np.ndarray, second: np.ndarray) -> None:
+    """The residual variances of two solutions, from their matrices Θ (n, n)."""
+    axes.plot(first.diagonal(), range(len(names)), "o", color=_CYCLE, mfc="none", ms=8, label="first")
+    axes.plot(second.diagonal(), range(len(names)), "x", color=_WARNING, label="second")
+    _label_variables(axes.yaxis, names, 0)
+    axes.set(title="Two solutions with the same Σ", xlabel="residual variance", ylim=(len(names) - 0.5, -0.5))
+    axes.legend()
+
+
+def _label_variables(axis: Any, names: Sequence[str], offset: float, **look: Any) -> None:
+    labels = [style.literal(name) for name in names]
+    axis.set_ticks(np.arange(len(names)) + offset, labels, size=min(9, 250 / len(names)), **look)
+
+
+def _summary(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 12 else f"{len(names)} variables"
+
+
+def _legend(axes: Any) -> None:
+    handles = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+    axes.legend(
+        handles.values(), handles, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False
+    )

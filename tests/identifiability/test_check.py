@@ -10,7 +10,7 @@ import pytest
 from simstudy import InputError
 from simstudy.factor import populations
 from simstudy.identifiability import check, closed_form
-from simstudy.identifiability.batch.graph_search import CRITERIA
+from simstudy.identifiability.judge import CRITERIA
 from simstudy.identifiability.minor_graph import apart, induced
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.wald import edge_statistics
@@ -24,20 +24,41 @@ def simple_sample(n, k, n_obs, *, kind=populations.simple, seed=0, graph=None, c
     return draw(np.random.default_rng(seed), population.loadings, population.theta, n_obs)
 
 
+def words(result):
+    return " ".join(str(result).split())
+
+
 def assert_proves(result):
     """Verify a certificate as a reader would."""
-    graph, (cycle, steps) = result.graph, result.certificate.graph.values()
+    graph, proof = result.graph, result.certificate.graph
+    for source, target, p_value in result.certificate.edges(data="p_value"):
+        assert p_value < result.alpha
+        assert set(target) <= set(oracle.free_set(graph, source))
+    if "blocks" in proof:
+        return assert_blocks_prove(proof["blocks"], graph, result.k)
+    cycle, steps = proof["cycle"], proof["steps"]
     assert len(cycle) % 2 == 1
     assert [link["to"] for link in cycle] == [link["from"] for link in cycle[1:] + cycle[:1]]
     known = {name for link in cycle for name in link["from"]}
-    for link in cycle + steps:
-        free = set(oracle.free_set(graph, link["from"]))
-        assert link["p_value"] < result.alpha
-        assert known >= set(link["from"])
-        assert free >= {*link["to"], *link.get("reaches", ())}
-        assert result.criterion == "closure" or set(link.get("reaches", ())) <= set(link["to"])
-        known.update(link.get("reaches", ()))
+    for step in steps:
+        assert known >= set(step["from"])
+        assert set(step["reaches"]) <= set(oracle.free_set(graph, step["from"]))
+        assert result.criterion != "cover" or set(step["reaches"]) <= set(step["to"])
+        known.update(step["reaches"])
     assert known == set(graph)
+
+
+def assert_blocks_prove(blocks, graph, k):
+    known = nx.complement(graph)
+    for block in blocks:
+        for side, link in zip((block["s"], block["t"]), block["links"], strict=True):
+            assert side in (link["from"], link["to"])
+            assert len(link["from"]) == k
+        assert all(known.has_edge(s, t) for s in block["s"] for t in block["t"])
+        for v, w in block["fixes"]:
+            assert set(block["s"]) <= set(known[v]) and set(block["t"]) <= set(known[w])
+        known.add_edges_from(block["fixes"])
+    assert all(known.has_edge(v, w) for v in graph for w in graph)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -78,13 +99,38 @@ def test_recovery_is_exact_at_the_population(k):
     assert recovered >= 4
 
 
+def test_a_certificate_that_only_fill_finds_is_printed_and_drawn():
+    loadings = 0.8 * np.array([[1, 0], [0, 1], [0.9, 0.4], [0.7, -0.7], [0.3, 0.9]])
+    rows = draw(np.random.default_rng(0), loadings, 0.3 * np.eye(5), 1000)
+    assert check(rows, 2, edges="1-2", criterion="closure").reason == "graph"
+    result = check(rows, 2, edges="1-2")
+    assert result.verdict == "identified"
+    assert_proves(result)
+    np.testing.assert_allclose(result.loadings @ result.loadings.T, loadings @ loadings.T, atol=0.15)
+    blocks = result.certificate.graph["blocks"]
+    assert all(f"S = {{{', '.join(block['s'])}}}" in str(result) for block in blocks)
+    numbers = [text.get_text() for text in result.plot().axes[1].texts]
+    assert (len(numbers), set(numbers)) == (7, {str(step + 1) for step in range(len(blocks))})
+
+
+def test_without_a_certificate_the_graph_is_decided():
+    rows = simple_sample(6, 2, 500)
+    several, infinite = check(rows, 3), check(rows, 4)
+    assert (several.verdict, several.generic, several.certifiable) == ("not_shown", "several", False)
+    assert (infinite.verdict, infinite.repair["add_variables"]) == ("not_identified", 2)
+    assert "More rows would not help" in words(several)
+
+
 def test_each_reason_for_showing_nothing():
     assert check(simple_sample(6, 3, 500), 3).reason == "graph"
-    assert check(simple_sample(8, 2, 500, kind=populations.two_indicators), 2).reason == "no_odd_cycle"
+    short = simple_sample(8, 2, 500, kind=populations.two_indicators)
+    assert check(short, 2, criterion="closure").reason == "no_odd_cycle"
+    assert (check(short, 2).reason, check(short, 2).unreached) == ("unreached", ("x1", "x2"))
+    assert "More rows could help" in words(check(short, 2))
     weak = simple_sample(8, 2, 500, kind=populations.zero_row)
     result = check(weak, 2, criterion="cover")
     assert (result.verdict, result.reason, result.unreached) == ("not_shown", "unreached", ("x8",))
-    assert "not reached: x8" in " ".join(str(result).split())
+    assert "do not fix x8" in words(result)
     assert check(weak, 2).verdict == "identified"
     assert closed_form(np.eye(5), 1, nx.empty_graph(5), 100) is None
 
@@ -104,7 +150,7 @@ def test_a_graph_alone(n, k, graph, certifiable):
     result = check(None, k, n=n, edges=graph)
     assert (result.certifiable, result.certified) == (certifiable, False)
     assert (result.certificate is not None) == certifiable
-    assert ("NOT CERTIFIABLE" in str(result)) != certifiable
+    assert ("Enough data could certify it" in words(result)) == certifiable
 
 
 @pytest.mark.parametrize(
@@ -146,9 +192,9 @@ def test_the_search_finds_longer_cycles_where_no_triangle_fits():
 
 
 def test_a_failed_search_claims_only_that():
-    result = check(simple_sample(45, 5, 800, kind=populations.two_indicators), 5)
+    result = check(simple_sample(45, 5, 800, kind=populations.two_indicators), 5, criterion="closure")
     assert (result.verdict, result.reason, result.certifiable) == ("not_shown", "no_odd_cycle", True)
-    assert "The search found no odd cycle" in " ".join(str(result).split())
+    assert "The search found no odd cycle" in words(result)
 
 
 def test_heavy_tails_fool_pooled_but_not_the_default():
@@ -177,7 +223,15 @@ def test_an_item_that_one_row_endorses_keeps_nothing():
         ({"method": "poled"}, "Did you mean 'pooled'"),
         ({"method": "robust"}, "needs the observations"),
         ({"edges": "x1~~x9"}, "x9"),
-        ({"n": 100}, "--n-obs"),
+        ({"n": 100}, "The sample size is `n_obs`"),
+        ({"k": None}, "number of factors"),
+        ({"k": True}, "whole number"),
+        ({"ordinal": ["x1"]}, "needs the observations"),
+        ({"missing": "pairwise"}, "listwise"),
+        ({"loadings": np.ones((4, 1))}, "either data or `loadings`"),
+        ({"model": "F =~ x1 + x2 + x3", "edges": "1-2"}, "`edges` cannot be used with `model`"),
+        ({"model": "F =~ x1 + x2 + x3", "k": 2}, "`k=2` was given, but"),
+        ({"model": "F =~ x1 + x2 + x9"}, "x9"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -188,7 +242,7 @@ def test_bad_options_are_named(options, message):
 def test_the_command(cli, tmp_path):
     pd.DataFrame(simple_sample(7, 2, 300), columns=[*"abcdef", "=$g"]).to_csv("data.csv", index=False)
     found = cli("check", "data.csv", "-k", 2, "--edges", "a~~b", "--json").json
-    assert (found["verdict"], found["method"], found["criterion"]) == ("identified", "robust", "closure")
+    assert (found["verdict"], found["method"], found["criterion"]) == ("identified", "focused_robust", "fill")
     assert found["fit"]["df"] == 7
     printed = cli("check", "data.csv", "-k", 2, "--method", "wald", "--save", "t.csv", "--plot", "p.png")
     assert "2-factor model is true" in " ".join(printed.out.split())
@@ -207,7 +261,7 @@ def test_the_reference_checks(cli, reference):
         options += ["--edges", data / case["edges"]] if case["edges"] else []
         options += ["--columns", ",".join(case["columns"])] if case["columns"] else []
         for method, expected in case["methods"].items():
-            for criterion in CRITERIA:
+            for criterion in ("cover", "closure"):
                 chosen = ["--method", method, "--criterion", criterion, "--json"]
                 found = cli("check", data / case["file"], "-k", case["k"], *options, *chosen).json
                 assert (found["tests"], found["kept"]) == (expected["tests"], expected["kept"])

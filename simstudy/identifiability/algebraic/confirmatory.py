@@ -10,9 +10,9 @@ import numpy as np
 from simstudy.factor.syntax import Model
 from simstudy.identifiability.algebraic import witness
 from simstudy.identifiability.algebraic.arithmetic import Exact, Floating, rank
-from simstudy.identifiability.algebraic.deadline import SECONDS, check_time, time_limit
 from simstudy.identifiability.algebraic.decision import Decision, Repair, Solution, differences, parameters
 from simstudy.identifiability.algebraic.jacobian import Free, Point, motion, normal_matrix, random_weights
+from simstudy.identifiability.algebraic.limits import SECONDS, check_time, time_limit
 from simstudy.identifiability.algebraic.products import Products
 from simstudy.identifiability.algebraic.proof import Proof
 
@@ -41,7 +41,9 @@ class Pattern:
     def products(self) -> Products:
         """The system of the pure variables alone."""
         pure = self.pure
-        return Products(self.free.loadings[pure].argmax(axis=1), self.free.phi, self.unjoined[pure][:, pure])
+        factor, phi = self.free.loadings[pure].argmax(axis=1), self.free.phi
+        related = (phi | phi.T | np.eye(len(phi), dtype=bool))[factor][:, factor]
+        return Products(factor, phi, np.argwhere(np.triu(self.unjoined[pure][:, pure] & related)))
 
     def random_point(self, field: Floating) -> Point:
         """Moderate loadings, and correlations so small that Φ is definite whatever their signs."""

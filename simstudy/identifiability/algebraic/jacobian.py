@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.identifiability.algebraic.arithmetic import Arithmetic, Exact
+from simstudy.identifiability.algebraic.limits import check_size
 
 STRESSES = 3
 
@@ -92,6 +93,7 @@ def cross_normal(
 
 def normal_matrix(field: Arithmetic, weights: np.ndarray, point: Point, free: Free) -> np.ndarray:
     """J'WJ, on the free parameters."""
+    check_size(free.size)
     structure = field.product(point.loadings, point.phi)
     matrix = cross_normal(field, weights, structure, structure, free.loadings)
     if not free.phi.any():

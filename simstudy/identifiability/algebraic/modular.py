@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.identifiability.algebraic.deadline import check_time
+from simstudy.identifiability.algebraic.limits import check_time
 from simstudy.kernels.jit import inline, kernel, leaf
 
 P = 2**31 - 1

@@ -11,8 +11,8 @@ from math import comb
 import numpy as np
 
 from simstudy.identifiability.algebraic.arithmetic import Arithmetic, Exact, rank
-from simstudy.identifiability.algebraic.deadline import check_time
 from simstudy.identifiability.algebraic.jacobian import flexes_and_stresses
+from simstudy.identifiability.algebraic.limits import check_time
 
 ALL_ANCHORS = 500  # the block rule tries every set of k variables if there are no more than this
 INDEPENDENT = 1e-3  # how far a given row of Λ must lie from the span of an anchor to join it
@@ -139,11 +139,12 @@ class Proof:
             return np.array(list(combinations(range(n), k)), int).reshape(-1, k)
         sets, known = np.arange(2 * n), self.known.astype(np.float32)
         members, partners = [sets % n], known[sets % n]
-        given = not isinstance(self.field, Exact)
-        rest = np.tile(self.loadings, (2 * n, 1, 1))  # each row, less its projection on the members' rows
+        # For given loadings: each row of Λ, less its projection on the rows of each set's members.
+        rest = None if isinstance(self.field, Exact) else np.tile(self.loadings, (2 * n, 1, 1))
         for _ in range(k - 1):
+            check_time()
             score = partners @ known + self.field.rng.uniform(0, 2.5, (2 * n, n))
-            if given:
+            if rest is not None:
                 last = rest[sets, members[-1], None]
                 rest -= rest @ last.mT * last / (last @ last.mT + 1e-300)
                 score *= np.linalg.norm(rest, axis=2) > INDEPENDENT

@@ -9,9 +9,9 @@ import numpy as np
 
 from simstudy.identifiability.algebraic import witness
 from simstudy.identifiability.algebraic.arithmetic import NONZERO, Exact, Floating
-from simstudy.identifiability.algebraic.deadline import SECONDS, time_limit
 from simstudy.identifiability.algebraic.decision import Decision, Solution, differences, parameters
 from simstudy.identifiability.algebraic.jacobian import Free, Point, motion, normal_matrix
+from simstudy.identifiability.algebraic.limits import SECONDS, time_limit
 from simstudy.identifiability.algebraic.proof import Proof
 from simstudy.identifiability.algebraic.repair import repairs
 from simstudy.identifiability.minor_graph import apart

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from simstudy.identifiability.algebraic.arithmetic import NONZERO, Floating
-from simstudy.identifiability.algebraic.deadline import check_time
 from simstudy.identifiability.algebraic.decision import Solution
 from simstudy.identifiability.algebraic.jacobian import (
     Free,
@@ -30,7 +29,6 @@ def solve(field: Floating, target: np.ndarray, known: np.ndarray, start: Point, 
     for _ in range(STEPS):
         if abs(residual).max() < SOLVED:
             return point
-        check_time()
         size, matrix = np.linalg.norm(residual), normal_matrix(field, weights, point, free)
         matrix.flat[:: len(matrix) + 1] += damping * size + 1e-11
         step = dposv(matrix.T, gradient(field, point, free, residual), overwrite_a=True)[1]

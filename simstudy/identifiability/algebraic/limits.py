@@ -1,4 +1,4 @@
-"""A limit on the time that a decision may take."""
+"""Limits on the time and memory that a decision may take."""
 
 import math
 import time
@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 SECONDS = 20.0
+MAX_UNKNOWNS = 4096  # of one linear system, which is stored as a dense matrix
 
 _deadline = ContextVar("deadline", default=math.inf)
 
 
-class _OutOfTime(Exception):
+class _GiveUp(Exception):
     pass
 
 
@@ -20,7 +21,7 @@ def time_limit(seconds: float) -> Iterator[None]:
     """Leave the body, with no error, at the first `check_time` after this many seconds."""
     token = _deadline.set(time.monotonic() + seconds)
     try:
-        with suppress(_OutOfTime):
+        with suppress(_GiveUp):
             yield
     finally:
         _deadline.reset(token)
@@ -29,4 +30,11 @@ def time_limit(seconds: float) -> Iterator[None]:
 def check_time() -> None:
     """Leave the enclosing `time_limit` if its time is up."""
     if time.monotonic() > _deadline.get():
-        raise _OutOfTime
+        raise _GiveUp
+
+
+def check_size(unknowns: int) -> None:
+    """Leave the enclosing `time_limit` rather than form a linear system that is too large."""
+    if unknowns > MAX_UNKNOWNS:
+        raise _GiveUp
+    check_time()

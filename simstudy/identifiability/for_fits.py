@@ -1,0 +1,68 @@
+"""What a fit may claim about the identifiability of its model."""
+
+from dataclasses import dataclass
+
+import networkx as nx
+
+from simstudy.errors import listing
+from simstudy.factor.syntax import Model
+from simstudy.identifiability.certification import ALPHA, CRITERION, Certification, default_method, tester_for
+from simstudy.identifiability.minor_graph import MAX_K
+from simstudy.identifiability.question import MAX_VARIABLES, Question, confirmatory
+from simstudy.moments import Moments
+
+_SECONDS = 5.0
+_OF_THE_MODEL = {
+    "infinite": "The model is not identified: infinitely many solutions fit any data equally well.",
+    "several": "The model can have several solutions that fit equally well, so no data could certify it.",
+    "locally_identified": "The model is locally identified, but its solution is not shown to be unique.",
+    "undecided": "The model is too large to decide whether its solution is unique.",
+}
+
+
+@dataclass(frozen=True)
+class Identification:
+    """What has been proved of a model, from its form and from one sample.
+
+    Attributes:
+        identified: Whether the data certify the model, by the defaults of `check`.
+        generic: The answer for almost all parameters, as in `check`.
+        undetermined: The parameters shown to differ between solutions, as lavaan names them.
+        sentence: All this in words.
+    """
+
+    identified: bool
+    generic: str
+    undetermined: tuple[str, ...]
+    sentence: str
+
+
+def identification(
+    moments: Moments, k: int, graph: nx.Graph | None = None, model: Model | None = None
+) -> Identification:
+    """`check` without its sign check, test of fit, witness or repair. `graph` is on 0 to n − 1.
+
+    >>> import numpy as np
+    >>> from simstudy import data, moments
+    >>> found = moments.choose(data.sample((np.eye(4) + 1) / 2, n_obs=100))
+    >>> identification(found, 1).identified, identification(found, 2).generic
+    (True, 'infinite')
+    """
+    names = moments.names
+    question = confirmatory(model) if model else Question(names, k, graph or nx.empty_graph(len(names)))
+    decision = question.decide(details=False, seconds=_SECONDS)
+    undetermined = tuple(map(question.label, decision.undetermined))
+    if decision.answer != "identified":
+        differ = f" Solutions differ in {listing(undetermined)}." if undetermined else ""
+        return Identification(False, decision.answer, undetermined, _OF_THE_MODEL[decision.answer] + differ)
+    usually = "The model is identified for almost all loadings, but"
+    if len(names) > MAX_VARIABLES or (k > MAX_K and not model):
+        return Identification(False, "identified", (), f"{usually} is too large to certify from data.")
+    tester = tester_for(moments, default_method(has_rows=moments.values is not None))
+    tests = Certification(question, tester, CRITERION, ALPHA)
+    if tests.certified:
+        return Identification(True, "identified", (), f"These data certify the model at α = {ALPHA}.")
+    weak = question.named(tests.unreached)
+    those = f"those of {listing(weak)}" if 0 < len(weak) < len(names) else "its loadings"
+    sentence = f"{usually} these data have not shown that {those} are non-degenerate."
+    return Identification(False, "identified", (), sentence)

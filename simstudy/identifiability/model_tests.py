@@ -1,0 +1,122 @@
+"""Certifying a confirmatory model from one sample. docs/decision.md gives the conditions and their level."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import comb, prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import qr
+
+from simstudy.identifiability.algebraic.confirmatory import (
+    Pattern,
+    follows_from_unrestricted_model,
+    zero_rows,
+)
+from simstudy.identifiability.algebraic.products import Products
+from simstudy.identifiability.minor_graph import MAX_K, induced
+from simstudy.identifiability.p_values import Tester
+
+_CANDIDATES = 8  # subsets to test for each rank condition
+
+
+class Tested(NamedTuple):
+    """One test that the block of Σ with these rows and columns has full row rank, after Bonferroni's rule."""
+
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    correlation: float
+    p_value: float
+    p_adjusted: float
+
+
+def route(pattern: Pattern) -> str | None:
+    """How data could certify the model: by its `pure` variables, the `unrestricted` model, or not at all."""
+    loadings, pure = pattern.free.loadings, pattern.pure
+    has_marker = pattern.unjoined[~pure][:, pure] @ loadings[pure]
+    if has_marker[loadings[~pure]].all() and pattern.products().identified:
+        return "pure" if loadings.sum(axis=1).max() <= MAX_K else None
+    return "unrestricted" if loadings.shape[1] <= MAX_K and follows_from_unrestricted_model(pattern) else None
+
+
+@dataclass(frozen=True)
+class PairTests:
+    """The tests that the covariances of pure variables are not zero, and what the kept ones fix."""
+
+    tester: Tester
+    pattern: Pattern
+
+    @cached_property
+    def _sorted(self) -> tuple[Products, list[Tested]]:
+        products = self.pattern.products()
+        pairs = np.flatnonzero(self.pattern.pure)[products.pairs]
+        p_values, correlations = self.tester.pairs(pairs), abs(self.tester.correlation[tuple(pairs.T)])
+        order, adjusted = np.lexsort((-correlations, p_values)), np.minimum(p_values * len(pairs), 1)
+        columns = (each[order].tolist() for each in (pairs, correlations, p_values, adjusted))
+        tests = [Tested((i,), (j,), *rest) for (i, j), *rest in zip(*columns, strict=True)]
+        return replace(products, pairs=products.pairs[order]), tests
+
+    @property
+    def tests(self) -> list[Tested]:
+        """One for each row of A, the strongest first."""
+        return self._sorted[1]
+
+    @cached_property
+    def _needed(self) -> int:
+        """How many of the strongest pairs fix every parameter. All of them do, since the route is `pure`."""
+        products = self._sorted[0]
+        return bisect_left(range(len(self.tests)), True, key=lambda count: products.first(count).identified)
+
+    @property
+    def p_value(self) -> float:
+        """The least α at which the kept pairs fix every parameter."""
+        return self.tests[self._needed - 1].p_adjusted
+
+    def certificate(self) -> list[Tested]:
+        """A few strong pairs that fix every parameter."""
+        return [self.tests[place] for place in self._sorted[0].first(self._needed).needed()]
+
+    def unfixed(self, alpha: float) -> tuple[int, ...]:
+        """The variables whose loadings the pairs kept at this level do not fix."""
+        kept = self._sorted[0].first(sum(test.p_adjusted < alpha for test in self.tests))
+        moving = (abs(kept.magnitude_kernel) > 1e-6).any(axis=1) | kept.sign_change
+        return tuple(np.flatnonzero(self.pattern.pure)[moving[: len(kept.factor)]].tolist())
+
+
+def marker_tests(tester: Tester, pattern: Pattern) -> list[Tested]:
+    """For each set of factors that a variable loads on, a test that their pure indicators have full rank."""
+    loadings, rng, tests = pattern.free.loadings, np.random.default_rng(0), []
+    strength = (tester.correlation**2 * pattern.unjoined).sum(axis=1)
+    for factors in np.unique(loadings[~pattern.pure], axis=0):
+        choices = [np.flatnonzero(column & pattern.pure) for column in loadings.T[factors]]
+        subsets = np.column_stack([rng.choice(each, _CANDIDATES) for each in choices])
+        subsets[0] = [each[strength[each].argmax()] for each in choices]
+        tests.append(_best(tester, pattern, subsets, prod(map(len, choices))))
+    return tests
+
+
+def axis_tests(tester: Tester, pattern: Pattern) -> list[Tested]:
+    """For each factor, a test that the variables which do not load on it have rank k − 1."""
+    k, tests = pattern.free.loadings.shape[1], []
+    values, vectors = np.linalg.eigh(tester.correlation)
+    components, rng = (vectors * np.sqrt(abs(values)))[:, -k:], np.random.default_rng(0)
+    for zeros in map(np.flatnonzero, zero_rows(pattern)):
+        weights = [rng.lognormal(0, spread, len(zeros)) for spread in np.linspace(0, 1, _CANDIDATES)]
+        pivots = [qr(components[zeros].T * each, mode="r", pivoting=True)[1][: k - 1] for each in weights]
+        tests.append(_best(tester, pattern, zeros[np.array(pivots)], comb(len(zeros), k - 1)))
+    return tests
+
+
+def _best(tester: Tester, pattern: Pattern, subsets: np.ndarray, family: int) -> Tested:
+    """The strongest vertex test among these subsets, which were chosen from `family` possible ones."""
+    graph = induced(pattern.unjoined, subsets)
+    if not graph.vertex_count:
+        return Tested(tuple(sorted(subsets[0].tolist())), (), np.nan, 1.0, 1.0)
+    if tester.by_edge:
+        tester = Tester(tester.correlation, tester.n_obs, "pooled")
+    evidence = tester(graph, family)
+    best = evidence.ranks.argmin()
+    found = (float(each[best]) for each in (evidence.correlations, evidence.p_values, evidence.adjusted))
+    rows, columns = graph.members[best].tolist(), np.flatnonzero(graph.free[best]).tolist()
+    return Tested(tuple(rows), tuple(columns), *found)
