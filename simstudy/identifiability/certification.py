@@ -10,7 +10,9 @@ from scipy import special
 from simstudy.identifiability import model_tests
 from simstudy.identifiability.algebraic.arithmetic import Floating
 from simstudy.identifiability.algebraic.confirmatory import Pattern
-from simstudy.identifiability.certificate import Certificate
+from simstudy.identifiability.algebraic.proof import anchors
+from simstudy.identifiability.certificate import Certificate, certificate
+from simstudy.identifiability.minor_graph import apart, induced
 from simstudy.identifiability.model_tests import PairTests, Tested
 from simstudy.identifiability.one_sample import Inquiry
 from simstudy.identifiability.p_values import Evidence, Tester
@@ -118,13 +120,21 @@ class Certification:
     def best_case(self) -> tuple[bool | None, Certificate | None]:
         """Whether endless data from generic parameters would certify (None if unknown), and the proof."""
         if not self.question.model:
-            return self.inquiry.best_case()
+            proof = self._by_anchors()
+            return (True, proof) if proof and not proof.unreached else self.inquiry.best_case()
         if self.route != "unrestricted":
             return self.route == "pure", None
         common = self._pattern.random_point(Floating(np.random.default_rng(0))).common
         tester = Tester(standardised(common + np.eye(len(common)))[0], 10**12, "pooled")
         ideal = Certification(self.question, tester, self.criterion, ALPHA)
         return ideal.certified or (False if ideal.inquiry.evidence.graph.whole else None), None
+
+    def _by_anchors(self) -> Certificate | None:
+        """A quick attempt at the best case, from a few vertices that have large free sets."""
+        unjoined, k, rng = apart(self.question.graph), self.question.k, np.random.default_rng(0)
+        draws = 4 if len(unjoined) <= 100 else 1
+        graph = induced(unjoined, np.concatenate([anchors(unjoined, k, rng) for _ in range(draws)]))
+        return certificate(Evidence.perfect(graph), self.criterion, 1.0)
 
     def table(self, covariance: np.ndarray) -> pd.DataFrame:
         """One row for each test that was run. `covariance` gives the minors their units."""

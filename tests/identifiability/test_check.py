@@ -35,7 +35,8 @@ def assert_proves(result):
         assert p_value < result.alpha
         assert set(target) <= set(oracle.free_set(graph, source))
     if "blocks" in proof:
-        return assert_blocks_prove(proof["blocks"], graph, result.k)
+        assert_blocks_prove(proof["blocks"], graph, result.k)
+        return
     cycle, steps = proof["cycle"], proof["steps"]
     assert len(cycle) % 2 == 1
     assert [link["to"] for link in cycle] == [link["from"] for link in cycle[1:] + cycle[:1]]

@@ -87,15 +87,16 @@ class Proof:
 
     def _block_rule(self) -> None:
         """If an anchor J and its partners R have rank k, C_RJ = X_R X_J' puts X_R in the span of Λ_R."""
-        anchors = self._anchors()
-        partners = self.known[anchors].all(axis=1)
+        given = None if isinstance(self.field, Exact) else self.loadings
+        sets = anchors(self.known, self.k, self.field.rng, given)
+        partners = self.known[sets].all(axis=1)
         sizes = partners.sum(axis=1)
         for best in np.argsort(-sizes, kind="stable"):
             rows = partners[best]
             if sizes[best] <= self.k or self.span.shape[1] <= self.k:
                 break
             check_time()
-            if rows.tobytes() not in self._used and rank(self.field, self.loadings[anchors[best]]) == self.k:
+            if rows.tobytes() not in self._used and rank(self.field, self.loadings[sets[best]]) == self.k:
                 self._used.add(rows.tobytes())
                 if rank(self.field, self.loadings[rows]) == self.k:
                     self._confine(rows, self.loadings[rows])
@@ -129,26 +130,30 @@ class Proof:
         if kernel.shape[1] < size:
             self.span = field.product(self.span, field.basis(kernel[-size:]))
 
-    def _anchors(self) -> np.ndarray:
-        """Sets of k variables, (sets, k). If they are too many to list, two grow from each variable.
 
-        A set grows by the variable that leaves it most partners, give or take a few, and keeps its rank full.
-        """
-        n, k = self.n, self.k
-        if comb(n, k) <= ALL_ANCHORS:
-            return np.array(list(combinations(range(n), k)), int).reshape(-1, k)
-        sets, known = np.arange(2 * n), self.known.astype(np.float32)
-        members, partners = [sets % n], known[sets % n]
-        # For given loadings: each row of Λ, less its projection on the rows of each set's members.
-        rest = None if isinstance(self.field, Exact) else np.tile(self.loadings, (2 * n, 1, 1))
-        for _ in range(k - 1):
-            check_time()
-            score = partners @ known + self.field.rng.uniform(0, 2.5, (2 * n, n))
-            if rest is not None:
-                last = rest[sets, members[-1], None]
-                rest -= rest @ last.mT * last / (last @ last.mT + 1e-300)
-                score *= np.linalg.norm(rest, axis=2) > INDEPENDENT
-            score[sets, np.array(members)] = -1
-            members.append(score.argmax(axis=1))
-            partners *= known[members[-1]]
-        return np.transpose(members)
+def anchors(
+    known: np.ndarray, k: int, rng: np.random.Generator, loadings: np.ndarray | None = None
+) -> np.ndarray:
+    """Sets of k variables, (sets, k), with many partners: all if they are few, else two a variable.
+
+    A set grows by the variable that leaves it most partners in `known` (n, n), give or take a few. If
+    floating-point `loadings` (n, k) are given, it also keeps their rank full.
+    """
+    n = len(known)
+    if comb(n, k) <= ALL_ANCHORS:
+        return np.array(list(combinations(range(n), k)), int).reshape(-1, k)
+    sets, ones = np.arange(2 * n), known.astype(np.float32)
+    members, partners = [sets % n], ones[sets % n]
+    # For each set, the rows of Λ less their projections on the rows of its members.
+    rest = None if loadings is None else np.tile(loadings, (2 * n, 1, 1))
+    for _ in range(k - 1):
+        check_time()
+        score = partners @ ones + rng.uniform(0, 2.5, (2 * n, n))
+        if rest is not None:
+            last = rest[sets, members[-1], None]
+            rest -= rest @ last.mT * last / (last @ last.mT + 1e-300)
+            score *= np.linalg.norm(rest, axis=2) > INDEPENDENT
+        score[sets, np.array(members)] = -1
+        members.append(score.argmax(axis=1))
+        partners *= ones[members[-1]]
+    return np.transpose(members)
