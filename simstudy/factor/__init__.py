@@ -5,6 +5,7 @@ from simstudy.lazy import exports
 _HOMES = {
     "fit": ".workflow.fit_factor",
     "FactorFit": "model",
+    "Comparison": "comparison",
     "fit_test": "goodness",
     "FitTest": "goodness",
     "read_model": "syntax",

@@ -1,51 +1,81 @@
-"""The matrix operations that the fitting loops are built from. `compiled.py` has their forms for numba."""
+"""The matrix operations that the fits are built from.
+
+A loop over `along(m)` runs its body once, with a slice of all m indices. Compiled, `along` is `range`, and
+the same body runs on one entry at a time. So NumPy and numba each get the form that is fast for them.
+This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+"""
+
+from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, dsyevd
+
+
+def along(count: int) -> Any:
+    return [slice(count)] if count else []
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return left @ right
+    return np.dot(left, right)
 
 
 def plus(first: np.ndarray, weight: float, second: np.ndarray) -> np.ndarray:
-    return first + weight * second
+    total, other = first.copy(), second.ravel()
+    entries = total.ravel()
+    for a in along(total.size):
+        entries[a] += weight * other[a]
+    return total
 
 
 def inner(left: np.ndarray, right: np.ndarray) -> float:
-    return left @ right
+    return np.dot(left, right)
 
 
 def gram(vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Σ_j w_j v_j v_j', over the rows v_j."""
-    return (vectors.T * weights) @ vectors
+    count, n = vectors.shape
+    weighted = np.empty((n, count))
+    for i in along(n):
+        for j in along(count):
+            weighted[i, j] = weights[j] * vectors.T[i, j]
+    return product(weighted, vectors)
 
 
 def eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A symmetric matrix's eigenvalues, ascending, and its eigenvectors in rows."""
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors, _ = dsyevd(matrix)
     return values, vectors.T
 
 
 def solve(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, bool]:
-    """A⁻¹b, and whether the symmetric A is positive definite. If not, the first means nothing."""
+    """A⁻¹b, and whether the symmetric A is positive definite. If it is not, A⁻¹b is meaningless."""
     _, solution, failure = dposv(matrix, vector)
     return solution, failure == 0
 
 
+def pair_trace(p: np.ndarray, q: np.ndarray, i: Any, j: Any, u: Any, v: Any) -> Any:
+    """tr(E_ij P E_uv Q) for symmetric P and Q, where E_ij = e_i e_j' + e_j e_i'.
+
+    For arrays of indices, the result has a row for each (u, v) and a column for each (i, j).
+    """
+    p_i, p_j, q_i, q_j = p[i].T, p[j].T, q[i].T, q[j].T
+    return p_i[u] * q_j[v] + p_i[v] * q_j[u] + p_j[u] * q_i[v] + p_j[v] * q_i[u]
+
+
 def add_traces(total: np.ndarray, p: np.ndarray, q: np.ndarray, edges: np.ndarray) -> None:
-    """Add tr(E_a P E_b Q) to total[a, b], for symmetric P and Q (..., n, n) and edges (e, 2).
+    """Add tr(E_a P E_b Q) to total[a, b], for symmetric P and Q (n, n) and edges (e, 2).
 
     E_a is the derivative of Θ by its a-th free entry: the n variances come first, and then the edges.
     """
-    n = p.shape[-1]
-    total[..., :n, :n] += p * q
-    if len(edges):
-        i, j = edges.T
-        p_i, p_j, q_i, q_j = p[..., i, :], p[..., j, :], q[..., i, :], q[..., j, :]
-        mixed = p_i * q_j + p_j * q_i
-        total[..., n:, :n] += mixed
-        total[..., :n, n:] += mixed.mT
-        for left, right in ((p_i, q_j), (p_j, q_i)):
-            total[..., n:, n:] += left.take(i, -1) * right.take(j, -1)
-            total[..., n:, n:] += left.take(j, -1) * right.take(i, -1)
+    n = len(p)
+    for i in along(n):
+        for j in along(n):
+            total[i, j] += p[i, j] * q[i, j]
+    below, beside, corner = total[n:], total.T[n:], total[n:, n:]
+    for a in along(len(edges)):
+        i, j = edges[a, 0], edges[a, 1]
+        for u in along(n):
+            below[a, u] += p[i, u] * q[j, u] + p[j, u] * q[i, u]
+            beside[a, u] = below[a, u]
+        for b in along(len(edges)):
+            corner[b, a] += pair_trace(p, q, i, j, edges[b, 0], edges[b, 1])

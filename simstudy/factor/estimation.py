@@ -2,18 +2,14 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from simstudy.factor.discrepancy import BOUND, Problem, residual_matrix
 from simstudy.factor.starts import search
 
-if TYPE_CHECKING:
-    import networkx as nx
-
-METHODS = ("ml", "uls", "gls", "principal_axis")
 MOST_STARTS = 120  # unless the user asks for more
 AXIS_ITERATIONS = 100
 NO_EDGES = np.zeros((0, 2), np.int64)
@@ -21,9 +17,10 @@ NO_EDGES = np.zeros((0, 2), np.int64)
 
 @dataclass(frozen=True)
 class Estimate:
-    """Unrotated `loadings` (n, k) and `theta` (n, n), on the scale of correlations."""
+    """Unrotated `loadings` (n, k), `phi` (k, k) and `theta` (n, n), on the scale of correlations."""
 
     loadings: np.ndarray
+    phi: np.ndarray
     theta: np.ndarray
     discrepancy: float
     converged: bool
@@ -31,12 +28,12 @@ class Estimate:
 
     @property
     def fitted(self) -> np.ndarray:
-        return self.loadings @ self.loadings.T + self.theta
+        return self.loadings @ self.phi @ self.loadings.T + self.theta
 
 
-def edge_array(graph: "nx.Graph | None") -> np.ndarray:
-    """A graph's edges (e, 2), in one order however they were added."""
-    pairs = [] if graph is None else sorted(sorted(edge) for edge in graph.edges())
+def edge_array(graph: Any) -> np.ndarray:
+    """The edges (e, 2) of a graph, a sequence of pairs or None, sorted."""
+    pairs = sorted(map(sorted, getattr(graph, "edges", graph) or ()))
     return np.array(pairs, np.int64) if pairs else NO_EDGES
 
 
@@ -56,7 +53,13 @@ def estimate(
 
     `first` is a guess at Θ to start from. `starts` fixes the number of starts, in place of the adaptive rule.
     """
-    whitener = np.ascontiguousarray(dtrtri(np.linalg.cholesky(correlation), lower=True)[0])
+    root, indefinite = dpotrf(correlation, lower=True)
+    if (
+        indefinite
+    ):  # latent correlations may be. Only ULS fits them, and it needs the root only for its starts
+        ridge = 0.2 - np.linalg.eigvalsh(correlation)[0]
+        root = np.linalg.cholesky(correlation + ridge * np.eye(len(root)))
+    whitener = np.ascontiguousarray(dtrtri(root, lower=True)[0])
     problem = pose(correlation, whitener, k, method, edges)
     ceilings = 1 / (whitener**2).sum(axis=0)  # 1 − R² of each variable on the others
     iterated = method == "principal_axis"
@@ -75,9 +78,8 @@ def estimate(
     loadings = point.axes[:k].T * np.sqrt(np.maximum(1 - point.roots[:k], 0))
     if method in ("ml", "gls"):
         loadings = correlation @ loadings
-    return Estimate(
-        loadings, residual_matrix(point.theta, edges), max(float(point.value), 0.0), bool(converged), used
-    )
+    theta = residual_matrix(point.theta, edges)
+    return Estimate(loadings, np.eye(k), theta, max(float(point.value), 0.0), bool(converged), used)
 
 
 def pose(correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edges: np.ndarray) -> Problem:

@@ -31,6 +31,12 @@ def overview(
     return figure
 
 
+def scree_figure(parallel: ParallelAnalysis) -> "Figure":
+    figure, ((axes,),) = panels(1, 1, size=(4.4, 4.0))
+    scree(axes, parallel)
+    return figure
+
+
 def _labels(names: Sequence[str], width: int) -> list[str]:
     """Long names lose their middle, since both ends tell them apart."""
     return [literal(name if len(name) <= width else f"{name[: width - 4]}…{name[-3:]}") for name in names]
@@ -42,7 +48,9 @@ def scree(axes: Any, parallel: ParallelAnalysis) -> None:
     axes.plot(
         shown + 1, parallel.thresholds[shown], color=COLOURS[1], ls=LINES[1], label="chance, 95th percentile"
     )
-    axes.set(xlabel="Component", ylabel="Eigenvalue of the correlations", ylim=(0, None))
+    matrix = "correlations" if parallel.counts == "component" else "reduced correlations"
+    axes.set(xlabel=parallel.counts.capitalize(), ylabel=f"Eigenvalue of the {matrix}")
+    axes.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     axes.set_title(f"Scree plot: parallel analysis keeps {parallel.keep}")
     axes.locator_params(axis="x", integer=True)
     axes.legend(frameon=False)

@@ -1,49 +1,78 @@
 """Degrees of freedom, by counting parameters and by the rank of the Jacobian."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from simstudy.errors import InputError
 from simstudy.factor.algebra import add_traces, solve
+from simstudy.factor.estimation import Estimate
+from simstudy.factor.structure import Structure
+from simstudy.factor.syntax import Model
 
 MAX_VARIABLES = 1000
 MAX_FREE_ENTRIES = 4000  # of Θ: variables and edges together
+MAX_PARAMETERS = 5000  # wherever a matrix has a row and a column for each parameter
 EMPTY_FACTOR = 1e-6  # a sum of squared standardised loadings
-NULL_ROOT = 1e-10  # a squared singular value of the Jacobian, whose largest is at most 2
+NULL_ROOT = 1e-10  # a squared singular value of the Jacobian
 
 
 @dataclass(frozen=True)
 class Freedom:
-    """`df` is n(n+1)/2 less the Jacobian's rank. `loose` marks variables whose residuals are not fixed."""
+    """What the Jacobian of Σ says at one point.
+
+    Attributes:
+        df: n(n + 1)/2 less its rank.
+        determined: Whether no small change in the parameters, other than a rotation, leaves Σ the same.
+        loose: Marks the variables (n,) whose residuals such a change would move.
+    """
 
     df: int
-    identified: bool
+    determined: bool
     loose: np.ndarray
 
 
 def counted_df(n: int, k: int, edges: int = 0) -> int:
+    """The covariances less the parameters of an exploratory model."""
     return ((n - k) ** 2 - n - k) // 2 - edges
 
 
-def check_model(n: int, k: int, edges: int, method: str = "ml") -> None:
-    """Refuse a model that has more parameters than there are covariances, or that we do not fit."""
-    if edges and method != "ml":
-        raise InputError(f"only the method ml fits correlated residuals, not {method}")
+def parameter_count(n: int, k: int, edges: int, model: Model | None = None) -> int:
+    if model:
+        return len(model.loadings) + len(model.correlations) + n + edges
+    return math.comb(n + 1, 2) - counted_df(n, k, edges)
+
+
+def check_model(n: int, k: int, edges: int, method: str = "ml", model: Model | None = None) -> None:
+    """Refuse a model that has more parameters than there are covariances, or that is too large."""
+    if edges and method == "principal_axis" and not model:
+        raise InputError("the method principal_axis fits no correlated residuals; use uls")
     if n > MAX_VARIABLES or n + edges > MAX_FREE_ENTRIES:
         raise InputError(
             f"{n:,} variables with {edges:,} residual edges are too many: the limits are {MAX_VARIABLES:,} "
             f"variables, and {MAX_FREE_ENTRIES:,} variables and edges together"
         )
-    if k >= n or counted_df(n, k, edges) < 0:
+    count, covariances = parameter_count(n, k, edges, model), math.comb(n + 1, 2)
+    if model and count > covariances:
+        raise InputError(
+            f"the model is not identified: it has {count:,} parameters, but {n} variables have only "
+            f"{covariances:,} variances and covariances"
+        )
+    if not model and (k >= n or count > covariances):
         largest = sum(counted_df(n, fewer, edges) >= 0 for fewer in range(1, n))
-        model = f"{n} variable{'s' * (n != 1)}" + f" and {edges} residual edge{'s' * (edges != 1)}" * (
+        size = f"{n} variable{'s' * (n != 1)}" + f" and {edges} residual edge{'s' * (edges != 1)}" * (
             edges > 0
         )
         remedy = "Drop some edges or add variables" if edges else "One factor needs at least 3 variables"
         raise InputError(
-            f"k = {k} is too many for {model}: the degrees of freedom would be negative. "
+            f"k = {k} is too many for {size}: the degrees of freedom would be negative. "
             + (f"The largest k that would do is {largest}." if largest else f"No k would do. {remedy}.")
+        )
+    if (model or method == "dwls") and count > MAX_PARAMETERS:
+        raise InputError(
+            f"the model has {count:,} parameters, but {'a confirmatory fit' if model else 'dwls'} takes at "
+            f"most {MAX_PARAMETERS:,}" + ("" if model else "; use uls")
         )
 
 
@@ -53,28 +82,39 @@ def complement(loadings: np.ndarray) -> np.ndarray:
     return basis[:, np.count_nonzero(singular**2 > EMPTY_FACTOR) :]
 
 
-def information(weight: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """tr(E_a M E_b M), over the free entries of Θ."""
-    total = np.zeros((len(weight) + len(edges),) * 2)
-    add_traces(total, weight, weight, edges)
-    return total
-
-
 def freedom(loadings: np.ndarray, edges: np.ndarray) -> Freedom:
-    """The rank of the Jacobian of Σ at these loadings.
+    """The Jacobian of an exploratory model at these loadings (n, k).
 
     Changes in Λ reach every symmetric matrix D with MDM = 0, where M projects off Λ's columns. So the model
     is locally identified, up to rotation, when Λ has full rank and the matrices M E_a M are independent.
     """
     (n, k), basis = loadings.shape, complement(loadings)
-    products = information(basis @ basis.T, edges)
+    products, projector = np.zeros((n + len(edges),) * 2), basis @ basis.T
+    add_traces(products, projector, projector, edges)
+    rank, (lost, moves) = n - basis.shape[1], _null_space(products)
+    return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, _loose(moves, edges))
+
+
+def confirmatory_freedom(structure: Structure, found: Estimate) -> Freedom:
+    """The Jacobian of a confirmatory model at an estimate."""
+    products = structure.information(structure.frame(found.loadings, found.phi), np.eye(structure.n))
+    lost, moves = _null_space(products)
+    df = math.comb(structure.n + 1, 2) - len(products) + lost
+    return Freedom(df, not lost, _loose(moves[structure.residuals], structure.edges))
+
+
+def _null_space(products: np.ndarray) -> tuple[int, np.ndarray]:
+    """From J'J, which is overwritten: the dimension of J's null space, and which parameters it moves."""
     products.flat[:: len(products) + 1] -= NULL_ROOT
-    rank, loose = n - basis.shape[1], np.zeros(n, bool)
-    df = counted_df(n, rank, len(edges))
     if solve(products, products[0])[1]:
-        return Freedom(df, rank == k, loose)
+        return 0, np.zeros(len(products), bool)
     roots, vectors = np.linalg.eigh(products)
-    moves = (vectors[:, roots <= 0] ** 2).sum(axis=1) > 1e-6
-    loose[:] = moves[:n]
+    return int((roots <= 0).sum()), (vectors[:, roots <= 0] ** 2).sum(axis=1) > 1e-6
+
+
+def _loose(moves: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """From the free entries of Θ that move, the variables that they belong to."""
+    n = len(moves) - len(edges)
+    loose = moves[:n].copy()
     loose[edges[moves[n:]]] = True
-    return Freedom(df + int((roots <= 0).sum()), False, loose)
+    return loose

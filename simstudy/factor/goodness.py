@@ -1,4 +1,10 @@
-"""How well a fitted model does: the χ² test, RMSEA and the log-likelihood."""
+"""The χ² test of fit, with and without the assumption of normality.
+
+The `normal` test refers the method's statistic T to χ². The `scaled` test first gives T the mean and the
+variance of χ² (Asparouhov and Muthén's scaling and shift), with t₁ and t₂ from `influence.py`:
+
+    χ² = df + √(df / t₂) (T − t₁)
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,88 +13,163 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import chdtrc
 
-from simstudy.factor.discrepancy import traces
-from simstudy.factor.estimation import NO_EDGES, Estimate, edge_array, estimate
-from simstudy.factor.freedom import complement, counted_df, freedom, information
-from simstudy.scaling import standardised
+from simstudy.data.names import default_names
+from simstudy.factor.estimation import edge_array
+from simstudy.factor.freedom import MAX_PARAMETERS, counted_df, freedom, parameter_count
+from simstudy.factor.influence import influence, matrix_weights
+from simstudy.factor.solution import Solution, Specification, default_method, solve
+from simstudy.factor.syntax import Model
+from simstudy.moments import Moments
 
 if TYPE_CHECKING:
     import networkx as nx
 
-QUICK_WORK = 5e10  # what `fit_test` may spend, in the units of `step_work`
+TESTS = ("scaled", "normal")
+QUICK_WORK = 5e10  # the floating-point operations that `goodness_of_fit` may spend on Newton steps
 QUICK_STEPS = 8, 600  # but no fewer steps than this, and no more
 QUICK_ENTRIES = 2000  # the most variables and edges that it takes on
 
 
 @dataclass(frozen=True)
 class FitTest:
-    """The χ² test of k factors and a residual graph against any covariance matrix."""
+    """The χ² test of a factor model against any covariance matrix.
+
+    `method` is the estimator (`fiml` for ML on incomplete rows), and `test` is `scaled` or `normal`.
+    """
 
     chi_square: float
     df: int
     p_value: float
     rmsea: float
     converged: bool
+    method: str = "ml"
+    test: str = "normal"
+
+    @property
+    def description(self) -> str:
+        """How the test was made, as a phrase."""
+        if self.test == "scaled":
+            return f"by {self.method}, scaled to hold without normality"
+        valid = self.df <= 0 or not math.isnan(self.p_value)
+        return f"by {self.method}, " + ("assuming normality" if valid else "unadjusted, so with no p-value")
 
 
-def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None" = None) -> FitTest | None:
-    """The likelihood ratio test with Bartlett's correction, at the Jacobian's rank. It compiles nothing.
+@dataclass(frozen=True)
+class Statistic:
+    """A test's χ², with what the fit indices need.
+
+    Attributes:
+        mean: The expected value of the likelihood ratio statistic of a true model, over df.
+        unit: The noncentrality of that statistic for each unit of `chi_square` − df.
+    """
+
+    chi_square: float
+    p_value: float
+    mean: float = 1.0
+    unit: float = 1.0
+
+
+def goodness_of_fit(
+    moments: Moments, k: int, graph: "nx.Graph | None" = None, model: Model | None = None
+) -> FitTest | None:
+    """The default test of `fit` for k factors and a residual graph, or for a confirmatory model.
 
     None if no degrees of freedom are left, or if Θ has more than `QUICK_ENTRIES` free entries.
     The work is limited, so a very large model may come back not converged, with χ² too high.
     """
-    n, edges = len(covariance), edge_array(graph)
-    if k >= n or n + len(edges) > QUICK_ENTRIES:
+    n, method = len(moments.names), default_method(moments)
+    edges = edge_array(model.edges if model else graph)
+    count = parameter_count(n, k, len(edges), model)
+    direct = bool(model) or method == "dwls"
+    if n + len(edges) > QUICK_ENTRIES or (direct and count > MAX_PARAMETERS) or (k >= n and not model):
         return None
-    if counted_df(n, k, len(edges)) <= 0:
+    if not model and counted_df(n, k, len(edges)) <= 0:
         generic = np.random.default_rng(0).standard_normal((n, k))
         if freedom(generic, edges).df <= 0:
             return None
-    steps = int(np.clip(QUICK_WORK / step_work(n, k, len(edges)), *QUICK_STEPS))
-    found = estimate(standardised(covariance)[0], k, "ml", edges, steps=steps, compiled=False)
-    statistic = bartlett_multiplier(n_obs, n, k) * found.discrepancy
-    return judged(statistic, freedom(found.loadings, edges).df, n_obs, found.converged)
+    work = (30 + k) * n**3 + (n + len(edges)) ** 3 / 3 + 200 * (k + 1) * len(edges) ** 2
+    steps = int(np.clip(QUICK_WORK / work, *QUICK_STEPS))
+    solution = solve(moments, Specification(k, method, edges, model, steps=steps, compiled=False))
+    if solution.freedom.df <= 0:
+        return None
+    test = default_test(moments)
+    return summarised(solution, test, statistic(solution, test))
 
 
-def step_work(n: int, k: int, edges: int) -> float:
-    """Roughly what one uncompiled Newton step costs, in floating-point operations."""
-    return (30 + k) * n**3 + (n + edges) ** 3 / 3 + 200 * (k + 1) * edges**2
+def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None" = None) -> FitTest | None:
+    """`goodness_of_fit` for a matrix: the likelihood ratio test, with Bartlett's correction.
 
-
-def bartlett_multiplier(n_obs: int, n: int, k: int) -> float:
-    return max(n_obs - 1 - (2 * n + 5) / 6 - 2 * k / 3, 1.0)
-
-
-def judged(statistic: float, df: int, n_obs: int, converged: bool) -> FitTest:
-    """Refer a statistic to χ². RMSEA is √(max(χ² − df, 0) / (df (N − 1)))."""
-    if df <= 0:
-        return FitTest(statistic, df, math.nan, math.nan, converged)
-    rmsea = math.sqrt(max(statistic - df, 0) / (df * (n_obs - 1)))
-    return FitTest(statistic, df, float(chdtrc(df, statistic)), rmsea, converged)
-
-
-def chi_square(found: Estimate, correlation: np.ndarray, n_obs: int, method: str) -> float:
-    """The method's statistic, which for normal data from the model tends to χ²."""
-    if method == "ml":
-        return bartlett_multiplier(n_obs, *found.loadings.shape) * found.discrepancy
-    return (n_obs - 1) * (found.discrepancy if method == "gls" else residual_discrepancy(found, correlation))
-
-
-def residual_discrepancy(found: Estimate, correlation: np.ndarray) -> float:
-    """Browne's normal-theory statistic over N − 1, which holds for any consistent estimator.
-
-    It is the least ½ tr[(Σ⁻¹(R − Σ − D))²] over the changes D that the model allows to first order.
+    >>> fit_test(np.full((4, 4), 0.5) + np.eye(4) / 2, 100, 1).df
+    2
     """
-    basis = complement(found.loadings)
-    weight = basis @ np.linalg.solve(basis.T @ found.theta @ basis, basis.T)
-    weighted = weight @ (correlation - found.fitted)
-    score = traces(weighted @ weight, NO_EDGES)
-    absorbed = score @ np.linalg.lstsq(information(weight, NO_EDGES), score, rcond=1e-12)[0]
-    return max(float((weighted * weighted.T).sum() - absorbed) / 2, 0.0)
+    n = len(covariance)
+    moments = Moments(tuple(default_names(n)), n_obs, None, np.zeros(n, bool), np.asarray(covariance))
+    return goodness_of_fit(moments, k, graph)
 
 
-def log_likelihood(fitted: np.ndarray, correlation: np.ndarray, scale: np.ndarray, n_obs: int) -> float:
-    """The normal log-likelihood of the observations at their mean and the fitted Σ, given the divisor N."""
-    log_det = np.linalg.slogdet(fitted)[1] + 2 * np.log(scale).sum()
-    constant = len(scale) * math.log(2 * math.pi * (n_obs - 1) / n_obs)
-    return float(-n_obs / 2 * (constant + log_det + np.linalg.solve(fitted, correlation).trace()))
+def default_test(moments: Moments) -> str:
+    return "normal" if moments.values is None else "scaled"
+
+
+def summarised(solution: Solution, test: str, found: Statistic) -> FitTest:
+    df = solution.freedom.df
+    error = rmsea(found.unit * (found.chi_square - df), df, solution.moments.n_obs)
+    return FitTest(
+        found.chi_square, df, found.p_value, error, solution.estimate.converged, solution.method, test
+    )
+
+
+def rmsea(noncentrality: float, df: int, n_obs: int) -> float:
+    return math.sqrt(max(noncentrality, 0) / (df * (n_obs - 1))) if df > 0 else math.nan
+
+
+def statistic(solution: Solution, test: str) -> Statistic:
+    """The `scaled` or the `normal` test. A model with no degrees of freedom has no p-value."""
+    df = solution.freedom.df
+    if test == "normal" or df <= 0:
+        value = normal_statistic(solution)
+        return Statistic(value, tail(value, df) if solution.has_normal_theory else math.nan)
+    first, second = influence(solution, residuals_only=True).traces()
+    if solution.full:  # the influence is that of the completed rows, so T must measure their misfit
+        value = residual_statistic(solution)
+    else:
+        value = multiplier(solution) * solution.estimate.discrepancy
+    first, unit = float(first), math.sqrt(second / df)
+    scaled = max(df + (value - first) / unit, 0.0)
+    if solution.full:
+        factor = uncorrected_statistic(solution) / scaled if scaled > 0 else 1.0
+        return Statistic(scaled, tail(scaled, df), factor, factor)
+    return Statistic(scaled, tail(scaled, df), *((first / df, unit) if solution.is_efficient else ()))
+
+
+def tail(value: float, df: int) -> float:
+    return float(chdtrc(df, value)) if df > 0 else math.nan
+
+
+def multiplier(solution: Solution) -> float:
+    """What turns the discrepancy into T: N − 1, less Bartlett's correction for ML, or N for FIML."""
+    (n, k), n_obs = solution.estimate.loadings.shape, solution.moments.n_obs
+    if solution.method == "ml":
+        return max(n_obs - 1 - (2 * n + 5) / 6 - 2 * k / 3, 1.0)
+    return n_obs if solution.full else n_obs - 1
+
+
+def normal_statistic(solution: Solution) -> float:
+    """T. For ULS on Pearson correlations it is Browne's statistic, since (N − 1)F does not tend to χ²."""
+    if solution.has_normal_theory and not solution.is_efficient:
+        return residual_statistic(solution)
+    return multiplier(solution) * solution.estimate.discrepancy
+
+
+def uncorrected_statistic(solution: Solution) -> float:
+    """T without Bartlett's correction."""
+    if solution.method == "ml":
+        return (solution.moments.n_obs - 1) * solution.estimate.discrepancy
+    return normal_statistic(solution)
+
+
+def residual_statistic(solution: Solution) -> float:
+    """Browne's statistic: N − 1 times the least ½ tr[(Σ⁻¹(R − Σ − D))²] over the model's small changes D."""
+    fitted = solution.estimate.fitted
+    weights = matrix_weights(solution, fitted, residuals_only=True)
+    return (solution.moments.n_obs - 1) * weights.residual_square(solution.target - fitted)

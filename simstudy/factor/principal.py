@@ -1,15 +1,14 @@
 """Principal components of a user's data."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from simstudy.data import Observations, observations, sample
+from simstudy.data import Observations, Selection, observations, sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor.components import principal_axes, signed
 from simstudy.factor.figures import overview
@@ -124,20 +123,29 @@ class Components:
 
 
 def pca(
-    data: Any, *, on: str = "correlation", n_obs: int | None = None, columns: Sequence[str] | None = None
+    data: Any,
+    *,
+    on: str = "correlation",
+    n_obs: int | None = None,
+    matrix: str | None = None,
+    **selection: Unpack[Selection],
 ) -> Components:
     """The components of observations or, if `n_obs` is given, of a covariance or correlation matrix.
 
-    Observed variables may be collinear, and may outnumber the rows.
+    Observed variables may be collinear, and may outnumber the rows. Incomplete rows are dropped.
+    `matrix`, `columns`, `exclude` and `na` are as in `simstudy.data.sample`.
+
+    >>> pca(np.full((3, 3), 0.5) + np.eye(3) / 2, n_obs=100).eigenvalues.round(2)
+    array([2. , 0.5, 0.5])
     """
     if on not in MATRICES:
         raise unknown("matrix", on, MATRICES)
     source: Observations | np.ndarray
-    if n_obs is None:
-        source = observations(data, columns=columns)
+    if n_obs is None and matrix is None:
+        source = observations(data, **selection)
         names, notes, n_obs = source.names, source.notes, len(source.values)
     else:
-        given = sample(data, n_obs=n_obs, columns=columns)
+        given = sample(data, n_obs=n_obs, matrix=matrix, **selection)
         names, notes, n_obs, source = given.names, given.notes, given.n_obs, given.covariance
     if min(len(names), n_obs - 1) > MAX_COMPONENTS:
         raise InputError(

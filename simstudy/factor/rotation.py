@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from simstudy.factor.oblique import CRITERIA, minimise_oblique
 from simstudy.factor.varimax import maximise_varimax
 
-ROTATIONS = ("varimax", "promax", "none", "raw_varimax", "normalised_promax")
+ROTATIONS = ("varimax", "promax", "oblimin", "geomin", "none", "raw_varimax", "normalised_promax")
 
 
 def rotate(
@@ -14,19 +15,27 @@ def rotate(
 
     Factors come in descending order of their squared loadings, and each one's loadings have a positive sum.
     """
-    lengths = np.sqrt((loadings**2).sum(axis=1, keepdims=True))
-    lengths[lengths < 1e-6] = 1  # a variable that loads on nothing has no direction to give weight to
-    pattern, correlations = loadings, np.eye(loadings.shape[1])
-    if rotation == "raw_varimax":
-        pattern = varimax(loadings, compiled)
-    elif rotation != "none":
+    pattern, phi = loadings, np.eye(loadings.shape[1])
+    if rotation != "none" and len(phi) > 1:
+        lengths = 1.0 if rotation == "raw_varimax" else row_lengths(loadings)
         pattern = varimax(loadings / lengths, compiled) * lengths
-    if rotation.endswith("promax"):
-        transform = promax_transform(pattern / lengths if rotation == "normalised_promax" else pattern, power)
-        pattern, correlations = pattern @ transform, np.linalg.inv(transform.T @ transform)
-    order = np.argsort(-(pattern**2).sum(axis=0), kind="stable")
-    arrangement = np.diag(np.where(pattern.sum(axis=0) < 0, -1.0, 1.0))[:, order]
-    return pattern @ arrangement, arrangement.T @ correlations @ arrangement
+        if rotation in CRITERIA:
+            pattern, phi = minimise_oblique(pattern, CRITERIA[rotation])
+        elif rotation.endswith("promax"):
+            pattern, phi = promax(pattern, power, rotation == "normalised_promax")
+    arrangement = np.diag(np.where(pattern.sum(axis=0) < 0, -1.0, 1.0))[:, by_size(pattern)]
+    return pattern @ arrangement, arrangement.T @ phi @ arrangement
+
+
+def by_size(pattern: np.ndarray) -> np.ndarray:
+    """The factors in descending order of their squared loadings."""
+    return np.argsort(-(pattern**2).sum(axis=0), kind="stable")
+
+
+def row_lengths(loadings: np.ndarray) -> np.ndarray:
+    """What Kaiser's normalisation divides loadings (..., n, k) by. A row of zeros is left alone."""
+    lengths = np.sqrt((loadings**2).sum(axis=-1, keepdims=True))
+    return np.where(lengths < 1e-6, 1.0, lengths)
 
 
 def varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
@@ -39,11 +48,13 @@ def varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
     return factors.T
 
 
-def promax_transform(loadings: np.ndarray, power: float) -> np.ndarray:
-    """The least-squares map from Λ to Λ|Λ|^(power − 1), scaled to give factors of unit variance."""
-    relative = loadings / abs(loadings).max(axis=0)
-    transform = np.linalg.lstsq(loadings, relative * abs(relative) ** (power - 1))[0]
-    return transform * np.sqrt((np.linalg.inv(transform) ** 2).sum(axis=1))
+def promax(loadings: np.ndarray, power: float, normalised: bool) -> tuple[np.ndarray, np.ndarray]:
+    """P and Φ from varimax loadings Λ (..., n, k), by the least-squares map from Λ to Λ|Λ|^(power − 1)."""
+    source = loadings / row_lengths(loadings) if normalised else loadings
+    relative = source / abs(source).max(axis=-2, keepdims=True)
+    transform = np.linalg.solve(source.mT @ source, source.mT @ (relative * abs(relative) ** (power - 1)))
+    transform *= np.sqrt((np.linalg.inv(transform) ** 2).sum(axis=-1))[..., None, :]  # unit variances
+    return loadings @ transform, np.linalg.inv(transform.mT @ transform)
 
 
 def procrustes(loadings: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -7,14 +7,17 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from simstudy.data.names import default_names
 from simstudy.engine.design.axes import choice, real
 from simstudy.factor.components import principal_axes
-from simstudy.factor.estimation import at_bound, edge_array, estimate
-from simstudy.factor.freedom import check_model, freedom
-from simstudy.factor.goodness import chi_square, judged
+from simstudy.factor.estimation import at_bound, edge_array
+from simstudy.factor.freedom import check_model
+from simstudy.factor.goodness import statistic
 from simstudy.factor.populations import Population
 from simstudy.factor.rotation import congruence, procrustes
+from simstudy.factor.solution import Specification, solve
 from simstudy.identifiability import closed_form
+from simstudy.moments import Moments
 from simstudy.results.measures import bias, mean, rate, rejection_rate, rmse
 from simstudy.scaling import standardised
 from simstudy.studies import _populations
@@ -103,15 +106,13 @@ def _graph(cell: Any, method: str) -> nx.Graph:
 
 def _fitted(correlation: np.ndarray, cell: Any, method: str, edges: np.ndarray, closed: Any) -> Row:
     first = closed.theta if closed and len(edges) else None
-    found = estimate(correlation, cell.k, ESTIMATORS[method], edges, first=first)
-    free, statistic = (
-        freedom(found.loadings, edges),
-        chi_square(found, correlation, cell.n_obs, ESTIMATORS[method]),
-    )
+    moments = Moments(tuple(default_names(cell.n)), cell.n_obs, None, np.zeros(cell.n, bool), correlation)
+    solution = solve(moments, Specification(cell.k, ESTIMATORS[method], edges), first)
+    found, free = solution.estimate, solution.freedom
     row: Row = {"nonconvergence": not found.converged}
     if free.df:
-        row["p_value"] = judged(statistic, free.df, cell.n_obs, found.converged).p_value
-    if free.identified:
+        row["p_value"] = statistic(solution, "normal").p_value
+    if free.determined:
         row |= {"loadings": found.loadings, "theta": found.theta, "heywood": at_bound(found.theta).any()}
     return row
 

@@ -1,127 +1,195 @@
-"""Fitting a factor model to a user's data."""
+"""Fitting a factor model to a user's data. It sits above `identifiability`, whose certificate it reports."""
 
-import math
-from collections.abc import Sequence
-from itertools import compress
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any, Unpack
 
 import numpy as np
 
-from simstudy.data import Sample, residual_graph, sample
-from simstudy.errors import Problems, unknown
-from simstudy.factor.estimation import METHODS, Estimate, at_bound, edge_array, estimate
-from simstudy.factor.freedom import check_model, freedom
-from simstudy.factor.goodness import chi_square, judged, log_likelihood
+from simstudy import identifiability
+from simstudy.data import Sample, SampleOptions, residual_graph, sample
+from simstudy.errors import InputError, Problems, option
+from simstudy.factor.comparison import Comparison
+from simstudy.factor.estimation import edge_array
+from simstudy.factor.freedom import MAX_VARIABLES, check_model, counted_df
+from simstudy.factor.goodness import TESTS, default_test
 from simstudy.factor.model import FactorFit
 from simstudy.factor.rotation import ROTATIONS, rotate
-from simstudy.scaling import standardised
-
-if TYPE_CHECKING:
-    import networkx as nx
+from simstudy.factor.solution import METHODS, Solution, Specification, default_method, solve
+from simstudy.factor.standard_errors import KINDS
+from simstudy.factor.syntax import Model, read_model
+from simstudy.moments import MISSING, Moments, choose
 
 MAX_STARTS = 10_000
 
 
 def fit(
     data: Any,
-    k: int,
+    k: int | str | Iterable[int] | None = None,
     *,
     edges: Any = None,
+    model: Any = None,
     n_obs: int | None = None,
-    columns: Sequence[str] | None = None,
-    method: str = "ml",
-    rotation: str = "varimax",
+    method: str = "auto",
+    correlation: str = "auto",
+    ordinal: Sequence[str] | None = None,
+    missing: str = "auto",
+    test: str = "auto",
+    se: str = "auto",
+    rotation: str | None = None,
     power: float = 4,
     starts: int | None = None,
     seed: int = 0,
     compiled: bool = True,
-) -> FactorFit:
-    """Fit k factors to observations or, if `n_obs` is given, to a covariance or correlation matrix.
+    **reading: Unpack[SampleOptions],
+) -> Any:
+    """Fit a factor model to observations or, if `n_obs` is given, to a covariance or correlation matrix.
+
+    Returns a `FactorFit`, or a `Comparison` if `k` is a range.
 
     Args:
-        edges: Correlated residuals, for `ml`: pairs by name or number, text such as "x1~~x2", or a graph.
-        method: `ml`, `uls`, `gls` or `principal_axis`.
-        rotation: `varimax`, `promax`, `none`, `raw_varimax` or `normalised_promax`.
+        k: The number of factors, or a range such as `range(1, 7)` or "1-6".
+        edges: Correlated residuals: pairs by name or number, text such as "x1~~x2", or a graph.
+        model: A confirmatory model in lavaan's syntax, as text or a file. It supplies k, columns and edges.
+        method: `ml`, `dwls`, `uls`, `gls` or `principal_axis`. `auto` is `dwls` if a column is ordinal, and
+            otherwise `ml`, which for incomplete rows is full-information ML.
+        correlation: `auto`, `pearson` or `polychoric`. See `simstudy.moments.choose`, also for the next two.
+        ordinal: The ordinal columns.
+        missing: `auto` or `listwise`.
+        test: `scaled`, which holds without normality, or `normal`. `auto` is `scaled`, except for a matrix.
+        se: The standard errors: `robust` or `normal`. `auto` is `robust` unless the rows look normal.
+        rotation: `varimax` (the default), `promax`, `oblimin`, `geomin`, `none`, `raw_varimax` or
+            `normalised_promax`.
         power: The exponent of promax's target.
         starts: How many starts to try. By default, more where rival minima are likely.
         seed: Of the random starts.
         compiled: Whether to use machine code, which is faster for many fits but slower to load for one.
+        reading: `columns`, `exclude`, `na` and `matrix`, as in `simstudy.data.sample`.
+
+    >>> matrix = np.full((4, 4), 0.49) + 0.51 * np.eye(4)
+    >>> fit(matrix, 1, n_obs=200, compiled=False).loadings.round(2).ravel()
+    array([0.7, 0.7, 0.7, 0.7])
+    >>> fit(matrix, model="A =~ x1 + x2; B =~ x3 + x4", n_obs=200).df
+    1
     """
-    _check_options(k, method, rotation, power, starts, seed)
-    seen = sample(data, n_obs=n_obs, columns=columns)
-    graph = None if edges is None else residual_graph(edges, seen.names)
-    pairs = edge_array(graph)
-    check_model(len(seen.names), k, len(pairs), method)
-    correlation = standardised(seen.covariance)[0]
-    first = closed_form_start(correlation, k, graph, seen.n_obs) if len(pairs) else None
-    found = estimate(correlation, k, method, pairs, first=first, starts=starts, seed=seed, compiled=compiled)
-
-    free = freedom(found.loadings, pairs)
-    if free.identified:
-        pattern, phi = rotate(found.loadings, rotation, power=power, compiled=compiled)
-        theta, bounded = found.theta, at_bound(found.theta)
+    problems = Problems()
+    for name, value, known in (
+        ("method", method, ("auto", *METHODS)),
+        ("missing", missing, MISSING),
+        ("test", test, ("auto", *TESTS)),
+        ("se", se, KINDS),
+        ("rotation", rotation, (None, *ROTATIONS)),
+    ):
+        problems.choice(name, value, known)
+    problems.real("power", power, 1, 10)
+    problems.whole("starts", 1 if starts is None else starts, 1, MAX_STARTS)
+    problems.whole("seed", seed, 0)
+    if model is None:
+        counts = _factor_counts(k, problems)
+        problems.raise_any()
     else:
-        pattern, phi, theta = (
-            np.full(shape, np.nan) for shape in (found.loadings.shape, (k, k), correlation.shape)
+        model = read_model(model)
+        _check_beside_model(model, k, edges, rotation, reading.get("columns"), problems)
+        problems.raise_any()
+        counts, reading["columns"] = [model.k], model.variables
+
+    seen = sample(data, n_obs=n_obs, missing="keep" if missing == "auto" else missing, **reading)
+    moments = choose(seen, correlation=correlation, ordinal=ordinal)
+    graph = None if edges is None else residual_graph(edges, seen.names)
+    pairs = edge_array(model.edges if model else graph)
+    method = default_method(moments) if method == "auto" else method
+    if seen.values is None and (test == "scaled" or se == "robust"):
+        asked = option("test", test) if test == "scaled" else option("se", se)
+        raise InputError(f"{asked} needs the observations, not a matrix")
+
+    def fitted(count: int) -> FactorFit:
+        check_model(len(seen.names), count, len(pairs), method, model)
+        start = _closed_form(moments, count, graph) if graph is not None and len(pairs) else None
+        solution = solve(
+            moments, Specification(count, method, pairs, model, starts, seed, compiled=compiled), start
         )
-        bounded = np.zeros_like(free.loose)
-    return FactorFit(
-        sample=seen,
-        method=method,
-        rotation=rotation,
-        loadings=pattern,
-        factor_correlations=phi,
-        theta=theta,
-        edges=tuple((seen.names[i], seen.names[j]) for i, j in pairs.tolist()),
-        converged=found.converged,
-        starts=found.starts,
-        identified=free.identified,
-        undetermined=tuple(compress(seen.names, free.loose)),
-        heywood=tuple(compress(seen.names, bounded)),
-        **_statistics(found, seen, method, free.df),
-    )
+        chosen = default_test(moments) if test == "auto" else test
+        return _result(solution, seen, graph, "none" if model else rotation or "varimax", power, chosen, se)
+
+    if model or not isinstance(k, Iterable) or (isinstance(k, str) and k.strip().isdecimal()):
+        return fitted(counts[0])
+    n = len(seen.names)
+    skipped = tuple(count for count in counts[1:] if count >= n or counted_df(n, count, len(pairs)) < 0)
+    return Comparison({count: fitted(count) for count in counts if count not in skipped}, skipped)
 
 
-def closed_form_start(correlation: np.ndarray, k: int, graph: "nx.Graph | None", n_obs: int) -> Any:
-    """The Θ that a certificate of identifiability gives, or None."""
-    from simstudy.identifiability import closed_form
+def _factor_counts(k: Any, problems: Problems) -> list[int]:
+    """The values of k, ascending, from a number, several numbers, or text such as "1-3,5"."""
+    if k is None:
+        problems.add(f"give the number of factors with {option('k')}, or a model with {option('model')}")
+        return []
+    if isinstance(k, str):
+        spans = [re.fullmatch(r"\s*(\d{1,4})\s*(?:[-–:]\s*(\d{1,4})\s*)?", part) for part in k.split(",")]
+        found = [range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0) for span in spans]
+        counts = [count for span in found for count in span] if all(found) else []
+    else:
+        counts = list(islice(k, MAX_VARIABLES)) if isinstance(k, Iterable) else [k]
+    if not counts:
+        problems.add(f"{option('k')} must be a whole number of at least 1, or a range such as 1-6, not {k!r}")
+    for count in counts:
+        problems.whole("k", count, 1)
+    return [] if problems.messages else sorted({int(count) for count in counts})
 
-    recovery = closed_form(correlation, k, graph, n_obs)
+
+def _check_beside_model(
+    model: Model, k: Any, edges: Any, rotation: Any, columns: Any, problems: Problems
+) -> None:
+    if k is not None and str(k).strip() != str(model.k):
+        problems.add(f"{option('k')} is {k}, but the model has {model.k}; leave it out")
+    if edges is not None:
+        problems.add(f"{option('edges')} cannot be used with a model; write each in it, as 'x1 ~~ x2'")
+    if columns is not None:
+        problems.add(f"{option('columns')} cannot be used with a model, which names its own variables")
+    if rotation not in (None, "none"):
+        problems.add(f"{option('rotation')} cannot be used with a model, whose zeros fix the factors")
+
+
+def _closed_form(moments: Moments, k: int, graph: Any) -> np.ndarray | None:
+    """The Θ that a certificate of identifiability gives, as a start."""
+    if moments.kind == "latent" and np.linalg.eigvalsh(moments.correlation)[0] < 1e-6:
+        return None
+    recovery = identifiability.closed_form(moments.correlation, k, graph, moments.n_obs)
     return None if recovery is None else recovery.theta
 
 
-def _statistics(found: Estimate, seen: Sample, method: str, df: int) -> dict[str, Any]:
-    (correlation, scale), n_obs = standardised(seen.covariance), seen.n_obs
-    test = judged(chi_square(found, correlation, n_obs, method), df, n_obs, found.converged)
-    plain = judged((n_obs - 1) * found.discrepancy, df, n_obs, found.converged) if method == "ml" else test
-    loglik = log_likelihood(found.fitted, correlation, scale, n_obs)
-    parameters = math.comb(len(scale) + 1, 2) - df
-    return {
-        "discrepancy": found.discrepancy,
-        "df": df,
-        "chi_square": test.chi_square,
-        "p_value": test.p_value,
-        "chi_square_uncorrected": plain.chi_square,
-        "p_value_uncorrected": plain.p_value,
-        "rmsea": test.rmsea,
-        "loglik": loglik,
-        "aic": 2 * parameters - 2 * loglik,
-        "bic": math.log(n_obs) * parameters - 2 * loglik,
-    }
+def _identification(*arguments: Any) -> Any:
+    if not hasattr(identifiability, "identification"):
+        return SimpleNamespace(identified=False, generic="undecided", sentence="")
+    return identifiability.identification(*arguments)
 
 
-def _check_options(k: Any, method: Any, rotation: Any, power: Any, starts: Any, seed: Any) -> None:
-    problems = Problems()
-    if not isinstance(k, Integral) or isinstance(k, bool) or int(k) < 1:
-        problems.add(f"k must be a whole number of factors, at least 1, not {k!r}")
-    for what, value, known in (("method", method, METHODS), ("rotation", rotation, ROTATIONS)):
-        if value not in known:
-            problems.add(unknown(what, value, known))
-    if not isinstance(power, Real) or not 1 <= float(power) <= 10:
-        problems.add(f"power must lie between 1 and 10, not {power!r}")
-    if starts is not None and (not isinstance(starts, Integral) or not 1 <= int(starts) <= MAX_STARTS):
-        problems.add(f"starts must be a whole number from 1 to {MAX_STARTS:,}, not {starts!r}")
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        problems.add(f"seed must be a whole number, at least 0, not {seed!r}")
-    problems.raise_any()
+def _result(
+    solution: Solution, seen: Sample, graph: Any, rotation: str, power: float, test: str, se: str
+) -> FactorFit:
+    """Standardise and rotate the estimates, or blank them if they are not determined."""
+    found, scale, specification = solution.estimate, solution.scale, solution.specification
+    if se == "normal" and not solution.has_normal_theory:
+        raise InputError(
+            f"{option('se', se)} needs Pearson correlations of complete rows, or full-information ML, "
+            f"and a method other than dwls"
+        )
+    loadings, phi, theta = found.loadings / scale[:, None], found.phi, found.theta / scale / scale[:, None]
+    if not solution.freedom.determined:
+        loadings, phi, theta = (np.full(each.shape, np.nan) for each in (loadings, phi, theta))
+    elif not specification.model:
+        loadings, phi = rotate(loadings, rotation, power=power, compiled=specification.compiled)
+    return FactorFit(
+        solution=solution,
+        sample=seen,
+        test=test,
+        asked_se=se,
+        rotation=rotation,
+        power=power,
+        loadings=loadings,
+        factor_correlations=phi,
+        theta=theta,
+        identify=partial(_identification, solution.moments, specification.k, graph, specification.model),
+    )

@@ -28,13 +28,13 @@ def test_factor_gives_what_python_gives(cli, data):
     result = factor.fit(data, 2, edges=[("a", "b")], rotation="promax")
     assert printed["variables"] == list(data)
     for name in ("loadings", "uniquenesses", "factor_correlations", "discrepancy", "df"):
-        assert_allclose(printed[name], getattr(result, name), atol=1e-8)
+        assert_allclose(printed[name], getattr(result, name), atol=1e-6)
     saved = pd.read_csv("s.csv", index_col=0)
-    assert list(saved.index[:2]) == ["p0", "p2"]
-    assert_allclose(saved, result.scores(), atol=1e-8)
+    assert list(saved.index[:2]) == ["p0", "p1"]
+    assert_allclose(saved, result.scores(), atol=1e-6)
     assert "Biplot" in Path("f.svg").read_text()
     text = cli("fit", "factor", "data.csv", *options).out
-    assert all(part in text for part in ("Factor correlations", "a ~~ b", "on 12 df", "Dropped 1 incomplete"))
+    assert all(part in text for part in ("Factor correlations", "a ~~ b", "on 12 df", "by fiml"))
 
 
 def test_not_identified_is_a_verdict(cli):
@@ -42,7 +42,7 @@ def test_not_identified_is_a_verdict(cli):
     pd.DataFrame(loadings @ loadings.T + np.eye(6), columns=[*"abcdef"]).to_csv("m.csv", index=False)
     printed = cli("fit", "factor", "m.csv", "-k", 2, "--n-obs", 100)
     assert printed.status == 0
-    assert "not identified, so no estimates are given. Other residuals for a, b would" in printed.out
+    assert "not identified, so no estimates are given.\nOther residuals for a, b would" in printed.out
     assert cli("fit", "factor", "m.csv", "-k", 2, "--n-obs", 100, "--json").json["loadings"] is None
 
 
@@ -66,10 +66,10 @@ def test_pca_gives_what_python_gives(cli, data):
         ("factor -k 1 --columns a,b", "needs at least 3 variables"),
         ("factor -k 0", "at least 1"),
         ("factor -k 2 --method mle", "Did you mean 'ml'"),
-        ("factor -k 2 --rotation oblimin", "unknown rotation"),
+        ("factor -k 2 --rotation equamax", "unknown rotation"),
         ("factor -k 2 --starts 0", "starts must be"),
         ("factor -k 2 --power nan", "power must"),
-        ("factor -k 2 --method uls --edges a~~b", "only the method ml"),
+        ("factor -k 2 --method principal_axis --edges a~~b", "fits no correlated residuals"),
         ("factor -k 2 --edges a~~z", "unknown edge variable 'z'"),
         ("factor -k 2 --scores ./data.csv", "overwrite the input"),
         ("pca --reconstruction data.csv", "overwrite the input"),

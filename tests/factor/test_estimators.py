@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from simstudy import InputError, factor
-from simstudy.factor import discrepancy, newton, starts, varimax
-from simstudy.factor.estimation import METHODS, edge_array, estimate, pose
+from simstudy.factor import algebra, discrepancy, newton, starts, varimax
+from simstudy.factor.estimation import edge_array, estimate, pose
 from simstudy.factor.freedom import counted_df, freedom
 from simstudy.factor.populations import GRAPHS, LOADINGS, residual_correlations, with_unit_variances
+
+METHODS = ("ml", "uls", "gls", "principal_axis")
 
 
 def population(n, k, loadings="simple", graph="empty", strength=0.7):
@@ -34,13 +36,14 @@ def by_definition(method, r, sigma):
 
 
 @pytest.mark.parametrize(
-    ("method", "graph"), [(m, "empty") for m in METHODS] + [("ml", "path"), ("ml", "cycle")]
+    ("method", "graph"),
+    [(m, "empty") for m in METHODS] + [("ml", "path"), ("ml", "cycle"), ("uls", "path"), ("gls", "path")],
 )
 def test_a_population_is_recovered_in_its_own_units(method, graph):
     truth, scale = population(10, 2, "random", graph), np.logspace(-6, 6, 10)
     units = np.outer(scale, scale)
     result = factor.fit(truth.covariance * units, 2, n_obs=500, method=method, edges=GRAPHS[graph](10))
-    assert (result.converged, result.identified, result.heywood) == (True, True, ())
+    assert (result.converged, result.has_estimates, result.heywood) == (True, True, ())
     assert result.chi_square == pytest.approx(0, abs=1e-9)
     assert_allclose(result.residual_covariance / units, truth.theta, atol=1e-8)
     assert_allclose(result.common_covariance / units, truth.loadings @ truth.loadings.T, atol=1e-8)
@@ -177,6 +180,6 @@ def test_information_criteria_come_from_the_normal_density():
     assert (result.aic, result.bic) == pytest.approx((deviance + 24, deviance + 12 * np.log(80)))
 
 
-@pytest.mark.parametrize("module", [discrepancy, newton, starts, varimax])
+@pytest.mark.parametrize("module", [algebra, discrepancy, newton, starts, varimax])
 def test_edits_to_the_loops_renew_the_compiled_cache(module):
     assert b"simstudy.kernels.jit" in Path(module.__file__).read_bytes()  # the mark that jit.py looks for

@@ -58,7 +58,7 @@ def test_estimates(reference, name, method, compiled):
     expected = case[method] if "discrepancy" in case[method] else case["uls"]  # psych has no bound
     for label in ROTATIONS.keys() & expected.keys():
         result = factor.fit(
-            **given, k=case["n_factors"], method=method, compiled=compiled, **ROTATIONS[label]
+            **given, k=case["n_factors"], method=method, compiled=compiled, test="normal", **ROTATIONS[label]
         )
         compare(result, expected[label], skip=["sum_squared_pattern", "sum_squared_structure"])
     compare(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
+from simstudy.errors import listing
 
 if TYPE_CHECKING:
     from simstudy.factor.principal import Components
@@ -15,8 +16,7 @@ MOST_ROWS, MOST_COLUMNS = 100, 12
 
 @click.command()
 @_shared.file_argument
-@_shared.columns_option
-@_shared.n_obs_option
+@_shared.reading_options
 @click.option("--on", default="correlation", show_default=True, help="The matrix: correlation or covariance.")
 @click.option("--components", type=int, metavar="M", help="How many components to show and save.")
 @_shared.table_option("--save", "the table of loadings: by default, of all components")
@@ -38,7 +38,8 @@ def command(
     from simstudy import factor, files, style
 
     _shared.check_outputs([save, scores, reconstruction, plot], [file])
-    result = factor.pca(files.read_table(file), **options)
+    table = _shared.read_table(file, options)
+    result = factor.pca(table, **options)
     keep = max(result.parallel.keep, 1) if components is None else result.count(components)
     if save:
         files.write_table(result.table().iloc[:, :components].rename_axis("variable"), save, index=True)
@@ -61,6 +62,7 @@ def _echo(result: "Components", shown: int) -> None:
 
     size = f"{len(result.variables):,} variables, N = {result.n_obs:,}"
     click.echo(f"Principal components of the {result.on} matrix: {size}")
+    click.echo(f"Variables: {listing(result.variables, 200)}")
     shares = {
         "eigenvalue": result.eigenvalues,
         "proportion": result.proportions,
@@ -73,6 +75,7 @@ def _echo(result: "Components", shown: int) -> None:
         table = pd.DataFrame(values, list(result.variables), result.names)
         _shared.echo_table(table.iloc[:MOST_ROWS, :shown], title)
     click.echo(f"\nParallel analysis of the correlations suggests keeping {result.parallel.keep}.")
+    click.echo("That counts components. For common factors, use `fit factor` with a range such as -k 1-6.")
     if len(result.variables) > MOST_ROWS:
         click.echo(f"The tables stop at {MOST_ROWS} rows; --json has all.")
     for note in result.notes:

@@ -1,0 +1,93 @@
+"""Several numbers of factors, fitted to the same data."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from simstudy.factor import report
+from simstudy.factor.figures import scree_figure
+from simstudy.factor.horn import ParallelAnalysis
+from simstudy.factor.model import FactorFit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FORMATS = {"chi_square": ".2f", "df": "d", "p_value": ".3g", "aic": ".1f", "bic": ".1f"}
+_FORMATS |= dict.fromkeys(("rmsea", "cfi", "tli", "srmr"), ".3f")
+_COLUMNS = ("chi_square", "df", "p_value", "rmsea", "cfi", "tli", "srmr", "aic", "bic")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`fits` holds the fit for each k. `skipped` has each k that leaves negative degrees of freedom."""
+
+    fits: dict[int, FactorFit]
+    skipped: tuple[int, ...] = ()
+
+    @property
+    def parallel(self) -> ParallelAnalysis:
+        """Parallel analysis for factors, on the correlations that were fitted."""
+        return self._first.parallel
+
+    @property
+    def headline(self) -> str:
+        kept, fitting = self.parallel.keep, [k for k, fit in self.fits.items() if fit.p_value >= report.ALPHA]
+        tests = f"The smallest k that the test of fit does not reject is {min(fitting)}." if fitting else ""
+        return f"Parallel analysis suggests {kept} factor{'s' * (kept != 1)}. " + (
+            tests or "No k here passes the test of fit."
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        skipped = [f"From k = {k} on, the degrees of freedom would be negative." for k in self.skipped[:1]]
+        return (*skipped, *self._first.notes)
+
+    def table(self) -> pd.DataFrame:
+        """A row for each k. `problems` names what is amiss with its fit."""
+        rows = [
+            {"k": k} | {name: getattr(fit, name) for name in _COLUMNS} | {"problems": _problems(fit)}
+            for k, fit in self.fits.items()
+        ]
+        return pd.DataFrame(rows).set_index("k")
+
+    def plot(self) -> "Figure":
+        """The scree plot of the parallel analysis."""
+        return scree_figure(self.parallel)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        shared = ("variables", "n_obs", "method", "correlation", "test")
+        return {
+            "headline": self.headline,
+            **{name: getattr(self._first, name) for name in shared},
+            "fits": self.table().reset_index().to_dict("records"),
+            "suggested": self.parallel.keep,
+            "eigenvalues": self.parallel.eigenvalues,
+            "parallel_thresholds": self.parallel.thresholds,
+            "notes": self.notes,
+        }
+
+    def __str__(self) -> str:
+        table = self.table().dropna(axis="columns", how="all").reset_index()
+        formats: Any = {name: f"{{:{form}}}".format for name, form in _FORMATS.items()}
+        parts = [
+            report.opening(f"Factor analyses by {self._first.method}: ", self.to_dict()),
+            self.headline,
+            table.to_string(index=False, formatters=formats, na_rep=""),
+            "\n".join([f"Each χ² is {self._first.fit_test.description}.", *self.notes]),
+        ]
+        return "\n\n".join(parts)
+
+    @property
+    def _first(self) -> FactorFit:
+        return next(iter(self.fits.values()))
+
+
+def _problems(fit: FactorFit) -> str:
+    found = {
+        "not converged": not fit.converged,
+        "not identified": not fit.has_estimates,
+        "Heywood": fit.heywood,
+    }
+    return ", ".join(name for name, present in found.items() if present)

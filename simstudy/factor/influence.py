@@ -1,0 +1,212 @@
+"""How each row moves the fit: the sums behind the scaled χ² and the robust standard errors.
+
+Row t moves the fitted matrix by ψ_t, so that its covariance is Σ_t ψ_t ψ_t'. The method's weights give an
+inner product of such changes. In orthonormal bases, ψ_t has the coordinates `whole`, and its projection on
+the changes that the model can follow has the coordinates `followed`. What is left is the residual e_t, and
+
+    t₁ = N Σ_t ⟨e_t, e_t⟩        t₂ = N² Σ_st ⟨e_s, e_t⟩²
+
+are the mean and half the variance of the unadjusted statistic. Rows are taken a block at a time.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.factor.direct import weighted_jacobian
+from simstudy.factor.freedom import complement
+from simstudy.factor.solution import Solution
+from simstudy.factor.structure import Structure, inverse_root
+from simstudy.moments import Moments
+
+BLOCK_VALUES = 4_000_000  # of ψ, at once
+EXACT_WORK = 2e10  # the most multiplications that t₂ may take before it is estimated from blocks of rows
+EXACT_VALUES = 25_000_000
+
+
+class MatrixWeights:
+    """The inner product ½ tr(VAVB) of ML, GLS and ULS, where V = W'W and W is the `whitener` (r, n)."""
+
+    def __init__(self, whitener: np.ndarray, structure: Structure, frame: np.ndarray) -> None:
+        self.whitener, self.structure, self.frame = whitener, structure, whitener @ frame
+        self.root = inverse_root(structure.information(self.frame, np.eye(len(whitener))))
+
+    def of_matrices(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`whole` and `followed` for symmetric changes (..., n, n)."""
+        white = self.whitener @ changes @ self.whitener.T
+        i, j = np.triu_indices(len(self.whitener))
+        whole = white[..., i, j] * np.where(i == j, math.sqrt(0.5), 1.0)
+        return whole, self.structure.slopes(self.frame, white) @ self.root
+
+    def of_pairs(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`whole` and `followed` for changes (pairs, rows) in the correlations."""
+        half = np.zeros((changes.shape[1], self.structure.n, self.structure.n))
+        half[:, *np.triu_indices(self.structure.n, 1)] = changes.T
+        return self.of_matrices(half + half.mT)
+
+    def residual_square(self, change: np.ndarray) -> float:
+        """⟨e, e⟩ for the part e of a change (n, n) that the model cannot follow."""
+        whole, followed = self.of_matrices(change)
+        return max(float(whole @ whole - followed @ followed), 0.0)
+
+
+class PairWeights:
+    """The inner product Σ_{i<j} w_ij a_ij b_ij of DWLS."""
+
+    def __init__(self, weights: np.ndarray, structure: Structure, frame: np.ndarray) -> None:
+        self.scale = np.sqrt(weights[np.triu_indices(len(weights), 1)])[:, None]
+        jacobian = weighted_jacobian(structure, frame, weights)
+        self.root = inverse_root((jacobian.T @ jacobian).toarray())
+        self.transposed = jacobian[: len(self.scale)].T
+
+    def of_pairs(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`whole` and `followed` for changes (pairs, rows) in the correlations."""
+        whole = self.scale * changes
+        return whole.T, (self.transposed @ whole).T @ self.root
+
+
+class Influence:
+    """The rows' influence, in blocks of `whole` (rows, size) and `followed` (rows, rank)."""
+
+    n_obs: int
+    size: int
+    root: np.ndarray
+
+    def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise NotImplementedError
+
+    def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """⟨ψ_s, ψ_t⟩ (rows, rows), and `followed`."""
+        whole, followed = self.coordinates(rows)
+        return whole @ whole.T, followed
+
+    def followed(self, rows: np.ndarray) -> np.ndarray:
+        return self.coordinates(rows)[1]
+
+    def blocks(self, most: int) -> Iterator[np.ndarray]:
+        """The rows in blocks of at most `most`, dealt at random, since a file may be sorted."""
+        order = np.random.default_rng(0).permutation(self.n_obs)
+        return map(np.sort, np.array_split(order, -(-self.n_obs // most)))
+
+    @property
+    def block_rows(self) -> int:
+        return int(np.clip(BLOCK_VALUES // self.size, 32, 1000))
+
+    def spread(self) -> np.ndarray:
+        """The covariance (rank, rank) of the estimates, in the coordinates of `root`."""
+        followed = (self.followed(rows) for rows in self.blocks(self.block_rows))
+        return sum(each.T @ each for each in followed) * (self.n_obs / (self.n_obs - 1))  # type: ignore[return-value]
+
+    def traces(self) -> tuple[float, float]:
+        """t₁ and t₂. A large problem estimates the sum over s ≠ t from the pairs of rows within blocks."""
+        n_obs, width = self.n_obs, self.size + self.root.shape[1]
+        if width < n_obs and n_obs * width**2 / 2 < EXACT_WORK:
+            total = np.zeros((width, width))
+            for rows in self.blocks(self.block_rows):
+                both = np.hstack(self.coordinates(rows))
+                total += both.T @ both
+            signs = np.where(np.arange(width) < self.size, 1.0, -1.0)
+            return n_obs * (signs @ total.diagonal()), n_obs**2 * (signs @ total**2 @ signs)
+        at_once = n_obs * max(n_obs, width) < EXACT_VALUES and n_obs**2 * width / 2 < EXACT_WORK
+        first = own = others = pairs = 0.0
+        for rows in self.blocks(n_obs if at_once else self.block_rows):
+            products, followed = self.products(rows)
+            products -= followed @ followed.T
+            squares = products.diagonal() @ products.diagonal()
+            first, own = first + products.trace(), own + squares
+            others, pairs = (
+                others + np.vdot(products, products) - squares,
+                pairs + len(rows) * (len(rows) - 1),
+            )
+        return n_obs * first, n_obs**2 * (own + others * n_obs * (n_obs - 1) / pairs)
+
+
+class CorrelationInfluence(Influence):
+    """ψ_t as `moments` gives it, for any kind of correlation."""
+
+    def __init__(self, moments: Moments, weights: MatrixWeights | PairWeights) -> None:
+        self.moments, self.weights, self.root, self.n_obs = moments, weights, weights.root, moments.n_obs
+        if isinstance(weights, PairWeights):
+            self.size = len(weights.scale)
+        else:
+            self.size = math.comb(len(weights.whitener) + 1, 2)
+
+    def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.weights.of_pairs(self.moments.influence(rows))
+
+
+class CovarianceInfluence(Influence):
+    """ψ_t = (z_t z_t' − their mean) / N, for centred rows z (N, n). That form makes every sum cheaper."""
+
+    def __init__(self, rows: np.ndarray, weights: MatrixWeights) -> None:
+        self.weights, self.root, self.n_obs = weights, weights.root, len(rows)
+        self.size = math.comb(len(weights.whitener) + 1, 2)
+        self.white = rows @ (weights.whitener.T / math.sqrt(self.n_obs))
+        self.mean = self.white.T @ self.white / self.n_obs
+
+    @property
+    def block_rows(self) -> int:
+        return 1000
+
+    @cached_property
+    def _mean_slopes(self) -> Any:
+        return self.weights.structure.slopes(self.weights.frame, self.mean)
+
+    def followed(self, rows: np.ndarray) -> np.ndarray:
+        structure, framed = self.weights.structure, self.weights.frame.T @ self.white[rows].T
+        return ((framed[structure.u] * framed[structure.v]).T - self._mean_slopes) @ self.root
+
+    def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        white, (i, j) = self.white[rows].T.copy(), np.triu_indices(len(self.mean))
+        whole = white[i] * white[j] - self.mean[i, j, None]
+        whole[i == j] *= math.sqrt(0.5)
+        return whole.T, self.followed(rows)
+
+    def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        white = self.white[rows]
+        with_mean = ((white @ self.mean) * white).sum(axis=1) - np.vdot(self.mean, self.mean) / 2
+        return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.followed(rows)
+
+
+def matrix_weights(solution: Solution, inverse: np.ndarray, *, residuals_only: bool) -> MatrixWeights:
+    """The inner product whose V⁻¹ is `inverse` (n, n).
+
+    With `residuals_only`, an exploratory model's V is made to ignore Λ's columns. The residuals stay the
+    same, and only the entries of Θ are left as parameters.
+    """
+    n, specification = len(inverse), solution.specification
+    if specification.model or not residuals_only:
+        return MatrixWeights(
+            np.linalg.inv(np.linalg.cholesky(inverse)), solution.parameters[0], solution.frame
+        )
+    basis = complement(solution.estimate.loadings)
+    whitener = np.linalg.solve(np.linalg.cholesky(basis.T @ inverse @ basis), basis.T)
+    return MatrixWeights(whitener, Structure(np.zeros((n, 0), bool), specification.edges), np.eye(n))
+
+
+def influence(solution: Solution, *, residuals_only: bool = False) -> Influence:
+    """The rows' influence on a fit. `residuals_only` is quicker, and is enough for `traces`.
+
+    FIML takes the rows as its last E step completed them. That leaves out how the parameters' errors reach
+    the completed values, which makes t₁ a little too large, and the test a little conservative.
+    """
+    moments, weights = solution.moments, solution.weights
+    if weights is None and moments.kind != "pearson" and solution.method in ("uls", "principal_axis"):
+        weights = np.ones_like(solution.target)
+    if weights is not None:
+        return CorrelationInfluence(moments, PairWeights(weights, solution.parameters[0], solution.frame))
+    inner = matrix_weights(solution, solution.inverse_weights, residuals_only=residuals_only)
+    if not solution.has_normal_theory:
+        return CorrelationInfluence(moments, inner)
+    if solution.full:
+        return CovarianceInfluence(solution.full.expectation.deviations, inner)
+    return CovarianceInfluence(standard_rows(moments), inner)
+
+
+def standard_rows(moments: Moments) -> np.ndarray:
+    """Complete rows (N, n), centred and divided by their standard deviations."""
+    assert moments.values is not None
+    return (moments.values - moments.values.mean(axis=0)) / np.sqrt(moments.covariance.diagonal())

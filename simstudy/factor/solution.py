@@ -1,0 +1,209 @@
+"""Fitting any model by any method: the choice of estimator, and what the tests and standard errors need."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.errors import InputError, option
+from simstudy.factor import fiml
+from simstudy.factor.confirmatory import estimate_confirmatory
+from simstudy.factor.direct import Discrepancy, GeneralisedSquares, Likelihood, WeightedSquares, minimise
+from simstudy.factor.estimation import Estimate, at_bound, edge_array, estimate
+from simstudy.factor.freedom import Freedom, confirmatory_freedom, freedom
+from simstudy.factor.structure import Structure, echelon
+from simstudy.factor.syntax import Model
+from simstudy.moments import Moments
+
+METHODS = ("ml", "dwls", "uls", "gls", "principal_axis")
+ROUGH_STARTS = 6  # of exploratory DWLS, where its first minimum is at the bound or was not reached
+
+
+@dataclass(frozen=True)
+class Specification:
+    """What to fit, and how. With a `model`, `k` and `edges` (e, 2) are the model's own.
+
+    `starts`, `seed`, `steps` and `compiled` are as in `estimation.estimate`.
+    """
+
+    k: int
+    method: str
+    edges: np.ndarray
+    model: Model | None = None
+    starts: int | None = None
+    seed: int = 0
+    steps: int = 10**9
+    compiled: bool = True
+
+    @cached_property
+    def structure(self) -> Structure:
+        """The free parameters of the confirmatory model."""
+        assert self.model
+        return Structure(self.model.pattern, self.edges, edge_array(self.model.correlations))
+
+
+@dataclass(frozen=True)
+class Solution:
+    """An unrotated estimate, in units of the variables' standard deviations.
+
+    Attributes:
+        target: The matrix (n, n) that was fitted: the correlations, or FIML's last expected covariances.
+        weights: The w_ij (n, n) of DWLS. None for the other methods.
+        full: What only full-information ML has. None for the other methods.
+    """
+
+    moments: Moments
+    specification: Specification
+    estimate: Estimate
+    target: np.ndarray
+    weights: np.ndarray | None = None
+    full: fiml.FullInformation | None = None
+
+    @property
+    def method(self) -> str:
+        return "fiml" if self.full else self.specification.method
+
+    @property
+    def has_normal_theory(self) -> bool:
+        """Whether the test and the standard errors have a form that assumes normal data."""
+        return self.method == "fiml" or (self.moments.kind == "pearson" and self.method != "dwls")
+
+    @property
+    def is_efficient(self) -> bool:
+        """Whether no estimator is more precise on large normal samples, so that (N − 1)F tends to χ²."""
+        return self.has_normal_theory and self.method in ("ml", "fiml", "gls")
+
+    @property
+    def inverse_weights(self) -> np.ndarray:
+        """V⁻¹, where near its minimum the discrepancy is ½ tr[(V(R − Σ))²]. DWLS has `weights` instead."""
+        if self.method in ("ml", "fiml"):
+            return self.estimate.fitted
+        return self.target if self.method == "gls" else np.eye(len(self.target))
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """What standardises the estimates (n,): for a confirmatory model or FIML, the fitted deviations."""
+        if self.specification.model or self.full:
+            return np.sqrt(self.estimate.fitted.diagonal())
+        return np.ones(len(self.target))
+
+    @cached_property
+    def frame(self) -> np.ndarray:
+        """`Structure.frame` at the `parameters`."""
+        structure, vector = self.parameters
+        return structure.frame(structure.loadings(vector), self.estimate.phi)
+
+    @cached_property
+    def freedom(self) -> Freedom:
+        found, specification = self.estimate, self.specification
+        if specification.model:
+            return confirmatory_freedom(specification.structure, found)
+        return freedom(found.loadings, specification.edges)
+
+    @cached_property
+    def parameters(self) -> tuple[Structure, np.ndarray]:
+        """The free parameters and their values (q,). Zeros in Λ fix the rotation of an exploratory model."""
+        found, specification = self.estimate, self.specification
+        if specification.model:
+            structure, loadings = specification.structure, found.loadings
+        else:
+            structure, loadings = echelon(found, specification.edges)
+        return structure, structure.vector(loadings, found.phi, found.theta)
+
+
+def default_method(moments: Moments) -> str:
+    return "dwls" if moments.kind == "latent" else "ml"
+
+
+def solve(moments: Moments, specification: Specification, first: np.ndarray | None = None) -> Solution:
+    """Fit the model. `first` is a guess at Θ (n, n), for an exploratory model to start from."""
+    method, target = specification.method, moments.correlation
+    if method == "dwls" and moments.values is None:
+        raise InputError("the method dwls needs the observations, not a matrix; use uls")
+    if method in ("ml", "gls") and moments.kind == "latent" and np.linalg.eigvalsh(target)[0] < 1e-8:
+        raise InputError(
+            f"the latent correlations are not positive definite, so {method} cannot fit them; "
+            f"use {option('method', 'dwls')}"
+        )
+    if moments.kind == "em" and method != "ml" and not moments.em.exact:
+        raise InputError(
+            f"{method} has no valid test for so many incomplete variables; use {option('method', 'ml')}, "
+            f"which is full-information ML, or {option('missing', 'listwise')}"
+        )
+    weights = dwls_weights(moments) if method == "dwls" else None
+    if specification.model:
+        found = _confirmatory(target, specification, weights)
+    elif weights is None:
+        found = _exploratory(target, specification, first)
+    else:
+        found = _exploratory_dwls(target, specification, weights, first)
+    if method != "ml" or moments.kind != "em":
+        return Solution(moments, specification, found, target, weights)
+
+    once = replace(specification, starts=1)
+
+    def refit(covariance: np.ndarray, last: Estimate) -> Estimate:
+        if once.model:
+            return _confirmatory(covariance, once, None, last)
+        return _exploratory(covariance, once, last.theta)
+
+    last, full = fiml.maximise(moments, found, refit, specification.steps)
+    return Solution(moments, specification, replace(last, starts=found.starts), full.covariance, None, full)
+
+
+def dwls_weights(moments: Moments) -> np.ndarray:
+    """w_ij = 1 / (N var r_ij). A diagonal weight matters only at the bound, and is its row's largest."""
+    pairs, variances = np.triu_indices(len(moments.correlation), 1), moments.variances
+    weights = np.zeros(moments.correlation.shape)
+    weights[pairs] = 1 / (moments.n_obs * np.where(variances > 0, variances, 1.0))
+    weights += weights.T
+    return weights + np.diag(weights.max(axis=1))
+
+
+def _exploratory(target: np.ndarray, specification: Specification, first: np.ndarray | None) -> Estimate:
+    search: dict[str, Any] = {
+        name: getattr(specification, name) for name in ("starts", "seed", "steps", "compiled")
+    }
+    return estimate(target, specification.k, specification.method, specification.edges, first=first, **search)
+
+
+def _exploratory_dwls(
+    target: np.ndarray, specification: Specification, weights: np.ndarray, first: np.ndarray | None
+) -> Estimate:
+    """Start from the best minimum of ULS and then, if rivals are likely, from other minima of ULS."""
+    discrepancy, unweighted = WeightedSquares(target, weights), replace(specification, method="uls")
+
+    def descend(start: Estimate) -> Estimate:
+        structure, loadings = echelon(start, specification.edges)
+        vector = structure.vector(loadings, start.phi, start.theta)
+        return minimise(discrepancy, structure, vector, specification.steps)
+
+    start = _exploratory(target, unweighted, first)
+    found = [descend(start)]
+    rough = not found[0].converged or at_bound(found[0].theta).any()
+    if specification.steps > 1000:
+        rng = np.random.default_rng(specification.seed)
+        for _ in range((specification.starts or ROUGH_STARTS * rough) - 1):
+            guess = np.diag(rng.uniform(0.02, 1, len(target)))
+            found.append(descend(_exploratory(target, replace(unweighted, starts=1), guess)))
+    best = min(found, key=lambda each: round(each.discrepancy, 9))
+    axes = np.linalg.eigh(best.loadings.T @ best.loadings)[1][:, ::-1]
+    return replace(best, loadings=best.loadings @ axes, starts=max(start.starts, len(found)))
+
+
+def _confirmatory(
+    target: np.ndarray,
+    specification: Specification,
+    weights: np.ndarray | None,
+    first: Estimate | None = None,
+) -> Estimate:
+    discrepancy: Discrepancy
+    if specification.method == "ml":
+        discrepancy = Likelihood(target)
+    elif specification.method == "gls":
+        discrepancy = GeneralisedSquares(target)
+    else:
+        discrepancy = WeightedSquares(target, np.ones_like(target) if weights is None else weights)
+    search: dict[str, Any] = {name: getattr(specification, name) for name in ("starts", "seed", "steps")}
+    return estimate_confirmatory(discrepancy, specification.structure, first=first, **search)
