@@ -12,6 +12,7 @@ from simstudy.identifiability.findings import Findings
 
 _WIDTH = 100
 _MOST_PARAMETERS = 12
+_MOST_LINES = 40  # of a certificate that data have yet to give
 
 
 def wrapped(text: str, indent: int = 0, hanging: int = 0) -> str:
@@ -29,7 +30,9 @@ def parts(check: Findings) -> list[str]:
     """The blocks of text that follow the paragraphs. Those that do not apply are empty."""
     if check.negative_cycle:
         return ["\n".join(["The cycle of minors:", *map(_link, check.negative_cycle)])]
-    return ["\n".join(part(check)) for part in (_certificate, _estimates, _witness, _repair)]
+    certificate, *others = ("\n".join(part(check)) for part in (_certificate, _estimates, _witness, _repair))
+    too_long = check.sample is None and certificate.count("\n") > _MOST_LINES
+    return others if too_long else [certificate, *others]
 
 
 def _braces(variables: Iterable[str]) -> str:
@@ -51,7 +54,9 @@ def _certificate(check: Findings) -> Iterator[str]:
         return
     proof = check.certificate.graph
     yield (
-        "Certificate, with Bonferroni-adjusted p-values." if check.sample else "What data would need to show."
+        "Certificate, with Bonferroni-adjusted p-values."
+        if check.sample
+        else "A certificate that data could give."
     )
     if proof["cycle"]:
         yield "An odd cycle of non-zero minors fixes its own variables:"
