@@ -178,7 +178,7 @@ def _fit(check: Findings) -> str:
     if fit is None:
         return "No test of fit: the model has no degrees of freedom to spare, or is too large to fit quickly."
     text = (
-        f"Test of fit (assuming normality): χ² = {fit.chi_square:.1f} on {fit.df:,} df, "
+        f"Test of fit {fit.description}: χ² = {fit.chi_square:.1f} on {fit.df:,} df, "
         f"{p_text(fit.p_value)}, RMSEA {fit.rmsea:.3f}."
     )
     if not fit.converged:

@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from simstudy.data import Sample
-from simstudy.factor.goodness import FitTest, fit_test
+from simstudy.factor.goodness import FitTest, goodness_of_fit
 from simstudy.identifiability.algebraic import Decision
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.certification import Certification
@@ -82,11 +82,7 @@ class Findings:
     def fit(self) -> FitTest | None:
         """The test of fit, run on first use. None without data, or without degrees of freedom to spare."""
         question = self.question
-        return (
-            fit_test(self.moments.covariance, self.moments.n_obs, self.k, question.graph)
-            if self.moments
-            else None
-        )
+        return goodness_of_fit(self.moments, self.k, question.graph, question.model) if self.moments else None
 
     @property
     def misfit(self) -> bool:

@@ -92,10 +92,7 @@ def folds(field: Floating, known: np.ndarray, free: Free) -> Iterator[tuple[Poin
             # The pair is a special one unless it survives a nudge, and the Jacobian has full rank there.
             point = Point.orthogonal(middle + change + 1e-7 * field.draw(*shape))
             if np.linalg.eigvalsh(normal_matrix(field, weights, point, free))[0] > 1e-10:
-                yield (
-                    point,
-                    Point.orthogonal(np.where(free.loadings.any(1)[:, None], middle - change, point[0])),
-                )
+                yield point, Point.orthogonal(point.loadings - 2 * change)
 
 
 def random_loadings(field: Floating, n: int, k: int) -> np.ndarray:
