@@ -6,7 +6,11 @@ A kernel written with it reads like the formula for one replicate, and is vector
 - `view(pack)` is that matrix, and `local(size)` is a square one with `len(size)` rows, which lives
   on the stack and so must not be returned;
 - `matrix[i, j]` is a `Lanes` value, which has + - * /, `abs` and `sqrt`, and mixes with floats;
+- `lane(matrix, i, j, which)` and `set_lane(matrix, i, j, which, value)` reach one of the 16 floats;
+- `first(a)` is a value's first float, `total(a)` the sum of all 16, and `splat(x)` 16 copies of a float;
 - `a > b` is an integer with one bit for each replicate, and `where(bits, a, b)` chooses by it.
+
+The 16 may as well be different tests of one sample, or consecutive observations.
 
 LLVM splits each vector into as many of the processor's as it takes. Two or more hide each other's latency.
 """
@@ -25,6 +29,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 WIDTH = 16
 MASK = f"uint{WIDTH}"
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_ENTRY = ir.ArrayType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
 _INDEX = ir.IntType(64)
 
@@ -60,7 +65,7 @@ class _Matrix(types.Type):
 
 
 LANES, MATRIX = _Lanes("Lanes"), _Matrix("LanesMatrix")
-_POINTER_AND_STRIDE = ir.LiteralStructType([_VECTOR.as_pointer(), _INDEX])
+_POINTER_AND_STRIDE = ir.LiteralStructType([ir.PointerType(), _INDEX])
 ext.register_model(_Lanes)(lambda manager, kind: ext.models.PrimitiveModel(manager, kind, _VECTOR))
 ext.register_model(_Matrix)(
     lambda manager, kind: ext.models.PrimitiveModel(manager, kind, _POINTER_AND_STRIDE)
@@ -102,8 +107,8 @@ def _stub(name: str) -> Any:
     return stub
 
 
-_OWN = view, local, splat, sqrt, where, first = tuple(
-    map(_stub, ["view", "local", "splat", "sqrt", "where", "first"])
+_OWN = view, local, lane, set_lane, splat, sqrt, where, first, total = tuple(
+    map(_stub, ["view", "local", "lane", "set_lane", "splat", "sqrt", "where", "first", "total"])
 )
 
 
@@ -140,6 +145,15 @@ _define(splat, LANES, LANES)(lambda builder, value, **_: value)
 _define(first, types.float64, LANES)(lambda builder, value, **_: builder.extract_element(value, _INDEX(0)))
 
 
+@_define(total, types.float64, LANES)
+def _total(builder: Any, value: Any, **_: Any) -> Any:
+    """Add the upper half to the lower until one float is left: the same order on every processor."""
+    while half := value.type.count // 2:
+        picks = (ir.VectorType(ir.IntType(32), half)(list(range(at, at + half))) for at in (0, half))
+        value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+    return builder.extract_element(value, _INDEX(0))
+
+
 @_define(operator.gt, getattr(types, MASK), LANES, LANES)
 def _greater(builder: Any, a: Any, b: Any, **_: Any) -> Any:
     return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(WIDTH))
@@ -152,7 +166,7 @@ def _where(builder: Any, bits: Any, a: Any, b: Any, **_: Any) -> Any:
 
 def _matrix(builder: Any, data: Any, stride: Any) -> Any:
     started = builder.insert_value(
-        _POINTER_AND_STRIDE(ir.Undefined), builder.bitcast(data, _VECTOR.as_pointer()), 0
+        _POINTER_AND_STRIDE(ir.Undefined), builder.bitcast(data, ir.PointerType()), 0
     )
     return builder.insert_value(started, stride, 1)
 
@@ -169,18 +183,32 @@ def _local(builder: Any, size: Any, *, kinds: Any, **_: Any) -> Any:
     return _matrix(builder, cgutils.alloca_once(builder, ir.ArrayType(_VECTOR, rows * rows)), _INDEX(rows))
 
 
-def _address(builder: Any, matrix: Any, index: Any, context: Any, kind: Any) -> Any:
-    i, j = (context.cast(builder, builder.extract_value(index, n), kind[n], types.int64) for n in (0, 1))
+def _address(builder: Any, matrix: Any, indices: Any, context: Any, kinds: Any) -> Any:
+    """The address of entry (i, j), or of one of its floats if there is a third index."""
+    i, j, *which = (context.cast(builder, *pair, types.int64) for pair in zip(indices, kinds, strict=True))
     offset = builder.add(builder.mul(i, builder.extract_value(matrix, 1)), j)
-    return builder.gep(builder.extract_value(matrix, 0), [offset], inbounds=True)
+    return builder.gep(builder.extract_value(matrix, 0), [offset, *which], inbounds=True, source_etype=_ENTRY)
 
 
 @_define(operator.getitem, LANES, MATRIX, types.BaseTuple)
 def _load(builder: Any, matrix: Any, index: Any, *, context: Any, kinds: Any) -> Any:
-    return builder.load(_address(builder, matrix, index, context, kinds[1]), align=8)
+    address = _address(builder, matrix, cgutils.unpack_tuple(builder, index), context, kinds[1])
+    return builder.load(address, align=8, typ=_VECTOR)
 
 
 @_define(operator.setitem, types.none, MATRIX, types.BaseTuple, LANES)
 def _store(builder: Any, matrix: Any, index: Any, value: Any, *, context: Any, kinds: Any) -> Any:
-    builder.store(value, _address(builder, matrix, index, context, kinds[1]), align=8)
+    address = _address(builder, matrix, cgutils.unpack_tuple(builder, index), context, kinds[1])
+    builder.store(value, address, align=8)
+    return context.get_dummy_value()
+
+
+@_define(lane, types.float64, MATRIX, *[types.Integer] * 3)
+def _load_lane(builder: Any, matrix: Any, *indices: Any, context: Any, kinds: Any) -> Any:
+    return builder.load(_address(builder, matrix, indices, context, kinds[1:]), typ=ir.DoubleType())
+
+
+@_define(set_lane, types.none, MATRIX, *[types.Integer] * 3, types.float64)
+def _store_lane(builder: Any, matrix: Any, *rest: Any, context: Any, kinds: Any) -> Any:
+    builder.store(rest[3], _address(builder, matrix, rest[:3], context, kinds[1:4]))
     return context.get_dummy_value()

@@ -1,13 +1,14 @@
 """Small-matrix algebra on 16 replicates at once (see `simstudy.kernels.lanes`).
 
 `size` is a tuple of length k. That makes k known at compile time, so the loops unroll into registers.
+The functions that take plain integers instead are compiled once for all sizes.
 """
 
 from typing import Any
 
 import numpy as np
 
-from simstudy.kernels.jit import inline
+from simstudy.kernels.jit import inline, leaf
 from simstudy.kernels.lanes import first, splat, sqrt, where
 
 
@@ -25,6 +26,68 @@ def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, size: Any)
                 for m in range(j):
                     rest -= root[i, m] * root[j, m]
                 root[i, j] = sqrt(rest) if i == j else rest / root[j, j]
+
+
+@leaf
+def factorise(matrix: Any, columns: int, rows: int) -> None:
+    """Turn the lower triangle of A (columns × columns) into its Cholesky factor L, and rows B below it into BL'⁻¹.
+
+    L's diagonal is stored as reciprocals.
+    """
+    for j in range(columns):
+        for i in range(j, rows):
+            rest = matrix[i, j]
+            for m in range(j):
+                rest -= matrix[i, m] * matrix[j, m]
+            matrix[i, j] = 1.0 / sqrt(rest) if i == j else rest * matrix[j, j]
+
+
+@leaf
+def back_substitute(root: Any, vectors: Any, row: int, length: int) -> None:
+    """Replace the vector x in this row by L'⁻¹x, where `root` is an L from `factorise`."""
+    for i in range(length - 1, -1, -1):
+        solved = vectors[row, i] = vectors[row, i] * root[i, i]
+        for j in range(i):
+            vectors[row, j] = vectors[row, j] - root[i, j] * solved
+
+
+@leaf
+def diagonalise(matrix: Any, vectors: Any, k: int) -> None:
+    """Jacobi's method, for a symmetric matrix with entries of at most about 1, held in both triangles.
+
+    It leaves the eigenvalues on the diagonal, in no order, and the eigenvectors in the rows of `vectors`.
+    """
+    for i in range(k):
+        for j in range(k):
+            vectors[i, j] = 1.0 if i == j else 0.0
+    for _ in range(30):
+        rotated = False
+        for i in range(k):
+            for j in range(i):
+                if abs(matrix[i, j]) > 1e-15:
+                    _rotate(matrix, vectors, i, j, k)
+                    rotated = True
+        if not rotated:
+            break
+
+
+@inline
+def _rotate(matrix: Any, vectors: Any, i: int, j: int, k: int) -> None:
+    """Rotate the plane of coordinates i and j so that entry (i, j) vanishes."""
+    link, gap = matrix[i, j], matrix[i, i] - matrix[j, j]
+    root = sqrt(gap * gap + 4.0 * link * link + 1e-300)
+    tangent = 2.0 * link / (gap + where(gap > 0.0, root, -root))
+    cos = 1.0 / sqrt(1.0 + tangent * tangent)
+    sin = cos * tangent
+    matrix[i, i], matrix[j, j] = matrix[i, i] + tangent * link, matrix[j, j] - tangent * link
+    matrix[i, j] = matrix[j, i] = 0.0
+    for m in range(k):
+        a, b = vectors[i, m], vectors[j, m]
+        vectors[i, m], vectors[j, m] = cos * a + sin * b, cos * b - sin * a
+        if m != i and m != j:  # noqa: PLR1714 (a tuple's `in` compiles to a loop)
+            a, b = matrix[i, m], matrix[j, m]
+            matrix[i, m] = matrix[m, i] = cos * a + sin * b
+            matrix[j, m] = matrix[m, j] = cos * b - sin * a
 
 
 @inline

@@ -63,6 +63,31 @@ def trimmed(rows):
     return rows
 
 
+def directions(cov, graph, free, k):
+    """The W of `focused`, for standardised variables."""
+    scales = np.sqrt(cov.diagonal())
+    m = (cov / np.outer(scales, scales) * (1 - nx.to_numpy_array(graph, sorted(graph))))[np.ix_(free, free)]
+    rest, chosen = m, []
+    for _ in range(k):
+        lengths = (rest**2).sum(axis=0)
+        chosen.append(np.argmax(lengths >= (1 - 1e-9) * lengths.max()))
+        column = rest[:, chosen[-1]]
+        rest = rest - np.outer(column, column @ rest) / (column @ column)
+    w = m[:, chosen]
+    for _ in range(6):
+        w = m @ np.linalg.qr(w)[0]
+    return np.linalg.qr(w)[0]
+
+
+def narrow(rows, graph, a):
+    """The p-values of r and of the score test, for X_I against Z = X_F W."""
+    k, free = len(a), free_set(graph, a)
+    z = (rows / rows.std(axis=0))[:, free] @ directions(np.cov(rows.T), graph, free, k)
+    both, ends = np.column_stack([rows[:, a], z]), (range(k), range(k, 2 * k))
+    r = canonical(np.cov(both.T), *ends)[0][-1]
+    return stats.beta.sf(r**2, 1 / 2, (len(rows) - 2 * k) / 2), score(both, *ends)
+
+
 def p_values(rows, graph, k, method):
     """By edge or by vertex, in lexicographic order."""
     cov, minors = np.cov(rows.T), minor_graph(graph, k)
@@ -70,9 +95,14 @@ def p_values(rows, graph, k, method):
         test = wald if method == "wald" else beta
         return {(a, b): test(cov, a, b, len(rows)) for a, b in sorted(map(sorted, minors.edges))}
     found = {a: beta(cov, a, free_set(graph, a), len(rows)) for a in sorted(minors)}
-    if method == "robust":
-        parts = rows, trimmed(rows)
+    parts = rows, trimmed(rows)
+    if "robust" in method:
         found = {a: max(p, *(score(part, a, free_set(graph, a)) for part in parts)) for a, p in found.items()}
+    for a in found if "focused" in method else ():
+        if len(free_set(graph, a)) > k:
+            normal, scored = narrow(rows, graph, a)
+            p = max(normal, scored, narrow(parts[1], graph, a)[1]) if "robust" in method else normal
+            found[a] = min(p / 0.9, found[a] / 0.1, 1)
     return found
 
 

@@ -4,6 +4,8 @@ An array of bits is int64, with shape (..., words, tests). Bit b of word w belon
 each quarter of a word belongs to one pack of 16.
 """
 
+from math import prod
+
 import numpy as np
 
 from simstudy.kernels.jit import kernel
@@ -23,15 +25,37 @@ def by_pack(bits: np.ndarray) -> np.ndarray:
 
 
 def to_bits(answers: np.ndarray) -> np.ndarray:
-    """From booleans (replicates, tests) to bits (words, tests)."""
-    padded = np.zeros((answers.shape[1], -(-len(answers) // WORD) * WORD), bool)
-    padded[:, : len(answers)] = answers.T
-    return np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little").view(np.int64).T)
+    """From booleans (..., replicates, tests) to bits (..., words, tests)."""
+    *leading, size, tests = answers.shape
+    packed = np.zeros((prod(leading), -(-size // WORD), tests), np.int64)
+    _pack(np.require(answers, bool, "CW").reshape(len(packed), size, tests).view(np.uint8), packed)
+    return packed.reshape(*leading, *packed.shape[1:])
 
 
-def from_bits(bits: np.ndarray) -> np.ndarray:
-    """From bits (words, tests) to booleans (64 · words, tests)."""
-    return np.unpackbits(np.ascontiguousarray(bits.T).view(np.uint8), axis=1, bitorder="little").view(bool).T
+def from_bits(bits: np.ndarray, size: int | None = None) -> np.ndarray:
+    """From bits (..., words, tests) to booleans (..., size, tests). By default `size` is 64 · words."""
+    *leading, words, tests = bits.shape
+    answers = np.empty((prod(leading), WORD * words if size is None else size, tests), np.uint8)
+    _unpack(np.require(bits, np.int64, "CW").reshape(len(answers), words, tests), answers)
+    return answers.view(bool).reshape(*leading, *answers.shape[1:])
+
+
+@kernel
+def _pack(answers: np.ndarray, bits: np.ndarray) -> None:
+    for level in range(len(answers)):
+        for replicate in range(answers.shape[1]):
+            row, word = answers[level, replicate], bits[level, replicate // WORD]
+            for test in range(len(row)):
+                word[test] |= np.int64(row[test]) << (replicate % WORD)
+
+
+@kernel
+def _unpack(bits: np.ndarray, answers: np.ndarray) -> None:
+    for level in range(len(answers)):
+        for replicate in range(answers.shape[1]):
+            row, word = answers[level, replicate], bits[level, replicate // WORD]
+            for test in range(len(row)):
+                row[test] = (word[test] >> (replicate % WORD)) & 1
 
 
 def tally(bits: np.ndarray, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -140,7 +140,7 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, siz
     (squares, weights, weighted, list_ends), k = rules, len(size)
     sums, rule, any_kept = local((*size, 0)), np.uint64(0), False
     symmetric_sums(tridiagonal, sums, size)
-    while rule < len(squares):
+    while rule < np.uint64(len(squares)):
         if weighted[rule]:
             bound = splat(weights[rule, 0])
             for j in range(1, k + 1):

@@ -4,7 +4,7 @@
 `EdgeMethod` or a `VertexMethod` (see `method`), and list it here.
 """
 
-from simstudy.identifiability.rank_tests import exact, pooled, robust, wald
+from simstudy.identifiability.rank_tests import exact, focused, focused_robust, pooled, robust, wald
 from simstudy.identifiability.rank_tests.method import Method
 
 METHODS: dict[str, Method] = {
@@ -12,4 +12,6 @@ METHODS: dict[str, Method] = {
     "exact": exact.METHOD,
     "pooled": pooled.METHOD,
     "robust": robust.METHOD,
+    "focused": focused.METHOD,
+    "focused_robust": focused_robust.METHOD,
 }

@@ -15,7 +15,7 @@ def null_law(k: int, n_obs: int) -> Beta:
     return Beta(1 / 2, (n_obs - 1 - k) / 2)
 
 
-def test(graph: MinorGraph, sample: Samples) -> Tested:
+def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
     r = edge_correlations(graph, sample.packs)[0][:, -1]
     return Tested(null_law(graph.k, sample.n_obs).upper_tail(r**2), r)
 

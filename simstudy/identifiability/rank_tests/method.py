@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,11 @@ class Tested(NamedTuple):
     correlations: np.ndarray
 
 
+class Test(Protocol):
+    def __call__(self, graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
+        """With a `level`, a p-value may be a quicker upper bound that lies on the same side of it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Method:
     """What edge and vertex methods have in common.
@@ -30,7 +35,7 @@ class Method:
     """
 
     by_edge: ClassVar[bool]
-    test: Callable[[MinorGraph, Samples], Tested]
+    test: Test
     cost: Callable[[MinorGraph, int], float]
     needs_rows: bool = False
     takes_gaps: bool = False

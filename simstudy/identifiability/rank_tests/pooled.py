@@ -26,7 +26,7 @@ def correlations(graph: MinorGraph, sample: Samples) -> np.ndarray:
     return vertex_correlations(graph, sample.packs, sample.inverse_packs)
 
 
-def test(graph: MinorGraph, sample: Samples) -> Tested:
+def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
     r = correlations(graph, sample)
     return Tested(null_law(graph.k, graph.free_sizes, sample.n_obs).upper_tail(r**2), r)
 

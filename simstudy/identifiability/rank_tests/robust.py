@@ -9,44 +9,59 @@ from collections.abc import Sequence
 import numpy as np
 
 from simstudy.identifiability.batch import bits
+from simstudy.identifiability.batch.scoring import score_statistics
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.identifiability.rank_tests import pooled
+from simstudy.identifiability.rank_tests import pooled, score
 from simstudy.identifiability.rank_tests.method import Tested, VertexMethod
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
-from simstudy.identifiability.rank_tests.score import score_test
 
 
-def test(graph: MinorGraph, sample: Samples) -> Tested:
+def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
     assert sample.rows
-    normal = pooled.test(graph, sample)
-    scores = score_p_values(sample.rows, graph.members, graph.free, np.ones((1, graph.vertex_count), bool))
+    normal, wanted = pooled.test(graph, sample), np.ones((1, graph.vertex_count), bool)
+    scores = np.ones(wanted.shape)
+    if level is not None:  # the quick upper bound settles most vertices
+        scores = score_p_values(sample.rows, graph.members, graph.free, wanted, bound=True)
+        wanted = (normal.p_values < level) & (scores >= level)
+    scores = np.minimum(scores, score_p_values(sample.rows, graph.members, graph.free, wanted))
     return Tested(np.maximum(normal.p_values, scores[0]), normal.correlations)
 
 
-def score_p_values(rows: Rows, members: np.ndarray, others: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def score_p_values(
+    rows: Rows, members: np.ndarray, others: np.ndarray, wanted: np.ndarray, *, bound: bool = False
+) -> np.ndarray:
     """The larger of the two score tests' p-values, (replicates, tests), and 1 where not `wanted`.
 
-    Test t is of the variables `members[t]` against those marked in `others[t]`.
+    Test t is of the variables `members[t]` against those marked in `others[t]`. With `bound`, the result is
+    an upper bound that takes far less time.
     """
-    stays, singular = rows.trimming
-    wanted = wanted & ~singular[:, None]
-    p = score_test(rows.centred, np.full(len(stays), stays.shape[1]), members, others, wanted)
-    if (again := ~stays.all(axis=1)).any():
-        trimmed = score_test(rows.trimmed[again], stays[again].sum(axis=1), members, others, wanted[again])
-        p[again] = np.maximum(p[again], trimmed)
+    wanted, d = wanted & ~rows.singular[:, None], others.sum(axis=1) - members.shape[1] + 1
+    p = np.zeros(wanted.shape)
+    for replicates, columns in rows.all_and_trimmed:
+        statistics = score_statistics(columns, members, others, wanted[replicates], bound=bound)
+        p[replicates] = np.maximum(p[replicates], score.p_values(statistics, d, columns.counts))
     return p
 
 
 def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
-    """The score tests can only take vertices away from `pooled`, so they are run only on those it keeps."""
     assert samples.rows
-    kept = np.array([bits.from_bits(each)[: samples.size] for each in pooled.keep(graph, samples, levels)])
-    kept &= score_p_values(samples.rows, graph.members, graph.free, kept[0]) < np.array(levels)[:, None, None]
-    return np.array([bits.to_bits(each) for each in kept])
+    normal = bits.from_bits(pooled.keep(graph, samples, levels), samples.size)
+    return bits.to_bits(pass_score_tests(graph, samples.rows, normal, levels))
+
+
+def pass_score_tests(graph: MinorGraph, rows: Rows, kept: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """Which of the vertices kept so far, (levels, replicates, V), pass both score tests too."""
+    kept, d = kept & ~rows.singular[:, None], graph.free_sizes - graph.k + 1
+    for replicates, columns in rows.all_and_trimmed if kept.any() else ():
+        asked, critical = kept[:, replicates], score.critical_values(d, columns.counts, levels)
+        passed = score_statistics(columns, graph.members, graph.free, asked.any(0), bound=True) > critical
+        passed |= score_statistics(columns, graph.members, graph.free, (asked & ~passed).any(0)) > critical
+        kept[:, replicates] &= passed
+    return kept
 
 
 def cost(graph: MinorGraph, n_obs: int) -> float:
-    return pooled.cost(graph, n_obs) + graph.vertex_count * graph.n**2 * (10 + 0.1 * n_obs) * 1e-9
+    return pooled.cost(graph, n_obs) + graph.vertex_count * graph.n * (graph.n + 0.2 * n_obs) * 1e-9
 
 
 METHOD = VertexMethod(test=test, keep=keep, cost=cost, needs_rows=True)

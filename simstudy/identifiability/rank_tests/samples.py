@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from simstudy.identifiability.batch.columns import Columns, standardise
 from simstudy.identifiability.rank_tests.trimming import trim
 from simstudy.kernels import lanes
 
@@ -22,13 +23,24 @@ class Rows:
     ordinal: np.ndarray | None = None
 
     @cached_property
-    def centred(self) -> np.ndarray:
-        return self.values - self.values.mean(axis=1, keepdims=True)
+    def columns(self) -> Columns:
+        return standardise(self.values)
 
     @cached_property
     def trimming(self) -> tuple[np.ndarray, np.ndarray]:
         """Which rows stay, (replicates, N), and whether those are singular, (replicates,)."""
-        return trim(self.centred)
+        return trim(self.columns)
+
+    @property
+    def singular(self) -> np.ndarray:
+        return self.trimming[1]
+
+    @cached_property
+    def all_and_trimmed(self) -> list[tuple[slice | np.ndarray, Columns]]:
+        """What a score test is run on, each with its replicates: all rows, then the trimmed, if any differ."""
+        stays, whole = self.trimming[0], (slice(None), self.columns)
+        again = np.flatnonzero(~stays.all(axis=1))
+        return [whole, (again, standardise(self.values[again], stays[again]))] if len(again) else [whole]
 
     @cached_property
     def trimmed(self) -> np.ndarray:
@@ -62,6 +74,12 @@ class Samples:
     def covariances(self) -> np.ndarray:
         """(size, n, n)."""
         return lanes.unpack(self.packs, self.size)
+
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        """(size, n, n)."""
+        scales = np.einsum("rii->ri", self.covariances) ** -0.5
+        return self.covariances * scales[:, :, None] * scales[:, None, :]
 
     @cached_property
     def inverse_packs(self) -> np.ndarray:

@@ -1,46 +1,127 @@
-"""Trimming the rows of extreme leverage, which guards the score tests against outliers."""
+"""Trimming the rows of extreme leverage, which guards the score tests against outliers.
+
+The row of largest leverage is dropped while that exceeds `leverage_limit`, up to a tenth of the rows.
+"""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from scipy import special
+
+from simstudy.identifiability.batch.columns import Columns, standardise
+from simstudy.identifiability.rank_tests.beta import Beta
+from simstudy.kernels import lanes
+from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 
 MIN_LEVERAGE = 0.2
 _SINGULAR = 1e-9
 
 
-@lru_cache(maxsize=4096)
-def leverage_limit(n_obs: int, n: int) -> float:
+def leverage_limit(n_obs: Any, n: int) -> np.ndarray:
     """A leverage that the most extreme of N normal rows exceeds once in 100 samples, and at least 0.2."""
-    if n_obs <= n + 1:
-        return np.inf
-    return max(
-        MIN_LEVERAGE, (n_obs - 1) / n_obs * special.betainccinv(n / 2, (n_obs - n - 1) / 2, 0.01 / n_obs)
-    )
+    extreme = (n_obs - 1) / n_obs * Beta(n / 2, (n_obs - n - 1) / 2).upper_point(0.01 / n_obs)
+    return np.where(n_obs > n + 1, np.maximum(extreme, MIN_LEVERAGE), np.inf)
 
 
-def trim(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Drop the row of largest leverage while that is past the limit, up to a tenth of the rows.
-
-    `rows` is (replicates, N, n), centred. Returns which rows stay, and whether those are singular.
-    """
-    count, n_obs, n = rows.shape
-    stays, singular, going = np.ones((count, n_obs), bool), np.zeros(count, bool), np.arange(count)
-    white = rows @ np.linalg.inv(np.linalg.cholesky(rows.mT @ rows)).mT
-    # An orthonormal basis of the columns and the constant. A row's squared length is its leverage plus 1/N.
-    basis = np.concatenate([white, np.full((count, n_obs, 1), n_obs**-0.5)], axis=2)
-    for left in range(n_obs, n_obs - n_obs // 10, -1):
-        lengths = np.einsum("rti,rti->rt", basis, basis)
-        worst, length = lengths.argmax(axis=1), lengths.max(axis=1)
-        drops = length - 1 / left > leverage_limit(left, n)
-        stays[going[drops], worst[drops]] = False
-        singular[going[drops]] = length[drops] > 1 - _SINGULAR
-        goes_on = drops & ~singular[going]
-        if not goes_on.any():
-            break
-        going, basis, worst, length = going[goes_on], basis[goes_on], worst[goes_on], length[goes_on]
-        dropped = basis[np.arange(len(going)), worst]
-        basis[np.arange(len(going)), worst] = 0
-        stretch = ((1 - length) ** -0.5 - 1) / length  # makes the basis orthonormal again
-        basis += (basis @ dropped[:, :, None]) * (stretch[:, None] * dropped)[:, None, :]
+def trim(rows: np.ndarray | Columns) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the rows (replicates, N, n) stay, (replicates, N), and whether those are singular."""
+    values, correlations, counts = rows if isinstance(rows, Columns) else standardise(rows)
+    (size, blocks, n, _), n_obs = values.shape, int(counts[0])
+    stays, singular = np.ones((size, n_obs), bool), np.zeros(size, bool)
+    scratch = lanes.empty(blocks, n + 2), np.empty((n + 1, n + 1))
+    _trim(values, correlations, _limits(n_obs, n), stays, singular, *scratch)
     return stays, singular
+
+
+@lru_cache(maxsize=64)
+def _limits(n_obs: int, n: int) -> np.ndarray:
+    """The limit before each drop. It rises as rows go, so if the last is 0.2 then all are."""
+    left = n_obs - np.arange(n_obs // 10)
+    if (leverage_limit(left[-1:], n) == MIN_LEVERAGE).all():
+        return np.full(len(left), MIN_LEVERAGE)
+    return leverage_limit(left, n)
+
+
+# `basis` (blocks, n + 2) holds an orthonormal basis of the n columns and the constant, and then each row's
+# squared length in that basis, which is its leverage plus 1/N.
+
+
+@leaf
+def _start_basis(
+    values: np.ndarray, correlation: np.ndarray, n_obs: int, basis: Any, root: np.ndarray
+) -> bool:
+    """Return whether the columns are independent. `root` gets their Cholesky factor, its diagonal inverted."""
+    x, n = view(values), len(correlation)
+    for i in range(n):
+        for j in range(i + 1):
+            rest = correlation[i, j]
+            for m in range(j):
+                rest -= root[i, m] * root[j, m]
+            root[i, j] = 1 / np.sqrt(rest) if i == j else rest * root[j, j]
+        if not rest > 1e-14:
+            return False
+    for b in range(0, len(values), 2):  # two blocks at a time hide each other's latency
+        c, first_length, second_length = min(b + 1, len(values) - 1), splat(1 / n_obs), splat(1 / n_obs)
+        for i in range(n):
+            one, two = x[b, i], x[c, i]
+            for m in range(i):
+                one, two = one - root[i, m] * basis[b, m], two - root[i, m] * basis[c, m]
+            one, two = one * root[i, i], two * root[i, i]
+            basis[b, i], basis[c, i] = one, two
+            first_length, second_length = first_length + one * one, second_length + two * two
+        basis[b, n] = basis[c, n] = 1 / np.sqrt(n_obs)
+        basis[b, n + 1], basis[c, n + 1] = first_length, second_length
+    for t in range(n_obs, len(values) * WIDTH):
+        set_lane(basis, t // WIDTH, n, t % WIDTH, 0.0)
+    return True
+
+
+@leaf
+def _longest_row(basis: Any, n_obs: int, n: int, least: float) -> int:
+    """The first row of greatest squared length, if that exceeds `least`, or else −1."""
+    worst = -1
+    for b in range(-(-n_obs // WIDTH)):
+        for which in range(WIDTH if basis[b, n + 1] > least else 0):
+            if lane(basis, b, n + 1, which) > least:
+                worst, least = b * WIDTH + which, lane(basis, b, n + 1, which)
+    return worst
+
+
+@leaf
+def _drop(basis: Any, n_obs: int, n: int, t: int, length: float, dropped: np.ndarray) -> None:
+    """Set row t to zero, and stretch the basis along that row so that it is orthonormal again."""
+    for i in range(n + 1):
+        dropped[i] = lane(basis, t // WIDTH, i, t % WIDTH)
+        set_lane(basis, t // WIDTH, i, t % WIDTH, 0.0)
+    stretch = (1 / np.sqrt(1 - length) - 1) / length
+    for b in range(-(-n_obs // WIDTH)):
+        along, new_length = splat(0.0), splat(0.0)
+        for i in range(n + 1):
+            along += dropped[i] * basis[b, i]
+        for i in range(n + 1):
+            basis[b, i] = basis[b, i] + along * (stretch * dropped[i])
+            new_length += basis[b, i] * basis[b, i]
+        basis[b, n + 1] = new_length
+
+
+@kernel
+def _trim(
+    values: np.ndarray,
+    correlations: np.ndarray,
+    limits: np.ndarray,
+    stays: np.ndarray,
+    singular: np.ndarray,
+    space: np.ndarray,
+    root: np.ndarray,
+) -> None:
+    basis, n_obs, n = view(space), stays.shape[1], values.shape[2]
+    for r in range(len(values)):
+        singular[r] = not _start_basis(values[r], correlations[r], n_obs, basis, root)
+        for gone in range(len(limits)):
+            t = -1 if singular[r] else _longest_row(basis, n_obs, n, limits[gone] + 1 / (n_obs - gone))
+            if t < 0:
+                break
+            length = lane(basis, t // WIDTH, n + 1, t % WIDTH)
+            stays[r, t], singular[r] = False, length > 1 - _SINGULAR
+            _drop(basis, n_obs, n, t, length, root[n])

@@ -58,7 +58,7 @@ def edge_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> Ed
     return EdgeStatistics(minor, variance, r)
 
 
-def test(graph: MinorGraph, sample: Samples) -> Tested:
+def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
     found = edge_statistics(graph, sample.covariances[0], sample.n_obs)
     return Tested(2 * special.ndtr(-abs(found.z)), found.correlations[:, -1])
 

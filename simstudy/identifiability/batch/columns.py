@@ -1,0 +1,101 @@
+"""Observations laid out for the score tests, whose lanes are 16 consecutive observations."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.kernels import lanes
+from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.lanes import WIDTH, set_lane, splat, total, view
+
+TILE = 16  # the blocks of observations that `weighted_scatter` holds in the cache at once
+
+
+class Columns(NamedTuple):
+    """Samples whose variables are centred, and scaled to a sum of squares of 1.
+
+    Attributes:
+        values: (replicates, blocks, n, 16). Observation t is lane t % 16 of block t // 16. Spare lanes, and
+            observations that are left out, are zero.
+        correlations: (replicates, n, n).
+        counts: (replicates,). N, without the observations left out.
+    """
+
+    values: np.ndarray
+    correlations: np.ndarray
+    counts: np.ndarray
+
+
+def standardise(rows: np.ndarray, stays: np.ndarray | None = None) -> Columns:
+    """Lay out rows (replicates, N, n), or only those marked in `stays` (replicates, N)."""
+    size, n_obs, n = rows.shape
+    stays, blocks = np.ones((size, n_obs), bool) if stays is None else stays, -(-n_obs // WIDTH)
+    columns = Columns(lanes.empty(size, blocks, n), np.empty((size, n, n)), stays.sum(axis=1))
+    scratch = np.empty(n), np.arange(n, dtype=np.uint32), np.ones((1, blocks, WIDTH)), lanes.empty(n, TILE)
+    _standardise(np.require(rows, float, "CW"), stays, *columns, scratch)
+    return columns
+
+
+@leaf
+def weighted_scatter(
+    values: np.ndarray, weights: Any, variables: np.ndarray, tile: Any, scatter: np.ndarray
+) -> None:
+    """Set the lower triangle of `scatter` to Σ_t u_t² x_t x_t', where x holds the listed variables.
+
+    `values` is one sample, (blocks, n, 16), and u is row 0 of `weights`.
+    """
+    x, q = view(values), len(variables)
+    for start in range(0, len(values), TILE):
+        width = min(TILE, len(values) - start)
+        for i in range(q):
+            for b in range(width):
+                tile[i, b] = weights[0, start + b] * x[start + b, variables[i]]
+            for j in range(0, i + 1, 2):  # two entries at a time share the loads of row i
+                other, one, two = min(j + 1, i), splat(0.0), splat(0.0)
+                for b in range(width):
+                    one, two = one + tile[i, b] * tile[j, b], two + tile[i, b] * tile[other, b]
+                at, left, right = np.uint64(i), np.uint64(j), np.uint64(other)
+                before = (scatter[at, left], scatter[at, right]) if start else (0.0, 0.0)
+                scatter[at, left], scatter[at, right] = before[0] + total(one), before[1] + total(two)
+
+
+@leaf
+def _centre(rows: np.ndarray, stays: np.ndarray, count: int, values: np.ndarray, means: np.ndarray) -> None:
+    x, (n_obs, n) = view(values), rows.shape
+    for j in range(n):
+        means[j], x[len(values) - 1, j] = 0.0, 0.0
+    for t in range(n_obs):
+        share = stays[t] / count
+        for j in range(n):
+            means[j] += share * rows[t, j]
+    for t in range(n_obs):
+        for j in range(n):
+            set_lane(x, t >> 4, j, t & 15, (rows[t, j] - means[j]) * stays[t])
+
+
+@leaf
+def _scale(values: np.ndarray, scatter: np.ndarray, scales: np.ndarray) -> None:
+    x = view(values)
+    for i in range(len(scatter)):
+        scales[i] = 1 / np.sqrt(scatter[i, i])
+        for j in range(i + 1):
+            scatter[i, j] = scatter[j, i] = scatter[i, j] * scales[i] * scales[j]
+    for b in range(len(values)):
+        for i in range(len(scatter)):
+            x[b, i] = x[b, i] * scales[i]
+
+
+@kernel
+def _standardise(
+    rows: np.ndarray,
+    stays: np.ndarray,
+    values: np.ndarray,
+    correlations: np.ndarray,
+    counts: np.ndarray,
+    scratch: Any,
+) -> None:
+    vector, variables, ones, tile = scratch
+    for r in range(len(rows)):
+        _centre(rows[r], stays[r], counts[r], values[r], vector)
+        weighted_scatter(values[r], view(ones), variables, view(tile), correlations[r])
+        _scale(values[r], correlations[r], vector)

@@ -1,0 +1,69 @@
+"""`focused_robust`: `focused` without the assumption of normality. It needs the observations.
+
+Against Z = X_F W it takes the largest of three p-values: that of r, the score test's with d = 1, and the
+score test's on the trimmed rows, from which W is then chosen too. `robust` takes the place of `pooled`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from simstudy.identifiability.batch import bits
+from simstudy.identifiability.batch.focusing import focus
+from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.identifiability.rank_tests import focused, pooled, robust, score
+from simstudy.identifiability.rank_tests.focused import NARROW_SHARE, WIDE_SHARE
+from simstudy.identifiability.rank_tests.method import Tested, VertexMethod
+from simstudy.identifiability.rank_tests.samples import Rows, Samples
+
+
+def narrow_p_values(graph: MinorGraph, rows: Rows) -> np.ndarray:
+    """The largest of the three p-values against Z, for each vertex of one sample."""
+    wanted, p_values = (graph.free_sizes > graph.k) & ~rows.singular[:, None], []
+    for _, columns in rows.all_and_trimmed:
+        found = focus(graph, columns.correlations, wanted, columns.values)
+        p_values.append(score.p_values(found.scores, 1, columns.counts))
+        if columns is rows.columns:
+            p_values.append(focused.null_law(graph.k, columns.counts[0]).upper_tail(found.squares))
+    return np.max(p_values, axis=0)[0]
+
+
+def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
+    """`robust` is slow, and its p-value is at least `pooled`'s, so it is run only where that would help."""
+    assert sample.rows
+    narrow, normal = narrow_p_values(graph, sample.rows), pooled.test(graph, sample)
+    wide = np.ones(graph.vertex_count)
+    at_worst, at_best = (focused.combine(graph, narrow, each) for each in (wide, normal.p_values))
+    helps = at_best < at_worst
+    if level is not None:
+        helps &= (at_best < level) & (at_worst >= level) | (graph.free_sizes == graph.k)
+    wide[helps] = robust.test(graph.part(helps), sample).p_values
+    return Tested(focused.combine(graph, narrow, wide), normal.correlations)
+
+
+def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
+    assert samples.rows
+    wide, possible = (bits.from_bits(each, samples.size) for each in focused.screen(graph, samples, levels))
+    kept, narrowed = _keep_narrow(graph, samples.rows, possible, levels), graph.free_sizes > graph.k
+    for vertices, share in ((narrowed, WIDE_SHARE), (~narrowed, 1)):
+        if (waiting := wide & ~kept & vertices).any():
+            kept |= robust.pass_score_tests(graph, samples.rows, waiting, [share * level for level in levels])
+    return bits.to_bits(kept)
+
+
+def _keep_narrow(graph: MinorGraph, rows: Rows, possible: np.ndarray, levels: Sequence[float]) -> np.ndarray:
+    """Which of the possible vertices, (levels, replicates, V), pass all three tests against Z."""
+    kept, shares = possible & ~rows.singular[:, None], [NARROW_SHARE * level for level in levels]
+    for replicates, columns in rows.all_and_trimmed:
+        found = focus(graph, columns.correlations, kept[:, replicates].any(axis=0), columns.values)
+        kept[:, replicates] &= found.scores > score.critical_values(np.array([1]), columns.counts, shares)
+        if columns is rows.columns:
+            kept &= found.squares > focused.critical_squares(graph.k, int(columns.counts[0]), tuple(levels))
+    return kept
+
+
+def cost(graph: MinorGraph, n_obs: int) -> float:
+    return focused.cost(graph, n_obs) + 0.05 * graph.vertex_count * graph.n * n_obs * 1e-9
+
+
+METHOD = VertexMethod(test=test, keep=keep, cost=cost, needs_rows=True)
