@@ -29,7 +29,7 @@ _COLUMNS = ["rows", "columns", "minor", "lower", "upper", "correlation", "p_valu
 
 def default_method(*, has_rows: bool) -> str:
     """The strongest method that holds its level on observations, or on a matrix."""
-    return "robust" if has_rows else "pooled"
+    return "focused_robust" if has_rows else "focused"
 
 
 def tester_for(moments: Moments, method: str) -> Tester:

@@ -17,16 +17,21 @@ from simstudy.kernels import lanes
 
 Rule = tuple[str, float]
 """A method's name and its α."""
-_Part = tuple[slice | np.ndarray, Samples]
-"""Which replicates of a block, and their samples."""
+_Part = tuple[slice | np.ndarray, Samples, list[Rule]]
+"""Some replicates of a block, their samples, and the rules to run on them."""
+_SINGULAR = 1e-10
 _WORDS_AT_ONCE = 1 << 16
 
 
 class Block(Protocol):
-    """`size` samples: their covariance matrices in packs, and their rows as (some replicates, N, n)."""
+    """`size` samples, as `studies._draws.Draws` gives them."""
 
     size: int
-    packs: np.ndarray
+    complete: bool
+    ordinal: np.ndarray | None
+
+    @property
+    def packs(self) -> np.ndarray: ...
 
     def rows(self) -> Iterator[np.ndarray]: ...
 
@@ -39,18 +44,18 @@ def apply_rules(
     `truth` gives the graph, and marks the hypotheses that are truly zero. For each rule the result has an
     array (size,) under each criterion's name, and under `sign_violation`, `kept` and `falsely_kept`.
     """
-    on_rows = [rule for rule in rules if METHODS[rule[0]].needs_rows]
-    on_matrices = [rule for rule in rules if rule not in on_rows]
-    results: dict[Rule, dict[str, np.ndarray]] = {rule: {} for rule in rules}
-    for some, parts in ((on_matrices, _matrices), (on_rows, _observations)):
-        for replicates, samples in parts(truth.graph, block, n_obs, some) if some else ():
-            for rule, kept, negative in kept_tests(truth.graph, samples, some):
-                found = judge(truth.graph, kept, negative, rules[rule])
-                zero = truth.zero_vertices if negative is None else truth.zero_edges
-                found["kept"], found["falsely_kept"] = bits.tally(kept, zero)
-                for name, values in found.items():
-                    column = results[rule].setdefault(name, np.zeros(block.size, values.dtype))
-                    column[replicates] = values[: samples.size]
+    results = {
+        rule: {name: np.zeros(block.size, bool) for name in (*criteria, "sign_violation")}
+        | {name: np.zeros(block.size, int) for name in ("kept", "falsely_kept")}
+        for rule, criteria in rules.items()
+    }
+    for replicates, samples, its_rules in _parts(truth.graph, block, n_obs, list(rules)):
+        for rule, kept, negative in kept_tests(truth.graph, samples, its_rules):
+            found = judge(truth.graph, kept, negative, rules[rule])
+            zero = truth.zero_vertices if negative is None else truth.zero_edges
+            found["kept"], found["falsely_kept"] = bits.tally(kept, zero)
+            for name, values in found.items():
+                results[rule][name][replicates] = values[: samples.size]
     return results
 
 
@@ -74,17 +79,49 @@ def kept_tests(
             yield rule, kept, negative
 
 
-def _matrices(graph: MinorGraph, block: Block, n_obs: int, rules: Sequence[Rule]) -> Iterator[_Part]:
-    """The covariance matrices, in parts whose bits fit the cache."""
-    tests = max(METHODS[name].count_tests(graph) for name, _ in rules)
-    step = bits.WORD * max(1, _WORDS_AT_ONCE // max(tests, 1))
-    for start in range(0, block.size, step):
-        packs = block.packs[start // lanes.WIDTH : (start + step) // lanes.WIDTH]
-        yield slice(start, start + step), Samples(packs, n_obs, min(step, block.size - start))
+def _parts(graph: MinorGraph, block: Block, n_obs: int, rules: list[Rule]) -> Iterator[_Part]:
+    """Split the block into parts that fit the cache. The rows are drawn once, and only if they are needed."""
+    continuous = block.complete and block.ordinal is None
+    on_rows = [rule for rule in rules if METHODS[rule[0]].needs_rows or not continuous]
+    if on_matrices := [rule for rule in rules if rule not in on_rows]:
+        tests = max(METHODS[name].count_tests(graph) for name, _ in on_matrices)
+        step = bits.WORD * max(1, _WORDS_AT_ONCE // max(tests, 1))
+        for start in range(0, block.size, step):
+            packs = block.packs[start // lanes.WIDTH : (start + step) // lanes.WIDTH]
+            yield (
+                slice(start, start + step),
+                Samples(packs, n_obs, min(step, block.size - start)),
+                on_matrices,
+            )
+    stop = 0
+    for values in block.rows() if on_rows else ():
+        replicates = np.arange(stop, stop := stop + len(values))
+        if continuous:
+            yield replicates, Samples.of_rows(Rows(values)), on_rows
+        else:
+            yield from _questionnaires(replicates, values, block.ordinal, rules)
 
 
-def _observations(graph: MinorGraph, block: Block, n_obs: int, rules: Sequence[Rule]) -> Iterator[_Part]:
-    covariances, stop = lanes.unpack(block.packs, block.size), 0
-    for values in block.rows():
-        replicates = slice(stop, stop := stop + len(values))
-        yield replicates, Samples.of(covariances[replicates], n_obs, Rows(values))
+def _questionnaires(
+    replicates: np.ndarray, values: np.ndarray, ordinal: np.ndarray | None, rules: list[Rule]
+) -> Iterator[_Part]:
+    """Parts of samples that may have gaps, or be singular.
+
+    A method that cannot take gaps gets each sample's complete rows, and keeps nothing if those are singular.
+    """
+    (_, n_obs, n), is_complete = values.shape, ~np.isnan(values).any(axis=2)
+    counts, with_gaps = is_complete.sum(axis=1), [rule for rule in rules if METHODS[rule[0]].takes_gaps]
+    if with_gaps and len(some := np.flatnonzero(counts < n_obs)):
+        unknown = np.full((len(some), n, n), np.nan)
+        yield replicates[some], Samples.of(unknown, n_obs, Rows(values[some], ordinal)), with_gaps
+    for count in np.unique(counts[counts > n]).tolist():
+        some, its_rules = (
+            np.flatnonzero(counts == count),
+            [r for r in rules if count == n_obs or r not in with_gaps],
+        )
+        rows = values[some][is_complete[some]].reshape(len(some), count, n)
+        varied = np.ptp(rows, axis=1).all(axis=1)
+        some, rows = some[varied], rows[varied]
+        regular = np.linalg.eigvalsh(Rows(rows).columns.correlations)[:, 0] > _SINGULAR
+        if its_rules and regular.any():
+            yield replicates[some[regular]], Samples.of_rows(Rows(rows[regular], ordinal)), its_rules

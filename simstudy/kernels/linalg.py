@@ -30,9 +30,9 @@ def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, size: Any)
 
 @leaf
 def factorise(matrix: Any, columns: int, rows: int) -> None:
-    """Turn the lower triangle of A (columns × columns) into its Cholesky factor L, and rows B below it into BL'⁻¹.
+    """Turn the lower triangle of A, which has `columns` rows, into its Cholesky factor L.
 
-    L's diagonal is stored as reciprocals.
+    Any further rows B, up to `rows`, become BL'⁻¹. L's diagonal is stored as reciprocals.
     """
     for j in range(columns):
         for i in range(j, rows):
@@ -84,7 +84,7 @@ def _rotate(matrix: Any, vectors: Any, i: int, j: int, k: int) -> None:
     for m in range(k):
         a, b = vectors[i, m], vectors[j, m]
         vectors[i, m], vectors[j, m] = cos * a + sin * b, cos * b - sin * a
-        if m != i and m != j:  # noqa: PLR1714 (a tuple's `in` compiles to a loop)
+        if m != i and m != j:
             a, b = matrix[i, m], matrix[j, m]
             matrix[i, m] = matrix[m, i] = cos * a + sin * b
             matrix[j, m] = matrix[m, j] = cos * b - sin * a

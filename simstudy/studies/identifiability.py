@@ -43,6 +43,7 @@ measures = [
     rate("falsely_kept", nominal="alpha").named("familywise_error"),
     rate("sign_violation"),
 ]
+why_not = {"model_holds": "the model does not hold", "condition_holds": "the condition fails"}
 
 
 def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
@@ -91,8 +92,8 @@ def block_size(cell: Any) -> int:
 def cost(cell: Any, arms: Sequence[Any]) -> float:
     """Roughly the seconds for one replicate."""
     graph, asked = _graph(cell.graph, cell.n, cell.k), [METHODS[name] for name in {a.method for a in arms}]
-    draws_rows = cell.distribution.kind != "normal" or any(method.needs_rows for method in asked)
-    nanoseconds = 200 * len(arms) + 6 * cell.n**2 + 60 * cell.n_obs * cell.n * draws_rows
+    draws_rows = _populations.needs_rows(cell) or any(method.needs_rows for method in asked)
+    nanoseconds = 200 * len(arms) + 6 * cell.n**2 + 20 * cell.n_obs * cell.n * draws_rows
     return nanoseconds * 1e-9 + sum(method.cost(graph, cell.n_obs) for method in asked)
 
 

@@ -126,7 +126,7 @@ def _orthonormalise(w: Any, c: int, variables: np.ndarray) -> None:
 
 @inline
 def _take_longest_column(m: np.ndarray, variables: np.ndarray, vectors: Any, w: Any, c: int) -> None:
-    """Set direction c to the column of M whose squared length, in `SPARE`, is greatest: the first, if tied."""
+    """Set direction c to the column of M of greatest squared length (in `SPARE`): the first, if tied."""
     longest, pivot = splat(0.0), splat(variables[0])
     for j in variables:
         longest = where(vectors[SPARE, j] > longest, vectors[SPARE, j], longest)

@@ -4,8 +4,8 @@ With S the correlations, u = a'X_I the k-th canonical variate and Ω = Σ_t u_t�
 
     T = 1 / w'(S_IF Ω⁻¹ S_FI)⁻¹ w,  where w = S_II a.
 
-That costs N q² / 2 steps. T is also the greatest (Σ u_t z_t)² / Σ (u_t z_t)² among the variates z that Z spans,
-so the k-th canonical variate of X_F gives a lower bound, in N q steps.
+That costs N q² / 2 steps. T is also the greatest (Σ u_t z_t)² / Σ (u_t z_t)² among the variates z that Z
+spans, so the k-th canonical variate of X_F gives a lower bound, in N q steps.
 """
 
 from typing import Any

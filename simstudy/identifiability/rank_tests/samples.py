@@ -37,7 +37,7 @@ class Rows:
 
     @cached_property
     def all_and_trimmed(self) -> list[tuple[slice | np.ndarray, Columns]]:
-        """What a score test is run on, each with its replicates: all rows, then the trimmed, if any differ."""
+        """All rows, then the trimmed rows of the replicates that lose any. Each comes with its replicates."""
         stays, whole = self.trimming[0], (slice(None), self.columns)
         again = np.flatnonzero(~stays.all(axis=1))
         return [whole, (again, standardise(self.values[again], stays[again]))] if len(again) else [whole]
@@ -69,6 +69,11 @@ class Samples:
         """From one matrix (n, n), or several (replicates, n, n)."""
         stack = covariances.reshape(-1, *covariances.shape[-2:])
         return cls(lanes.pack(stack), n_obs, len(stack), rows)
+
+    @classmethod
+    def of_rows(cls, rows: Rows) -> "Samples":
+        """From complete observations."""
+        return cls.of(rows.columns.correlations, rows.values.shape[1], rows)
 
     @cached_property
     def covariances(self) -> np.ndarray:

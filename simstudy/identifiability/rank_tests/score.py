@@ -1,8 +1,11 @@
 """The score test of whether the block between I and a set F has full rank. It assumes no law for the data.
 
 Let u be the k-th canonical variate of X_I, and Z the d = q − k + 1 directions of X_F that are uncorrelated
-with its first k − 1 canonical variates. With m_t = u_t Z_t, the statistic is T = (Σ m_t)'(Σ m_t m_t')⁻¹(Σ m_t).
-`batch.scoring` computes it.
+with its first k − 1 canonical variates. With m_t = u_t Z_t, the statistic is
+
+    T = (Σ m_t)' (Σ m_t m_t')⁻¹ (Σ m_t),
+
+which `batch.scoring` computes.
 """
 
 from functools import lru_cache

@@ -51,7 +51,7 @@ def _limits(n_obs: int, n: int) -> np.ndarray:
 def _start_basis(
     values: np.ndarray, correlation: np.ndarray, n_obs: int, basis: Any, root: np.ndarray
 ) -> bool:
-    """Return whether the columns are independent. `root` gets their Cholesky factor, its diagonal inverted."""
+    """Return whether the columns are independent. `root` is room for their Cholesky factor."""
     x, n = view(values), len(correlation)
     for i in range(n):
         for j in range(i + 1):
