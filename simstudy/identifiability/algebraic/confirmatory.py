@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.factor.syntax import Model
 from simstudy.identifiability.algebraic import witness
 from simstudy.identifiability.algebraic.arithmetic import Exact, Floating, rank
-from simstudy.identifiability.algebraic.decision import Decision, Repair, Solution, differences, parameters
+from simstudy.identifiability.algebraic.decision import Decision, Repair, Solution, parameters
 from simstudy.identifiability.algebraic.jacobian import Free, Point, motion, normal_matrix, random_weights
 from simstudy.identifiability.algebraic.limits import SECONDS, check_time, time_limit
 from simstudy.identifiability.algebraic.products import Products
@@ -131,7 +131,7 @@ def _by_products(pattern: Pattern) -> Decision:
         answer, ratios = "several", np.where(products.sign_change, -1.0, 1.0)
     values = np.concatenate([point.loadings[free.loadings], point.phi[free.phi]])
     found = _completed(pattern, point, free.moved(point, values * (ratios - 1)))
-    return Decision(answer, differences(found, *Solution._fields) if found else (), found)
+    return Decision(answer).with_witness(answer, found, *Solution._fields) if found else Decision(answer)
 
 
 def _by_jacobian(pattern: Pattern) -> Decision:
@@ -160,9 +160,7 @@ def _with_witness(pattern: Pattern, decision: Decision) -> Decision:
         for start in chain(nearby, witness.distant_starts(field, point, free, 4)):
             rival = witness.solve(field, point.common, pattern.unjoined, start, free)
             if rival and (found := _completed(pattern, point, rival)):
-                if not infinite:
-                    decision = Decision("several", differences(found, *Solution._fields))
-                return replace(decision, witness=found)
+                return decision.with_witness("infinite" if infinite else "several", found, *Solution._fields)
     return decision
 
 

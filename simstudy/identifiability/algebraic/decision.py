@@ -55,14 +55,14 @@ class Decision:
     witness: tuple[Solution, Solution] | None = None
     repair: Repair | None = None
 
+    def with_witness(self, answer: str, witness: tuple[Solution, Solution], *matrices: str) -> "Decision":
+        """The decision with this answer and witness, whose differences in these matrices are undetermined."""
+        gaps = {name: abs(one - other) for name, one, other in zip(Solution._fields, *witness, strict=True)}
+        differing = {each for name in matrices for each in parameters(name, gaps[name] > NONZERO)}
+        return Decision(answer, tuple(sorted(differing.union(self.undetermined))), witness)
+
 
 def parameters(matrix: str, chosen: np.ndarray) -> tuple[Parameter, ...]:
     """The entries of the named matrix where `chosen` is true. A symmetric matrix gives its upper triangle."""
     places = np.argwhere(chosen if matrix == "loadings" else np.triu(chosen))
     return tuple(Parameter(matrix, row, column) for row, column in places.tolist())
-
-
-def differences(witness: tuple[Solution, Solution], *matrices: str) -> tuple[Parameter, ...]:
-    """The entries of the named matrices in which two solutions differ."""
-    gaps = {name: abs(first - second) for name, first, second in zip(Solution._fields, *witness, strict=True)}
-    return tuple(each for name in matrices for each in parameters(name, gaps[name] > NONZERO))

@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.identifiability.algebraic import witness
 from simstudy.identifiability.algebraic.arithmetic import NONZERO, Exact, Floating
-from simstudy.identifiability.algebraic.decision import Decision, Solution, differences, parameters
+from simstudy.identifiability.algebraic.decision import Decision, Solution, parameters
 from simstudy.identifiability.algebraic.jacobian import Free, Point, motion, normal_matrix
 from simstudy.identifiability.algebraic.limits import SECONDS, time_limit
 from simstudy.identifiability.algebraic.proof import Proof
@@ -41,9 +41,7 @@ def decide_graph(graph: Any, k: int, *, details: bool = True, seconds: float = S
         else:
             decision = Decision("locally_identified")
         if (details or not proof.deficit) and (found := _generic_witness(proof, unjoined)):
-            if not proof.deficit:
-                decision = Decision("several", differences(found, "theta"))
-            decision = replace(decision, witness=found)
+            decision = decision.with_witness("infinite" if proof.deficit else "several", found, "theta")
         for repair in repairs(proof, proof, unjoined) if details else ():
             decision = replace(decision, repair=repair)
     return decision
@@ -81,7 +79,8 @@ def decide_at_loadings(
             starts = chain(starts, witness.distant_starts(field, point, free, 40 if free.size <= 300 else 8))
             found = _first_rival(field, proof, point, starts, unjoined, sigma)
         if found:
-            decision = Decision("not_identified", differences(found, "theta"), witness.rescaled(found, scale))
+            decision = decision.with_witness("not_identified", found, "theta")
+            decision = replace(decision, witness=witness.rescaled(found, scale))
         for repair in repairs(proof, _generic_proof(unjoined, proof.k), unjoined):
             decision = replace(decision, repair=repair)
     return decision
