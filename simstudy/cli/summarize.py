@@ -1,5 +1,6 @@
 """`simstudy summarize`"""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +9,32 @@ import click
 from simstudy.cli import _shared
 from simstudy.errors import InputError
 
+_PADDED = re.compile(r"^0\d|\.\d+0$")
+
 
 @click.command("summarize")
 @_shared.file_argument
 @click.option("--estimate", required=True, metavar="COL", help="The column of estimates.")
 @click.option("--true", required=True, metavar="VALUE|COL", help="The true value, or its column.")
 @click.option("--se", metavar="COL", help="The column of standard errors.")
+@click.option("--df", metavar="VALUE|COL", help="The degrees of freedom of t intervals, or their column.")
+@click.option("--lower", metavar="COL", help="The column of the intervals' lower limits.")
+@click.option("--upper", metavar="COL", help="The column of the intervals' upper limits.")
+@click.option("--parameter", metavar="COL", help="The column that names the parameters.")
 @click.option("--by", multiple=True, metavar="COL", help="Group by this column. Repeat it, or use commas.")
 @click.argument("more_by", nargs=-1, metavar="")
 @click.option("--method", metavar="COL", help="The column that names the methods.")
 @click.option("--reference", metavar="VALUE", help="Compare the other methods with this one.")
 @click.option("--replicate", metavar="COL", help="The column by which methods are paired.")
+@click.option("--complete-cases", is_flag=True, help="Use only replicates in which every method succeeded.")
 @click.option("--level", default=0.95, show_default=True, help="The level of the intervals, for coverage.")
+@_shared.format_options
 @_shared.table_option("--save", "the table")
 @_shared.json_option
 def command(
     file: Path,
     true: str,
+    df: str | None,
     by: tuple[str, ...],
     more_by: tuple[str, ...],
     save: Path | None,
@@ -32,19 +42,27 @@ def command(
     **options: Any,
 ) -> None:
     """Measure bias, MSE, coverage and more in any table of estimates, with Monte Carlo errors."""
-    from simstudy.files import read_table, write_table
+    from simstudy.data.names import matches
+    from simstudy.files import write_table
     from simstudy.results import console
     from simstudy.results.estimates import summarize
 
     if more_by and not by:
         raise InputError(f"unexpected {more_by[0]!r}: give one file, and put --by before grouping columns")
     _shared.check_outputs([save], [file])
-    data = read_table(file)
-    known = [*data.columns, data.index.name]
-    groups = [
-        name for typed in by + more_by for name in ([typed] if typed in known else _shared.split(typed))
-    ]
-    result = summarize(data, true=true if true in known else _number_or_name(true), by=groups, **options)
+    typed = [*by, *more_by]
+    labels = [*typed, *(name for each in typed for name in _shared.split(each))]
+    labels += [options[name] for name in ("method", "parameter") if options[name]]
+    data = _shared.read_table(file, options, text=labels)
+    options.pop("na")
+    data = data.reset_index() if data.index.name and data.index.name not in data.columns else data
+    known = list(data.columns)
+    for name in {known[i] for label in labels for i in matches(label, list(map(str, known)))}:
+        if known.count(name) == 1:
+            data[name] = _numbers_if_unchanged(data[name])
+    groups = [name for each in typed for name in ([each] if each in known else _shared.split(each))]
+    sources = {name: v if v in known else _number_or_name(v) for name, v in (("true", true), ("df", df)) if v}
+    result = summarize(data, by=groups, **sources, **options)
     if save:
         write_table(result, save)
     if as_json:
@@ -58,3 +76,14 @@ def _number_or_name(typed: str) -> float | str:
         return float(typed)
     except ValueError:
         return typed
+
+
+def _numbers_if_unchanged(labels: Any) -> Any:
+    """A column of labels as numbers, unless that would alter or merge any, as with 1.10 or 007."""
+    import pandas as pd
+
+    texts = labels.dropna().unique()
+    numbers = pd.to_numeric(pd.Series(texts), errors="coerce")
+    if numbers.isna().any() or numbers.duplicated().any() or any(map(_PADDED.search, map(str, texts))):
+        return labels
+    return labels.map(dict(zip(texts, numbers, strict=True)))

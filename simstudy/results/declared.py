@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
-
 from simstudy.engine.design.axes import Axis, Level, python_name
 from simstudy.engine.design.study import Study
-from simstudy.engine.store.schema import ARROW_TYPES
+from simstudy.engine.store.columns import declared_types, result_types
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.results import measures
 from simstudy.results.measures import Measure
@@ -24,32 +22,30 @@ def measures_of(study: Study) -> list[Measure]:
             found[measure.name] = _in_table_names(measure, study)
     problems.raise_any()
     if study.columns is not None:
-        check_columns(
-            replace(study, measures=[*found.values()]), {n: t.__name__ for n, t in study.columns.items()}
-        )
+        check_columns(replace(study, measures=[*found.values()]), declared_types(study.columns))
     return [*found.values()]
 
 
 def check_columns(study: Study, results: Mapping[str, str]) -> None:
     """Refuse measures of columns that do not exist or hold text. `results` gives each one's type by name."""
-    types = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()} | {
-        **results
-    }
+    settings = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()}
+    check_types(study.measures, {**settings, **results})
+
+
+def check_types(measures: Sequence[Measure], types: Mapping[str, str]) -> None:
     problems = Problems()
-    for measure in study.measures:
+    for measure in measures:
         for name in measure.columns:
             with problems.noted(f"the measure {measure.name}"):
                 if name not in types:
                     raise unknown("column", name, types)
-                if types[name] == "str":
+                if types[name].startswith("str") and measure.kind != "custom":
                     raise InputError(f"{name} holds text, not numbers or truth values")
     problems.raise_any()
 
 
-def stored_defaults(schema: pa.Schema) -> list[Measure]:
-    """The default measures of a store with this schema, in which results follow the design columns."""
-    names = {arrow: name for name, arrow in ARROW_TYPES.items()}
-    types, split = [(field.name, names[field.type]) for field in schema], schema.names.index("replicate")
+def stored_defaults(schema: Any) -> list[Measure]:
+    types, split = list(result_types(schema).items()), schema.names.index("replicate")
     return default_measures(dict(types[split + 1 :]), dict(types[:split]))
 
 
@@ -58,7 +54,8 @@ def default_measures(result_types: Mapping[str, str], axis_types: Mapping[str, s
 
     But `p_value` gives a rejection rate, and `estimate` with `true` and any `se` an estimator's measures.
     """
-    types = {name: dtype for name, dtype in {**axis_types, **result_types}.items() if dtype != "str"}
+    types = {name: dtype.removesuffix("[]") for name, dtype in {**axis_types, **result_types}.items()}
+    types = {name: dtype for name, dtype in types.items() if dtype != "str"}
     results, found = [name for name in result_types if name in types], []
     if "p_value" in results:
         found += [measures.rejection_rate("p_value", "alpha" if "alpha" in types else 0.05)]

@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from unicodedata import normalize
@@ -13,13 +15,15 @@ import pandas as pd
 from simstudy.data.cells import shown
 from simstudy.data.names import matches
 from simstudy.data.totals import left_out, summary_rows
-from simstudy.errors import InputError, Problems, unknown
+from simstudy.engine.store.schema import offsets
+from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.results import measures
-from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, evaluate
+from simstudy.results.evaluate import FAILURES, NUMBERS, WINDOW, Chunk, evaluate, packed, taken
+from simstudy.results.measure import Measure, Source
 from simstudy.results.view import labelled
 
 log = logging.getLogger("simstudy")
-_OUTPUT = ("measure", "estimate", "mcse", "lower", "upper", "replicates")
+_OUTPUT = ("measure", *NUMBERS)
 
 
 def summarize(
@@ -28,80 +32,141 @@ def summarize(
     estimate: str,
     true: str | float,
     se: str | None = None,
+    df: str | float | None = None,
+    lower: str | None = None,
+    upper: str | None = None,
     by: str | Sequence[str] = (),
+    parameter: str | None = None,
     method: str | None = None,
     reference: Any = None,
     replicate: str | None = None,
+    complete_cases: bool = False,
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Bias, MSE, coverage and the rest, with their Monte Carlo errors, laid out as in `summary.csv`.
 
-    A row whose estimate or standard error is missing or infinite counts among the `failures`.
+    A row counts among the `failures` if its estimate or standard error is missing or infinite, or if it
+    lacks a limit or its degrees of freedom. But a method that never has a standard error, or an interval,
+    only goes without the measures that need one.
 
     Args:
         data: One row for each replicate of each group.
         estimate: The column of estimates.
         true: The true value, or its column.
         se: The column of standard errors, if there is one.
+        df: The degrees of freedom of t intervals, or their column. Without them, intervals are normal.
+        lower: The column of the intervals' lower limits, if the table has its own.
+        upper: The column of their upper limits.
         by: The columns that define the groups.
+        parameter: The column that names the parameters. It defines groups too, and is called `parameter`.
         method: The column that names the methods. It defines groups too.
         reference: The method with which to compare the others, paired by `replicate`.
         replicate: The column that numbers the data sets.
+        complete_cases: Whether to use only the replicates in which every method succeeded.
         level: The confidence level of the intervals whose coverage is measured.
+
+    >>> data = pd.DataFrame({"method": ["a", "a", "b", "b"], "b": [0.5, 1.5, 1.0, 2.0]})
+    >>> summarize(data, estimate="b", true=1, by="method").query("measure == 'bias'")["estimate"].tolist()
+    [0.0, 0.5]
     """
     data = _without_totals(_with_labels(data))
     named = partial(_as_spelt, data)
-    estimate, true, se, method, replicate = map(named, (estimate, true, se, method, replicate))
-    keys = list(
-        dict.fromkeys([*map(named, [by] if isinstance(by, str) else by), *([method] if method else [])])
-    )
-    sources = [name for name in (estimate, se, true) if isinstance(name, str)]
-    _check(data, keys, sources, replicate, true)
-    if reference is not None and not (method and replicate):
-        raise InputError("to compare with a reference, name both the method column and the replicate column")
+    estimate, true, se, df, lower, upper = map(named, (estimate, true, se, df, lower, upper))
+    parameter, method, replicate = map(named, (parameter, method, replicate))
+    keys = [*map(named, [by] if isinstance(by, str) else by), method, parameter]
+    keys = [name for name in dict.fromkeys(keys) if name is not None]
+    sources = [name for name in (estimate, true, se, df, lower, upper) if isinstance(name, str)]
+    _check(data, keys, sources, replicate, true, df)
+    if (reference is not None or complete_cases) and not (method and replicate):
+        purpose = "keep the complete cases" if reference is None else "compare with a reference"
+        raise InputError(f"to {purpose}, name both {option('method')} and {option('replicate')}")
+    against = {method: reference} if method and reference is not None else None
+    chosen = _measures(estimate, true, se, df, lower, upper, against, level)
+
     values = {name: _numbers(data[name]) for name in sources}
-    failed = ~np.all([np.isfinite(values[name]) for name in (estimate, se) if name], axis=0)
+    failed = ~np.isfinite(values[estimate])
+    of_method = _codes(data, [method] if method else keys)
+    for name in [name for name in (se, df, lower, upper) if isinstance(name, str)]:
+        lacking = ~np.isfinite(values[name]) if name == se else np.isnan(values[name])
+        failed |= lacking & (np.bincount(of_method, ~np.isnan(values[name])) > 0)[of_method]
+    _check_values(values, failed, true, se, df, lower, upper)
+    columns = {name: (column, ~np.isnan(column)) for name, column in values.items()}
+
+    group, partners, complete = _codes(data, keys), {}, None
+    replicates = _replicates(data, keys, group, replicate) if replicate else None
+    if method and replicates is not None and (against or complete_cases):
+        setting = _codes(data, [name for name in keys if name != method])
+        data_set = pd.factorize(setting * len(data) + replicates)[0]
+        if against:
+            partners[tuple(against.items())] = _partners(data[method], reference, data_set, failed)
+        if complete_cases:
+            methods = np.bincount(setting[np.unique(group, return_index=True)[1]])
+            complete = np.bincount(data_set, ~failed)[data_set] == methods[setting]
+            chosen = [replace(measure, complete=True) for measure in chosen]
+
+    order, lengths = (
+        np.argsort(group.astype(np.min_scalar_type(group.max())), kind="stable"),
+        np.bincount(group),
+    )
+    firsts = offsets(lengths)
+
+    def chunks() -> Iterator[Chunk]:
+        for start, stop in packed(np.arange(len(lengths)), lengths, WINDOW):
+            rows = order[firsts[start] : firsts[start] + lengths[start:stop].sum()]
+            paired = {which: taken(columns, at[rows], at[rows] >= 0) for which, at in partners.items()}
+            kept = None if complete is None else complete[rows]
+            both = {(): taken(columns, rows), **paired}
+            yield Chunk(np.arange(start, stop), lengths[start:stop], failed[rows], both, complete=kept)
+
+    lines = evaluate([*chosen, FAILURES], [chunks])
+    labels = data[keys].iloc[order[firsts[lines["group"]]]].reset_index(drop=True)
+    _warn_of_near_twins(labels)
+    if parameter and "parameter" not in keys:
+        labels = labels.rename(columns={parameter: "parameter"})
+    return pd.concat([labels, lines[list(_OUTPUT)]], axis=1)
+
+
+def _measures(
+    estimate: str, true: Source, se: Any, df: Any, lower: Any, upper: Any, against: Any, level: float
+) -> list[Measure]:
+    """An estimator's measures, then its median bias, and the width and power of its intervals."""
+    problems = Problems()
+    problems.real("level", level, 0, 1, closed=False)
+    problems.raise_any()
+    chosen = measures.estimator(
+        estimate, true, se, df=df, lower=lower, upper=upper, reference=against, level=level
+    )
+    if lower:
+        chosen += [measures.interval_rejection_rate(lower, upper)]
+    elif se:
+        chosen += [measures.wald_rejection_rate(estimate, se, level=level, df=df)]
+        chosen += [measures.wald_interval_width(se, level=level, df=df)]
+    return [*chosen, measures.median_bias(estimate, true)]
+
+
+def _check_values(
+    values: dict[str, np.ndarray], failed: np.ndarray, true: Any, se: Any, df: Any, lower: Any, upper: Any
+) -> None:
     if se and (values[se] < 0).any():
         raise InputError(f"column {se!r} has a negative standard error, {np.nanmin(values[se]):g}")
     if isinstance(true, str) and not np.isfinite(values[true][~failed]).all():
         raise InputError(f"column {true!r} lacks the true value of some estimates")
-
-    group = _codes(data, keys)
-    replicates = _replicates(data, keys, group, replicate) if replicate else None
-    rows: dict[Reference, np.ndarray] = {(): np.arange(len(data))}
-    against = None
-    if reference is not None and method and replicates is not None:
-        against = {method: reference}
-        rows[tuple(against.items())] = _partners(data, keys, method, reference, replicates)
-    chosen = measures.estimator(estimate, true, se, reference=against, level=level)
-    chosen += [measures.wald_rejection_rate(estimate, se, level=level)] if se else []
-
-    def chunk(taken: np.ndarray) -> Chunk:
-        columns: dict[Reference, Columns] = {}
-        for which, source in rows.items():
-            at = source[taken]
-            present = (at >= 0) & ~failed[at] if which else None
-            columns[which] = {name: (column[at], present) for name, column in values.items()}
-        starts = np.flatnonzero(np.diff(group[taken], prepend=-1))
-        return Chunk(group[taken[starts]], np.diff(starts, append=len(taken)), failed[taken], columns)
-
-    def chunks() -> Iterator[Callable[[], Chunk]]:
-        return (partial(chunk, order[start : start + WINDOW]) for start in range(0, len(order), WINDOW))
-
-    order = np.argsort(group.astype(np.min_scalar_type(group.max())), kind="stable")
-    lines = evaluate(chosen, chunks, group.max() + 1)
-    firsts = order[np.searchsorted(group[order], lines.pop("group"))]
-    labels = data[keys].iloc[firsts].reset_index(drop=True)
-    _warn_of_near_twins(labels)
-    return pd.concat([labels, lines], axis=1)
+    if isinstance(df, str) and (values[df][~failed] <= 0).any():
+        raise InputError(
+            f"column {df!r} has {np.nanmin(values[df]):g} degrees of freedom; they must be above 0"
+        )
+    if lower and (crossed := values[lower] > values[upper]).any():
+        raise InputError(f"column {lower!r} is above column {upper!r} in row {crossed.argmax() + 1}")
 
 
 def _warn_of_near_twins(labels: pd.DataFrame) -> None:
-    """`mean` and `Mean` may be a slip or two methods, so they stay apart and are pointed out."""
+    """Point out labels such as `mean` and `Mean`, or `1` and `1.0`, which may be a slip or two groups."""
     for name, column in labels.items():
         seen: dict[str, str] = {}
         for label in [each for each in column.unique() if isinstance(each, str)]:
-            twin = seen.setdefault(normalize("NFKC", label).casefold().strip(". "), label)
+            twin = seen.setdefault(
+                re.sub(r"\.0*$", "", normalize("NFKC", label).casefold().strip(". ")), label
+            )
             if twin != label:
                 log.warning(f"Column {name!r} has both {twin!r} and {label!r}, which count as two groups.")
 
@@ -126,7 +191,9 @@ def _as_spelt(data: pd.DataFrame, name: Any) -> Any:
     return data.columns[found[0]] if len(found) == 1 else name
 
 
-def _check(data: pd.DataFrame, keys: list[str], sources: list[str], replicate: str | None, true: Any) -> None:
+def _check(
+    data: pd.DataFrame, keys: list[str], sources: list[str], replicate: str | None, true: Any, df: Any
+) -> None:
     problems = Problems()
     for name in [*sources, *keys, *([replicate] if replicate else [])]:
         if name not in data.columns:
@@ -139,6 +206,8 @@ def _check(data: pd.DataFrame, keys: list[str], sources: list[str], replicate: s
         problems.add(f"cannot group by {replicate!r}, which numbers the replicates")
     if not isinstance(true, str) and not math.isfinite(true):
         problems.add(f"the true value must be finite, not {true}")
+    if not isinstance(df, str | None):
+        problems.real("df", df, 0, closed=False)
     if data.empty:
         problems.add("the table has no rows")
     problems.raise_any()
@@ -174,14 +243,12 @@ def _replicates(data: pd.DataFrame, keys: list[str], group: np.ndarray, replicat
     return codes
 
 
-def _partners(
-    data: pd.DataFrame, keys: list[str], method: str, reference: Any, replicates: np.ndarray
-) -> np.ndarray:
-    """For each row, the reference method's row of the same replicate, or -1."""
-    levels = {shown(level): level for level in data[method].dropna().unique()}
+def _partners(methods: pd.Series, reference: Any, data_set: np.ndarray, failed: np.ndarray) -> np.ndarray:
+    """For each row, the reference method's row of the same data set, or -1 if it is absent or failed."""
+    levels = {shown(level): level for level in methods.dropna().unique()}
     if shown(reference) not in levels:
         raise unknown("reference method", reference, levels)
-    rows = np.flatnonzero((data[method] == levels[shown(reference)]).to_numpy(bool, na_value=False))
-    data_set = _codes(data, [name for name in keys if name != method]) * len(data) + replicates
-    found = pd.Index(data_set[rows]).get_indexer(data_set)
-    return np.where(found < 0, -1, rows[found])
+    rows = np.flatnonzero((methods == levels[shown(reference)]).to_numpy(bool, na_value=False) & ~failed)
+    found = np.full(data_set.max() + 1, -1)
+    found[data_set[rows]] = rows
+    return found[data_set]

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from joblib import Parallel, delayed
 
-from simstudy.results.measures import Z95, Measure, wilson
+from simstudy.engine.store.schema import offsets
+from simstudy.results.measure import Z95, Measure, wilson
 from simstudy.results.moments import Moments
 
 WINDOW = 1 << 17
-"""A group's rows are summed in runs of this many, so that sums round alike wherever the rows lie."""
+"""About how many rows make a chunk."""
+FAILURES = Measure(name="failures", kind="failures", inputs=())
+NUMBERS = ("estimate", "mcse", "lower", "upper", "replicates")
 Columns = Mapping[str, tuple[np.ndarray, np.ndarray | None]]
 """For each name, the values and whether each is present: None if all are."""
 Reference = tuple[tuple[str, Any], ...]
@@ -21,66 +25,115 @@ Reference = tuple[tuple[str, Any], ...]
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows of distinct `groups`, laid end to end with these `lengths`.
+    """Runs of rows, laid end to end. Run i has `lengths[i]` rows of `groups[i]`, and of `parameters[i]`.
 
     `columns[()]` holds their values, and `columns[reference]` those of that arm in the same replicates.
+    `complete` says of each row whether every arm succeeded in its replicate.
     """
 
     groups: np.ndarray
     lengths: np.ndarray
     failed: np.ndarray
     columns: Mapping[Reference, Columns]
+    parameters: np.ndarray | None = None
+    complete: np.ndarray | None = None
 
 
-Chunks = Callable[[], Iterable[Callable[[], Chunk]]]
-"""Starts a pass over the rows, giving a function to read each chunk."""
+Task = Callable[[], Iterable[Chunk]]
+"""Reads some chunks. It may be called twice, and in another process."""
+Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+"""Like `map`, but it may use other threads or processes."""
 
 
-def evaluate(measures: Sequence[Measure], chunks: Chunks, groups: int, *, workers: int = 1) -> pd.DataFrame:
-    """One row for each `group` and measure that any replicate bears on, and for each group's `failures`."""
+def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread = map) -> pd.DataFrame:
+    """One line for each `group`, `measure` and `parameter` that any row bears on, in that order.
+
+    The result depends on how each group's rows are cut into runs, but not on how runs are packed into tasks.
+    If a measure has a `statistic`, each group and parameter must be one run.
+    """
+    if not tasks:
+        return pd.DataFrame({"group": 0, "measure": "", "parameter": None, **dict.fromkeys(NUMBERS, 0)}, [])
     first = [replace(m, terms=_error) if m.centred else m for m in measures]
-    *moments, failed = _gather(first, {}, chunks, groups, workers)
+    groups, names, found = zip(
+        *spread(partial(_of_task, first), [(task, None) for task in tasks]), strict=True
+    )
+    unit, groups_of_units, names_of_units = _units(np.concatenate(groups), np.concatenate(names))
+    totals = [_pooled(parts, unit) for parts in zip(*found, strict=True)]
     if again := [i for i, measure in enumerate(measures) if measure.centred]:
-        centres = {j: moments[i].mean[0] for j, i in enumerate(again)}
-        *second, _ = _gather([measures[i] for i in again], centres, chunks, groups, workers)
-        for i, found in zip(again, second, strict=True):
-            moments[i] = found
-    with np.errstate(all="ignore"):
-        lines = [*map(_line, measures, moments), _failures(failed)]
-    estimate, mcse, lower, upper, count = (np.column_stack(each) for each in zip(*lines, strict=True))
-    group, which = kept = np.nonzero(count)
-    names = pd.Series([*(measure.name for measure in measures), "failures"]).array.take(which)
-    values = {"estimate": estimate, "mcse": mcse, "lower": lower, "upper": upper, "replicates": count}
-    return pd.DataFrame({"group": group, "measure": names} | {n: v[kept] for n, v in values.items()})
+        centres = np.array([totals[i].mean[0][unit] for i in again])
+        by_task = np.split(centres, np.cumsum([len(each) for each in groups])[:-1], axis=1)
+        second = spread(
+            partial(_of_task, [measures[i] for i in again]), list(zip(tasks, by_task, strict=True))
+        )
+        for i, parts in zip(again, zip(*(each[2] for each in second), strict=True), strict=True):
+            totals[i] = _pooled(parts, unit)
+    numbers = np.array([*map(_line, measures, totals)])  # (measures, NUMBERS, units)
+    which, units = np.nonzero(numbers[:, -1])
+    order = np.argsort(groups_of_units[units], kind="stable")
+    which, units = which[order], units[order]
+    lines = {
+        "group": groups_of_units[units],
+        "measure": pd.Series([measure.name for measure in measures]).array.take(which),
+        "parameter": pd.Series(names_of_units[units], dtype=object),
+        **dict(zip(NUMBERS, numbers[which, :, units].T, strict=True)),
+    }
+    return pd.DataFrame(lines).astype({"replicates": np.int64})
 
 
 def _error(estimate: np.ndarray, true: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:
     return [estimate - true]
 
 
-def _gather(
-    measures: Sequence[Measure], centres: Mapping[int, np.ndarray], chunks: Chunks, groups: int, workers: int
-) -> list[Moments]:
-    """Each measure's moments, then those of failure. Chunks are absorbed in order, so sums round alike."""
+def _units(groups: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Number the runs by group and parameter as they first appear. Also give each number's group and name."""
+    codes, distinct = pd.factorize(names)
+    unit = pd.factorize(groups * (len(distinct) + 1) + codes)[0]
+    firsts = np.unique(unit, return_index=True)[1]
+    return unit, groups[firsts], names[firsts]
 
-    def of_chunk(read: Callable[[], Chunk]) -> tuple[np.ndarray, list[Moments]]:
-        chunk = read()
-        found = [moments_of(measure, chunk, centres.get(i)) for i, measure in enumerate(measures)]
-        return chunk.groups, [*found, Moments.of([chunk.failed], np.ones_like(chunk.failed), chunk.lengths)]
 
-    totals: list[Moments] = []
-    parallel = Parallel(workers, backend="threading", return_as="generator", batch_size=1)
-    for which, found in parallel(delayed(of_chunk)(read) for read in chunks()):
-        totals = totals or [Moments.empty(len(each.total), groups) for each in found]
-        for total, each in zip(totals, found, strict=True):
-            total.absorb(which, each)
-    return totals or [Moments.empty(2, groups) for _ in range(len(measures) + 1)]
+def _of_task(measures: Sequence[Measure], work: tuple[Task, np.ndarray | None]) -> tuple[Any, Any, list[Any]]:
+    """The group and parameter of each run in a task, and for each measure the runs' moments or statistics."""
+    (task, centres), groups, names, found, done = work, [], [], [], 0
+    for chunk in task():
+        runs = slice(done, done := done + len(chunk.groups))
+        groups.append(chunk.groups)
+        names.append(np.full(len(chunk.groups), None) if chunk.parameters is None else chunk.parameters)
+        found.append(
+            [
+                _statistics(m, chunk)
+                if m.statistic
+                else moments_of(m, chunk, None if centres is None else centres[i, runs])
+                for i, m in enumerate(measures)
+            ]
+        )
+    return (
+        np.concatenate(groups),
+        np.concatenate(names),
+        [_joined(parts) for parts in zip(*found, strict=True)],
+    )
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    return Moments.joined(parts) if isinstance(parts[0], Moments) else np.concatenate(parts)
+
+
+def _pooled(parts: Sequence[Any], unit: np.ndarray) -> Any:
+    return _joined(parts).pooled(unit) if isinstance(parts[0], Moments) else _joined(parts)
 
 
 @np.errstate(all="ignore")
-def moments_of(measure: Measure, chunk: Chunk, centre: np.ndarray | None = None) -> Moments:
-    """The moments of the measure's terms in each group of a chunk, over the rows that count."""
-    valid, inputs = ~chunk.failed, []
+def moments_of(measure: Measure, chunk: Chunk, centres: np.ndarray | None = None) -> Moments:
+    """The moments of the measure's terms in each run of a chunk, over the rows that count."""
+    if measure.kind == "failures":
+        return Moments.of([chunk.failed], np.ones_like(chunk.failed), chunk.lengths)
+    extra = [] if centres is None else [np.repeat(centres, chunk.lengths)]
+    return Moments.of(*_terms(measure, chunk, extra), chunk.lengths)
+
+
+def _counted(measure: Measure, chunk: Chunk) -> np.ndarray:
+    """Which rows count: those that succeeded, have the measure's columns, and meet its conditions."""
+    valid = chunk.complete.copy() if measure.complete and chunk.complete is not None else ~chunk.failed
     for reference in dict.fromkeys([(), measure.reference]):
         columns = chunk.columns[reference]
         for name in measure.columns:
@@ -89,15 +142,88 @@ def moments_of(measure: Measure, chunk: Chunk, centre: np.ndarray | None = None)
         for name, wanted in measure.where:
             holds = columns[name][0].astype(bool, copy=False)
             valid &= holds if wanted else ~holds
-        inputs += [columns[s][0] if isinstance(s, str) else np.float64(s) for s in measure.inputs]
-    if centre is not None:
-        inputs.append(np.repeat(centre[chunk.groups], chunk.lengths))
-    terms = measure.terms(*(x if measure.kind == "rate" else x.astype(float, copy=False) for x in inputs))
-    terms = [np.broadcast_to(term, valid.shape) for term in terms]
+    return valid
+
+
+def _terms(measure: Measure, chunk: Chunk, extra: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The measure's terms in each row, and which rows count."""
+    valid = _counted(measure, chunk)
+    inputs = [
+        chunk.columns[reference][source][0] if isinstance(source, str) else np.float64(source)
+        for reference in dict.fromkeys([(), measure.reference])
+        for source in measure.inputs
+    ]
+    inputs = inputs if measure.kind == "rate" else [each.astype(float, copy=False) for each in inputs]
+    terms = [np.broadcast_to(term, valid.shape) for term in measure.terms(*inputs, *extra)]
     for term in terms:
         if term.dtype != bool:
             valid &= ~np.isnan(term)
-    return Moments.of(terms, valid, chunk.lengths)
+    return terms, valid
+
+
+@np.errstate(all="ignore")
+def _statistics(measure: Measure, chunk: Chunk) -> np.ndarray:
+    """(runs, 3): the estimate, its error, and the number of rows, which is 0 if there is no estimate."""
+    assert measure.statistic
+    if measure.kind == "custom":
+        values, valid = (
+            _frame(chunk, measure.columns if measure.inputs else chunk.columns[()]),
+            _counted(measure, chunk),
+        )
+    else:
+        (values, *_), valid = _terms(measure, chunk, [])
+    found = np.zeros((len(chunk.lengths), 3))
+    for i, (stop, length) in enumerate(zip(chunk.lengths.cumsum(), chunk.lengths, strict=True)):
+        if len(rows := stop - length + np.flatnonzero(valid[stop - length : stop])):
+            own = values.take(rows)
+            estimate, error = measure.statistic(
+                own.reset_index(drop=True) if measure.kind == "custom" else own
+            )
+            found[i] = estimate, error, 0 if np.isnan(estimate) else len(rows)
+    return found
+
+
+def _frame(chunk: Chunk, names: Iterable[str]) -> Any:
+    columns = {name: chunk.columns[()][name] for name in names}
+    return pd.DataFrame(
+        {
+            n: v if present is None else _with_nan(v, present | chunk.failed)
+            for n, (v, present) in columns.items()
+        }
+    )
+
+
+def _with_nan(values: np.ndarray, present: np.ndarray) -> Any:
+    return values if present.all() else np.where(present, values, np.nan)
+
+
+@np.errstate(all="ignore")
+def _line(measure: Measure, found: Any) -> tuple[np.ndarray, ...]:
+    """The `NUMBERS` of each group and parameter, from its moments or statistics."""
+    if measure.kind == "failures":
+        share, count = found.mean[0], found.count
+        lower, upper = wilson(share, count)
+        return found.total[0], np.sqrt(count * share * (1 - share)), count * lower, count * upper, count
+    estimate, error, count = found.T if measure.statistic else (*measure.formula(found), found.count)
+    if measure.is_rate:
+        return estimate, error, *wilson(estimate, count), count
+    return estimate, error, estimate - Z95 * error, estimate + Z95 * error, count
+
+
+def packed(slabs: np.ndarray, sizes: np.ndarray, limit: float) -> list[tuple[int, int]]:
+    """Cut some runs into ranges whose sizes add up to about `limit`. Runs of one slab stay together."""
+    firsts = np.flatnonzero(np.diff(slabs, prepend=-1))
+    cuts = firsts[np.flatnonzero(np.diff(offsets(sizes)[firsts] // limit, prepend=-1))]
+    return list(pairwise([*cuts.tolist(), len(slabs)]))
+
+
+def taken(columns: Columns, at: np.ndarray | slice, usable: np.ndarray | None = None) -> Columns:
+    """The columns' values at some rows. Those that are not `usable` count as absent."""
+    found = {}
+    for name, (values, present) in columns.items():
+        there = usable if present is None else present[at] if usable is None else present[at] & usable
+        found[name] = values[at], there
+    return found
 
 
 def arrays(table: pa.Table, names: Iterable[str]) -> Columns:
@@ -106,8 +232,9 @@ def arrays(table: pa.Table, names: Iterable[str]) -> Columns:
     for name in names:
         column, present = table[name].combine_chunks(), None
         if column.null_count:
+            column = column.cast(pa.float64()) if column.type == pa.null() else column
             present, column = truths(column.is_valid()), column.fill_null(pa.scalar(0).cast(column.type))
-        found[name] = truths(column) if column.type == pa.bool_() else column.to_numpy(), present
+        found[name] = truths(column) if column.type == pa.bool_() else column.to_numpy(False), present
     return found
 
 
@@ -115,16 +242,3 @@ def truths(column: pa.BooleanArray) -> np.ndarray:
     """Unpack Arrow's bits, which NumPy does many times faster than `to_numpy`."""
     bits = np.unpackbits(np.frombuffer(column.buffers()[1], np.uint8), bitorder="little")
     return bits[column.offset : column.offset + len(column)].view(bool)
-
-
-def _line(measure: Measure, moments: Moments) -> tuple[np.ndarray, ...]:
-    estimate, error = measure.formula(moments)
-    if measure.is_rate:
-        return estimate, error, *wilson(estimate, moments.count), moments.count
-    return estimate, error, estimate - Z95 * error, estimate + Z95 * error, moments.count
-
-
-def _failures(failed: Moments) -> tuple[np.ndarray, ...]:
-    share, count = failed.mean[0], failed.count
-    lower, upper = wilson(share, count)
-    return failed.total[0], np.sqrt(count * share * (1 - share)), count * lower, count * upper, count

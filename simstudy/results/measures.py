@@ -1,82 +1,27 @@
 """Performance measures with their Monte Carlo errors, after Morris, White and Crowther (2019).
 
-A measure names the terms that it takes from each row, and a formula in their means and covariances. A
-`Source` is a column (a result, or a numeric axis) or a constant. Rows that failed, that lack a value, or
-that `when` excludes, are left out.
+An argument is the name of a result or of a numeric axis, or where it is a `Source`, a number too. Rows that
+failed, that lack a value, or that `when` excludes, are left out. A study lists the measures that it wants:
+
+>>> wanted = [rejection_rate("p_value").named("power"), bias("est", true=0.5), *estimator("b", "beta")]
+>>> [measure.name for measure in wanted[:2]]
+['power', 'bias']
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from simstudy.errors import InputError
+from simstudy.results import resampling
+from simstudy.results.measure import Z95 as Z95
+from simstudy.results.measure import Estimate, Measure, Source, average
+from simstudy.results.measure import wilson as wilson
 from simstudy.results.moments import Moments
-
-Source = str | float
-Estimate = tuple[np.ndarray, np.ndarray]
-Z95 = NormalDist().inv_cdf(0.975)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measure:
-    """One line of `summary.csv` for each cell and arm.
-
-    Attributes:
-        kind: The function that made it, which tells the report how to draw it.
-        inputs: The sources that `terms` receives, as arrays.
-        terms: Gives the per-row quantities whose moments `formula` needs.
-        formula: Gives the estimate and its Monte Carlo error.
-        where: For each column, the truth value that a row must have to count.
-        reference: The settings of the arm to compare with. `terms` then receives that arm's inputs too,
-            for the same replicates.
-        centred: Whether `terms` also receives the group's mean of the first input less the second.
-        nominal: The value that a perfect method would have, if there is one.
-        is_rate: Whether it is a proportion, and so has a Wilson interval.
-    """
-
-    name: str
-    kind: str
-    inputs: tuple[Source, ...]
-    terms: Callable[..., Sequence[np.ndarray]]
-    formula: Callable[[Moments], Estimate]
-    where: tuple[tuple[str, bool], ...] = ()
-    reference: tuple[tuple[str, Any], ...] = ()
-    centred: bool = False
-    nominal: Source | None = None
-    is_rate: bool = False
-
-    def named(self, name: str) -> "Measure":
-        return replace(self, name=name)
-
-    def when(self, **conditions: bool) -> "Measure":
-        """Count only the rows in which these columns have these truth values."""
-        return replace(self, where=(*self.where, *conditions.items()))
-
-    @property
-    def columns(self) -> list[str]:
-        return [source for source in self.inputs if isinstance(source, str)] + [
-            name for name, _ in self.where
-        ]
-
-    def describe(self) -> dict[str, Any]:
-        """What a report needs to know, as JSON can hold it."""
-        plain = {name: getattr(self, name) for name in ("name", "kind", "nominal", "is_rate")}
-        return plain | {
-            "inputs": list(self.inputs),
-            "reference": dict(self.reference),
-            "where": dict(self.where),
-        }
-
-
-def _itself(*values: np.ndarray) -> Sequence[np.ndarray]:
-    return values
-
-
-def _mean(m: Moments) -> Estimate:
-    return m.mean[0], np.sqrt(m.covariance() / m.count)
 
 
 def _proportion(m: Moments) -> Estimate:
@@ -84,7 +29,7 @@ def _proportion(m: Moments) -> Estimate:
 
 
 def _root_mean(m: Moments) -> Estimate:
-    mean, error = _mean(m)
+    mean, error = average(m)
     return np.sqrt(mean), np.where(error == 0, 0.0, error / (2 * np.sqrt(mean)))
 
 
@@ -93,19 +38,48 @@ def _deviation(m: Moments) -> Estimate:
     return deviation, deviation / np.sqrt(2 * (m.count - 1))
 
 
-def _rate(kind: str, inputs: tuple[Source, ...], event: Callable[..., np.ndarray], **more: Any) -> Measure:
-    def terms(*values: np.ndarray) -> list[np.ndarray]:
-        return [event(*values)]
-
-    return Measure(
-        name=kind, kind=kind, inputs=inputs, terms=terms, formula=_proportion, is_rate=True, **more
-    )
+def _measure(kind: str, inputs: tuple[Source, ...], term: Callable[..., np.ndarray], **more: Any) -> Measure:
+    """A measure of one term, by default its mean."""
+    return Measure(name=kind, kind=kind, inputs=inputs, terms=lambda *values: [term(*values)], **more)
 
 
-def _critical(level: float) -> float:
+_rate = partial(_measure, formula=_proportion, is_rate=True)
+
+
+def _critical(level: float) -> Callable[[np.ndarray], Any]:
+    """The two-sided critical value as a function of the degrees of freedom. Infinity gives the normal's."""
     if not 0 < level < 1:
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {level:g}")
-    return NormalDist().inv_cdf((1 + level) / 2)
+
+    def of(df: np.ndarray) -> Any:
+        if np.isinf(df).all():
+            return NormalDist().inv_cdf((1 + level) / 2)
+        from scipy.special import stdtrit
+
+        distinct, which = np.unique(df, return_inverse=True)
+        return stdtrit(distinct, (1 + level) / 2)[which]
+
+    return of
+
+
+def _with_half_width(
+    make: Callable[..., Measure],
+    kind: str,
+    sources: tuple[Source, ...],
+    term: Callable[..., np.ndarray],
+    level: float,
+    df: Source | None,
+    **more: Any,
+) -> Measure:
+    """A measure whose last source is a standard error, in place of which `term` gets the interval's half width."""
+    critical, last = _critical(level), len(sources) - 1
+
+    def from_se(*values: np.ndarray) -> np.ndarray:
+        z = critical(np.array(np.inf) if df is None else values[last + 1])
+        return term(*values[:last], z * values[last], *values[len(inputs) :])
+
+    inputs = sources if df is None else (*sources, df)
+    return make(kind, inputs, from_se, detail=f"level {level}", **more)
 
 
 def _settings(reference: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
@@ -116,60 +90,57 @@ def _settings(reference: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 def rate(column: str, *, nominal: Source | None = None) -> Measure:
     """The share of rows in which the column is true, or not zero."""
-    return _rate("rate", (column,), lambda x: x.astype(bool, copy=False), nominal=nominal).named(
-        f"{column}_rate"
-    )
+    share = _rate("rate", (column,), lambda x: x.astype(bool, copy=False), nominal=nominal)
+    return share.named(f"{column}_rate")
 
 
 def mean(column: str, *, nominal: Source | None = None) -> Measure:
     """The column's average."""
-    return Measure(name=column, kind="mean", inputs=(column,), terms=_itself, formula=_mean, nominal=nominal)
+    return Measure(name=column, kind="mean", inputs=(column,), nominal=nominal)
 
 
 def bias(estimate: str, true: Source) -> Measure:
-    return Measure(
-        name="bias",
-        kind="bias",
-        inputs=(estimate, true),
-        terms=lambda x, t: [x - t],
-        formula=_mean,
-        nominal=0.0,
-    )
+    """The mean of the errors: estimate less true value."""
+    return _measure("bias", (estimate, true), np.subtract, nominal=0.0)
 
 
 def relative_bias(estimate: str, true: Source) -> Measure:
     """Bias as a fraction of the true value. It is left out where that is zero."""
-    return replace(
-        bias(estimate, true),
-        name="relative_bias",
-        kind="relative_bias",
-        terms=lambda x, t: [np.where(t == 0, np.nan, (x - t) / t)],
+    return _measure(
+        "relative_bias", (estimate, true), lambda x, t: np.where(t == 0, np.nan, (x - t) / t), nominal=0.0
     )
 
 
-def empirical_se(estimate: str) -> Measure:
-    return Measure(
-        name="empirical_se", kind="empirical_se", inputs=(estimate,), terms=_itself, formula=_deviation
-    )
+def median_bias(estimate: str, true: Source) -> Measure:
+    """The median of the errors. It needs all of a cell's rows in memory at once."""
+    return _measure("median_bias", (estimate, true), np.subtract, statistic=resampling.median, nominal=0.0)
+
+
+def empirical_se(estimate: str, true: Source = 0.0) -> Measure:
+    """The standard deviation of the errors. `true` matters only if it varies between replicates."""
+    return _measure("empirical_se", (estimate, true), np.subtract, formula=_deviation)
 
 
 def mse(estimate: str, true: Source) -> Measure:
-    return Measure(
-        name="mse", kind="mse", inputs=(estimate, true), terms=lambda x, t: [(x - t) ** 2], formula=_mean
-    )
+    """The mean of the squared errors."""
+    return _measure("mse", (estimate, true), lambda x, t: (x - t) ** 2)
 
 
 def rmse(estimate: str, true: Source) -> Measure:
+    """The root of the mean squared error."""
     return replace(mse(estimate, true), name="rmse", kind="rmse", formula=_root_mean)
 
 
 def model_se(se: str) -> Measure:
     """The root mean square of the reported standard errors."""
-    return Measure(name="model_se", kind="model_se", inputs=(se,), terms=lambda s: [s**2], formula=_root_mean)
+    return _measure("model_se", (se,), np.square, formula=_root_mean)
 
 
-def model_se_error(estimate: str, se: str) -> Measure:
+def model_se_error(estimate: str, se: str, true: Source = 0.0) -> Measure:
     """By what percentage the model SE exceeds the empirical SE."""
+
+    def terms(x: np.ndarray, s: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
+        return [x - t, s**2]
 
     def formula(m: Moments) -> Estimate:
         ratio = np.sqrt(m.mean[1] / m.covariance())
@@ -178,52 +149,58 @@ def model_se_error(estimate: str, se: str) -> Measure:
 
     kind = "model_se_error"
     return Measure(
-        name=kind,
-        kind=kind,
-        inputs=(estimate, se),
-        terms=lambda x, s: [x, s**2],
-        formula=formula,
-        nominal=0.0,
+        name=kind, kind=kind, inputs=(estimate, se, true), terms=terms, formula=formula, nominal=0.0
     )
 
 
-def relative_precision(estimate: str, reference: Mapping[str, Any]) -> Measure:
+def relative_precision(estimate: str, reference: Mapping[str, Any], true: Source = 0.0) -> Measure:
     """The percentage gain in precision over the reference arm, such as `{"method": "ols"}`."""
+
+    def terms(x: np.ndarray, t: np.ndarray, other_x: np.ndarray, other_t: np.ndarray) -> list[np.ndarray]:
+        return [x - t, other_x - other_t]
 
     def formula(m: Moments) -> Estimate:
         ratio = m.covariance(1, 1) / m.covariance()
         unshared = 1 - m.covariance(0, 1) ** 2 / (m.covariance() * m.covariance(1, 1))
         return 100 * (ratio - 1), 200 * ratio * np.sqrt(np.maximum(unshared, 0) / (m.count - 1))
 
-    kind, paired = "relative_precision", _settings(reference)
-    return Measure(
-        name=kind,
-        kind=kind,
-        inputs=(estimate,),
-        terms=_itself,
-        formula=formula,
-        reference=paired,
-        nominal=0.0,
-    )
+    kind = "relative_precision"
+    alone = Measure(name=kind, kind=kind, inputs=(estimate, true), terms=terms, formula=formula, nominal=0.0)
+    return replace(alone, reference=_settings(reference))
 
 
 def difference(measure: Measure, reference: Mapping[str, Any]) -> Measure:
     """A rate, mean, bias or MSE less that of the reference arm, paired by replicate."""
-    if measure.formula not in (_mean, _proportion) or measure.centred or measure.reference:
+    if (
+        measure.formula not in (average, _proportion)
+        or measure.statistic
+        or measure.centred
+        or measure.reference
+    ):
         raise InputError(f"{measure.name} is not an average over replicates, so it has no paired difference")
 
     def terms(*both: np.ndarray) -> list[np.ndarray]:
         own, other = both[: len(both) // 2], both[len(both) // 2 :]
         return [np.subtract(measure.terms(*own)[0], measure.terms(*other)[0], dtype=float)]
 
-    paired = replace(measure, terms=terms, formula=_mean, reference=_settings(reference))
-    return replace(paired, name=f"{measure.name}_difference", kind="difference", nominal=0.0, is_rate=False)
+    paired = replace(measure, terms=terms, formula=average, reference=_settings(reference), is_rate=False)
+    detail = f"{measure.kind} {measure.detail}"
+    return replace(paired, name=f"{measure.name}_difference", kind="difference", nominal=0.0, detail=detail)
 
 
-def coverage(estimate: str, true: Source, se: str, *, level: float = 0.95) -> Measure:
-    """How often the normal interval round the estimate holds the true value."""
-    z = _critical(level)
-    return _rate("coverage", (estimate, true, se), lambda x, t, s: abs(x - t) <= z * s, nominal=level)
+def coverage(
+    estimate: str, true: Source, se: str, *, level: float = 0.95, df: Source | None = None
+) -> Measure:
+    """How often the normal interval round the estimate, or with `df` the t interval, holds the true value."""
+    return _with_half_width(
+        _rate,
+        "coverage",
+        (estimate, true, se),
+        lambda x, t, half: abs(x - t) <= half,
+        level,
+        df,
+        nominal=level,
+    )
 
 
 def interval_coverage(lower: str, upper: str, true: Source, *, level: Source = 0.95) -> Measure:
@@ -234,16 +211,26 @@ def interval_coverage(lower: str, upper: str, true: Source, *, level: Source = 0
     return covers.named("coverage")
 
 
-def bias_eliminated_coverage(estimate: str, true: Source, se: str, *, level: float = 0.95) -> Measure:
+def bias_eliminated_coverage(
+    estimate: str, true: Source, se: str, *, level: float = 0.95, df: Source | None = None
+) -> Measure:
     """The coverage that the intervals would have if the estimates had no bias."""
-    z = _critical(level)
-    return _rate(
-        "bias_eliminated_coverage",
-        (estimate, true, se),
-        lambda x, t, s, bias: abs(x - t - bias) <= z * s,
-        centred=True,
-        nominal=level,
-    )
+
+    def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        return abs(x - t - bias) <= half
+
+    kind = "bias_eliminated_coverage"
+    return _with_half_width(_rate, kind, (estimate, true, se), covers, level, df, centred=True, nominal=level)
+
+
+def interval_width(lower: str, upper: str) -> Measure:
+    """The mean width of the study's own interval."""
+    return _measure("interval_width", (lower, upper), lambda a, b: b - a)
+
+
+def wald_interval_width(se: str, *, level: float = 0.95, df: Source | None = None) -> Measure:
+    """The mean width of the normal interval, or with `df` of the t interval."""
+    return _with_half_width(_measure, "interval_width", (se,), lambda half: 2 * half, level, df)
 
 
 def rejection_rate(p_value: str, alpha: Source = 0.05, *, nominal: Source | None = None) -> Measure:
@@ -251,10 +238,45 @@ def rejection_rate(p_value: str, alpha: Source = 0.05, *, nominal: Source | None
     return _rate("rejection_rate", (p_value, alpha), np.less_equal, nominal=nominal)
 
 
-def wald_rejection_rate(estimate: str, se: str, *, level: float = 0.95) -> Measure:
-    """How often the normal interval excludes zero."""
-    z = _critical(level)
-    return _rate("rejection_rate", (estimate, se), lambda x, s: abs(x) >= z * s)
+def wald_rejection_rate(estimate: str, se: str, *, level: float = 0.95, df: Source | None = None) -> Measure:
+    """How often the normal interval, or with `df` the t interval, excludes zero."""
+    return _with_half_width(
+        _rate, "rejection_rate", (estimate, se), lambda x, half: abs(x) >= half, level, df
+    )
+
+
+def interval_rejection_rate(lower: str, upper: str) -> Measure:
+    """How often the study's own interval excludes zero."""
+    return _rate("rejection_rate", (lower, upper), lambda a, b: (a > 0) | (b < 0), detail="interval")
+
+
+def custom(name: str, function: Callable[[Any], float], *, columns: Sequence[str] = ()) -> Measure:
+    """Any number computed from the rows of one cell and arm, with a bootstrap Monte Carlo error.
+
+    `function` receives the rows that did not fail as a DataFrame, one parameter's at a time if there are
+    parameters. Naming the `columns` that it uses makes it quicker, and leaves out the rows that lack one.
+
+    >>> custom("iqr", lambda rows: rows["est"].quantile(0.75) - rows["est"].quantile(0.25)).name
+    'iqr'
+    """
+    if not (isinstance(name, str) and callable(function)):
+        raise InputError(
+            'custom takes a name and a function, as in custom("top", lambda rows: rows["x"].max())'
+        )
+    inputs = (columns,) if isinstance(columns, str) else tuple(columns)
+    return Measure(
+        name=name, kind="custom", inputs=inputs, statistic=partial(resampling.bootstrap, name, function)
+    )
+
+
+def complete_cases(measures: Measure | Sequence[Measure]) -> list[Measure]:
+    """The measures over only those replicates of a cell in which every method succeeded.
+
+    >>> [measure.name for measure in complete_cases([bias("est", 0), mse("est", 0)])]
+    ['bias_complete', 'mse_complete']
+    """
+    each = [measures] if isinstance(measures, Measure) else measures
+    return [replace(measure, name=f"{measure.name}_complete", complete=True) for measure in each]
 
 
 def estimator(
@@ -262,24 +284,35 @@ def estimator(
     true: Source,
     se: str | None = None,
     *,
+    df: Source | None = None,
+    lower: str | None = None,
+    upper: str | None = None,
     reference: Mapping[str, Any] | None = None,
     level: float = 0.95,
 ) -> list[Measure]:
-    """Every measure that suits an estimate, given its standard error and a reference arm if there are any."""
-    found = [bias(estimate, true), relative_bias(estimate, true), empirical_se(estimate)]
-    found += [mse(estimate, true), rmse(estimate, true)]
+    """Every measure that suits an estimate, given its standard error, interval or reference arm if it has any.
+
+    Coverage is that of the interval from `lower` to `upper` if they are given, and otherwise comes from `se`.
+
+    >>> [measure.name for measure in estimator("est", "true", lower="low", upper="high")]
+    ['bias', 'relative_bias', 'empirical_se', 'mse', 'rmse', 'coverage', 'interval_width']
+    """
+    if bool(lower) != bool(upper):
+        raise InputError("an interval needs both its lower and its upper limit")
+    if df is not None and (lower or not se):
+        raise InputError(
+            "degrees of freedom go with a standard error, and not with the limits of an interval"
+        )
+    found = [each(estimate, true) for each in (bias, relative_bias, empirical_se, mse, rmse)]
     if se:
-        found += [model_se(se), model_se_error(estimate, se), coverage(estimate, true, se, level=level)]
-        found += [bias_eliminated_coverage(estimate, true, se, level=level)]
+        found += [model_se(se), model_se_error(estimate, se, true)]
+    if lower and upper:
+        found += [interval_coverage(lower, upper, true, level=level), interval_width(lower, upper)]
+    elif se:
+        found += [
+            each(estimate, true, se, level=level, df=df) for each in (coverage, bias_eliminated_coverage)
+        ]
     if reference:
-        found += [relative_precision(estimate, reference)]
+        found += [relative_precision(estimate, reference, true)]
         found += [difference(each(estimate, true), reference) for each in (bias, mse)]
     return found
-
-
-def wilson(share: np.ndarray, count: np.ndarray) -> Estimate:
-    """Wilson's 95% interval for a proportion."""
-    weight = Z95**2 / count
-    half = np.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    lower, upper = ((share + weight / 2 + sign * half) / (1 + weight) for sign in (-1, 1))
-    return np.where(share == 0, 0.0, lower), np.where(share == 1, 1.0, upper)

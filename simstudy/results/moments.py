@@ -1,4 +1,4 @@
-"""Means and covariances of many groups at once, gathered chunk by chunk in constant memory."""
+"""Means and covariances of many groups at once, computed in parts and then pooled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,21 +28,32 @@ class Moments:
             moments.total[0] = _counts(terms[0] & valid, starts, lengths)
             moments.scatter[0, 0] = moments.total[0] * (1 - moments.mean[0])
             return moments
-        values = np.where(valid, np.array(terms, float), 0.0)
+        values, left_out = np.array(terms, float), np.flatnonzero(~valid)
+        values[:, left_out] = 0.0
         moments.total[:] = np.add.reduceat(values, starts, axis=1)
-        centred = np.where(valid, values - np.repeat(moments.mean, lengths, axis=1), 0.0)
-        moments.scatter[:] = np.add.reduceat(centred[:, None] * centred, starts, axis=2)
+        values -= np.repeat(moments.mean, lengths, axis=1)
+        values[:, left_out] = 0.0
+        moments.scatter[:] = np.add.reduceat(values[:, None] * values, starts, axis=2)
         return moments
 
+    @classmethod
+    def joined(cls, parts: Sequence["Moments"]) -> "Moments":
+        """The groups of all the parts, one after another."""
+        arrays = zip(*((part.count, part.total, part.scatter) for part in parts), strict=True)
+        return cls(*(np.concatenate(each, axis=-1) for each in arrays))
+
     @np.errstate(all="ignore")
-    def absorb(self, groups: np.ndarray, other: "Moments") -> None:
-        """Add more rows of these distinct groups, by the update of Chan, Golub and LeVeque."""
-        count = self.count[groups]
-        shift = other.mean - self.total[:, groups] / np.maximum(count, 1)
-        weight = count * (other.count / np.maximum(count + other.count, 1))
-        self.scatter[:, :, groups] += other.scatter + weight * shift[:, None] * shift
-        self.total[:, groups] += other.total
-        self.count[groups] += other.count
+    def pooled(self, into: np.ndarray) -> "Moments":
+        """Merge group i into new group `into[i]`: the scatter within the groups, plus that between them."""
+        order = np.argsort(into, kind="stable")
+        starts = np.flatnonzero(np.diff(into[order], prepend=-1))
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(values[..., order], starts, axis=-1)
+
+        count, total = summed(self.count), summed(self.total)
+        shift = self.mean - (total / np.maximum(count, 1))[:, into]
+        return Moments(count, total, summed(self.scatter + self.count * shift[:, None] * shift))
 
     @property
     def mean(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A stored run, as Python sees it."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +12,11 @@ import pandas as pd
 import pyarrow as pa
 
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.schema import Labeller, Span, group_keys
-from simstudy.errors import InputError, unknown
-from simstudy.results.declared import stored_defaults
-from simstudy.results.summary import read_summary
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import with_counts
+from simstudy.errors import InputError
+from simstudy.results.loading import matching, rows_of
+from simstudy.results.summary import read_summary, so_far, stored_defaults
 from simstudy.results.troubles import troubles
 
 
@@ -36,6 +37,16 @@ class Run:
     def folder(self) -> Folder:
         return Folder.open(self.path)
 
+    @property
+    def axes(self) -> list[str]:
+        """The design columns on which the data depend."""
+        return list(self.folder.manifest["axes"])
+
+    @property
+    def methods(self) -> list[str]:
+        """The design columns on which only the analysis depends."""
+        return list(self.folder.manifest["methods"])
+
     @cached_property
     def design(self) -> pd.DataFrame:
         """One row for each cell and arm, with the number of `replicates` that it is to have."""
@@ -44,8 +55,11 @@ class Run:
     @cached_property
     def measures(self) -> list[dict[str, Any]]:
         """A description of each measure, the main one first."""
-        declared = self.folder.notes()["measures"]
-        return declared or [measure.describe() for measure in stored_defaults(self.folder.store().schema)]
+        if declared := self.folder.notes()["measures"]:
+            return declared
+        store = self.folder.store()
+        store.scan()
+        return [measure.describe() for measure in stored_defaults(store)]
 
     @property
     def finished(self) -> bool:
@@ -63,44 +77,63 @@ class Run:
         self,
         columns: Sequence[str] | None = None,
         *,
+        where: Mapping[str, Any] | None = None,
         cells: Sequence[str] | None = None,
         first: int | None = None,
     ) -> pd.DataFrame:
-        """The stored rows of the current design, in its order.
+        """The stored rows of the current design, in its order, as `load` describes them.
 
-        Limit them to some `columns`, some `cells` by `cell_id`, or the `first` so many replicates.
+        Limit them to some `columns`, the levels in `where`, some `cells` by `cell_id`, or the `first` so many
+        replicates.
         """
-        store, groups = self.folder.store(), self.folder.groups()
-        store.require_sound()
-        for name in set(columns or ()) - set(store.schema.names):
-            raise unknown("column", name, store.schema.names)
-        chosen = None if cells is None else set(cells)
-        spans = [
-            part
-            for group, count in zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True)
-            if chosen is None or group[0] in chosen
-            for part in store.ledger.present(Span(group, 0, min(count, first or count)))
-        ]
-        results = [
-            name for name in (*self.folder.results, "error", "warning") if not columns or name in columns
-        ]
-        table = Labeller(groups.drop_columns("replicates"))(spans, store.reader(results)(spans))
-        schema = pa.schema([store.schema.field(name) for name in columns or store.schema.names])
-        return table.select(schema.names).cast(schema).to_pandas()
+        design = self.folder.groups().to_pandas().drop(columns=["arm_id", "replicates"])
+        chosen = matching(design, where or {}) & (cells is None or design["cell_id"].isin(cells).to_numpy())
+        return rows_of(self._store(), self._groups(chosen, first), columns)
 
     def troubles(self, groups: Iterable[int] | None = None) -> pd.DataFrame:
         """The commonest errors and warnings, of the whole design or of these rows of `design`.
 
         Each has its `kind`, `message`, number of `rows`, and the `group` and `replicate` of its first.
         """
-        store, table = self.folder.store(), self.folder.groups()
+        store = self._store()
+        return troubles(store, so_far(store, self._groups(slice(None) if groups is None else list(groups))))
+
+    def _store(self) -> Store:
+        store = self.folder.store()
         store.require_sound()
-        counts = np.zeros(len(table), int)
-        chosen = slice(None) if groups is None else list(groups)
-        counts[chosen] = table["replicates"].to_numpy()[chosen]
-        return troubles(store, group_keys(table), counts.tolist())
+        return store
+
+    def _groups(self, chosen: Any, first: int | None = None) -> pa.Table:
+        """The design, with no replicates outside the `chosen` rows, and at most `first` in them."""
+        table = self.folder.groups()
+        counts = np.zeros(len(table), np.int64)
+        counts[chosen] = table["replicates"].to_numpy()[chosen].clip(0, first)
+        return with_counts(table.drop_columns("replicates"), counts.tolist())
 
 
-def load(run: str | os.PathLike[str], columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """Read a run's rows: one for each cell, arm and replicate of its current design."""
-    return Run(Path(run)).rows(columns)
+def load(
+    run: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    *,
+    where: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Read a run's rows: one for each cell, arm and replicate of its current design.
+
+    If results have parameters, a replicate has one row for each `parameter`, and its other results repeat.
+    With over a million rows, labels, `error` and `warning` are categoricals. Rows that cannot fit in memory
+    are refused.
+
+    Args:
+        run: The run's folder.
+        columns: The columns to read. The default is all.
+        where: A level, or a list of levels, for any axes.
+        settings: The same as keywords, such as `N=100, method=["wald", "exact"]`.
+
+    >>> import tempfile, types, simstudy
+    >>> study = types.SimpleNamespace(generate=lambda rng: rng.random(2), analyse=lambda x: {"x": x})
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     simstudy.load(simstudy.run(study, out=out, replicates=5, report=False), ["replicate", "x"]).shape
+    (10, 3)
+    """
+    return Run(Path(run)).rows(columns, where={**(where or {}), **settings})

@@ -2,43 +2,33 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Group, Span
+from simstudy.engine.store.schema import ranges
+from simstudy.results import windows
 from simstudy.results.evaluate import truths
-from simstudy.results.summary import chunked
 
 _KINDS = ("error", "warning")
 _TRACKED, _LISTED = 1000, 10
 
 
-def troubles(store: Store, keys: list[Group], counts: list[int]) -> pd.DataFrame:
-    """The commonest messages in each group's first replicates. Those that differ only in numbers are one."""
-    counts = [0 if store.ledger.missing(Span(key, 0, n)) else n for key, n in zip(keys, counts, strict=True)]
-    read, found = (
-        store.reader(_KINDS),
-        pd.DataFrame(columns=["kind", "message", "rows", "group", "replicate"]),
-    )
-    for windows in chunked(store, keys, counts):
-        table = read([Span(keys[i], start, stop) for i, start, stop in windows])
+def troubles(store: Store, groups: pa.Table) -> pd.DataFrame:
+    """The commonest messages in each group's first `replicates`. Those that differ only in numbers are one."""
+    found = pd.DataFrame(columns=["kind", "message", "rows", "group", "replicate"])
+    for task in windows.tasks(store, groups, _KINDS):
+        table = task.read()
+        group, starts, lengths = (task.windows.table[name] for name in ("group", "start", "length"))
         for kind in [kind for kind in _KINDS if table[kind].null_count < len(table)]:
-            group, starts, stops = np.array(windows).T
-            rows, ends = (
-                np.flatnonzero(truths(table[kind].is_valid().combine_chunks())),
-                np.cumsum(stops - starts),
-            )
-            coded = pc.dictionary_encode(table[kind].drop_null().combine_chunks())
-            _, firsts, number = np.unique(coded.indices, return_index=True, return_counts=True)
-            window = ends.searchsorted(rows[firsts], "right")
-            new = {
-                "kind": kind,
-                "message": coded.dictionary.to_pylist(),
-                "rows": number,
-                "group": group[window],
-            }
-            new["replicate"] = rows[firsts] - ends[window] + stops[window]
-            found = _merged(pd.concat([found, pd.DataFrame(new)]) if len(found) else pd.DataFrame(new))
+            rows = np.flatnonzero(truths(table[kind].is_valid().combine_chunks()))
+            coded = table[kind].drop_null().combine_chunks().dictionary_encode()
+            message = coded.indices.to_numpy()
+            its_group, replicate = np.repeat(group, lengths)[rows], ranges(starts, lengths)[rows]
+            order = np.lexsort((replicate, its_group))
+            _, firsts, number = np.unique(message[order], return_index=True, return_counts=True)
+            new = pd.DataFrame({"kind": kind, "message": coded.dictionary.to_pylist(), "rows": number})
+            new = new.assign(group=its_group[order[firsts]], replicate=replicate[order[firsts]])
+            found = _merged(pd.concat([found, new]) if len(found) else new)
     return found.groupby("kind").head(_LISTED).sort_values("kind", kind="stable", ignore_index=True)
 
 

@@ -14,9 +14,11 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.engine.execution.trial import result_columns
 from simstudy.engine.store import parquet, writer
+from simstudy.engine.store.columns import result_schema
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, result_schema
+from simstudy.engine.store.schema import Batch, Labeller, Span, design_table
 from simstudy.workflow.preparing import prepare
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, stored, study, wait_until
 
@@ -27,7 +29,7 @@ FIRST = Path("out/replicates/00000001.parquet")
 def new_writer():
     """Makes writers on one folder, as separate processes would. `add` gives each row its replicate number."""
     design, _ = prepare(study(methods={"m": [0, 1]}), (), {})
-    folder, labeller = Folder.create(Path("out"), design), Labeller(design_table(design))
+    folder, labeller = Folder.create(Path("out"), design, result_columns), Labeller(design_table(design))
 
     class Numbering(writer.Writer):
         def put(self, arm, start, stop):
@@ -114,7 +116,7 @@ def test_any_changed_byte_is_noticed():
         damaged = bytearray(content)
         damaged[place] ^= 1
         with pytest.raises(parquet.Unusable):
-            parquet.index_of(damaged, store.owner)
+            parquet.verified_footer(damaged, store.owner)
 
 
 def flip(path):

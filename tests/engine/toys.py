@@ -36,7 +36,10 @@ def assert_same(first, second):
 
 
 def summary(out):
-    return (Path(out) / "summary.csv").read_text()
+    """The lines of summary.csv that do not depend on the machine."""
+    return [
+        line for line in (Path(out) / "summary.csv").read_text().splitlines() if ',"seconds",' not in line
+    ]
 
 
 def snapshot(folder):

@@ -8,7 +8,7 @@ from scipy import special
 import simstudy
 from simstudy import InputError, axes
 from simstudy import measures as m
-from simstudy.results import summary
+from simstudy.results import summary, windows
 
 
 def test_measures_agree_with_theory(z_test, run):
@@ -52,7 +52,7 @@ def test_a_run_and_its_rows_summarise_alike(z_test, run):
 
 @pytest.mark.parametrize("window", [130, 1 << 17])
 def test_summary_is_bit_identical_however_the_rows_lie(z_test, run, monkeypatch, window):
-    monkeypatch.setattr(summary, "WINDOW", window)
+    monkeypatch.setattr(windows, "LONGEST_WINDOW", window)
     fresh = run(z_test(), replicates=730, out="fresh")
     run(z_test(), "grid.method=shrunk", "grid.N=40,7", replicates=333)
     run(z_test(), "grid.shift=0.5", replicates=900)

@@ -3,26 +3,34 @@
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import RESERVED, Settings, key
-from simstudy.engine.execution.outcomes import describe, type_name
+from simstudy.engine.execution import values
+from simstudy.engine.execution.outcomes import TimedOut, describe, snapshot
 from simstudy.engine.execution.simulate import Steps, watched
+from simstudy.engine.store.columns import (
+    Types,
+    UnequalColumns,
+    declared_types,
+    parameter_column,
+    per_parameter,
+    wider,
+)
 from simstudy.errors import InputError, listing
 
-
-class UnequalColumns(InputError):
-    def __str__(self) -> str:
-        return f"{self.args[0]}. Every method must return the same names, with None where one does not apply."
+_FURTHER_TRIES = 20
+_SINGLE = "single"
 
 
-def result_columns(design: Design) -> dict[str, str]:
+def result_columns(design: Design) -> Types:
     """Each result's type by name: as the study declares them, or else as its first replicates show."""
     study = design.study
     if study.columns is not None:
-        columns = {name: dtype.__name__ for name, dtype in study.columns.items()}
+        columns = declared_types(study.columns)
     else:
         with watched(study, partial(_tried_columns, design)):
             columns = _tried_columns(design)
@@ -32,36 +40,108 @@ def result_columns(design: Design) -> dict[str, str]:
             raise InputError(
                 f"the study returns {name!r}, which is an axis or a name simstudy uses; rename it"
             )
+    if parameter_column(columns) and "parameter" in taken:
+        raise InputError("the study has results with parameters, so it cannot have an axis `parameter` too")
     return columns
 
 
-def _tried_columns(design: Design) -> dict[str, str]:
-    for cell in sorted(design.cells, key=key):
+def _tried_columns(design: Design) -> Types:
+    """The first replicate that works settles the types, unless a result of it is an array of length 1.
+
+    That may be a number, or the parameters of a model that has more of them in other cells or replicates.
+    """
+    cells, seen = iter(sorted(design.cells, key=key)), _Seen()
+    for cell in cells:
         steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
         for block in range(design.study.probe(cell) // steps.block):
-            results = [result for result, _ in steps.run(block, steps.block, [])]
-            if good := {
-                a: r for a, r in zip(steps.arms, results, strict=True) if isinstance(r, Mapping) and r
-            }:
-                return _common_columns(good)
-    raise InputError(f"the study {design.study.name} gave no dict of results in any cell. {_reason(steps)}")
+            results = seen.add(steps, block)
+            if seen.settled or (seen.types and block >= _FURTHER_TRIES):
+                break
+            if not seen.types and all(isinstance(result, TimedOut) for result in results):
+                break
+        if seen.types:
+            break
+    else:
+        reason = _reason(steps, block, results[0])
+        raise InputError(f"the study {design.study.name} gave no dict of results in any cell. {reason}")
+    for cell in islice(cells, 10 * _FURTHER_TRIES):
+        if _SINGLE not in seen.types.values():
+            break
+        seen.add(Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key)), 0)
+    return {name: seen.singles[name] if dtype == _SINGLE else dtype for name, dtype in seen.types.items()}
 
 
-def _common_columns(results: Mapping[Settings, Mapping[str, Any]]) -> dict[str, str]:
-    (first_arm, first), *others = results.items()
-    for arm, result in others:
-        if result.keys() != first.keys():
-            raise UnequalColumns(
-                f"the study returns {listing(first)} for {first_arm}, but {listing(result)} for {arm}"
-            )
-    types = {name: [type_name(result[name]) for result in results.values()] for name in first}
-    return {name: next(filter(None, seen), "float") for name, seen in types.items()}
+class _Seen:
+    """The types of the results so far. An array of length 1 is `_SINGLE`, with its own type in `singles`."""
+
+    def __init__(self) -> None:
+        self.types: Types = {}
+        self.singles: Types = {}
+        self._first: Settings | None = None
+
+    @property
+    def settled(self) -> bool:
+        return bool(self.types) and _SINGLE not in self.types.values()
+
+    def add(self, steps: Steps, block: int) -> list[Any]:
+        """Run a block, and note the types of its results. Return each arm's result or exception."""
+        results = [snapshot(result) for result, *_ in steps.run(block, steps.block, [])]
+        for arm, result in zip(steps.arms, results, strict=True):
+            if not (isinstance(result, Mapping) and result):
+                continue
+            if self.types and result.keys() != self.types.keys():
+                if self._first == arm:
+                    continue
+                raise UnequalColumns(
+                    f"the study returns {listing(self.types)} for {self._first}, but {listing(result)} for {arm}"
+                )
+            self._first = self._first or arm
+            for name, dtype in (
+                _block_types(result, steps.block) if steps.vectorised else self._types(result)
+            ).items():
+                before = self.types.get(name, "unknown")
+                longer = before == _SINGLE and per_parameter(dtype)
+                self.types[name] = dtype if longer else wider(before, dtype) or before
+        return results
+
+    def _types(self, result: Mapping[str, Any]) -> Types:
+        found = {}
+        for name, value in result.items():
+            found[name], count = _type(partial(values.stack, [value], "unknown"))
+            if count == 1 and not isinstance(value, dict | list):
+                found[name], self.singles[name] = _SINGLE, found[name][:-2]
+        return found
 
 
-def _reason(steps: Steps) -> str:
-    """What the first replicate does in place of giving results, and on which line of the study."""
+def _block_types(result: Mapping[str, Any], size: int) -> Types:
+    """A vector whose length is not `size` is taken for parameters only if another result has as many."""
+    found = {name: _type(partial(values.of_block, value, size, "unknown")) for name, value in result.items()}
+    vectors = [
+        name for name, value in result.items() if getattr(value, "ndim", 0) == 1 or type(value) is list
+    ]
+    counts = {count for name, (_, count) in found.items() if name not in vectors}
+    return {
+        name: dtype if count in counts else dtype.removesuffix("[]") for name, (dtype, count) in found.items()
+    }
+
+
+def _type(read: Any) -> tuple[str, int | None]:
+    """The type of the value that `read` gives, and its number of parameters if it has any."""
     try:
-        return f"analyse returned {steps.analyse(steps.generate(0, steps.block), 0, 0)!r:.60}"
+        value = read()
+    except values.Misfit:
+        return "unknown", None
+    return values.type_of(value) or "unknown", len(value.names) if isinstance(
+        value, values.Parameters
+    ) else None
+
+
+def _reason(steps: Steps, block: int, result: Any) -> str:
+    """What a replicate does in place of giving results, and on which line of the study."""
+    if type(result).__module__.startswith("simstudy.engine"):  # it crashed or timed out, and would again
+        return describe(result)
+    try:
+        return f"analyse returned {steps.analyse(steps.generate(block, steps.block), block, 0)!r:.60}"
     except (Exception, SystemExit) as error:
         return _place(traceback.extract_tb(error.__traceback__)) + describe(error)
 

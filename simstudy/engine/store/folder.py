@@ -6,9 +6,10 @@ import platform
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import pyarrow as pa
@@ -17,14 +18,14 @@ import pyarrow.parquet as pq
 from simstudy import __version__, atomic
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key
-from simstudy.engine.execution.trial import UnequalColumns, result_columns
 from simstudy.engine.store import parquet
+from simstudy.engine.store.columns import Types, UnequalColumns, in_words, per_parameter, wider
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import ARROW_TYPES, result_schema
+from simstudy.engine.store.schema import group_keys
 from simstudy.errors import InputError, listing
 
 log = logging.getLogger("simstudy")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = ("numpy", "scipy", "numba", "pyarrow", "pandas", "networkx", "scikit-learn")
 _REQUIRED = ("study", "study_version", "seed", "axes", "methods", "results")
 _DERIVED = ("summary.csv", "report.html")
@@ -58,12 +59,13 @@ class Folder:
         return cls(path, manifest)
 
     @classmethod
-    def create(
-        cls, path: Path, design: Design, columns: Callable[[Design], dict[str, str]] = result_columns
-    ) -> "Folder":
-        """Start a run, or open the one that is there if this design may continue it."""
+    def create(cls, path: Path, design: Design, columns: Callable[[Design], Types]) -> "Folder":
+        """Start a run, or open the one that is there if this design may continue it.
+
+        `columns` gives the type of each result of a design, and may run some replicates to find out.
+        """
         if earlier := cls.existing(path, design):
-            earlier._require_same_results(design)
+            earlier._extend(design, columns)
             earlier._warn_of_other_versions()
         else:
             content = json.dumps(_manifest(design, columns(design)), indent=2).encode()
@@ -85,7 +87,7 @@ class Folder:
         for place in (path, *path.parents):
             if place.exists() and not place.is_dir():
                 raise InputError(f"out={path} cannot be a folder, since {place} is a file")
-        others = sorted(entry.name for entry in path.glob("[!.]*"))
+        others = [entry.name for entry in atomic.visible(path)]
         try:
             folder = cls.open(path)
         except _NoManifest:
@@ -105,7 +107,9 @@ class Folder:
             for name, value in _identity(design).items()
             if self.manifest[name] != value
         ]
-        if not changes and any(self.manifest[name] != axes for name, axes in _axes(design).items()):
+        if not changes and not all(
+            self.manifest[n].items() <= axes.items() for n, axes in _axes(design).items()
+        ):
             changes = ["other axes than the study now has"]
         if changes:
             edited = " (the study's code has changed)" if changes[0].startswith("study version") else ""
@@ -114,24 +118,61 @@ class Folder:
                 "give this run a folder of its own with out=FOLDER, or go back to the stored settings."
             )
 
-    def _require_same_results(self, design: Design) -> None:
-        """A new method that returns other names would fail here, and yet work in a folder of its own."""
-        arms = {key(arm) for its_arms in design.cells.values() for arm in its_arms}
+    def _extend(self, design: Design, columns: Callable[[Design], Types]) -> None:
+        """Add to the manifest the study's new axes and declared results, and the types that new methods show."""
+        changes = _axes(design) | {"results": self._results_with(design, columns)}
+        if any(self.manifest[name] != value for name, value in changes.items()):
+            manifest = self.manifest | changes | {"format_version": FORMAT_VERSION}
+            atomic.replace(self.path / "manifest.json", json.dumps(manifest, indent=2).encode())
+            self.discard_summaries()
+
+    def _results_with(self, design: Design, columns: Callable[[Design], Types]) -> Types:
+        """The results' types, such that this design has no failure that it would not have in a new folder."""
+        declared = design.study.columns is not None
         try:
-            if arms <= set(self.groups()["arm_id"].to_pylist()):
-                return
-            names = result_columns(design)
+            if not declared and not (design := self._unrecorded(design)).cells:
+                return self.results
+            found = columns(design)
         except UnequalColumns:
             raise
         except InputError:  # no design on record, or nothing works: the run itself will say so
-            return
-        if names.keys() != self.results.keys():
+            return self.results
+        if not (found.keys() >= self.results.keys() if declared else found.keys() == self.results.keys()):
             raise UnequalColumns(
-                f"{self.path} holds {listing(self.results)}, but the new methods return {listing(names)}"
+                f"{self.path} holds {listing(self.results)}, but the new methods return {listing(found)}"
             )
+        return {name: self._type_with(name, dtype) for name, dtype in found.items()}
+
+    def _type_with(self, name: str, seen: str) -> str:
+        stored = self.results.get(name, "unknown")
+        if stored == "float" and seen in ("bool", "str") and self._is_empty(name):
+            return seen  # format 1 called a result float if it was None in the trial
+        if wider(stored, seen) or not per_parameter(seen):
+            return wider(stored, seen) or stored
+        raise InputError(
+            f"{self.path} holds {name} as {in_words(stored)}, but it now has a value for each parameter. "
+            "Give this design a folder of its own with out=FOLDER."
+        )
+
+    def _is_empty(self, name: str) -> bool:
+        """Whether no stored row has a value in this column."""
+        store = self.store()
+        for path in [*store.checkpoints(), *store.folder.glob("[0-9]*.parquet")]:
+            with suppress(pa.ArrowException, OSError), pq.ParquetFile(path) as file:
+                if any(column.null_count < len(column) for column in file.read([name]).columns):
+                    return False
+        return True
+
+    def _unrecorded(self, design: Design) -> Design:
+        """The design's cells with the arms that are not on record for them."""
+        recorded = set(group_keys(self.groups()))
+        new = {
+            c: tuple(a for a in arms if (key(c), key(a)) not in recorded) for c, arms in design.cells.items()
+        }
+        return replace(design, cells={cell: arms for cell, arms in new.items() if arms})
 
     def _warn_of_other_versions(self) -> None:
-        began, now = self.manifest.get("versions", {}), _versions()
+        began, now = self.manifest.get("versions", {}), package_versions()
         if changed := [
             f"{name} {began[name]} (now {now[name]})"
             for name in now
@@ -142,14 +183,17 @@ class Folder:
             )
 
     @property
-    def results(self) -> dict[str, str]:
+    def results(self) -> Types:
+        """Each result's type as the run began. A scanned store knows those that were `unknown` then."""
         return self.manifest["results"]
 
-    def store(self) -> Store:
-        """The store, not yet scanned."""
-        labels = {"cell_id": "str", **self.manifest["axes"], **self.manifest["methods"], "replicate": "int"}
-        fields = [pa.field(name, ARROW_TYPES[dtype]) for name, dtype in labels.items()]
-        return Store(self.path, _owner(self.manifest), pa.schema([*fields, *result_schema(self.results)]))
+    def store(self, timeout: float | None | EllipsisType = ...) -> Store:
+        """The store, not yet scanned, as a design with this `timeout` sees it: by default, the one on record."""
+        if isinstance(timeout, EllipsisType):
+            timeout = None
+            with suppress(InputError):
+                timeout = self.progress().get("timeout")
+        return Store(self.path, _owner(self.manifest), self.manifest, timeout)
 
     def groups(self) -> pa.Table:
         """The current design: each group's keys, design columns and number of `replicates`."""
@@ -170,7 +214,7 @@ class Folder:
         return json.loads(self.groups().schema.metadata[b"simstudy"])
 
     def progress(self) -> dict[str, Any]:
-        """The design's `precision`, each cell's `first_rounds`, and the checksum of its `summary`."""
+        """The design's `precision` and `timeout`, each cell's `first_rounds`, and the checksum of its `summary`."""
         return json.loads(self.groups().schema.metadata[b"progress"])
 
     def holds(self, design: Design, groups: pa.Table, notes: dict[str, Any]) -> bool:
@@ -179,6 +223,7 @@ class Folder:
             return (
                 (self.path / "config.yaml").read_bytes() == design.text.encode()
                 and self.groups().drop_columns("replicates").equals(groups)
+                and self.progress().get("timeout") == design.timeout
                 and self.notes() == json.loads(json.dumps(notes))
             )
         except (FileNotFoundError, ValueError):
@@ -199,6 +244,7 @@ class Folder:
         """Make this the current design. With `done`, `summary.csv` has just been written for it."""
         progress = {
             "precision": design.precision,
+            "timeout": design.timeout,
             "first_rounds": {key(cell): design.study.probe(cell) for cell in design.cells},
             "summary": self._summary_checksum() if done else None,
         }
@@ -223,7 +269,7 @@ def _owner(identity: dict[str, Any]) -> str:
 def _has_rows_of(path: Path, design: Design) -> bool:
     for file in path.glob("replicates/*.parquet"):
         with suppress(parquet.Unusable, FileNotFoundError):
-            parquet.inspect(file, _owner(_identity(design)), verify=False)
+            parquet.read_footer(file, _owner(_identity(design)), verify=False)
             return True
     return False
 
@@ -235,7 +281,7 @@ def _axes(design: Design) -> dict[str, dict[str, str]]:
     }
 
 
-def _versions() -> dict[str, str]:
+def package_versions() -> dict[str, str]:
     ours = {"simstudy": __version__, "python": platform.python_version()}
     return ours | {name: version(name) for name in _PACKAGES}
 
@@ -244,7 +290,7 @@ def _manifest(design: Design, results: dict[str, str]) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         **_identity(design),
-        "versions": _versions(),
+        "versions": package_versions(),
         **_axes(design),
         "results": results,
     }

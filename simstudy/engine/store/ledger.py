@@ -11,30 +11,50 @@ _STOP = attrgetter("stop")
 
 
 class Entry(NamedTuple):
-    """Consecutive replicates, how many of them failed, and the file and row at which they begin."""
+    """Replicates `start` to `stop - 1`, and how many of them failed."""
 
     start: int
     stop: int
     failed: int
-    file: str = ""
-    row: int = 0
 
 
 class Ledger:
-    """Entries by group. Those of a group are kept in order, and must not overlap."""
+    """Entries by group. Those of a group are kept in order, and must not overlap.
 
-    def __init__(self) -> None:
+    Neighbouring entries are joined, so that a long run's ledger stays short. With `apart`, entries that
+    have failures are not, so that a search for the failed rows need not read the others.
+    """
+
+    def __init__(self, *, apart: bool = False) -> None:
         self.entries: dict[Group, list[Entry]] = {}
+        self._apart = apart
 
     def add(self, group: Group, entry: Entry) -> None:
-        """Neighbours that name no file are joined, so that a long run's tally stays short."""
         entries = self.entries.setdefault(group, [])
-        i = bisect_right(entries, entry.start, key=_STOP)
-        entries.insert(i, entry)
-        for j in () if entry.file else (i, i - 1):
-            if 0 <= j < len(entries) - 1 and entries[j].stop == entries[j + 1].start:
-                left, right = entries[j : j + 2]
-                entries[j : j + 2] = [Entry(left.start, right.stop, left.failed + right.failed)]
+        first = last = bisect_right(entries, entry.start, key=_STOP)
+        start, stop, failed = entry
+        if (
+            first
+            and entries[first - 1].stop == start
+            and not (self._apart and (failed or entries[first - 1].failed))
+        ):
+            first -= 1
+            start, failed = entries[first].start, failed + entries[first].failed
+        if (
+            last < len(entries)
+            and entries[last].start == stop
+            and not (self._apart and (failed or entries[last].failed))
+        ):
+            stop, failed = entries[last].stop, failed + entries[last].failed
+            last += 1
+        entries[first:last] = [Entry(start, stop, failed)]
+
+    def holds_any(self, group: Group, start: int, stop: int) -> bool:
+        """Whether any of these replicates is there."""
+        entries = self.entries.get(group)
+        if not entries or entries[-1].stop <= start:
+            return False
+        return entries[bisect_right(entries, start, key=_STOP)].start < stop
 
     def cover(self, span: Span, failed: int = 0) -> None:
         """Add those replicates of the span that are missing, of which at most `failed` failed."""
@@ -68,10 +88,15 @@ class Ledger:
         """Whether every replicate of the span is there, and failed."""
         return not self.any_succeeded(span) and not self.missing(span)
 
+    def copy(self) -> "Ledger":
+        other = Ledger(apart=self._apart)
+        other.entries = {group: list(entries) for group, entries in self.entries.items()}
+        return other
+
     def tally(self) -> "Ledger":
-        """A copy that does not say where the rows lie."""
+        """A copy in which all neighbouring entries are joined."""
         other = Ledger()
         for group, entries in self.entries.items():
             for entry in entries:
-                other.add(group, Entry(*entry[:3]))
+                other.add(group, entry)
         return other

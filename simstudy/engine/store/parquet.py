@@ -2,24 +2,23 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.engine.store.batches import failures
-from simstudy.engine.store.ledger import Entry
-from simstudy.engine.store.schema import Batch, Group, Span
+from simstudy.engine.store.columns import Types, conformed, result_types
+from simstudy.engine.store.schema import Batch, Group, Seconds, Span
 
 _KEY = b"simstudy"
 _MARK = b'"crc32":"'
 _BLANK = "00000000"
 _CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
-Index = list[tuple[Group, Entry]]
 Content = bytes | bytearray
 
 
@@ -27,31 +26,64 @@ class Unusable(Exception):
     """A file that is damaged, or is not of this run. The message completes "the file ..."."""
 
 
-def encode(row_groups: Iterable[Batch], schema: pa.Schema, owner: str) -> bytearray:
-    """Write labelled rows as a Parquet file in memory."""
-    labels = schema.names[: schema.names.index("replicate")]
-    coded = pa.schema(
-        [f.with_type(_CODED_TEXT) if f.name in labels and f.type == pa.string() else f for f in schema]
-    )
-    sink, spans = pa.BufferOutputStream(), []
-    with pq.ParquetWriter(sink, coded, store_schema=False, **_encodings(schema, labels)) as writer:
+class Footer(NamedTuple):
+    """What a file holds. Format 1 has only the `spans`.
+
+    Attributes:
+        spans: The cell_id, arm_id, start, stop and failures of each span, in the order of the rows.
+        results: The type of each result that has a value in the file.
+        widths: The mean bytes that a row takes in memory, for each column of text or lists.
+        seconds: The time that each group's replicates took.
+        timeout: In a file of timed-out rows, the seconds that they were allowed.
+    """
+
+    spans: list[tuple[str, str, int, int, int]]
+    results: Types
+    widths: dict[str, float]
+    seconds: Mapping[Group, Seconds]
+    timeout: float | None
+
+
+def encode(
+    row_groups: Iterable[Batch],
+    schema: pa.Schema,
+    owner: str,
+    seconds: Mapping[Group, Seconds] | None = None,
+    timeout: float | None = None,
+) -> tuple[bytearray, Footer]:
+    """Write rows, with their design columns, as a Parquet file in memory."""
+    split = schema.names.index("replicate")
+    labels, results = list(schema)[:split], pa.schema(list(schema)[split + 1 :])
+    coded = [field.with_type(_CODED_TEXT) if field.type == pa.string() else field for field in labels]
+    written = pa.schema([*coded, schema.field(split), *results])
+    sizes = {f.name: 0 for f in results if f.type == pa.string() or pa.types.is_list(f.type)}
+    sink, spans, rows, filled = pa.BufferOutputStream(), [], 0, set()
+    with pq.ParquetWriter(sink, written, store_schema=False, **_encodings(labels, results)) as writer:
         for batch in row_groups:
-            writer.write_table(batch.table.select(coded.names).cast(coded), row_group_size=len(batch.table))
+            table = conformed(batch.table, written)
+            writer.write_table(table, row_group_size=len(table))
+            rows, sizes = rows + len(table), {name: size + table[name].nbytes for name, size in sizes.items()}
+            filled |= {name for name in results.names if table[name].null_count < len(table)}
             for span, failed in zip(batch.spans, failures(batch), strict=True):
-                spans.append([*span.group, span.start, span.stop, failed])
-        footer = {"owner": owner, "spans": spans, "crc32": _BLANK}
-        writer.add_key_value_metadata({_KEY: json.dumps(footer, separators=(",", ":"))})
+                spans.append((*span.group, span.start, span.stop, failed))
+        widths = {name: round(size / max(rows, 1), 1) for name, size in sizes.items()}
+        types = {name: dtype for name, dtype in result_types(results).items() if name in filled}
+        footer = Footer(spans, types, widths, seconds or {}, timeout)
+        timed = [[*group, *each] for group, each in footer.seconds.items()]
+        text = {"owner": owner, **footer._asdict(), "seconds": timed, "crc32": _BLANK}
+        writer.add_key_value_metadata({_KEY: json.dumps(text, separators=(",", ":"))})
     content = bytearray(sink.getvalue())
     place, checksum = _checksum(content)
     content[place] = checksum
-    return content
+    return content, footer
 
 
-def _encodings(schema: pa.Schema, labels: list[str]) -> dict[str, Any]:
+def _encodings(labels: list[pa.Field], results: pa.Schema) -> dict[str, Any]:
     """A dictionary suits design columns, text and counts, and only wastes time on real-valued results."""
-    few_values = [f.name for f in schema if f.name in labels or f.type in (pa.string(), pa.int64())]
+    few_values = [f.name for f in results if f.type in (pa.string(), pa.int64())]
+    few_values += [f"{f.name}.list.element" for f in results if f.type == pa.list_(pa.string())]
     return {
-        "use_dictionary": [name for name in few_values if name != "replicate"],
+        "use_dictionary": [*(field.name for field in labels), *few_values],
         "column_encoding": {"replicate": "DELTA_BINARY_PACKED"},
         "write_statistics": ["cell_id"],
         "write_batch_size": 1 << 14,
@@ -65,44 +97,45 @@ def _checksum(content: Content) -> tuple[slice, bytes]:
     return slice(start, stop), b"%08x" % zlib.crc32(view[stop:], zlib.crc32(view[:start]))
 
 
-def inspect(path: Path, owner: str, *, verify: bool) -> Index:
+def read_footer(path: Path, owner: str, *, verify: bool) -> Footer:
     """Read a file's footer, and with `verify` check the whole file. Raises `Unusable`."""
     if path.is_dir():
         raise Unusable("is a folder")
     if verify:
-        return index_of(path.read_bytes(), owner, path.name)
+        return verified_footer(path.read_bytes(), owner)
     with path.open("rb") as file:
-        return _index(file, owner, path.name)
+        return _footer(file, owner)
 
 
-def index_of(content: Content, owner: str, name: str = "") -> Index:
-    """Check a whole file in memory, and say what it holds. Raises `Unusable`."""
-    index = _index(pa.BufferReader(content), owner, name)
+def verified_footer(content: Content, owner: str) -> Footer:
+    """Check a whole file in memory, and return its footer. Raises `Unusable`."""
+    footer = _footer(pa.BufferReader(content), owner)
     place, checksum = _checksum(content)
     if content[place] != checksum:
         raise Unusable("is damaged")
-    return index
+    return footer
 
 
-def _index(file: Any, owner: str, name: str) -> Index:
+def _footer(file: Any, owner: str) -> Footer:
     with _or_unusable("is truncated or is not Parquet"):
         metadata = pq.read_metadata(file)
     with _or_unusable("is damaged"):
-        footer = json.loads((metadata.metadata or {}).get(_KEY, b"{}"))
-        if footer.get("owner") != owner:
+        text = json.loads((metadata.metadata or {}).get(_KEY, b"{}"))
+        if text.get("owner") != owner:
             raise Unusable("is not from this run")
-        index, row = [], 0
-        for cell_id, arm_id, start, stop, failed in footer["spans"]:
-            index.append(((cell_id, arm_id), Entry(start, stop, failed, name, row)))
-            row += stop - start
-    if row != metadata.num_rows:
-        raise Unusable("is damaged")
-    return index
+        if sum(stop - start for _, _, start, stop, _ in text["spans"]) != metadata.num_rows:
+            raise Unusable("is damaged")
+        seconds = {
+            (cell, arm): (n, total, squares) for cell, arm, n, total, squares in text.get("seconds", ())
+        }
+    return Footer(
+        text["spans"], text.get("results", {}), text.get("widths", {}), seconds, text.get("timeout")
+    )
 
 
 @contextmanager
 def _or_unusable(reason: str) -> Iterator[None]:
-    """Errors of the disk, unlike those of the content, have an `errno` and pass through."""
+    """Turn an error in a file's content into `Unusable`. Errors of the disk have an `errno`, and pass."""
     try:
         yield
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
@@ -111,13 +144,13 @@ def _or_unusable(reason: str) -> Iterator[None]:
         raise Unusable(reason) from None
 
 
-def decode(content: Content, index: Index) -> Iterator[Batch]:
+def decode(content: Content, footer: Footer) -> Iterator[Batch]:
     """The row groups that `encode` was given."""
-    file, entries = pq.ParquetFile(pa.BufferReader(content)), iter(index)
+    file, listed = pq.ParquetFile(pa.BufferReader(content)), iter(footer.spans)
     for number in range(file.num_row_groups):
         table, spans, rows = file.read_row_group(number, use_threads=False), [], 0
         while rows < len(table):
-            group, entry = next(entries)
-            spans.append(Span(group, entry.start, entry.stop))
-            rows += entry.stop - entry.start
+            cell_id, arm_id, start, stop, _ = next(listed)
+            spans.append(Span((cell_id, arm_id), start, stop))
+            rows += stop - start
         yield Batch(spans, table)

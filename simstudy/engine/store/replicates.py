@@ -1,7 +1,9 @@
 """`replicates/`: numbered Parquet files that hold no row twice, however many processes write.
 
-There is no lock. A writer reads the footers of all files up to the highest number, leaves out the rows that
-they hold, and claims the next number with a hard link. If another writer took that number, it starts over.
+There is no lock. A process that commits a file first reads the footers that are new to it, leaves out the
+rows that they hold, and then claims the next number with a hard link. If another process took that number,
+it reads that footer too and tries the next. The workers of one command only write their files, as `Part`s.
+Their parent makes the links, so they never compete.
 """
 
 import logging
@@ -9,44 +11,86 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import atomic
 from simstudy.engine.store import batches, parquet
+from simstudy.engine.store.catalogue import Catalogue
+from simstudy.engine.store.columns import TypeConflict, Types, result_schema, schema_of, widened
 from simstudy.engine.store.ledger import Ledger
-from simstudy.engine.store.parquet import Content, Index, Unusable
+from simstudy.engine.store.parquet import Content, Footer, Unusable
 from simstudy.engine.store.schema import Span
 from simstudy.errors import InputError
 
 log = logging.getLogger("simstudy")
 _NUMBERED = re.compile(r"[0-9]{8}\.parquet")
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.tmp")
-_CHECKPOINT = re.compile(r"(.+)-[0-9a-f]{12}\.part")
+_CHECKPOINT = re.compile(r"\.?(.+)-[0-9a-f]{12}\.part")
 _ABANDONED_SECONDS = 3600
 
 
-class Store:
-    """The rows of a run. `owner` names its study, study version and seed."""
+class Part(NamedTuple):
+    """A finished file that is safe on disk, and waits for `Store.commit_part`."""
 
-    def __init__(self, run: Path, owner: str, schema: pa.Schema) -> None:
+    path: Path
+    footer: Footer
+
+
+class Store:
+    """The rows of a run. It knows of none until it has scanned.
+
+    Attributes:
+        owner: The run's study, study version and seed, which each of its files names.
+        axes, methods: The types of the design columns of each kind.
+        timeout: Timed-out rows count only if they were allowed at least so many seconds. None counts none.
+    """
+
+    def __init__(self, run: Path, owner: str, types: Mapping[str, Types], timeout: float | None) -> None:
         self.run, self.folder, self.parts = run, run / "replicates", run / "parts"
-        self.owner, self.schema = owner, schema
-        self.ledger = Ledger()
-        self.files: set[str] = set()
-        self._committing = threading.Lock()
+        self.owner, self.timeout = owner, timeout
+        self.axes, self.methods, self._declared = types["axes"], types["methods"], types["results"]
+        self._committing = threading.RLock()
+        self._forget()
+
+    def _forget(self) -> None:
+        self.catalogue, self._last = Catalogue(self._declared), 0
+        self._seen: set[str] = set()
+        self._header_for: Types | None = None
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.catalogue.ledger
+
+    @property
+    def results(self) -> Types:
+        """The type of each result, including those that appeared after the run began."""
+        return self.catalogue.results
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.schema_with({})
+
+    def schema_with(self, results: Types) -> pa.Schema:
+        """All the columns of a file that also holds results of these types."""
+        labels = schema_of({"cell_id": "str", **self.axes, **self.methods, "replicate": "int"})
+        return pa.schema([*labels, *result_schema(widened(self.results, results))])
+
+    def reader(self, columns: Sequence[str]) -> Callable[[Sequence[Span]], pa.Table]:
+        """Return a function that reads these columns of the stored rows of some spans."""
+        schema = pa.schema(map(self.schema.field, columns))
+        return lambda spans: self.catalogue.locate(spans).read(schema)
 
     def scan(self, *, verify: bool = False) -> dict[Path, str]:
         """Take in the files that are new since the last scan. Return those that are unusable, with why."""
         unusable = {}
         for path in self._listing():
             try:
-                if path.name not in self.files:
+                if path.name not in self._seen:
                     self._take_in(path, verify)
             except Unusable as reason:
                 unusable[path] = str(reason)
@@ -57,27 +101,35 @@ class Store:
 
     def _listing(self) -> list[Path]:
         """The visible files. The newest are looked up by name, since a listing over NFS can lag."""
-        paths = sorted(self.folder.glob("[!._]*"))
-        while (newer := self._after(path.name for path in paths)).exists():
+        paths = atomic.visible(self.folder, "[!._]*")
+        last = max((int(path.stem) for path in paths if _NUMBERED.fullmatch(path.name)), default=0)
+        while (newer := self._numbered(last := last + 1)).exists():
             paths.append(newer)
-        return paths
+        return paths + atomic.visible(self.run / "timeouts", "[!._]*.parquet")
 
-    def _after(self, names: Iterable[str]) -> Path:
-        last = max(filter(_NUMBERED.fullmatch, names), default="0")
-        return self.folder / f"{int(last[:8]) + 1:08d}.parquet"
+    def _numbered(self, number: int) -> Path:
+        return self.folder / f"{number:08d}.parquet"
 
     def _take_in(self, path: Path, verify: bool) -> None:
-        if not _NUMBERED.fullmatch(path.name):
+        committed = path.parent == self.folder
+        if committed and not _NUMBERED.fullmatch(path.name):
             raise Unusable("is not one that simstudy wrote")
-        index = parquet.inspect(path, self.owner, verify=verify)
-        if self._overlaps(index):
+        footer = parquet.read_footer(path, self.owner, verify=verify)
+        if committed != (footer.timeout is None):
+            raise Unusable("belongs in another folder")
+        if committed and self.catalogue.repeats(footer):
             raise Unusable("repeats rows of another file")
-        for group, entry in index:
-            self.ledger.add(group, entry)
-        self.files.add(path.name)
+        try:
+            self._note(path, footer)
+        except TypeConflict:
+            raise Unusable("has results of other types than the other files") from None
 
-    def _overlaps(self, index: Index) -> bool:
-        return any(any(self.ledger.within(Span(group, e.start, e.stop))) for group, e in index)
+    def _note(self, path: Path, footer: Footer) -> None:
+        if footer.timeout is None or footer.timeout >= (self.timeout or float("inf")):
+            self.catalogue.add(path, footer)
+        if footer.timeout is None:
+            self._last = max(self._last, int(path.stem))
+        self._seen.add(path.name)
 
     def require_sound(self) -> None:
         """Scan, and refuse to go on if any file is unusable."""
@@ -88,12 +140,11 @@ class Store:
 
     def repair(self, *, verify: bool = False) -> None:
         """Scan, and move unusable files to `set_aside/`. Their work then counts as missing."""
-        if not self.scan(verify=verify):
-            return
-        # A new file may only seem to repeat an old one that has since been set aside, so look afresh.
-        self.ledger, self.files = Ledger(), set()
-        for path, reason in self.scan(verify=verify).items():
-            self._set_aside(path, reason)
+        if self.scan(verify=verify):
+            self._forget()  # a new file may only seem to repeat an old one that has since been set aside
+            for path, reason in self.scan(verify=verify).items():
+                self._set_aside(path, reason)
+        self._update_header()
 
     def _set_aside(self, path: Path, reason: str) -> None:
         (self.run / "set_aside").mkdir(exist_ok=True)
@@ -101,42 +152,102 @@ class Store:
         try:
             if path.parent == self.folder and _NUMBERED.fullmatch(path.name) and path.is_file():
                 # A file of no rows keeps the number taken, or a late writer could use it again.
-                with atomic.scratch(self.parts, parquet.encode([], self.schema, self.owner)) as empty:
-                    atomic.claim(path, kept)
-                    empty.replace(path)
-                self.files.add(path.name)
+                atomic.replace(kept, path.read_bytes())
+                self._note(path, self._write_empty(path))
             else:
                 path.rename(kept)
         except FileNotFoundError:
             return
         log.warning(f"{path} {reason}. It is now {kept}; any missing work will be recomputed.")
 
+    def _write_empty(self, path: Path) -> Footer:
+        content, footer = parquet.encode([], self.schema, self.owner)
+        atomic.replace(path, content)
+        return footer
+
+    def _update_header(self) -> None:
+        """Parquet readers take the columns from the first file. If it lacks any, put an empty one before it."""
+        if self._last and self._header_for != self.results:
+            first = next(filter(Path.exists, map(self._numbered, range(self._last + 1))), None)
+            if first and pq.read_schema(first) != self.schema:
+                self._write_empty(self._numbered(0))
+            self._header_for = self.results
+
+    def prove(self) -> None:
+        """Write and link an empty file as a commit would, to fail now if commits are going to fail."""
+        with atomic.scratch(self.folder, b"") as written, atomic.scratch(self.folder) as name:
+            atomic.claim(written, name)
+
+    def stage(self, content: Content, footer: Footer, writer: str) -> Part:
+        """Put an encoded file safely on disk. If its process dies, `adopt` commits it."""
+        if footer.timeout is None:
+            path = self.folder / f".{self.new_checkpoint(writer).name}"  # a link must stay within one folder
+        else:
+            path = self.run / "timeouts" / f"{uuid.uuid4().hex}.parquet"
+            path.parent.mkdir(exist_ok=True)
+        atomic.replace(path, content)
+        return Part(path, footer)
+
     def commit(self, content: Content) -> None:
         """Add an encoded file's rows, leaving out those already stored. Raises `Unusable`."""
-        while index := parquet.index_of(content, self.owner):
-            with atomic.scratch(self.parts, content) as written, self._committing:
-                if self._claim_next(written, index):
-                    return
-                fresh = (batches.unrecorded(batch, self.ledger) for batch in parquet.decode(content, index))
-                content = parquet.encode((batch for batch in fresh if batch.spans), self.schema, self.owner)
+        self.commit_part(self.stage(content, parquet.verified_footer(content, self.owner), "all"))
 
-    def _claim_next(self, written: Path, index: Index) -> bool:
+    def commit_part(self, part: Part) -> None:
+        """Add a staged file's rows, leaving out those already stored. Raises `TypeConflict`."""
+        with self._committing:
+            if part.footer.timeout is not None:
+                if part.path.name not in self._seen:
+                    self._note(*part)
+                return
+            try:
+                if not self._link(*part):
+                    self._commit_new_rows(part)
+            except FileNotFoundError:  # another command adopted it
+                self.repair()
+            except TypeConflict:
+                atomic.remove(part.path)
+                raise
+            atomic.remove(part.path)
+            self._update_header()
+
+    def _link(self, written: Path, footer: Footer) -> bool:
         """Give the file the next number, unless some of its rows are already stored."""
-        while True:
+        if not self._seen:
             self.repair()
-            if self._overlaps(index):
-                return False
-            if atomic.claim(written, path := self._after(self.files)):
-                self._take_in(path, verify=False)
+        while not self.catalogue.repeats(footer):
+            widened(self.results, footer.results)
+            if atomic.claim(written, path := self._numbered(self._last + 1)):
+                self._note(path, footer)
                 return True
+            try:
+                self._take_in(path, verify=False)
+            except (Unusable, FileNotFoundError):
+                self.repair()
+        return False
+
+    def _commit_new_rows(self, part: Part) -> None:
+        content, footer = part.path.read_bytes(), part.footer
+        while True:
+            new = [
+                batches.unrecorded(batch, self.catalogue.committed)
+                for batch in parquet.decode(content, footer)
+            ]
+            if not (new := [batch for batch in new if batch.spans]):
+                return
+            content, footer = parquet.encode(
+                new, self.schema_with(footer.results), self.owner, footer.seconds
+            )
+            with atomic.scratch(self.folder, content) as written:
+                if self._link(written, footer):
+                    return
 
     def new_checkpoint(self, writer: str) -> Path:
         return self.parts / f"{writer}-{uuid.uuid4().hex[:12]}.part"
 
     def checkpoints(self) -> dict[Path, str]:
         """The files of rows that are not yet committed, each with the name of its writer."""
-        matches = {path: _CHECKPOINT.fullmatch(path.name) for path in sorted(self.parts.glob("*.part"))}
-        return {path: match[1] for path, match in matches.items() if match}
+        paths = [*sorted(self.folder.glob(".*.part")), *sorted(self.parts.glob("*.part"))]
+        return {path: match[1] for path in paths if (match := _CHECKPOINT.fullmatch(path.name))}
 
     def adopt(self, wanted: Callable[[str], bool] = lambda writer: True) -> None:
         """Commit the checkpoints of the writers wanted. One that is still at work loses nothing by it."""
@@ -144,68 +255,30 @@ class Store:
             try:
                 if wanted(writer):
                     self.commit(path.read_bytes())
-                    path.unlink()
+                    atomic.remove(path)
             except Unusable as reason:
                 self._set_aside(path, str(reason))
+            except TypeConflict:
+                self._set_aside(path, "has results of other types than the other files")
             except FileNotFoundError:
                 continue
-        for path in [*self.parts.glob(".*.tmp"), *self.run.glob(".*.tmp")]:
+        for path in [path for place in (self.run, self.folder, self.parts) for path in place.glob(".*.tmp")]:
             if _SCRATCH.fullmatch(path.name) and _age(path) > _ABANDONED_SECONDS:
-                path.unlink(missing_ok=True)
+                atomic.remove(path)
 
     def tally(self) -> Ledger:
         """The rows that are safe on disk, those in checkpoints included. Nothing is written."""
-        indexes = []
-        for path in self.checkpoints():  # first, since rows move from there to `replicates/`
+        spans = []
+        for path in self.checkpoints():  # first, since rows move from there to the numbered files
             try:
-                indexes.append(parquet.inspect(path, self.owner, verify=False))
+                spans += parquet.read_footer(path, self.owner, verify=False).spans
             except (Unusable, OSError):
                 continue  # its writer may be replacing it
         self.scan(verify=True)
         tally = self.ledger.tally()
-        for group, entry in (each for index in indexes for each in index):
-            tally.cover(Span(group, entry.start, entry.stop), entry.failed)
+        for cell_id, arm_id, start, stop, failed in spans:
+            tally.cover(Span((cell_id, arm_id), start, stop), failed)
         return tally
-
-    def reader(self, columns: Sequence[str]) -> Callable[[Sequence[Span]], pa.Table]:
-        """Return a function that reads these columns of stored spans, in bounded memory."""
-        names = list(columns)
-
-        @lru_cache(maxsize=64)
-        def layout(file: str) -> tuple[pq.FileMetaData, np.ndarray]:
-            metadata = pq.read_metadata(self.folder / file)
-            sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-            return metadata, np.cumsum([0, *sizes])
-
-        @lru_cache(maxsize=32)
-        def row_group(file: str, number: int) -> pa.Table:
-            with pq.ParquetFile(self.folder / file, metadata=layout(file)[0]) as opened:
-                return opened.read_row_group(number, names, use_threads=False)
-
-        def read(spans: Sequence[Span]) -> pa.Table:
-            slices = [nothing]
-            for file, start, stop in self._row_ranges(spans):
-                firsts = layout(file)[1]
-                while start < stop:
-                    number = int(firsts.searchsorted(start, "right")) - 1
-                    slices.append(row_group(file, number).slice(start - firsts[number], stop - start))
-                    start += len(slices[-1])
-            return pa.concat_tables(slices)
-
-        nothing = self.schema.empty_table().select(names)
-        return read
-
-    def _row_ranges(self, spans: Sequence[Span]) -> list[tuple[str, int, int]]:
-        """Where the spans lie, with neighbouring ranges joined."""
-        ranges: list[tuple[str, int, int]] = []
-        for span in spans:
-            for entry in self.ledger.within(span):
-                start = entry.row + max(span.start - entry.start, 0)
-                stop = entry.row + min(span.stop, entry.stop) - entry.start
-                if ranges and ranges[-1][0] == entry.file and ranges[-1][2] == start:
-                    start = ranges.pop()[1]
-                ranges.append((entry.file, start, stop))
-        return ranges
 
 
 def _age(path: Path) -> float:

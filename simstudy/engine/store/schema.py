@@ -1,7 +1,7 @@
-"""The Arrow types of a run's columns, and the joining of design columns to results."""
+"""Spans and batches of rows, and the design columns that go in front of their results."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,15 @@ import pyarrow as pa
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key, labels
+from simstudy.engine.store.columns import ARROW_TYPES
 
-ARROW_TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "str": pa.string()}
 _CHUNK = 10_000
+TIMED_OUT = "TimedOut: ran longer than "
+"""How the error of a row that passed the design's `timeout` begins."""
 Group = tuple[str, str]
 """The cell_id and arm_id that some rows share."""
+Seconds = tuple[int, float, float]
+"""A number of replicates, the sum of the seconds that each took to analyse, and the sum of their squares."""
 
 
 class Span(NamedTuple):
@@ -26,16 +30,28 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows, with or without their design columns. The table holds those of each span in turn."""
+    """One row for each replicate of each span in turn, and the `seconds` of the groups that were timed."""
 
     spans: list[Span]
     table: pa.Table
+    seconds: Mapping[Group, Seconds] = field(default_factory=dict)
 
 
-def result_schema(columns: Mapping[str, str]) -> pa.Schema:
-    """The schema of a `Batch`, given each result's type by name."""
-    typed = {**columns, "error": "str", "warning": "str"}
-    return pa.schema({name: ARROW_TYPES[dtype] for name, dtype in typed.items()})
+def timing(seconds: Sequence[float], sizes: Sequence[int] | int = 1) -> Seconds:
+    """Sum up calls of `analyse`, given the seconds that each took and the replicates in each.
+
+    >>> timing([2.0, 4.0], 2)
+    (4, 6.0, 10.0)
+    """
+    taken = np.array(seconds)
+    counts = np.broadcast_to(sizes, taken.shape)
+    return int(counts.sum()), float(taken.sum()), float((taken**2 / counts).sum())
+
+
+def add_seconds(totals: dict[Group, Seconds], more: Mapping[Group, Seconds]) -> None:
+    for group, (count, total, squares) in more.items():
+        before = totals.get(group, (0, 0.0, 0.0))
+        totals[group] = before[0] + count, before[1] + total, before[2] + squares
 
 
 def design_table(design: Design) -> pa.Table:
@@ -55,7 +71,7 @@ def design_table(design: Design) -> pa.Table:
 
 
 def group_keys(groups: pa.Table) -> list[Group]:
-    return list(zip(groups["cell_id"].to_pylist(), groups["arm_id"].to_pylist(), strict=True))
+    return list(zip(groups["cell_id"].to_numpy(), groups["arm_id"].to_numpy(), strict=True))
 
 
 def with_counts(groups: pa.Table, counts: Sequence[int]) -> pa.Table:
@@ -71,24 +87,38 @@ class Labeller:
 
     def __call__(self, spans: Sequence[Span], results: pa.Table) -> pa.Table:
         """Text columns come back dictionary-encoded, which is several times faster to write."""
-        lengths = np.array([span.stop - span.start for span in spans], np.int64)
-        starts = np.array([span.start for span in spans], np.int64)
+        lengths, starts = lengths_of(spans), np.array([span.start for span in spans], np.int64)
         levels = self.columns.take(np.array([self.position[span.group] for span in spans], np.int64))
-        table = {name: _repeated(levels[name].combine_chunks(), lengths) for name in levels.column_names}
+        table = {name: repeated(levels[name].combine_chunks(), lengths) for name in levels.column_names}
         table["replicate"] = ranges(starts, lengths)
         return pa.table(table | {name: results[name] for name in results.column_names})
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The whole numbers from each start, for its length, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
+    """The whole numbers from each start, for its length, end to end.
+
+    >>> ranges(np.array([5, 0]), np.array([2, 3]))
+    array([5, 6, 0, 1, 2])
+    """
+    numbers = np.repeat(starts - offsets(lengths), lengths)
+    numbers += np.arange(len(numbers))
+    return numbers
 
 
-def _repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array | pa.ChunkedArray:
-    """Each level for its length. A column of one level is a short array many times over, which costs less."""
+def offsets(lengths: np.ndarray) -> np.ndarray:
+    """Where each of some runs with these lengths begins, when they are laid end to end."""
+    return lengths.cumsum() - lengths
+
+
+def lengths_of(spans: Sequence[Span]) -> np.ndarray:
+    return np.array([span.stop - span.start for span in spans], np.int64)
+
+
+def repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array | pa.ChunkedArray:
+    """Repeat each level by its length. A long run of one level reuses one short array, which is quicker."""
     total = int(lengths.sum())
     if total > _CHUNK and len(levels.unique()) == 1:
-        chunk = _repeated(levels[:1], np.array([_CHUNK]))
+        chunk = repeated(levels[:1], np.array([_CHUNK]))
         return pa.chunked_array([chunk[: total - start] for start in range(0, total, _CHUNK)])
     if pa.types.is_string(levels.type):
         coded = levels.dictionary_encode()

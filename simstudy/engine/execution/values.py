@@ -1,0 +1,156 @@
+"""Reading one result of `analyse` as an array: a value for each replicate, or for each parameter too."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.engine.store.columns import per_parameter
+
+SCALARS = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.bool_})
+_TYPE_OF_KIND = {"b": "bool", "U": "str", "i": "float", "u": "float", "f": "float"}
+
+
+class Misfit(ValueError):
+    """A value that its column cannot hold. The message follows the result's name."""
+
+
+class Labelled(NamedTuple):
+    """The contents of a Series or DataFrame, whose last axis has these `labels`."""
+
+    labels: tuple[Any, ...]
+    values: np.ndarray
+
+
+class Parameters(NamedTuple):
+    """`values` is (replicates, p), or (1, p) if all share them. Unless `named`, the names are positions."""
+
+    names: tuple[str, ...]
+    values: np.ndarray
+    named: bool
+
+
+def frozen(value: Any) -> Any:
+    """A copy of a result that later calls of the study cannot change, with no pandas objects in it."""
+    if isinstance(value, np.ndarray | list):
+        return value.copy()
+    if isinstance(value, dict):
+        plain = SCALARS.issuperset(map(type, value.values()))
+        return dict(value) if plain else {name: frozen(entry) for name, entry in value.items()}
+    if hasattr(type(value), "iloc"):
+        labels, values = value.axes[-1], value.values
+        values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
+        return values if type(labels).__name__ == "RangeIndex" else Labelled(tuple(labels.tolist()), values)
+    return frozen(dict(value)) if isinstance(value, Mapping) else value
+
+
+def form(value: Any) -> Hashable:
+    """Values of one form, each from a single replicate, can be joined by `stack`."""
+    if type(value) is dict:
+        return tuple(value)
+    if type(value) is Labelled:
+        return Labelled, value.labels, form(value.values)
+    if isinstance(value, np.ndarray):
+        return type(value), value.shape, value.dtype
+    return (list, len(value)) if isinstance(value, list | tuple) else type(value)
+
+
+def stack(values: Sequence[Any], dtype: str) -> np.ndarray | Parameters | None:
+    """Join the values of one form that single replicates gave for a column of this type."""
+    first = values[0]
+    if first is None or first is np.ma.masked:
+        return None
+    if type(first) is dict:
+        entries = [list(each.values()) for each in values]
+        if not SCALARS.issuperset(map(type, entries[0])):
+            entries = [[None if entry is np.ma.masked else entry for entry in each] for each in entries]
+        return _named(tuple(first), _array(entries))
+    labels = first.labels if type(first) is Labelled else None
+    array = _array(values if labels is None else [each.values for each in values], np.ma.isMA(first))
+    if array.ndim == 1 or (array.shape[1:] == (1,) and not (per_parameter(dtype) or dtype == "unknown")):
+        return array.reshape(-1)
+    return _positional(array) if labels is None else _named(labels, array)
+
+
+def of_block(value: Any, size: int, dtype: str) -> np.ndarray | Parameters | None:
+    """Read what a block of `size` replicates gave for a column of this type.
+
+    An array of length `size` has a value for each replicate, unless the column is known to hold parameters.
+    """
+    if value is None:
+        return None
+    if type(value) is dict:
+        entries = [_per_replicate(_array(np.ma.masked if v is None else v), size) for v in value.values()]
+        known = [each for each in entries if np.ma.count(each)]
+        values = np.ma.masked_all((size, len(entries)), np.result_type(*known) if known else float)
+        for i, each in enumerate(entries):
+            values[:, i] = each
+        return _named(tuple(value), values)
+    labels, array = (value.labels, _array(value.values)) if type(value) is Labelled else (None, _array(value))
+    if array.ndim == 1 and (per_parameter(dtype) or (dtype == "unknown" and len(array) != size)):
+        array = array[None]
+    if array.ndim < 2 or len(array) not in (1, size):
+        return _per_replicate(array, size)
+    return _positional(array) if labels is None else _named(labels, array)
+
+
+def _per_replicate(array: np.ndarray, size: int) -> np.ndarray:
+    if array.shape not in ((), (size,)):
+        raise Misfit(f"has shape {array.shape}, not one value for each replicate")
+    return array
+
+
+def _array(value: Any, masked: bool = False) -> np.ndarray:
+    """The value as an array, in which None is masked."""
+    try:
+        array = np.ma.array(value) if masked else np.asanyarray(value)
+    except ValueError:
+        raise Misfit("has entries of unequal lengths") from None
+    if array.dtype != object:
+        return array
+    absent = np.ma.getmaskarray(array) | np.array([v is None for v in array.flat], bool).reshape(array.shape)
+    known = np.array(np.asarray(array)[~absent].tolist())
+    if known.ndim != 1:
+        raise Misfit("has entries of unequal lengths")
+    filled = np.zeros(array.shape, known.dtype)
+    filled[~absent] = known
+    return np.ma.array(filled, mask=absent)
+
+
+def _named(labels: tuple[Any, ...], values: np.ndarray) -> Parameters:
+    names = tuple(",".join(map(str, each)) if type(each) is tuple else str(each) for each in labels)
+    if values.ndim != 2:
+        raise Misfit("must have one value for each parameter")
+    if len(set(names)) < len(names):
+        raise Misfit("has two parameters of one name")
+    return Parameters(names, values, True)
+
+
+def _positional(values: np.ndarray) -> Parameters:
+    """A vector's parameters are named 0, 1, ..., and a matrix's 0,0, 0,1, ..."""
+    names = tuple(",".join(map(str, index)) for index in np.ndindex(values.shape[1:]))
+    return Parameters(names, values.reshape(len(values), len(names)), False)
+
+
+def type_of(value: np.ndarray | Parameters | None) -> str | None:
+    """The type of column that a value calls for, or None if there is none.
+
+    Whole numbers are floats, since the next may be. NaN marks a failure, and so says nothing of the type.
+    """
+    if isinstance(value, Parameters):
+        entry = type_of(value.values)
+        return entry and f"{entry}[]"
+    if value is None or not np.ma.count(value) or (value.dtype.kind == "f" and np.isnan(value).all()):
+        return "unknown"
+    return _TYPE_OF_KIND.get(value.dtype.kind)
+
+
+def with_names(results: dict[str, Parameters]) -> dict[str, Parameters]:
+    """Give each array the names of the nearest earlier named result of its length, or else of a later one."""
+    names = {len(each.names): each.names for each in reversed(results.values()) if each.named}
+    found = {}
+    for name, each in results.items():
+        if each.named:
+            names[len(each.names)] = each.names
+        found[name] = each._replace(names=names.get(len(each.names), each.names))
+    return found
