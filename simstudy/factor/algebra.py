@@ -1,18 +1,28 @@
 """The matrix operations that the fits are built from.
 
-A loop over `along(m)` runs its body once, with a slice of all m indices. Compiled, `along` is `range`, and
-the same body runs on one entry at a time. So NumPy and numba each get the form that is fast for them.
+A loop over `along(0, m)` runs its body once, with a slice of all m indices. Compiled, `along` is `range`,
+and the same body runs on one entry at a time. So NumPy and numba each get the form that is fast for them.
 This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv, dsyevd
 
 
-def along(count: int) -> Any:
-    return [slice(count)] if count else []
+def along(start: int, stop: int) -> Any:
+    return [slice(start, stop)] if start < stop else []
+
+
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    """The transpose as a new array, so that numba compiles `product` for one layout only."""
+    found = np.empty((matrix.shape[1], len(matrix)))
+    for i in along(0, len(found)):
+        for j in along(0, len(matrix)):
+            found[i, j] = matrix.T[i, j]
+    return found
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -22,7 +32,7 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def plus(first: np.ndarray, weight: float, second: np.ndarray) -> np.ndarray:
     total, other = first.copy(), second.ravel()
     entries = total.ravel()
-    for a in along(total.size):
+    for a in along(0, total.size):
         entries[a] += weight * other[a]
     return total
 
@@ -35,8 +45,8 @@ def gram(vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Σ_j w_j v_j v_j', over the rows v_j."""
     count, n = vectors.shape
     weighted = np.empty((n, count))
-    for i in along(n):
-        for j in along(count):
+    for i in along(0, n):
+        for j in along(0, count):
             weighted[i, j] = weights[j] * vectors.T[i, j]
     return product(weighted, vectors)
 
@@ -51,6 +61,18 @@ def solve(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, bool]:
     """A⁻¹b, and whether the symmetric A is positive definite. If it is not, A⁻¹b is meaningless."""
     _, solution, failure = dposv(matrix, vector)
     return solution, failure == 0
+
+
+def invert(matrix: np.ndarray) -> tuple[np.ndarray, float]:
+    """A symmetric matrix's inverse and ln det. Unless it is positive definite, ln det is given as +∞."""
+    identity = np.zeros(matrix.shape)
+    for i in range(len(matrix)):
+        identity[i, i] = 1.0
+    root, inverse, failure = dposv(matrix, identity)
+    log_det = math.inf if failure else 0.0
+    for i in range(0 if failure else len(matrix)):
+        log_det += 2 * math.log(root[i, i])
+    return inverse, log_det
 
 
 def pair_trace(p: np.ndarray, q: np.ndarray, i: Any, j: Any, u: Any, v: Any) -> Any:
@@ -68,14 +90,14 @@ def add_traces(total: np.ndarray, p: np.ndarray, q: np.ndarray, edges: np.ndarra
     E_a is the derivative of Θ by its a-th free entry: the n variances come first, and then the edges.
     """
     n = len(p)
-    for i in along(n):
-        for j in along(n):
+    for i in along(0, n):
+        for j in along(0, n):
             total[i, j] += p[i, j] * q[i, j]
     below, beside, corner = total[n:], total.T[n:], total[n:, n:]
-    for a in along(len(edges)):
+    for a in along(0, len(edges)):
         i, j = edges[a, 0], edges[a, 1]
-        for u in along(n):
+        for u in along(0, n):
             below[a, u] += p[i, u] * q[j, u] + p[j, u] * q[i, u]
             beside[a, u] = below[a, u]
-        for b in along(len(edges)):
+        for b in along(0, len(edges)):
             corner[b, a] += pair_trace(p, q, i, j, edges[b, 0], edges[b, 1])

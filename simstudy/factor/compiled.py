@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from simstudy.factor import algebra, discrepancy, newton, starts, varimax
+from simstudy.factor import algebra, direct, discrepancy, newton, starts, structure, varimax
 from simstudy.kernels.jit import helper, kernel
 
 _LOWER, _VECTORS = b"LV"
@@ -50,7 +50,7 @@ def dsyevd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
 @helper
 def dposv(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     factor, solution, size, failure = matrix.copy(), vector.copy(), _scalar(len(vector)).ctypes, _scalar(0)
-    shape = _scalar(_LOWER).ctypes, size, _scalar(1).ctypes
+    shape = _scalar(_LOWER).ctypes, size, _scalar(vector.size // len(vector)).ctypes
     _dposv(*shape, factor.ctypes, size, solution.ctypes, size, failure.ctypes)
     return factor, solution, failure[0]
 
@@ -66,4 +66,5 @@ def _compiled(entry: Any, *modules: ModuleType) -> Any:
 
 
 search = _compiled(starts.search, algebra, discrepancy, newton, starts)
+minimise = _compiled(direct.minimise, algebra, structure, direct)
 maximise_varimax = _compiled(varimax.maximise_varimax, algebra, varimax)

@@ -1,82 +1,64 @@
-"""Fitting a confirmatory model: its starts, and the search over them."""
+"""Fitting a confirmatory model: the search over starts, and the signs of the factors."""
 
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from simstudy.factor.direct import Discrepancy, minimise
+from simstudy.factor import direct
 from simstudy.factor.discrepancy import BOUND
-from simstudy.factor.estimation import Estimate
-from simstudy.factor.structure import Structure
+from simstudy.factor.estimation import Estimate, edge_array
+from simstudy.factor.structure import Structure, structure_of, vector_of
+from simstudy.factor.syntax import Model
 
 ROUGH_STARTS = 10  # how many starts to try where rival minima are likely
-POOR_FIT = 0.1  # a root mean square residual correlation, or a single one three times as large
+POOR_FIT = 0.25  # a residual correlation
+
+
+@lru_cache(maxsize=32)
+def model_structure(model: Model) -> Structure:
+    return structure_of(model.pattern, edge_array(model.edges), edge_array(model.correlations))
+
+
+def descend(task: direct.Task, start: np.ndarray, steps: int, compiled: bool) -> Estimate:
+    """`direct.minimise`, as machine code or as it stands."""
+    if compiled:
+        from simstudy.factor.compiled import minimise
+    else:
+        minimise = direct.minimise
+    at, converged = minimise(task, start, steps)
+    return Estimate(at.loadings, at.phi, at.theta, max(float(at.value), 0.0), converged, 1)
 
 
 def estimate_confirmatory(
-    discrepancy: Discrepancy,
-    structure: Structure,
-    *,
-    first: Estimate | None = None,
-    starts: int | None = None,
-    seed: int = 0,
-    steps: int = 10**9,
+    task: direct.Task, first: Estimate | None, *, starts: int | None, seed: int, steps: int, compiled: bool
 ) -> Estimate:
-    """Return the best minimum, with each factor signed so that its first loading is positive.
+    """Return the best minimum, with each factor's loading on its first variable positive.
 
-    The first start is `first` or `principal_start`. Unless `starts` fixes their number, random ones follow
-    only if a variable loads on two factors, or if the first minimum is improper or fits poorly.
+    The first start is `first` or `direct.principal_start`. Unless `starts` fixes their number, random ones
+    follow only if a variable loads on two factors, or if the first minimum is improper or fits poorly.
     """
-    if first is None:
-        start = principal_start(discrepancy.target, structure)
-    else:
-        start = structure.vector(first.loadings, first.phi, first.theta)
-    best = minimise(discrepancy, structure, start, steps)
-    starts = starts or (1 if _is_plain(best, discrepancy.target, structure) else ROUGH_STARTS)
+    structure = task.structure
+    start = np.empty(0) if first is None else vector_of(structure, first.loadings, first.phi, first.theta)
+    best = descend(task, start, steps, compiled)
+    starts = starts or (1 if _is_plain(best, task) else ROUGH_STARTS)
     if starts > 1:
-        rng = np.random.default_rng(seed)
+        rng, shape = np.random.default_rng(seed), best.loadings.shape
+        near, apart = best.loadings.clip(-0.8, 0.8), (np.eye(structure.k), np.eye(structure.n) / 2)
         for _ in range(starts - 1):
-            found = minimise(discrepancy, structure, _random_start(rng, start, structure), steps)
+            loadings = near * rng.uniform(0, 1.5, shape) + rng.normal(0, 0.3, shape)
+            found = descend(task, vector_of(structure, loadings, *apart), steps, compiled)
             if found.discrepancy < best.discrepancy + (1e-9 if found.converged > best.converged else -1e-9):
                 best = found
-    signs = np.where(best.loadings[structure.pattern.argmax(axis=0), np.arange(structure.k)] < 0, -1.0, 1.0)
+    signs = np.copysign(1.0, best.loadings[(best.loadings != 0).argmax(axis=0), range(structure.k)])
     loadings, phi = best.loadings * signs + 0.0, best.phi * signs * signs[:, None] + 0.0  # no negative zeros
-    return replace(best, loadings=loadings, phi=phi, starts=starts)
+    return Estimate(loadings, phi, best.theta, best.discrepancy, best.converged, starts)
 
 
-def principal_start(target: np.ndarray, structure: Structure) -> np.ndarray:
-    """Each factor as the first principal axis of its own indicators, and Φ from the axes' covariances."""
-    pattern, reduced = structure.pattern, target.copy()
-    np.fill_diagonal(reduced, 0.5)
-    loadings = pattern * reduced[:, (pattern * (reduced**2 @ pattern)).argmax(axis=0)]
-    for _ in range(3):
-        image = pattern * (reduced @ loadings)
-        loadings = image / np.sqrt(abs((loadings * image).sum(axis=0)) + 1e-12)
-        np.fill_diagonal(reduced, np.minimum((loadings**2).max(axis=1), 0.9))
-    weights = loadings / ((loadings**2).sum(axis=0) + 1e-12)
-    overlap = pattern.sum(axis=1, keepdims=True)
-    loadings /= np.sqrt(overlap)
-    theta = np.diag(np.maximum(1 - (loadings**2).sum(axis=1), 0.1))
-    start = structure.vector(loadings, weights.T @ reduced @ weights / overlap.max(), theta)
-    while np.linalg.eigvalsh(structure.phi(start))[0] < 0.02:
-        start[structure.residuals.stop :] *= 0.8
-    return start
-
-
-def _random_start(rng: np.random.Generator, start: np.ndarray, structure: Structure) -> np.ndarray:
-    """Disturb the loadings of the first start, and begin with uncorrelated factors and residuals."""
-    loadings = structure.loadings(start) * rng.uniform(0, 1.5, structure.pattern.shape)
-    loadings += rng.normal(0, 0.25, loadings.shape)
-    return structure.vector(loadings, np.eye(structure.k), np.eye(structure.n) / 2)
-
-
-def _is_plain(found: Estimate, target: np.ndarray, structure: Structure) -> bool:
-    residuals = (found.fitted - target) ** 2
+def _is_plain(found: Estimate, task: direct.Task) -> bool:
     return bool(
         found.converged
-        and structure.variances.start == structure.n
+        and task.structure.theta_at == task.structure.n
         and found.theta.diagonal().min() > 2 * BOUND
         and abs(found.phi).max() <= 1
-        and residuals.mean() < POOR_FIT**2
-        and residuals.max() < (3 * POOR_FIT) ** 2
+        and abs(found.fitted - task.target).max() < POOR_FIT
     )

@@ -1,128 +1,169 @@
 """Minimising a discrepancy over all the parameters at once, by Levenberg and Marquardt's method.
 
 It serves confirmatory models and DWLS. The other exploratory fits are faster over Θ alone (`discrepancy.py`).
-Each discrepancy F gives its value, and G, such that the derivative of F/2 by parameter a is ½ tr(Σ_a G).
+The derivative of F/2 by parameter a is ½ tr(Σ_a G):
+
+    kind          F                               G
+    LIKELIHOOD    ln|Σ| − ln|R| + tr(RΣ⁻¹) − n    Σ⁻¹(Σ − R)Σ⁻¹
+    GENERALISED   ½ tr[(R⁻¹(Σ − R))²]             R⁻¹(Σ − R)R⁻¹
+    WEIGHTED      ½ Σ_ij w_ij (σ_ij − r_ij)²      w_ij (σ_ij − r_ij)
+
+This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
-from simstudy.factor.algebra import solve
+from simstudy.factor.algebra import along, inner, invert, plus, product, solve, transposed
 from simstudy.factor.discrepancy import BOUND
-from simstudy.factor.estimation import Estimate
-from simstudy.factor.structure import Structure
+from simstudy.factor.structure import (
+    Structure,
+    bending,
+    common_part,
+    frame_of,
+    framed,
+    information,
+    residual_part,
+    slopes,
+    vector_of,
+    weighted_information,
+)
 
+LIKELIHOOD, GENERALISED, WEIGHTED = range(3)
 MOST_STEPS = 300
 NEAR = 3e-3  # the expected Hessian is the safer guide until a step promises less than this
 LEAST_DAMPING = 1e-10
 
 
-class Misfit(NamedTuple):
-    value: float  # F
+class Task(NamedTuple):
+    structure: Structure
+    kind: int
+    target: np.ndarray  # R
+    weights: np.ndarray  # w, used only by WEIGHTED
+
+
+class Trial(NamedTuple):
+    vector: np.ndarray
+    loadings: np.ndarray
+    phi: np.ndarray
+    theta: np.ndarray
+    value: float  # F, and infinity where the likelihood's Σ is not positive definite
     slope: np.ndarray  # G
-    inverse: np.ndarray | None = None  # Σ⁻¹, for the likelihood
+    inverse: np.ndarray  # the Σ⁻¹ or R⁻¹ in G
 
 
-class Likelihood:
-    """F = ln|Σ| − ln|R| + tr(RΣ⁻¹) − n."""
-
-    def __init__(self, target: np.ndarray) -> None:
-        self.target, self.constant = target, np.linalg.slogdet(target)[1] + len(target)
-
-    def __call__(self, fitted: np.ndarray) -> Misfit:
-        root, failure = dpotrf(fitted)
-        if failure:
-            return Misfit(math.inf, fitted)
-        whitener = dtrtri(root)[0]
-        inverse = whitener @ whitener.T
-        ratio = inverse @ self.target
-        value = 2 * np.log(root.diagonal()).sum() + ratio.trace() - self.constant
-        return Misfit(value, inverse - ratio @ inverse, inverse)
-
-    def information(self, structure: Structure, frame: np.ndarray, at: Any, exact: bool) -> np.ndarray:
-        return structure.information(frame, at.inverse, at.inverse - 2 * at.slope if exact else None)
-
-
-class GeneralisedSquares:
-    """F = ½ tr[(R⁻¹(Σ − R))²]."""
-
-    def __init__(self, target: np.ndarray) -> None:
-        self.target, self.inverse = target, np.linalg.inv(target)
-
-    def __call__(self, fitted: np.ndarray) -> Misfit:
-        residual = fitted - self.target
-        slope = self.inverse @ residual @ self.inverse
-        return Misfit(float(np.vdot(residual, slope)) / 2, slope)
-
-    def information(self, structure: Structure, frame: np.ndarray, at: Any, exact: bool) -> np.ndarray:
-        return structure.information(frame, self.inverse)
+def evaluate(task: Task, vector: np.ndarray, inverse: np.ndarray, log_det: float) -> Trial:
+    """F and G at the parameters (q,). `inverse` and `log_det` are those of R."""
+    (loadings, phi), theta = common_part(task.structure, vector), residual_part(task.structure, vector)
+    fitted = plus(product(product(loadings, phi), transposed(loadings)), 1.0, theta)
+    residual, value = plus(fitted, -1.0, task.target), 0.0
+    if task.kind == LIKELIHOOD:
+        inverse, value = invert(fitted)
+    if task.kind == WEIGHTED:
+        slope = residual.copy()
+        for i in along(0, len(slope)):
+            for j in along(0, len(slope)):
+                slope[i, j] *= task.weights[i, j]
+    else:
+        slope = product(product(inverse, residual), inverse)
+    if task.kind == LIKELIHOOD:
+        value -= log_det + inner(inverse.ravel(), residual.ravel())
+    else:
+        value = inner(slope.ravel(), residual.ravel()) / 2
+    return Trial(vector, loadings, phi, theta, value, slope, inverse)
 
 
-class WeightedSquares:
-    """F = ½ Σ_ij w_ij (σ_ij − r_ij)², for symmetric weights (n, n)."""
-
-    def __init__(self, target: np.ndarray, weights: np.ndarray) -> None:
-        self.target, self.weights = target, weights
-
-    def __call__(self, fitted: np.ndarray) -> Misfit:
-        residual = fitted - self.target
-        slope = self.weights * residual
-        return Misfit(float(np.vdot(residual, slope)) / 2, slope)
-
-    def information(self, structure: Structure, frame: np.ndarray, at: Any, exact: bool) -> np.ndarray:
-        weighted = weighted_jacobian(structure, frame, self.weights)
-        return (weighted.T @ weighted).toarray()
-
-
-Discrepancy = Likelihood | GeneralisedSquares | WeightedSquares
+def derivatives(task: Task, at: Trial, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient of F/2, and its Hessian: the `exact` one, or else what that is where the model fits."""
+    structure, frame = task.structure, frame_of(at.loadings, at.phi)
+    slope = framed(frame, at.slope)
+    if task.kind == WEIGHTED:
+        hessian = weighted_information(structure, frame, task.weights)
+    else:
+        inverse = framed(frame, at.inverse)
+        other = plus(inverse, -2.0, slope) if exact and task.kind == LIKELIHOOD else inverse
+        hessian = information(structure, inverse, other)
+    if exact:
+        hessian = plus(hessian, 1.0, bending(structure, at.phi, slope))
+    return slopes(structure, slope), hessian
 
 
-def weighted_jacobian(structure: Structure, frame: np.ndarray, weights: np.ndarray) -> Any:
-    """`Structure.jacobian` with its rows scaled, so that Δ'Δ = ½ Σ_ij w_ij (Σ_a)_ij (Σ_b)_ij."""
-    rows = np.concatenate([weights[np.triu_indices(len(weights), 1)], 2 * weights.diagonal()])
-    return structure.jacobian(frame).multiply(np.sqrt(rows)[:, None]).tocsr()
+def bounded(structure: Structure, vector: np.ndarray) -> np.ndarray:
+    """Raise each θ_ii to the bound, in place."""
+    for a in range(structure.theta_at, structure.theta_at + structure.n):
+        vector[a] = max(vector[a], BOUND / 2)
+    return vector
 
 
-def minimise(
-    discrepancy: Discrepancy, structure: Structure, start: np.ndarray, steps: int = MOST_STEPS
-) -> Estimate:
-    """Descend from the parameters `start` (q,), keeping each θ_ii at or above the bound."""
+def minimise(task: Task, start: np.ndarray, steps: int) -> tuple[Trial, bool]:
+    """Descend from the parameters `start` (q,), or from `principal_start` if there are none.
 
-    def evaluate(vector: np.ndarray) -> tuple[Any, ...]:
-        loadings, phi, theta = structure.loadings(vector), structure.phi(vector), structure.theta(vector)
-        return vector, loadings, phi, theta, discrepancy(loadings @ phi @ loadings.T + theta)
-
-    lowest = np.full(len(start), -np.inf)
-    lowest[structure.variances] = BOUND / 2
-    vector, loadings, phi, theta, misfit = evaluate(np.maximum(start, lowest))
-    damping, promise, converged = LEAST_DAMPING, math.inf, False
-    for _ in range(min(steps, MOST_STEPS) if misfit.value < math.inf else 0):
-        frame, exact = structure.frame(loadings, phi), promise < NEAR
-        slope = structure.slopes(frame, misfit.slope)
-        curvature = discrepancy.information(structure, frame, misfit, exact)
-        if exact:
-            curvature += structure.bending(frame, phi, misfit.slope)
-        if (held := (vector <= lowest) & (slope > 0)).any():
-            curvature[held] = curvature[:, held] = slope[held] = 0.0
-            curvature[held, held] = 1.0
-        while damping < 1e10:
-            damped = curvature.copy()
-            damped.flat[:: len(slope) + 1] += damping
-            step, definite = solve(damped, -slope)
+    Each θ_ii stays at or above the bound. Return the last point, and whether it is a minimum.
+    """
+    structure, (inverse, log_det) = task.structure, invert(task.target)
+    start = start.copy() if len(start) else principal_start(structure, task.target)
+    at = evaluate(task, bounded(structure, start), inverse, log_det)
+    damping, promise = LEAST_DAMPING, math.inf
+    for _ in range(min(steps, MOST_STEPS) if at.value < math.inf else 0):
+        exact = promise < NEAR
+        slope, hessian = derivatives(task, at, exact)
+        for a in range(structure.theta_at, structure.theta_at + structure.n):
+            if at.vector[a] <= BOUND / 2 and slope[a] > 0:  # held at the bound
+                for b in along(0, len(slope)):
+                    hessian[a, b] = hessian[b, a] = 0.0
+                hessian[a, a], slope[a] = 1.0, 0.0
+        while True:
+            damped = hessian.copy()
+            for a in range(len(slope)):
+                damped[a, a] += damping
+            step, definite = solve(damped, slope)
             if definite:
-                trial = evaluate(np.maximum(vector + step, lowest))
-                if trial[-1].value <= misfit.value + 1e-13 * (1 + misfit.value):
+                trial = evaluate(task, bounded(structure, plus(at.vector, -1.0, step)), inverse, log_det)
+                if trial.value <= at.value + 1e-13 * (1 + at.value):
                     break
+            if damping > 1e10:
+                return at, False
             damping = max(8 * damping, 1e-4)
-        else:
-            break
-        vector, loadings, phi, theta, misfit = trial
-        promise = -float(slope @ step)
+        at, promise = trial, inner(slope, step)
         # An undamped Newton step squares the error, so the last one need not be tiny.
-        if converged := promise < (1e-9 if exact and damping < 1e-7 else 1e-15 if damping < 1e-2 else 0):
-            break
+        if promise < (1e-9 if exact and damping < 1e-7 else 1e-15) and damping < 1e-2:
+            return at, True
         damping = max(damping / 10, LEAST_DAMPING)
-    return Estimate(loadings, phi, theta, max(float(misfit.value), 0.0), converged, 1)
+    return at, False
+
+
+def principal_start(structure: Structure, target: np.ndarray) -> np.ndarray:
+    """Each factor as the first principal axis of its own indicators, and Φ from the axes' covariances."""
+    n, k, u, v, theta_at, _ = structure
+    axes, overlap, reduced = np.zeros((k, n)), np.zeros(n), target.copy()
+    for a in range(theta_at):
+        axes[v[a] - n, u[a]] = math.sin(a + 1.0) / 10  # a little of every direction
+        overlap[u[a]] += 1
+    for a in range(theta_at):  # and much of the signs that the factor's other indicators suggest
+        f, i = v[a] - n, u[a]
+        axes[f, i] += math.copysign(0.7, inner(axes[f], target[i]))
+    for _ in range(4):
+        for i in range(n):
+            reduced[i, i] = 0.0
+        for a in range(theta_at):
+            reduced[u[a], u[a]] += min(axes[v[a] - n, u[a]] ** 2, 0.9) / overlap[u[a]]
+        images, sizes = product(axes, reduced), np.empty(k)
+        for f in range(k):
+            sizes[f] = math.sqrt(abs(inner(axes[f], images[f])) + 1e-12)
+        for a in along(0, theta_at):
+            axes[v[a] - n, u[a]] = images[v[a] - n, u[a]] / sizes[v[a] - n]
+    phi, theta = product(product(axes, reduced), transposed(axes)), np.zeros((n, n))
+    for f in range(k):
+        for g in range(f + 1, k):
+            phi[f, g] /= (inner(axes[f], axes[f]) * inner(axes[g], axes[g]) + 1e-12) * (theta_at / n) ** 2
+    for i in range(n):
+        theta[i, i] = max(1 - reduced[i, i], 0.1)
+    for a in along(0, theta_at):
+        axes[v[a] - n, u[a]] /= overlap[u[a]] ** 0.5
+    start = vector_of(structure, transposed(axes), phi, theta)
+    while invert(common_part(structure, start)[1])[1] == math.inf:
+        for a in along(structure.phi_at, len(u)):
+            start[a] *= 0.7
+    return start

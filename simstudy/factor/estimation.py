@@ -1,7 +1,7 @@
 """Estimating Λ and Θ from a correlation matrix."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,9 @@ class Estimate:
     converged: bool
     starts: int
 
-    @property
+    @cached_property
     def fitted(self) -> np.ndarray:
+        """Σ (n, n)."""
         return self.loadings @ self.phi @ self.loadings.T + self.theta
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simstudy.factor.estimation import Estimate
-from simstudy.factor.structure import Structure, inverse_root
+from simstudy.factor.structure import Structure, bending, framed
+from simstudy.factor.weights import inverse_root
 from simstudy.moments import Expectation, Moments, NotConverged, Patterns, climb
 
 BLOCK_VALUES = 4_000_000
@@ -69,7 +70,7 @@ def sandwich(
     """
     (n, size), u, v = frame.shape, structure.u, structure.v
     residuals, total = last.residuals, last.total_precision
-    information = structure.bending(frame, phi, total - residuals.T @ residuals)
+    information = bending(structure, phi, framed(frame, total - residuals.T @ residuals))
     with_means, scores = np.zeros((len(u), n)), np.empty((len(residuals), len(u)))
     step = BLOCK_VALUES // size**2 + 1
     for first in range(0, len(residuals), step):

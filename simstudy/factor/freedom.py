@@ -7,8 +7,7 @@ import numpy as np
 
 from simstudy.errors import InputError
 from simstudy.factor.algebra import add_traces, solve
-from simstudy.factor.estimation import Estimate
-from simstudy.factor.structure import Structure
+from simstudy.factor.structure import Structure, information
 from simstudy.factor.syntax import Model
 
 MAX_VARIABLES = 1000
@@ -92,15 +91,17 @@ def freedom(loadings: np.ndarray, edges: np.ndarray) -> Freedom:
     products, projector = np.zeros((n + len(edges),) * 2), basis @ basis.T
     add_traces(products, projector, projector, edges)
     rank, (lost, moves) = n - basis.shape[1], _null_space(products)
-    return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, _loose(moves, edges))
+    loose = moves[:n] | _loose(n, moves[n:], *edges.T)
+    return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, loose)
 
 
-def confirmatory_freedom(structure: Structure, found: Estimate) -> Freedom:
-    """The Jacobian of a confirmatory model at an estimate."""
-    products = structure.information(structure.frame(found.loadings, found.phi), np.eye(structure.n))
-    lost, moves = _null_space(products)
-    df = math.comb(structure.n + 1, 2) - len(products) + lost
-    return Freedom(df, not lost, _loose(moves[structure.residuals], structure.edges))
+def confirmatory_freedom(structure: Structure, frame: np.ndarray) -> Freedom:
+    """The Jacobian of a confirmatory model, at the estimate whose `structure.frame_of` is given."""
+    (n, _, u, v, theta_at, phi_at), products = structure, frame.T @ frame
+    lost, moves = _null_space(information(structure, products, products))
+    residuals = slice(theta_at, phi_at)
+    loose = _loose(n, moves[residuals], u[residuals], v[residuals])
+    return Freedom(math.comb(n + 1, 2) - len(u) + lost, not lost, loose)
 
 
 def _null_space(products: np.ndarray) -> tuple[int, np.ndarray]:
@@ -112,9 +113,8 @@ def _null_space(products: np.ndarray) -> tuple[int, np.ndarray]:
     return int((roots <= 0).sum()), (vectors[:, roots <= 0] ** 2).sum(axis=1) > 1e-6
 
 
-def _loose(moves: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """From the free entries of Θ that move, the variables that they belong to."""
-    n = len(moves) - len(edges)
-    loose = moves[:n].copy()
-    loose[edges[moves[n:]]] = True
+def _loose(n: int, moves: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Mark the variables at either end of each entry of Θ that moves."""
+    loose = np.zeros(n, bool)
+    loose[first[moves]] = loose[second[moves]] = True
     return loose

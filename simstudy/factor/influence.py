@@ -1,8 +1,7 @@
 """How each row moves the fit: the sums behind the scaled χ² and the robust standard errors.
 
-Row t moves the fitted matrix by ψ_t, so that its covariance is Σ_t ψ_t ψ_t'. The method's weights give an
-inner product of such changes. In orthonormal bases, ψ_t has the coordinates `whole`, and its projection on
-the changes that the model can follow has the coordinates `followed`. What is left is the residual e_t, and
+Row t moves the fitted matrix by ψ_t, so that its covariance is Σ_t ψ_t ψ_t'. Under the method's inner product
+(`weights.py`), the residual e_t is the part of ψ_t that the model cannot follow, and
 
     t₁ = N Σ_t ⟨e_t, e_t⟩        t₂ = N² Σ_st ⟨e_s, e_t⟩²
 
@@ -15,57 +14,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
-from simstudy.factor.direct import weighted_jacobian
 from simstudy.factor.freedom import complement
 from simstudy.factor.solution import Solution
-from simstudy.factor.structure import Structure, inverse_root
+from simstudy.factor.structure import structure_of
+from simstudy.factor.weights import MatrixWeights, PairWeights
 from simstudy.moments import Moments
 
 BLOCK_VALUES = 4_000_000  # of ψ, at once
 EXACT_WORK = 2e10  # the most multiplications that t₂ may take before it is estimated from blocks of rows
 EXACT_VALUES = 25_000_000
-
-
-class MatrixWeights:
-    """The inner product ½ tr(VAVB) of ML, GLS and ULS, where V = W'W and W is the `whitener` (r, n)."""
-
-    def __init__(self, whitener: np.ndarray, structure: Structure, frame: np.ndarray) -> None:
-        self.whitener, self.structure, self.frame = whitener, structure, whitener @ frame
-        self.root = inverse_root(structure.information(self.frame, np.eye(len(whitener))))
-
-    def of_matrices(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `followed` for symmetric changes (..., n, n)."""
-        white = self.whitener @ changes @ self.whitener.T
-        i, j = np.triu_indices(len(self.whitener))
-        whole = white[..., i, j] * np.where(i == j, math.sqrt(0.5), 1.0)
-        return whole, self.structure.slopes(self.frame, white) @ self.root
-
-    def of_pairs(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `followed` for changes (pairs, rows) in the correlations."""
-        half = np.zeros((changes.shape[1], self.structure.n, self.structure.n))
-        half[:, *np.triu_indices(self.structure.n, 1)] = changes.T
-        return self.of_matrices(half + half.mT)
-
-    def residual_square(self, change: np.ndarray) -> float:
-        """⟨e, e⟩ for the part e of a change (n, n) that the model cannot follow."""
-        whole, followed = self.of_matrices(change)
-        return max(float(whole @ whole - followed @ followed), 0.0)
-
-
-class PairWeights:
-    """The inner product Σ_{i<j} w_ij a_ij b_ij of DWLS."""
-
-    def __init__(self, weights: np.ndarray, structure: Structure, frame: np.ndarray) -> None:
-        self.scale = np.sqrt(weights[np.triu_indices(len(weights), 1)])[:, None]
-        jacobian = weighted_jacobian(structure, frame, weights)
-        self.root = inverse_root((jacobian.T @ jacobian).toarray())
-        self.transposed = jacobian[: len(self.scale)].T
-
-    def of_pairs(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `followed` for changes (pairs, rows) in the correlations."""
-        whole = self.scale * changes
-        return whole.T, (self.transposed @ whole).T @ self.root
 
 
 class Influence:
@@ -129,10 +88,7 @@ class CorrelationInfluence(Influence):
 
     def __init__(self, moments: Moments, weights: MatrixWeights | PairWeights) -> None:
         self.moments, self.weights, self.root, self.n_obs = moments, weights, weights.root, moments.n_obs
-        if isinstance(weights, PairWeights):
-            self.size = len(weights.scale)
-        else:
-            self.size = math.comb(len(weights.whitener) + 1, 2)
+        self.size = weights.size
 
     def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.weights.of_pairs(self.moments.influence(rows))
@@ -143,7 +99,7 @@ class CovarianceInfluence(Influence):
 
     def __init__(self, rows: np.ndarray, weights: MatrixWeights) -> None:
         self.weights, self.root, self.n_obs = weights, weights.root, len(rows)
-        self.size = math.comb(len(weights.whitener) + 1, 2)
+        self.size = weights.size
         self.white = rows @ (weights.whitener.T / math.sqrt(self.n_obs))
         self.mean = self.white.T @ self.white / self.n_obs
 
@@ -153,7 +109,7 @@ class CovarianceInfluence(Influence):
 
     @cached_property
     def _mean_slopes(self) -> Any:
-        return self.weights.structure.slopes(self.weights.frame, self.mean)
+        return self.weights.slopes(self.mean)
 
     def followed(self, rows: np.ndarray) -> np.ndarray:
         structure, framed = self.weights.structure, self.weights.frame.T @ self.white[rows].T
@@ -179,12 +135,11 @@ def matrix_weights(solution: Solution, inverse: np.ndarray, *, residuals_only: b
     """
     n, specification = len(inverse), solution.specification
     if specification.model or not residuals_only:
-        return MatrixWeights(
-            np.linalg.inv(np.linalg.cholesky(inverse)), solution.parameters[0], solution.frame
-        )
+        whitener = dtrtri(dpotrf(inverse, lower=True)[0], lower=True)[0]
+        return MatrixWeights(whitener, solution.parameters[0], solution.frame)
     basis = complement(solution.estimate.loadings)
     whitener = np.linalg.solve(np.linalg.cholesky(basis.T @ inverse @ basis), basis.T)
-    return MatrixWeights(whitener, Structure(np.zeros((n, 0), bool), specification.edges), np.eye(n))
+    return MatrixWeights(whitener, structure_of(np.zeros((n, 0), bool), specification.edges), np.eye(n))
 
 
 def influence(solution: Solution, *, residuals_only: bool = False) -> Influence:

@@ -5,14 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import qr
 
 from simstudy.errors import InputError, option
 from simstudy.factor import fiml
-from simstudy.factor.confirmatory import estimate_confirmatory
-from simstudy.factor.direct import Discrepancy, GeneralisedSquares, Likelihood, WeightedSquares, minimise
-from simstudy.factor.estimation import Estimate, at_bound, edge_array, estimate
+from simstudy.factor.confirmatory import descend, estimate_confirmatory, model_structure
+from simstudy.factor.direct import GENERALISED, LIKELIHOOD, WEIGHTED, Task
+from simstudy.factor.estimation import Estimate, at_bound, estimate
 from simstudy.factor.freedom import Freedom, confirmatory_freedom, freedom
-from simstudy.factor.structure import Structure, echelon
+from simstudy.factor.structure import Structure, common_part, frame_of, structure_of, vector_of
 from simstudy.factor.syntax import Model
 from simstudy.moments import Moments
 
@@ -36,11 +37,9 @@ class Specification:
     steps: int = 10**9
     compiled: bool = True
 
-    @cached_property
-    def structure(self) -> Structure:
-        """The free parameters of the confirmatory model."""
-        assert self.model
-        return Structure(self.model.pattern, self.edges, edge_array(self.model.correlations))
+    @property
+    def search(self) -> dict[str, Any]:
+        return {"starts": self.starts, "seed": self.seed, "steps": self.steps, "compiled": self.compiled}
 
 
 @dataclass(frozen=True)
@@ -90,26 +89,23 @@ class Solution:
 
     @cached_property
     def frame(self) -> np.ndarray:
-        """`Structure.frame` at the `parameters`."""
-        structure, vector = self.parameters
-        return structure.frame(structure.loadings(vector), self.estimate.phi)
+        """`structure.frame_of` at the `parameters`."""
+        return frame_of(*common_part(*self.parameters))
 
     @cached_property
     def freedom(self) -> Freedom:
-        found, specification = self.estimate, self.specification
-        if specification.model:
-            return confirmatory_freedom(specification.structure, found)
-        return freedom(found.loadings, specification.edges)
+        if self.specification.model:
+            return confirmatory_freedom(self.parameters[0], self.frame)
+        return freedom(self.estimate.loadings, self.specification.edges)
 
     @cached_property
     def parameters(self) -> tuple[Structure, np.ndarray]:
         """The free parameters and their values (q,). Zeros in Λ fix the rotation of an exploratory model."""
-        found, specification = self.estimate, self.specification
-        if specification.model:
-            structure, loadings = specification.structure, found.loadings
-        else:
-            structure, loadings = echelon(found, specification.edges)
-        return structure, structure.vector(loadings, found.phi, found.theta)
+        found, model = self.estimate, self.specification.model
+        if not model:
+            return _echelon(found, self.specification.edges)
+        structure = model_structure(model)
+        return structure, vector_of(structure, found.loadings, found.phi, found.theta)
 
 
 def default_method(moments: Moments) -> str:
@@ -161,32 +157,38 @@ def dwls_weights(moments: Moments) -> np.ndarray:
     return weights + np.diag(weights.max(axis=1))
 
 
+def _echelon(found: Estimate, edges: np.ndarray) -> tuple[Structure, np.ndarray]:
+    """An exploratory estimate's parameters, rotated so that k(k − 1)/2 loadings can be fixed at zero."""
+    turn, _, anchors = qr(found.loadings.T, pivoting=True)
+    pattern = np.ones(found.loadings.shape, bool)
+    pattern[anchors[: len(turn)]] = np.tri(len(turn), dtype=bool)
+    structure = structure_of(pattern, edges)
+    return structure, vector_of(structure, found.loadings @ turn, found.phi, found.theta)
+
+
 def _exploratory(target: np.ndarray, specification: Specification, first: np.ndarray | None) -> Estimate:
-    search: dict[str, Any] = {
-        name: getattr(specification, name) for name in ("starts", "seed", "steps", "compiled")
-    }
-    return estimate(target, specification.k, specification.method, specification.edges, first=first, **search)
+    k, method, edges = specification.k, specification.method, specification.edges
+    return estimate(target, k, method, edges, first=first, **specification.search)
 
 
 def _exploratory_dwls(
     target: np.ndarray, specification: Specification, weights: np.ndarray, first: np.ndarray | None
 ) -> Estimate:
     """Start from the best minimum of ULS and then, if rivals are likely, from other minima of ULS."""
-    discrepancy, unweighted = WeightedSquares(target, weights), replace(specification, method="uls")
 
-    def descend(start: Estimate) -> Estimate:
-        structure, loadings = echelon(start, specification.edges)
-        vector = structure.vector(loadings, start.phi, start.theta)
-        return minimise(discrepancy, structure, vector, specification.steps)
+    def weighted(start: Estimate) -> Estimate:
+        structure, vector = _echelon(start, specification.edges)
+        task = Task(structure, WEIGHTED, target, weights)
+        return descend(task, vector, specification.steps, specification.compiled)
 
+    unweighted = replace(specification, method="uls")
     start = _exploratory(target, unweighted, first)
-    found = [descend(start)]
+    found = [weighted(start)]
     rough = not found[0].converged or at_bound(found[0].theta).any()
-    if specification.steps > 1000:
-        rng = np.random.default_rng(specification.seed)
-        for _ in range((specification.starts or ROUGH_STARTS * rough) - 1):
-            guess = np.diag(rng.uniform(0.02, 1, len(target)))
-            found.append(descend(_exploratory(target, replace(unweighted, starts=1), guess)))
+    rng = np.random.default_rng(specification.seed)
+    for _ in range(min(specification.starts or ROUGH_STARTS * rough, specification.steps // 100) - 1):
+        guess = np.diag(rng.uniform(0.02, 1, len(target)))
+        found.append(weighted(_exploratory(target, replace(unweighted, starts=1), guess)))
     best = min(found, key=lambda each: round(each.discrepancy, 9))
     axes = np.linalg.eigh(best.loadings.T @ best.loadings)[1][:, ::-1]
     return replace(best, loadings=best.loadings @ axes, starts=max(start.starts, len(found)))
@@ -198,12 +200,7 @@ def _confirmatory(
     weights: np.ndarray | None,
     first: Estimate | None = None,
 ) -> Estimate:
-    discrepancy: Discrepancy
-    if specification.method == "ml":
-        discrepancy = Likelihood(target)
-    elif specification.method == "gls":
-        discrepancy = GeneralisedSquares(target)
-    else:
-        discrepancy = WeightedSquares(target, np.ones_like(target) if weights is None else weights)
-    search: dict[str, Any] = {name: getattr(specification, name) for name in ("starts", "seed", "steps")}
-    return estimate_confirmatory(discrepancy, specification.structure, first=first, **search)
+    kind = {"ml": LIKELIHOOD, "gls": GENERALISED}.get(specification.method, WEIGHTED)
+    weights = np.ones(target.shape) if weights is None else weights
+    task = Task(model_structure(specification.model), kind, np.array(target, order="C"), weights)
+    return estimate_confirmatory(task, first, **specification.search)

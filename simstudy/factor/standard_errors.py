@@ -18,6 +18,7 @@ from simstudy.factor.influence import influence, matrix_weights, standard_rows
 from simstudy.factor.oblique import CRITERIA
 from simstudy.factor.rotation import by_size, promax, rotate, row_lengths
 from simstudy.factor.solution import Solution
+from simstudy.factor.structure import common_part, framed, information, residual_part
 from simstudy.moments import Moments
 
 KINDS = ("auto", "robust", "normal")
@@ -57,8 +58,9 @@ def standard_errors(
         return unknown
 
     def standardised(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        loadings, phi = structure.loadings(vectors), structure.phi(vectors)
-        variances = ((loadings @ phi) * loadings).sum(axis=-1) + 2 * vectors[..., structure.variances]
+        loadings, phi = map(_last_first, common_part(structure, vectors.T))
+        halves = vectors[:, structure.theta_at : structure.theta_at + n]
+        variances = np.einsum("dif,dif->di", loadings @ phi, loadings) + 2 * halves
         return loadings / np.sqrt(variances)[..., None], phi
 
     model = solution.specification.model
@@ -78,6 +80,10 @@ def standard_errors(
     return errors[:n], errors[n:]
 
 
+def _last_first(stack: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(stack.transpose(2, 0, 1))
+
+
 def _covariance(solution: Solution, robust: bool) -> tuple[np.ndarray, np.ndarray | float]:
     """L and M."""
     structure, degrees = solution.parameters[0], solution.moments.n_obs - 1
@@ -92,7 +98,8 @@ def _covariance(solution: Solution, robust: bool) -> tuple[np.ndarray, np.ndarra
     root = matrix_weights(solution, solution.inverse_weights, residuals_only=False).root
     if solution.is_efficient:
         return root, 1 / degrees
-    return root, root.T @ structure.information(solution.frame, solution.estimate.fitted) @ root / degrees
+    fitted = framed(solution.frame, solution.estimate.fitted)
+    return root, root.T @ information(structure, fitted, fitted) @ root / degrees
 
 
 def _rotated(
@@ -100,26 +107,26 @@ def _rotated(
 ) -> Reported:
     """Follow the rotation P = ΛU near the estimate, by one Newton step on its conditions for U (k, k)."""
     (structure, vector), k = solution.parameters, pattern.shape[1]
-    centre, is_promax = unrotated(vector)[0], rotation.endswith("promax")
+    centre, is_promax = unrotated(vector[None])[0], rotation.endswith("promax")
     if is_promax:  # promax is a plain function of the varimax loadings
         pattern = rotate(solution.estimate.loadings / solution.scale[:, None], "varimax", compiled=False)[0]
-    turn = np.linalg.lstsq(structure.loadings(vector) / solution.scale[:, None], pattern)[0]
+    turn = np.linalg.lstsq(common_part(structure, vector)[0] / solution.scale[:, None], pattern)[0]
 
     def conditions(vectors: np.ndarray, loadings: np.ndarray, turns: np.ndarray) -> np.ndarray:
         if rotation != "none":
             return _stationarity(rotation, loadings @ turns, turns.mT @ turns)
         if solution.method in ("ml", "fiml", "gls"):
-            loadings = structure.loadings(vectors)
-            weighted = np.linalg.solve(structure.theta(vectors), loadings)
+            loadings = _last_first(common_part(structure, vectors.T)[0])
+            weighted = np.linalg.solve(_last_first(residual_part(structure, vectors.T)), loadings)
         else:
             weighted = loadings
         above = np.triu(turns.mT @ loadings.mT @ weighted @ turns, 1)
         return turns.mT @ turns - np.eye(k) + above - above.mT
 
     units = STEP * np.eye(k * k).reshape(-1, k, k)
-    changes = conditions(vector, centre, turn + units) - conditions(vector, centre, turn - units)
+    changes = conditions(vector[None], centre, turn + units) - conditions(vector[None], centre, turn - units)
     newton = np.linalg.pinv(changes.reshape(k * k, -1) / (2 * STEP))
-    at_centre = conditions(vector, centre, turn)
+    at_centre = conditions(vector[None], centre, turn)
     order = by_size(promax(pattern, power, rotation == "normalised_promax")[0]) if is_promax else np.arange(k)
 
     def reported(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,6 +98,11 @@ def read_model(source: "str | os.PathLike[str] | Model") -> Model:
     text = str(source) if typed else _file_text(Path(source))
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a model may have at most {MAX_CHARACTERS:,} characters")
+    return _parsed(text)
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str) -> Model:
     problems, terms = Problems(), []
     for statement in _statements(text):
         with problems.noted():

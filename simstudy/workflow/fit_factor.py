@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any, Unpack
 
 import numpy as np
@@ -161,8 +160,6 @@ def _closed_form(moments: Moments, k: int, graph: Any) -> np.ndarray | None:
 
 
 def _identification(*arguments: Any) -> Any:
-    if not hasattr(identifiability, "identification"):
-        return SimpleNamespace(identified=False, generic="undecided", sentence="")
     return identifiability.identification(*arguments)
 
 
