@@ -20,7 +20,7 @@ def normal_density(x: float) -> float:
 
 
 @inline
-def normal_cdf(x: float) -> float:
+def _normal_cdf(x: float) -> float:
     tail = scaled_tail(abs(x)) * exp(-0.5 * x * x)
     return 1 - tail if x > 0 else tail
 
@@ -75,4 +75,4 @@ def conditionals(m: Margins, i: int, j: int, rho: float, out: np.ndarray) -> Non
             out[count] = (m.thresholds[j, b] - rho * m.thresholds[i, a]) * scale
             count += 1
     for c in range(count):
-        out[c] = normal_cdf(out[c])
+        out[c] = _normal_cdf(out[c])

@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.errors import InputError, listing, option
 from simstudy.moments import latent
-from simstudy.moments.em import Em, correlation_influence, covariance_influence, em
+from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
 from simstudy.moments.margins import Margins, distinct, margins
 from simstudy.scaling import standardised
 
@@ -79,7 +79,13 @@ class Moments:
     def em(self) -> Em:
         """The saturated normal model, with every column taken as numbers."""
         self.require_answers()
-        return em(self._rows)
+        try:
+            return em(self._rows)
+        except NotConverged as error:
+            raise NotConverged(
+                f"{error}. Leave out sparse or redundant columns with {option('exclude')}, or use the "
+                f"complete rows alone with {option('missing', 'listwise')}."
+            ) from None
 
     @property
     def thresholds(self) -> dict[str, np.ndarray]:

@@ -53,7 +53,9 @@ class Influence:
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """ψ (pairs i < j, rows), where ψψ' over all rows estimates the correlations' covariance matrix."""
         m, psi = self._margins, np.zeros((len(self._terms), len(rows)))
-        chosen = m._replace(codes=m.codes.take(rows, axis=1), z=m.z.take(rows, axis=1))
+        chosen = m._replace(
+            codes=m.codes.take(rows, axis=1), z=m.z.take(rows, axis=1), bounds=m.bounds.take(rows, axis=2)
+        )
         _influence_all(chosen, self._correlation, self._terms, self._information, psi)
         return psi
 
@@ -62,20 +64,22 @@ class Influence:
 def _score(
     m: Margins, i: int, j: int, rho: float, expected: bool, table: np.ndarray, work: Work
 ) -> tuple[float, float]:
-    """A pair's score U and information J. `table` has its counts if both are ordinal, and else gets terms."""
+    """A pair's score U and information J. If both columns are ordinal, `table` has their counts."""
     if m.categories[i] and m.categories[j]:
         return polychoric.score(m, i, j, rho, table, expected, work)[:2]
     if m.categories[i]:
-        return continuous.polyserial(m, j, i, rho, table)
+        return continuous.polyserial_score(m, j, i, rho)
     if m.categories[j]:
-        return continuous.polyserial(m, i, j, rho, table)
-    return continuous.pearson(m, i, j, rho, table)
+        return continuous.polyserial_score(m, i, j, rho)
+    return continuous.pearson_score(m, i, j, rho, table)
 
 
 @leaf
 def _estimate(m: Margins, i: int, j: int, penalised: bool, table: np.ndarray, work: Work) -> float:
-    """Solve U(ρ) = 0 from ρ = 0: one step of Fisher's scoring, then secant steps, in a shrinking bracket."""
+    """Solve U(ρ) = 0 by Fisher's scoring and then the secant method, inside a shrinking bracket."""
     rho, low, high, last_rho, last_slope = 0.0, -LIMIT, LIMIT, 0.0, 0.0
+    if (m.categories[i] == 0) != (m.categories[j] == 0):
+        rho = continuous.polyserial_start(m, j if m.categories[i] else i, i if m.categories[i] else j)
     for step in range(80):
         slope, information = _score(m, i, j, rho, np.bool_(True), table, work)
         if step == 0 and information == 0:
@@ -83,13 +87,15 @@ def _estimate(m: Margins, i: int, j: int, penalised: bool, table: np.ndarray, wo
         if penalised:
             slope -= 2 * rho / (1 - rho * rho)
             information += 2 * (1 + rho * rho) / (1 - rho * rho) ** 2
-        if step > 1:
+        near = step > 0 and abs(rho - last_rho) < 0.1 * (1 - rho * rho)
+        if near:
             information = (last_slope - slope) / (rho - last_rho)
         low, high = (rho, high) if slope > 0 or (slope == 0 and rho > 0) else (low, rho)
         last_rho, last_slope, rho = rho, slope, rho + slope / information
         if not low <= rho <= high or step >= 30:
-            rho = (low + high) / 2
-        if abs(rho - last_rho) < 1e-9:
+            rho, near = (low + high) / 2, False
+        # After a short secant step, the error is far smaller than the step.
+        if abs(rho - last_rho) < (2e-6 * (1 - rho * rho) if near else 1e-9):
             break
     return rho
 
@@ -108,7 +114,8 @@ def _estimate_all(
             if m.categories[i] == 1 or m.categories[j] == 1:
                 found[i, j] = found[j, i] = math.nan
                 continue
-            polychoric.count(m, i, j, table)
+            if m.categories[i] and m.categories[j]:
+                polychoric.count(m, i, j, table)
             if m.categories[i] == m.categories[j] == 2 and not penalised:
                 filled[i, j] = polychoric.fill_empty_cell(table)
             found[i, j] = found[j, i] = _estimate(m, i, j, penalised, table, work)
@@ -125,6 +132,10 @@ def _prepare_all(
             information[pair] = _score(m, i, j, correlation[i, j], np.bool_(False), terms[pair], work)[1]
             if m.categories[i] and m.categories[j]:
                 polychoric.influences(m, i, j, correlation[i, j], 1.0, work, terms[pair])
+            elif m.categories[i]:
+                continuous.polyserial_terms(m, j, i, correlation[i, j], terms[pair])
+            elif m.categories[j]:
+                continuous.polyserial_terms(m, i, j, correlation[i, j], terms[pair])
             pair += 1
 
 

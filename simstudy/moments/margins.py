@@ -20,6 +20,8 @@ class Margins(NamedTuple):
         below: (n, C + 1), the share of a column's answers that lie below each category.
         thresholds: (n, C + 1), Φ⁻¹ of those shares. Category c lies between thresholds c and c + 1.
         z: (n, N), standard scores, NaN where missing. It has no rows if every column is ordinal.
+        bounds: (2, n, N), the thresholds below and above each ordinal answer, with ±40 for infinity and
+            NaN where it is missing. It too has no rows if every column is ordinal.
     """
 
     categories: np.ndarray
@@ -28,6 +30,7 @@ class Margins(NamedTuple):
     below: np.ndarray
     thresholds: np.ndarray
     z: np.ndarray
+    bounds: np.ndarray
 
 
 def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
@@ -42,11 +45,13 @@ def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
         below[i, : len(places)] = places / answers[i]
         codes[i] = sum((columns[i] >= level).view(np.uint8) for level in ordered[i, places[1:]])
     codes[np.isnan(columns)] = most
-    if ordinal.all():
-        z = np.empty((0, len(values)))
-    else:
+    thresholds, z, bounds = special.ndtri(below), np.empty((0, len(values))), np.empty((2, 0, len(values)))
+    if not ordinal.all():
         z = (columns - np.nanmean(columns, axis=1, keepdims=True)) / np.nanstd(columns, axis=1, keepdims=True)
-    return Margins(categories, answers, codes, below, special.ndtri(below), z)
+        cuts, gap = np.clip(thresholds, -40, 40), np.full((len(z), 1), np.nan)
+        sides = (np.hstack([side, gap]) for side in (cuts[:, :-1], cuts[:, 1:]))
+        bounds = np.array([list(map(np.take, side, codes)) for side in sides])
+    return Margins(categories, answers, codes, below, thresholds, z, bounds)
 
 
 def distinct(values: np.ndarray) -> np.ndarray:

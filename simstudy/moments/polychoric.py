@@ -42,7 +42,7 @@ def workspace(m: Margins) -> Work:
 def joint_tables(m: Margins) -> np.ndarray:
     """The joint counts (pairs, C + 1, C + 1) of the columns i < j, at `place(i, j)`."""
     n, side = m.below.shape
-    tables = np.zeros((n * (n - 1) // 2, side, side), np.float64)
+    tables = np.zeros((n * (n - 1) // 2, side, side))
     _count_all(m, tables)
     return tables
 
