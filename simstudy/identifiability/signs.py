@@ -10,9 +10,10 @@ from simstudy.identifiability.cycles import flipping_cycles
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.p_values import Tester
-from simstudy.identifiability.rank_tests import METHODS, exact, robust
+from simstudy.identifiability.rank_tests import METHODS, em, exact, focused_robust, latent
 from simstudy.identifiability.rank_tests.method import EdgeMethod
 from simstudy.identifiability.rank_tests.samples import Rows
+from simstudy.kernels import lanes
 
 _FIRST_BATCH, _LARGEST_BATCH = 1 << 9, 1 << 16
 
@@ -27,13 +28,20 @@ def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[Sig
     """A cycle of edges kept at this level per test, with an odd number of negative minors.
 
     Vertex methods give no signs, so they use the edge test of their kind: `exact`, or `robust` with F = J.
+    With ordinal columns, an edge must also be kept, with the same sign, on the latent correlations.
     """
     method = METHODS[tester.method]
     rule = (method if isinstance(method, EdgeMethod) else exact.METHOD).rule(graph.k, tester.n_obs, level)
     kept, negative = keep_edges(graph, tester.sample.packs, tester.n_obs, [[rule]])
-    kept = kept[0] & 1
-    if tester.rows and _violated(graph, kept, negative):
-        kept = _confirmed(graph, kept, negative, tester.rows, level)
+    kept, rows = kept[0] & 1, tester.rows
+    if rows and rows.ordinal is not None and _violated(graph, kept, negative):
+        # The normal-theory rule is too lenient for latent correlations, but it is a quick first sieve.
+        also, its_negative = keep_edges(
+            graph, lanes.pack(latent.of(rows).correlation[None]), tester.n_obs, [[rule]]
+        )
+        kept &= also[0] & ~(negative ^ its_negative)
+    if rows and _violated(graph, kept, negative):
+        kept = _confirmed(graph, kept, negative, rows, level)
     if not _violated(graph, kept, negative):
         return None
     chosen = np.flatnonzero(kept[0])
@@ -57,17 +65,29 @@ def _signs(scatter: np.ndarray, ends: np.ndarray) -> np.ndarray:
 def _confirmed(
     graph: MinorGraph, kept: np.ndarray, negative: np.ndarray, rows: Rows, level: float
 ) -> np.ndarray:
-    """The kept edges that pass the score tests too, and keep their sign on the trimmed rows.
+    """The kept edges that also pass the tests on the rows, and keep their sign on the trimmed rows.
 
-    They are tried in growing batches, and no further once those confirmed hold a negative cycle.
+    They are tried in growing batches, until those confirmed hold a negative cycle or the rest cannot.
     """
-    confirmed, waiting, size = np.zeros_like(kept), np.flatnonzero(kept[0]), _FIRST_BATCH
-    trimmed = rows.trimmed[0].T @ rows.trimmed[0]
-    while len(waiting) and not _violated(graph, confirmed, negative):
+    confirmed, possible, waiting, size = (
+        np.zeros_like(kept),
+        kept.copy(),
+        np.flatnonzero(kept[0]),
+        _FIRST_BATCH,
+    )
+    if rows.incomplete and not em.of(rows).fits:
+        return confirmed
+    trimmed = (
+        em.of(rows).fits[-1].correlation if rows.incomplete else rows.all_and_trimmed[-1][1].correlations[0]
+    )
+    while _violated(graph, possible, negative) and not _violated(graph, confirmed, negative):
         batch, waiting, size = waiting[:size], waiting[size:], min(4 * size, _LARGEST_BATCH)
-        ends, others = graph.members[graph.edges[batch]], np.zeros((len(batch), graph.n), bool)
-        np.put_along_axis(others, ends[:, 1], True, axis=1)
-        steady = _signs(trimmed, ends) == 1 - 2 * (negative[0, batch] & 1)
-        p_values = robust.score_p_values(rows, np.ascontiguousarray(ends[:, 0]), others, steady[None])
-        confirmed[0, batch] = p_values[0] < level
+        ends = graph.members[graph.edges[batch]]
+        passed = _signs(trimmed, ends) == 1 - 2 * (negative[0, batch] & 1)
+        passed[passed] = focused_robust.edge_p_values(rows, ends[passed]) < level
+        if rows.ordinal is not None:
+            passed[passed] = (
+                latent.of(rows).p_values(focused_robust.as_vertices(ends[passed], graph.n)) < level
+            )
+        confirmed[0, batch] = possible[0, batch] = passed
     return confirmed

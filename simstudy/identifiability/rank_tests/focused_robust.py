@@ -2,6 +2,10 @@
 
 Against Z = X_F W it takes the largest of three p-values: that of r, the score test's with d = 1, and the
 score test's on the trimmed rows, from which W is then chosen too. `robust` takes the place of `pooled`.
+
+If values are missing, the test in `em` replaces all of that. If a column is ordinal, the test in `latent`
+must pass too: Pearson's correlations then show factors that the latent variables lack, and the other way
+round, so a vertex is kept only if it has full rank on both scales.
 """
 
 from collections.abc import Sequence
@@ -11,7 +15,7 @@ import numpy as np
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.batch.focusing import focus
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.identifiability.rank_tests import focused, pooled, robust, score
+from simstudy.identifiability.rank_tests import em, focused, latent, pooled, robust, score
 from simstudy.identifiability.rank_tests.focused import NARROW_SHARE, WIDE_SHARE
 from simstudy.identifiability.rank_tests.method import Tested, VertexMethod
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
@@ -29,26 +33,55 @@ def narrow_p_values(graph: MinorGraph, rows: Rows) -> np.ndarray:
 
 
 def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
+    rows, normal = sample.rows, pooled.test(graph, sample)
+    assert rows
+    p_values = (
+        em.of(rows).p_values(graph, level) if rows.incomplete else _complete(graph, sample, normal, level)
+    )
+    if rows.ordinal is not None:
+        waiting = p_values < 1
+        p_values[waiting] = np.maximum(
+            p_values[waiting], latent.of(rows).p_values(graph.part(waiting), level)
+        )
+    return Tested(p_values, normal.correlations)
+
+
+def _complete(graph: MinorGraph, sample: Samples, normal: Tested, level: float | None) -> np.ndarray:
     """`robust` is slow, and its p-value is at least `pooled`'s, so it is run only where that would help."""
     assert sample.rows
-    narrow, normal = narrow_p_values(graph, sample.rows), pooled.test(graph, sample)
+    narrow = narrow_p_values(graph, sample.rows)
     wide = np.ones(graph.vertex_count)
     at_worst, at_best = (focused.combine(graph, narrow, each) for each in (wide, normal.p_values))
     helps = at_best < at_worst
     if level is not None:
         helps &= (at_best < level) & (at_worst >= level) | (graph.free_sizes == graph.k)
     wide[helps] = robust.test(graph.part(helps), sample).p_values
-    return Tested(focused.combine(graph, narrow, wide), normal.correlations)
+    return focused.combine(graph, narrow, wide)
 
 
 def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
+    rows, bounds = samples.rows, np.array(levels)[:, None]
+    assert rows
+    only = levels[0] if len(levels) == 1 else None
+    if rows.incomplete:
+        kept = np.stack([em.EmTest(each).p_values(graph, only) < bounds for each in rows.values], axis=1)
+    else:
+        kept = _keep_complete(graph, samples, levels)
+    for r in np.flatnonzero(kept[0].any(axis=1)) if rows.ordinal is not None else ():
+        waiting = kept[0, r].copy()
+        kept[:, r, waiting] &= latent.LatentTest(rows.values[r]).p_values(graph.part(waiting), only) < bounds
+    return bits.to_bits(kept)
+
+
+def _keep_complete(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
+    """Which vertices pass on Pearson's correlations of complete rows, (levels, replicates, V)."""
     assert samples.rows
     wide, possible = (bits.from_bits(each, samples.size) for each in focused.screen(graph, samples, levels))
     kept, narrowed = _keep_narrow(graph, samples.rows, possible, levels), graph.free_sizes > graph.k
     for vertices, share in ((narrowed, WIDE_SHARE), (~narrowed, 1)):
         if (waiting := wide & ~kept & vertices).any():
             kept |= robust.pass_score_tests(graph, samples.rows, waiting, [share * level for level in levels])
-    return bits.to_bits(kept)
+    return kept
 
 
 def _keep_narrow(graph: MinorGraph, rows: Rows, possible: np.ndarray, levels: Sequence[float]) -> np.ndarray:
@@ -62,8 +95,23 @@ def _keep_narrow(graph: MinorGraph, rows: Rows, possible: np.ndarray, levels: Se
     return kept
 
 
+def as_vertices(ends: np.ndarray, n: int) -> MinorGraph:
+    """Edges (E, 2, k) as vertices I whose free set is J, so that a test of vertices tests their minors."""
+    free = np.zeros((len(ends), n), bool)
+    np.put_along_axis(free, ends[:, 1], True, axis=1)
+    return MinorGraph(np.ascontiguousarray(ends[:, 0], np.int32), free, ~np.eye(n, dtype=bool), whole=False)
+
+
+def edge_p_values(rows: Rows, ends: np.ndarray) -> np.ndarray:
+    """The p-values of minors (E, 2, k) of Pearson's correlations: the score tests', or with gaps EM's."""
+    tests = as_vertices(ends, rows.values.shape[2])
+    if rows.incomplete:
+        return em.of(rows).p_values(tests)
+    return robust.score_p_values(rows, tests.members, tests.free, np.ones((1, len(ends)), bool))[0]
+
+
 def cost(graph: MinorGraph, n_obs: int) -> float:
     return focused.cost(graph, n_obs) + 0.05 * graph.vertex_count * graph.n * n_obs * 1e-9
 
 
-METHOD = VertexMethod(test=test, keep=keep, cost=cost, needs_rows=True)
+METHOD = VertexMethod(test=test, keep=keep, cost=cost, needs_rows=True, takes_gaps=True)

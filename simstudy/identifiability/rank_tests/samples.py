@@ -8,6 +8,7 @@ import numpy as np
 from simstudy.identifiability.batch.columns import Columns, standardise
 from simstudy.identifiability.rank_tests.trimming import trim
 from simstudy.kernels import lanes
+from simstudy.moments.em import Em
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +18,16 @@ class Rows:
     Attributes:
         values: (replicates, N, n), with NaN for a missing value.
         ordinal: (n,). Which columns are ordinal. None if none is.
+        em: EM's fit to the one replicate, if it has gaps and the fit is at hand.
     """
 
     values: np.ndarray
     ordinal: np.ndarray | None = None
+    em: Em | None = None
+
+    @cached_property
+    def incomplete(self) -> bool:
+        return bool(np.isnan(self.values).any())
 
     @cached_property
     def columns(self) -> Columns:
