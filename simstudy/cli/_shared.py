@@ -84,9 +84,7 @@ missing_option = click.option(
     metavar="HOW",
     help="auto uses incomplete rows too; listwise drops them.",
 )
-model_option = click.option(
-    "--model", type=INPUT, metavar="FILE", help="A confirmatory model in lavaan's syntax."
-)
+model_option = click.option("--model", metavar="FILE|TEXT", help="A confirmatory model in lavaan's syntax.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

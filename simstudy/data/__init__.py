@@ -3,7 +3,8 @@
 from simstudy.data.dependence import require_independent
 from simstudy.data.graphs import residual_graph
 from simstudy.data.names import position, positions
-from simstudy.data.rows import Observations, Selection, observations, response_and_predictors
+from simstudy.data.predictors import response_and_predictors
+from simstudy.data.rows import Observations, Selection, observations
 from simstudy.data.samples import Sample, SampleOptions, sample
 
 __all__ = [

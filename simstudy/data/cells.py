@@ -1,37 +1,23 @@
-"""What a cell of a table can hold: a number, a missing value or text."""
+"""What a cell of a table can hold: a number, a mark for a missing value, or text."""
 
 import re
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.errors import InputError
+from simstudy.errors import InputError, option
 
-# Compared in lower case. R, Stata, SAS, SQL and spreadsheets each have their own.
+# The marks of R, Stata, SAS, SPSS, Mplus, SQL and spreadsheets, in lower case.
 MISSING = frozenset(
-    [
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "nan",
-        "<na>",
-        "#n/a",
-        "null",
-        "\\n",
-        "none",
-        "missing",
-        ".",
-        "-",
-        "--",
-        "–",
-        "—",
-        "?",
-    ]
+    ["", "na", "n/a", "n.a.", "nan", "<na>", "#n/a", "null", "#null!", "\\n", "none", "missing"]
+    + [".", "*", "-", "--", "–", "—", "?"]
+    + [f".{letter}" for letter in ascii_lowercase + "_"]
 )
 _NUMERAL = re.compile(
-    r"[-+−(<>]?[$€£]?\s?-?(\d+|\d{1,3}([.,'’\s]\d{3})+|(?=[.,]\d))([.,]\d*)?(e[-+−]?\d+)?\s?[%)$€£]?\**|[-+]?inf(inity)?",
+    r"[-+−–(<>]?[$€£]?\s?-?(\d+|\d{1,3}([.,'’\s]\d{3})+|(?=[.,]\d))([.,]\d*)?(e[-+−]?\d+)?\s?[%)$€£]?[*†‡]*"
+    r"|[-+]?inf(inity)?",
     re.IGNORECASE,
 )
 
@@ -46,47 +32,70 @@ def is_numeral(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
+    """Whether a cell is neither a number nor a mark for a missing value."""
     return not is_missing(cell) and not is_numeral(cell)
 
 
-def are_labels(column: pd.Series) -> bool:
-    """Whether a column names its rows: all different, and not just numbers with a slip among them."""
-    if pd.api.types.is_numeric_dtype(column) or column.count() < 0.9 * len(column):
+def is_text(column: pd.Series) -> bool:
+    """Whether a column holds words, and not numbers with a slip among them. Its first values decide."""
+    if column.dtype.kind != "O":
         return False
-    first = [str(cell).strip() for cell in column.iloc[:1000]]
-    return 2 * sum(map(is_word, first)) > len(first) and column.dropna().is_unique
+    cells = [_spelled(cell) for cell in column.dropna().iloc[:1000]]
+    return sum(map(is_word, cells)) > sum(map(is_numeral, cells))
+
+
+def _spelled(cell: Any) -> str:
+    """A cell as text, in which true and false are 1 and 0."""
+    return str(int(cell) if isinstance(cell, bool | np.bool_) else cell).strip()
+
+
+def are_labels(column: pd.Series) -> bool:
+    """Whether a column names its rows: it holds words or dates, nearly complete and all different."""
+    if not (column.dtype.kind == "M" or is_text(column)) or column.count() < 0.9 * len(column):
+        return False
+    return column.dropna().is_unique
 
 
 def numbers(column: pd.Series, labels: pd.Index) -> np.ndarray:
-    """A column as floats, with NaN for missing values. `labels` name its rows in messages."""
+    """A column as floats (N,), with NaN for missing values. `labels` name its rows in messages.
+
+    >>> numbers(pd.Series(["1.5", "NA", "2"]), pd.RangeIndex(1, 4))
+    array([1.5, nan, 2. ])
+    """
     if column.dtype.kind in "biuf":
         return column.to_numpy(dtype=float, na_value=np.nan)
     values = np.full(len(column), np.nan)
-    unread = None
+    doubtful = None
     for row, (cell, absent) in enumerate(zip(column, column.isna(), strict=True)):
-        text = str(cell).strip()
+        text = _spelled(cell)
         if absent or is_missing(text):
             continue
         try:
-            values[row] = float(cell if isinstance(cell, bool | np.bool_) else text.replace("_", " "))
+            values[row] = float(text.replace("_", " "))  # float reads 1_0 as 10
         except ValueError:
             where = f"column {column.name!r} has {text[:60]!r} in row {labels[row]}"
             if not is_numeral(text):
                 raise InputError(
-                    f"{where}, which is not a number. Correct it, code the column as numbers, "
-                    "or choose the other columns with --columns."
+                    f"{where}, which is not a number. Correct it, name it in {option('na')} if it marks a "
+                    f"missing value, or leave the column out with {option('exclude')} or {option('columns')}."
                 ) from None
-            unread = unread or where  # text further down is the likelier cause
-    if unread:
+            doubtful = doubtful or (where, text)  # a word further down is the likelier cause
+    if doubtful:
+        where, text = doubtful
+        remedy = f"Name the decimal mark with {option('decimal')}" if "," in text else "Save plain numbers"
         raise InputError(
-            f"{unread}, which cannot be read safely as a number. Save plain numbers, with one decimal "
-            "mark and no thousands separators or symbols, or choose the other columns with --columns."
+            f"{where}, which cannot be read safely as a number. "
+            f"{remedy}, or leave the column out with {option('exclude')}."
         )
     return values
 
 
 def shown(value: Any) -> str:
-    """A value as a user would type it."""
+    """A value as a user would type it.
+
+    >>> shown(2.0), shown(True), shown(None)
+    ('2', 'true', '')
+    """
     if pd.isna(value):
         return ""
     if isinstance(value, bool | np.bool_):

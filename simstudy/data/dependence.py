@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy.errors import InputError, listing
+from simstudy.errors import InputError, listing, option
 from simstudy.scaling import standardised
 
 # A variable is dependent when 1 − R² on the earlier ones is below this. A total that was saved to six or
@@ -16,7 +16,8 @@ UNEXPLAINED = 1e-10
 def require_independent(covariance: np.ndarray, names: Sequence[str]) -> None:
     if cause := dependence(covariance, names):
         raise InputError(
-            f"{cause}, so the covariance matrix is not positive definite. Leave one out with --columns."
+            f"{cause}, so the covariance matrix is not positive definite. "
+            f"Leave one out with {option('exclude')}."
         )
 
 

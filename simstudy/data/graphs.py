@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from simstudy.data.names import matches, position
-from simstudy.errors import InputError, Problems
+from simstudy.errors import InputError, Problems, option
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -21,6 +22,9 @@ def residual_graph(edges: Any, names: Sequence[str]) -> "nx.Graph":
     """Build the graph on nodes 0..n−1 from None, text, a graph, or pairs by name or by number from 1.
 
     A networkx graph has the variables' names as its nodes, or integers counted from 0 as in the result.
+
+    >>> list(residual_graph("a ~~ c, 2-3", ["a", "b", "c"]).edges)
+    [(0, 2), (1, 2)]
     """
     import networkx as nx
 
@@ -69,40 +73,73 @@ def _node(end: Any, names: list[str]) -> int:
 
 
 def parse_edges(text: str) -> list[Pair]:
-    """Read `a~~b, c~~d`, `1-2,3-5`, or a lavaan model, of which only the residual covariances count."""
+    """Read `a~~b, c~~d` or `1-2,3-5`. Whatever else lavaan's syntax can say is refused by name.
+
+    >>> parse_edges("a ~~ b + 0*c  # c is fixed at zero, so no edge")
+    [('a', 'b')]
+    """
     statements = list(_statements(text))
-    factors = {statement.split("=~")[0].strip() for statement in statements if "=~" in statement}
+    if any("=~" in statement for statement in statements):
+        raise InputError(
+            "the edges include `=~` lines, which say what each factor measures. Give the whole model with "
+            f"{option('model')}, or keep only the `~~` lines to let every variable load on every factor."
+        )
     pairs: list[Pair] = []
+    labelled: dict[str, str] = {}
     for statement in statements:
-        if statement.count("~~") == 1:
-            pairs += [pair for pair in _covariances(statement) if not set(pair) <= factors]
-        elif "~~" in statement or not re.search(r"~|:=|==|[<>|]" if factors else r"=~|:=|==", statement):
-            ends = [end.strip() for end in re.split(r"\s+[-–]+\s+", statement)]
-            ends = ends if len(ends) == 2 else re.split(r"[-–]+", statement)
-            if len(ends) != 2 or not all(ends):
-                raise InputError(
-                    f"cannot read {statement[:60]!r} as an edge: write pairs as 'a~~b, c~~d' or '1-2, 3-4'"
-                )
-            pairs.append((ends[0].strip(), ends[1].strip()))
+        if statement.count("~") == 2 and "~~" in statement:
+            pairs += _covariances(statement, labelled)
+            continue
+        ends = re.split(r"\s+[-–]+\s+", statement)
+        ends = [end.strip() for end in (ends if len(ends) == 2 else re.split(r"[-–]+", statement))]
+        if re.search(r":=|==|[<>]", statement):
+            raise InputError(f"the constraint {statement[:60]!r} cannot be honoured: every edge is free")
+        if len(ends) != 2 or not all(ends) or "~" in statement:
+            raise InputError(
+                f"cannot read {statement[:60]!r} as an edge: write pairs as 'a~~b, c~~d' or '1-2, 3-4'"
+            )
+        pairs.append((ends[0], ends[1]))
     return pairs
 
 
 def _statements(text: str) -> Iterator[str]:
-    text = re.sub(r"[#!].*", "", text)
+    text = re.sub(r"[#!].*", "", text.replace("\r", "\n"))
     text = re.sub(r"[\w.]+\s*(<-|=)\s*(?=['\"])|['\"`]", "", text)  # R's `model <- '...'`
-    text = re.sub(
-        r"\s*(\+|~~|=~)[\s,]*", r" \1 ", text
-    )  # a statement goes on over a line that ends in a sign
-    for statement in re.split(r"[\n\r;,](?![^()\n]*\))", text):
+    text = re.sub(r"\s*(\+|~~|=~)[\s,]*", r" \1 ", text)  # a statement goes on after such a sign
+    for statement in re.split(r"[\n;,](?![^()\n]*\))", text):
         if statement.strip():
             yield statement.strip()
 
 
-def _covariances(statement: str) -> list[Pair]:
-    """Expand `a + b ~~ c + 0*d`. Variances, and covariances fixed at zero, are not edges."""
-    left, right = ([term.split("*") for term in side.split("+")] for side in statement.split("~~"))
-    if not all(term[-1].strip() for term in left + right):
-        raise InputError(f"the edge {statement[:60]!r} lacks a variable")
-    free = [term for term in right if not any(re.fullmatch(r"\s*0*\.?0+\.?\s*", each) for each in term[:-1])]
-    pairs = [(a[-1].strip(), b[-1].strip()) for a in left for b in free]
-    return [(a, b) for a, b in pairs if a != b]
+def _covariances(statement: str, labelled: dict[str, str]) -> Iterator[Pair]:
+    """Expand `a + b ~~ c + 0*d`. Free variances, and covariances fixed at zero, are not edges.
+
+    `labelled` maps each label seen so far to its parameter, and is added to.
+    """
+    left, right = (side.split("+") for side in statement.split("~~"))
+    for a, term in product(map(str.strip, left), right):
+        *modifiers, b = (part.strip() for part in term.split("*"))
+        if not a or not b:
+            raise InputError(f"the edge {statement[:60]!r} lacks a variable")
+        if a != b and any(re.fullmatch(r"0*\.?0+\.?", modifier) for modifier in modifiers):
+            continue
+        for modifier in modifiers:
+            _require_free(" ~~ ".join(sorted([a, b])), modifier, labelled)
+        if a != b:
+            yield a, b
+
+
+def _require_free(parameter: str, modifier: str, labelled: dict[str, str]) -> None:
+    """`NA*`, a starting value and a label that is used once all leave a parameter free."""
+    if modifier == "NA" or modifier.startswith("start("):
+        return
+    if not re.fullmatch(r"([^\W\d]|\.\D)[\w.]*", modifier):
+        raise InputError(
+            f"`{modifier}*` makes {parameter} fixed or constrained, which cannot be honoured: every edge "
+            "is free. Delete it to free the parameter."
+        )
+    if labelled.setdefault(modifier, parameter) != parameter:
+        raise InputError(
+            f"the label `{modifier}*` constrains {labelled[modifier]} and {parameter} to be equal, which "
+            "cannot be honoured: every edge is free. Delete the labels to free them."
+        )

@@ -1,28 +1,28 @@
-"""Observations: the complete rows of a table's variables, as floats."""
+"""Observations: the rows of a table's variables, as floats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from simstudy.data.cells import numbers
-from simstudy.data.frames import as_frame, has_labels, identifiers, may_be_identifier, row_labels
+from simstudy.data.codes import blanked, require_no_codes
+from simstudy.data.frames import as_floats, as_frame, has_labels, is_array, row_labels
+from simstudy.data.ids import counters, named_ids
 from simstudy.data.matrices import looks_like_matrix
 from simstudy.data.names import matches, positions, without
 from simstudy.data.totals import left_out, summary_rows
-from simstudy.errors import InputError, Problems, listing
+from simstudy.errors import InputError, listing, option, unknown
 
 
 @dataclass(frozen=True)
 class Observations:
-    """`values` (N, n) are finite, and no column of them is constant.
+    """`values` (N, n) are finite, or NaN where incomplete rows were kept. No column is constant.
 
     `labels` (N,) name the rows kept: by the table's labels, or by their numbers counted from 1. `rows` (N,)
-    are their positions in the table, counted from 0. `dropped` counts incomplete rows, and `notes` are
-    sentences that tell the user what was left out.
+    are their positions in the table, counted from 0. `dropped` counts the rows that were dropped for missing
+    values, and `notes` are sentences that tell the user what was left out.
     """
 
     names: tuple[str, ...]
@@ -49,158 +49,140 @@ def observations(
     na: Any = None,
     missing: str = "listwise",
 ) -> Observations:
-    """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows."""
-    frame = _table(data)
-    kept = without(list(frame.columns), exclude)
-    chosen, notes = _variables(frame[kept]) if columns is None else (_chosen(frame, columns), [])
-    chosen = chosen.drop(columns=[name for name in frame if name not in kept], errors="ignore")
-    codes = pd.to_numeric(pd.Series([] if na is None else np.ravel(na)), errors="coerce").dropna().tolist()
-    return _complete_rows(chosen.mask(chosen.isin(codes)) if codes else chosen, frame, notes, missing)
+    """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows.
+
+    Args:
+        columns: The names, or ranges such as "A1:A5", to analyse. By default, all but row labels and ids.
+        exclude: Names or ranges to leave out.
+        na: Codes for a missing value, such as `[-99, 999]` or `{"A1:A5": 9}`; or "none".
+        missing: "listwise" drops each incomplete row. "keep" drops only the rows without any value.
+
+    >>> table = {"id": [1, 2, 3], "a": [2, 4, -99], "b": [1, 5, 3], "age": [31, 27, 40]}
+    >>> seen = observations(table, exclude=["age"], na=[-99])
+    >>> seen.names, seen.values.tolist()
+    (('a', 'b'), [[2.0, 1.0], [4.0, 5.0]])
+    """
+    if missing not in ("listwise", "keep"):
+        raise unknown("missing", missing, ["listwise", "keep"])
+    table, notes = table_of_rows(data, na)
+    chosen, unused = variables(table, columns, exclude)
+    unnamed = chosen.shape[1] if columns is None and not is_array(data) else 0
+    return checked_rows(chosen, table, unused + notes, na, unnamed, keep_incomplete=missing == "keep")
 
 
-def response_and_predictors(
-    data: Any, response: Any, *, columns: Sequence[str] | None = None
-) -> Observations:
-    """Observations whose last column is the response, given by name or as a value for each row."""
-    frame = _table(data)
-    if isinstance(response, str) or not np.ndim(response):
-        outcome = _chosen(frame, [response]).iloc[:, 0]
-    else:
-        outcome = _own_column(frame, response)
-    if columns is None:
-        predictors, notes = _variables(frame.drop(columns=outcome.name, errors="ignore"))
-    else:
-        predictors, notes = _chosen(frame, columns).drop(columns=outcome.name, errors="ignore"), []
-    if predictors.columns.empty:
-        raise InputError(f"there are no predictors besides the response {outcome.name!r}")
-    both = pd.concat([predictors.reset_index(drop=True), outcome.reset_index(drop=True)], axis=1)
-    return _complete_rows(both, frame, notes)
-
-
-def _own_column(frame: pd.DataFrame, values: Any) -> pd.Series:
-    if np.shape(values) not in ((len(frame),), (len(frame), 1)):
-        raise InputError(f"the response has shape {np.shape(values)}, but the data have {len(frame):,} rows")
-    if isinstance(values, pd.Series) and values.index.is_unique and frame.index.isin(values.index).all():
-        values = values.loc[frame.index]
-    name = getattr(values, "name", None)
-    if name is None:
-        name = next(name for size in count() if (name := "y" + "_" * size) not in frame)
-    return pd.Series(np.ravel(values), name=str(name))
-
-
-def _table(data: Any) -> pd.DataFrame:
+def table_of_rows(data: Any, na: Any) -> tuple[pd.DataFrame, list[str]]:
+    """The data as a DataFrame without the codes in `na` or a last row of totals, and notes on such rows."""
     frame = as_frame(data)
     if looks_like_matrix(frame):
         raise InputError(
             "the data look like a covariance or correlation matrix, not observations. Give the observations, "
-            "or the sample size with --n-obs where the command takes a matrix."
+            f"or the sample size with {option('n_obs')} where a matrix is taken."
         )
-    return frame
+    if totals := summary_rows(frame):
+        frame = frame.iloc[: -len(totals)]
+    return frame if na is None else blanked(frame, na), left_out(totals)
+
+
+def variables(
+    frame: pd.DataFrame, columns: Sequence[str] | None, exclude: Sequence[str] | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The columns to analyse, and notes on those that were left out without the user's asking."""
+    label, names = frame.index.name, frame.columns.tolist()
+    label = None if label is None or str(label) in names else str(label)
+    known = names if label is None else [label, *names]
+    allowed = set(without(known, exclude))
+    if columns is None:
+        ids = [name for name in named_ids(frame) if name in allowed]
+        chosen = [name for name in names if name in allowed and name not in ids]
+        notes = [f"Left out {name!r} as an id; name it in {option('columns')} to use it." for name in ids]
+        if label in allowed:
+            notes.insert(0, f"Column {label!r} labels the rows, and is not analysed.")
+        elif label is None and has_labels(frame) and frame.index.dtype.kind not in "iu":
+            notes.insert(0, "The row labels are not analysed.")
+    else:
+        chosen, notes = [known[at] for at in positions(columns, known) if known[at] in allowed], []
+        if label and matches(label, chosen):
+            frame = frame.assign(**{label: frame.index})
+    if not chosen:
+        raise InputError(f"no column is left to analyse; name the variables in {option('columns')}")
+    return frame if chosen == frame.columns.tolist() else frame[chosen], notes
+
+
+def checked_rows(
+    chosen: pd.DataFrame,
+    table: pd.DataFrame,
+    notes: list[str],
+    na: Any,
+    unnamed: int,
+    *,
+    keep_incomplete: bool = False,
+) -> Observations:
+    """The `chosen` columns of `table` as observations. The user did not name the first `unnamed` of them."""
+    labels, names = _labels(table), chosen.columns.tolist()
+    values = as_floats(chosen, labels)
+    _require_no_counter(values[:, :unnamed], names)
+    low, high = _extremes(values, names, labels)
+    require_no_codes(values, low, high, names, na)
+    rows = _usable_rows(values, names, keep_incomplete)
+    if dropped := len(values) - len(rows):
+        lost = f"{dropped:,} {'empty' if keep_incomplete else 'incomplete'} row{'s' * (dropped > 1)}"
+        notes = [*notes, f"Dropped {lost} of {len(values):,}: {listing(labels.delete(rows), 8)}."]
+        values = values[rows]
+        low, high = _extremes(values, names, labels)
+    _require_variation(low, high, chosen.columns)
+    return Observations(tuple(names), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
 
 
 def _labels(frame: pd.DataFrame) -> pd.Index:
     """The table's own labels, or else an id column that tells all its rows apart, or else row numbers."""
     if not has_labels(frame):
-        for name in identifiers(frame, named=True):
+        for name in named_ids(frame):
             if frame[name].is_unique and not frame[name].hasnans:
                 return pd.Index(frame[name])
     return row_labels(frame)
 
 
-def _complete_rows(
-    frame: pd.DataFrame, whole: pd.DataFrame, notes: list[str], missing: str = "listwise"
-) -> Observations:
-    """`frame` holds the chosen columns of the `whole` table."""
-    labels = _labels(whole)
-    if totals := summary_rows(whole):
-        frame, labels, notes = frame.iloc[: -len(totals)], labels[: -len(totals)], notes + left_out(totals)
-    values = as_floats(frame, labels)
-    keep = ~np.isnan(values).all(axis=1) if missing == "keep" else _complete(values, frame.columns, labels)
-    if dropped := int((~keep).sum()):
-        lost = f"{dropped:,} incomplete row{'s' * (dropped > 1)}"
-        notes.append(f"Dropped {lost} of {len(keep):,}: {listing(labels[~keep], 8)}.")
-    values = values if keep.all() else values[keep]
-    _require_variation(
-        np.where(np.isnan(values), np.nanmean(values, axis=0), values) if missing == "keep" else values,
-        frame.columns,
-    )
-    rows = np.flatnonzero(keep)
-    return Observations(tuple(frame.columns), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
-
-
-def _variables(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """The columns that are analysed when none are named, and notes on the others."""
-    notes: list[str] = []
-    if frame.columns.empty:
-        return frame, notes
-    if frame.index.name is not None:
-        notes.append(f"Column {frame.index.name!r} labels the rows, and is not analysed.")
-    elif has_labels(frame) and frame.index.dtype.kind not in "iu":
-        notes.append("The row labels are not analysed.")
-    ids = identifiers(frame)
-    if len(ids) == frame.shape[1]:
+def _require_no_counter(values: np.ndarray, names: list[str]) -> None:
+    if values.size and (found := counters(values, names)):
         raise InputError(
-            f"the data hold only row numbers or ids ({listing(ids)}); name variables with --columns"
+            f"column {listing(map(repr, found))} counts the rows, so it could be an id or a variable. "
+            f"Leave it out with {option('exclude', found[0])}, or name the variables in {option('columns')}, "
+            f"where {names[0]}:{names[values.shape[1] - 1]} takes them all."
         )
-    notes += [f"Left out {name!r} as a row number or id; name it in --columns to use it." for name in ids]
-    first = frame.columns[0]
-    if first not in ids and may_be_identifier(frame[first]):
-        notes.append(f"{first!r} is analysed as a variable; if it is an id, leave it out with --columns.")
-    return (frame.drop(columns=ids) if ids else frame), notes
 
 
-def _chosen(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    label = frame.index.name
-    if label is not None and label not in frame and any(matches(name, [str(label)]) for name in columns):
-        frame = frame.reset_index().rename(columns=str)
-    return frame.iloc[:, positions(columns, list(frame.columns))]
-
-
-def as_floats(frame: pd.DataFrame, labels: pd.Index) -> np.ndarray:
-    """A table as floats (N, n), with NaN for missing values; or an error for each column that holds text."""
-    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in frame.dtypes):
-        return frame.to_numpy(dtype=float)
-    problems, values = Problems(), np.empty(frame.shape, order="F")
-    for place, (_, column) in enumerate(frame.items()):
-        with problems.noted():
-            values[:, place] = numbers(column, labels)
-    problems.raise_any()
-    return values
-
-
-def _complete(values: np.ndarray, names: pd.Index, labels: pd.Index) -> np.ndarray:
-    if np.isfinite(np.einsum("ij->", values)):
-        return np.ones(len(values), bool)
-    finite = np.isfinite(values)
-    keep = finite.all(axis=1)
-    if keep.all():
-        return keep
+def _extremes(values: np.ndarray, names: list[str], labels: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least and greatest value (n,), which must exist and be finite."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    if np.isfinite(low).all() and np.isfinite(high).all():
+        return low, high
     for row, column in np.argwhere(np.isinf(values))[:1]:
         raise InputError(f"column {names[column]!r} has an infinite value in row {labels[row]}")
-    present = finite.sum(axis=0)
-    if not present.all():
-        raise InputError(
-            f"no values in {listing(map(repr, names[present == 0]))}; choose others with --columns"
-        )
-    if keep.sum() < 2:
-        raise InputError(
-            f"only {keep.sum()} of {len(keep):,} rows are complete. Column {names[present.argmin()]!r} "
-            f"lacks the most values ({len(keep) - present.min():,}); choose others with --columns."
-        )
-    return keep
+    empty = listing(repr(names[place]) for place in np.flatnonzero(np.isnan(low)))
+    raise InputError(f"no values in {empty}; leave such columns out with {option('exclude')}")
 
 
-def _require_variation(values: np.ndarray, names: pd.Index) -> None:
+def _usable_rows(values: np.ndarray, names: list[str], keep_incomplete: bool) -> np.ndarray:
     if len(values) < 2:
         raise InputError(f"at least 2 rows are needed, but the data have {len(values)}")
-    norms = np.sqrt(np.einsum("ij,ij->j", values, values))
-    if norms.max() < 1e100 and (np.ptp(values[:100], axis=0) > 1e-12 * norms + 1e-99).all():
-        return  # as usual, the first rows settle it
-    low, high = values.min(axis=0), values.max(axis=0)
+    absent = np.isnan(values)
+    if not absent.any():
+        return np.arange(len(values))
+    rows = np.flatnonzero(~(absent.all(axis=1) if keep_incomplete else absent.any(axis=1)))
+    if len(rows) < 2:
+        lacking = absent.sum(axis=0)
+        raise InputError(
+            f"only {len(rows)} of {len(values):,} rows are complete. Column {names[lacking.argmax()]!r} "
+            f"lacks the most values ({lacking.max():,}); leave it out with {option('exclude')}."
+        )
+    return rows
+
+
+def _require_variation(low: np.ndarray, high: np.ndarray, names: pd.Index) -> None:
     size = np.maximum(np.abs(low), np.abs(high))
     if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():
         raise InputError(f"rescale {listing(map(repr, names[extreme]))}: sizes must be from 1e-100 to 1e100")
     if (constant := high - low <= 4 * np.finfo(float).eps * size).any():
         named = listing(map(repr, names[constant]))
         subject = f"column {named} is" if constant.sum() == 1 else f"columns {named} are"
-        raise InputError(f"{subject} constant; choose the others with --columns")
+        raise InputError(f"{subject} constant; leave such columns out with {option('exclude')}")

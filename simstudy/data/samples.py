@@ -1,6 +1,5 @@
 """A positive definite covariance matrix and its sample size, from observations or from the matrix itself."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Unpack
@@ -8,16 +7,21 @@ from typing import Any, Unpack
 import numpy as np
 
 from simstudy.data.dependence import require_independent
-from simstudy.data.frames import as_frame, row_labels
-from simstudy.data.matrices import mirrored, squared, symmetric
-from simstudy.data.names import positions
-from simstudy.data.rows import Selection, as_floats, observations
-from simstudy.errors import InputError
+from simstudy.data.frames import as_frame
+from simstudy.data.matrices import KINDS, checked_matrix
+from simstudy.data.rows import Observations, Selection, observations
+from simstudy.errors import InputError, option, unknown
+
+_ROWS_PER_VARIABLE = 10  # with fewer complete rows than this, items may be dependent in them by chance
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`covariance` (n, n) has the divisor N − 1. `values` and `labels` are None if a matrix was given."""
+    """`covariance` (n, n) has the divisor N − 1, and is NaN for each variable with a missing value.
+
+    If a matrix was given, `matrix` says whether it was read as a "correlation" or a "covariance", and
+    `values` and `labels` are None. The other fields are as in `Observations`.
+    """
 
     names: tuple[str, ...]
     covariance: np.ndarray
@@ -43,42 +47,52 @@ def sample(
     missing: str = "listwise",
     **selection: Unpack[Selection],
 ) -> Sample:
-    """Check observations or, if `n_obs` is given, a covariance or correlation matrix."""
-    found = (
-        _from_rows(data, missing, selection)
-        if n_obs is None
-        else _from_matrix(data, n_obs, selection.get("columns"))
-    )
-    if found.values is None or not np.isnan(found.values).any():
-        require_independent(found.covariance, found.names)
-    return found
+    """Check observations or, if `n_obs` is given, a covariance or correlation matrix.
+
+    Args:
+        matrix: "correlation" or "covariance". By default the diagonal decides.
+        missing: As in `observations`, as are `columns`, `exclude` and `na`.
+
+    >>> found = sample([[1, None], [0.5, 1]], n_obs=100)
+    >>> found.matrix, found.covariance.tolist()
+    ('correlation', [[1.0, 0.5], [0.5, 1.0]])
+    """
+    if matrix not in (None, *KINDS):
+        raise unknown("matrix", matrix, KINDS)
+    if n_obs is not None:
+        return _from_matrix(data, n_obs, matrix, **selection)
+    if matrix:
+        raise InputError(f"{option('matrix')} needs the sample size too: give {option('n_obs')}")
+    return _from_rows(observations(data, missing=missing, **selection))
 
 
-def _from_rows(data: Any, missing: str, selection: Selection) -> Sample:
-    seen = observations(data, missing=missing, **selection)
+def _from_rows(seen: Observations) -> Sample:
     n_obs, n = seen.values.shape
     if n_obs <= n:
         after = f", after {seen.dropped:,} incomplete ones were dropped" if seen.dropped else ""
-        hint = " If this is a covariance or correlation matrix, give --n-obs." if n_obs == n else ""
+        hint = f" If this is a covariance or correlation matrix, give {option('n_obs')}." * (n_obs == n)
         raise InputError(
             f"{n:,} variables need at least {n + 1:,} rows, but there are {n_obs:,}{after}.{hint}"
         )
     covariance = np.atleast_2d(np.cov(seen.values, rowvar=False))
+    if not np.isnan(covariance).any():
+        require_independent(covariance, seen.names)
+    else:
+        complete = seen.values[~np.isnan(seen.values).any(axis=1)]
+        if len(complete) >= _ROWS_PER_VARIABLE * n and np.ptp(complete, axis=0).all():
+            require_independent(np.cov(complete, rowvar=False), seen.names)
     return Sample(seen.names, covariance, n_obs, seen.values, seen.labels, seen.dropped, seen.notes)
 
 
-def _from_matrix(data: Any, n_obs: Any, columns: Sequence[str] | None) -> Sample:
-    frame = squared(as_frame(data))
-    if frame.shape[1] != len(frame):
-        raise InputError(
-            f"--n-obs says that the data are a covariance or correlation matrix, but they have "
-            f"{len(frame):,} rows and {frame.shape[1]:,} columns. For observations, leave it out."
-        )
-    names = frame.columns.tolist()
-    values = mirrored(as_floats(frame, row_labels(frame)))
-    if columns is not None:
-        chosen = positions(columns, names)
-        names, values = [names[place] for place in chosen], values[np.ix_(chosen, chosen)]
+def _from_matrix(
+    data: Any, n_obs: Any, kind: str | None, columns: Any = None, exclude: Any = None, na: Any = None
+) -> Sample:
+    """A matrix has no missing values, so `na` does not apply."""
+    names, values, kind = checked_matrix(as_frame(data), kind, columns, exclude)
     if not isinstance(n_obs, Real) or n_obs % 1 or n_obs <= len(names):
-        raise InputError(f"--n-obs must be a whole number above the {len(names)} variables, not {n_obs!r}")
-    return Sample(tuple(names), symmetric(values, names), int(float(n_obs)), None, None, 0, ())
+        raise InputError(
+            f"{option('n_obs')} must be a whole number above the {len(names)} variables, not {n_obs!r}"
+        )
+    require_independent(values, names)
+    notes = (f"The matrix was read as {kind}s.",)
+    return Sample(tuple(names), values, int(float(n_obs)), None, None, 0, notes, kind)

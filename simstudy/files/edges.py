@@ -4,38 +4,44 @@ import os
 import re
 from pathlib import Path
 
-import pandas as pd
-
+from simstudy.data.cells import shown
 from simstudy.data.graphs import Pair, PossibleHeader, parse_edges
 from simstudy.errors import InputError
-from simstudy.files import sources
-from simstudy.files.sources import Row
+from simstudy.files import delimited, sources
+from simstudy.files.delimited import Row
 
 _HEADER = re.compile(
     r"(?i)from to|source target|lhs rhs|left right|first second|start end|row col(umn)?|a b|i j|u v|x y"
     r"|(var|variable|v|node|vertex|item|indicator|residual|error|name|col|column|end)"
     r"[\W_]?[1ai] \2[\W_]?[2bj]"
 )
+_SYNTAX_IN_COLUMNS = re.compile(rb'\blhs\W+op\W+rhs\b|[,;|]"?~~"?[,;|]')
 
 
 def read_edges(source: str | Path) -> list[Pair]:
-    """Pairs of names or numbers, as text. `simstudy.data.residual_graph` matches them to variables."""
+    """Pairs of names or numbers, as text. `simstudy.data.residual_graph` matches them to variables.
+
+    >>> read_edges("x1 ~~ x2 + x3")
+    [('x1', 'x2'), ('x1', 'x3')]
+    """
     if isinstance(source, str) and not _names_file(source):
         return parse_edges(source)
     path = Path(source)
     with sources.reading(path):
-        if path.suffix.lower() in sources.PARQUET:
-            table = pd.read_parquet(path).astype(str)
-            return _pairs(table.to_numpy().tolist())
-        if path.suffix.lower() in sources.WORKBOOKS:
-            return _pairs(next(sources.sheets(path), []))
-        text = [line.split("#")[0].rstrip() + "\n" for line in sources.lines(path)]
-        rows = sources.split(text, sources.separator_of(text))
-        if any("~" in line for line in text) and not any(
-            "op" in row or row[1:] == ["~~", row[-1]] for row in rows if row
-        ):
-            return parse_edges("".join(text))
-        return _pairs(rows)
+        if sources.is_typed(path):
+            table = sources.typed_table(path, None)
+            names = [table.columns.tolist()] if "op" in table else []
+            return _pairs(names + table.map(shown).to_numpy().tolist())
+        workbook = path.suffix.lower() in sources.WORKBOOKS
+        content = sources.sheet_text(path, None) if workbook else sources.utf8(path, None)
+        content = re.sub(rb"#[^\r\n]*", b"", content)
+        if not content.strip(b' \t\r\n,;"'):
+            raise InputError("the file is empty. For a model without correlated residuals, give no edges.")
+        if b"~" in content and not workbook and not _SYNTAX_IN_COLUMNS.search(content):
+            return parse_edges(content.decode())
+        separator = "\t" if workbook else delimited.separator_of(content)
+        rows = delimited.records(delimited.prepared(content, separator), separator)
+        return _pairs(delimited.cells_of(list(rows), separator))
 
 
 def _names_file(text: str) -> bool:
@@ -48,7 +54,8 @@ def _names_file(text: str) -> bool:
 def _pairs(rows: list[Row]) -> list[Pair]:
     rows = [row for row in rows if any(row)]
     if rows and {"lhs", "op", "rhs"} <= set(rows[0]):  # lavaan's parameter table
-        names = [""] * (len(rows[-1]) - len(rows[0])) + rows[0]
+        operator = next((at for row in rows[1:] for at, cell in enumerate(row) if "~" in cell), 0)
+        names = [""] * (operator - rows[0].index("op")) + rows[0]  # R gives its row numbers no name
         return parse_edges("\n".join(_statement(dict(zip(names, row, strict=False))) for row in rows[1:]))
     if rows and len(rows[0]) > 2 and len(rows[0][0]) > 1 and _HEADER.fullmatch(" ".join(rows[0][:2])):
         rows = [row[:2] for row in rows]  # remarks follow the two named columns
@@ -68,10 +75,11 @@ def _pairs(rows: list[Row]) -> list[Pair]:
 
 
 def _statement(row: dict[str, str]) -> str:
-    """A row of lavaan's parameter table in its model syntax, where a fixed value multiplies the variable."""
+    """A row of lavaan's parameter table in its model syntax, where a fixed value or label precedes `*`."""
     value = next((row[name] for name in ("est", "ustart", "start") if name in row), "0")
     fixed = row.get("free") == "0" or (row.get("se") == "0" and "est" in row)
-    return f"{row.get('lhs', '')} {row.get('op', '')} {f'{value}*' * fixed}{row.get('rhs', '')}"
+    modifier = value if fixed else row.get("label", "")
+    return f"{row.get('lhs', '')} {row.get('op', '')} {modifier and f'{modifier}*'}{row.get('rhs', '')}"
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:

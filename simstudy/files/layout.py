@@ -1,60 +1,69 @@
-"""Finding the table among a file's first rows: past any titles, with or without a header."""
+"""Finding the table among a file's first rows: past any titles, under no header or one of several rows."""
 
 import re
-from itertools import pairwise, zip_longest
+from collections import Counter
+from itertools import pairwise, takewhile, zip_longest
 from statistics import median_high
 from typing import NamedTuple
 
 from simstudy.data.cells import is_numeral, is_word
-from simstudy.errors import InputError
-from simstudy.files.sources import Row
+from simstudy.errors import InputError, listing, option
+from simstudy.files.delimited import Row
+
+_MOST_HEADER_ROWS = 3
+_YEARS = range(1800, 2101)
 
 
 class Layout(NamedTuple):
-    header: Row | None  # an empty name for each column that has none
-    start: int  # the first row of data, counted from 0
+    """`header` has an empty name for each column without one. Rows and columns count from 0."""
+
+    header: Row | None
+    start: int  # the first row of data
+    numeric: set[int]  # the columns that hold numbers
 
 
-def length(row: Row) -> int:
-    """The number of cells up to the last that is filled."""
-    return next((place for place in range(len(row), 0, -1) if row[place - 1]), 0)
+def layout_of(head: list[Row], header: bool | None) -> Layout:
+    """Find the names and the first row of data. `header` is what the user said, or None."""
+    numeric = _numeric_columns([row for row in head if row and not row[0].startswith("#")])
+    rows = {place: row for place, row in enumerate(head) if row and not is_comment(row, numeric)}
+    if not rows:
+        raise InputError("the file is empty")
+    sizes = [_filled(row) for row in rows.values()]
+    width = median_high(sizes[len(sizes) // 2 :])
+    first = next((place for place, row in rows.items() if _is_data(row, numeric, width)), len(head))
+    body = [row for place, row in rows.items() if place >= first]
+    width = max(map(len, body)) if is_triangle(body) else width
+    above = {place: row for place, row in rows.items() if place < first and _is_wide(row, width)}
+    if not numeric:
+        above = dict([*above.items()][:1])  # in a table of text, only the first row can be told to be names
+    if header is False:
+        return Layout(
+            None, min([place for place in above if _filled(rows[place]) >= width] + [first]), numeric
+        )
+    if not above and first and _filled(head[first - 1]) == width and is_comment(head[first - 1], numeric):
+        return Layout(_commented_names(head[first - 1]), first, numeric)
+    if not above and body and (header or _numbers_are_names(body, numeric)):
+        above = {first: body[0]}
+    if not above:
+        return Layout(None, first if body else 0, numeric)
+    names, start = _names(above, body, numeric)
+    return Layout(_aligned(names, [row for place, row in rows.items() if place >= start]), start, numeric)
 
 
-def filled(row: Row) -> int:
-    return len(row) - row.count("")
+def is_comment(row: Row, numeric: set[int]) -> bool:
+    """Whether a row starts with `#` and is not a row of data whose label does, such as `# of kids`."""
+    if not row or not re.match(r"#+(\s|$)", row[0]) or (len(row) > 1 and re.match(r"#$|# of ", row[0])):
+        return False
+    return 0 in numeric or not _count(row, numeric)[0]
 
 
 def is_triangle(rows: list[Row]) -> bool:
-    return len(rows) > 1 and all(length(b) == length(a) + 1 for a, b in pairwise(rows))
+    """Whether each row has one cell more than the row above."""
+    return len(rows) > 1 and all(len(b) == len(a) + 1 for a, b in pairwise(rows))
 
 
-def layout_of(head: list[Row]) -> Layout:
-    rows = {place: row for place, row in enumerate(head) if any(row) and not is_comment(row)}
-    if not rows:
-        raise InputError("the file is empty")
-    numeric = _numeric_columns(list(rows.values()))
-    first = next((place for place, row in rows.items() if _is_data(row, numeric)), len(head))
-    body = [row for place, row in rows.items() if place >= first]
-    width = max(map(filled, body)) if is_triangle(body) else median_high(map(filled, body or rows.values()))
-    titles = {place: row for place, row in rows.items() if place < first}
-    found = _header_row(titles, numeric, width)
-    if found is None and body and _numbers_are_names(body, numeric):
-        found = first
-    if found is None and first and _is_commented_header(head[first - 1], width):
-        names = [head[first - 1][0].lstrip("# "), *head[first - 1][1:]]
-        return Layout(names if names[0] else names[1:], first)
-    if found is None:
-        return Layout(None, next((place for place, row in rows.items() if _has_numbers(row, numeric)), 0))
-    return Layout(_aligned(rows[found], [row for place, row in rows.items() if place > found]), found + 1)
-
-
-def is_comment(row: Row) -> bool:
-    return bool(row) and (row[0].startswith("# ") or (row[0] == "#" and filled(row) == 1))
-
-
-def _is_commented_header(row: Row, width: int) -> bool:
-    """NumPy writes its header as a comment."""
-    return is_comment(row) and filled(row) == width
+def _filled(row: Row) -> int:
+    return len(row) - row.count("")
 
 
 def _numeric_columns(rows: list[Row]) -> set[int]:
@@ -70,64 +79,91 @@ def _count(row: Row, numeric: set[int]) -> tuple[int, int]:
     return sum(map(is_numeral, cells)), sum(map(is_word, cells))
 
 
-def _is_data(row: Row, numeric: set[int]) -> bool:
+def _is_data(row: Row, numeric: set[int], width: int) -> bool:
+    """Whether a row is neither a title nor names. Names may be words, or words and rising whole numbers."""
     numerals, words = _count(row, numeric)
-    return not words and 2 * numerals > len(numeric)
+    if not words and not row[0].endswith(":"):  # as in a title such as `Wave:,2`
+        return any(cell for place, cell in enumerate(row) if place in numeric)
+    whole = _whole_numbers([cell for cell in row if is_numeral(cell)])
+    named = words > numerals or (whole and (words == numerals or whole == sorted(set(whole))))
+    return _is_wide(row, width) and not named
 
 
-def _has_numbers(row: Row, numeric: set[int]) -> bool:
-    numerals, words = _count(row, numeric)
-    return numerals > words or (numerals > 0 and filled(row) >= len(numeric))
+def _is_wide(row: Row, width: int) -> bool:
+    return _filled(row) + (not row[0]) >= max(min(width, 2), width / 2)
 
 
-def _header_row(titles: dict[int, Row], numeric: set[int], width: int) -> int | None:
-    """Of the rows above the data, the one with a name for most nearly every column."""
+def _whole_numbers(cells: Row) -> list[int]:
+    """The cells as whole numbers, written `3`, `3.` or `(3)`; or an empty list if any is something else."""
+    found = [re.fullmatch(r"\(?(\d{1,9})[.)]?", cell) for cell in cells]
+    return [int(each[1]) for each in found if each] if all(found) else []
 
-    def is_names(row: Row) -> bool:
-        numerals, words = _count(row, numeric)
-        wide = filled(row) >= max(min(width, 2), width / 2) or not row[0]
-        whole = not any(is_numeral(cell) and not cell.isdigit() for cell in row)
-        return wide and (not numeric or (words > 0 and (words > numerals or whole)))
 
-    def misfit(place: int) -> tuple[int, bool, int]:
-        row = titles[place]
-        set_apart = place < max(titles) and (place + 1 not in titles or (width == 1 and " " in row[0]))
-        return abs(filled(row) + (not row[0]) - width), bool(numeric) and set_apart, place
+def _names(above: dict[int, Row], body: list[Row], numeric: set[int]) -> tuple[Row, int]:
+    """The names, and the place of the row after the header. `above` are the wide rows above the `body`.
 
-    return min((place for place, row in titles.items() if is_names(row)), key=misfit, default=None)
+    The header is the last run of such rows. The first of them that is as long as the data gives the names.
+    The others, such as a survey's questions, only stand in where its cells are blank or repeated.
+    """
+    width = max(map(len, body or above.values()))
+    run = [*takewhile(above.__contains__, range(max(above), -1, -1))][: 1 if width == 1 else None][::-1]
+    best = min(run, key=lambda place: abs(len(above[place]) - width) + above[place][1:].count(""))
+    # A row with a number, or with a label that the data have too, is data with a slip in it.
+    labels = {
+        (place, cell) for row in body for place, cell in enumerate(row) if place not in numeric and cell
+    }
+    more = takewhile(
+        lambda place: not _count(above[place], numeric)[0] and labels.isdisjoint(enumerate(above[place])),
+        range(best + 1, min(run[-1] + 1, best + _MOST_HEADER_ROWS)),
+    )
+    names, start = above[best], best + 1 + len([*more])
+    if repeated := {name for name, count in Counter(names).items() if count > 1}:
+        repeated.add("")
+        others = zip_longest(*(above[place] for place in run if place < start), fillvalue="")
+        names = [
+            next((cell for cell in cells if cell and cell != name), name) if name in repeated else name
+            for name, cells in zip(names, others, strict=False)
+        ]
+    return names, start
+
+
+def _commented_names(row: Row) -> Row:
+    """NumPy writes its header as a comment."""
+    first = row[0].lstrip("# ")
+    return [first, *row[1:]] if first else row[1:]
 
 
 def _numbers_are_names(rows: list[Row], numeric: set[int]) -> bool:
-    """Whether a first row such as `0,1,2` or `1990,2000,2010` is a header, being unlike the rows below."""
-    top, *rest = ([cell for place, cell in enumerate(row) if place in numeric and cell] for row in rows[:40])
-    below = [cell for row in rest for cell in row if is_numeral(cell)]
-    if not below or not all(cell.isdecimal() for cell in top):
-        return False
-    steps = {int(b) - int(a) for a, b in pairwise(top)}
-    fractions = sum(bool(re.search(r"[.,]", cell)) for cell in below) > len(below) / 2
-    if len(top) > 2 and min(steps) > 0 and fractions:
-        return True
-    if steps - {1}:
-        return False
-    if not rows[0][0] and rows[1][0]:
-        return True
-    if fractions and (len(top) == 2 or top == ["0"]):
-        raise InputError(
-            f"the first row ({', '.join(top)}) could be names or data. Name the columns in words."
-        )
-    return (
-        len(top) > 2 and all(int(cell) < int(top[-1]) for cell in below if cell.isdecimal()) and len(rest) > 9
+    """Whether a first row such as `1,2,3` or `1990,2000,2010` is a header. If it may be, stop and ask."""
+    first, *rest = (
+        [cell for place, cell in enumerate(row) if place in numeric and cell] for row in rows[:60]
     )
+    top, below = _whole_numbers(first), [cell for row in rest for cell in row if is_numeral(cell)]
+    if not top or not below or top != sorted(set(top)):
+        return False
+    wholes = [int(cell) for cell in below if cell.isdecimal()]
+    fractions = sum(bool(re.search(r"[.,]\d", cell)) for cell in below) > len(below) / 2
+    corner = not rows[0][0] and bool(rows[1][0])  # a blank above the row labels
+    counts = top[-1] - top[0] == len(top) - 1 and top[0] <= (2 if len(top) > 2 or corner else 1)
+    years = top[0] in _YEARS and top[-1] in _YEARS and not any(value in _YEARS for value in wholes)
+    if (counts or years) and corner:
+        return True
+    if len(top) > 2 and (counts or years) and fractions:
+        return True
+    unlike = counts or years or fractions if len(top) > 2 else years or (counts and fractions)
+    if unlike and (len(top) > 1 or top == [0]) and not is_triangle(rows):
+        raise InputError(
+            f"the first row ({listing(top, 6)}) could be names or data. "
+            f"Give {option('header', True)} or {option('header', False)}."
+        )
+    return False
 
 
 def _aligned(header: Row, body: list[Row]) -> Row:
     """R gives its row labels no cell in the header, which then lies one column too far left."""
-    sizes = [length(row) for row in body]
-    if not body or max(sizes) != length(header) + 1 or len(header) >= max(map(len, body)):
+    if not body or max(map(len, body)) != len(header) + 1:
         return header
     labels = [row[0] for row in body]
     usual = is_triangle(body) or 2 * sum(len(row) > len(header) for row in body) > len(body)
-    distinct = len(set(labels)) == len(labels) and all(
-        cell.isdecimal() or not is_numeral(cell) for cell in labels
-    )
-    return ["", *header] if usual and distinct else header
+    plain = all(cell.isdecimal() or not is_numeral(cell) for cell in labels)
+    return ["", *header] if usual and plain and len(set(labels)) == len(labels) else header

@@ -1,4 +1,4 @@
-"""Turning columns of text into numbers, exactly, with either decimal mark."""
+"""Turning columns of text into numbers, exactly, with the decimal mark that they prove."""
 
 import re
 from contextlib import suppress
@@ -7,75 +7,132 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.data.cells import MISSING
-from simstudy.errors import InputError
+from simstudy.errors import InputError, option
 
-_MISSING = pa.array(sorted(MISSING))
 _TRUTH = pa.array(["true", "false"])
 _OTHER = {".": ",", ",": "."}
+_THOUSANDS = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 or 1.234, which proves neither mark
+_CHOICES = r"^[1-9]\d?,[1-9]\d?$"  # 1,3 may be two answers to one question
 
 
-def decimal_mark(columns: list[pa.Array], separator: str) -> str:
-    """The mark with more evidence for it. `1,234` is evidence of neither, except between semicolons."""
-    cells = pc.utf8_trim_whitespace(pa.chunked_array(columns, pa.string()))
+def typed(
+    columns: list[pa.Array], separator: str, decimal: str | None, codes: list[str], proved: set[str]
+) -> list[pa.Array]:
+    """Each column as integers, floats or truth values if all of it can be read so, and otherwise as text.
 
-    def count(pattern: str) -> int:
-        return pc.sum(pc.match_substring_regex(cells, f"^[-+−]?{pattern}$")).as_py() or 0
+    Args:
+        decimal: The decimal mark that the user named, if any.
+        codes: The user's own marks for a missing value.
+        proved: The decimal marks that the file's other columns prove.
+    """
+    missing = pa.array(sorted(MISSING | {code.lower() for code in codes}))
+    trimmed = [pc.utf8_trim_whitespace(column) for column in columns]
+    own = [set() if decimal else proved_marks(column) for column in trimmed]
+    in_file = proved.union(*own)
+    found = []
+    for cells, marks in zip(trimmed, own, strict=True):
+        mark = decimal or _mark_of(cells, marks or in_file, separator)
+        found.append(_converted(cells, mark, missing, certain=bool(decimal)))
+    return found
 
-    if not pc.any(pc.match_substring(cells, ",")).as_py():
-        return "."
-    doubtful = {mark: count(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in ".,"}
-    sure = {mark: count(rf"[\d{_OTHER[mark]}]*[{mark}]\d+([eE][-+]?\d+)?") - doubtful[mark] for mark in ".,"}
-    if sure["."] == sure[","]:
-        return "," if separator == ";" and doubtful[","] and not doubtful["."] else "."
-    return max(sure, key=sure.__getitem__)
+
+def proved_marks(cells: pa.Array) -> set[str]:
+    """The decimal marks of the numbers among `cells` that can be read in only one way."""
+    marks = set()
+    for mark, other in _OTHER.items():
+        marked = cells.filter(pc.match_substring(cells, mark))
+        if not len(marked):
+            continue
+        number = (
+            rf"^[-+−]?(\d*|\d{{1,3}}([{other}'’ \x{{a0}}\x{{202f}}]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?\**$"
+        )
+        for part in (marked[:100], marked[100:]):  # the first few nearly always settle it
+            sure = part.filter(pc.and_not(_match(part, number), _match(part, _THOUSANDS)))
+            if len(sure) and not (mark == "," and _may_be_choices(sure)):
+                marks.add(mark)
+                break
+    return marks
 
 
-def typed(cells: pa.Array, mark: str) -> pa.Array:
-    """A column as integers, floats or truth values if all of it can be read so, and otherwise as text."""
-    if mark == "." and (numbers := _cast(cells)) is not None:
-        return numbers
-    cells = pc.utf8_trim_whitespace(cells)
+def _match(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, pattern)
+
+
+def _may_be_choices(cells: pa.Array) -> bool:
+    """Whether cells such as `1,3` could each list two different options of a multi-select question."""
+    if not pc.all(_match(cells, _CHOICES)).as_py():
+        return False
+    pairs = [sorted(map(int, cell.split(","))) for cell in pc.unique(cells).to_pylist()]
+    return all(low < high <= 20 for low, high in pairs)
+
+
+def _mark_of(cells: pa.Array, marks: set[str], separator: str) -> str:
+    """A column's decimal mark, given the `marks` proved by itself or, failing that, by the whole file."""
+    if marks == {","} and not _lists_choices(cells):
+        return ","
+    return "," if not marks and separator == ";" and _has_doubtful_points(cells) else "."
+
+
+def _lists_choices(cells: pa.Array) -> bool:
+    """Whether whole answers are mixed with pairs of them, even in a file that has decimal commas."""
+    pairs = cells.filter(pc.match_substring(cells, ","))
+    if not len(pairs) or not _may_be_choices(pairs):
+        return False
+    options = {int(part) for cell in pc.unique(pairs).to_pylist() for part in cell.split(",")}
+    singles = pc.unique(cells.filter(_match(cells, r"^\d\d?$"))).to_pylist()
+    return max(options) <= max(map(int, singles), default=0)
+
+
+def _has_doubtful_points(cells: pa.Array) -> bool:
+    pointed = cells.filter(pc.match_substring(cells, "."))
+    pointed = pointed.filter(_match(pointed, r"\d"))
+    return bool(pc.all(_match(pointed, _THOUSANDS)).as_py())
+
+
+def _converted(cells: pa.Array, mark: str, missing: pa.Array, *, certain: bool) -> pa.Array:
     lower = pc.utf8_lower(cells)
-    present = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
-    text = pc.if_else(pc.equal(cells, ""), None, cells)
+    present = pc.if_else(pc.is_in(lower, missing), None, lower)
     if present.null_count == len(cells):  # though `none` throughout is more likely a label
-        return text if pc.all(pc.equal(cells, "none")).as_py() else pa.nulls(len(cells), pa.float64())
+        return (
+            as_written(cells) if pc.all(pc.equal(cells, "none")).as_py() else pa.nulls(len(cells), "float64")
+        )
+    if mark == "." and (numbers := _cast(present)) is not None:
+        return numbers
     if pc.all(pc.is_in(present.drop_null(), _TRUTH)).as_py():
         return pc.equal(present, "true")
-    if (numbers := _cast(_plain(present, mark))) is not None:
+    if (numbers := _cast(_plain(present, mark, certain))) is not None:
         return numbers
-    if mark == ",":
-        _refuse_doubtful_points(present)
-    return text
+    if mark == "," and pc.all(_match(present, r"^[-+]?\d*\.?\d+$")).as_py():
+        # Left as text, 1.234 would later pass for a fraction, where its author may have meant thousands.
+        value = present.filter(pc.match_substring(present, "."))[0].as_py()
+        raise InputError(
+            f"{value!r} may be in thousands, as with decimal commas, or a fraction. "
+            f"Name the file's one decimal mark with {option('decimal')}."
+        )
+    return as_written(cells)
+
+
+def as_written(cells: pa.Array) -> pa.Array:
+    """A column as text, in which only an empty cell is missing."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def _cast(cells: pa.Array) -> pa.Array | None:
     for kind in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            cells[:5].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
+            cells[:20].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
             return cells.cast(kind)
     return None
 
 
-def _refuse_doubtful_points(cells: pa.Array) -> None:
-    """Left as text, `1.234` would later pass for a fraction, where its author may have meant thousands."""
-    if pc.all(pc.match_substring_regex(cells, r"^[-+]?(\d+|[1-9]\d{0,2}\.\d{3})$")).as_py():
-        value = cells.filter(pc.match_substring(cells, "."))[0].as_py()
-        raise InputError(
-            f"the file has decimal commas, so {value!r} may be in thousands. Save it without thousands "
-            "separators, and with one decimal mark."
-        )
-
-
-def _plain(cells: pa.Array, mark: str) -> pa.Array:
+def _plain(cells: pa.Array, mark: str, certain: bool) -> pa.Array:
     """Respell numbers as Arrow reads them. Thousands separators go only where they can be nothing else."""
     cells = pc.replace_substring(cells, "−", "-")
-    group = re.escape(_OTHER[mark])
-    if pc.any(pc.match_substring_regex(cells, f"[{_OTHER[mark]}'’ \u00a0\u202f]")).as_py():
-        groups = f"[{group}'’ \u00a0\u202f]"
-        grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")
-        doubtful = pc.match_substring_regex(cells, rf"^[-+]?\d+{group}\d{{3}}$")
-        if pc.any(pc.and_not(grouped, doubtful)).as_py():
+    groups = f"[{re.escape(_OTHER[mark])}'’ \u00a0\u202f]"
+    if pc.any(_match(cells, groups)).as_py():
+        grouped = _match(cells, rf"^[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")
+        if certain or pc.any(pc.and_not(grouped, _match(cells, _THOUSANDS))).as_py():
             cells = pc.if_else(grouped, pc.replace_substring_regex(cells, groups, ""), cells)
     if mark == ",":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")

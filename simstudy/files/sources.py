@@ -1,20 +1,22 @@
-"""Splitting text files and worksheets into rows of cells."""
+"""Opening each kind of file: text as UTF-8 bytes, a worksheet as such text, and the rest as tables."""
 
 import csv
-import re
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 
-from simstudy.data.cells import is_numeral
-from simstudy.errors import InputError
+import pandas as pd
 
-Row = list[str]
-SPACES = " "  # as a separator: any run of spaces and tabs
+from simstudy.data.cells import is_numeral
+from simstudy.data.names import matches, position
+from simstudy.errors import InputError, option
+
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-_FOREIGN = (".sav", ".dta", ".rds", ".rda", ".rdata", ".sas7bdat", ".json", ".gz", ".zip")
+STATISTICAL = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
+_FOREIGN = (".rds", ".rda", ".rdata", ".json", ".gz", ".zip")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -24,75 +26,98 @@ def reading(path: Path) -> Iterator[None]:
         if path.suffix.lower() in _FOREIGN:
             raise InputError("this kind of file is not read; save it as CSV, TSV, Parquet or xlsx")
         yield
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the file is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def read_text(path: str | Path) -> str:
-    """The text of a file."""
+def read_text(path: str | Path, encoding: str | None = None) -> str:
+    """The text of a file in UTF-8, UTF-16 or Windows-1252, or in the `encoding` named."""
     with reading(Path(path)):
-        return "".join(lines(Path(path)))
+        return utf8(Path(path), encoding).decode().replace("\r\n", "\n").replace("\r", "\n")
 
 
-def lines(path: Path, most: int | None = None) -> list[str]:
-    with path.open(encoding="utf-8-sig") as file:
-        return list(islice(file, most))
+def utf8(path: Path, encoding: str | None) -> bytes:
+    """A text file's content in UTF-8, without a byte-order mark."""
+    content = path.read_bytes()
+    if encoding or not content.isascii():
+        content = _decoded(content, encoding).removeprefix("\ufeff").encode()
+    if b"\0" in content[:4096]:
+        raise InputError(f"the file is not text, or needs {option('encoding')}, such as utf-16-le")
+    return content
 
 
-def split(text: Iterable[str], separator: str) -> list[Row]:
-    if separator == SPACES:
-        text = (line.replace("\t", " ").strip() for line in text)
-    rows = csv.reader(text, delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
+def _decoded(content: bytes, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    if encoding:
+        try:
+            return content.decode(encoding)
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"cannot read it with {option('encoding', encoding)}: {error}") from None
+    # Tables are not prose, so the library's measure of mess says nothing. Valid UTF-8 is never chance.
+    found = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100.0, preemptive_behaviour=False)
+    if not found:
+        raise InputError(f"the text is not UTF-8, UTF-16 or Windows-1252; name it with {option('encoding')}")
+    return str(min(found, key=lambda match: _ENCODINGS.index(match.encoding)))
 
 
-def separator_of(text: list[str]) -> str:
-    """The separator that divides most lines. A comma comes late, since it may be a decimal mark."""
-    text = [line[:2000] for line in text if line.strip() and not line.startswith("#")]
-    counts = {mark: [len(row) for row in split(text, mark)] for mark in ("\t", ";", "|", ",", SPACES)}
-    dividing = [mark for mark, sizes in counts.items() if 2 * sum(size > 1 for size in sizes) >= len(sizes)]
-    for mark in dividing:
-        if mark == ",":
-            if not _only_decimal_commas(text):
-                return mark
-        elif not ("," in dividing and counts[mark][:1] == [1] and len(set(counts[","])) == 1):
-            return mark
-    return "\t" if _only_decimal_commas(text) else ","
+def is_typed(path: Path) -> bool:
+    """Whether the file declares its own columns and their types."""
+    return path.suffix.lower() in PARQUET + STATISTICAL or path.is_dir()
 
 
-def _only_decimal_commas(text: list[str]) -> bool:
-    """Whether the commas lie within numbers: ones set apart by spaces, or a single column under its name."""
-    words = [line.split() for line in text]
-    decimal = [all(is_numeral(word) for word in line if "," in word) for line in words]
-    if 2 * sum(
-        fits and sum("," in word for word in line) > 1 for fits, line in zip(decimal, words, strict=True)
-    ) >= len(text):
-        return True
-    above = [line for line in text if not re.fullmatch(r"[-−]?\d+(,\d+)?([eE][-+]?\d+)?|NA", line.strip())]
-    return 0 < len(above) < len(text) and "," not in above[-1] and above == text[: len(above)]
+def typed_table(path: Path, encoding: str | None) -> pd.DataFrame:
+    """A Parquet, SPSS, Stata or SAS file. Codes that it declares as missing become NaN."""
+    suffix = path.suffix.lower()
+    if suffix not in STATISTICAL:
+        return pd.read_parquet(path)
+    import pyreadstat
+
+    kind = {".zsav": "sav", ".xpt": "xport"}.get(suffix, suffix[1:])
+    named = {"encoding": encoding} if encoding and kind != "por" else {}
+    try:
+        return getattr(pyreadstat, f"read_{kind}")(str(path), **named)[0]
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise InputError(f"the file cannot be read as {suffix} ({error})") from None
 
 
-def sheets(path: Path) -> Iterator[list[Row]]:
-    """The cells of each visible sheet that has any, as text that keeps every digit."""
+def sheet_text(path: Path, sheet: str | int | None) -> bytes:
+    """A worksheet as tab-separated text that keeps every digit.
+
+    `sheet` is a name, or a number from 1. By default it is the first visible sheet with rows of numbers,
+    which passes over a cover sheet, or else the first with any cell.
+    """
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    chosen: list[list[str]] = []
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            for sheet in book.sheets_metadata:
-                if sheet.visible == SheetVisibleEnum.Visible:
-                    cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
-                    rows = [list(map(_cell_text, row)) for row in cells.to_python(preserve_errors=True)]
-                    if any(map(any, rows)):
-                        yield rows
+            names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
+            for name in names if sheet is None else [_sheet_name(sheet, book.sheet_names)]:
+                cells = book.get_sheet_by_name(name, load_merged_cells=False)
+                values = cells.to_python(skip_empty_area=False, preserve_errors=True)
+                rows = [list(map(_cell_text, row)) for row in values]
+                if sum(any(map(is_numeral, row)) for row in rows[:200]) > 1:
+                    chosen = rows
+                    break
+                chosen = chosen or rows
     except CalamineError as error:
         raise InputError(f"the file is not a workbook, or is damaged or locked ({error})") from None
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(chosen)
+    return text.getvalue().encode()
+
+
+def _sheet_name(sheet: str | int, names: list[str]) -> str:
+    by_number = isinstance(sheet, int) or not matches(sheet, names)
+    if by_number and str(sheet).isdecimal() and 1 <= int(sheet) <= len(names):
+        return names[int(sheet) - 1]
+    return names[position(sheet, names, "sheet")]
 
 
 def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
-    return str(getattr(cell, "value", cell)).strip()  # an error such as #DIV/0! has a value
+    return " ".join(str(getattr(cell, "value", cell)).splitlines())  # an error such as #DIV/0! has a value

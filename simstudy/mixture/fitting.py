@@ -1,15 +1,15 @@
 """Fitting mixtures by maximum likelihood, and choosing among them by BIC."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice, product
-from numbers import Integral
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from simstudy.errors import InputError, Problems
+from simstudy.data import Selection
+from simstudy.errors import InputError, Problems, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.ascent import CONVERGED
 from simstudy.mixture.coordinates import Sphering
@@ -30,7 +30,6 @@ def fit(
     g: int | Iterable[int],
     family: str | Iterable[str] = "skew_t",
     *,
-    columns: Sequence[str] | None = None,
     markov: bool = False,
     sequence: Any = None,
     time: Any = None,
@@ -38,6 +37,7 @@ def fit(
     seed: int = 0,
     tolerance: float = 1e-9,
     max_iter: int = 2000,
+    **selection: Unpack[Selection],
 ) -> MixtureFit:
     """Fit g components to a DataFrame or array (N, p). Of several g or families, return the best by BIC.
 
@@ -49,6 +49,7 @@ def fit(
         starts: How many fresh starts to make. By default it suits the problem.
         tolerance: Stop when the log-likelihood can gain no more than this for each row.
         max_iter: The most accelerated steps in one climb.
+        selection: `columns`, `exclude` and `na`, as in `simstudy.data.observations`.
 
     >>> rows = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0], [6]], 100, axis=0)
     >>> fit(rows, range(1, 4), "normal").g
@@ -56,7 +57,7 @@ def fit(
     """
     effort = Effort(starts, tolerance, max_iter)
     models = _checked(g, family, effort, seed)
-    table = for_fitting(data, columns, markov or sequence is not None or time is not None, sequence, time)
+    table = for_fitting(data, selection, markov or sequence is not None or time is not None, sequence, time)
     _require_room(table, min(count for _, count in models))
     if table.opens is not None and table.opens.all():
         raise InputError("every sequence has just one row, so the data hold no transitions")
@@ -130,14 +131,13 @@ def _checked(g: Any, family: Any, effort: Effort, seed: Any) -> list[tuple[Famil
     for name in family if isinstance(family, Iterable) and not isinstance(family, str) else [family]:
         with problems.noted():
             families += FAMILIES.values() if name == "all" else [find_family(name)]
-    wholes = [("g", count, 1, MOST_COMPONENTS) for count in counts]
-    wholes += [("starts", 1 if effort.starts is None else effort.starts, 1, MOST_STARTS)]
-    wholes += [("max_iter", effort.max_iter, 1, 10**9), ("seed", seed, 0, 2**64)]
-    for name, value, low, high in wholes:
-        if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-            problems.add(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
-    if not 0 < effort.tolerance < 1:
-        problems.add(f"tolerance must lie between 0 and 1, not {effort.tolerance!r}")
+    for count in counts:
+        problems.whole("g", count, 1, MOST_COMPONENTS)
+    if effort.starts is not None:
+        problems.whole("starts", effort.starts, 1, MOST_STARTS)
+    problems.whole("max_iter", effort.max_iter, 1, 10**9)
+    problems.whole("seed", seed, 0, 2**64)
+    problems.real("tolerance", effort.tolerance, 0, 1, closed=False)
     problems.raise_any()
     if not counts or not families:
         raise InputError("give at least one g and one family")
@@ -148,7 +148,7 @@ def _require_room(table: Table, g: int) -> None:
     n, p = table.values.shape
     if p > MOST_VARIABLES:
         raise InputError(
-            f"{p:,} variables are more than the limit of {MOST_VARIABLES}; choose with --columns"
+            f"{p:,} variables are more than the limit of {MOST_VARIABLES}; choose with {option('columns')}"
         )
     if n < g * (p + 2):
         raise InputError(

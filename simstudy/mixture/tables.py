@@ -1,17 +1,16 @@
 """The user's table as a fit needs it: complete rows and, for a chain, the sequences that they form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.data import observations, position
-from simstudy.data.frames import as_frame, row_labels
+from simstudy.data import Selection, observations, position
+from simstudy.data.frames import as_floats, as_frame, is_array, row_labels
 from simstudy.data.names import matches
-from simstudy.data.rows import as_floats
-from simstudy.errors import InputError, listing
+from simstudy.errors import InputError, listing, option
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,19 +53,24 @@ class Table:
         return pd.DataFrame(columns | {free(name): column for name, column in added.items()})
 
 
-def for_fitting(data: Any, columns: Sequence[str] | None, markov: bool, sequence: Any, time: Any) -> Table:
-    frame = as_frame(data)
+def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, time: Any) -> Table:
+    """The rows to fit. The columns that give each row's sequence and time are not analysed."""
+    frame, columns = as_frame(data), selection.get("columns")
     keys = _keys(frame, sequence, time)
     order, opens = _sequences(len(frame), keys)
     named = [str(key.name) for key in keys.values()]
     for name in named:
         if columns is not None and matches(name, [columns] if isinstance(columns, str) else columns):
             raise InputError(f"column {name!r} arranges the rows, so it cannot be analysed as well")
-    counters = _counters(frame, named, order, opens) if markov and columns is None else []
-    used = [name for name in (*named, *counters) if name in frame]
-    found = observations(frame.drop(columns=used) if used else frame, columns=columns)
-    notes = [f"Left out {name!r}, which counts time; name it in --columns to use it." for name in counters]
-    table = Table(found.names, found.values, found.labels, found.rows, (*notes, *found.notes))
+    exclude = selection.get("exclude") or []
+    exclude = [
+        *([exclude] if isinstance(exclude, str) else exclude),
+        *(name for name in named if name in frame),
+    ]
+    found = observations(data, **(selection | {"exclude": exclude}))
+    if markov and columns is None and not is_array(data):
+        _require_no_clock(frame[list(found.names)], order, opens)
+    table = Table(found.names, found.values, found.labels, found.rows, found.notes)
     return _arranged(table, frame, keys, order, opens if markov else None)
 
 
@@ -135,7 +139,7 @@ def _sequences(n: int, keys: dict[str, pd.Series]) -> tuple[np.ndarray, np.ndarr
     order = np.lexsort((times, groups))
     opens = np.diff(groups[order], prepend=-1) != 0
     for row in order[~opens & (np.diff(times[order], prepend=-1) == 0)][:1]:
-        advice = "" if "sequence" in keys else " If the rows form a panel, name its units with --sequence."
+        advice = "" if "sequence" in keys else f" For a panel, name its units with {option('sequence')}."
         time = keys["time"]
         raise InputError(f"{time.name!r} is {time.iloc[row]} twice within one sequence.{advice}")
     return order, opens
@@ -150,17 +154,19 @@ def _ranks(times: pd.Series) -> np.ndarray:
             raise InputError(
                 f"cannot tell the order of the times in {times.name!r}, such as {text.iloc[-1]!r}. "
                 "Write them as numbers, or alike with the year first (2024-03-31, 2024Q1); "
-                "or sort the rows and omit --time."
+                f"or sort the rows and omit {option('time')}."
             )
     return ranks
 
 
-def _counters(frame: pd.DataFrame, named: list[str], order: np.ndarray, opens: np.ndarray) -> list[str]:
-    """The columns that rise by one at nearly every step of every sequence, as years and quarters do."""
-    found = []
+def _require_no_clock(frame: pd.DataFrame, order: np.ndarray, opens: np.ndarray) -> None:
+    """Stop at a column that rises by one at nearly every step of every sequence, as years and quarters do."""
     for name, column in frame.items():
-        if name not in named and column.dtype.kind in "iuf" and (~opens).sum() >= 10:
+        if column.dtype.kind in "iuf" and (~opens).sum() >= 10:
             rises = np.diff(column.to_numpy(dtype=float, na_value=np.nan)[order])[~opens[1:]]
             if (rises == 1).mean() >= 0.7:
-                found.append(str(name))
-    return found if len(found) + len(named) < frame.shape[1] else []
+                raise InputError(
+                    f"column {name!r} counts time, so it may not be a variable. Give "
+                    f"{option('time', name)} or {option('exclude', name)}, or name the variables in "
+                    f"{option('columns')}."
+                )

@@ -1,9 +1,9 @@
-"""Measures of fit that charge for each of the q coefficients, the intercept included."""
+"""Measures of fit from the residual sum of squares and the number q of coefficients, with the intercept."""
 
 import math
 from collections.abc import Callable
 
-from simstudy.errors import InputError
+from simstudy.errors import InputError, option
 from simstudy.regression.problem import PERFECT, Problem
 
 Criterion = Callable[[Problem, float, int], float]
@@ -28,7 +28,7 @@ def mallows_cp(problem: Problem, rss: float, q: int) -> float:
     if problem.saturated:
         raise InputError(
             "Mallows' Cp needs the residual variance with all predictors, and so more rows than "
-            "coefficients; choose another --criterion"
+            f"coefficients; choose another {option('criterion')}"
         )
     full_rss, df = problem.full_fit
     return _floored(problem, rss) / (_floored(problem, full_rss) / df) - problem.n_obs + 2 * q
@@ -39,7 +39,7 @@ def adjusted_r_squared(problem: Problem, rss: float, q: int) -> float:
 
 
 def _floored(problem: Problem, rss: float) -> float:
-    """Among perfect fits, let the number of coefficients decide, and not rounding."""
+    """The RSS, but no less than rounding error, so that perfect fits differ only in their size."""
     return max(rss, PERFECT * problem.tss)
 
 
@@ -47,4 +47,5 @@ CRITERIA: dict[str, Criterion] = {"aic": aic, "bic": bic, "cp": mallows_cp, "adj
 
 
 def improves(criterion: str, new: float, old: float) -> bool:
+    """Whether the criterion's `new` value is better than its `old` one."""
     return new > old if criterion == "adjusted_r2" else new < old

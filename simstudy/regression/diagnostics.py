@@ -10,7 +10,7 @@ from simstudy.regression.problem import Problem
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """Of the predictors' correlation matrix.
+    """Measures of collinearity, from the predictors' correlation matrix root'root.
 
     `condition_number` is its largest eigenvalue over its smallest, and `vif` (p,) is 1/(1 − R²) for each
     predictor on the others. Exact collinearity makes them infinite.

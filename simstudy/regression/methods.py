@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from simstudy.errors import InputError
+from simstudy.errors import InputError, option
 from simstudy.regression import selection, shrinkage
 from simstudy.regression.lasso import lasso, lasso_penalties
 from simstudy.regression.least_squares import LeastSquares, least_squares
@@ -19,12 +19,12 @@ WIDE = ("pcr", "ridge", "lasso", "forward")  # these allow more predictors than 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`given` is the penalty or the number of components, or None to choose it by cross-validation."""
+    """`fixed` is the penalty or the number of components, or None to choose it by cross-validation."""
 
     criterion: str = "aic"
     vif_limit: float = 10.0
     on: str = "correlation"
-    given: float | None = None
+    fixed: float | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Estimate:
 
 
 def require_rows(method: str, n_obs: int, p: int) -> None:
+    """Refuse a method that needs more rows than predictors, if there are too few."""
     if method not in WIDE and n_obs < p + 2:
         raise InputError(
             f"{method} needs at least {p + 2:,} rows for {p:,} predictors, but there are {n_obs:,}. "
@@ -59,7 +60,7 @@ def require_rows(method: str, n_obs: int, p: int) -> None:
 def estimate(problem: Problem, method: str, settings: Settings, folds: Callable[[], list[Fold]]) -> Estimate:
     """Apply a method. `folds` is called only if cross-validation is needed."""
     if method in ("pcr", "ridge", "lasso"):
-        return _tuned(problem, *_path_and_grid(problem, method, settings), settings.given, folds)
+        return _tuned(problem, *_path_and_grid(problem, method, settings), settings.fixed, folds)
     kept, steps = _selected(problem, method, settings)
     fit = least_squares(problem, kept)
     return Estimate(fit.scaled, fit, steps)
@@ -80,19 +81,19 @@ def _path_and_grid(problem: Problem, method: str, settings: Settings) -> tuple[P
     if method == "lasso":
         return lasso, lasso_penalties(problem)
     most = len(shrinkage.component_axes(problem, settings.on)[0])
-    if settings.given is not None and settings.given > most:
+    if settings.fixed is not None and settings.fixed > most:
         raise InputError(
-            f"--components is {settings.given:g}, but only {most:,} components have any variance"
+            f"{option('components')} is {settings.fixed:g}, but only {most:,} components have any variance"
         )
     return partial(shrinkage.pcr, on=settings.on), np.arange(1, most + 1)
 
 
 def _tuned(
-    problem: Problem, path: Path, grid: np.ndarray, given: float | None, folds: Callable[[], list[Fold]]
+    problem: Problem, path: Path, grid: np.ndarray, fixed: float | None, folds: Callable[[], list[Fold]]
 ) -> Estimate:
-    if given is not None:
-        solved = path(problem, np.append(grid, given))
-        return Estimate(solved[-1], tuning=Tuning(grid, solved[:-1], given))
+    if fixed is not None:
+        solved = path(problem, np.append(grid, fixed))
+        return Estimate(solved[-1], tuning=Tuning(grid, solved[:-1], fixed))
     error, se = prediction_errors(folds(), path, grid)
     best = int(np.argmax(error <= error.min() * (1 + selection.TIE)))
     solved = path(problem, grid)

@@ -1,11 +1,11 @@
-"""Figures of a regression: how its coefficients move, beside what chose where to stop."""
+"""Figures of a regression: the path of its coefficients, beside the criterion that chose the model."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simstudy import style
-from simstudy.regression.result import Regression
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,26 +17,38 @@ MOST_BARS = 30
 _CRITERIA = {"aic": "AIC", "bic": "BIC", "cp": "Mallows' Cp", "adjusted_r2": "Adjusted R²"}
 
 
-def draw(result: Regression) -> "Figure":
-    alone = result.path is not None and result.steps is None and result.validation is None
+def draw(
+    title: str,
+    table: "pd.DataFrame",
+    vif: "pd.Series",
+    selected: Sequence[str],
+    *,
+    level: float,
+    chosen: float | None,
+    path: "pd.DataFrame | None",
+    steps: "pd.DataFrame | None",
+    validation: "pd.DataFrame | None",
+) -> "Figure":
+    """Draw the fields of a `Regression`. `chosen` is its penalty or number of components, if it has one."""
+    alone = path is not None and steps is None and validation is None
     figure, axes = style.panels(1, 1 if alone else 2, size=(6.0 if alone else 5.0, 3.8))
-    left, right = axes[0, 0], axes[0, -1]
-    if result.path is None:
-        _intervals(left, result)
+    left, right, worst = axes[0, 0], axes[0, -1], vif.sort_values().tail(MOST_BARS)
+    if path is None:
+        _intervals(left, table.iloc[1:].loc[worst.index], level)
     else:
-        _path(left, result, result.path)
-    if result.validation is not None:
-        _validation(right, result, result.validation)
-    elif result.steps is not None and result.method != "vif":
-        _criterion(right, result.steps)
+        _path(left, path, table["standardised"].iloc[1:], chosen)
+    if validation is not None:
+        _validation(right, validation, chosen)
+    elif steps is not None and "vif" not in steps:
+        _criterion(right, steps)
     elif not alone:
-        _vifs(right, result)
-    figure.suptitle(style.literal(f"{result.response}: {result.method}, N = {result.n_obs:,}"))
+        _vifs(right, worst, selected)
+    figure.suptitle(style.literal(title))
     return figure
 
 
-def _path(axes: Any, result: Regression, path: "pd.DataFrame") -> None:
-    sizes = np.lexsort((path.abs().max(), result.table["standardised"].iloc[1:].abs()))
+def _path(axes: Any, path: "pd.DataFrame", final: "pd.Series", chosen: float | None) -> None:
+    sizes = np.lexsort((path.abs().max(), final.abs()))
     path = path.iloc[:, sizes[::-1][:MOST_DRAWN]]
     path = path.loc[:, path.any()]
     if path.shape[1] > NAMED:
@@ -49,24 +61,24 @@ def _path(axes: Any, result: Regression, path: "pd.DataFrame") -> None:
     axes.legend(lines, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
     axes.axhline(0, color="0.6", linewidth=0.6, zorder=0)
     axes.set(ylabel="Standardised coefficient", title="Coefficient path")
-    _settings_axis(axes, result, str(path.index.name))
+    _settings_axis(axes, chosen, str(path.index.name))
 
 
-def _validation(axes: Any, result: Regression, curve: "pd.DataFrame") -> None:
+def _validation(axes: Any, curve: "pd.DataFrame", chosen: float | None) -> None:
     low, high = curve["mse"] - curve["se"], curve["mse"] + curve["se"]
     axes.fill_between(curve.index, low, high, color=style.COLOURS[0], alpha=0.2, linewidth=0)
     axes.plot(curve["mse"], color=style.COLOURS[0], marker="o" if len(curve) < 30 else "", markersize=3)
     axes.set(ylabel="Mean squared error ± 1 SE", title="Cross-validation")
-    _settings_axis(axes, result, str(curve.index.name))
+    _settings_axis(axes, chosen, str(curve.index.name))
 
 
-def _settings_axis(axes: Any, result: Regression, setting: str) -> None:
+def _settings_axis(axes: Any, chosen: float | None, setting: str) -> None:
     """Label the horizontal axis, and mark the setting that was used."""
     if setting == "penalty":
         axes.set_xscale("log")
     else:
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-    if chosen := result.penalty or result.components:
+    if chosen:
         axes.axvline(chosen, color="0.3", linestyle=":", linewidth=1)
     axes.set_xlabel(setting.capitalize() + (f" (dotted: {chosen:.3g})" if chosen else ""))
 
@@ -81,20 +93,18 @@ def _criterion(axes: Any, steps: "pd.DataFrame") -> None:
         axes.set_xticks(steps.index, ["start", *labels], rotation=45, ha="right")
 
 
-def _intervals(axes: Any, result: Regression) -> None:
-    table = result.table.iloc[1:].loc[_worst(result).index]
+def _intervals(axes: Any, table: "pd.DataFrame", level: float) -> None:
     half = (table["standardised"] * (table["upper"] / table["estimate"] - 1)).abs()
     axes.errorbar(table["standardised"], range(len(table)), xerr=half, fmt="o", color=style.COLOURS[0])
     axes.set_yticks(range(len(table)), [style.literal(name[:24]) for name in table.index])
     axes.axvline(0, color="0.6", linewidth=0.6, zorder=0)
-    axes.set(xlabel=f"Standardised coefficient, {100 * result.level:g}% interval", title="Coefficients")
+    axes.set(xlabel=f"Standardised coefficient, {100 * level:g}% interval", title="Coefficients")
 
 
-def _vifs(axes: Any, result: Regression) -> None:
-    vif = _worst(result)
+def _vifs(axes: Any, vif: "pd.Series", selected: Sequence[str]) -> None:
     finite = np.isfinite(vif)
     shown = vif.where(finite, 10 * max([10, *vif[finite]]))
-    notes = np.where(vif.index.isin(result.selected), "", " (dropped)") + np.where(finite, "", " ∞")
+    notes = np.where(vif.index.isin(selected), "", " (dropped)") + np.where(finite, "", " ∞")
     axes.plot(shown, range(len(vif)), "o", color=style.COLOURS[0])
     axes.set_yticks(
         range(len(vif)),
@@ -104,7 +114,3 @@ def _vifs(axes: Any, result: Regression) -> None:
     axes.set(
         xscale="log", xlim=(0.9, None), xlabel="VIF among all predictors (dotted: 10)", title="Collinearity"
     )
-
-
-def _worst(result: Regression) -> "pd.Series":
-    return result.vif.sort_values().tail(MOST_BARS)

@@ -22,7 +22,11 @@ PERFECT = 1e-24  # the share of the response's variance below which residuals ar
 
 @dataclass(frozen=True)
 class Problem:
-    """`root` is (m, p) and upper triangular, and `target` (m,), where m ≤ p + 1 and m < N."""
+    """`root` is (m, p) and upper triangular, and `target` (m,), where m ≤ p + 1 and m < N.
+
+    `means` and `scales` (p,) are the predictors' means and divisor-N standard deviations. Each of `groups`
+    lists two or more columns that selection adds or drops together: the dummies of one text predictor.
+    """
 
     n_obs: int
     root: np.ndarray
@@ -30,6 +34,7 @@ class Problem:
     means: np.ndarray
     scales: np.ndarray
     response_mean: float
+    groups: tuple[tuple[int, ...], ...] = ()
 
     @property
     def p(self) -> int:
@@ -42,6 +47,7 @@ class Problem:
 
     @cached_property
     def tss(self) -> float:
+        """The response's sum of squares about its mean."""
         return self.n_obs * float(self.target @ self.target)
 
     @cached_property
@@ -62,6 +68,7 @@ class Problem:
         return self.rss(vectors @ (self.target @ self.root @ vectors / values)), self.n_obs - self.rank - 1
 
     def rss(self, scaled: np.ndarray) -> float:
+        """The residual sum of squares for coefficients (p,) of Z."""
         return self.n_obs * float(np.sum((self.target - self.root @ scaled) ** 2))
 
     def in_units(self, scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +78,10 @@ class Problem:
 
 
 def nonzero_axes(root: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
-    """The principal axes of root'root with eigenvalues above `floor`, from the smaller of its two squares."""
+    """The principal axes of root'root with eigenvalues above `floor`, largest first.
+
+    They are computed from root root' where that is the smaller matrix.
+    """
     wide = len(root) < root.shape[1]
     values, vectors = principal_axes(root @ root.T if wide else root.T @ root)
     values, vectors = values[values > floor], vectors[:, values > floor]
@@ -87,7 +97,10 @@ def triangle(rows: np.ndarray) -> np.ndarray:
 def compressed(
     x: np.ndarray, y: np.ndarray, origin: np.ndarray, rows: np.ndarray | None = None
 ) -> np.ndarray:
-    """The R of [1, x − origin, y − origin] over the given rows: at most p + 2 rows with the same products."""
+    """The R of the QR factorisation of [1, x − origin, y − origin], over the given `rows`.
+
+    It has at most p + 2 rows, and the same sums of squares and products as the data.
+    """
     count, width = len(y if rows is None else rows), x.shape[1] + 2
     step = max(BLOCK, 8 * width)
     upper = np.empty((0, width))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.predictors import dummies
 from simstudy.regression.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class Regression:
         statistics: `rss` and `r_squared`; after least squares also `adjusted_r_squared`, `aic`, `bic`,
             `mallows_cp`, `log_likelihood`, `residual_se` and `df_residual`; for `ols` the F test.
         diagnostics: Of all the predictors, before any is dropped.
+        se: For `ols`, the kind of standard errors: `classical` or `hc3`.
+        levels: The levels of each text predictor. Its dummies stand for all but the first.
         steps: For selection, each step's `action`, `variable` and the value that decided it.
         path: The standardised coefficients at each step, penalty or number of components.
         validation: The cross-validated `mse` and its `se`, at each penalty or number of components.
@@ -40,6 +43,8 @@ class Regression:
     statistics: dict[str, float]
     diagnostics: Diagnostics
     level: float
+    se: str | None
+    levels: dict[str, tuple[str, ...]]
     penalty: float | None = None
     components: int | None = None
     steps: pd.DataFrame | None = field(default=None, repr=False)
@@ -68,20 +73,29 @@ class Regression:
         """Fitted values for a DataFrame with the selected predictors, or an array with all of them."""
         frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data, columns=self.predictors)
         used = list(self.selected)
-        values = frame.rename(columns=str)[used].to_numpy(dtype=float)
+        frame = frame.rename(columns=str)
+        coded = [dummies(frame[name], levels) for name, levels in self.levels.items() if name in frame]
+        values = pd.concat([frame, *coded], axis=1)[used].to_numpy(dtype=float)
         return self.intercept + values @ self.coefficients[used].to_numpy()
 
     def plot(self) -> "Figure":
         """Draw the coefficient path and the cross-validation curve, or what the method has in their place."""
         from simstudy.regression.plots import draw
 
-        return draw(self)
+        title = f"{self.response}: {self.method}, N = {self.n_obs:,}"
+        search = {"path": self.path, "steps": self.steps, "validation": self.validation}
+        chosen = self.penalty or self.components
+        return draw(title, self.table, self.vif, self.selected, level=self.level, chosen=chosen, **search)
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as `--json` prints it."""
         plain = ("method", "response", "predictors", "n_obs", "dropped", "intercept", "selected")
         small = len(self.predictors) <= MOST_CORRELATIONS
         return {
-            **{name: getattr(self, name) for name in (*plain, "penalty", "components", "level")},
+            **{
+                name: getattr(self, name)
+                for name in (*plain, "penalty", "components", "level", "se", "levels")
+            },
             "coefficients": self.coefficients.to_dict(),
             "table": self.table.reset_index().to_dict("records"),
             **self.statistics,

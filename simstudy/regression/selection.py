@@ -12,93 +12,166 @@ from simstudy.regression.problem import Problem
 TIE = 1e-9  # scores this close are equal, and the predictor that comes first in the data is preferred
 
 
+Term = tuple[int, ...]  # the columns of one predictor: just one, unless they are dummies
+
+
 class Step(NamedTuple):
     """`value` is the criterion after the step, or the VIF of the predictor dropped."""
 
     action: str
-    predictor: int | None
+    columns: Term
     value: float
 
 
-Selection = tuple[np.ndarray, list[Step]]
+Selection = tuple[np.ndarray, list[Step]]  # the columns kept, and the steps that led there
 
 
 def most_selected(problem: Problem) -> int:
-    """Every criterion improves without limit as the residuals run out, so stop well before they can."""
+    """The most columns to select. Every criterion improves without limit as their number nears N."""
     return (problem.n_obs - 1) // 2 if problem.saturated else problem.p
 
 
 def forward(problem: Problem, criterion: str) -> Selection:
-    """Add the predictor that lowers the RSS most, while that improves the criterion."""
-    score = CRITERIA[criterion]
-    steps, kept = [Step("start", None, score(problem, problem.tss, 1))], list[int]()
+    """Add the predictor that improves the criterion most, while one does."""
+    score, alone = CRITERIA[criterion], _alone(problem)
+    steps, kept = [Step("start", (), score(problem, problem.tss, 1))], list[int]()
     left, residual = problem.root.copy(), problem.target  # both orthogonal to the predictors kept
-    while len(kept) < most_selected(problem):
-        lengths = np.einsum("ij,ij->j", left, left)
-        if not (usable := lengths > UNEXPLAINED).any():
+    while (room := most_selected(problem) - len(kept)) > 0:
+        bases = _best_column(left, residual, alone)
+        for group in problem.groups:
+            if len(group) <= room and (basis := _basis(left[:, group])) is not None:
+                bases[group] = basis
+        after = {term: residual - basis @ (residual @ basis) for term, basis in bases.items()}
+        values = {
+            term: score(problem, problem.n_obs * float(rest @ rest), len(kept) + len(term) + 1)
+            for term, rest in after.items()
+        }
+        if not (best := _improving(criterion, values, steps[-1].value)):
             break
-        gains = np.where(usable, (residual @ left) ** 2 / np.maximum(lengths, UNEXPLAINED), -1)
-        best = int(np.argmax(gains >= gains.max() * (1 - TIE)))
-        direction = left[:, best] / np.sqrt(lengths[best])
-        residual = residual - direction * (direction @ residual)
-        value = score(problem, problem.n_obs * float(residual @ residual), len(kept) + 2)
-        if not improves(criterion, value, steps[-1].value):
-            break
-        left -= np.outer(direction, direction @ left)
-        kept.append(best)
-        steps.append(Step("add", best, value))
+        residual = after[best]
+        left -= bases[best] @ (bases[best].T @ left)
+        kept += best
+        steps.append(Step("add", best, values[best]))
     return np.array(sorted(kept), int), steps
 
 
+def _best_column(left: np.ndarray, residual: np.ndarray, alone: np.ndarray) -> dict[Term, np.ndarray]:
+    """The single column that lowers the RSS most, if any is independent, and its direction (m, 1)."""
+    lengths = np.einsum("ij,ij->j", left, left)
+    if not (usable := alone & (lengths > UNEXPLAINED)).any():
+        return {}
+    gains = np.where(usable, (residual @ left) ** 2 / np.maximum(lengths, UNEXPLAINED), -1)
+    best = int(np.argmax(gains >= gains.max() * (1 - TIE)))
+    return {(best,): left[:, best : best + 1] / np.sqrt(lengths[best])}
+
+
 def backward(problem: Problem, criterion: str) -> Selection:
-    """Drop the predictor whose loss raises the RSS least, by N·c²/VIF, while that improves the criterion."""
-    score, full = CRITERIA[criterion], least_squares(problem)
+    """Drop the predictor whose loss improves the criterion most, while one does.
+
+    Dropping coefficients c with the covariance s²V/N raises the RSS by N·c'V⁻¹c: for one, by N·c²/VIF.
+    """
+    score, full, alone = CRITERIA[criterion], least_squares(problem), _alone(problem)
     kept, inverse, rss = list(range(problem.p)), full.inverse, full.rss
-    steps = [Step("start", None, score(problem, rss, problem.p + 1))]
+    steps = [Step("start", (), score(problem, rss, problem.p + 1))]
     while kept:
-        losses = problem.n_obs * (inverse @ full.rotated) ** 2 / _vifs(inverse)
-        weakest = _last(losses <= losses.min() * (1 + TIE))
-        rss += float(losses[weakest])
-        value = score(problem, rss, len(kept))
-        if not improves(criterion, value, steps[-1].value):
+        scaled, losses = inverse @ full.rotated, dict[Term, float]()
+        singly = np.where(alone[kept], problem.n_obs * scaled**2 / _vifs(inverse), np.inf)
+        weakest = _last(singly <= singly.min() * (1 + TIE))
+        if alone[kept[weakest]]:
+            losses[(kept[weakest],)] = float(singly[weakest])
+        for group, rows in _groups_among(problem, kept):
+            covariance = inverse[rows] @ inverse[rows].T
+            losses[group] = problem.n_obs * float(scaled[rows] @ np.linalg.solve(covariance, scaled[rows]))
+        values = {
+            term: score(problem, rss + loss, len(kept) - len(term) + 1) for term, loss in losses.items()
+        }
+        if not (best := _improving(criterion, values, steps[-1].value)):
             break
-        inverse = _without(inverse, weakest)
-        steps.append(Step("drop", kept.pop(weakest), value))
+        rss += losses[best]
+        kept, inverse = _without(kept, inverse, best)
+        steps.append(Step("drop", best, values[best]))
     return np.array(kept, int), steps
 
 
 def by_vif(problem: Problem, limit: float) -> Selection:
-    """Drop the predictor with the largest VIF, until all are under the limit."""
-    kept = list(range(problem.p)) if problem.rank == problem.p else _independent(problem.root)
-    steps = [Step("drop", j, np.inf) for j in sorted(set(range(problem.p)) - set(kept), reverse=True)]
+    """Drop the predictor with the largest VIF, until all are under the limit.
+
+    For d dummies the VIF is the d-th root of the generalised VIF, which is the same for any reference level.
+    """
+    terms = sorted([*problem.groups, *((j,) for j in np.flatnonzero(_alone(problem)).tolist())])
+    dependent = [] if problem.rank == problem.p else _dependent(problem.root, terms)
+    steps = [Step("drop", term, np.inf) for term in reversed(dependent)]
+    kept = sorted(set(range(problem.p)).difference(*dependent))
     inverse = least_squares(problem, np.array(kept)).inverse
-    while (vifs := _vifs(inverse)).max() >= limit and len(kept) > 1:
-        worst = _last(vifs >= vifs.max() * (1 - TIE))
-        inverse = _without(inverse, worst)
-        steps.append(Step("drop", kept.pop(worst), float(vifs[worst])))
-    return np.array(kept, int), steps
+    while True:
+        vifs = _vifs(inverse)
+        for group, rows in _groups_among(problem, kept):
+            blocks = (problem.root[:, group].T @ problem.root[:, group], inverse[rows] @ inverse[rows].T)
+            vifs[rows] = np.exp(sum(np.linalg.slogdet(block)[1] for block in blocks) / len(group))
+        at = _last(vifs >= vifs.max() * (1 - TIE))
+        worst = next(term for term in terms if kept[at] in term)
+        if vifs.max() < limit or len(worst) == len(kept):
+            return np.array(kept, int), steps
+        kept, inverse = _without(kept, inverse, worst)
+        steps.append(Step("drop", worst, float(vifs[at])))
 
 
-def _independent(root: np.ndarray) -> list[int]:
-    """The predictors that those before them do not determine."""
-    left, kept = root.copy(), []
-    for j, column in enumerate(left.T):
-        if (length := column @ column) > UNEXPLAINED:
-            left[:, j + 1 :] -= np.outer(column, column @ left[:, j + 1 :] / length)
-            kept.append(j)
-    return kept
+def _alone(problem: Problem) -> np.ndarray:
+    """Which columns (p,) belong to no group."""
+    alone = np.ones(problem.p, bool)
+    for group in problem.groups:
+        alone[list(group)] = False
+    return alone
+
+
+def _groups_among(problem: Problem, kept: list[int]) -> list[tuple[Term, list[int]]]:
+    """Each group that is kept, with the places of its columns in `kept`."""
+    return [(group, [kept.index(j) for j in group]) for group in problem.groups if group[0] in kept]
+
+
+def _improving(criterion: str, values: dict[Term, float], current: float) -> Term:
+    """The term with the best value of the criterion, or () if none is better than the `current` value."""
+    best: Term = ()
+    for term, value in values.items():
+        if improves(criterion, value, current):
+            best, current = term, value
+    return best
+
+
+def _basis(columns: np.ndarray) -> np.ndarray | None:
+    """An orthonormal basis (m, d) of d columns, or None if they are not independent."""
+    basis, upper = np.linalg.qr(columns)
+    return basis if basis.shape == columns.shape and (np.diag(upper) ** 2 > UNEXPLAINED).all() else None
+
+
+def _dependent(root: np.ndarray, terms: list[Term]) -> list[Term]:
+    """The predictors that those before them determine, in whole or in part."""
+    left, found = root.copy(), []
+    for term in terms:
+        if (basis := _basis(left[:, term])) is None:
+            found.append(term)
+        else:
+            left[:, term[-1] + 1 :] -= basis @ (basis.T @ left[:, term[-1] + 1 :])
+    return found
 
 
 def _vifs(inverse: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", inverse, inverse)
 
 
-def _without(inverse: np.ndarray, j: int) -> np.ndarray:
-    """If WW' inverts a correlation matrix, W's other rows projected off row j do so without predictor j."""
-    row, others = inverse[j], np.delete(inverse, j, axis=0)
-    others -= np.outer(others @ row / (row @ row), row)
-    return others
+def _without(kept: list[int], inverse: np.ndarray, term: Term) -> tuple[list[int], np.ndarray]:
+    """Remove a predictor from `kept`, and from W = `inverse`, where WW' inverts their correlation matrix.
+
+    W's other rows, made orthogonal to the row of a column, do the same for the matrix without that column.
+    """
+    for column in term:
+        at = kept.index(column)
+        row, inverse = inverse[at], np.delete(inverse, at, axis=0)
+        inverse -= np.outer(inverse @ row / (row @ row), row)
+        kept = kept[:at] + kept[at + 1 :]
+    return kept, inverse
 
 
 def _last(flags: np.ndarray) -> int:
+    """The place of the last flag that is set."""
     return len(flags) - 1 - int(flags[::-1].argmax())

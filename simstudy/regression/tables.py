@@ -12,19 +12,28 @@ from simstudy.regression.selection import Step
 Names = tuple[str, ...]
 
 
-def coefficients(problem: Problem, found: Estimate, names: Names, level: float | None) -> pd.DataFrame:
-    """With tests and intervals if `level` is given."""
+def coefficients(
+    problem: Problem, found: Estimate, names: Names, level: float | None, robust: np.ndarray | None
+) -> pd.DataFrame:
+    """The table of coefficients, with tests and intervals if `level` is given.
+
+    `robust` is the coefficients' covariance (p + 1, p + 1), or None for the classical one.
+    """
     estimates = np.append(*problem.in_units(found.scaled))
     columns = {"estimate": estimates, "standardised": np.append(np.nan, _standardised(problem, found.scaled))}
     if found.fit:
         columns["vif"] = np.full(problem.p + 1, np.nan)
         columns["vif"][found.fit.kept + 1] = found.fit.vif
     if level and found.fit:
-        columns |= t_tests(estimates, np.append(*standard_errors(problem, found.fit)), found.fit.df, level)
+        errors = np.append(*standard_errors(problem, found.fit)) if robust is None else np.diag(robust) ** 0.5
+        columns |= t_tests(estimates, errors, found.fit.df, level)
     return pd.DataFrame(columns, pd.Index(["(intercept)", *names], name="term"))
 
 
-def statistics(problem: Problem, found: Estimate, *, tested: bool) -> dict[str, float]:
+def statistics(
+    problem: Problem, found: Estimate, robust: np.ndarray | None, *, tested: bool
+) -> dict[str, float]:
+    """The measures of fit and, if `tested`, the F test."""
     fit = found.fit
     rss = fit.rss if fit else problem.rss(found.scaled)
     values = {"rss": rss, "r_squared": 1 - rss / problem.tss}
@@ -35,19 +44,22 @@ def statistics(problem: Problem, found: Estimate, *, tested: bool) -> dict[str, 
     values |= {measure.__name__: measure(problem, rss, len(fit.kept) + 1) for measure in measures}
     values |= {"log_likelihood": criteria.log_likelihood(problem, rss)}
     values |= {"residual_se": (rss / fit.df) ** 0.5, "df_residual": fit.df}
-    return values | f_test(problem, fit) if tested else values
+    return values | f_test(problem, fit, robust) if tested else values
 
 
-def steps(found: Estimate, names: Names, deciding: str) -> pd.DataFrame:
-    rows = [(action, None if j is None else names[j], value) for action, j, value in found.steps]
+def steps(found: Estimate, terms: Names, deciding: str) -> pd.DataFrame:
+    """A row for each step of selection. `terms` (p,) names the predictor that each column belongs to."""
+    rows = [(action, terms[columns[0]] if columns else None, value) for action, columns, value in found.steps]
     return pd.DataFrame(rows, columns=["action", "variable", deciding])
 
 
 def tuning_path(problem: Problem, tuning: Tuning, names: Names, setting: str) -> pd.DataFrame:
+    """The standardised coefficients at each penalty or number of components."""
     return pd.DataFrame(_standardised(problem, tuning.path), pd.Index(tuning.grid, name=setting), names)
 
 
 def validation(tuning: Tuning, setting: str) -> pd.DataFrame | None:
+    """The cross-validated error at each penalty or number of components, if it was computed."""
     if tuning.error is None:
         return None
     return pd.DataFrame({"mse": tuning.error, "se": tuning.se}, pd.Index(tuning.grid, name=setting))
@@ -58,13 +70,15 @@ def step_path(problem: Problem, fit: LeastSquares, taken: list[Step], names: Nam
 
     The models are nested, so with the predictors in order of entry, one factorisation serves them all.
     """
-    added = [step.predictor for step in taken if step.action == "add"]
-    dropped = [step.predictor for step in taken if step.action == "drop" and np.isfinite(step.value)]
-    order = np.array(added or [*fit.kept, *dropped[::-1]], int)
+    added = [step.columns for step in taken if step.action == "add"]
+    dropped = [step.columns for step in taken if step.action == "drop" and np.isfinite(step.value)]
+    entering = added or [tuple(fit.kept), *dropped[::-1]]
+    order = np.array([column for term in entering for column in term], int)
     nested = least_squares(problem, order)
     path = np.zeros((len(order) + 1, problem.p))
     path[1:, order] = np.cumsum(nested.inverse * nested.rotated, axis=1).T
-    path = path if added else path[len(fit.kept) :][::-1]
+    sizes = np.cumsum([len(term) for term in entering])
+    path = path[[0, *sizes] if added else sizes[::-1]]
     return pd.DataFrame(_standardised(problem, path), pd.RangeIndex(len(path), name="step"), names)
 
 

@@ -41,9 +41,6 @@ def test_nullable_and_categorical_numbers(frame):
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("X", range(1, 31)),
-        ("X", [1, *range(3, 32)]),
-        ("code", range(1001, 1031)),
         ("Unnamed: 0", range(0, 60, 2)),
         ("subject_id", [4, 9] * 15),
         ("caseNo", range(90, 0, -3)),
@@ -61,6 +58,7 @@ def test_ids_are_left_out_unless_named(frame, name, values):
     ("name", "values"),
     [
         ("Year", range(1950, 1980)),
+        ("PID", [0, 6, 3] * 10),
         ("age", range(18, 48)),
         ("paid", [0, 1] * 15),
         ("index", np.arange(30) / 7),
@@ -71,9 +69,51 @@ def test_variables_that_resemble_ids_stay(frame, name, values):
     assert name in observations(frame).names
 
 
-def test_a_first_column_that_may_be_an_id_gets_a_note(frame):
-    frame.insert(0, "code", range(1001, 1301, 10))
-    assert "'code' is analysed" in observations(frame).notes[0]
+@pytest.mark.parametrize(
+    "values",
+    [
+        range(30),
+        range(1001, 1031),
+        [1, *range(3, 32)],
+        range(1001, 1301, 10),
+        [*range(16, 31), *range(1, 16)],
+    ],
+)
+def test_a_column_that_merely_counts_is_asked_about_unless_in_an_array(frame, values):
+    frame.insert(0, "X", values)
+    with pytest.raises(InputError, match=r"'X' counts the rows.*exclude='X'.*X:d"):
+        observations(frame)
+    assert observations(frame, exclude="x").names == tuple("abcd")
+    assert observations(frame, columns=["X:d"]).names == tuple("Xabcd")
+    assert_array_equal(observations(frame.to_numpy()).values, frame)
+    assert_array_equal(observations(pd.DataFrame(frame.to_numpy())).values, frame)
+
+
+def test_text_in_an_array_is_not_dropped_as_labels():
+    with pytest.raises(InputError, match="'x1' has 'u'"):
+        observations(np.array([["u", 1.5], ["v", 2.5], ["w", 0.5]], object))
+
+
+def test_ranges_and_exclusions(frame):
+    frame.insert(0, "town", [f"t{i}" for i in range(30)])
+    frame["a:b"] = frame.a * frame.b
+    assert observations(frame, columns=["B:d", "a:b"], exclude=["c"]).names == ("b", "d", "a:b")
+    seen = observations(frame, exclude=["town:b"])
+    assert (seen.names, seen.notes) == (("c", "d", "a:b"), ())
+    assert sample(frame.iloc[:, 1:].cov(), n_obs=30, columns=["a:d"], exclude="b").names == tuple("acd")
+    for wrong, message in [("d:a", "backwards"), ("a:z", "unknown column 'z'"), ("town:a:b", "no column")]:
+        with pytest.raises(InputError, match=message):
+            observations(frame, exclude=[wrong])
+
+
+def test_incomplete_rows_can_be_kept_though_none_is_complete(frame):
+    frame = frame.mask(np.arange(30)[:, None] % 4 == np.arange(4))
+    frame.loc[7] = np.nan
+    found = sample(frame, missing="keep")
+    assert (found.n_obs, found.dropped, found.notes) == (29, 1, ("Dropped 1 empty row of 30: 8.",))
+    assert_array_equal(found.values, frame.drop(7))
+    with pytest.raises(InputError, match="only 0 of 30 rows are complete"):
+        sample(frame)
 
 
 def test_unique_text_labels_the_rows_only_in_the_first_column(frame):
@@ -93,12 +133,12 @@ def test_unique_text_labels_the_rows_only_in_the_first_column(frame):
         (lambda f: f.assign(e=np.nan), "no values in 'e'"),
         (lambda f: f.assign(e=np.inf), "'e' has an infinite value in row 1"),
         (lambda f: f.assign(e=f.a * 1e200), "rescale 'e'"),
-        (lambda f: f.assign(e=["u", "v"] * 15), "'e' has 'u' in row 1.*--columns"),
+        (lambda f: f.assign(e=["u", "v"] * 15), "'e' has 'u' in row 1.*`exclude`"),
         (lambda f: f.assign(e=3 - 2 * f.b), "'e' duplicates 'b'"),
         (lambda f: f.assign(e=(f.a + f.c).round(6)), r"'e' is a linear combination of 'a', 'c' \("),
         (lambda f: f.head(3), "at least 5 rows"),
-        (lambda f: f.cov(), "--n-obs"),
-        (lambda f: f.corr().to_numpy(), "--n-obs"),
+        (lambda f: f.cov(), "`n_obs`"),
+        (lambda f: f.corr().to_numpy(), "`n_obs`"),
         (lambda f: [[1, 2], [3]], "differ in length"),
         (lambda f: "data.csv", "read_table"),
     ],
@@ -133,8 +173,8 @@ def test_part_of_a_matrix(frame):
         ([[1, 0.5], [0.4, 1]], 9, "not symmetric: row 'x1', column 'x2' has 0.5"),
         ([[1, 0.9, -0.9], [0.9, 1, 0.9], [-0.9, 0.9, 1]], 9, "not positive definite.*'x3'"),
         ([[1, 0], [0, 0]], 9, "variance of 'x2'"),
-        ([[np.nan, np.nan], [0.5, np.nan]], 9, "with the diagonal"),
-        ([[1, 0], [0, 1]], 2, "--n-obs must be"),
+        ([[0.6, np.nan], [0.4, 0.6]], 9, "without their diagonal"),
+        ([[1, 0], [0, 1]], 2, "`n_obs` must be"),
         ([[1, 0], [0, 1], [2, 5]], 9, "3 rows and 2 columns"),
     ],
 )

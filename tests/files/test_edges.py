@@ -9,11 +9,6 @@ NAMES = ["x1", "x2", "x3", "x4", "x5"]
 EDGES = [(0, 1), (0, 2), (3, 4)]
 MODEL = """
 model <- '
-  # measurement
-  f =~ x1 + x2 +
-       x3
-  g =~ x4 + 1*x5; g ~ f
-  f ~~ g
   x1 ~~ x1 + start(0.5)*x2   # a variance and an edge
      + a*x3
   x2 ~~ 0*x3
@@ -49,7 +44,7 @@ def test_inline_or_the_same_text_in_a_file(tmp_path, text):
         "1-2,1-3\n4-5\n",
         '"","a","b"\n"1","x1","x2"\n"2","x1","x3"\n"3","x4","x5"\n',
         ",0,1\n0,x1,x2\n1,x1,x3\n2,x4,x5\n",
-        "lhs,op,rhs,mi\nx1,~~,x2,9\nx1,~~,x3,8\nx4,~~,x5,7\nf,=~,x1,3\n",
+        "lhs,op,rhs,mi\nx1,~~,x2,9\nx1,~~,x3,8\nx4,~~,x5,7\n",
         "x1,~~,x2\nx1,~~,x3\nx4,~~,x5\n",
     ],
 )
@@ -79,6 +74,19 @@ def test_a_first_row_that_names_variables_is_an_edge(tmp_path):
         ("x1,x2\nx3\n", "two variables"),
         ("x1 ~~\n", "lacks a variable"),
         ("x1 ~ x2\n", "cannot read"),
+        ("x1 ~~ x3\nx1 ~ ~ x2\n", "cannot read 'x1 ~ ~ x2'"),
+        ("x1 ~~ x3\nx1 ~ 1\n", "cannot read 'x1 ~ 1'"),
+        ("", "empty"),
+        ("# none yet\n\n", "empty"),
+        ("f =~ x1 + x2 + x3\nx1 ~~ x2\n", "`model`"),
+        ("lhs,op,rhs\nf,=~,x1\nx1,~~,x2\n", "`model`"),
+        ("x1 ~~ 0.3*x2\n", r"0.3\*` makes x1 ~~ x2 fixed"),
+        ("x1 ~~ 0*x1\n", "x1 ~~ x1 fixed"),
+        ("x1 ~~ equal('x3~~x4')*x2\n", "cannot"),
+        ("x1 ~~ r*x2\nx3 ~~ r*x4\n", "x1 ~~ x2 and x3 ~~ x4 to be equal"),
+        ("x1 ~~ a*x2\nx3 ~~ b*x4\na == b\n", "constraint 'a == b'"),
+        ("lhs,op,rhs,free,est\nx4,~~,x5,0,0.2\n", "x4 ~~ x5 fixed"),
+        ("lhs,op,rhs,label\nx1,~~,x2,r\nx4,~~,x5,r\n", "equal"),
     ],
 )
 def test_bad_edges(tmp_path, text, message):
@@ -93,7 +101,7 @@ def test_a_missing_file_is_not_taken_for_a_pair():
 
 
 def test_a_parameter_table_leaves_out_covariances_fixed_at_zero(tmp_path):
-    rows = ["lhs,op,rhs,free,est", "f,=~,x1,1,0.8", "x1,~~,x2,2,0.1", "x2,~~,x3,0,0", "x4,~~,x5,0,0.2"]
+    rows = ["lhs,op,rhs,free,est", "x1,~~,x2,2,0.1", "x2,~~,x3,0,0", "x4,~~,x5,3,0.2"]
     (tmp_path / "table.csv").write_text("\n".join(rows))
     assert edges_of(tmp_path / "table.csv") == [(0, 1), (3, 4)]
 

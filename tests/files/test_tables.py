@@ -68,8 +68,17 @@ WAYS = {
     "title over two lines": lambda t: '"Survey\nof 2024",,\n' + t,
     "dates": lambda t: each(t, lambda i, line: f"01.02.{1700 + i},{line}", "day,a,b,c"),
     "id": lambda t: each(t, lambda i, line: f"{line},{7 * i + 1000}", "a,b,c,ID"),
-    "row numbers": lambda t: each(t, lambda i, line: f"{i},{line}", "X,a,b,c"),
+    "row numbers": lambda t: each(t, lambda i, line: f"{i},{line}", "row,a,b,c"),
     "totals": lambda t: each(t, lambda i, line: f"Car {i},{line}", "model,a,b,c") + "Total,1,2,3\n",
+    "units": lambda t: t.replace("\n", "\ncm,kg,s\n", 1),
+    "three header rows": lambda t: t.replace("\n", '\n"How, then?",Why,"When\nexactly"\n{a},{b},{c}\n', 1),
+    "group headings": lambda t: "Scale A,,Scale B\n" + t,
+    "a note with commas": lambda t: t + "Note. N = 250, *p < .05, **p < .01, two-tailed\n",
+    "a label like a comment": lambda t: each(t, lambda i, line: f"# of kids {i},{line}", "what,a,b,c"),
+    "a comment among rows": lambda t: each(t, lambda i, line: line + "\n# 1,2,3" * (i == 3)),
+    "spaces before quotes": lambda t: each(t.replace(",", '", "'), lambda i, line: f'"{line}"'),
+    "Windows-1252": lambda t: ("Größe – año\n" + t).encode("cp1252"),
+    "UTF-16": lambda t: t.replace(",", "\t").encode("utf-16"),
     "minus signs": lambda t: t.replace("-", "−"),
 }
 
@@ -103,7 +112,7 @@ def test_formats(tmp_path, name):
     ("text", "expected"),
     [
         ("1.5,2\n3,4\n", {"x1": [1.5, 3], "x2": [2, 4]}),
-        ("1,2,3\n3,1,2\n", {"x1": [1, 3], "x2": [2, 1], "x3": [3, 2]}),
+        ("2,2,3\n3,1,2\n", {"x1": [2, 3], "x2": [2, 1], "x3": [3, 2]}),
         ("My own data\n1.5,2\n3,4\n", {"x1": [1.5, 3], "x2": [2, 4]}),
         ("u,1.5,2\nv,3,4\n", {"x1": [1.5, 3], "x2": [2, 4]}),
         ("0,1,2\n.5,.2,.1\n", {"0": [0.5], "1": [0.2], "2": [0.1]}),
@@ -114,7 +123,7 @@ def test_formats(tmp_path, name):
         ),
         ("body mass\n20.5\n31\n22\n", {"body mass": [20.5, 31, 22]}),
         ("The data\nbmi\n20,5\n31\n22,25\n", {"bmi": [20.5, 31, 22.25]}),
-        ("a;b\n1,234;2\n2,500;3\n", {"a": [1.234, 2.5], "b": [2, 3]}),
+        ("a;b\n1,234;0,2\n2,500;3\n", {"a": [1.234, 2.5], "b": [0.2, 3]}),
         ("a;b\n1.234,5;2,5\n2.500;3\n", {"a": [1234.5, 2500], "b": [2.5, 3]}),
         ('a,b\n"1,234.5",2\n"2,500",3\n', {"a": [1234.5, 2500], "b": [2, 3]}),
         ("a,note\n1,x;y\n2,z;w\n", {"a": [1, 2], "note": ["x;y", "z;w"]}),
@@ -128,7 +137,9 @@ def test_headers_marks_and_types(saved, text, expected):
 
 
 @pytest.mark.parametrize("rows", [3, 250])
-@pytest.mark.parametrize("missing", ["", "NA", "n/a", "NaN", ".", "#N/A", "NULL", " NA "])
+@pytest.mark.parametrize(
+    "missing", ["", "NA", "n/a", "NaN", ".", "#N/A", "NULL", " NA ", ".a", "#NULL!", "*"]
+)
 def test_missing_values_are_counted(saved, missing, rows):
     body = "".join(f"{i / 2},{i * i}\n" for i in range(rows))
     seen = observations(read_table(saved(f"a,b\n{missing},1\n{body}2,{missing}\nNA,NA\n")))
@@ -136,9 +147,9 @@ def test_missing_values_are_counted(saved, missing, rows):
 
 
 def test_types_can_change_far_down_a_file(saved):
-    table = read_table(saved("a;b\n" + "1;2\n" * 300 + "1,5;oops\n"))
-    assert table["a"].iloc[-1] == 1.5
-    with pytest.raises(InputError, match=r"'b' has 'oops' in row 301.*--columns"):
+    table = read_table(saved("a;b\n" + "1;2\n" * 300 + "0,5;oops\n"))
+    assert table["a"].iloc[-1] == 0.5
+    with pytest.raises(InputError, match=r"'b' has 'oops' in row 301.*`exclude`"):
         observations(table)
 
 
@@ -147,9 +158,19 @@ def test_types_can_change_far_down_a_file(saved):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
-        ("a,b\né,2\n".encode("latin-1"), "not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
-        (b"a,b\n" + b"1,2\n" * 9000 + b"\xe9,2\n", "not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "`encoding`"),
+        ("ああ、,b\n1,2\n".encode("shift_jis"), "`encoding`"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "line 2 opens a quote"),
+        ('a,b,c\n1,2,"x\n2,3,y\n3,4,"z\n4,5,w\n', "line 2 opens a quote"),
+        ('a,b,c\n1,2,"x\n2,3,y\n3,4,6"\n4,5,w\n', "line 2 opens a quote"),
+        ("a,b\n" + "1,2\n" * 300 + '1,"x\n2,y\n', "line 302 opens a quote"),
+        ("a,b\n" + "1,2\n" * 300 + "1,2,3\n", "line 302 has 3 values"),
+        ('a,b\n1,2\n2,"1,3"\n3,1\n', "'b' has '1,3'.*`decimal`"),
+        ("a;b\n0,5;2\n2,25;1,3\n3;3\n", "'b' has '1,3'.*`decimal`"),
+        ("a;b\n45,000;2\n52,500;3\n", "'45,000'.*`decimal`"),
+        ("a;b\n45.000;2\n52.500;3\n", "'45.000'.*`decimal`"),
+        ("1,2,3\n3,1,2\n2,2,1\n", "names or data.*header=True"),
+        ("land,1990,2000\nu,15,21\nv,17,30\n", "names or data"),
         ("a,a\n1,2\n3,5\n", "repeated: 'a'"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 values"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 2 has 4 values.*comma"),
@@ -158,7 +179,6 @@ def test_types_can_change_far_down_a_file(saved):
         ("a,b\noops,2\n2.5,3\n3.5,5\n", "'a' has 'oops' in row 1"),
         ("1.5,oops\n2.5,3\n3.5,5\n", "'x2' has 'oops' in row 1"),
         ("a;b\n1,5;2\n2,5x;3\n3,5;5\n", "'a' has '2,5x' in row 2"),
-        ("a,b\ncm,kg\n1.5,2\n2.5,3\n3.5,5\n", "'a' has 'cm' in row 1"),
         ("a,b\n12%,2\n13%,3\n15%,5\n", "'12%' in row 1.*safely"),
         ("a\tb\n1,234\t2\n2,500\t3\n3\t5\n", "'1,234' in row 1.*safely"),
         ("a;b\n1.234;2,5\n2.500;3,5\n3.100;5\n", "'1.234' may be in thousands"),
@@ -216,7 +236,7 @@ def test_matrices_whole_or_as_triangles(saved, text):
     assert_allclose(found.covariance, MATRIX)
     assert_allclose(read_matrix(saved(text)), MATRIX)
     assert "b" not in text.replace("Table", "") or found.names == NAMES
-    with pytest.raises(InputError, match="--n-obs"):
+    with pytest.raises(InputError, match="`n_obs`"):
         sample(table)
 
 

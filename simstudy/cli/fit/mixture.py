@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
-from simstudy.errors import InputError
+from simstudy.errors import InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ def _counts(context: click.Context, parameter: click.Parameter, value: str) -> l
     metavar="F,...",
     help="normal, t, skew_normal, skew_t, skew_slash, skew_cn, or all.",
 )
-@_shared.columns_option
+@_shared.observation_options
 @click.option("--markov", is_flag=True, help="The labels follow a Markov chain down the rows.")
 @click.option("--sequence", metavar="COL", help="Each value of this column has a chain of its own.")
 @click.option("--time", metavar="COL", help="Order the rows of a chain by this column.")
@@ -61,8 +61,9 @@ def command(
     from simstudy import files, mixture, style
 
     _shared.check_outputs([save, plot], [file, predict])
-    new_rows = files.read_table(predict) if predict else None
-    result = mixture.fit(files.read_table(file), **options)
+    new_rows = _shared.read_table(predict, options | {"sheet": None})
+    table = _shared.read_table(file, options)
+    result = mixture.fit(table, **options)
     new = None
     if predict:
         try:
@@ -89,6 +90,7 @@ def command(
 def _echo(result: "MixtureFit") -> None:
     chain = ", Markov labels" * result.markov
     click.echo(f"{result.family} mixture{chain}: g = {result.g}, N = {result.n_obs:,}")
+    click.echo(f"Variables: {listing(result.data.names, MOST_ROWS)}")
     scores = f"log-likelihood {result.loglik:.3f}, AIC {result.aic:.2f}, BIC {result.bic:.2f}"
     click.echo(f"{scores}, {result.n_params:,} parameters")
     dropped = f", of which {result.dropped_starts:,} collapsed" * bool(result.dropped_starts)

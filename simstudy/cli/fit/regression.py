@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from simstudy.cli import _shared
+from simstudy.errors import listing
 
 if TYPE_CHECKING:
     from simstudy.regression import Regression
@@ -25,7 +26,7 @@ _STATISTICS = {
 @click.command()
 @_shared.file_argument
 @click.option("--response", required=True, metavar="COL", help="The column to predict.")
-@_shared.columns_option
+@_shared.observation_options
 @click.option(
     "--method", default="ols", show_default=True, help="ols, vif, pcr, ridge, lasso, forward or backward."
 )
@@ -36,6 +37,7 @@ _STATISTICS = {
 @click.option("--vif-limit", type=float, help="For vif: bring every VIF under this.  [default: 10]")
 @click.option("--folds", type=int, default=10, show_default=True, help="Folds in cross-validation.")
 @click.option("--level", type=float, default=0.95, show_default=True, help="Confidence of the intervals.")
+@click.option("--se", default="classical", show_default=True, help="For ols: classical, or the robust hc3.")
 @_shared.seed_option
 @_shared.table_option("--save", "the table of coefficients")
 @_shared.plot_option
@@ -47,7 +49,8 @@ def command(
     from simstudy import files, regression, style
 
     _shared.check_outputs([save, plot], [file])
-    result = regression.fit(files.read_table(file), response, **options)
+    table = _shared.read_table(file, options)
+    result = regression.fit(table, response, **options)
     if save:
         files.write_table(result.table, save, index=True)
     if plot:
@@ -61,6 +64,8 @@ def command(
 def _echo(result: "Regression") -> None:
     count = f"{len(result.selected):,} of {len(result.predictors):,} predictors"
     click.echo(f"Regression of {result.response} by {result.method}: {count}, {result.n_obs:,} rows")
+    if result.method != "ols":
+        click.echo(f"Candidates: {listing(result.predictors, MOST_ROWS)}")
     if result.penalty is not None or result.components:
         setting = (
             f"Components: {result.components}" if result.components else f"Penalty: {result.penalty:.6g}"
@@ -88,6 +93,7 @@ def _echo_coefficients(result: "Regression") -> None:
     if "vif" not in table:
         table = table.assign(vif=[float("nan"), *result.vif])
     title = "Coefficients" + (f", with {100 * result.level:g}% intervals" if result.method == "ols" else "")
+    title += " from HC3 standard errors" * (result.se == "hc3")
     table = table[table.index.isin([table.index[0], *result.selected])]
     if len(table) > MOST_ROWS + 1:
         sizes = table["standardised"].abs().fillna(float("inf"))

@@ -1,0 +1,103 @@
+"""Codes such as −99 that stand for a missing value: applying those declared, and noticing the others."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.data.cells import shown
+from simstudy.data.names import positions
+from simstudy.errors import InputError, listing, option
+
+USUAL = (-9999, -999, -99, -9, 9, 99, 999, 9999, 99999)
+# Surveys number their other kinds of non-response just below a usual code, or as 77 and 88.
+_RELATED = [sign * code for sign in (1, -1) for code in (77, 88, 97, 98, 777, 888, 997, 998, 9997, 9998)]
+
+
+def declared(na: Any) -> list[tuple[str, str]]:
+    """The codes in `na`, as text, each after the column or range that it is confined to, or "" for all.
+
+    >>> declared([-99, "q1:q5=9"]), declared({"age": [0, 999]})
+    ([('', '-99'), ('q1:q5', '9')], [('age', '0'), ('age', '999')])
+    """
+    if isinstance(na, Mapping):
+        return [(str(name), code) for name, codes in na.items() for _, code in declared(codes)]
+    if isinstance(na, str):
+        na = na.split(",")
+    typed = [] if na is None else na if np.iterable(na) else [na]
+    parts = (shown(code).rpartition("=") for code in typed)
+    return [(columns.strip(), code.strip().replace("−", "-")) for columns, _, code in parts]
+
+
+def blanked(frame: pd.DataFrame, na: Any) -> pd.DataFrame:
+    """The table with a missing value wherever it has one of the codes in `na`, as a number or as text.
+
+    >>> blanked(pd.DataFrame({"item": [1, 9], "age": [9, -99]}), ["item=9", -99]).to_dict("list")
+    {'item': [1.0, nan], 'age': [9.0, nan]}
+    """
+    frame = frame.copy(deep=False)
+    for columns, code in declared(na):
+        if code.lower() == "none":
+            continue
+        number = float(code) if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", code) else np.nan
+        for place in positions(columns, list(frame)) if columns else range(frame.shape[1]):
+            column = frame.iloc[:, place]
+            coded = column == number if column.dtype.kind in "iuf" else column.isin([code, number])
+            if coded.any():
+                frame.isetitem(place, column.mask(coded.fillna(False)))
+    return frame
+
+
+def require_no_codes(
+    values: np.ndarray, low: np.ndarray, high: np.ndarray, names: Sequence[str], na: Any
+) -> None:
+    """Stop if columns of `values` (N, n), which run from `low` to `high` (n,), seem to hold a usual code.
+
+    The word `none` in `na` says that they hold no further codes.
+    """
+    given = declared(na)
+    if ("", "none") in [(columns, code.lower()) for columns, code in given]:
+        return
+    found: dict[int, list[str]] = {}
+    for place, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+        if ends[0] in USUAL or ends[1] in USUAL:
+            for code in _suspects(values[:, place]):
+                found.setdefault(code, []).append(names[place])
+    if not found:
+        return
+    where = "; ".join(f"{code} in {listing(map(repr, columns), 6)}" for code, columns in found.items())
+    earlier = [f"{columns}={code}".lstrip("=") for columns, code in given]
+    code, columns = next(iter(found.items()))
+    raise InputError(
+        f"some values look like codes for a missing value: {where}. If they are, give "
+        f"{option('na', ','.join([*earlier, *map(str, found)]))}, or write {columns[0]}={code} there for one "
+        f"column alone. If they are real values, give {option('na', ','.join([*earlier, 'none']))}."
+    )
+
+
+def _suspects(column: np.ndarray) -> list[int]:
+    """The codes that do not belong with the column's other values."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    is_code = np.isin(values, [*USUAL, *_RELATED]) & (values != 9)
+    ordinary = values[~is_code]
+    if not len(ordinary):
+        return []
+    low, high = ordinary[0], ordinary[-1]
+
+    def stands_apart(code: float, count: int) -> bool:
+        gap = max(low - code, code - high)
+        return (code < 0 <= low) or gap > (high - low) / 2 or (count >= 3 and gap > max((high - low) / 5, 9))
+
+    apart = [
+        int(code) for code, n in zip(values[is_code], counts[is_code], strict=True) if stands_apart(code, n)
+    ]
+    answers = ordinary[ordinary != 9]
+    if (
+        high == 9
+        and len(answers) > 1
+        and np.isin(answers, range(8 if 7 in answers or 6 in answers else 9)).all()
+    ):
+        apart += [int(code) for code in ordinary if code > 7]  # after answers up to 5, 8 is a code too
+    return apart if set(apart) & set(USUAL) else []

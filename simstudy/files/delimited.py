@@ -1,0 +1,161 @@
+"""Delimited text, held as UTF-8 bytes: finding its separator, and splitting it with Arrow's CSV parser."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import csv
+
+from simstudy.data.cells import is_missing, is_numeral
+from simstudy.errors import InputError, option
+
+Row = list[str]
+SPACES = " "  # as a separator: any run of spaces and tabs
+_SEPARATORS = ("\t", ";", "|", ",", SPACES)
+_NAMED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+
+
+def after_lines(text: bytes, count: int) -> bytes:
+    """The text without its first `count` lines."""
+    return text[sum(len(line[0]) for line in islice(_LINE.finditer(text), count)) :]
+
+
+def named_separator(typed: str) -> str:
+    separator = _NAMED.get(typed.lower(), typed)
+    if len(separator.encode()) != 1 or separator in '"\r\n':
+        raise InputError(f"{option('sep')} must be one character, or tab or space, not {typed!r}")
+    return separator
+
+
+def separator_of(text: bytes) -> str:
+    """The separator under which the first rows are consistent.
+
+    If there are several, as `;` and `,` in `1,5;2,5`, it is the one that leaves the numbers whole.
+
+    >>> separator_of(b"a;b\\n1,5;2,5\\n3,5;4,5\\n")
+    ';'
+    """
+    top = b"".join(line[0] for line in islice(_LINE.finditer(text), 200))
+    unquoted = re.sub(rb"(?<![^\s,;|])" + _QUOTED, b"quoted", top).decode()
+    lines = [line for line in unquoted.splitlines() if line.strip() and not line.startswith("#")]
+    if _is_one_column(lines):
+        return "\t"
+    consistent = {mark: rows for mark in _SEPARATORS if (rows := _consistent_rows(lines[-60:], mark))}
+    words = (cell for row in consistent.get(SPACES, []) for cell in row[:20] if not is_numeral(cell))
+    if any(mark in word for word in words for mark in consistent):
+        del consistent[SPACES]  # the spaces lie within cells
+
+    def fit(mark: str) -> tuple[int, int, int]:
+        rows = consistent[mark]
+        return sum(is_numeral(cell.strip()) for row in rows[-5:] for cell in row), len(rows), -len(rows[-1])
+
+    return max(consistent, key=fit, default=",")
+
+
+def _consistent_rows(lines: list[str], mark: str) -> list[Row]:
+    """The lines, split, that have the usual number of cells or form a triangle; none if under half do."""
+    rows = [line.split(None if mark == SPACES else mark) for line in lines]
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    usual = max(widths, key=widths.__getitem__, default=0)
+    even = [row for row in rows if len(row) == usual]
+    steps = [row for above, row in pairwise(rows) if abs(len(row) - len(above)) == 1 and len(row) > 1]
+    found = steps if len(steps) > len(even) else even
+    if 2 * len(found) < len(rows) and 2 * widths.total() > len(rows) and mark != SPACES:
+        return [row for row in rows if len(row) > 1]  # a program has left off the empty cells at the ends
+    return found if 2 * len(found) >= len(rows) - 1 else []
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Whether a name without a comma stands over single numbers, whose commas are then decimal marks."""
+    single = [
+        bool(re.fullmatch(r"[-−]?\d*[.,]?\d+([eE][-+]?\d+)?", x.strip())) or is_missing(x) for x in lines
+    ]
+    start = single.index(True) if True in single else 0
+    return start > 0 and all(single[start:]) and not re.search(r"[,;|]", lines[start - 1])
+
+
+def prepared(text: bytes, separator: str, skipped: int = 0) -> bytes:
+    """The text without the spaces that only align it, once its quotes are known to be closed."""
+    mark = separator.encode()
+    if separator == SPACES:
+        text = text.replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        while b"  " in text:
+            text = text.replace(b"  ", b" ")
+        text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n").strip(b" ")
+    elif mark + b' "' in text[: 2**16]:
+        text = text.replace(mark + b' "', mark + b'"')
+    _require_closed_quotes(text, separator, skipped)
+    return text
+
+
+def _inside_cell(separator: str) -> bytes:
+    """A pattern for a quote that does not open its cell, and so is an ordinary character."""
+    return rb'(?<=[^\r\n%s])"' % re.escape(separator.encode())
+
+
+def _require_closed_quotes(text: bytes, separator: str, skipped: int) -> None:
+    """A quote that is never closed, or only by another stray one, would swallow the rows after it."""
+    within_lines = re.compile(rb'(?:[^"]++|%s|"(?:[^"\r\n]++|"")*+")*+' % _inside_cell(separator))
+    whole_cell = re.compile(rb"%s *(?![^\r\n%s])" % (_QUOTED, re.escape(separator.encode())))
+    place, end = 0, text.rfind(b'"') + 1
+    while (passed := within_lines.match(text, place, end)) and passed.end() < end:
+        cell = whole_cell.match(text, passed.end())
+        if not cell or _holds_a_row(cell[0].decode(), separator):
+            line = skipped + len(text[: passed.end() + 1].splitlines())
+            raise InputError(
+                f"line {line:,} opens a quote that is not closed, and would swallow the rows after it. "
+                "Close the quote or delete it."
+            )
+        place = cell.end()
+
+
+def _holds_a_row(cell: str, separator: str) -> bool:
+    """Whether a later line of a quoted cell has several values, most of them numbers."""
+    rows = (line.rstrip('"').split(separator) for line in cell.splitlines()[1:])
+    return any(len(row) > 1 and 2 * sum(is_numeral(part.strip()) for part in row) > len(row) for row in rows)
+
+
+def records(text: bytes, separator: str, start: int = 0) -> Iterator[bytes]:
+    """Each row's text from the byte `start` on, with its line ending. A quoted cell may span lines."""
+    row = re.compile(rb'(?!\Z)(?:[^"\r\n]++|%s|%s)*+(?:\r\n?|\n|\Z)' % (_inside_cell(separator), _QUOTED))
+    return (found[0] for found in row.finditer(text, start))
+
+
+def columns_of(rows: list[bytes], separator: str) -> list[pa.ChunkedArray]:
+    """The rows' cells as columns of text. Short rows are filled up with empty cells."""
+    mark = separator.encode()
+    quoted = re.compile(rb"(?<![^%s])%s" % (re.escape(mark), _QUOTED))
+    counts = [(quoted.sub(b"", row) if b'"' in row else row).count(mark) for row in rows]
+    most = max(counts) + 1  # with one cell to spare, so that no line is empty
+    padded = (row.rstrip(b"\r\n") + mark * (most - count) for row, count in zip(rows, counts, strict=True))
+    text = b"\n".join([*padded, b""])
+    return parse(text, separator, [pa.string()] * (most + 1), longest=max(map(len, rows))).columns[:-1]
+
+
+def cells_of(rows: list[bytes], separator: str) -> list[Row]:
+    """The rows' cells without the spaces around them. Each row ends at its last cell that is not empty."""
+    columns = [column.to_pylist() for column in columns_of(rows, separator)] if rows else []
+    found = [[cell.strip() for cell in row] for row in zip(*columns, strict=True)]
+    return [row[: next((at for at in range(len(row), 0, -1) if row[at - 1]), 0)] for row in found]
+
+
+def parse(
+    text: Any, separator: str, types: list[pa.DataType | None], longest: int, **convert: Any
+) -> pa.Table:
+    """Parse rows that all have one cell for each of `types`. Arrow infers a type that is None.
+
+    `longest` is the length in bytes of a long row, which must fit several times into one of Arrow's blocks.
+    """
+    names = [str(place) for place in range(len(types))]
+    known = {name: kind for name, kind in zip(names, types, strict=True) if kind}
+    return csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(column_names=names, block_size=max(2**20, 2**13 * len(types), 4 * longest)),
+        csv.ParseOptions(delimiter=separator, newlines_in_values=pa.string() in types),
+        csv.ConvertOptions(column_types=known, check_utf8=False, **convert),
+    )

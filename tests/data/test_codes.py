@@ -1,0 +1,54 @@
+"""Codes for missing values stop the analysis until they are declared, and real values do not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from simstudy.data import observations
+from simstudy.errors import InputError
+
+ANSWERS = [1, 2, 3, 4, 5] * 4
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        *[(ANSWERS, [code]) for code in (-9, -99, -999, 9, 99, 999, 9999)],
+        (ANSWERS, [-99, 999]),
+        (ANSWERS, [8, 9]),
+        (ANSWERS, [98, 99]),
+        ([0, 3, 7] * 5, [9]),
+        (list(range(18, 66, 2)), [99]),
+        (list(range(0, 90_000, 5000)), [-9]),
+        ([-2.5, 0.1, 1.7] * 5, [-99]),
+    ],
+)
+def test_a_code_stops_until_it_is_declared(values, codes):
+    frame = pd.DataFrame({"a": [*values, *codes]})
+    with pytest.raises(InputError, match=f"{codes[-1]} in 'a'.*na='{','.join(map(str, codes))}'"):
+        observations(frame)
+    assert_array_equal(observations(frame, na=codes).values[:, 0], values)
+    assert observations(frame, na="none").dropped == 0
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[*range(1, 10)] * 2, [*range(0, 100, 3)] * 2, [-9, -7, 0, 4, 8], [0.5, 2.5, 9], [9, 12, 15, 12]],
+)
+def test_a_real_value_is_not_taken_for_a_code(values):
+    assert observations({"a": values}).dropped == 0
+
+
+def test_declaring_one_code_does_not_excuse_another():
+    frame = pd.DataFrame({"a": [*ANSWERS, -99, 999]})
+    with pytest.raises(InputError, match="999 in 'a'"):
+        observations(frame, na=-99)
+    assert observations(frame, na="-99,none").values.max() == 999
+
+
+@pytest.mark.parametrize("na", [["a=9"], {"A": 9}])
+def test_a_code_can_be_confined_to_some_columns(na):
+    frame = pd.DataFrame({"a": [9, *ANSWERS], "schooling": np.resize([12, 9, 16], 21)})
+    assert_array_equal(observations(frame, na=na).values, frame[1:])
+    assert frame.a[0] == 9
