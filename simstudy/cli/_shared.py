@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 def split(typed: str) -> list[str]:
+    """The values in text that separates them with commas."""
     return [each.strip() for each in typed.split(",") if each.strip()]
 
 
@@ -133,15 +134,21 @@ def design_and_overrides(words: tuple[str, ...]) -> tuple[str | None, tuple[str,
     return None, words
 
 
-def read_edges(typed: Iterable[str]) -> list[Any]:
+def read_edges(typed: Sequence[str]) -> list[Any]:
     """The edges of every `--edges` together."""
     from simstudy import files
 
-    return [pair for each in typed for pair in files.read_edges(each)]
+    # Pairs in lavaan's syntax are read as one text, so that a label that two of them share is noticed.
+    inline = [each for each in typed if "~~" in each and not os.path.exists(each)]  # noqa: PTH110
+    sources = [*(each for each in typed if each not in inline), "\n".join(inline)]
+    return [pair for each in sources for pair in files.read_edges(each)]
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None]) -> None:
-    """Keep outputs off the inputs, and off each other. `inputs` may hold text that names no file."""
+    """Refuse an output that would overwrite an input or another output.
+
+    `inputs` may hold text that names no file.
+    """
     chosen, read = [*filter(None, outputs)], [*filter(os.path.isfile, filter(None, inputs))]
     for place, path in enumerate(chosen):
         if path.exists() and any(map(path.samefile, read)):
@@ -169,5 +176,7 @@ def _jsonable(value: Any) -> Any:
 
 def echo_table(table: Any, title: str = "", *, index: bool = True, digits: int = 4) -> None:
     """Print a DataFrame under a title, to `digits` significant digits."""
-    text = table.to_string(index=index, na_rep="", float_format=lambda value: f"{value:.{digits}g}")
+    from simstudy.data.display import aligned
+
+    text = aligned(table, f".{digits}g", index=index)
     click.echo(f"\n{title}\n{text}" if title else text)

@@ -135,10 +135,8 @@ def _commented_names(row: Row) -> Row:
 
 def _numbers_are_names(rows: list[Row], numeric: set[int]) -> bool:
     """Whether a first row such as `1,2,3` or `1990,2000,2010` is a header. If it may be, stop and ask."""
-    first, *rest = (
-        [cell for place, cell in enumerate(row) if place in numeric and cell] for row in rows[:60]
-    )
-    top, below = _whole_numbers(first), [cell for row in rest for cell in row if is_numeral(cell)]
+    top = _whole_numbers([cell for cell in rows[0] if is_numeral(cell)])
+    below = [cell for row in rows[1:60] for at, cell in enumerate(row) if at in numeric and is_numeral(cell)]
     if not top or not below or top != sorted(set(top)):
         return False
     wholes = [int(cell) for cell in below if cell.isdecimal()]

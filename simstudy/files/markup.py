@@ -1,6 +1,7 @@
 """A table as Markdown or LaTeX, to six digits. Whatever a label holds, it stays text."""
 
 import re
+import unicodedata
 from typing import Any
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from simstudy.data.cells import shown
 
 _LONG = 40  # rows, beyond which a LaTeX table may need several pages
+_ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar"}  # as in θ̂, written as two characters
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -16,6 +18,7 @@ _LATEX = str.maketrans(
 
 
 def markdown(table: pd.DataFrame) -> str:
+    """A Markdown table, without the index."""
     header, *rows = [
         [re.sub(r"([\\`*_<>\[\]|&$~])", r"\\\1", entry) for entry in row] for row in _texts(table)
     ]
@@ -33,8 +36,21 @@ def latex(table: pd.DataFrame) -> str:
 
 
 def _latex_entry(text: str) -> str:
-    text = re.sub(r"(^|[ (\[])-(?=\d)", r"\1$-$", text.translate(_LATEX))
+    text = re.sub(r"(^|[ (\[])-(?=\d)", r"\1$-$", unicodedata.normalize("NFC", text).translate(_LATEX))
+    text = re.sub("([^\\W\\d_])([\u0302\u0303\u0304])|[^\\x00-\\x7f]", _latex_symbol, text)
     return "{}" + text if text.startswith(("[", "*")) else text  # or the row above would take it as an option
+
+
+def _latex_symbol(found: re.Match[str]) -> str:
+    """Greek letters and mathematical signs as commands, which pdflatex needs. Other letters stay as they are."""
+    from pylatexenc.latexencode import unicode_to_latex
+
+    symbol = found[1] or found[0]
+    command = unicode_to_latex(symbol, unknown_char_warning=False)
+    if found[2]:
+        return rf"\ensuremath{{\{_ACCENTS[found[2]]}{{{command}}}}}"
+    is_letter = symbol.isalpha() and not unicodedata.name(symbol, "").startswith("GREEK")
+    return symbol if is_letter and not command.startswith(r"\ensuremath") else command
 
 
 def _texts(table: pd.DataFrame) -> list[list[str]]:

@@ -17,12 +17,20 @@ _FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
 
 
 def check_table_path(path: str | Path) -> None:
+    """Refuse a file name whose ending is none of `FORMATS`."""
     if Path(path).suffix.lower() not in FORMATS:
         raise InputError(f"cannot save a table as {path}: the name must end in {', '.join(FORMATS)}")
 
 
 def write_table(frame: pd.DataFrame, path: str | Path, *, index: bool = False) -> None:
-    """Save in the format that the file's ending names."""
+    """Save in the format that the file's ending names.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_table(pd.DataFrame({"a_1": [0.5]}), path := Path(folder, "table.md"))
+    ...     path.read_text().splitlines()[-1]
+    '| 0.5 |'
+    """
     path = Path(path)
     check_table_path(path)
     content, suffix = BytesIO(), path.suffix.lower()
@@ -46,7 +54,11 @@ def write_table(frame: pd.DataFrame, path: str | Path, *, index: bool = False) -
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """Put an apostrophe before any text, names included, that a spreadsheet would take for a formula."""
+    """Put an apostrophe before any text, names included, that a spreadsheet would take for a formula.
+
+    >>> as_text(pd.DataFrame({"label": ["=1+1", "-0.5"]}))["label"].tolist()
+    ["'=1+1", '-0.5']
+    """
     frame = frame.copy(deep=False)
     for place, kind in enumerate(frame.dtypes):
         if kind.kind == "O":

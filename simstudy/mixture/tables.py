@@ -62,15 +62,19 @@ def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, ti
     for name in named:
         if columns is not None and matches(name, [columns] if isinstance(columns, str) else columns):
             raise InputError(f"column {name!r} arranges the rows, so it cannot be analysed as well")
-    exclude = selection.get("exclude") or []
-    exclude = [
-        *([exclude] if isinstance(exclude, str) else exclude),
-        *(name for name in named if name in frame),
+    exclude = selection.get("exclude")
+    exclude = [exclude] if isinstance(exclude, str) else [] if exclude is None else list(exclude)
+    clocks = (
+        _counters(frame, named, order, opens) if markov and columns is None and not is_array(data) else []
+    )
+    notes = [
+        f"Left out {name!r}, which counts time; name it in {option('columns')} to use it."
+        for name in clocks
+        if not matches(name, exclude)
     ]
+    exclude += [name for name in (*named, *clocks) if name in frame]
     found = observations(data, **(selection | {"exclude": exclude}))
-    if markov and columns is None and not is_array(data):
-        _require_no_clock(frame[list(found.names)], order, opens)
-    table = Table(found.names, found.values, found.labels, found.rows, found.notes)
+    table = Table(found.names, found.values, found.labels, found.rows, (*notes, *found.notes))
     return _arranged(table, frame, keys, order, opens if markov else None)
 
 
@@ -159,14 +163,12 @@ def _ranks(times: pd.Series) -> np.ndarray:
     return ranks
 
 
-def _require_no_clock(frame: pd.DataFrame, order: np.ndarray, opens: np.ndarray) -> None:
-    """Stop at a column that rises by one at nearly every step of every sequence, as years and quarters do."""
+def _counters(frame: pd.DataFrame, named: list[str], order: np.ndarray, opens: np.ndarray) -> list[str]:
+    """The columns that rise by one at nearly every step of every sequence, as years and quarters do."""
+    found = []
     for name, column in frame.items():
-        if column.dtype.kind in "iuf" and (~opens).sum() >= 10:
+        if name not in named and column.dtype.kind in "iuf" and (~opens).sum() >= 10:
             rises = np.diff(column.to_numpy(dtype=float, na_value=np.nan)[order])[~opens[1:]]
             if (rises == 1).mean() >= 0.7:
-                raise InputError(
-                    f"column {name!r} counts time, so it may not be a variable. Give "
-                    f"{option('time', name)} or {option('exclude', name)}, or name the variables in "
-                    f"{option('columns')}."
-                )
+                found.append(str(name))
+    return found if len(found) + len(named) < frame.shape[1] else []

@@ -25,9 +25,12 @@ def test_a_file_gives_its_right_values_or_its_named_refusal(cli, case):
     for name, right in case["right"].items():
         if isinstance(right, dict):
             by = case["command"].split()[-1]
-            assert {row[by]: row[name] for row in found} == pytest.approx(right, abs=1e-5)
+            estimates = {row[by]: row["estimate"] for row in found if row["measure"] == name}
+            assert estimates == pytest.approx(right, abs=1e-5)
         elif isinstance(found, list):
-            assert found[0][name] == pytest.approx(right, abs=0.01)
+            assert [row["estimate"] for row in found if row["measure"] == name] == [
+                pytest.approx(right, abs=0.01)
+            ]
         else:
             assert found[name] == pytest.approx(right, abs=1e-3)
 

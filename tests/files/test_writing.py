@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -31,3 +35,23 @@ def test_a_workbook_holds_no_formula(tmp_path):
 def test_an_unknown_ending_is_refused(tmp_path):
     with pytest.raises(InputError, match="must end in"):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "t.doc")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_a_latex_table_with_greek_letters_and_signs_compiles(tmp_path):
+    labels = [
+        *read_table(Path(__file__).with_name("cases") / "greek.csv"),
+        "n ≥ 5",
+        "χ²",
+        "θ̂₁",
+        "10⁻⁴",
+        "Größe",
+    ]
+    labels += ["[±−×≤≠≈∞→°€ℓ]", *map(chr, [*range(0x391, 0x3A2), *range(0x3A3, 0x3AA), *range(0x3B1, 0x3CA)])]
+    write_table(pd.DataFrame({"λ": labels, "Δ": -0.5}), tmp_path / "table.tex")
+    assert r"n \ensuremath{\geq} 5" in (tmp_path / "table.tex").read_text(encoding="utf-8")
+    preamble = r"\documentclass{article}\usepackage{booktabs,longtable}"
+    (tmp_path / "paper.tex").write_text(preamble + r"\begin{document}\input{table}\end{document}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stdout[-1000:]

@@ -206,8 +206,8 @@ def test_a_perfect_fit_selects_no_more_than_it_needs(method):
     ("options", "message"),
     [
         ({"method": "laso"}, "Did you mean 'lasso'"),
-        ({"penalty": 1}, "--penalty is for --method ridge or lasso"),
-        ({"method": "ridge", "penalty": np.nan}, "--penalty must be"),
+        ({"penalty": 1}, "`penalty` is for the method ridge or lasso"),
+        ({"method": "ridge", "penalty": np.nan}, "`penalty` must be"),
         ({"method": "pcr", "components": 8}, "only 7 components"),
         ({"method": "vif", "vif_limit": 1}, "above 1"),
         ({"folds": 1, "level": 95}, "2 problems"),
@@ -241,7 +241,13 @@ def test_command(cli, houses, tmp_path, method):
     assert (tmp_path / "fit.svg").stat().st_size > 1000
 
 
-def test_a_text_predictor_is_an_error(cli, houses, tmp_path):
-    houses.assign(town=["a", "b"] * 30).to_csv(tmp_path / "houses.csv")
-    printed = cli("fit", "regression", "houses.csv", "--response", "price")
-    assert (printed.status, "'town' has 'a'" in printed.err) == (2, True)
+def test_text_is_a_predictor_but_a_slip_or_free_text_is_an_error(cli, houses, tmp_path):
+    def printed(town):
+        houses.assign(town=town).to_csv(tmp_path / "houses.csv")
+        return cli("fit", "regression", "houses.csv", "--response", "price", "--se", "hc3")
+
+    out = printed(["none", "rural"] * 30).out
+    assert all(part in out for part in ("townrural", "against its level 'none'", "HC3", "60 rows"))
+    assert "'town' has '3x' in row" in printed(["1", "2", "3x"] * 20).err
+    assert "60 different texts" in printed([f"t{i}" for i in range(60)]).err
+    assert "leverage 1" in printed(["a"] * 59 + ["b"]).err
