@@ -1,7 +1,8 @@
 """The graph of correlated residuals, from pairs of variables or from lavaan's syntax."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -36,10 +37,11 @@ def residual_graph(edges: Any, names: Sequence[str]) -> "nx.Graph":
         edges = parse_edges(edges)
     elif hasattr(edges, "itertuples"):
         edges = edges.itertuples(index=False)
+    node = cache(partial(_node, names))
     for pair in () if edges is None else edges:
         if not isinstance(pair, PossibleHeader) or any(matches(end, names) for end in pair):
             with problems.noted():
-                graph.add_edges_from(_edges(pair, names))
+                graph.add_edges_from(_edges(pair, names, node))
     problems.raise_any()
     return graph
 
@@ -52,20 +54,20 @@ def _graph_pairs(graph: "nx.Graph", names: list[str]) -> list[Any]:
     return [(names[i], names[j]) for i, j in graph.edges()]
 
 
-def _edges(pair: Any, names: list[str]) -> list[tuple[int, int]]:
+def _edges(pair: Any, names: list[str], node: Callable[[str, bool], int]) -> list[tuple[int, int]]:
     if isinstance(pair, str):
-        return [edge for each in parse_edges(pair) for edge in _edges(each, names)]
+        return [edge for each in parse_edges(pair) for edge in _edges(each, names, node)]
     if not hasattr(pair, "__len__") or len(pair) != 2:
         raise InputError(f"an edge is a pair of variables, not {pair!r}")
-    i, j = (_node(end, names) for end in pair)
+    i, j = (node(str(end).strip(), isinstance(end, str)) for end in pair)
     if i == j:
         raise InputError(f"an edge joins {names[i]!r} to itself")
     return [(i, j)]
 
 
-def _node(end: Any, names: list[str]) -> int:
-    text = str(end).strip()
-    if not re.fullmatch(r"-?\d+(\.0*)?", text) or (isinstance(end, str) and matches(text, names)):
+def _node(names: list[str], text: str, may_be_name: bool) -> int:
+    """The place of a variable that is given by its name, or by its number counted from 1."""
+    if not re.fullmatch(r"-?\d+(\.0*)?", text) or (may_be_name and matches(text, names)):
         return position(text, names, "edge variable")
     if not 1 <= float(text) <= len(names):
         raise InputError(f"an edge names variable {text}, but the variables count from 1 to {len(names)}")

@@ -90,9 +90,10 @@ def _aligned(frame: pd.DataFrame) -> pd.DataFrame:
     if all(bare := _numbers(frame.index)) and len(set(bare)) == len(labels):
         labels = bare
     nameless = names == default_names(len(names)) or all(name.strip("().").isdigit() for name in names)
-    if nameless and not set(labels) & set(names) and len(labels) - len(names) in (0, 1):
-        # Headings 2, 3, ... are those of an upper triangle without its empty first column.
-        names = labels[-len(names) :] if names[0].strip("().") == "2" else labels[: len(names)]
+    # Headings 2, 3, ... are those of an upper triangle without its empty first column.
+    start = int(names[0].strip("().") == "2")
+    if nameless and not set(labels) & set(names) and start <= len(labels) - len(names) <= 1:
+        names = labels[start : start + len(names)]
     elif all(bare := _numbers(frame.columns)) and len(set(bare)) == len(names):
         names = bare
     rows_first = names[0] in labels and set(labels) != set(names)

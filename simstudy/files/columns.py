@@ -144,6 +144,8 @@ def _uneven_columns(rows: list[bytes], layout: Layout, form: Format) -> list[pa.
 
 def _is_footnote(row: Row, layout: Layout) -> bool:
     """Whether a last row is a phrase alone, or starts as notes do and has no number under a variable."""
+    if re.match(r"\(?\d+[.)] ", row[0]):
+        return False  # the last of a matrix's numbered rows, which an upper triangle leaves empty
     if len(row) == 1 and is_word(row[0]) and (len(layout.header or layout.numeric) > 1 or " " in row[0]):
         return " " in row[0] or 0 in layout.numeric or bool(_FOOTNOTE.match(row[0]))
     values = [cell for place, cell in enumerate(row) if place in layout.numeric]

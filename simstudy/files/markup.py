@@ -42,7 +42,7 @@ def _latex_entry(text: str) -> str:
 
 
 def _latex_symbol(found: re.Match[str]) -> str:
-    """Greek letters and mathematical signs as commands, which pdflatex needs. Other letters stay as they are."""
+    """Greek letters and mathematical signs as the commands that pdflatex needs. Other letters stay."""
     from pylatexenc.latexencode import unicode_to_latex
 
     symbol = found[1] or found[0]
