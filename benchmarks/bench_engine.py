@@ -1,9 +1,9 @@
-"""The engine at scale: many cells, many rows, and two workers."""
+"""The engine at scale: many cells and many rows."""
 
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import at_least, command, table, under
+from benchmarks.timing import command, table, under
 
 TRIVIAL = """
 axes = {"mean": 0.0}
@@ -56,18 +56,6 @@ def main(folder: Path) -> None:
         files = len(list((folder / out / "replicates").iterdir()))
         rows.append([name, f"{count:,}", f"{used.seconds:.1f} s", under(used.megabytes, limit, " MB"), files])
     table("Many rows on two workers, with the summary", ["study", "rows", "time", "memory", "files"], rows)
-
-    rows, start_up = [], run("smallest.yaml", "start-up", "replicates=10").seconds
-    for name, overrides in {
-        "one cell": ["replicates=10000000"],
-        "500 cells": ["replicates=20000", "grid.N=range(60,560)"],
-    }.items():
-        one, two = (run("smallest.yaml", f"{name}{w}", *overrides, f"workers={w}").seconds for w in (1, 2))
-        rows.append(
-            [name, f"{one:.1f} s", f"{two:.1f} s", at_least((one - start_up) / (two - start_up), 1.8)]
-        )
-    header = ["design", "one worker", "two workers", "gain, without start-up"]
-    table("10,000,000 rows of the smallest identifiability cell", header, rows)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ name: slurm
 tasks: 16
 cores: 1              # for each task, as are time and memory
 time: '04:00:00'
-memory: 4G
+memory: 4G            # null passes no --mem
 partition: null       # null leaves it to the cluster
 account: null
 wait: false           # true waits for the tasks, and then summarises

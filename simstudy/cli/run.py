@@ -27,21 +27,23 @@ def command(words: tuple[str, ...], dry_run: bool) -> None:
     from simstudy.results.console import render
     from simstudy.workflow.forecasting import forecast
     from simstudy.workflow.preparing import prepare
-    from simstudy.workflow.running import execute
+    from simstudy.workflow.running import executed
 
     design, options = prepare(*_shared.design_and_overrides(words), {})
     if dry_run:
         click.echo(_forecast_text(forecast(design, options)))
         return
-    run = execute(design, options)
-    if run.finished and not options.shard:
-        click.echo(render(run))
-        files = [str(path) for path in (run.path / "summary.csv", run.path / "report.html") if path.exists()]
-        idle = (
-            "Slurm's tasks are done" if options.executor["name"] == "slurm" else "Nothing was left to compute"
-        )
-        did = f"Computed {run.computed:,} rows" if run.computed else idle
-        click.echo(f"{did}. See {' and '.join(files)}.")
+    with executed(design, options) as (run, all_failed):
+        if options.shard or not run.finished:
+            return
+        results = render(run)
+    click.echo(results)
+    files = [str(path) for path in (run.path / "summary.csv", run.path / "report.html") if path.exists()]
+    idle = "Slurm's tasks are done" if options.executor["name"] == "slurm" else "Nothing was left to compute"
+    did = f"Computed {run.computed:,} rows" if run.computed else idle
+    click.echo(f"{did}. See {' and '.join(files)}.")
+    if all_failed:
+        raise click.ClickException("every row failed.")
 
 
 def _forecast_text(found: "Forecast") -> str:

@@ -33,7 +33,7 @@ def command(run: Path, as_json: bool) -> None:
 
 
 def _lines(state: "Status") -> Iterator[str]:
-    from simstudy.workflow.status import by_error, given_up
+    from simstudy.workflow.status import by_error, never_succeeded
 
     groups, most = state.groups, "at most " if state.precision and not state.finished else ""
     lacking = groups[groups["missing"] > 0]
@@ -50,9 +50,9 @@ def _lines(state: "Status") -> Iterator[str]:
             yield f"  {name}: {most}{count:,}"
         if len(lacking) > len(shown):
             yield f"  and {len(lacking) - len(shown):,} more"
-    if message := given_up(state):
+    if message := never_succeeded(state):
         yield f"\n{message}"
-    if len(failing := groups[(groups["failed"] > 0) & ~groups["given_up"]]):
+    if len(failing := groups[(groups["failed"] > 0) & (groups["failed"] < groups["replicates"])]):
         yield "\n" + by_error(state, failing, "Some replicates failed, the first of them with:")
     for path, reason in state.unusable.items():
         yield f"\n{path} {reason}. The next run sets it aside."

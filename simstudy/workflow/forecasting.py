@@ -1,21 +1,21 @@
 """A dry run: what a design amounts to, how much of it is stored, and how long the rest would take."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from simstudy.engine.design.cells import Design, Options
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import missing
 from simstudy.engine.execution.costs import Costs
-from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.store.folder import Folder
 from simstudy.workflow.preparing import prepare
-from simstudy.workflow.remaining import outstanding
+from simstudy.workflow.rounds import outstanding
 from simstudy.workflow.working import checked_columns
 
 _TRIALS, _FEWEST_TRIALS = 24, 3
@@ -51,25 +51,29 @@ class Forecast:
 
 
 def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any) -> Forecast:
-    """Check a design and time a few of its replicates. Takes the arguments of `run`; writes nothing."""
+    """Check a design and time a few of its replicates. Takes the arguments of `run`; writes nothing.
+
+    >>> found = dry_run("quick", replicates=50, out="runs/not-yet")
+    >>> found.cells, found.rows, found.stored
+    (4, 800, 0)
+    """
     return forecast(*prepare(design, overrides, settings))
 
 
 def forecast(design: Design, options: Options) -> Forecast:
     folder = Folder.existing(options.out, design)
-    columns = folder.results if folder else checked_columns(design)
-    left = whole = schedule.whole(design)
+    left = whole = missing.whole(design)
     stored = 0
     if folder:
-        store = folder.store()
+        store = folder.store(timeout=design.timeout)
         tally = store.tally()
-        left = schedule.lacking(design, outstanding(design, columns, store), tally)
-        stored = design.rows - schedule.count_rows(schedule.missing(whole, tally))
-    missing = schedule.count_rows(left)
-    seconds = _timed(Simulator(design.study, design.seed, columns), left)
-    seconds += (
-        _STORING_SECONDS * missing * (len(columns) + len(design.study.axes) + len(design.study.methods))
-    )
+        left = missing.lacking(design, outstanding(design, store), tally)
+        stored = design.rows - missing.count_rows(missing.gaps(whole, tally))
+    rows = missing.count_rows(left)
+    with Guard(design) as guard:
+        columns = folder.results if folder else checked_columns(design, guard)
+        seconds = _timed(guard, columns, left)
+    seconds += _STORING_SECONDS * rows * (len(columns) + len(design.study.axes) + len(design.study.methods))
     seconds /= options.shard[1] if options.shard else 1
     executor = options.executor
     workers = {"local": options.workers, "slurm": executor.get("tasks", 1) * executor.get("cores", 1)}
@@ -79,30 +83,29 @@ def forecast(design: Design, options: Options) -> Forecast:
         len(design.cells),
         design.rows,
         stored,
-        missing,
+        rows,
         seconds,
         workers.get(executor["name"]),
         design.precision,
     )
 
 
-def _timed(simulator: Simulator, pieces: Sequence[Piece]) -> float:
+def _timed(guard: Guard, columns: Mapping[str, str], pieces: Sequence[Piece]) -> float:
     """Scale the estimated cost by trials of pieces, which are drawn in proportion to that cost."""
     if not pieces:
         return 0.0
-    estimate = Costs(simulator.study).estimate
+    estimate = Costs(guard.design.study).estimate
     ends = np.cumsum([estimate(piece) for piece in pieces])
     points = (0.5 + np.arange(_TRIALS) * (np.sqrt(5) - 1) / 2) % 1  # even, however early we stop
     chosen = ends.searchsorted(points * ends[-1]).tolist()
     factors: dict[int, float] = {}
     began = time.monotonic()
-    with threadpool_limits(1):
-        for i in dict.fromkeys(chosen):
-            if len(factors) >= _FEWEST_TRIALS and time.monotonic() - began > _ALL_TRIALS_SECONDS:
-                break
-            simulator([pieces[i]._replace(start=0, stop=1)])  # compiles and imports
-            timing = simulator([pieces[i]], _TRIAL_SECONDS)[1][0]
-            factors[i] = timing.seconds / estimate(timing.piece)
+    for i in dict.fromkeys(chosen):
+        if len(factors) >= _FEWEST_TRIALS and time.monotonic() - began > _ALL_TRIALS_SECONDS:
+            break
+        guard.simulate(columns, [pieces[i]._replace(start=0, stop=1)])  # compiles and imports
+        _, [timing] = guard.simulate(columns, [pieces[i]], _TRIAL_SECONDS)
+        factors[i] = timing.seconds / estimate(pieces[i]._replace(stop=timing.stop))
     if len(factors) == len(pieces):
         return sum(factor * estimate(pieces[i]) for i, factor in factors.items())
     return float(ends[-1] * np.mean([factors[i] for i in chosen if i in factors]))

@@ -1,100 +1,96 @@
-"""How many replicates each cell and arm gets. The answer depends on the design alone."""
+"""How many replicates each cell and arm gets, and which are still to do. These functions only read.
 
+Without `precision` there is one round, of all the replicates. With it, a cell's next round follows from the
+Monte Carlo error of its last, so the answer depends on the design alone.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
-import pandas as pd
+from functools import partial
+from typing import Any, NamedTuple
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key
-from simstudy.engine.execution import schedule
-from simstudy.engine.execution.runner import Runner
+from simstudy.engine.execution import missing
+from simstudy.engine.execution.executors import Pool
 from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import design_table, with_counts
-from simstudy.results import declared
-from simstudy.results.measures import Z95, Measure
-from simstudy.results.summary import summarise
+from simstudy.results.summary import worst_errors
 
 _FIRST_ROUND = 100
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 8.0
 
 
-def replicate(runner: Runner, share: list[Piece]) -> list[Piece]:
-    """Complete the pieces, and return them as they finally stand: a failing arm ends with its first round.
+class Standing(NamedTuple):
+    """Pieces that are `finished`, at their final length, and rounds that are `waiting` for rows."""
 
-    With `precision`, each piece must be a whole cell, and ends as soon as it is precise enough.
-    """
-    design = runner.design
-    declared.check_columns(design.study, runner.simulator.columns)  # measures may be new to an old run
-    if design.precision is None:
-        alive, failing = _completed(runner, share)
-        return [*alive, *failing]
-    done: list[Piece] = []
-    active = [_grown(design, piece, _FIRST_ROUND) for piece in share]
-    while active:
-        alive, failing = _completed(runner, active)
-        done += [*failing, *(piece for piece in alive if piece.stop == design.replicates)]
-        alive, active = [piece for piece in alive if piece.stop < design.replicates], []
-        for piece, error in zip(alive, _errors(runner, alive), strict=True):
-            if error <= design.precision:
-                done.append(piece)
+    finished: list[Piece]
+    waiting: list[Piece]
+
+
+def first_rounds(design: Design, share: Sequence[Piece]) -> list[Piece]:
+    """With `precision`, each piece of the share must hold all its replicates."""
+    return [_grown(design, piece, _FIRST_ROUND) if design.precision else piece for piece in share]
+
+
+def follow(design: Design, rounds: Sequence[Piece], store: Store, pool: Pool | None = None) -> Standing:
+    """Follow the rounds through the stored rows, as far as those go."""
+    standing, ledger = Standing([], []), store.ledger
+    while rounds:
+        unsure = []
+        for piece in rounds:
+            stopped = missing.given_up(design, piece, ledger)
+            alive = missing.without(piece, stopped)
+            if missing.gaps(alive, ledger) or missing.gaps(missing.undecided(design, alive, ledger), ledger):
+                standing.waiting.append(piece)
+                continue
+            if stopped:
+                standing.finished.append(missing.first_round(design, piece._replace(arms=stopped)))
+            if design.precision and piece.stop < missing.cap(design, piece):
+                unsure += alive
             else:
-                growth = min(max(min(error / design.precision, 1e9) ** 2, _LEAST_GROWTH), _MOST_GROWTH)
-                active.append(_grown(design, piece, int(piece.stop * growth)))
-    return done
+                standing.finished.extend(alive)
+        rounds = []
+        for piece, excess in _errors_over_precision(design, unsure, store, pool).items():
+            if excess <= 1:
+                standing.finished.append(piece)
+            else:
+                growth = min(max(min(excess, 1e9) ** 2, _LEAST_GROWTH), _MOST_GROWTH)
+                rounds.append(_grown(design, piece, int(piece.stop * growth)))
+    return standing
 
 
-def _completed(runner: Runner, pieces: list[Piece]) -> tuple[list[Piece], list[Piece]]:
-    """Run the pieces. Return their arms that work, and the first rounds of those that were given up."""
-    runner.complete(pieces)
-    design, alive, failing = runner.design, [], []
-    for piece in pieces:
-        working = schedule.without_failing(design, [piece], runner.writer.ledger)
-        alive += working
-        if arms := tuple(arm for arm in piece.arms if not working or arm not in working[0].arms):
-            failing.append(Piece(piece.cell, arms, 0, schedule.first_round(design, piece.cell)))
-    return alive, failing
+def outstanding(design: Design, store: Store) -> list[Piece]:
+    """The work that is left. With `precision`, that is all up to the cap in each cell not yet settled."""
+    waiting = follow(design, first_rounds(design, missing.whole(design)), store).waiting
+    capped = [piece._replace(stop=missing.cap(design, piece)) for piece in waiting]
+    return missing.lacking(design, capped, store.ledger)
+
+
+def spread_over(pool: Pool | None, design: Design) -> dict[str, Any]:
+    """The arguments that make a summary use the pool. Threads cannot share a custom measure."""
+    threads = all(measure.kind != "custom" for measure in design.study.measures)
+    return {"workers": pool.workers, "spread": partial(pool.map, threads=threads)} if pool else {}
 
 
 def _grown(design: Design, piece: Piece, replicates: int) -> Piece:
     """The piece with at least this many replicates, in whole blocks, up to the cap."""
     block = design.study.block(piece.cell)
-    return piece._replace(stop=min(design.replicates, block * -(-replicates // block)))
+    return piece._replace(stop=min(missing.cap(design, piece), block * -(-replicates // block)))
 
 
-def _errors(runner: Runner, pieces: list[Piece]) -> list[float]:
-    """Each cell's largest Monte Carlo error over its arms, or infinity if that is not yet known.
-
-    An arm is judged by the first of the study's measures that applies to it: in a null cell, by size.
-    """
-    if not pieces:
-        return []
-    runner.writer.flush()
-    store = runner.writer.store
-    groups = design_table(replace(runner.design, cells={piece.cell: piece.arms for piece in pieces}))
-    groups = with_counts(groups, [piece.stop for piece in pieces for _ in piece.arms])
-    measures, labels = (
-        runner.design.study.measures or declared.stored_defaults(store.schema),
-        ["cell_id", *runner.design.study.methods],
-    )
-    for tried in (measures[:1], measures):
-        lines = summarise(store, groups, tried, workers=runner.pool.workers)
-        lines = lines.drop_duplicates(labels)  # a group's lines are in the order of the measures
-        if not (lines["measure"] == "failures").any():
-            break
-    worst = pd.Series(_cautious(lines, measures)).groupby(lines["cell_id"].to_numpy()).max()
-    return [worst[key(piece.cell)] for piece in pieces]
-
-
-def _cautious(lines: pd.DataFrame, measures: Sequence[Measure]) -> np.ndarray:
-    """Monte Carlo errors that luck in a small round cannot make too small.
-
-    A rate's is taken at the point of its Wilson interval nearest a half. Values that have not varied yet
-    are treated like a rate of zero, which this leaves with an error of 1.96 over the number of replicates.
-    """
-    count, error = lines["replicates"].to_numpy(), lines["mcse"].to_numpy()
-    is_rate = lines["measure"].isin([measure.name for measure in measures if measure.is_rate])
-    share = np.where(is_rate, np.clip(0.5, lines["lower"], lines["upper"]), 0)
-    error = np.where(is_rate, np.sqrt(share * (1 - share) / count), np.where(error == 0, Z95 / count, error))
-    return np.where(np.isnan(error) | (lines["measure"] == "failures"), np.inf, error)
+def _errors_over_precision(
+    design: Design, pieces: Sequence[Piece], store: Store, pool: Pool | None
+) -> dict[Piece, float]:
+    """Each piece's largest Monte Carlo error, divided by `precision`. It is infinite if not yet known."""
+    by_cap, ratios = defaultdict(list), {}
+    for piece in pieces:  # pieces of one cell have different caps, and are judged apart
+        by_cap[missing.cap(design, piece)].append(piece)
+    for alike in by_cap.values():
+        groups = design_table(replace(design, cells={piece.cell: piece.arms for piece in alike}))
+        groups = with_counts(groups, [piece.stop for piece in alike for _ in piece.arms])
+        errors = worst_errors(store, groups, design.study.measures, **spread_over(pool, design))
+        ratios |= {piece: errors[key(piece.cell)] / (design.precision or 1) for piece in alike}
+    return ratios

@@ -1,30 +1,39 @@
 """Running a design: do what is missing, then summarise."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from simstudy import __version__
 from simstudy.engine.design.cells import Design, Options
-from simstudy.engine.design.study import key
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import missing, schedule
+from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.executors.slurm import require_slurm
-from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.execution.guard import Guard
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import design_table, group_keys, with_counts
 from simstudy.results.run import Run
 from simstudy.results.summary import summarise, write_summary
+from simstudy.workflow.occupying import occupied
 from simstudy.workflow.preparing import prepare
-from simstudy.workflow.remaining import outstanding
-from simstudy.workflow.status import given_up, take_stock
+from simstudy.workflow.rounds import outstanding, spread_over
+from simstudy.workflow.status import never_succeeded, take_stock
 from simstudy.workflow.submitting import submit
 from simstudy.workflow.working import checked_columns, pool_for, resumable, work
 
 log = logging.getLogger("simstudy")
+
+
+class Executed(NamedTuple):
+    """A run, and whether it is finished with no row that succeeded."""
+
+    run: Run
+    all_failed: bool = False
 
 
 def run(design: Any = None, *overrides: str | Sequence[str], progress: bool = True, **settings: Any) -> Run:
@@ -35,47 +44,67 @@ def run(design: Any = None, *overrides: str | Sequence[str], progress: bool = Tr
         overrides: As on the command line, such as `"grid.N=100,200"`.
         progress: Whether to show a progress bar on standard error.
         settings: Top-level keys of the config, such as `out="runs/mine"` or `grid={"N": [100, 200]}`.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     run("quick", replicates=10, out=out, report=False, progress=False).computed
+    160
     """
-    return execute(*prepare(design, overrides, settings), progress=progress)
+    with executed(*prepare(design, overrides, settings), progress=progress) as done:
+        return done.run
 
 
-def execute(design: Design, options: Options, *, progress: bool = True) -> Run:
-    """A shard, or a submission to Slurm that does not wait, returns a run that is not yet `finished`."""
-    on_slurm = options.executor["name"] == "slurm"
-    if on_slurm:
+@contextmanager
+def executed(design: Design, options: Options, *, progress: bool = True) -> Iterator[Executed]:
+    """Run a design, and keep other designs out of its folder while the caller reads the results.
+
+    A shard, or a submission to Slurm that does not wait, gives a run that is not yet `finished`.
+    """
+    if options.executor["name"] == "slurm":
         require_slurm()
-    with resumable(options.out):
-        folder = Folder.create(options.out, design, checked_columns)
-        groups, store = design_table(design), folder.store()
-        if not folder.holds(design, groups, _notes(design)):
-            folder.discard_summaries()
-            folder.record(design, with_counts(groups, [design.replicates] * len(groups)), _notes(design))
-        if options.shard:
-            return Run(folder.path, _shard(design, folder, store, options, progress))
-        store.repair(verify=True)
-        if on_slurm and not submit(design, folder, store, options.executor, progress):
-            return Run(folder.path)
-        computed, done = _everything(design, folder, store, options, progress)
-        if not (folder.summarised() and folder.holds(design, groups, _notes(design))):
-            _summarise(design, folder, store, groups, done, options.workers)
-        if any(entry.failed for entries in store.ledger.entries.values() for entry in entries):
-            _warn_of_given_up(folder, store)
-        finished = Run(folder.path, computed)
-        if options.report and not (folder.path / "report.html").exists():
+    with resumable(options.out), ExitStack() as occupation:
+        with Guard(design) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
+            folder = Folder.create(options.out, design, partial(checked_columns, guard=guard))
+            groups = design_table(design)
+            is_recorded = partial(folder.holds, design, groups, _notes(design))
+            occupation.enter_context(
+                occupied(folder.path, is_recorded, partial(_record, design, folder, groups))
+            )
+            store = folder.store(timeout=design.timeout)
+            if options.shard:
+                occupation.close()  # a shard shows no results, so it need not keep another design out
+                done = Executed(Run(folder.path, _shard(guard, pool, folder, store, options, progress)))
+            else:
+                done = _whole(guard, pool, folder, store, groups, options, progress)
+        if (
+            options.report
+            and not options.shard
+            and done.run.finished
+            and not (folder.path / "report.html").exists()
+        ):
             from simstudy.results.report import write_report
 
-            write_report(finished)
-        return finished
+            write_report(done.run)
+        yield done
 
 
-def _shard(design: Design, folder: Folder, store: Store, options: Options, progress: bool) -> int:
-    index, count = options.shard or (1, 1)
+def _record(design: Design, folder: Folder, groups: pa.Table) -> None:
+    counts = [design.replicates_of(cell, arm) for cell, arms in design.cells.items() for arm in arms]
+    folder.discard_summaries()
+    folder.record(design, with_counts(groups, counts), _notes(design))
+
+
+def _shard(
+    guard: Guard, local: LocalPool, folder: Folder, store: Store, options: Options, progress: bool
+) -> int:
+    """Do one share of the design, and return the number of rows computed."""
+    design, (index, count) = guard.design, options.shard or (1, 1)
     name = f"{index}of{count}"
     store.repair(verify=design.precision is not None)  # rounds read the stored rows
     store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
-    share = schedule.shares(design, schedule.whole(design), count)[index - 1]
-    with pool_for(design, options) as pool:
-        computed, _ = work(design, folder, store, share, pool, name, progress)
+    share = schedule.shares(design, missing.whole(design), count)[index - 1]
+    with pool_for(options.executor, local) as pool:
+        computed, _ = work(guard, pool, folder, store, share, name, progress)
     log.info(
         f"Shard {index}/{count} is done: {computed:,} rows computed. When the others are, "
         "run the same command without `shard` to summarise."
@@ -83,36 +112,42 @@ def _shard(design: Design, folder: Folder, store: Store, options: Options, progr
     return computed
 
 
-def _everything(
-    design: Design, folder: Folder, store: Store, options: Options, progress: bool
-) -> tuple[int, list[Piece]]:
-    """Complete the design. A file that is lost or set aside meanwhile takes another turn."""
+def _whole(
+    guard: Guard,
+    local: LocalPool,
+    folder: Folder,
+    store: Store,
+    groups: pa.Table,
+    options: Options,
+    progress: bool,
+) -> Executed:
+    """Complete the design and summarise it, unless its work is left with Slurm."""
+    design, executor = guard.design, options.executor
+    store.repair(verify=True)
+    if executor["name"] == "slurm" and not submit(design, folder, store, executor, progress):
+        return Executed(Run(folder.path))
     store.adopt()
-    if options.executor["name"] == "dask" and not outstanding(design, folder.results, store):
-        options = replace(options, executor={"name": "local"})  # summarising needs no scheduler
-    computed = 0
-    while True:
-        with pool_for(design, options) as pool:
-            rows, done = work(design, folder, store, schedule.whole(design), pool, "all", progress)
-        computed += rows
-        if not rows or not schedule.missing(done, store.ledger):
-            return computed, done
+    if executor["name"] == "dask" and not outstanding(design, store):
+        executor = {"name": "local"}  # summarising needs no scheduler
+    with pool_for(executor, local) as pool:
+        computed, finished = work(guard, pool, folder, store, missing.whole(design), "all", progress)
+    spans = {span.group: span for piece in finished for span in piece.spans()}
+    counted = with_counts(groups, [spans[group].stop for group in group_keys(groups)])
+    if computed or not _is_summarised(design, folder, counted):
+        summary = summarise(store, counted, design.study.measures, **spread_over(local, design))
+        (folder.path / "report.html").unlink(missing_ok=True)
+        write_summary(summary, folder.path / "summary.csv")
+        folder.record(design, counted, _notes(design), done=True)
+    succeeded = [store.ledger.any_succeeded(span) for span in spans.values()]
+    if not all(succeeded):
+        log.warning(never_succeeded(take_stock(folder, store)))
+    return Executed(Run(folder.path, computed), all_failed=not any(succeeded))
 
 
-def _summarise(
-    design: Design, folder: Folder, store: Store, groups: pa.Table, done: list[Piece], workers: int
-) -> None:
-    counts = {(key(piece.cell), key(arm)): piece.stop for piece in done for arm in piece.arms}
-    groups = with_counts(groups, [counts[group] for group in group_keys(groups)])
-    summary = summarise(store, groups, design.study.measures, workers=workers)
-    (folder.path / "report.html").unlink(missing_ok=True)
-    write_summary(summary, folder.path / "summary.csv")
-    folder.record(design, groups, _notes(design), done=True)
-
-
-def _warn_of_given_up(folder: Folder, store: Store) -> None:
-    if message := given_up(take_stock(folder, store)):
-        log.warning(message)
+def _is_summarised(design: Design, folder: Folder, counted: pa.Table) -> bool:
+    """Whether `summary.csv` is up to date. With a custom measure it never is: the function may differ."""
+    custom = any(measure.kind == "custom" for measure in design.study.measures)
+    return not custom and folder.summarised() and folder.groups().equals(counted)
 
 
 def _notes(design: Design) -> dict[str, Any]:

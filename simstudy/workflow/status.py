@@ -135,16 +135,22 @@ def _errors(store: Store, spans: list[Span]) -> Iterator[Batch]:
         yield Batch(chunk, read(chunk))
 
 
-def given_up(state: Status) -> str:
-    """Say which arms were given up and why, or nothing if none was."""
-    stopped = state.groups[state.groups["given_up"]]
-    if stopped.empty:
-        return ""
-    title = (
-        f"Gave up on {len(stopped):,} of {len(state.groups):,} combinations of cell and method, "
-        "whose first replicates all failed:"
-    )
-    return by_error(state, stopped, title)
+def never_succeeded(state: Status) -> str:
+    """Say which arms were given up or have failed in all their replicates, and why. Empty if none has."""
+    groups, messages = state.groups, []
+    too_few_to_give_up = ~groups["given_up"] & (groups["failed"] == groups["replicates"])
+    titles = {
+        "Gave up on {} combinations of cell and method, whose first replicates all failed:": groups[
+            "given_up"
+        ],
+        "Every replicate failed in {} combinations of cell and method:": too_few_to_give_up,
+    }
+    for title, chosen in titles.items():
+        if chosen.any():
+            messages.append(
+                by_error(state, groups[chosen], title.format(f"{chosen.sum():,} of {len(groups):,}"))
+            )
+    return "\n\n".join(messages)
 
 
 def by_error(state: Status, failing: pd.DataFrame, title: str) -> str:

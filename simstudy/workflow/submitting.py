@@ -10,10 +10,11 @@ from pathlib import Path
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.config import Config
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import missing, schedule
 from simstudy.engine.execution.costs import Costs
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.executors.slurm import QueueUnknown, Slurm, Task
+from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.runner import progress_bar
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.store.folder import Folder
@@ -21,7 +22,7 @@ from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import Span
 from simstudy.errors import InputError
-from simstudy.workflow.remaining import outstanding
+from simstudy.workflow.rounds import outstanding
 from simstudy.workflow.working import resumable, work
 
 log = logging.getLogger("simstudy")
@@ -29,16 +30,16 @@ _LONGEST_PAUSE = 30.0
 
 
 def submit(design: Design, folder: Folder, store: Store, options: Config, progress: bool) -> bool:
-    """Return whether all the rows are now stored."""
+    """Submit what is missing, and wait for it if asked to. Return whether all the rows are now stored."""
     slurm = Slurm(folder.path.resolve() / "slurm", options)
     queued = slurm.queued()  # before the store is read: a task stores its rows, and then leaves the queue
-    left = _left(design, folder, store, queued)
+    left = _left(design, store, queued)
     if not left:
         return True
-    if fresh := schedule.missing(left, _promised(queued)):
+    if fresh := missing.gaps(left, _promised(queued)):
         if design.precision is not None:
             cells = {piece.cell for piece in fresh}
-            fresh = [piece for piece in schedule.whole(design) if piece.cell in cells]
+            fresh = [piece for piece in missing.whole(design) if piece.cell in cells]
         shares = [share for share in schedule.shares(design, fresh, options["tasks"]) if share]
         jobs = slurm.submit(shares, partial(_frozen, design, folder.path.resolve(), options["cores"]))
         log.info(f"Submitted {len(shares):,} task(s) as job {', '.join(jobs)}. Logs go to {slurm.folder}.")
@@ -51,7 +52,7 @@ def submit(design: Design, folder: Folder, store: Store, options: Config, progre
         )
         return False
     _wait(design, store, slurm, left, progress)
-    if _left(design, folder, store, {}):
+    if _left(design, store, {}):
         raise InputError(
             f"Slurm's tasks ended with work left: they were cancelled, ran out of time or memory, or failed. "
             f"Their logs are in {slurm.folder}. Run the same command again to submit what is missing."
@@ -60,20 +61,21 @@ def submit(design: Design, folder: Folder, store: Store, options: Config, progre
 
 
 def _promised(queued: dict[str, list[Span]]) -> Ledger:
+    """The rows that queued tasks will compute."""
     promised = Ledger()
     for span in chain.from_iterable(queued.values()):
         promised.cover(span)
     return promised
 
 
-def _left(design: Design, folder: Folder, store: Store, queued: dict[str, list[Span]]) -> list[Piece]:
+def _left(design: Design, store: Store, queued: dict[str, list[Span]]) -> list[Piece]:
     store.repair()
     store.adopt(lambda writer: writer not in queued)
-    return outstanding(design, folder.results, store)
+    return outstanding(design, store)
 
 
 def _wait(design: Design, store: Store, slurm: Slurm, left: Sequence[Piece], progress: bool) -> None:
-    """Ask less and less often, which is kind to the controller and the file server."""
+    """Wait for the tasks, asking at growing intervals to spare Slurm's controller and the file server."""
     estimate, began = Costs(design.study).estimate, time.monotonic()
     total = sum(map(estimate, left))
     with progress_bar(progress, total) as bar:
@@ -84,14 +86,14 @@ def _wait(design: Design, store: Store, slurm: Slurm, left: Sequence[Piece], pro
                 log.warning("Slurm's tasks go on. To end them, use scancel.")
                 raise
             if progress:
-                bar.update(total - sum(map(estimate, schedule.missing(left, store.tally()))) - bar.n)
+                bar.update(total - sum(map(estimate, missing.gaps(left, store.tally()))) - bar.n)
 
 
 def _busy(slurm: Slurm, left: Sequence[Piece]) -> bool:
     """Whether a queued task has some of this work. Those of an earlier design are not waited for."""
     try:
         promised = _promised(slurm.queued())
-        return schedule.count_rows(schedule.missing(left, promised)) < schedule.count_rows(left)
+        return missing.count_rows(missing.gaps(left, promised)) < missing.count_rows(left)
     except QueueUnknown as error:
         log.warning(f"{error}. Still waiting.")
         return True
@@ -104,9 +106,9 @@ def _frozen(design: Design, run: Path, cores: int, share: list[Piece]) -> Task:
 
 
 def _task(design: Design, run: Path, cores: int, share: list[Piece], name: str) -> None:
-    with resumable(run):
+    with resumable(run), Guard(design) as guard, LocalPool(cores, threads=guard.threads) as pool:
         folder = Folder.existing(run, design) or Folder.open(run)
-        store = folder.store()
+        store = folder.store(timeout=design.timeout)
         store.repair(verify=design.precision is not None)
         store.adopt(lambda writer: writer == name)
-        work(design, folder, store, share, LocalPool(cores, threads=design.study.threads), name, True)
+        work(guard, pool, folder, store, share, name, progress=True)

@@ -1,53 +1,78 @@
-"""Doing a share of a design's work, in this process or on a pool that it drives."""
+"""Doing a share of a design's work on a pool of workers."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from simstudy import atomic
-from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.config import Config
+from simstudy.engine.design.study import Settings
 from simstudy.engine.execution import interrupts
 from simstudy.engine.execution.executors import Pool, require
 from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.runner import Runner
-from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.execution.trial import result_columns
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Labeller, design_table
-from simstudy.engine.store.writer import Writer
 from simstudy.results.declared import check_columns
-from simstudy.workflow.rounds import replicate
+from simstudy.workflow.rounds import first_rounds, follow
 
 log = logging.getLogger("simstudy")
 
 
 def work(
-    design: Design, folder: Folder, store: Store, share: list[Piece], pool: Pool, name: str, progress: bool
+    guard: Guard, pool: Pool, folder: Folder, store: Store, share: Sequence[Piece], name: str, progress: bool
 ) -> tuple[int, list[Piece]]:
-    """Complete a share of the design. Return the rows computed, and the pieces as they finally stand."""
-    writer = Writer(store, Labeller(design_table(design)), name)
-    simulator = Simulator(design.study, design.seed, folder.results)
-    with Runner(design, simulator, writer, pool, progress) as runner:
-        done = replicate(runner, share)
-    return runner.rows, done
+    """Complete a share of the design. Return the rows computed, and the pieces at their final length."""
+    design, finished = guard.design, []
+    check_columns(design.study, folder.results)  # measures may be new to an old run
+    with Runner(guard, pool, folder, store, name, progress) as runner:
+        waiting = first_rounds(design, share)
+        while True:
+            standing = follow(design, waiting, store, pool)
+            finished, waiting = finished + standing.finished, standing.waiting
+            if not waiting:
+                return runner.rows, finished
+            runner.complete(waiting)
 
 
-def pool_for(design: Design, options: Options) -> AbstractContextManager[Pool]:
-    if options.executor["name"] != "dask":
-        return nullcontext(LocalPool(options.workers, threads=design.study.threads))
+@contextmanager
+def pool_for(executor: Config, local: LocalPool) -> Iterator[Pool]:
+    if executor["name"] != "dask":
+        yield local
+        return
     require("distributed", "dask")
     from simstudy.engine.execution.executors.dask import connected
 
-    return connected(options.executor)
+    with connected(executor, local) as pool:
+        yield pool
 
 
-def checked_columns(design: Design) -> dict[str, str]:
-    """Each result's type, once it is known that the study's measures can use them."""
-    columns = result_columns(design)
+def checked_columns(design: Design, guard: Guard | None = None) -> dict[str, str]:
+    """Each result's type, once it is known that the study's measures can use them.
+
+    `guard` is one for the same study, whose process then need not be started again.
+    """
+    if guard is None:
+        with Guard(design) as own:
+            return checked_columns(design, own)
+    if design.study.columns is not None:
+        columns = result_columns(design)
+    elif design is guard.design:
+        columns = guard(result_columns)
+    else:
+        columns = guard(_columns_of, design.cells)
     check_columns(design.study, columns)
     return columns
+
+
+def _columns_of(design: Design, cells: Mapping[Settings, tuple[Settings, ...]]) -> dict[str, str]:
+    return result_columns(replace(design, cells=cells))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from tests.engine.test_crashes import FAULTY, all_have_ended, assert_only_the_faulty_failed
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, stored, study, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -28,10 +29,10 @@ def on(cluster, **options):
 
 
 def slow_toy():
-    """A study whose draws take a while in any other process, and leave its number in a file."""
+    """A study whose draws take a while under a Dask worker, and leave that worker's process id in a file."""
     marking = f"""
-    if os.getpid() != {os.getpid()} and "TOY_PAUSE" not in os.environ:
-        open(f"{Path.cwd()}/{{os.getpid()}}.pid", "w").close()
+    if os.getppid() != {os.getpid()} and "TOY_PAUSE" not in os.environ:
+        open(f"{Path.cwd()}/{{os.getppid()}}.pid", "w").close()
         time.sleep(0.01)
     time.sleep("""
     Path("toy.py").write_text(Path(PLAIN).read_text().replace("\n    time.sleep(", marking))
@@ -65,10 +66,22 @@ def test_a_single_worker_does_the_work_itself(threads):
     assert len(workers_seen()) == 1
 
 
-def test_a_task_that_kills_every_worker_ends_the_run():
-    toy = study(lambda rng: os.kill(os.getpid(), signal.SIGKILL), columns={"x": float})
-    with scheduler(2) as cluster, pytest.raises(InputError, match="could not finish a task"):
+@pytest.mark.parametrize(
+    ("victim", "message"), [(os.getppid, "could not finish"), (os.getpid, "died 3 times")]
+)
+def test_a_task_that_is_always_killed_ends_the_run(victim, message):
+    toy = study(lambda rng: os.kill(victim(), signal.SIGKILL), columns={"x": float})
+    with scheduler(2) as cluster, pytest.raises(InputError, match=message):
         run(toy, "out", executor=on(cluster))
+
+
+@pytest.mark.parametrize(("fault", "error"), [("segv", "SIGSEGV"), ("hang", "longer than 1 s")])
+def test_a_crash_or_a_hang_is_a_row(fault, error, monkeypatch):
+    monkeypatch.setenv("TOY_FAULT", fault)
+    with scheduler(1, threads=2) as cluster:
+        finished = run(FAULTY, "out", executor=on(cluster), timeout=1)
+        wait_until(all_have_ended, 10)
+    assert_only_the_faulty_failed(finished.rows(), error)
 
 
 def test_sigterm_stops_the_client_and_saves_its_rows():

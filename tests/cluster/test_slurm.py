@@ -10,6 +10,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from tests.engine.test_crashes import FAULTY, assert_only_the_faulty_failed
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -103,6 +104,33 @@ def test_precision_on_tasks_of_two_cores():
     finished = submit(BLOCKS, executor={"tasks": 2, "cores": 2, "wait": True}, **settings)
     assert finished.computed == 0
     assert_same(finished, run(BLOCKS, "whole", **settings))
+
+
+@pytest.mark.parametrize(("fault", "error"), [("segv", "SIGSEGV"), ("hang", "longer than 1 s")])
+def test_a_crash_or_a_hang_is_a_row(fault, error, monkeypatch):
+    monkeypatch.setenv("TOY_FAULT", fault)
+    finished = submit(FAULTY, executor={"tasks": 2, "wait": True}, timeout=1)
+    assert finished.computed == 0
+    assert_only_the_faulty_failed(finished.rows(), error)
+
+
+def test_the_user_s_settings_reach_slurm_and_renamed_jobs_are_found(monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "lab")
+    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
+    flags = HELD | {"mem-per-cpu": "300M", "exclusive": False, "mail-type": ["END", "FAIL"]}
+    executor = {"tasks": 2, "time": "UNLIMITED", "partition": ["debug", "debug"], "sbatch": flags}
+    for _ in range(2):
+        submit(BLOCKS, executor=executor)
+    shown = slurm("squeue", "--noheader", "--array", "--format=%a|%j|%m|%l")
+    assert shown == ["lab|mine|300M|UNLIMITED"] * 2
+
+
+def test_a_percent_sign_in_the_folder_and_no_memory():
+    executor = {"name": "slurm", "tasks": 2, "memory": None, "wait": True}
+    finished = run(BLOCKS, "5%j 10%a/out", executor=executor)
+    assert finished.computed == 0
+    assert len(list(finished.path.glob("slurm/*_log.out"))) == 2
+    assert "--mem" not in next(finished.path.glob("slurm/*_submission.sh")).read_text()
 
 
 def test_waiting_ends_when_a_task_fails():

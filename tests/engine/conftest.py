@@ -1,6 +1,6 @@
 import pytest
 
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import simulate
 from simstudy.engine.execution.executors import local
 from simstudy.engine.store import writer
 
@@ -13,7 +13,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_files(monkeypatch):
     """Make a short run go through many tasks, row groups and files."""
-    monkeypatch.setattr(schedule, "TASK_ROWS", 64)
+    monkeypatch.setattr(simulate, "BATCH_BYTES", 2000)
     monkeypatch.setattr(writer, "ROW_GROUP_ROWS", 50)
     monkeypatch.setattr(writer, "FILE_ROWS", 150)
 

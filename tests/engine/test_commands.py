@@ -13,11 +13,11 @@ from tests.engine.toys import BLOCKS, PLAIN, run, snapshot, stored, study
 
 
 def test_status_counts_what_is_on_disk(cli):
-    run(PLAIN, "out", "grid.method=mean,flaky,broken", replicates=200, shard="1/2")
+    run(PLAIN, "out", "grid.method=mean,flaky,broken", replicates=300, shard="1/2")
     rows, before = stored("out"), snapshot("out")
     found = cli("status", "out", "--json").json
     assert (found["done"], found["failed"]) == (len(rows), rows["error"].count())
-    assert (found["rows"], found["missing"], found["finished"]) == (840, 840 - len(rows), False)
+    assert (found["rows"], found["missing"], found["finished"]) == (1600, 1600 - len(rows), False)
     printed = cli("status", "out").out
     for phrase in ("not finished", "Gave up on 2 of 6", "flaky gave way", "simstudy run out"):
         assert phrase in printed
@@ -114,7 +114,7 @@ def test_a_dry_run_knows_what_is_stored():
     run(PLAIN, "out", "grid.method=mean,broken", replicates=50)
     before = snapshot("out")
     found = simstudy.dry_run(PLAIN, "grid.method=mean,broken", out="out", replicates=80)
-    assert (found.rows, found.stored, found.missing) == (320, 140, 60)
+    assert (found.rows, found.stored, found.missing) == (320, 200, 120)
     assert snapshot("out") == before
     with pytest.raises(InputError, match="seed"):
         simstudy.dry_run(PLAIN, out="out", seed=1)

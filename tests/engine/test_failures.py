@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
-from simstudy.engine.execution.outcomes import Outcome, stacked, tabulate
+from simstudy.workflow.preparing import prepare
 from tests.engine.toys import PLAIN, run, study, summary
 
 
@@ -27,22 +27,41 @@ def test_failures_are_rows_that_are_counted_and_not_redrawn():
 
 
 def test_an_arm_that_only_fails_stops_early_and_says_why(caplog):
-    finished = run(PLAIN, "out", "grid.method=mean,broken")
-    assert finished.rows().groupby("method").size().to_dict() == {"broken": 40, "mean": 200}
+    finished = run(PLAIN, "out", "grid.method=mean,broken", replicates=300)
+    assert finished.rows().groupby("method").size().to_dict() == {"broken": 400, "mean": 600}
     for phrase in ("Gave up on 2 of 4", "ArithmeticError: broken gave way", "N=9 method=broken", "replay"):
         assert phrase in caplog.text
 
 
+def test_an_arm_that_succeeds_once_in_twenty_is_not_given_up():
+    toy = study(
+        lambda rng: rng.random(), lambda u: {"x": u if u < 0.05 else np.nan}, axes={"copy": [*range(20)]}
+    )
+    assert {*run(toy, "out", replicates=210).design["replicates"]} == {210}
+    design, _ = prepare(toy, (), {})
+    assert 0.95 ** design.study.probe(next(iter(design.cells))) < 1e-4
+
+
 def test_giving_up_does_not_depend_on_earlier_runs():
     def analyse(x):
-        return {"x": x if x > 1.8 else np.nan}
+        return {"x": x if x > 2.7 else np.nan}
 
-    toy = study(analyse=analyse, axes={"cell_number": list(range(12))})
-    fresh = run(toy, "fresh", replicates=60)
-    assert {*fresh.design["replicates"]} == {20, 60}
-    for replicates in (1, 7, 25, 90, 60):
+    toy = study(analyse=analyse, axes={"cell_number": list(range(8))})
+    fresh = run(toy, "fresh", replicates=260)
+    assert {*fresh.design["replicates"]} == {200, 260}
+    for replicates in (1, 70, 225, 290, 260):
         run(toy, "steps", replicates=replicates)
     assert summary("steps") == summary(fresh)
+
+
+@pytest.mark.parametrize(("methods", "status"), [("broken", 1), ("broken,mean", 0)])
+def test_the_command_fails_if_every_row_did(cli, methods, status):
+    Path("toy.py").write_text(Path(PLAIN).read_text() + "\ncolumns = {'estimate': float, 'positive': bool}")
+    for _ in range(2):
+        printed = cli("run", "toy.py", f"grid.method={methods}", "replicates=30", "report=false")
+        assert printed.status == status
+        assert "Every replicate failed in 2 of" in printed.err
+        assert "broken gave way" in printed.err
 
 
 def test_one_arm_of_several_analysed_together_fails_alone():
@@ -68,17 +87,6 @@ def test_a_study_that_cannot_work_is_refused_before_a_folder_is_made(toy, messag
     with pytest.raises(InputError, match=message):
         run(toy, "out")
     assert not Path("out").exists()
-
-
-@pytest.mark.parametrize("dtype", ["bool", "int", "float", "str"])
-def test_a_row_does_not_depend_on_its_neighbours(dtype):
-    values = [True, 2, 2.5, np.nan, None, "text", np.ma.masked, np.float32(0.1), [1, 2], 10**30]
-    results = [*({"x": value} for value in values), {"y": 1}, 3, ValueError("bad \udc80")]
-    for first in results:
-        for second in results:
-            pair = [Outcome(first), Outcome(second)]
-            together = tabulate(stacked(pair, {"x": dtype}), {"x": dtype})
-            assert repr(together.to_pylist()) == repr(tabulate(pair, {"x": dtype}).to_pylist())
 
 
 @pytest.mark.parametrize("draws_too", [False, True])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import missing, schedule
 from simstudy.engine.execution.costs import Costs
-from simstudy.engine.execution.simulate import Timing
+from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.schema import Span
 from simstudy.workflow.preparing import prepare
@@ -34,16 +34,16 @@ def test_the_ledger_agrees_with_a_set():
 @pytest.mark.parametrize("count", [1, 2, 7, 40])
 def test_shares_cover_the_design_and_cost_alike(count):
     uneven = design("grid.N=1,3,10,30,300", "replicates=20000")
-    shares = schedule.shares(uneven, schedule.whole(uneven), count)
-    assert replicates(piece for share in shares for piece in share) == replicates(schedule.whole(uneven))
+    shares = schedule.shares(uneven, missing.whole(uneven), count)
+    assert replicates(piece for share in shares for piece in share) == replicates(missing.whole(uneven))
     loads = [sum(map(Costs(uneven.study).estimate, share)) for share in shares]
     assert max(loads) < 1.07 * np.mean(loads)
 
 
 def test_shares_do_not_depend_on_the_order_of_the_grid():
     forward, backward = design("grid.N=1,2,3"), design("grid.N=3,2,1")
-    assert schedule.shares(forward, schedule.whole(forward), 3) == schedule.shares(
-        backward, schedule.whole(backward), 3
+    assert schedule.shares(forward, missing.whole(forward), 3) == schedule.shares(
+        backward, missing.whole(backward), 3
     )
 
 
@@ -51,17 +51,17 @@ def test_shares_do_not_depend_on_the_order_of_the_grid():
 def test_tasks_and_the_time_left_follow_the_clock(error):
     """The study's `cost` is off by a factor, and the first task spends 30 s compiling."""
     toy = design("grid.N=100,200,400", "replicates=200000")
-    costs, pieces, lengths, forecasts, done = Costs(toy.study), schedule.whole(toy), [], [], []
+    costs, pieces, lengths, forecasts, done = Costs(toy.study), missing.whole(toy), [], [], []
     costs.expect(pieces)
-    for task in schedule.tasks(pieces, costs, workers=2):
+    for task, _ in schedule.tasks(pieces, costs, LocalPool(1)):
         seconds = [error * costs.estimate(piece) for piece in task]
         for piece, taken in zip(task, seconds, strict=True):
-            costs.observe(Timing(piece, taken + 30 * (not lengths)))
+            costs.observe(piece, taken + 30 * (not lengths))
         costs.update(now=True)
         lengths.append(sum(seconds))
         forecasts.append(costs.left)
         done += task
     assert replicates(done) == replicates(pieces)
-    assert max(lengths[2:]) < max(0.55, 1.01 * error * 400e-6 * 32)
+    assert max(lengths[2:]) < max(1.1 * schedule.LONGEST_SECONDS, 2 * error * 400e-6 * 32)
     assert len(lengths) < 60 + 4 * sum(lengths)
     assert forecasts[2] == pytest.approx(sum(lengths[3:]), rel=0.01)

@@ -15,9 +15,10 @@ from simstudy.cli import main
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, study, wait_until
 
 HURRIED = """
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import simulate
 from simstudy.engine.store import writer
-schedule.TASK_ROWS, writer.ROW_GROUP_ROWS, writer.FILE_ROWS, writer.CHECKPOINT_SECONDS = 64, 100, 400, 0.002
+simulate.BATCH_BYTES = 2000
+writer.ROW_GROUP_ROWS, writer.FILE_ROWS, writer.CHECKPOINT_SECONDS = 100, 400, 0.002
 """
 
 
@@ -142,19 +143,26 @@ def test_ctrl_c_while_summarising_keeps_every_row(cli, monkeypatch):
     assert run(BLOCKS, "out").computed == 0
 
 
-@pytest.mark.parametrize("always", [False, True])
-def test_a_worker_that_dies_is_replaced_but_not_for_ever(always, eager_processes, caplog, tmp_path):
-    parent, mark = str(os.getpid()), str(tmp_path / "died")
+@pytest.mark.parametrize(
+    ("workers", "victim", "always"), [(1, os.getpid, False), (1, os.getpid, True), (2, os.getppid, False)]
+)
+def test_a_process_that_is_killed_is_replaced_but_not_for_ever(
+    always, workers, victim, eager_processes, caplog
+):
+    """SIGKILL is how the system frees memory, so it makes no failed row."""
+    command, mark = os.getpid(), Path("died").resolve()
 
     def generate(rng):
-        if str(os.getpid()) != parent and (always or not Path(mark).exists()):
-            Path(mark).touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return rng.normal()
+        if (value := rng.normal()) > 1 and victim() != command and (always or not mark.exists()):
+            mark.touch()
+            os.kill(victim(), signal.SIGKILL)
+            time.sleep(10)
+        return value
 
+    toy = study(generate, columns={"x": float})
     if always:
         with pytest.raises(InputError, match="died 3 times"):
-            run(study(generate), "out", workers=2)
+            run(toy, "out", workers=workers)
     else:
-        assert_same(run(study(generate), "out", workers=2), run(study(generate), "whole"))
+        assert_same(run(toy, "out", workers=workers), run(toy, "whole"))
     assert "will be done again" in caplog.text

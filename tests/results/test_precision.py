@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from simstudy import measures as m
+from tests.engine.toys import summary
 
 
 def test_each_cell_stops_soon_after_it_is_precise_enough(z_test, run):
@@ -38,7 +39,7 @@ def test_the_result_depends_on_the_design_alone(z_test, run):
         run(z_test(), **design, shard=shard)
     pieced = run(z_test(), **design)
     assert pieced.computed == 0
-    assert (pieced.path / "summary.csv").read_bytes() == (fresh.path / "summary.csv").read_bytes()
+    assert summary(pieced) == summary(fresh)
     assert pieced.rows().equals(fresh.rows())
 
 
@@ -48,4 +49,4 @@ def test_a_failing_arm_is_given_up_and_holds_nothing_back(z_test, run):
 
     done = run(z_test(analyse=analyse, measures=[]), "grid.N=10", precision=0.01, replicates=10**5)
     counts = done.design.groupby("method")["replicates"].max()
-    assert counts["rash"] == 100 and 900 < counts["exact"] < 1500
+    assert counts["rash"] == 200 and 900 < counts["exact"] < 1500

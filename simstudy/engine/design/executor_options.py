@@ -23,18 +23,45 @@ def _lines(value: Any) -> list[str]:
     return [axes.text().parse(line) for line in (value if isinstance(value, list) else [value])]
 
 
+def _joined(value: Any) -> str:
+    """A value or a list of them as sbatch takes it: `a,b`."""
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, str | int | float) and "\n" not in str(part) for part in parts):
+        raise InputError(f"{value!r} must be one line of text, a number, or a list of those")
+    return ",".join(map(str, parts))
+
+
+def _memory(value: Any) -> str | None:
+    if value is False or str(value).lower() == "none":
+        return None
+    return _matching(r"(?i)\d+[KMGT]?B?", "4G, 500M or null")(value)
+
+
 def _flags(value: Any) -> Config:
+    """sbatch's options by their long names, with `_` for `-`. Each value is text, or True for a bare flag."""
     if not isinstance(value, dict):
         raise InputError(f"{value!r} must map sbatch's options to their values, such as {{qos: long}}")
-    return value
+    flags = {str(name).lstrip("-").replace("-", "_"): each for name, each in value.items()}
+    for name, own in {"array": "tasks", "wait": "wait"}.items():
+        if flags.get(name):
+            raise InputError(f"simstudy decides sbatch's --{name} itself; set executor.{own}")
+    if flags.get("requeue") is False:
+        flags["no_requeue"] = True
+    return {
+        name: each if each is True else _joined(each)
+        for name, each in flags.items()
+        if each is not False and each is not None and each != []
+    }
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": str,
-    "partition": axes.text().parse,
-    "account": axes.text().parse,
-    "time": _matching(r"(\d+-)?\d+(:\d+){0,2}", "90 (minutes), '12:00:00' or '2-00:00:00'"),
-    "memory": _matching(r"(?i)\d+[KMGT]?B?", "4G or 500M"),
+    "partition": _joined,
+    "account": _joined,
+    "time": _matching(
+        r"(?i)(\d+-)?\d+(:\d+){0,2}|unlimited|infinite", "90 (minutes), 12:00:00, 2-00:00:00 or UNLIMITED"
+    ),
+    "memory": _memory,
     "cores": axes.whole(low=1, high=4096).parse,
     "tasks": axes.whole(low=1, high=100_000).parse,
     "array_size": axes.whole(low=1).parse,
@@ -47,19 +74,26 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def defaults_of(executor: str) -> Config:
+    return read_yaml(CONF / "executor" / f"{executor}.yaml")
+
+
 def read_executor(chosen: Any, problems: Problems) -> Config:
-    """`chosen` is a name, or a dict of options with the `name` among them. None stands for a default."""
+    """`chosen` is a name, or a dict of options with the `name` among them.
+
+    None stands for an option's default, except that `memory: null` asks for no particular memory.
+    """
     given = chosen if isinstance(chosen, dict) else {"name": chosen}
-    files = {file.stem: file for file in sorted((CONF / "executor").glob("*.yaml"))}
+    files = sorted(file.stem for file in (CONF / "executor").glob("*.yaml"))
     name = str(given.get("name") or "local")
     if name not in files:
         problems.add(unknown("executor", name, files))
         return {}
-    options = read_yaml(files[name])
+    options = defaults_of(name)
     for option, value in given.items():
         if option not in options:
             problems.add(unknown(f"option of the {name} executor", option, options))
-        elif value is not None:
+        elif value is not None or option == "memory":
             with problems.noted(f"executor.{option}"):
                 options[option] = _PARSERS[option](value)
     if name == "dask" and not given.get("address") and not options["address"]:

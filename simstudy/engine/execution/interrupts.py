@@ -43,8 +43,17 @@ def check() -> None:
         raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
 
 
+def request_stop() -> None:
+    """Make `check` raise as if SIGTERM had come, until `clear`. This is how a worker process is stopped."""
+    _received.append((signal.SIGTERM, time.monotonic()))
+
+
+def clear() -> None:
+    _received.clear()
+
+
 def _receive(number: int, frame: Any) -> None:
-    """`timeout` and schedulers may send a signal twice. The echo must not interrupt the saving of rows."""
+    """Ignore a signal that closely follows another, so that rows can be saved: some schedulers send two."""
     if not _received or time.monotonic() - _received[-1][1] > _ECHO_SECONDS:
         _received.append((number, time.monotonic()))
         check()

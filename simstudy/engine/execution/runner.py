@@ -1,24 +1,24 @@
-"""Getting missing work done: tasks go to a pool, and their rows to the writer."""
+"""Getting missing work done: handing tasks to a pool, and committing the files that its workers write."""
 
-import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from types import TracebackType
+from functools import partial
 
-from threadpoolctl import threadpool_limits
+import pyarrow as pa
 from tqdm import tqdm
 
-from simstudy.engine.design.cells import Design
-from simstudy.engine.execution import schedule
+from simstudy.engine.execution import missing, schedule
 from simstudy.engine.execution.costs import Costs
-from simstudy.engine.execution.executors import Pool
-from simstudy.engine.execution.simulate import Piece, Simulator, Timing
-from simstudy.engine.store.schema import Batch
+from simstudy.engine.execution.executors import Pool, WorkersLost
+from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.execution.worker import Report, Task, Worker
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.ledger import Entry
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Labeller, design_table
 from simstudy.engine.store.writer import Writer
 
-_ROWS_IN_FLIGHT = 4_000_000
-_GRACE_SECONDS = 1.0
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 
 
@@ -30,95 +30,98 @@ def progress_bar(shown: bool, total: float = 0) -> tqdm:
 
 
 class Runner:
-    """A context in which to `complete` pieces. Leaving it, for whatever reason, stores what was finished."""
+    """A context in which to `complete` pieces. Leaving it, for whatever reason, stores what was finished.
+
+    Args:
+        name: What this command's files in `parts/` are called.
+
+    Attributes:
+        rows: How many rows have been computed.
+    """
 
     def __init__(
-        self, design: Design, simulator: Simulator, writer: Writer, pool: Pool, progress: bool
+        self, guard: Guard, pool: Pool, folder: Folder, store: Store, name: str, progress: bool
     ) -> None:
-        self.design, self.simulator, self.writer, self.pool = design, simulator, writer, pool
-        self.costs = Costs(design.study)
+        self.design, self.pool, self.store, self.name = guard.design, pool, store, name
+        open_writer = partial(_open_writer, folder, guard.design.timeout, design_table(guard.design), name)
+        self._worker = Worker(guard, folder.results, open_writer if pool.shares_disk else None, pool.crowding)
+        self._writer = self._worker.writer or open_writer()
+        self._costs, self._bar = Costs(self.design.study), progress_bar(progress)
         self.rows = 0
-        self._progress, self._over = progress, False
-        self._busy: set[int] = set()
 
     def __enter__(self) -> "Runner":
-        self._limits = threadpool_limits(1)  # a threaded BLAS would round differently on another machine
-        self._bar = progress_bar(self._progress)
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._let_threads_end()
-        if error is None:
+    def __exit__(self, kind: type | None, *error: object) -> None:
+        if kind is None:
             self._bar.total = self._bar.n
         self._bar.close()
-        self._limits.restore_original_limits()
-        self.writer.flush(self.pool.workers if self.pool.shares_memory else 1)
+        if kind is not None:
+            self.pool.close()
+            self._worker.close()
+            self._writer.flush()
+            self.store.adopt(lambda writer: writer == self.name)
 
     def complete(self, pieces: Sequence[Piece]) -> None:
-        """Do what is missing of the pieces, giving up on each arm whose whole first round fails.
+        """Compute and store what is missing of the pieces, or as much as is saved when workers die."""
+        self.store.prove()
+        self._done = self.store.ledger.tally()
+        try:
+            self._compute(pieces)
+            parts = [part for each in self.pool.flush(self._worker) for part in each]
+            self._writer.flush()
+            for part in [*parts, *self._writer.take_parts()]:
+                self.store.commit_part(part)
+        except WorkersLost:
+            self._writer.flush()
+            self._writer.take_parts()
+            self.store.adopt(lambda writer: writer == self.name)
+
+    def _compute(self, pieces: Sequence[Piece]) -> None:
+        """First rounds come first, so that an arm which is given up gets no more replicates than those.
 
         One success settles that, so a shard that lacks the start of a cell seldom repeats more than a block.
         """
-        ledger, design = self.writer.ledger, self.design
-        left = schedule.missing(pieces, ledger)
-        self.costs.expect(schedule.without_failing(design, left, ledger))
-        rounds = schedule.undecided(design, left, ledger)
-        self._fill([each._replace(stop=min(each.stop, design.study.block(each.cell))) for each in rounds])
-        self._fill(schedule.undecided(design, rounds, ledger))
-        left = schedule.lacking(design, left, ledger)
-        self.costs.expect(left)
+        design, study = self.design, self.design.study
+        left = missing.lacking(design, pieces, self._done)
+        self._costs.expect(left)
+        self._fill([Piece(p.cell, p.arms, p.start, min(p.stop, study.probe(p.cell))) for p in left])
+        rounds = missing.undecided(design, pieces, self._done)
+        self._fill([each._replace(stop=min(each.stop, study.block(each.cell))) for each in rounds])
+        self._fill(missing.undecided(design, rounds, self._done))
+        left = missing.lacking(design, left, self._done)
+        self._costs.expect(left)
         self._fill(left)
 
     def _fill(self, pieces: Sequence[Piece]) -> None:
-        """Make passes until nothing is missing: a task that proves slow returns with part of its work."""
-        while pieces := schedule.missing(pieces, self.writer.ledger):
-            tasks = schedule.tasks(pieces, self.costs, self.pool.workers)
-            if self.pool.shares_memory:
-                results = self.pool.map(self._simulate_and_write, tasks, self.costs.left)
-            else:
-                results = self.pool.map(self.simulator, _bounded(tasks), self.costs.left)
-            with closing(results):
-                for batch, timings in results:
-                    if batch:
-                        self.writer.add(batch)
-                    self._note(timings)
+        """Make passes until nothing is missing: a task that proves slow comes back with part of its work."""
+        pieces = missing.gaps([piece for piece in pieces if piece.start < piece.stop], self._done)
+        while pieces:
+            tasks, pieces = schedule.tasks(pieces, self._costs, self.pool), []
+            with closing(self.pool.unordered(self._worker, tasks, lambda: self._costs.left)) as answers:
+                for task, report in answers:
+                    pieces += self._take_in(task, report)
 
-    def _simulate_and_write(self, task: list[Piece]) -> tuple[Batch | None, list[Timing]]:
-        """Threads write for themselves, which spreads the encoding and keeps rows from piling up."""
-        self._busy.add(threading.get_ident())
-        try:
-            batch, timings = self.simulator(task)
-            if not self._over:
-                self.writer.add(batch)
-        finally:
-            self._busy.discard(threading.get_ident())
-        return None, timings
-
-    def _let_threads_end(self) -> None:
-        """After an error or a signal, wait a little for threads. One that is compiling is left behind."""
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self._busy - {threading.get_ident()} and time.monotonic() < deadline:
-            time.sleep(0.01)
-        self._over = True
-
-    def _note(self, timings: list[Timing]) -> None:
-        """The bar counts workers' seconds, so its time remaining allows for their number and for writing."""
-        for timing in timings:
-            self.costs.observe(timing)
-        self.costs.update()
-        self.rows += schedule.count_rows(timing.piece for timing in timings)
-        spent = sum(timing.seconds for timing in timings)
-        self._bar.total = self._bar.n + spent + self.costs.left
-        self._bar.update(spent)
+    def _take_in(self, task: Task, report: Report) -> list[Piece]:
+        """Note what a worker did, and return what it left undone."""
+        for batch in report.batches:
+            self._writer.add(batch)
+        for part in [*report.parts, *self._writer.take_parts()]:
+            self.store.commit_part(part)
+        undone, spent_before = task.pieces[len(report.progress) :], self._costs.spent
+        for piece, (stop, seconds, failures) in zip(task.pieces, report.progress, strict=False):
+            if stop < piece.stop:
+                undone.insert(0, piece._replace(start=stop))
+                piece = piece._replace(stop=stop)
+            for span, failed in zip(piece.spans(), failures, strict=True):
+                self._done.add(span.group, Entry(span.start, span.stop, failed))
+            self._costs.observe(piece, seconds)
+            self.rows += (stop - piece.start) * len(piece.arms)
+        self._costs.update()
+        self._bar.total = self._costs.spent + self._costs.left  # in workers' seconds
+        self._bar.update(self._costs.spent - spent_before)
+        return undone
 
 
-def _bounded(tasks: Iterator[list[Piece]]) -> Iterator[list[Piece]]:
-    """End a pass before more rows are under way than memory should hold, were the disk to fall behind."""
-    rows = 0
-    for task in tasks:
-        yield task
-        rows += schedule.count_rows(task)
-        if rows > _ROWS_IN_FLIGHT:
-            return
+def _open_writer(folder: Folder, timeout: float | None, groups: pa.Table, name: str) -> Writer:
+    return Writer(folder.store(timeout=timeout), Labeller(groups), name, commits=False)

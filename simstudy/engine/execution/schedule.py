@@ -1,76 +1,17 @@
-"""Deciding what is left to do, and dividing it by cost."""
+"""Dividing work by its cost: into tasks for workers, and into shares for shards and Slurm."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import Settings, key
+from simstudy.engine.design.study import key
 from simstudy.engine.execution.costs import Costs
+from simstudy.engine.execution.executors import Pool
 from simstudy.engine.execution.simulate import Piece
-from simstudy.engine.store.ledger import Ledger
-from simstudy.engine.store.schema import Span
+from simstudy.engine.execution.worker import Task
 
-TASK_ROWS = 125_000
-_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.02, 0.5
-
-
-def whole(design: Design) -> list[Piece]:
-    """All the work that a design can ask for."""
-    return [Piece(cell, arms, 0, design.replicates) for cell, arms in design.cells.items()]
-
-
-def missing(pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
-    """What the ledger lacks of these pieces. Arms that lack the same replicates stay together."""
-    left = []
-    for piece in pieces:
-        gaps = defaultdict(list)
-        for arm in piece.arms:
-            for gap in ledger.missing(Span((key(piece.cell), key(arm)), piece.start, piece.stop)):
-                gaps[gap.start, gap.stop].append(arm)
-        left += [Piece(piece.cell, tuple(arms), *bounds) for bounds, arms in gaps.items()]
-    return left
-
-
-def count_rows(pieces: Iterable[Piece]) -> int:
-    return sum((piece.stop - piece.start) * len(piece.arms) for piece in pieces)
-
-
-def first_round(design: Design, cell: Settings) -> int:
-    return min(design.study.probe(cell), design.replicates)
-
-
-def without_failing(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
-    """Drop the arms whose whole first round failed."""
-    alive = []
-    for piece in pieces:
-        probe = design.study.probe(piece.cell)
-        arms = [
-            arm for arm in piece.arms if not ledger.all_failed(Span((key(piece.cell), key(arm)), 0, probe))
-        ]
-        if arms:
-            alive.append(piece._replace(arms=tuple(arms)))
-    return alive
-
-
-def lacking(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
-    """What the ledger lacks of the pieces, leaving out arms that were given up."""
-    return without_failing(design, missing(pieces, ledger), ledger)
-
-
-def undecided(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
-    """The first rounds of the arms that have yet to show a success in theirs."""
-    arms_of: dict[Settings, dict[Settings, None]] = defaultdict(dict)
-    for piece in pieces:
-        arms_of[piece.cell].update(dict.fromkeys(piece.arms))
-    rounds = []
-    for cell, arms in arms_of.items():
-        stop = first_round(design, cell)
-        if doubtful := [
-            arm for arm in arms if not ledger.any_succeeded(Span((key(cell), key(arm)), 0, stop))
-        ]:
-            rounds.append(Piece(cell, tuple(doubtful), 0, stop))
-    return rounds
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.02, 2.0
+_OVERRUN = 4  # a worker leaves a task that takes this many times as long as predicted
 
 
 def _head(piece: Piece, length: float, block: int) -> Piece:
@@ -86,25 +27,29 @@ def cut(piece: Piece, length: float, block: int) -> Iterator[Piece]:
         piece = piece._replace(start=part.stop)
 
 
-def tasks(pieces: Sequence[Piece], costs: Costs, workers: int) -> Iterator[list[Piece]]:
-    """Cut and pack pieces into tasks as they are asked for. Tasks shrink so that workers end together."""
-    task: list[Piece] = []
-    load, left = 0.0, sum(map(costs.estimate, pieces))
+def tasks(pieces: Sequence[Piece], costs: Costs, pool: Pool) -> Iterator[Task]:
+    """Cut and pack pieces into tasks, each by the timings known when it is asked for.
+
+    Tasks start short and grow as work is timed. They shrink again at the end, so that workers end together.
+    """
+    packed: list[Piece] = []
+    left, room, seconds = sum(map(costs.estimate, pieces)), 0.0, 0.0
     for piece in pieces:
+        block, estimate = costs.study.block(piece.cell), costs.estimate(piece) / (piece.stop - piece.start)
         while piece.start < piece.stop:
-            pace = costs(piece) / costs.estimate(piece)
-            seconds = min(max(left * pace / (4 * workers), _SHORTEST_SECONDS), _LONGEST_SECONDS)
-            # The share of a task that one replicate takes up, by time or by rows.
-            share = max(costs(piece) / (piece.stop - piece.start) / seconds, len(piece.arms) / TASK_ROWS)
-            part = _head(piece, (1 - load) / share, costs.study.block(piece.cell))
-            task.append(part)
-            load, left = load + share * (part.stop - part.start), left - costs.estimate(part)
-            piece = piece._replace(start=part.stop)
-            if load >= 0.7 or not costs.measured:
-                yield task
-                task, load = [], 0.0
-    if task:
-        yield task
+            pace = costs.pace(piece)
+            if not packed:
+                seconds = min(left * pace / (2 * pool.workers), costs.spent, LONGEST_SECONDS * pool.crowding)
+                room = seconds = max(seconds, SHORTEST_SECONDS * pool.crowding)
+            packed.append(part := _head(piece, room / (estimate * pace), block))
+            cost = estimate * (part.stop - part.start)
+            room, left = room - cost * pace, left - cost
+            piece = Piece(piece.cell, piece.arms, part.stop, piece.stop)
+            if room <= 0.3 * seconds or not costs.spent:
+                yield Task(packed, _OVERRUN * seconds)
+                packed = []
+    if packed:
+        yield Task(packed, _OVERRUN * seconds)
 
 
 def shares(design: Design, pieces: Sequence[Piece], count: int) -> list[list[Piece]]:

@@ -11,7 +11,8 @@ from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import RESERVED, Settings, key
 from simstudy.engine.execution import values
 from simstudy.engine.execution.outcomes import TimedOut, describe, snapshot
-from simstudy.engine.execution.simulate import Steps, watched
+from simstudy.engine.execution.simulate import watched
+from simstudy.engine.execution.steps import Steps
 from simstudy.engine.store.columns import (
     Types,
     UnequalColumns,

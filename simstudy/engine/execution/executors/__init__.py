@@ -1,44 +1,43 @@
-"""Where tasks run. Each module serves one name in `conf/executor/`."""
+"""Where tasks run. `local`, `dask` and `slurm` each serve the name in `conf/executor/`."""
 
-import warnings
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from joblib import Parallel, delayed
-
 from simstudy.errors import InputError
 
-Results = Generator[Any, None, None]
+Function = Callable[[Any], Any]
+Answers = Generator[tuple[Any, Any], None, None]
+"""Pairs of an item and the function's result for it, in any order."""
+
+
+class WorkersLost(Exception):
+    """Worker processes died, and whatever they held in memory is lost. The pool can start others."""
 
 
 class Pool(Protocol):
-    """Runs a function on tasks. `shares_memory` says that it does so inside this process."""
+    """Calls a function on items. Each worker process receives the function once.
+
+    Attributes:
+        shares_disk: Whether the workers can write to the run's folder.
+        crowding: How many workers share a core: at least 1.
+    """
 
     workers: int
-    shares_memory: bool
+    shares_disk: bool
+    crowding: float
 
-    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any], seconds: float) -> Results:
-        """Yield results in any order. `seconds` estimates all the work that is left, on one core.
+    def unordered(self, function: Function, items: Iterable[Any], ahead: Callable[[], float]) -> Answers:
+        """Answer all the items. `ahead()` estimates the seconds that all remaining work needs on one core."""
 
-        Some may be left out: the caller comes back with what is missing.
-        """
-        ...
+    def map(self, function: Function, items: Sequence[Any], *, threads: bool | None = None) -> Iterator[Any]:
+        """Yield the results in order, computed on this machine. `threads`: the function releases the GIL."""
 
+    def flush(self, function: Any) -> list[Any]:
+        """Call `flush()` on the function and on each worker's copy of it, and return the results."""
 
-def parallel(workers: int, **options: Any) -> Parallel:
-    return Parallel(workers, return_as="generator_unordered", batch_size=1, **options)
-
-
-def results_of(pool: Parallel, function: Callable[[Any], Any], tasks: Iterable[Any]) -> Results:
-    """Yield the results as they come. Closing the generator drops the tasks that are under way."""
-    results = pool(delayed(function)(task) for task in tasks)
-    try:
-        for result in results:  # noqa: UP028 (`yield from` would close them before the warning is off)
-            yield result
-    except GeneratorExit:
-        with warnings.catch_warnings(action="ignore"):
-            results.close()
+    def close(self) -> None:
+        """Drop the work under way, and call `close()` on each worker's copy of a function that has it."""
 
 
 def require(package: str, extra: str) -> None:

@@ -1,73 +1,150 @@
-"""This machine's cores: threads for studies that release the GIL, and processes for the rest."""
+"""This machine's cores. Work starts in this process, and moves to others if it will repay starting them."""
 
 import logging
-import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import BrokenExecutor
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
 from typing import Any
 
-from joblib import parallel_config
+from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_limits
 
 from simstudy.engine.execution import interrupts
-from simstudy.engine.execution.executors import Results, parallel, results_of
+from simstudy.engine.execution.executors import Answers, Function, WorkersLost
+from simstudy.engine.execution.executors.processes import Processes
+from simstudy.engine.execution.guard import DEATHS_ALLOWED
 from simstudy.errors import InputError
 
 log = logging.getLogger("simstudy")
 WORTH_PROCESSES_SECONDS = 3.0
-TRIAL_SECONDS = 0.2
-_DEATHS_ALLOWED = 2
+"""The work, on one core, that repays starting processes: four times this if threads can share it."""
+TRIAL_SECONDS, TRIAL_ITEMS = 0.2, 4
+"""How long to work here, or on how many items, before trusting an estimate of what lies ahead."""
 
 
 class LocalPool:
-    def __init__(self, workers: int, *, threads: bool) -> None:
-        self.workers, self.shares_memory = workers, threads or workers == 1
-        self._started, self._spent, self._deaths = False, 0.0, 0
+    """A `Pool` of `workers` cores. `threads` says that the functions release the GIL.
 
-    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any], seconds: float) -> Results:
-        if self.shares_memory:
-            yield from results_of(parallel(self.workers, backend="threading"), function, tasks)
-        elif self._started or (seconds > WORTH_PROCESSES_SECONDS and self._spent > TRIAL_SECONDS):
-            self._started = True
-            yield from self._in_processes(function, tasks)
-        else:
-            doubtful = seconds > WORTH_PROCESSES_SECONDS  # nothing has been timed yet
-            yield from self._here(function, tasks, TRIAL_SECONDS if doubtful else WORTH_PROCESSES_SECONDS)
+    >>> with LocalPool(2) as pool:
+    ...     list(pool.map(abs, [-1, 2, -3]))
+    [1, 2, 3]
+    """
 
-    def _here(self, function: Callable[[Any], Any], tasks: Iterable[Any], seconds: float) -> Results:
-        """Work in this process for a while, which may be quicker than starting others."""
-        began, before = time.monotonic(), self._spent
-        for task in tasks:
-            yield function(task)
-            self._spent = before + time.monotonic() - began
-            if self._spent - before > seconds:
-                return
+    shares_disk = True
 
-    def _in_processes(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> Results:
-        with parallel_config("loky", inner_max_num_threads=1, initializer=_follow, initargs=(os.getpid(),)):
-            pool = parallel(self.workers, max_nbytes=None)
+    def __init__(self, workers: int, *, threads: bool = False) -> None:
+        self.workers, self.threads, self.crowding = workers, threads, max(1.0, workers / cpu_count())
+        self._processes: Processes | None = None
+        self._spent, self._answered, self._deaths = 0.0, 0, 0
+
+    def __enter__(self) -> "LocalPool":
+        self._limits = threadpool_limits(1)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+        self._limits.restore_original_limits()
+
+    def close(self) -> None:
+        processes, self._processes = self._processes, None
+        if processes:
+            processes.close()
+
+    def unordered(self, function: Function, items: Iterable[Any], ahead: Callable[[], float]) -> Answers:
+        return self._answers(function, iter(items), ahead, self.threads)
+
+    def map(
+        self, function: Function, items: Sequence[Any], _: Any = None, *, threads: bool | None = None
+    ) -> Iterator[Any]:
+        results: dict[int, Any] = {}
+        began, done, numbered = time.monotonic(), 0, _Numbered(function)
+        threads = self.threads if threads is None else threads
+
+        def ahead() -> float:
+            pace = (time.monotonic() - began) / answered if (answered := done + len(results)) else 0.0
+            return pace * (len(items) - answered) * (self.workers / self.crowding if threads else 1)
+
+        while done < len(items):
+            left = [(i, items[i]) for i in range(done, len(items)) if i not in results]
+            try:
+                with closing(self._answers(numbered, iter(left), ahead, threads)) as answers:
+                    for (i, _), result in answers:
+                        results[i] = result
+                        while done in results:
+                            done += 1
+                            yield results.pop(done - 1)
+            except WorkersLost:
+                continue
+
+    def flush(self, function: Any) -> list[Any]:
         try:
-            yield from results_of(pool, function, tasks)
-        except BrokenExecutor as error:
-            interrupts.check()
-            self._deaths += 1
-            if self._deaths > _DEATHS_ALLOWED:
-                raise InputError(
-                    f"a worker process died {self._deaths} times. Either memory ran out, and fewer `workers` "
-                    "will help, or the study crashes Python. The stored rows are safe."
-                ) from error
-            log.warning("A worker process died. Its work will be done again.")
+            return [*(self._processes.flush(function) if self._processes else []), function.flush()]
+        except WorkersLost:
+            self._note_death()
+            raise
+
+    def _answers(
+        self, function: Function, items: Iterator[Any], ahead: Callable[[], float], threads: bool
+    ) -> Answers:
+        if self._processes is None:
+            worth = WORTH_PROCESSES_SECONDS * (4 if threads else 1)
+            yield from self._here(function, items, lambda: ahead() > worth, self.workers if threads else 1)
+        if (first := next(items, self)) is self:
+            return
+        self._processes = self._processes or Processes(self.workers)
+        try:
+            yield from self._processes.unordered(function, chain([first], items))
+        except WorkersLost:
+            self._note_death()
+            raise
+
+    def _here(
+        self, function: Function, items: Iterator[Any], is_long: Callable[[], bool], threads: int
+    ) -> Answers:
+        """Answer items in this process until they run out, or the job proves long."""
+        began, before = time.monotonic(), self._spent
+
+        def taken() -> Iterator[Any]:
+            while True:
+                tried = self._spent > TRIAL_SECONDS or self._answered >= TRIAL_ITEMS
+                if (self.workers > 1 and tried and is_long()) or (item := next(items, self)) is self:
+                    return
+                yield item
+
+        parallel = Parallel(
+            threads, backend="threading", return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs"
+        )
+        answers = parallel(delayed(lambda item: (item, function(item)))(item) for item in taken())
+        try:
+            for answer in answers:
+                self._spent, self._answered = before + time.monotonic() - began, self._answered + 1
+                yield answer
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # of tasks that are dropped
+                answers.close()
+
+    def _note_death(self) -> None:
+        self.close()
+        interrupts.check()
+        self._deaths += 1
+        if self._deaths > DEATHS_ALLOWED:
+            raise InputError(
+                f"a worker process died {self._deaths} times. If memory ran out, fewer `workers` or a larger "
+                "machine will help. The stored rows are safe."
+            ) from None
+        log.warning("A worker process died. Its work will be done again.")
 
 
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end this worker when the parent ends, even by SIGKILL."""
+class _Numbered:
+    """A function of (number, item) that ignores the number."""
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
+    def __init__(self, function: Function) -> None:
+        self.function = function
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    def __call__(self, numbered: tuple[int, Any]) -> Any:
+        return self.function(numbered[1])
+
+    def close(self) -> None:
+        getattr(self.function, "close", lambda: None)()

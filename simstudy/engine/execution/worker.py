@@ -1,0 +1,104 @@
+"""What a worker does with a task: compute its rows, a batch at a time, and write them or send them back."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store import batches
+from simstudy.engine.store.schema import Batch
+from simstudy.engine.store.writer import Writer
+
+BATCH_SECONDS = 0.25
+_MOST_BYTES_RETURNED = 16_000_000
+
+
+class Task(NamedTuple):
+    """Pieces to do in order. After `seconds` the worker reports what it has done, and leaves the rest."""
+
+    pieces: list[Piece]
+    seconds: float
+
+
+class Progress(NamedTuple):
+    """How far a worker got with a piece, the seconds that it took, and each arm's number of failed rows."""
+
+    stop: int
+    seconds: float
+    failed: list[int]
+
+
+class Report(NamedTuple):
+    """A worker's answer to a task.
+
+    Attributes:
+        progress: One entry for each piece that was begun.
+        parts: Files that the worker has finished writing, for `Store.commit_part`.
+        batches: The rows themselves, if the worker has no writer.
+    """
+
+    progress: list[Progress]
+    parts: list[Any]
+    batches: list[Batch]
+
+
+class Worker:
+    """Does tasks. Each worker process receives a copy once, and opens a writer of its own.
+
+    Args:
+        columns: Each result's type by name.
+        open_writer: Makes the writer. It is None for workers that cannot reach the run's folder.
+        crowding: How many workers share a core. Batches last that much longer, to do as much work each.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        columns: Mapping[str, str],
+        open_writer: Callable[[], Writer] | None,
+        crowding: float = 1.0,
+    ) -> None:
+        self.guard, self.columns, self.open_writer, self.crowding = guard, columns, open_writer, crowding
+        self.writer = open_writer() if open_writer else None
+        self._closed = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Worker, (self.guard, self.columns, self.open_writer, self.crowding)
+
+    def __call__(self, task: Task) -> Report:
+        deadline, left = time.monotonic() + task.seconds, list(task.pieces)
+        progress: list[Progress] = []
+        unwritten: list[Batch] = []
+        while left and not self._closed:
+            seconds = min(BATCH_SECONDS * self.crowding, task.seconds)
+            batch, timings = self.guard.simulate(self.columns, left, seconds)
+            if self.writer:
+                self.writer.add(batch)
+            else:
+                unwritten.append(batch)
+            failures = iter(batches.failures(batch))
+            for piece, (stop, taken) in zip(left, timings, strict=False):
+                failed = [next(failures) for _ in piece.arms]
+                if progress and progress[-1].stop < task.pieces[len(progress) - 1].stop:  # the same piece
+                    before = progress.pop()
+                    taken += before.seconds
+                    failed = [old + new for old, new in zip(before.failed, failed, strict=True)]
+                progress.append(Progress(stop, taken, failed))
+            left = [piece._replace(start=stop)] * (stop < piece.stop) + left[len(timings) :]
+            if time.monotonic() > deadline or sum(b.table.nbytes for b in unwritten) > _MOST_BYTES_RETURNED:
+                break
+        return Report(progress, self.writer.take_parts() if self.writer else [], unwritten)
+
+    def flush(self) -> list[Any]:
+        """Write the rows still in memory, and return the files that have not been reported."""
+        if self.writer is None:
+            return []
+        self.writer.flush()
+        return self.writer.take_parts()
+
+    def close(self) -> None:
+        """Stop work in all threads. Rows still in memory are written to `parts/`, where they are safe."""
+        self._closed = True
+        self.guard.close()
+        self.flush()

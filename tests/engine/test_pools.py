@@ -1,0 +1,66 @@
+"""Worker processes, and commands that share a folder."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from simstudy import InputError
+from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.engine.execution.simulate import BATCH_BYTES, Piece, Simulator
+from simstudy.workflow import occupying
+from simstudy.workflow.preparing import prepare
+from simstudy.workflow.running import executed
+from tests.engine.toys import BLOCKS, assert_same, run, study, summary
+
+
+def test_a_short_job_stays_in_this_process():
+    with LocalPool(2) as pool:
+        assert set(pool.map(lambda _: os.getpid(), range(50))) == {os.getpid()}
+
+
+def test_a_worker_receives_the_function_once_and_results_keep_their_order(eager_processes):
+    seen = []
+
+    def count(item):
+        seen.append(item)
+        return item, os.getpid(), len(seen)
+
+    with LocalPool(2) as pool:
+        items, pids, counts = zip(*pool.map(count, range(200)), strict=True)
+        with pytest.raises(ZeroDivisionError):
+            list(pool.map(lambda item: 1 / item, [2, 1, 0, 3]))
+    assert items == tuple(range(200))
+    assert os.getpid() not in pids
+    assert max(counts) == max(map(pids.count, pids))
+
+
+def test_precision_and_summaries_are_the_same_on_worker_processes(eager_processes):
+    settings = {"precision": 0.02, "replicates": 5000}
+    assert_same(run(BLOCKS, "two", workers=2, **settings), run(BLOCKS, "one", **settings))
+    assert not [*Path("two").rglob("*.part")]
+
+
+def test_a_batch_of_large_rows_ends_at_a_bound_in_bytes():
+    design, _ = prepare(study(analyse=lambda x: {"log": "x" * 100_000}), (), {})
+    ((cell, arms),) = design.cells.items()
+    batch, _ = Simulator(design.study, design.seed, {"log": "str"})([Piece(cell, arms, 0, 10_000)], 60)
+    assert 0 < batch.table.nbytes < 1.1 * BATCH_BYTES
+
+
+def test_a_second_design_is_refused_while_the_first_is_running(monkeypatch):
+    monkeypatch.setattr(occupying, "PATIENCE_SECONDS", 0)
+    with executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False):
+        first = summary("out")
+        assert run(BLOCKS, "out").computed == 0
+        with pytest.raises(InputError, match="another design is running"):
+            run(BLOCKS, "out", "grid.N=7")
+        assert summary("out") == first
+    assert run(BLOCKS, "out", "grid.N=7").computed == 200
+
+
+def test_without_locks_a_design_that_was_displaced_shows_nothing(monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    first = executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False)
+    with pytest.raises(InputError, match="at the same time"), first:
+        run(BLOCKS, "out", "grid.N=7")
