@@ -13,6 +13,7 @@ _HOMES = {
     "dry_run": "workflow.forecasting",
     "load": "results.run",
     "plan": "workflow.planning",
+    "r_method": "studies._r",
     "replay": "workflow.replaying",
     "report": "results.report",
     "run": "workflow.running",

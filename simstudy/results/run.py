@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import with_counts
@@ -60,6 +61,11 @@ class Run:
         store = self.folder.store()
         store.scan()
         return [measure.describe() for measure in stored_defaults(store)]
+
+    @property
+    def trusted_edits(self) -> list[str]:
+        """A sentence for each edit of the study after which `trust_edits` let the run go on."""
+        return provenance.read(self.path).trusted
 
     @property
     def finished(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from simstudy.engine.design.study import Study
 from simstudy.errors import unknown
 from simstudy.studies import _own
+from simstudy.studies._checking import checked
 
 
 def built_in() -> list[str]:
@@ -18,7 +19,11 @@ def built_in() -> list[str]:
 
 
 def find_study(source: Any) -> Study:
-    """`source` is a built-in study's name, the path of a Python file, or an object."""
+    """`source` is a built-in study's name, the path of a Python file, or an object.
+
+    >>> list(find_study("identifiability").methods)
+    ['method', 'criterion', 'alpha']
+    """
     if isinstance(source, Study):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -29,7 +34,7 @@ def find_study(source: Any) -> Study:
     if name not in built_in():
         raise unknown("study", name, [*built_in(), "FILE.py"])
     module = import_module(f"{__name__}.{name}")
-    study = _own.checked(module, name, str(module.version))
+    study = checked(module, name, str(module.version))
     return _own.Portable(**vars(study), recipe=lambda: (_on_worker, (name, study.version)))
 
 

@@ -5,8 +5,10 @@ Workers get this text, not the paths, so an edit during a run cannot reach them,
 
 import ast
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
@@ -15,15 +17,22 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
-
 from simstudy.engine.execution.outcomes import describe
 from simstudy.errors import InputError
-from simstudy.studies._fingerprint import is_library
 
 MAIN = "_simstudy_study"
-_TABLES = (np.ndarray, pd.DataFrame, pd.Series)
+_executing = ContextVar("executing", default=False)
+
+
+def is_library(module: str | None) -> bool:
+    """Whether the module is Python's, ours or an installed one, and so not part of the user's study."""
+    if module is None or module == "__main__":
+        return False
+    if module.partition(".")[0] in sys.stdlib_module_names or module.partition(".")[0] == "simstudy":
+        return True
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return installed or file.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 class Source(NamedTuple):
@@ -34,7 +43,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
-    """The study's file comes first. This is also the importer that serves them."""
+    """The text of a study's files, its own first. It is also the importer that loads them from that text."""
 
     files: tuple[Source, ...]
 
@@ -54,7 +63,7 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     def execute(self) -> ModuleType:
         """Run the study's file, importing its siblings afresh."""
         main = self.files[0].path
-        if getattr(getattr(sys.modules.get(MAIN), "__spec__", None), "_initializing", False):
+        if _executing.get():
             raise InputError(
                 'a study must not run itself as it loads: put that under `if __name__ == "__main__":`'
             )
@@ -65,25 +74,20 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in earlier)]
         if str(Path(main).parent) not in sys.path:
             sys.path.append(str(Path(main).parent))
+        token = _executing.set(True)
         try:
             return __import__(MAIN)
         except (Exception, SystemExit) as error:
             raise InputError(self._explained(error)) from None
+        finally:
+            _executing.reset(token)
 
-    def data(self) -> list[Any]:
-        """The executed files' top-level arrays and tables, and the plain values that their functions name."""
-        trees = [ast.parse(source.text) for source in self.files]
-        scopes = [n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.Lambda)]
-        named = {getattr(n, "id", None) or getattr(n, "attr", None) for s in scopes for n in ast.walk(s)}
-        return [
-            np.array(value) if isinstance(value, float) else value  # whose last digits will not count
-            for source in self.files
-            for name, value in getattr(sys.modules.get(source.module), "__dict__", {}).items()
-            if isinstance(value, _TABLES)
-            or (name in {*named, "axes", "methods"} and not name.startswith("__") and _is_plain(value))
-        ]
+    def imported(self) -> set[str]:
+        """The top-level packages that the files import."""
+        return {name.partition(".")[0] for source in self.files for name in _imported(source)}
 
     def _explained(self, error: BaseException) -> str:
+        """The error, with the file and line of the study at which it arose."""
         paths = [source.path for source in self.files]
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
         where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else paths[0]
@@ -106,12 +110,6 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
 
     def get_data(self, path: str) -> bytes:
         return {source.path: source.text for source in self.files}.get(path) or b""
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple | set):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or isinstance(value, (int, float, str, np.generic, *_TABLES))
 
 
 def _imported(source: Source) -> Iterator[str]:

@@ -14,6 +14,7 @@ from simstudy.engine.execution.costs import Costs
 from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.store.folder import Folder
+from simstudy.workflow.edits import admit
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.rounds import outstanding
 from simstudy.workflow.working import checked_columns
@@ -61,6 +62,7 @@ def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any
 
 
 def forecast(design: Design, options: Options) -> Forecast:
+    design = admit(design, options, dry=True).design
     folder = Folder.existing(options.out, design)
     left = whole = missing.whole(design)
     stored = 0

@@ -5,12 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.engine.design.cells import Design, Options, read_design
-from simstudy.engine.design.config import compose
+from simstudy.engine.design.config import Config, compose
+from simstudy.engine.design.study import Study
 from simstudy.studies import find_study
 
 
 def prepare(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) -> tuple[Design, Options]:
-    """`design` is a preset, a file, a config as a dict, or a study. `None` is the default preset."""
+    """Check a design: a preset, a file, a config as a dict, a study, or None for the default preset.
+
+    >>> design, options = prepare("quick", ["grid.N=70"], {"replicates": 10})
+    >>> len(design.cells), design.rows, options.out.name
+    (2, 80, 'quick')
+    """
+    return read_design(*config_and_study(design, overrides, settings))
+
+
+def config_and_study(
+    design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]
+) -> tuple[Config, Study]:
+    """Compose the config and load its study, without yet checking one against the other."""
     if design is None:
         design = {} if "study" in settings else "paper"
     elif not isinstance(design, str | Path | Mapping):
@@ -20,7 +33,7 @@ def prepare(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) 
     study = find_study(config.get("study") or "identifiability")
     if isinstance(design, Mapping) and "out" not in design and config["out"] == "runs/design":
         config["out"] = f"runs/{study.name}"
-    return read_design(config, study)
+    return config, study
 
 
 def files_named(design: str | None, overrides: Sequence[str]) -> Iterator[str]:

@@ -4,13 +4,12 @@ import logging
 import os
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
@@ -18,12 +17,18 @@ from threadpoolctl import threadpool_limits
 from simstudy.engine.design.axes import Level, config_name, python_name
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, labels, values
-from simstudy.engine.execution.simulate import Piece, Simulator, Steps
+from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.execution.steps import Steps
+from simstudy.engine.execution.watch import Died, Step
+from simstudy.engine.store.columns import parameter_column, per_parameter, result_schema, result_types
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span
+from simstudy.engine.store.schema import TIMED_OUT
 from simstudy.errors import InputError, listing, unknown
+from simstudy.workflow.edits import version_last_run
 from simstudy.workflow.preparing import prepare
+from simstudy.workflow.spot_check import Row, differences
 from simstudy.workflow.status import Status, take_stock
 
 log = logging.getLogger("simstudy")
@@ -37,8 +42,9 @@ class Replay:
         settings: The cell's design columns.
         data: What `generate` drew, or None if it failed. A block is cut to this replicate, if it has a
             length and can be indexed.
-        rows: For each arm, its settings, its results, and whether they equal the stored row
-            (`matches`, which is null if none is stored).
+        rows: For each arm and parameter, the settings, the results, and whether they equal the stored ones
+            (`matches`, which is null if none are stored). A result such as a timing, which differs
+            between two replays, is not compared.
         tracebacks: For each row, the traceback of the exception that it raised, or None.
     """
 
@@ -73,24 +79,51 @@ def replay(
         replicate: Its number, from 0. The default is the first that failed, or else 0.
         study: The study, if it was an object or its file has moved.
         settings: Levels of any axes, such as `N=100, method="welch"`.
+
+    Examples:
+        >>> import simstudy, tempfile
+        >>> class Coin:
+        ...     generate = lambda rng: rng.random()
+        ...     analyse = lambda draw: {"heads": draw < 0.5}
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     run = simstudy.run(Coin, out=out, replicates=5, report=False)
+        ...     replay(run, replicate=3, study=Coin).matches
+        True
     """
     folder = Folder.open(Path(run))
     design, store = _design(folder, study), folder.store()
     state = take_stock(folder, store)
     cell, arms, replicate = _chosen(design, state, cell_id or "", replicate, settings)
-    block = design.study.block(cell)
-    number, index = divmod(replicate, block)
-    stop = min((number + 1) * block, design.replicates)
-    size = stop - number * block if design.study.part_blocks else block
+    piece = Piece(cell, arms, replicate, replicate + 1)
+    with Guard(design) as guard:
+
+        def replayed() -> pa.Table:
+            return guard.simulate(store.results, [piece])[0].table
+
+        results = replayed()
+        matches = _matches(store, piece, results, lambda: replayed().to_pylist())
+    errors = results["error"].to_pylist()
     with threadpool_limits(1):
-        batch, _ = Simulator(design.study, design.seed, folder.results)([Piece(cell, arms, replicate, stop)])
-        data, tracebacks = _traced(Steps(design.study, design.seed, cell, arms), number, size)
-    results = batch.table.take(np.arange(len(arms)) * (stop - replicate))
-    spans = [Span((key(cell), key(arm)), replicate, replicate + 1) for arm in arms]
+        data, tracebacks = _traced(design, piece, errors)
     rows = pd.concat([pd.DataFrame([labels(arm) for arm in arms]), results.to_pandas()], axis=1)
-    rows["matches"] = pd.array(_matches(store, spans, results), "boolean")
-    data = _one_of(data, index, size) if design.study.vectorised else data
-    return Replay(key(cell), replicate, labels(cell), data, rows, tracebacks)
+    rows["matches"] = pd.array(matches, "boolean")
+    types = result_types(results.schema)
+    if names := parameter_column(types):
+        rows = _row_for_each_parameter(
+            rows, [names, *(n for n, t in types.items() if per_parameter(t))]
+        )
+        tracebacks = [tracebacks[arm] for arm in rows.index]
+    return Replay(key(cell), replicate, labels(cell), data, rows.reset_index(drop=True), tracebacks)
+
+
+def _row_for_each_parameter(rows: pd.DataFrame, lists: list[str]) -> pd.DataFrame:
+    """Spread the columns that hold lists over rows. The first holds the parameters' names."""
+    counts = [1 if names is None else len(names) for names in rows[lists[0]]]
+    for name in lists:
+        rows[name] = [
+            [None] * n if each is None else each for each, n in zip(rows[name], counts, strict=True)
+        ]
+    return rows.explode(lists).infer_objects()
 
 
 def _design(folder: Folder, study: Any) -> Design:
@@ -102,7 +135,7 @@ def _design(folder: Folder, study: Any) -> Design:
             f"{folder.path}'s design cannot be loaded: {error}\n"
             "If its study has moved, or was an object, give it with --study FILE, or study= in Python."
         ) from None
-    if design.study.version != folder.manifest["study_version"]:
+    if version_last_run(folder) not in (None, design.study.version):
         log.warning("The study has changed since this run was made, so the results may differ.")
     return design
 
@@ -128,9 +161,11 @@ def _chosen(
         raise InputError(
             "\n  ".join([f"{len(fitting):,} cells fit. Name one by its id or settings, such as:", *names])
         )
-    if not 0 <= (replicate or 0) < design.replicates:
-        raise InputError(f"there is no replicate {replicate}: they run from 0 to {design.replicates - 1:,}")
-    return *fitting.popitem(), int(replicate or 0)
+    cell, arms = fitting.popitem()
+    count = max(design.replicates_of(cell, arm) for arm in arms)
+    if not 0 <= (replicate or 0) < count:
+        raise InputError(f"there is no replicate {replicate}: they run from 0 to {count - 1:,}")
+    return cell, arms, int(replicate or 0)
 
 
 def _fitting(
@@ -164,20 +199,45 @@ def _is(level: Any, wanted: Any) -> bool:
     return str(shown) == str(wanted)
 
 
-def _traced(steps: Steps, block: int, size: int) -> tuple[Any, list[str | None]]:
-    """The data, and each arm's traceback. An arm gets data of its own, since it may change them."""
+def _traced(design: Design, piece: Piece, errors: Sequence[str | None]) -> tuple[Any, list[str | None]]:
+    """Return the replicate's data, and each arm's traceback, by calling the study in this process.
+
+    An arm that has just crashed or timed out is not called again.
+    """
+    steps = Steps(design.study, design.seed, piece.cell, piece.arms)
     tracebacks: list[str | None] = []
+    block, index = divmod(piece.start, steps.block)
+    left = max(design.replicates_of(piece.cell, arm) for arm in piece.arms) - block * steps.block
+    size = min(steps.block, left) if design.study.part_blocks else steps.block
+    fatal = [str(error).startswith((TIMED_OUT, f"{Died.__name__}: ")) for error in errors]
     with warnings.catch_warnings(action="ignore"):
-        for arm in range(len(steps.arms)):
+        for arm, is_fatal in enumerate(fatal):
             try:
-                steps.analyse(steps.generate(block, size), block, arm)
+                if errors[arm] and not is_fatal:
+                    steps.analyse(steps.generate(block, size), block, arm)
                 tracebacks.append(None)
             except (Exception, SystemExit) as error:
                 tracebacks.append(_from_the_study(error))
         try:
-            return steps.generate(block, size), tracebacks
+            data = (
+                None
+                if all(fatal) and not _can_draw(design, piece.cell, block, size)
+                else steps.generate(block, size)
+            )
         except (Exception, SystemExit):
-            return None, tracebacks
+            data = None
+    return _one_of(data, index, size) if design.study.vectorised else data, tracebacks
+
+
+def _can_draw(design: Design, cell: Settings, block: int, size: int) -> bool:
+    """Whether `generate` returns, without a crash or a timeout."""
+    with Guard(design) as guard:
+        return guard(_draws, cell, block, size)
+
+
+def _draws(design: Design, cell: Settings, block: int, size: int) -> bool:
+    drawing = Step(Steps(design.study, design.seed, cell, ()).generate, "generate", str)
+    return not isinstance(drawing(block, size), BaseException)
 
 
 def _from_the_study(error: BaseException) -> str:
@@ -188,14 +248,15 @@ def _from_the_study(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _matches(store: Store, spans: Sequence[Span], results: pa.Table) -> list[bool | None]:
-    """Compare by text, in which NaN equals itself and floats keep every digit."""
-    read = store.reader(results.column_names)
-    stored = [read([span]).to_pylist() for span in spans]
-    return [
-        repr(old) == repr([new]) if old else None
-        for old, new in zip(stored, results.to_pylist(), strict=True)
-    ]
+def _matches(
+    store: Store, piece: Piece, results: pa.Table, again: Callable[[], list[Row]]
+) -> list[bool | None]:
+    """For each arm, whether its row equals the stored one in every digit, or None if none is stored."""
+    read, new = store.reader(result_schema(store.results).names), results.to_pylist()
+    stored = [read([span]).to_pylist() for span in piece.spans()]
+    either = [old[0] if old else row for old, row in zip(stored, new, strict=True)]
+    differing = {i for i, _ in differences(either, new, again, exact=True)}
+    return [i not in differing if old else None for i, old in enumerate(stored)]
 
 
 def _one_of(data: Any, index: int, size: int) -> Any:

@@ -19,6 +19,7 @@ from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import design_table, group_keys, with_counts
 from simstudy.results.run import Run
 from simstudy.results.summary import summarise, write_summary
+from simstudy.workflow.edits import admit
 from simstudy.workflow.occupying import occupied
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.rounds import outstanding, spread_over
@@ -63,6 +64,8 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
     if options.executor["name"] == "slurm":
         require_slurm()
     with resumable(options.out), ExitStack() as occupation:
+        admission = admit(design, options)
+        design = admission.design
         with Guard(design) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
             folder = Folder.create(options.out, design, partial(checked_columns, guard=guard))
             groups = design_table(design)
@@ -70,6 +73,7 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
             occupation.enter_context(
                 occupied(folder.path, is_recorded, partial(_record, design, folder, groups))
             )
+            admission.save()
             store = folder.store(timeout=design.timeout)
             if options.shard:
                 occupation.close()  # a shard shows no results, so it need not keep another design out

@@ -17,6 +17,7 @@ from simstudy.engine.execution.executors.slurm import QueueUnknown, Slurm, Task
 from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.runner import progress_bar
 from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.replicates import Store
@@ -108,6 +109,7 @@ def _frozen(design: Design, run: Path, cores: int, share: list[Piece]) -> Task:
 def _task(design: Design, run: Path, cores: int, share: list[Piece], name: str) -> None:
     with resumable(run), Guard(design) as guard, LocalPool(cores, threads=guard.threads) as pool:
         folder = Folder.existing(run, design) or Folder.open(run)
+        provenance.note_processor(run)
         store = folder.store(timeout=design.timeout)
         store.repair(verify=design.precision is not None)
         store.adopt(lambda writer: writer == name)

@@ -124,7 +124,7 @@ def test_data_loaded_by_the_file_is_part_of_its_version(write):
 def test_ways_to_declare_measures(write, declaration, names):
     done = simstudy.run(write(PLAIN + declaration), **QUIET)
     assert [measure["name"] for measure in done.measures] == names
-    assert list(done.summary["measure"].unique()) == [*names, "failures"]
+    assert list(done.summary["measure"].unique()) == [*names, "failures", "seconds"]
 
 
 def test_conventional_names_bring_the_usual_measures(write):
@@ -229,3 +229,17 @@ def test_a_worker_with_another_version_of_a_built_in_study_refuses(monkeypatch):
     monkeypatch.undo()
     with pytest.raises(InputError, match="this run has version 99"):
         pickle.loads(sent).block(None)
+
+
+@pytest.mark.parametrize(
+    ("imports", "is_hook"),
+    [
+        ("from simstudy.identifiability import check", False),
+        ("from base import check, columns", False),
+        ("import base\ncheck = base.check", True),
+        ("from base import check, generate", True),
+    ],
+)
+def test_a_name_that_is_only_imported_is_no_hook(write, imports, is_hook):
+    write("check = lambda cell, arms: None\ngenerate = lambda rng: [1]\ncolumns = ['a', 'b']", "base.py")
+    assert (find_study(write(PLAIN + imports)).check is not None) == is_hook

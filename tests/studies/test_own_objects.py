@@ -1,11 +1,11 @@
 import importlib
+import linecache
 import os
 import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import simstudy
@@ -54,8 +54,11 @@ study = Mine(1.5)
 
 
 def in_a_notebook(text, cell="<cell 1>"):
-    names = {"__name__": "__main__"}
-    exec(compile(text, cell, "exec"), names)
+    """IPython keeps each cell's source in `linecache`, under a name of its own. `None` keeps no source."""
+    names, file = {"__name__": "__main__"}, f"{cell} {hash(text)}"
+    if cell:
+        linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    exec(compile(text, file, "exec"), names)
     return names["study"]
 
 
@@ -72,11 +75,11 @@ def version(text, cell="<cell 1>"):
         ("base=7", "base=8"),
         ("base + offset", "base - offset"),
         ("times(3)", "times(4)"),
-        ("min, 1000", "max, 1000"),
+        ("min, 1000", "min, 10"),
+        ("factor * x", "factor + x"),
         ("* 11", "* 12"),
         ("Mine(1.5)", "Mine(1.6)"),
         ("rng.normal", "rng.laplace"),
-        ("0.25", "0.5"),
     ],
 )
 def test_whatever_changes_the_rows_changes_the_version(old, new):
@@ -84,10 +87,22 @@ def test_whatever_changes_the_rows_changes_the_version(old, new):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("}, 5", "}, 6"), ("[5, 10]", "[5, 20]"), ("\ndef", "\n# note\ndef")]
+    ("old", "new"),
+    [
+        ("}, 5", "}, 6"),
+        ("[5, 10]", "[5, 20]"),
+        ("\ndef", "\n# note\ndef"),
+        ("data):\n", "data):\n        'Sums.'\n"),
+        ("study =", "normal = 3\nstudy ="),
+    ],
 )
 def test_other_edits_leave_it_alone(old, new):
     assert version(NOTEBOOK.replace(old, new), "<cell 9>") == version(NOTEBOOK)
+
+
+def test_without_source_the_code_alone_counts():
+    assert version(NOTEBOOK, None) == version("\n" + NOTEBOOK.replace("= 2.0,", "= 2.5,"), None)
+    assert version(NOTEBOOK, None) != version(NOTEBOOK.replace("base + offset", "base - offset"), None)
 
 
 def test_running_a_study_does_not_change_its_version(tmp_path):
@@ -97,8 +112,8 @@ def test_running_a_study_does_not_change_its_version(tmp_path):
 
 
 def test_a_new_kernel_finds_the_same_version_and_can_run_the_pickle():
-    study = find_study(in_a_notebook(NOTEBOOK))
-    code = NOTEBOOK + "import sys, pickle\nfrom simstudy.studies import find_study\n"
+    study = find_study(in_a_notebook(NOTEBOOK, None))
+    code = f"exec({NOTEBOOK!r})\n" + "import sys, pickle\nfrom simstudy.studies import find_study\n"
     code += "print(find_study(study).version, pickle.load(sys.stdin.buffer).analyse([1.0])['x'])"
     options = {
         "input": pickle.dumps(study),
@@ -109,22 +124,20 @@ def test_a_new_kernel_finds_the_same_version_and_can_run_the_pickle():
     assert printed.split() == [study.version, str(study.analyse([1.0])["x"])]
 
 
-def test_a_change_in_place_counts_although_the_study_writes_there_too():
-    names = {"__name__": "__main__"}
-    exec(NOTEBOOK.replace("[], {}, 0", "[], {'sd': 1}, 0"), names)
-    before = find_study(names["study"]).version
-    names["memo"]["sd"] = 2
-    assert find_study(names["study"]).version != before
-
-
-def test_a_scipy_distribution_counts_by_its_parameters():
-    text = "from scipy import stats\nLAW = stats.t(5)\n"
-    text += (
-        "class study:\n    generate = lambda rng: LAW.rvs(random_state=rng)\n    analyse = lambda x: {'x': x}"
-    )
-    before = version(text)
-    np.random.random()  # noqa: NPY002
-    assert version(text) == before != version(text.replace("t(5)", "t(6)"))
+@pytest.mark.parametrize("change", ["LAW = stats.t(6)", "memo['sd'] = 2"])
+def test_what_the_version_cannot_see_is_left_to_the_spot_check(change, tmp_path):
+    text = """
+from scipy import stats
+LAW, memo = stats.t(5), {"sd": 1}
+class study:
+    def generate(rng):
+        memo["used"] = True
+        return LAW.rvs(random_state=rng) * memo["sd"]
+    analyse = lambda x: {"x": x}
+"""
+    simstudy.run(in_a_notebook(text), out=tmp_path, **QUIET)
+    with pytest.raises(InputError, match="now gives x"):
+        simstudy.run(in_a_notebook(text + change), out=tmp_path, **QUIET)
 
 
 def test_a_module_and_its_helpers_count_and_travel_by_content(tmp_path, monkeypatch):
@@ -134,10 +147,7 @@ def test_a_module_and_its_helpers_count_and_travel_by_content(tmp_path, monkeypa
     (tmp_path / "own_module.py").write_text(text)
     module = importlib.import_module("own_module")
     before = find_study(module)
-    lazy = "class study:\n    analyse = len\n    def generate(rng):\n        import own_helper"
-    lazy_before = version(lazy)
     module.own_helper.LEVEL = 2
-    assert version(lazy) != lazy_before
     after = find_study(module)
     sent = pickle.dumps(after)
     del sys.modules["own_module"], sys.modules["own_helper"]

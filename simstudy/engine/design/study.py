@@ -67,7 +67,8 @@ class Study:
         axes: What the data depend on: a default, or an `Axis`, for each name.
         methods: What only the analysis depends on. Every arm sees the same data.
         measures: What to summarise. The first is the main one, which `precision` controls.
-        columns: The results' types (bool, int, float or str). Found by a trial if left out.
+        columns: The results' types (bool, int, float or str, or such as `list[float]` for a result with
+            parameters). Found by a trial if left out.
         block_size: Replicates in a block, or a function of the cell, if `generate` takes `size`.
         part_blocks: Whether a smaller `size` gives the start of a larger one, which spares drawing the rest.
             Only for a study that never raises or warns, since either would mark a whole block.
@@ -76,6 +77,7 @@ class Study:
         check: Takes a cell and its arms, and raises `InputError` if they cannot be run.
         cost: Takes a cell and its arms, and estimates the seconds for one replicate.
         threads: Whether the study releases the GIL, so that threads can run it in place of processes.
+        depends: Files or folders that the functions read. Their content is part of the study's version.
         why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
     """
 
@@ -86,13 +88,14 @@ class Study:
     axes: Mapping[str, Axis] = field(default_factory=dict)
     methods: Mapping[str, Axis] = field(default_factory=dict)
     measures: Sequence[Any] = ()
-    columns: Mapping[str, type] | None = None
+    columns: Mapping[str, Any] | None = None
     block_size: int | Callable[[Settings], int] = 1000
     part_blocks: bool = False
     resolve: Callable[[dict[str, Any]], dict[str, Any] | list[dict[str, Any]]] | None = None
     check: Callable[[Settings, Sequence[Settings]], None] | None = None
     cost: Callable[[Settings, Sequence[Settings]], float] | None = None
     threads: bool = False
+    depends: Any = ()
     why_not: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 

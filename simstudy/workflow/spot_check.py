@@ -1,0 +1,167 @@
+"""Computing a few stored replicates again, to find edits that a study's version cannot see."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.study import Settings, key
+from simstudy.engine.execution import watch
+from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.store.columns import result_schema
+from simstudy.engine.store.provenance import Provenance
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import TIMED_OUT, Span
+
+SECONDS = 2.0
+_REPLICATES, _LEAST_IN_A_CELL, _FINISHED_CELLS, _ROWS_READ = 24, 3, 20, 256
+Row = dict[str, Any]
+Sample = tuple[Piece, list[Row]]
+"""Replicates of one cell, and their stored rows: those of each arm in turn."""
+
+
+def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool) -> str | None:
+    """Describe the first stored value that does not come out again, or return None.
+
+    It stops before `SECONDS` have passed, but not before it has tried each arm once.
+
+    Args:
+        strict: Whether an arm that has only failed must fail again. Otherwise only successes are tried.
+    """
+    cells = _cells_to_try(design, store, record)
+    untried = {arm for arms in cells.values() for arm in arms}
+    deadline, seconds = time.perf_counter() + SECONDS, 0.0
+    with Guard(design) as guard:
+
+        def replayed(piece: Piece) -> list[Row]:
+            nonlocal deadline, seconds
+            rows, seconds, starting = guard(_replayed, store.results, piece)
+            deadline += starting
+            return rows
+
+        for piece, stored in _samples(design, cells, store, strict):
+            if time.perf_counter() + seconds > deadline and untried.isdisjoint(piece.arms):
+                if untried:
+                    continue
+                break
+            untried.difference_update(piece.arms)
+            new = replayed(piece)
+            for i, name in differences(stored, new, partial(replayed, piece))[:1]:
+                arm, offset = divmod(i, piece.stop - piece.start)
+                where = ", ".join(filter(None, map(str, (piece.cell, piece.arms[arm]))))
+                return (
+                    f"replicate {piece.start + offset}{' at ' * bool(where)}{where} now gives "
+                    f"{name} = {new[i].get(name)!r:.100}, where {stored[i].get(name)!r:.100} is stored"
+                )
+    return None
+
+
+def differences(
+    stored: Sequence[Row], new: Sequence[Row], again: Callable[[], Sequence[Row]], *, exact: bool = False
+) -> list[tuple[int, str]]:
+    """The row and column of each new value that is not the stored one, to rounding unless `exact`.
+
+    A column that differs between immediate replays, such as a timing, does not count. `again` replays.
+
+    >>> stored, new = [{"mean": 1.0, "took": 0.5}], [{"mean": 2.0, "took": 0.6}]
+    >>> differences(stored, new, lambda: [{"mean": 2.0, "took": 0.7}])
+    [(0, 'mean')]
+    """
+    found, began = _unequal(stored, new, exact), time.perf_counter()
+    for _ in range(5):  # two quick timings can be equal by chance
+        if found and time.perf_counter() - began < 0.2:
+            unsteady = {name for _, name in _unequal(new, again(), exact)}
+            found = [(i, name) for i, name in found if name not in unsteady]
+    return found
+
+
+def _unequal(first: Sequence[Row], second: Sequence[Row], exact: bool) -> list[tuple[int, str]]:
+    """Warnings and the wording of errors do not count unless `exact`, and a row that timed out never does."""
+    found = []
+    for i, (one, other) in enumerate(zip(first, second, strict=True)):
+        errors = [one.get("error"), other.get("error")]
+        if any(str(error).startswith(TIMED_OUT) for error in errors):
+            continue
+        if errors.count(None) == 1:
+            found.append((i, "error"))
+            continue
+        names = [name for name in {**one, **other} if exact or name not in ("error", "warning")]
+        found += [(i, name) for name in names if not _same(one.get(name), other.get(name), exact)]
+    return found
+
+
+def _same(one: Any, other: Any, exact: bool) -> bool:
+    if isinstance(one, dict) and isinstance(other, dict):
+        return _same([*one.items()], [*other.items()], exact)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(_same(a, b, exact) for a, b in zip(one, other, strict=True))
+    if isinstance(one, float) and isinstance(other, float) and one != other:
+        both_nan = math.isnan(one) and math.isnan(other)
+        return both_nan or (not exact and math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-12))
+    return one == other
+
+
+def _replayed(design: Design, columns: Mapping[str, str], piece: Piece) -> tuple[list[Row], float, float]:
+    """Return the rows, their seconds, and the further seconds of one-off work, such as starting R."""
+    before = watch.current.untimed_seconds
+    batch, (timing,) = Simulator(design.study, design.seed, columns)([piece], math.inf)
+    starting = watch.current.untimed_seconds - before
+    return batch.table.to_pylist(), timing.seconds - starting, starting
+
+
+def _cells_to_try(design: Design, store: Store, record: Provenance) -> dict[Settings, dict[Settings, Span]]:
+    """For each arm, its newest stored rows. Cells that are to be extended come first, then a few others."""
+    extended, finished, seen = {}, {}, set()
+    for cell, arms in design.cells.items():
+        newest = {arm: span for arm in arms if (span := _newest((key(cell), key(arm)), store, record))}
+        wanted = [Span((key(cell), key(arm)), 0, design.replicates_of(cell, arm)) for arm in arms]
+        if newest and (any(map(store.ledger.missing, wanted)) or not seen.issuperset(newest)):
+            extended[cell] = newest
+        elif newest:
+            finished[cell] = newest
+        seen.update(newest)
+    return extended | dict(list(finished.items())[:: max(1, math.ceil(len(finished) / _FINISHED_CELLS))])
+
+
+def _newest(group: tuple[str, str], store: Store, record: Provenance) -> Span | None:
+    """The group's last rows, if possible among rows of which some succeeded."""
+    first = record.unchecked.get("/".join(group), 0)
+    entries = list(store.ledger.within(Span(group, first, 2**62)))
+    if not entries:
+        return None
+    entry = ([each for each in entries if each.failed < each.stop - each.start] or entries)[-1]
+    return Span(group, max(first, entry.start, entry.stop - _ROWS_READ), entry.stop)
+
+
+def _samples(
+    design: Design,
+    cells: Mapping[Settings, Mapping[Settings, Span]],
+    store: Store,
+    strict: bool,
+) -> Iterator[Sample]:
+    """Yield one replicate of each arm in each cell, then a second of each, and so on."""
+    read = store.reader(result_schema(store.results).names)
+    rounds = max(_LEAST_IN_A_CELL, _REPLICATES // max(len(cells), 1))
+    later: list[list[Sample]] = [[] for _ in range(rounds)]
+    for cell, spans in cells.items():
+        block = design.study.block(cell)
+        chosen: dict[tuple[int, int, int], dict[Settings, list[Row]]] = defaultdict(dict)
+        for arm, span in spans.items():
+            table = read([span])
+            successes = [i for i, error in enumerate(table["error"].to_pylist()) if error is None]
+            picked = successes[::-1][:rounds] or [0] * strict
+            for turn, i in enumerate(picked if block == 1 else picked[:1]):
+                start = max(span.start, (span.start + i) // block * block)  # a block is computed whole anyway
+                stop = span.start + i + 1
+                chosen[turn, start, stop][arm] = table[start - span.start : stop - span.start].to_pylist()
+        for (turn, start, stop), rows in chosen.items():
+            sample = Piece(cell, tuple(rows), start, stop), [row for each in rows.values() for row in each]
+            if turn:
+                later[turn].append(sample)
+            else:
+                yield sample
+    yield from (sample for samples in later for sample in samples)

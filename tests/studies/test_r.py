@@ -1,0 +1,168 @@
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simstudy
+from simstudy import InputError
+
+pytestmark = pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+QUIET = {"workers": 1, "report": False, "progress": False}
+SCRIPT = """
+same <- function(x) x
+text <- function(x) paste(deparse(x), collapse = "")
+evaluate <- function(code) eval(parse(text = code))
+draw <- function(x) { print("noise"); cat("more"); runif(1) }
+analyse <- function(x, method, N) list(mean = mean(x) + (method == "shifted"), size = N, noise = rnorm(1))
+trouble <- function(x, pids) {
+  cat(Sys.getpid(), "", file = pids, append = TRUE)
+  if (x == 1) stop("no convergence")
+  if (x == 2) warning("a Heywood case")
+  if (x == 3) tools::pskill(Sys.getpid(), 6)
+  if (x == 4) quit("no", 0)
+  if (x == 5) repeat {}
+  list(x = x)
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def script(tmp_path_factory):
+    path = tmp_path_factory.mktemp("r") / "methods.R"
+    path.write_text(SCRIPT)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("value", "in_r"),
+    [
+        (None, "NULL"),
+        (3, "3"),
+        ([True, False], "c(TRUE, FALSE)"),
+        (np.arange(6).reshape(2, 3), "structure(c(0, 3, 1, 4, 2, 5), dim = 2:3)"),
+        (np.ma.array([1.5, 2], mask=[0, 1]), "c(1.5, NaN)"),
+        (pd.Series({"a": 1.5, "b": 2}), "c(a = 1.5, b = 2)"),
+        ({"a": (1, "x"), "b": None}, 'list(a = list(1, "x"), b = NULL)'),
+        (
+            pd.DataFrame({"g": pd.Categorical(["b", None, "a"]), "t": ["u", None, "w"], "y": [1, 2, 3]}),
+            'data.frame(g = factor(c("b", NA, "a")), t = c("u", NA, "w"), y = c(1, 2, 3))',
+        ),
+    ],
+)
+def test_what_r_receives(script, value, in_r):
+    expected = simstudy.r_method(script, "evaluate")(f"text({in_r})")
+    assert simstudy.r_method(script, "text")(value).replace(" ", "") == expected.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    ("code", "value"),
+    [
+        ("1:3", np.array([1, 2, 3])),
+        ("c(a = 1)", {"a": 1.0}),
+        (
+            "list(t = c(t = 2), est = c(a = 1, b = NA), none = NULL)",
+            {"t": 2.0, "est": {"a": 1.0, "b": np.nan}, "none": None},
+        ),
+        (
+            "list(est = as.list(c(a = 1)), ok = TRUE, f = factor('u'))",
+            {"est": {"a": 1.0}, "ok": True, "f": "u"},
+        ),
+        ("matrix(1:6, 2, dimnames = list(c('a', 'b'), NULL))", np.array([[1, 3, 5], [2, 4, 6]])),
+        ("list(NA, NA_character_, list())", [np.nan, None, []]),
+        ("table(c('a', 'b', 'b'))", {"a": 1, "b": 2}),
+    ],
+)
+def test_what_python_receives(script, code, value):
+    found = simstudy.r_method(script, "evaluate")(code)
+    np.testing.assert_equal(found, value)
+    assert type(found) is type(value)
+
+
+def test_values_come_back_unchanged(script):
+    same, rng = simstudy.r_method(script, "same"), np.random.default_rng(0)
+    array = rng.normal(size=(40, 30, 20)) * 10.0 ** rng.integers(-300, 300, 20)
+    assert (same(array) == array).all()
+    table = pd.DataFrame({"σ": [0.5, 1.5], "word": ["é\n", "наш"]})
+    assert same(table).to_dict("list") == table.to_dict("list")
+
+
+def test_r_is_seeded_from_rng_or_else_from_the_arguments(script, capsys):
+    draw = simstudy.r_method(script, "draw")
+    first, again, other = (draw(0, rng=np.random.default_rng(seed)) for seed in (1, 1, 2))
+    assert first == again != other and draw(1) == draw(1) != draw(2)
+    assert capsys.readouterr().out.startswith('[1] "noise"\nmore')
+
+
+def test_an_r_function_can_be_the_whole_analysis(script, tmp_path):
+    class Study:
+        axes, methods = {"N": 5, "unused": 1}, {"method": ["plain", "shifted"]}
+        analyse = simstudy.r_method(script, "analyse")
+
+        def generate(rng, N):
+            return rng.normal(size=N)
+
+    plain, shifted = (
+        rows for _, rows in simstudy.run(Study, out=tmp_path, replicates=9, **QUIET).rows().groupby("method")
+    )
+    assert shifted["mean"].to_numpy() == pytest.approx(plain["mean"].to_numpy() + 1)
+    assert plain["noise"].nunique() == 9 and (plain["size"] == 5).all()
+    assert simstudy.run(Study, out=tmp_path, replicates=10, **QUIET).computed == 2
+
+
+def test_errors_warnings_crashes_and_hangs_become_rows(script, tmp_path):
+    trouble, pids = simstudy.r_method(script, "trouble"), tmp_path / "pids"
+
+    class Study:
+        axes, methods = {"x": list(range(7))}, {"method": ["python", "r"]}
+
+        def generate(rng, x):
+            return x
+
+        def analyse(x, method):
+            return {"y": trouble(x, str(pids))["x"] if method == "r" else x}
+
+    rows = simstudy.run(Study, out=tmp_path / "run", replicates=1, timeout=0.5, **QUIET).rows()
+    python, r = (each.set_index("x") for _, each in rows.groupby("method"))
+    assert python["y"].tolist() == list(range(7)) and r["y"].dropna().tolist() == [0, 2, 6]
+    assert r["warning"].dropna().to_dict() == {2: "RWarning: a Heywood case"}
+    for x, words in {1: "no convergence", 3: "SIGABRT", 4: "status 0", 5: "ran longer than"}.items():
+        assert words in r["error"][x]
+    time.sleep(0.2)
+    states = [Path(f"/proc/{pid}/stat") for pid in pids.read_text().split()]
+    assert not [state for state in states if state.exists() and ") Z" not in state.read_text()]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("library(absentpackage)\nfit <- function(x) 1", "absentpackage"),
+        ("fit <- function(x) absentpackage::f(x)", "absentpackage"),
+        ("fit <- function(x) {", "unexpected end"),
+        ("fitted_ <- function(x) 1", "defines no function fit"),
+    ],
+)
+def test_a_script_that_cannot_work_stops_the_run(tmp_path, text, message):
+    (tmp_path / "bad.R").write_text(text)
+    (tmp_path / "study.py").write_text(
+        "import simstudy\ngenerate = lambda rng: 1\nanalyse = simstudy.r_method('bad.R', 'fit')"
+    )
+    with pytest.raises(InputError, match=message):
+        simstudy.run(tmp_path / "study.py", out=tmp_path / "run", **QUIET)
+
+
+def test_an_edit_to_the_script_is_refused_but_a_comment_is_not(tmp_path):
+    def run(text):
+        (tmp_path / "fit.R").write_text(text)
+        return simstudy.run(tmp_path / "study.py", out=tmp_path / "run", replicates=3, **QUIET)
+
+    (tmp_path / "study.py").write_text(
+        "import simstudy\nFITS = {'a': simstudy.r_method('fit.R', 'fit')}\n"
+        "generate = lambda rng: rng.random()\nanalyse = lambda x: FITS['a'](x)"
+    )
+    assert run("fit <- function(x) list(y = x, tag = '#1')").computed == 3
+    assert run("# It's the fit.\n\nfit <- function(x)  list(y = x, tag = '#1')  # tagged\n").computed == 0
+    with pytest.raises(InputError, match="version has changed"):
+        run("fit <- function(x) list(y = x, tag = '#2')")
