@@ -10,24 +10,24 @@ from simstudy.cli import _shared
 
 @click.command("plan")
 @_shared.design_arguments
-@click.option("--power", default=0.8, show_default=True, help="The power to reach.")
-@click.option("--limit", default=10_000, show_default=True, metavar="N", help="The largest N to try.")
-@click.option("--measure", metavar="NAME", help="The rate to reach, if it is not the study's power.")
-@click.option(
-    "--axis", default="N", show_default=True, metavar="NAME", help="The axis that is the sample size."
-)
+@click.option("--power", type=float, help="The power to reach.  [default: 0.8]")
+@click.option("--measure", metavar="NAME", help="The measure to plan for, if it is not the study's power.")
+@click.option("--target", type=float, help="The value that --measure must reach, in place of --power.")
+@click.option("--axis", default="N", show_default=True, metavar="NAME", help="The axis to solve along.")
+@click.option("--limit", default=10_000, type=float, show_default=True, help="The largest level to try.")
 @_shared.table_option("--save", "the table")
 @_shared.json_option
 def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options: Any) -> None:
     """Find the smallest N that gives each cell and method a given power.
 
-    The design's own levels of N are ignored. More replicates give a narrower interval:
+    It also solves along any other numeric axis, and for any monotone measure. More replicates give a
+    narrower interval:
 
     \b
         simstudy plan quick grid.n=12 replicates=10000 --power 0.9
+        simstudy plan quick grid.N=100 --axis strength
     """
     from simstudy.files import write_table
-    from simstudy.results import console
     from simstudy.workflow.planning import plan
     from simstudy.workflow.preparing import files_named
 
@@ -40,4 +40,27 @@ def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options:
     if as_json:
         _shared.echo_json(result)
     else:
-        click.echo(console.sample_sizes(result, options["power"]))
+        click.echo(_described(result, **result.attrs))
+
+
+def _described(table: Any, axis: str, measure: str, target: float) -> str:
+    """`plan`'s table as text, with the settings that do not vary named once in the heading."""
+    from simstudy.results.console import text
+    from simstudy.results.view import labelled, shown, varying
+
+    def level(value: Any) -> str:
+        return shown(float(f"{value:.4g}") if isinstance(value, float) else value)
+
+    design = table.iloc[:, :-4]
+    fixed = labelled(
+        design.head(1), [name for name in design if design[name].nunique(dropna=False) == 1]
+    ).iloc[0]
+    answers = [
+        f"{level(found)} [{level(lower) or 'under the limit'}, {level(upper) or 'over the limit'}]"
+        if status == "found"
+        else status
+        for found, lower, upper, status in table.iloc[:, -4:].itertuples(index=False)
+    ]
+    body = design[varying(design, list(design.columns))].astype(object).map(shown)
+    heading = f"The smallest {axis} for {measure} {target:g}{' at ' * bool(fixed)}{fixed}"
+    return f"{heading}\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"

@@ -1,208 +1,191 @@
-"""Sample size: for each cell and arm of a design, the smallest N that reaches a given power."""
+"""For each cell and arm, the level of one axis, such as N, at which a measure reaches a target."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-from threadpoolctl import threadpool_limits
-from tqdm import tqdm
 
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.engine.design.cells import Design, read_design
 from simstudy.engine.design.config import Config
-from simstudy.engine.design.study import Settings, key, labels
+from simstudy.engine.design.exclusion import Exclusion
+from simstudy.engine.design.grids import Grid
+from simstudy.engine.design.study import Settings, Study, values
 from simstudy.engine.execution.executors.local import LocalPool
-from simstudy.engine.execution.simulate import Piece, Simulator
+from simstudy.engine.execution.guard import Guard
 from simstudy.engine.store.schema import design_table
-from simstudy.errors import InputError, unknown
+from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.results import declared
-from simstudy.results.crossing import BELOW, CLOSE, Trial, crossing, next_size, side
-from simstudy.results.evaluate import WINDOW, Chunk, arrays, moments_of
-from simstudy.results.measures import Measure
-from simstudy.results.summary import failed_rows
-from simstudy.workflow.preparing import prepare
+from simstudy.results.measure import Measure
+from simstudy.workflow.plan_search import Goal, Scale, Search, arms_for
+from simstudy.workflow.plan_work import parameters_of, run_searches
+from simstudy.workflow.preparing import config_and_study
 from simstudy.workflow.working import checked_columns
-
-_FIRST_LOOK, _GROWTH = 50, 3
-_UNMET = {"model_holds": "the model does not hold", "condition_holds": "the condition fails"}
-Answer = tuple[int | None, int | None, int | None, str]
 
 
 def plan(
     design: Any = None,
     *overrides: str | Sequence[str],
-    power: float = 0.8,
-    limit: int = 10_000,
+    power: float | None = None,
+    target: float | None = None,
+    limit: float = 10_000,
     measure: str | None = None,
     axis: str = "N",
     progress: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Find the smallest N that gives each cell and arm this power. Nothing is stored.
+    """Find the smallest N, or level of another axis, at which each cell and arm reaches a target.
+
+    Nothing is stored. The measure must rise or fall steadily along the axis.
 
     Args:
-        design: As for `simstudy.run`, and so are `overrides` and `settings`. Its levels of N are ignored, and
-            its `replicates` is the most spent on one N, so that more of them narrow the interval.
-        power: The rate to reach. A failed replicate counts as a miss.
-        limit: The largest N to try.
-        measure: The rate's name: by default `power`, or else the study's first rate with no nominal value.
-        axis: The axis that is the sample size.
+        design: As for `simstudy.run`, and so are `overrides` and `settings`. Its `replicates` is the most
+            spent on one level, so that more of them narrow the interval.
+        power: The rate to reach, 0.8 by default. A failed replicate counts as a miss.
+        target: In place of `power`, the value of any measure to reach. Failed replicates are left out.
+        limit: The largest level to try. A negative limit searches a real-valued axis downwards from 0.
+        measure: The measure's name: by default `power`, or else the study's first rate with no nominal value.
+        axis: The axis to solve along, whose levels are whole or real numbers.
         progress: Whether to show a progress bar on standard error.
 
     Returns:
-        The design columns, `n_obs`, its 95% interval `lower` to `upper`, and `status`: `found`, or why not.
+        The design columns, the level found, its 95% interval `lower` to `upper`, and `status`: `found`, or
+        why not. The level's column is `n_obs` for an axis of whole numbers, and else has the axis's name.
+
+    Examples:
+        >>> from simstudy.measures import mean
+        >>> class Width:
+        ...     axes, measures = {"N": 10}, [mean("width")]
+        ...     generate = lambda rng, N: N
+        ...     analyse = lambda N: {"width": 3.92 / N**0.5}
+        >>> plan(Width, measure="width", target=0.5, progress=False)
+           n_obs  lower  upper status
+        0     62     62     62  found
     """
-    if not 0.001 <= power <= 0.999:
-        raise InputError(f"power must be from 0.001 to 0.999, such as 0.8, not {power:g}")
-    if not (isinstance(limit, int) and 1 <= limit <= 10**9):
-        raise InputError(f"limit must be a whole number from 1 to 1,000,000,000, not {limit}")
-    axis, grid = config_name(axis), settings.get("grid") or {}
-    grids = [{**each, axis: limit} for each in grid] if isinstance(grid, list) else {**grid, axis: limit}
-    try:
-        base, options = prepare(design, overrides, settings | {"grid": grids})
-    except InputError as error:
-        hint = " Name the sample size's axis with --axis." * (f"unknown axis {axis!r}" in str(error))
-        raise InputError(f"{error}{hint}") from None
-    if python_name(axis) not in base.study.axes or base.study.axes[python_name(axis)].dtype is not int:
-        raise InputError(f"{axis} cannot be the sample size: that must be among `axes`, with whole numbers")
-    simulator = Simulator(base.study, base.seed, checked_columns(base))
-    most = min(base.replicates, math.ceil(power * (1 - power) / base.precision**2)) if base.precision else 0
-    most = max(most or base.replicates, math.ceil(50 / min(power, 1 - power)))  # or no test could decide
-    search = Search(simulator, _target(base, simulator.columns, measure), power, most, axis, limit)
-
-    pool, cells = LocalPool(options.workers, threads=base.study.threads), _grids_by_cell(base, search)
-    answers: dict[str, dict[Settings, Answer]] = {}
-    with threadpool_limits(1), tqdm(total=len(cells), unit="cell", disable=not progress, delay=0.5) as bar:
-        while left := [cell for cell in cells.items() if cell[0] not in answers]:
-            for cell_id, found in pool.map(search, left, math.inf if answers else 0):
-                answers[cell_id] = found
-                bar.update()
-    rows = [answers[key(cell)][arm] for cell, arms in base.cells.items() for arm in arms]
-    table = pd.DataFrame(rows, columns=["n_obs", "lower", "upper", "status"])
-    table = table.astype(dict.fromkeys(table.columns[:3], "Int64"))
-    levels = design_table(base).drop_columns(["cell_id", "arm_id", python_name(axis)]).to_pandas()
-    return pd.concat([levels.rename(columns={"n_obs": "N", "status": "status_level"}), table], axis=1)
-
-
-def _target(design: Design, results: Mapping[str, str], name: str | None) -> Measure:
-    study = design.study
-    settings = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()}
-    measures = study.measures or declared.default_measures(results, settings)
-    rates = {m.name: m for m in measures if m.is_rate and not m.centred}
-    if name and name not in rates:
-        raise unknown("rate", name, rates)
-    free = [m.name for m in rates.values() if m.nominal is None]
-    if not (name or free or "power" in rates):
+    config, study = config_and_study(design, overrides, settings)
+    scale, start = _scale(config, study, config_name(axis), limit)
+    grids = [grid | {scale.name: start} for grid in config["grid"]]
+    base, options = read_design(config | {"grid": grids}, study)
+    name = python_name(scale.name)
+    if all(values(cell)[name] is None for cell in base.cells):
         raise InputError(
-            f"the study {study.name} has no power or other rate to reach; declare one in `measures`"
+            f"{scale.name} has no effect here: {study.axes[name].if_ignored or 'the study ignores it'}"
         )
-    return rates[name or ("power" if "power" in rates else free[0])]
+    columns = checked_columns(base)
+    goal = _goal(_measure(study, columns, measure), power, target, base.precision)
+    scale = replace(scale, rises=goal.is_power and scale.name == "N")
+    with Guard(base) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
+        groups = list(_searches(base, goal, scale))
+        searches = [
+            (i, replace(search, parameter=parameter, errors={}))
+            for i, search in enumerate(groups)
+            for parameter in parameters_of(search, guard, columns)
+        ]
+        answers = run_searches([search for _, search in searches], guard, columns, pool, progress)
+    found = "n_obs" if isinstance(scale.step, int) else name
+    table = pd.DataFrame(answers, columns=[found, "lower", "upper", "status"])
+    table = table.astype(dict.fromkeys(table.columns[:3], "Int64" if isinstance(scale.step, int) else float))
+    if scale.step < 0:
+        table[["lower", "upper"]] = table[["upper", "lower"]].to_numpy()
+    levels = design_table(base).drop_columns(["cell_id", "arm_id", name]).take([i for i, _ in searches])
+    shown = levels.to_pandas().rename(columns={found: config_name(found), "status": "status_level"})
+    if any(search.parameter is not None for _, search in searches):
+        shown["parameter"] = [search.parameter for _, search in searches]
+    table = pd.concat([shown, table], axis=1)
+    table.attrs = {"axis": scale.name, "measure": goal.measure.name, "target": goal.target}
+    return table
 
 
-def _grids_by_cell(design: Design, search: "Search") -> dict[str, list[Config]]:
-    """Split the design into grids of one cell each, since a cell is resolved and checked anew at each N."""
-    found, grids = defaultdict(list), design.config["grid"]
-    for grid in grids if isinstance(grids, list) else [grids]:
-        names = [name for name in grid if python_name(name) in design.study.axes]
-        for levels in product(*(grid[name] for name in names)):
-            single = grid | {name: [level] for name, level in zip(names, levels, strict=True)}
-            found[key(search.cell_at([single], search.limit))].append(single)
-    return found
+def _scale(config: Config, study: Study, name: str, limit: float) -> tuple[Scale, float]:
+    """The levels to search, and the one at which to check the design.
+
+    Whole numbers start at 64. Real ones start at the design's largest level, and have five digits of that.
+    """
+    if python_name(name) not in study.axes:
+        hint = f"Name the axis to solve along with {option('axis')}."
+        raise InputError(f"{unknown('axis of the data', name, map(config_name, study.axes))} {hint}")
+    axis, problems = study.axes[python_name(name)], Problems()
+    if axis.dtype is int:
+        limit = int(limit) if isinstance(limit, float) and limit.is_integer() else limit
+        problems.whole("limit", limit, 1, 10**9)
+        problems.raise_any()
+        return Scale(name, 1, min(64, int(limit)), int(limit), rises=False), limit
+    if axis.dtype is not float:
+        raise InputError(f"plan cannot solve along {name}, whose levels are not numbers")
+    problems.real("limit", abs(limit), 0, closed=False)
+    problems.raise_any()
+    typed = [axis.default if grid.get(name) is None else grid[name] for grid in config["grid"]]
+    levels = [level for each in typed for level in (each if isinstance(each, list) else [each])]
+    levels = [level for level in levels if isinstance(level, int | float) and math.isfinite(level) and level]
+    sign = -1 if limit < 0 or (levels and max(levels) < 0) else 1
+    start = min(abs(limit), max((sign * level for level in levels if sign * level > 0), default=0.5))
+    step = 10.0 ** (math.floor(math.log10(start)) - 4)
+    scale = Scale(name, sign * step, round(start / step), round(abs(limit) / step), rises=False)
+    return scale, scale.level(scale.first)
 
 
-@dataclass(frozen=True)
-class Search:
-    """Searches one cell, spending at `most` so many replicates on an N. Arms at one N share their draws."""
+def _measure(study: Study, results: Mapping[str, str], name: str | None) -> Measure:
+    settings = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()}
+    measures = {m.name: m for m in study.measures or declared.default_measures(results, settings)}
+    if name and name not in measures:
+        raise unknown("measure", name, measures)
+    rates = [m.name for m in measures.values() if m.is_rate and m.nominal is None]
+    if not (name or rates or "power" in measures):
+        raise InputError(
+            f"the study {study.name} has no power or other rate to reach. Declare one in `measures`, "
+            f"or give {option('measure')} and {option('target')}."
+        )
+    return measures[name or ("power" if "power" in measures else rates[0])]
 
-    simulator: Simulator
-    measure: Measure
-    power: float
-    most: int
-    axis: str
-    limit: int
 
-    def _design_at(self, grids: list[Config], size: int) -> Design:
-        config = {
-            "grid": [grid | {self.axis: size} for grid in grids],
-            "executor": {"name": "local"},
-            "workers": 1,
-        }
-        return read_design(config, self.simulator.study)[0]
+def _goal(measure: Measure, power: float | None, target: float | None, precision: float | None) -> Goal:
+    if power is not None and target is not None:
+        raise InputError(f"give {option('power')} or {option('target')}, not both")
+    value = power if target is None else target
+    if not measure.is_rate:
+        if value is None or not math.isfinite(value):
+            raise InputError(
+                f"{measure.name} is not a rate, so give the value to reach as {option('target')}"
+            )
+        return Goal(measure, value, False, lambda replicates: max(replicates, 200))
+    rate, problems = 0.8 if value is None else value, Problems()
+    problems.real("power" if target is None else "target", rate, 0.001, 0.999)
+    problems.raise_any()
+    least = math.ceil(50 / min(rate, 1 - rate))  # with fewer, no test could decide
+    enough = math.ceil(rate * (1 - rate) / precision**2) if precision else 10**10
+    return Goal(measure, rate, target is None, lambda replicates: max(least, min(replicates, enough)))
 
-    def cell_at(self, grids: list[Config], size: int) -> Settings:
-        return next(iter(self._design_at(grids, size).cells))
 
-    def __call__(self, task: tuple[str, list[Config]]) -> tuple[str, dict[Settings, Answer]]:
-        cell_id, grids = task
-        (arms,) = self._design_at(grids, self.limit).cells.values()
-        trials: dict[Settings, dict[int, Trial]] = {arm: {} for arm in arms}
-        unmet: dict[Settings, str] = {}
-        failing: dict[Settings, str | None] = {}
-        while wanted := self._wanted({arm: trials[arm] for arm in arms if arm not in unmet}):
-            size, its_arms = max(wanted.items(), key=lambda item: (len(item[1]), -item[0]))
-            try:
-                cell = self.cell_at(grids, size)
-            except InputError:  # too few observations for this cell
-                for arm in its_arms:
-                    trials[arm][size] = Trial(0, 0, BELOW)
-                continue
-            for arm, trial, rows in self._tried(cell, its_arms):
-                if not trial.replicates and arm not in failing:
-                    unmet[arm] = self._why_not(rows)
-                all_failed = rows["error"].null_count == 0 and failing.get(arm, True)
-                failing[arm], trials[arm][size] = rows["error"][0].as_py() if all_failed else None, trial
-        return cell_id, {arm: self._answer(trials[arm], unmet.get(arm), failing.get(arm)) for arm in arms}
+def _searches(design: Design, goal: Goal, scale: Scale) -> Iterator[Search]:
+    """One search for each cell and arm, in the design's order."""
+    origins: dict[Settings, tuple[Grid, dict[str, Any], int]] = {}
+    for grid in design.grids:
+        for settings in grid.combinations():
+            if design.exclusion.kept(settings, grid.arms):
+                for place, (cell, _) in enumerate(grid.cells_at(settings, Exclusion())):
+                    origins.setdefault(cell, (grid, settings, place))
 
-    def _wanted(self, trials: Mapping[Settings, Mapping[int, Trial]]) -> dict[int, list[Settings]]:
-        wanted = defaultdict(list)
-        for arm, its_trials in trials.items():
-            if size := next_size(its_trials, self.limit):
-                wanted[size].append(arm)
-        return wanted
+    def cell_at(cell: Settings, arm: Settings, level: float) -> Settings | None:
+        grid, settings, place = origins[cell]
+        name, study = python_name(scale.name), design.study
+        try:
+            moved, _ = list(grid.cells_at(settings | {name: study.axes[name].parse(level)}, Exclusion()))[
+                place
+            ]
+            if not design.exclusion.kept(values(moved), (arm,)):
+                return None
+            if study.check:
+                study.check(moved, (arm,))
+        except InputError:
+            return None
+        return moved
 
-    def _tried(self, cell: Settings, arms: list[Settings]) -> Iterator[tuple[Settings, Trial, pa.Table]]:
-        """Replicate each arm until its side of the target is clear. Yield it with its last rows."""
-        block, done = self.simulator.study.block(cell), 0
-        tally = {arm: np.zeros(2, int) for arm in arms}
-        while tally:
-            stop = max(_FIRST_LOOK, min(done * _GROWTH, done + WINDOW))
-            stop = min(self.most, block * -(-stop // block))
-            batch, _ = self.simulator([Piece(cell, tuple(tally), done, stop)], math.inf)
-            for i, arm in enumerate(list(tally)):
-                rows = batch.table.slice(i * (stop - done), stop - done)
-                tally[arm] += self._counted(rows, labels(cell) | labels(arm))
-                successes, replicates = tally[arm].tolist()
-                found = side(successes, replicates, self.power, last=stop == self.most)
-                if found != CLOSE or stop == self.most:
-                    del tally[arm]
-                    yield arm, Trial(successes, replicates, found), rows
-            done = stop
-
-    def _counted(self, rows: pa.Table, settings: Mapping[str, Any]) -> tuple[int, int]:
-        """The successes, and the replicates that failed or to which the measure applies."""
-        count, failed = len(rows), failed_rows(rows, len(rows))
-        columns = {**arrays(rows, [name for name in self.measure.columns if name not in settings])}
-        for name in settings.keys() & self.measure.columns:
-            columns[name] = np.full(count, settings[name] or 0), np.full(count, settings[name] is not None)
-        moments = moments_of(self.measure, Chunk(np.array([0]), np.array([count]), failed, {(): columns}))
-        return int(moments.total[0, 0]), int(moments.count[0] + failed.sum())
-
-    def _why_not(self, rows: pa.Table) -> str:
-        for name, phrase in _UNMET.items():
-            if (name, True) in self.measure.where and name in rows.column_names and not rows[name][0].as_py():
-                return phrase
-        return f"{self.measure.name} does not apply"
-
-    def _answer(self, trials: Mapping[int, Trial], unmet: str | None, error: str | None) -> Answer:
-        if unmet or error:
-            return None, None, None, unmet or f"every replicate failed: {error}"
-        found = crossing(trials, self.power)
-        if found.size is None:
-            return None, found.lower, None, f"no N up to the limit of {self.limit:,}"
-        return *found, "found"
+    for cell, arms in design.cells.items():
+        for arm in arms:
+            paired = arms_for(goal.measure, arm, arms)
+            yield Search(
+                design, goal, scale, partial(cell_at, cell, arm), paired, design.replicates_of(cell, arm)
+            )

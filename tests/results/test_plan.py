@@ -7,7 +7,7 @@ from scipy import special
 import simstudy
 from simstudy import InputError, axes
 from simstudy import measures as m
-from simstudy.results.crossing import CLOSE, Trial, crossing, next_size, side
+from simstudy.results.crossing import CLOSE, crossing, next_point, rate_trial
 
 QUIET = {"workers": 1, "progress": False}
 
@@ -18,14 +18,14 @@ def needed(shift, power=0.8):
 
 def searched(curve, rng, most=1350, limit=10_000):
     trials = {}
-    while size := next_size(trials, limit):
+    while size := next_point(trials, limit) if trials else 64:
         successes = done = 0
         for stop in (50, 150, 450, most):
             successes, done = successes + rng.binomial(stop - done, curve(size)), stop
-            if (found := side(successes, done, 0.8, last=stop == most)) != CLOSE:
+            if (found := rate_trial(successes, done, 0.8, last=stop == most)).side != CLOSE:
                 break
-        trials[size] = Trial(successes, done, found)
-    return crossing(trials, 0.8)
+        trials[size] = found
+    return crossing(trials)
 
 
 @pytest.mark.parametrize("shift", [0.05, 0.2, 0.9])
@@ -33,8 +33,8 @@ def test_the_interval_covers_and_the_estimate_is_close(shift):
     rng, true = np.random.default_rng(1), needed(shift)
     found = [searched(lambda n: special.ndtr(shift * n**0.5 - special.ndtri(0.95)), rng) for _ in range(300)]
     assert np.mean([each.lower <= true <= each.upper for each in found]) >= 0.95
-    assert np.mean([each.size for each in found]) == pytest.approx(true, rel=0.02)
-    assert all(each.lower <= each.size <= each.upper for each in found)
+    assert np.mean([each.point for each in found]) == pytest.approx(true, rel=0.02)
+    assert all(each.lower <= each.point <= each.upper for each in found)
 
 
 @pytest.mark.parametrize("jump", [1, 2, 64, 65, 777, 10_000])
@@ -79,17 +79,19 @@ def test_the_sample_size_may_have_another_name(z_test):
         measures=[m.rate("enough")],
     )
     assert simstudy.plan(study, axis="n", **QUIET)["n_obs"].tolist() == [23]
-    with pytest.raises(InputError, match="--axis"):
+    with pytest.raises(InputError, match="`axis`"):
         simstudy.plan(study, **QUIET)
 
 
 @pytest.mark.parametrize(
     ("changes", "options", "message"),
     [
-        ({}, {"power": 80}, "power must be"),
-        ({}, {"limit": 0}, "limit must be"),
-        ({}, {"measure": "bias"}, "unknown rate 'bias'"),
-        ({}, {"axis": "shift"}, "whole numbers"),
+        ({}, {"power": 80}, "`power` must be"),
+        ({}, {"limit": 0}, "`limit` must be"),
+        ({}, {"measure": "bais"}, "unknown measure 'bais'"),
+        ({}, {"measure": "bias"}, "not a rate, so give the value"),
+        ({}, {"power": 0.8, "target": 0.8}, "not both"),
+        ({}, {"axis": "method"}, "unknown axis of the data"),
         ({"measures": [m.mean("estimate")]}, {}, "no power or other rate"),
     ],
 )
@@ -111,3 +113,66 @@ def test_the_command_plans_the_identifiability_study(cli, tmp_path):
     assert wrong["status"] == "the model does not hold"
     assert f"{sound['n_obs']} [{sound['lower']}, {sound['upper']}]" in cli("plan", "design.yaml").out
     assert [path.name for path in tmp_path.iterdir()] == ["design.yaml"]
+
+
+class Mean:
+    """A z-test of the mean of N normal values, which fails from a shift of 0.7."""
+
+    axes, methods = {"N": 25, "shift": [0.3], "sd": 1.0}, {"method": axes.choice(["z", "noisy"], ["z"])}
+    measures = (
+        m.rejection_rate("p_value").named("power"),
+        m.empirical_se("estimate"),
+        m.mse("both", 0).named("both_mse"),
+        m.difference(m.mse("estimate", "shift"), {"method": "z"}),
+    )
+
+    def generate(rng, size, N, shift, sd):
+        return rng.normal(0, sd / N**0.5, size)
+
+    def analyse(error, N, shift, sd, method):
+        estimate = shift + error * (1 if method == "z" else 2)
+        p_value = special.ndtr(-estimate * N**0.5 / sd) if shift < 0.7 else np.nan
+        return {"p_value": p_value, "estimate": estimate, "both": np.outer(error, [1, 2])}
+
+
+EFFECT = (special.ndtri(0.95) + special.ndtri(0.8)) / 5
+
+
+@pytest.mark.parametrize(
+    ("options", "column", "expected"),
+    [
+        ({"axis": "shift"}, "shift", [EFFECT]),
+        ({"axis": "shift", "grid": {"shift": 0.001}}, "shift", [EFFECT]),
+        ({"axis": "sd"}, "sd", [0.3 / EFFECT]),
+        (
+            {"axis": "shift", "power": 0.01, "limit": -5},
+            "shift",
+            [(special.ndtri(0.01) + special.ndtri(0.95)) / 5],
+        ),
+        ({"measure": "empirical_se", "target": 0.05}, "n_obs", [400]),
+        ({"measure": "empirical_se", "target": 0.05, "axis": "sd"}, "sd", [0.25]),
+        ({"measure": "both_mse", "target": 0.01}, "n_obs", [100, 400]),
+        ({"measure": "mse_difference", "target": 0.01, "grid": {"method": ["z", "noisy"]}}, "n_obs", [300]),
+    ],
+)
+def test_other_axes_and_measures_agree_with_their_formulas(options, column, expected):
+    found = simstudy.plan(Mean, replicates=20_000, **options, **QUIET).query("status == 'found'")
+    assert found[column].tolist() == pytest.approx(expected, rel=0.05)
+    assert ((found["lower"] <= expected) & (found["upper"] >= expected)).all()
+
+
+def test_levels_that_fail_or_are_excluded_end_the_search():
+    failing = simstudy.plan(Mean, axis="shift", grid={"N": 4}, **QUIET)
+    assert failing["status"][0].startswith("no shift up to the limit of 0.69")
+    assert simstudy.plan(Mean, "exclude=N < 200", **QUIET)["n_obs"].tolist() == [200]
+    flat = simstudy.plan(Mean, axis="shift", measure="empirical_se", target=1, limit=0.5, **QUIET)
+    assert flat["status"].tolist() == ["empirical_se does not change with shift"]
+
+
+def test_the_answers_are_the_same_on_worker_processes(monkeypatch):
+    monkeypatch.setattr("simstudy.engine.execution.executors.local.WORTH_PROCESSES_SECONDS", 0)
+    alone, spread = (
+        simstudy.plan(Mean, "grid.shift=0.2,0.5", replicates=2000, progress=False, workers=workers)
+        for workers in (1, 2)
+    )
+    assert alone.equals(spread)

@@ -1,0 +1,124 @@
+"""Computing the replicates that `plan`'s searches ask for, many searches at a time, on a pool of workers.
+
+Each search sees only its own rows, which depend on the seed and the cell alone. So the answers are the same
+on any number of workers, and arms that ask for the same replicates can share their draws.
+"""
+
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.study import Settings
+from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.simulate import Piece
+from simstudy.engine.store.columns import parameter_column, per_parameter
+from simstudy.errors import InputError
+from simstudy.results.measure import Measure
+from simstudy.workflow.plan_search import Answer, Rows, Search, joined
+
+_ROWS_HELD, _TASK_ROWS = 20_000_000, 100_000
+
+
+def run_searches(
+    searches: Sequence[Search], guard: Guard, columns: Mapping[str, str], pool: LocalPool, progress: bool
+) -> list[Answer]:
+    """Advance the searches in rounds: each asks for a piece, and all the pieces are computed together."""
+    goal, began = searches[0].goal, time.monotonic()
+    at_once = max(1, _ROWS_HELD // max(goal.most(search.replicates) for search in searches))
+    task = _Task(guard, columns, (*_columns_read(goal.measure, columns), "error"))
+    waiting, answers = deque(enumerate(searches)), {}
+    active: dict[int, tuple[Generator[Piece, Rows, Answer], Piece]] = {}
+
+    def advance(i: int, search: Generator[Piece, Rows, Answer], rows: Rows | None) -> None:
+        try:
+            active[i] = search, next(search) if rows is None else search.send(rows)
+        except StopIteration as end:
+            active.pop(i, None)
+            answers[i] = end.value
+            bar.update()
+
+    with tqdm(total=len(searches), unit="search", disable=not progress, delay=0.5) as bar:
+        while waiting or active:
+            while waiting and len(active) < at_once:
+                i, search = waiting.popleft()
+                advance(i, search.run(), None)
+            parts = _parts(guard.design, [piece for _, piece in active.values()], pool.workers)
+            # The time spent so far stands for the time ahead, which decides whether to start processes.
+            done = pool.unordered(
+                task, [part for each in parts.values() for part in each], lambda: time.monotonic() - began
+            )
+            tables = {part: dict(zip(part.arms, rows, strict=True)) for part, rows in done}
+            for i, (steps, piece) in list(active.items()):
+                own = [tables[part] for part in parts[piece._replace(arms=())]]
+                advance(i, steps, [joined(each[arm] for each in own) for arm in piece.arms])
+    return [answers[i] for i in range(len(searches))]
+
+
+def parameters_of(search: Search, guard: Guard, columns: Mapping[str, str]) -> Sequence[str | None]:
+    """The parameters that the search's first replicates have, or [None] if its measure has none."""
+    if not any(per_parameter(columns.get(name, "")) for name in _columns_read(search.goal.measure, columns)):
+        return [None]
+    if search.goal.measure.reference:
+        raise InputError("plan cannot solve for a measure that is paired and has parameters")
+    for point in search.scale.ladder():
+        if cell := search.cell_at(search.scale.level(point)):
+            batch, _ = guard.simulate(columns, [Piece(cell, search.arms[:1], 0, 20)])
+            if (
+                names := batch.table[parameter_column(columns)]
+                .combine_chunks()
+                .flatten()
+                .unique()
+                .to_pylist()
+            ):
+                return names
+    return [None]
+
+
+def _columns_read(measure: Measure, columns: Mapping[str, str]) -> list[str]:
+    """A custom measure that names no inputs may read any column."""
+    return measure.columns if measure.inputs else list(columns)
+
+
+def _parts(design: Design, pieces: Sequence[Piece], workers: int) -> dict[Piece, list[Piece]]:
+    """Join pieces that differ only in their arms, and cut each for the workers. Keys have no arms."""
+    joined: dict[Piece, dict[Settings, None]] = defaultdict(dict)
+    for piece in pieces:
+        joined[piece._replace(arms=())].update(dict.fromkeys(piece.arms))
+    count = math.ceil(4 * workers / max(len(joined), 1)) if workers > 1 else 1
+    return {
+        key: list(_cut(key._replace(arms=tuple(arms)), count, design.study.block(key.cell)))
+        for key, arms in joined.items()
+    }
+
+
+def _cut(piece: Piece, count: int, block: int) -> Iterator[Piece]:
+    length = block * math.ceil(min((piece.stop - piece.start) / count, _TASK_ROWS) / block)
+    for start in range(piece.start, piece.stop, length):
+        yield piece._replace(start=start, stop=min(start + length, piece.stop))
+
+
+@dataclass(frozen=True)
+class _Task:
+    """Computes a piece on a worker, and returns the `wanted` columns of each arm's rows."""
+
+    guard: Guard
+    columns: Mapping[str, str]
+    wanted: tuple[str, ...]
+
+    def __call__(self, piece: Piece) -> Rows:
+        table = self.guard.simulate(self.columns, [piece])[0].table
+        wanted = {*self.wanted, parameter_column(self.columns)}
+        table, length = (
+            table.select([name for name in table.column_names if name in wanted]),
+            piece.stop - piece.start,
+        )
+        return [table.slice(i * length, length) for i in range(len(piece.arms))]
+
+    def close(self) -> None:
+        self.guard.close()
