@@ -1,6 +1,7 @@
 """Checking one sample: verdicts, certificates, recovery and the search."""
 
 import json
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -16,6 +17,8 @@ from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.wald import edge_statistics
 from tests.identifiability import oracle
 from tests.identifiability.models import draw, random_model
+
+CASES = Path(__file__).with_name("cases")
 
 
 def simple_sample(n, k, n_obs, *, kind=populations.simple, seed=0, graph=None, correlation=0.25):
@@ -77,7 +80,7 @@ def test_p_values_are_the_oracles_and_the_decisions_is_the_least_that_certifies(
             oracle.meets(oracle.kept_graph(graph, 2, kept, METHODS[method].by_edge), graph, criterion)
             == expected
         )
-    assert result.trimmed == ((8,) if method == "robust" else ())
+    assert result.trimmed == ((8,) if METHODS[method].needs_rows else ())
     assert_proves(result)
 
 
@@ -252,6 +255,36 @@ def test_the_command(cli, tmp_path):
     assert (tmp_path / "p.png").stat().st_size > 10_000
     assert cli("check", "data.csv", "-k", 2, "--save", "data.csv").status == 2
     assert cli("check", "-n", 5, "-k", 2, "--json").json["certifiable"]
+
+
+def test_skewed_items_from_one_factor_are_not_certified_for_two(cli):
+    file = CASES / "likert_one_factor.csv"
+    assert cli("check", file, "-k", 2, "--json").json["verdict"] == "not_shown"
+    one = cli("check", file, "-k", 1, "--json").json
+    assert (one["headline"][:13], one["ordinal"], one["fit"]["df"]) == ("IDENTIFIED at", one["variables"], 35)
+    assert one["fit"]["chi_square"] == pytest.approx(36.7, abs=0.05)
+    assert "polychoric" in one["correlations"] and "cut at thresholds" in one["assumptions"][1]
+    for forced in (["--correlation", "pearson"], ["--method", "robust"]):
+        fooled = cli("check", file, "-k", 2, *forced, "--json").json
+        assert (fooled["certified"], fooled["ordinal"]) == (True, [])
+        assert "taken as continuous" in fooled["notes"][-1]
+    assert "use focused_robust" in cli("check", file, "-k", 2, "--method", "wald", "--ordinal", "x1:x3").err
+
+
+def test_incomplete_rows_are_used_unless_they_are_dropped_on_request():
+    rows = pd.read_csv(CASES / "mar.csv")
+    used = check(rows, 1)
+    assert (used.verdict, used.n_obs, used.misfit) == ("identified", 1000, False)
+    assert "missing at random" in words(used)
+    for dropping in ({"missing": "listwise"}, {"method": "focused"}):
+        dropped = check(rows, 1, **dropping).to_dict()
+        assert (dropped["n_obs"], dropped["dropped"]) == (695, 305)
+    assert check(rows, model="F =~ x1 + x2 + x3 + x4").verdict == "identified"
+
+
+def test_the_variables_analysed_are_listed():
+    result = check(simple_sample(8, 1, 200), 1, columns=["x2:x6"], exclude=["x4"])
+    assert "Variables: x2, x3, x5, x6." in words(result)
 
 
 @pytest.mark.reference

@@ -1,7 +1,5 @@
 """`check` on confirmatory models and given loadings, and what it tells a fit."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,9 +8,8 @@ from simstudy import InputError, data, moments
 from simstudy.factor.syntax import read_model
 from simstudy.identifiability import check, identification
 from tests.identifiability.models import draw
-from tests.identifiability.test_check import assert_proves, words
+from tests.identifiability.test_check import CASES, assert_proves, words
 
-CASES = Path(__file__).with_name("cases")
 TWO_BY_TWO = "A =~ x1 + x2; B =~ x3 + x4"
 CROSS = "A =~ x1 + x2 + x5; B =~ x3 + x4 + x5"
 MARKERS = "A =~ x1 + x3 + x4 + x5 + x6 + x7; B =~ x2 + x3 + x4 + x5 + x6 + x7"
