@@ -36,12 +36,10 @@ def tester_for(moments: Moments, method: str) -> Tester:
     """A method applied to a sample. Its matrix is Pearson's: the latent tests start from the rows."""
     if moments.values is None:
         return Tester(moments.correlation, moments.n_obs, method)
-    numeric = moments.em.covariance if moments.incomplete else np.atleast_2d(np.cov(moments.values.T))
-    (correlation, scale), rows = standardised(numeric), None
-    if METHODS[method].needs_rows:
-        values = (moments.values - np.nanmean(moments.values, axis=0)) / scale
-        rows = Rows(values[None], moments.ordinal if moments.ordinal.any() else None)
-    return Tester(correlation, moments.n_obs, method, rows)
+    em = moments.em if moments.incomplete else None
+    correlation = standardised(em.covariance if em else np.atleast_2d(np.cov(moments.values.T)))[0]
+    rows = Rows(moments.values[None], moments.ordinal if moments.ordinal.any() else None, em)
+    return Tester(correlation, moments.n_obs, method, rows if METHODS[method].needs_rows else None)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.display import aligned
 from simstudy.errors import listing
 from simstudy.identifiability.findings import Findings
 
@@ -102,7 +103,7 @@ def _estimates(check: Findings) -> Iterator[str]:
     table["θ"] = np.diag(check.theta)
     units = "on the latent scale" if check.ordinal else "in the data's units"
     yield f"Λ and Θ from the certificate, {units}. They are rough: `fit factor` uses all the data."
-    yield table.to_string(float_format="{:.3g}".format)
+    yield aligned(table, ".3g", index=True)
     names = check.variables
     if residuals := [
         f"{names[i]}~~{names[j]}={check.theta[i, j]:.3g}" for i, j in check.question.graph.edges
@@ -126,7 +127,7 @@ def _witness(check: Findings) -> Iterator[str]:
     yield wrapped(
         f"Witness: two solutions with one Σ{made_up * bool(check.sample)}. Here is {some}what differs:"
     )
-    yield pd.DataFrame(values, ["first", "second"]).T.to_string(float_format="{:.4g}".format)
+    yield aligned(pd.DataFrame(values, ["first", "second"]).T, "z.4g", index=True)
 
 
 def _repair(check: Findings) -> Iterator[str]:
