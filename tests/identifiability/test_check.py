@@ -92,7 +92,14 @@ def test_recovery_is_exact_at_the_population(k):
             rng, 2 * k + int(rng.integers(1, 5)), k, edges=int(rng.integers(4))
         )
         for criterion in CRITERIA:
-            result = check(loadings @ loadings.T + theta, k, edges=graph, n_obs=10**9, criterion=criterion)
+            result = check(
+                loadings @ loadings.T + theta,
+                k,
+                edges=graph,
+                n_obs=10**9,
+                method="pooled",
+                criterion=criterion,
+            )
             if result.certified:
                 recovered += 1
                 assert_proves(result)
@@ -189,14 +196,16 @@ def test_large_models_are_searched(method, criterion):
 
 def test_the_search_finds_longer_cycles_where_no_triangle_fits():
     loadings = np.random.default_rng(0).normal(size=(22, 8))
-    result = check(loadings @ loadings.T + np.eye(22), 8, n_obs=5000)
+    result = check(loadings @ loadings.T + np.eye(22), 8, n_obs=5000, method="pooled")
     assert (result.verdict, result.searched) == ("identified", True)
     assert len(result.certificate.graph["cycle"]) >= 5
     np.testing.assert_allclose(result.theta, np.eye(22), atol=1e-9)
 
 
 def test_a_failed_search_claims_only_that():
-    result = check(simple_sample(45, 5, 800, kind=populations.two_indicators), 5, criterion="closure")
+    result = check(
+        simple_sample(45, 5, 800, kind=populations.two_indicators), 5, method="robust", criterion="closure"
+    )
     assert (result.verdict, result.reason, result.certifiable) == ("not_shown", "no_odd_cycle", True)
     assert "The search found no odd cycle" in words(result)
 
