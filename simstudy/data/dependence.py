@@ -14,6 +14,7 @@ UNEXPLAINED = 1e-10
 
 
 def require_independent(covariance: np.ndarray, names: Sequence[str]) -> None:
+    """Refuse a covariance matrix (n, n) that is not positive definite, naming the variables at fault."""
     if cause := dependence(covariance, names):
         raise InputError(
             f"{cause}, so the covariance matrix is not positive definite. "

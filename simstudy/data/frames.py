@@ -23,21 +23,29 @@ def as_frame(data: Any) -> pd.DataFrame:
     >>> as_frame([[1, 2], [3, 4]]).columns.tolist()
     ['x1', 'x2']
     """
-    frame = pd.DataFrame(data) if isinstance(data, pd.DataFrame | pd.Series | dict) else _from_array(data)
+    frame = data if isinstance(data, pd.DataFrame) else _converted(data)
     if 0 in frame.shape:
         raise InputError(f"the data have no {'columns' if len(frame) else 'rows'}")
     given = frame.columns.tolist()
     names = default_names(len(given)) if is_array(frame) else [str(name).strip() for name in given]
     require_distinct(names)
     if names != given:
+        frame = frame.copy(deep=False)
         frame.columns = pd.Index(names, dtype=object)
     numbered = frame.index.name is None and frame.index.dtype.kind in "iu"
-    if len(names) > 1 and numbered and not is_array(data) and are_labels(frame.iloc[:, 0]):
-        return frame.set_index(frame.columns[0])
-    return frame
+    if len(names) == 1 or not numbered or is_array(data) or is_numeric(frame):
+        return frame
+    return frame.set_index(names[0]) if are_labels(frame.iloc[:, 0]) else frame
 
 
-def _from_array(data: Any) -> pd.DataFrame:
+def is_numeric(frame: pd.DataFrame) -> bool:
+    """Whether every column holds numbers. For a small table this is several times faster than `dtypes`."""
+    return (frame if frame.size < 50_000 else frame.iloc[:1]).to_numpy().dtype.kind in "iuf"
+
+
+def _converted(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.Series | dict):
+        return pd.DataFrame(data)
     if isinstance(data, str) or hasattr(data, "__fspath__"):
         raise InputError("the data must be a DataFrame or an array; simstudy.files.read_table reads a file")
     try:
@@ -52,6 +60,8 @@ def _from_array(data: Any) -> pd.DataFrame:
 def has_labels(frame: pd.DataFrame) -> bool:
     """Whether the index is anything but the default 0, 1, 2, ..."""
     index = frame.index
+    if isinstance(index, pd.RangeIndex):
+        return index.name is not None or (index.start, index.step) != (0, 1)
     return index.name is not None or index.dtype.kind == "O" or not index.equals(pd.RangeIndex(len(frame)))
 
 
@@ -62,7 +72,7 @@ def row_labels(frame: pd.DataFrame) -> pd.Index:
 
 def as_floats(frame: pd.DataFrame, labels: pd.Index) -> np.ndarray:
     """A table as floats (N, n), with NaN for missing values; or an error for each column that holds text."""
-    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in frame.dtypes):
+    if is_numeric(frame):
         return frame.to_numpy(dtype=float)
     problems, values = Problems(), np.empty(frame.shape, order="F")
     for place, (_, column) in enumerate(frame.items()):

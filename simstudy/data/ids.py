@@ -1,6 +1,7 @@
 """Telling variables from the columns that only identify rows."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,12 @@ def named_ids(frame: pd.DataFrame) -> list[str]:
     >>> named_ids(pd.DataFrame({"subject_id": [7, 7], "case": [1, 2], "PID": [3, 3]}))
     ['subject_id', 'case']
     """
-    names = frame.columns.tolist()
-    likely = (name for name in names if _PLAINLY_ID.fullmatch(name) or _ID_IF_DISTINCT.fullmatch(name))
-    return [name for name in likely if _can_be_id(frame[name])]
+    return [name for name in frame.columns.tolist() if _suggests_id(name) and _can_be_id(frame[name])]
+
+
+@lru_cache(maxsize=4096)
+def _suggests_id(name: str) -> bool:
+    return bool(_PLAINLY_ID.fullmatch(name) or _ID_IF_DISTINCT.fullmatch(name))
 
 
 def _can_be_id(column: pd.Series) -> bool:
@@ -39,8 +43,10 @@ def _can_be_id(column: pd.Series) -> bool:
 
 def counters(values: np.ndarray, names: list[str]) -> list[str]:
     """The columns of `values` (N, n) that could be row numbers or ids, though their names do not say so."""
+    if not (likely := values[0] == np.floor(values[0])).any():
+        return []
     top = np.sort(values[:_FEWEST_WITH_GAPS], axis=0)  # these rows rule out most columns at once
-    likely = (top == np.floor(top)).all(axis=0) & (top[1:] > top[:-1]).all(axis=0)
+    likely &= (top[1:] > top[:-1]).all(axis=0)
     return [
         names[place]
         for place in np.flatnonzero(likely).tolist()

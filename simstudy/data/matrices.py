@@ -92,7 +92,8 @@ def mirrored(values: np.ndarray) -> np.ndarray:
 
 def looks_like_matrix(frame: pd.DataFrame) -> bool:
     """Whether a table that was given as observations holds a covariance or correlation matrix."""
-    if any(name in frame and frame[name].isin(["CORR", "COV"]).any() for name in ROW_TYPES):
+    row_types = set(ROW_TYPES).intersection(frame.columns.tolist())
+    if any(frame[name].isin(["CORR", "COV"]).any() for name in row_types):
         return True
     if len(frame) < 2 or abs(frame.shape[1] - len(frame)) > _MOST_SUMMARIES:
         return False

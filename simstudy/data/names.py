@@ -7,6 +7,7 @@ from simstudy.errors import InputError, Problems, listing, unknown
 
 
 def default_names(count: int) -> list[str]:
+    """x1, x2, ...: the names of columns that have none."""
     return [f"x{number}" for number in range(1, count + 1)]
 
 
@@ -18,7 +19,11 @@ def matches(name: object, names: Sequence[str]) -> list[int]:
 
 
 def position(name: object, names: Sequence[str], what: str = "column") -> int:
-    """The one place of `name` in `names`, counted from 0."""
+    """The one place of `name` in `names`, counted from 0.
+
+    >>> position("AGE", ["id", "age"])
+    1
+    """
     found = matches(name, names)
     if not found:
         raise unknown(what, str(name), names)
@@ -47,7 +52,11 @@ def positions(wanted: Iterable[object], names: Sequence[str]) -> list[int]:
     [3, 0, 1, 2]
     """
     problems, found = Problems(), []
+    exact = {name: place for place, name in enumerate(names)}
     for name in [wanted] if isinstance(wanted, str) else wanted:
+        if isinstance(name, str) and name in exact:
+            found.append(exact[name])
+            continue
         with problems.noted():
             found += _span(name, names)
     problems.raise_any()
@@ -64,6 +73,8 @@ def without(names: Sequence[str], exclude: Iterable[object] | None) -> list[str]
     return [name for place, name in enumerate(names) if place not in gone]
 
 
-def require_distinct(names: Iterable[str]) -> None:
-    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+def require_distinct(names: Sequence[str]) -> None:
+    """Refuse column names that are repeated."""
+    if len(set(names)) < len(names):
+        repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
         raise InputError(f"a column name may appear only once, but these are repeated: {listing(repeated)}")

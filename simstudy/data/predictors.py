@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import is_missing, is_text
-from simstudy.data.frames import as_frame, is_array
+from simstudy.data.frames import as_frame, is_array, is_numeric
 from simstudy.data.names import require_distinct
 from simstudy.data.rows import Observations, checked_rows, table_of_rows, variables
 from simstudy.errors import InputError, option, unknown
@@ -48,13 +48,13 @@ def response_and_predictors(
         if outcome.shape[1] > 1:
             raise InputError(f"the response must be one column, not the range {response!r}")
     else:
-        outcome = _own_column(as_frame(data), response).iloc[: len(table)].set_axis(table.index)
+        outcome = _own_column(as_frame(data) if notes else table, response).iloc[: len(table)].set_axis(table.index)
     name = outcome.columns[0]
     predictors, unused = variables(table, columns, exclude)
     predictors = predictors.drop(columns=name, errors="ignore")
     if predictors.columns.empty:
         raise InputError(f"there are no predictors besides the response {name!r}")
-    texts = [] if is_array(data) else [term for term, kind in predictors.dtypes.items() if kind.kind == "O"]
+    texts = [] if is_array(data) or is_numeric(predictors) else predictors.columns
     factors = {term: _factor(predictors[term]) for term in texts if is_text(predictors[term])}
     # Until the incomplete rows are gone, a text predictor is its level's number plus ½, which is no code.
     numbered = {term: np.where(each.codes < 0, np.nan, each.codes + 0.5) for term, each in factors.items()}

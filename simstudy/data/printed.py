@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import is_text
-from simstudy.data.frames import as_floats, has_labels, row_labels
+from simstudy.data.frames import as_floats, has_labels, is_numeric, row_labels
 from simstudy.data.ids import has_row_numbers
 from simstudy.data.names import default_names
 
@@ -34,6 +34,8 @@ def matrix_part(frame: pd.DataFrame) -> Printed:
 
     The entries are square if the table holds a matrix. They keep any row labels as their index.
     """
+    if len(frame) == frame.shape[1] and frame.index.tolist() == frame.columns.tolist():
+        return Printed(frame, None)
     frame = _labelled(frame)
     if not has_labels(frame):
         return Printed(frame, None)
@@ -69,6 +71,8 @@ def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
         return frame
     if frame.shape[1] > len(frame) and has_row_numbers(frame):
         frame = frame.set_index(frame.columns[0])
+    if is_numeric(frame):
+        return frame
     texts = [name for name, kind in frame.dtypes.items() if kind.kind == "O" and is_text(frame[name])]
     return frame.set_index(texts[0]) if len(texts) == 1 and frame.shape[1] > 1 else frame
 
@@ -105,6 +109,8 @@ def _aligned(frame: pd.DataFrame) -> pd.DataFrame:
 
 def plain(entries: pd.DataFrame) -> tuple[np.ndarray, bool]:
     """The entries (n, n) as floats, and whether any had stars. Brackets on the diagonal give NaN."""
+    if is_numeric(entries):
+        return entries.to_numpy(dtype=float), False
     entries, starred = entries.copy(deep=False), False
     for place, kind in enumerate(entries.dtypes):
         if kind.kind == "O":

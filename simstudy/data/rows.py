@@ -129,7 +129,7 @@ def checked_rows(
         notes = [*notes, f"Dropped {lost} of {len(values):,}: {listing(labels.delete(rows), 8)}."]
         values = values[rows]
         low, high = _extremes(values, names, labels)
-    _require_variation(low, high, chosen.columns)
+    _require_variation(low, high, np.array(names, object))
     return Observations(tuple(names), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
 
 
@@ -178,7 +178,7 @@ def _usable_rows(values: np.ndarray, names: list[str], keep_incomplete: bool) ->
     return rows
 
 
-def _require_variation(low: np.ndarray, high: np.ndarray, names: pd.Index) -> None:
+def _require_variation(low: np.ndarray, high: np.ndarray, names: np.ndarray) -> None:
     size = np.maximum(np.abs(low), np.abs(high))
     if (extreme := (size > 1e100) | ((size < 1e-100) & (size > 0))).any():
         raise InputError(f"rescale {listing(map(repr, names[extreme]))}: sizes must be from 1e-100 to 1e100")

@@ -74,14 +74,16 @@ def _from_rows(seen: Observations) -> Sample:
         raise InputError(
             f"{n:,} variables need at least {n + 1:,} rows, but there are {n_obs:,}{after}.{hint}"
         )
-    covariance = np.atleast_2d(np.cov(seen.values, rowvar=False))
+    values = np.require(seen.values, requirements="O")  # not a view, which the caller could change later
+    centred = values - values.mean(axis=0)
+    covariance = centred.T @ centred / (n_obs - 1)
     if not np.isnan(covariance).any():
         require_independent(covariance, seen.names)
     else:
         complete = seen.values[~np.isnan(seen.values).any(axis=1)]
         if len(complete) >= _ROWS_PER_VARIABLE * n and np.ptp(complete, axis=0).all():
             require_independent(np.cov(complete, rowvar=False), seen.names)
-    return Sample(seen.names, covariance, n_obs, seen.values, seen.labels, seen.dropped, seen.notes)
+    return Sample(seen.names, covariance, n_obs, values, seen.labels, seen.dropped, seen.notes)
 
 
 def _from_matrix(

@@ -4,6 +4,8 @@ import re
 
 import pandas as pd
 
+from simstudy.data.frames import is_numeric
+
 _TOTAL = re.compile(r"(?i)(grand |overall )?(totals?|sum|mean|average):?")
 _BESIDE = re.compile(
     r"(?i)(s\.?[de]\.?|st(an)?d(ard)?\.? ?(dev(iation)?\.?)?|stdev"
@@ -19,11 +21,14 @@ def summary_rows(frame: pd.DataFrame) -> list[str]:
     """
     if frame.index.dtype.kind == "O" and (found := _last_labels(frame.index)):
         return found
+    if is_numeric(frame):
+        return []
     texts = (place for place, kind in enumerate(frame.dtypes) if kind.kind == "O")
     return [] if (first := next(texts, None)) is None else _last_labels(pd.Index(frame.iloc[:, first]))
 
 
 def left_out(labels: list[str]) -> list[str]:
+    """A note for each summary row."""
     return [f"Left out the row {label!r}, which summarises the others." for label in labels]
 
 

@@ -13,7 +13,8 @@ from simstudy.files import markup
 
 FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".md", ".tex")
 SHEET = (1_048_575, 16_384)  # Excel's most rows of data, and columns
-_FORMULA = re.compile(r"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?\Z)(\s*[-=+@]|[\t\r])")
+FORMULA_START = r"\s*[-=+@]|[\t\r]"  # text that starts so is a formula to a spreadsheet; valid in Arrow too
+_FORMULA = re.compile(rf"(?![-+]?\d*\.?\d+([eE][-+]?\d+)?\Z)({FORMULA_START})")
 
 
 def check_table_path(path: str | Path) -> None:
