@@ -130,8 +130,7 @@ def _frame(header: Row | None, columns: list[pa.Array]) -> pd.DataFrame:
         raise InputError("the file has no values")
     names = [name or f"column {place}" for place, (name, _) in enumerate(named, 1)]
     require_distinct(names)
-    # Arrow joins columns into one block more slowly than a copy does.
-    frame = pa.table([cells for _, cells in named], names).to_pandas(split_blocks=True).copy()
+    frame = pa.table([cells for _, cells in named], names).to_pandas(use_threads=False)
     unnamed_labels = header and not named[0][0] and len(named) > 1 and frame.iloc[:, 0].dtype.kind == "i"
     frame = frame.set_index(names[0]) if unnamed_labels else as_frame(frame)
     if header is None:
