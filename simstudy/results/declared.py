@@ -6,7 +6,7 @@ from typing import Any
 
 from simstudy.engine.design.axes import Axis, Level, python_name
 from simstudy.engine.design.study import Study
-from simstudy.engine.store.columns import declared_types, result_types
+from simstudy.engine.store.columns import declared_types
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.results import measures
 from simstudy.results.measures import Measure
@@ -42,11 +42,6 @@ def check_types(measures: Sequence[Measure], types: Mapping[str, str]) -> None:
                 if types[name].startswith("str") and measure.kind != "custom":
                     raise InputError(f"{name} holds text, not numbers or truth values")
     problems.raise_any()
-
-
-def stored_defaults(schema: Any) -> list[Measure]:
-    types, split = list(result_types(schema).items()), schema.names.index("replicate")
-    return default_measures(dict(types[split + 1 :]), dict(types[:split]))
 
 
 def default_measures(result_types: Mapping[str, str], axis_types: Mapping[str, str]) -> list[Measure]:

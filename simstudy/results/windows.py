@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from simstudy.engine.store.columns import parameter_column, per_parameter
 from simstudy.engine.store.long import lengthened
-from simstudy.engine.store.reading import Selection
+from simstudy.engine.store.reading import CODED_LISTS, Selection
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import group_keys, offsets, ranges
 from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, arrays, packed, taken, truths
@@ -51,32 +51,25 @@ class Windows:
     def chunk(self, rows: pa.Table) -> Chunk:
         """Prepare the windows' rows for `evaluate`."""
         groups, lengths = self.table["group"], self.table["length"]
-        failed = failed_rows(rows, lengths.sum())
+        failed, window = failed_rows(rows, lengths.sum()), np.repeat(np.arange(len(lengths)), lengths)
         complete = self._all_succeeded(failed) if self.complete else None
         partners = {reference: self._partner_rows(arms, failed) for reference, arms in self.partners.items()}
-        levels = taken(self.levels, np.repeat(np.arange(len(lengths)), lengths)) if self.levels else {}
         stored, parameters = [name for name in rows.column_names if name not in ("error", self.names)], None
-        if not self.names:
-            own = {**arrays(rows, stored), **levels}
-        else:
+        if self.names:  # one row for each parameter, in runs of one window and parameter
             rows, source = lengthened(rows.select([self.names, *stored]), self.names)
-            coded = rows[self.names].combine_chunks().dictionary_encode(null_encoding="encode")
-            codes, count = coded.indices.to_numpy(), len(coded.dictionary)
-            window = np.repeat(np.arange(len(lengths)), lengths)[source]
-            run, keys = pd.factorize(window * count + codes)
+            codes, names = _coded(rows[self.names])
+            run, keys = pd.factorize(window[source] * len(names) + codes)
             order = np.argsort(run.astype(np.min_scalar_type(len(keys))), kind="stable")
-            groups, lengths, parameters = (
-                groups[keys // count],
-                np.bincount(run),
-                coded.dictionary.to_numpy(False)[keys % count],
-            )
-            source, codes = source[order], codes[order]
-            own = {**taken(arrays(rows, stored), order), **taken(levels, source)}
-            failed, complete = failed[source], None if complete is None else complete[source]
-            index = pd.Index(source * count + codes)
-            partners = {r: index.get_indexer(at[source] * count + codes) for r, at in partners.items()}
-        columns = {reference: taken(own, at, at >= 0) for reference, at in partners.items()}
-        return Chunk(groups, lengths, failed, {(): own, **columns}, parameters, complete)
+            groups, lengths, parameters = groups[keys // len(names)], np.bincount(run), names[keys % len(names)]
+            own, source = taken(arrays(rows, stored), order), source[order]
+            failed, window = failed[source], np.repeat(keys // len(names), lengths)
+            complete = None if complete is None else complete[source]
+            for reference, at in partners.items():
+                index = pd.Index(source * len(names) + codes[order])
+                partners[reference] = index.get_indexer(at[source] * len(names) + codes[order])
+        own = {**(own if self.names else arrays(rows, stored)), **taken(self.levels, window)}
+        paired = {reference: taken(own, at, at >= 0) for reference, at in partners.items()}
+        return Chunk(groups, lengths, failed, {(): own, **paired}, parameters, complete)
 
     def _all_succeeded(self, failed: np.ndarray) -> np.ndarray:
         slab, lengths = self.table["slab"], self.table["length"]
@@ -139,7 +132,7 @@ def tasks(
     width = max(len(columns), 1) * (_USUAL_PARAMETERS if names else 1)
     if "error" not in stored and any(e.failed for entries in store.ledger.entries.values() for e in entries):
         stored.append("error")
-    stored += [names] if names else []
+    fields = [*map(store.schema.field, stored), *([pa.field(names, CODED_LISTS)] if names else [])]
     numbers, index = store.catalogue.numbers(group_keys(groups)), store.catalogue.index
     table = _windows(groups, _places(store, numbers), None if whole else width)
     selection, window = index.locate(
@@ -150,7 +143,7 @@ def tasks(
     partners = {reference: _partner_arms(groups, list(store.methods), reference) for reference in references}
     windows, schema = (
         Windows(table, levels, partners, names, complete),
-        pa.schema(map(store.schema.field, stored)),
+        pa.schema(fields),
     )
     sizes = np.bincount(
         window, index.sizes(selection, [*columns, *stored]) + selection.length, len(table["group"])
@@ -192,6 +185,12 @@ def _windows(groups: pa.Table, places: np.ndarray, width: int | None) -> dict[st
         "arm": arm[group],
         "arms": arms[group],
     }
+
+
+def _coded(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's number, and the text of each number. The last number stands for None."""
+    coded = column.dictionary_encode().unify_dictionaries().combine_chunks()
+    return coded.indices.fill_null(len(coded.dictionary)).to_numpy(), np.array([*coded.dictionary.to_pylist(), None])
 
 
 def _codes(column: pa.ChunkedArray) -> np.ndarray:

@@ -37,6 +37,11 @@ def new_writer():
             span = Span(list(labeller.position)[arm], start, stop)
             self.add(Batch([span], pa.table(columns, schema=result_schema(folder.results))))
 
+        def flush(self):
+            super().flush()
+            for part in self.take_parts():
+                self.store.commit_part(part)
+
     return lambda: Numbering(folder.store(), labeller, "test")
 
 
@@ -84,8 +89,7 @@ def test_the_index_does_not_grow_with_the_number_of_tasks(new_writer):
         mine.put(0, start, start + 1)
         mine.put(1, start, start + 1)
     mine.flush()
-    for ledger in (mine.ledger, mine.store.ledger):
-        assert [len(entries) for entries in ledger.entries.values()] == [1, 1]
+    assert len(parquet.read_footer(FIRST, mine.store.owner, verify=True).spans) == 2
     rows = stored("out")
     assert rows["x"].tolist() == rows["replicate"].tolist()
 

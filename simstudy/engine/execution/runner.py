@@ -124,4 +124,4 @@ class Runner:
 
 
 def _open_writer(folder: Folder, timeout: float | None, groups: pa.Table, name: str) -> Writer:
-    return Writer(folder.store(timeout=timeout), Labeller(groups), name, commits=False)
+    return Writer(folder.store(timeout=timeout), Labeller(groups), name)

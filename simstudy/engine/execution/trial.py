@@ -10,9 +10,10 @@ from typing import Any
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import RESERVED, Settings, key
 from simstudy.engine.execution import values
-from simstudy.engine.execution.outcomes import TimedOut, describe, snapshot
+from simstudy.engine.execution.outcomes import TimedOut, describe
 from simstudy.engine.execution.simulate import watched
 from simstudy.engine.execution.steps import Steps
+from simstudy.engine.execution.watch import Died
 from simstudy.engine.store.columns import (
     Types,
     UnequalColumns,
@@ -86,16 +87,15 @@ class _Seen:
 
     def add(self, steps: Steps, block: int) -> list[Any]:
         """Run a block, and note the types of its results. Return each arm's result or exception."""
-        results = [snapshot(result) for result, *_ in steps.run(block, steps.block, [])]
+        results = [result for result, _ in steps.run(block, steps.block, [])]
         for arm, result in zip(steps.arms, results, strict=True):
             if not (isinstance(result, Mapping) and result):
                 continue
             if self.types and result.keys() != self.types.keys():
                 if self._first == arm:
                     continue
-                raise UnequalColumns(
-                    f"the study returns {listing(self.types)} for {self._first}, but {listing(result)} for {arm}"
-                )
+                first = f"{listing(self.types)} for {self._first}"
+                raise UnequalColumns(f"the study returns {first}, but {listing(result)} for {arm}")
             self._first = self._first or arm
             for name, dtype in (
                 _block_types(result, steps.block) if steps.vectorised else self._types(result)
@@ -109,7 +109,7 @@ class _Seen:
         found = {}
         for name, value in result.items():
             found[name], count = _type(partial(values.stack, [value], "unknown"))
-            if count == 1 and not isinstance(value, dict | list):
+            if count == 1 and not isinstance(value, dict | list | values.Floats):
                 found[name], self.singles[name] = _SINGLE, found[name][:-2]
         return found
 
@@ -139,7 +139,7 @@ def _type(read: Any) -> tuple[str, int | None]:
 
 def _reason(steps: Steps, block: int, result: Any) -> str:
     """What a replicate does in place of giving results, and on which line of the study."""
-    if type(result).__module__.startswith("simstudy.engine"):  # it crashed or timed out, and would again
+    if isinstance(result, Died | TimedOut):  # calling the study again would crash or hang
         return describe(result)
     try:
         return f"analyse returned {steps.analyse(steps.generate(block, steps.block), block, 0)!r:.60}"

@@ -1,5 +1,6 @@
 """Reading one result of `analyse` as an array: a value for each replicate, or for each parameter too."""
 
+from array import array as packed
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,9 @@ import numpy as np
 from simstudy.engine.store.columns import per_parameter
 
 SCALARS = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.bool_})
+_FLOATS = frozenset({float, np.float64})
 _TYPE_OF_KIND = {"b": "bool", "U": "str", "i": "float", "u": "float", "f": "float"}
+_KINDS_HELD = {"bool": "b", "int": "biu", "float": "biuf", "unknown": "biufU"}
 
 
 class Misfit(ValueError):
@@ -22,6 +25,13 @@ class Labelled(NamedTuple):
     values: np.ndarray
 
 
+class Floats(NamedTuple):
+    """The contents of a dict of floats, packed so that many such dicts are quick to join."""
+
+    labels: tuple[Any, ...]
+    values: Any
+
+
 class Parameters(NamedTuple):
     """`values` is (replicates, p), or (1, p) if all share them. Unless `named`, the names are positions."""
 
@@ -32,41 +42,54 @@ class Parameters(NamedTuple):
 
 def frozen(value: Any) -> Any:
     """A copy of a result that later calls of the study cannot change, with no pandas objects in it."""
+    if type(value) is np.ndarray:
+        return value.copy()
+    if type(value) is dict and _FLOATS.issuperset(map(type, entries := list(value.values()))):
+        return Floats(tuple(value), packed("d", entries))
+    if value is np.ma.masked:
+        return None
     if isinstance(value, np.ndarray | list):
         return value.copy()
-    if isinstance(value, dict):
-        plain = SCALARS.issuperset(map(type, value.values()))
-        return dict(value) if plain else {name: frozen(entry) for name, entry in value.items()}
     if hasattr(type(value), "iloc"):
-        labels, values = value.axes[-1], value.values
+        index, values = value.axes[-1], value.values
         values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
-        return values if type(labels).__name__ == "RangeIndex" else Labelled(tuple(labels.tolist()), values)
-    return frozen(dict(value)) if isinstance(value, Mapping) else value
+        return values if type(index).__name__ == "RangeIndex" else Labelled(_labels(index), values)
+    return {name: frozen(entry) for name, entry in value.items()} if isinstance(value, Mapping) else value
+
+
+def _labels(index: Any) -> tuple[Any, ...]:
+    """An index's labels. Text that pandas keeps in Arrow is read four times faster through Arrow."""
+    as_arrow = getattr(index.values, "__arrow_array__", None)
+    return tuple(as_arrow().to_pylist() if as_arrow else index.tolist())
 
 
 def form(value: Any) -> Hashable:
     """Values of one form, each from a single replicate, can be joined by `stack`."""
+    if type(value) is np.ndarray:
+        return value.shape, value.dtype.char
+    if type(value) is Floats:
+        return value.labels
     if type(value) is dict:
-        return tuple(value)
+        return dict, *value
     if type(value) is Labelled:
         return Labelled, value.labels, form(value.values)
     if isinstance(value, np.ndarray):
-        return type(value), value.shape, value.dtype
+        return type(value), form(np.asarray(value))
     return (list, len(value)) if isinstance(value, list | tuple) else type(value)
 
 
 def stack(values: Sequence[Any], dtype: str) -> np.ndarray | Parameters | None:
     """Join the values of one form that single replicates gave for a column of this type."""
     first = values[0]
-    if first is None or first is np.ma.masked:
+    if first is None:
         return None
+    if type(first) is Floats:
+        entries = np.frombuffer(b"".join([each.values for each in values]))
+        return _named(first.labels, entries.reshape(len(values), len(first.labels)))
     if type(first) is dict:
-        entries = [list(each.values()) for each in values]
-        if not SCALARS.issuperset(map(type, entries[0])):
-            entries = [[None if entry is np.ma.masked else entry for entry in each] for each in entries]
-        return _named(tuple(first), _array(entries))
+        return _named(tuple(first), _array([list(each.values()) for each in values]))
     labels = first.labels if type(first) is Labelled else None
-    array = _array(values if labels is None else [each.values for each in values], np.ma.isMA(first))
+    array = _array(values if labels is None else [each.values for each in values], masked=np.ma.isMA(first))
     if array.ndim == 1 or (array.shape[1:] == (1,) and not (per_parameter(dtype) or dtype == "unknown")):
         return array.reshape(-1)
     return _positional(array) if labels is None else _named(labels, array)
@@ -79,6 +102,8 @@ def of_block(value: Any, size: int, dtype: str) -> np.ndarray | Parameters | Non
     """
     if value is None:
         return None
+    if type(value) is Floats:
+        return stack([value], dtype)
     if type(value) is dict:
         entries = [_per_replicate(_array(np.ma.masked if v is None else v), size) for v in value.values()]
         known = [each for each in entries if np.ma.count(each)]
@@ -100,8 +125,8 @@ def _per_replicate(array: np.ndarray, size: int) -> np.ndarray:
     return array
 
 
-def _array(value: Any, masked: bool = False) -> np.ndarray:
-    """The value as an array, in which None is masked."""
+def _array(value: Any, *, masked: bool = False) -> np.ndarray:
+    """The value as an array, in which None is masked. It may be a list of `masked` arrays."""
     try:
         array = np.ma.array(value) if masked else np.asanyarray(value)
     except ValueError:
@@ -143,6 +168,18 @@ def type_of(value: np.ndarray | Parameters | None) -> str | None:
     if value is None or not np.ma.count(value) or (value.dtype.kind == "f" and np.isnan(value).all()):
         return "unknown"
     return _TYPE_OF_KIND.get(value.dtype.kind)
+
+
+def require_fit(read: np.ndarray | Parameters, dtype: str, value: Any) -> None:
+    """Raise `Misfit` unless a column of this type can hold what was `read` from the study's `value`."""
+    entry, listed = dtype.removesuffix("[]"), isinstance(read, Parameters)
+    array = read.values if isinstance(read, Parameters) else read
+    if dtype != "unknown" and listed != (entry != dtype):
+        if listed or type_of(read) != "unknown":  # one NaN may stand for all the parameters
+            raise Misfit(f"has {'several values' if listed else 'one value'}, unlike in other replicates")
+    elif entry != "str" and array.dtype.kind not in _KINDS_HELD[entry] and np.ma.count(array):
+        held = "float" if entry == "unknown" else entry
+        raise Misfit(f"changed its type: the column holds {held}, not {value!r:.60}")
 
 
 def with_names(results: dict[str, Parameters]) -> dict[str, Parameters]:

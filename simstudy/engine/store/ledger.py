@@ -30,24 +30,18 @@ class Ledger:
         self._apart = apart
 
     def add(self, group: Group, entry: Entry) -> None:
-        entries = self.entries.setdefault(group, [])
-        first = last = bisect_right(entries, entry.start, key=_STOP)
-        start, stop, failed = entry
-        if (
-            first
-            and entries[first - 1].stop == start
-            and not (self._apart and (failed or entries[first - 1].failed))
-        ):
+        entries, (start, stop, failed) = self.entries.setdefault(group, []), entry
+        first = last = bisect_right(entries, start, key=_STOP)
+        if first and entries[first - 1].stop == start and self._may_join(entry, entries[first - 1]):
             first -= 1
             start, failed = entries[first].start, failed + entries[first].failed
-        if (
-            last < len(entries)
-            and entries[last].start == stop
-            and not (self._apart and (failed or entries[last].failed))
-        ):
+        if last < len(entries) and entries[last].start == stop and self._may_join(entry, entries[last]):
             stop, failed = entries[last].stop, failed + entries[last].failed
             last += 1
         entries[first:last] = [Entry(start, stop, failed)]
+
+    def _may_join(self, one: Entry, other: Entry) -> bool:
+        return not (self._apart and (one.failed or other.failed))
 
     def holds_any(self, group: Group, start: int, stop: int) -> bool:
         """Whether any of these replicates is there."""

@@ -13,6 +13,8 @@ from simstudy.engine.store.batches import picked
 from simstudy.engine.store.columns import conformed
 from simstudy.engine.store.schema import offsets, ranges
 
+CODED_LISTS = pa.list_(pa.dictionary(pa.int32(), pa.string()))
+"""Ask for lists of text as this type to read them several times faster."""
 _GROUP_STRIDE = 1 << 36  # more than any number of replicates
 
 
@@ -59,7 +61,8 @@ class Selection:
 def _from_file(path: Path, starts: np.ndarray, lengths: np.ndarray, schema: pa.Schema) -> list[pa.Table]:
     """Read ascending ranges of a file's rows. Only the rows wanted are kept of each row group."""
     tables, first, stops = [], 0, starts + lengths
-    with pq.ParquetFile(path) as file:
+    coded = [f"{field.name}.list.element" for field in schema if field.type == CODED_LISTS]
+    with pq.ParquetFile(path, read_dictionary=coded) as file:
         for number in range(file.num_row_groups):
             size = file.metadata.row_group(number).num_rows
             low, high = (starts - first).clip(0, size), (stops - first).clip(0, size)
