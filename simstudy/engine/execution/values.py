@@ -1,6 +1,6 @@
 """Reading one result of `analyse` as an array: a value for each replicate, or for each parameter too."""
 
-from array import array as packed
+import struct
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class Floats(NamedTuple):
     """The contents of a dict of floats, packed so that many such dicts are quick to join."""
 
     labels: tuple[Any, ...]
-    values: Any
+    values: bytes
 
 
 class Parameters(NamedTuple):
@@ -45,7 +45,7 @@ def frozen(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.copy()
     if type(value) is dict and _FLOATS.issuperset(map(type, entries := list(value.values()))):
-        return Floats(tuple(value), packed("d", entries))
+        return Floats(tuple(value), struct.pack(f"{len(entries)}d", *entries))
     if value is np.ma.masked:
         return None
     if isinstance(value, np.ndarray | list):

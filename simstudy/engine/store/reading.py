@@ -62,6 +62,8 @@ def _from_file(path: Path, starts: np.ndarray, lengths: np.ndarray, schema: pa.S
     """Read ascending ranges of a file's rows. Only the rows wanted are kept of each row group."""
     tables, first, stops = [], 0, starts + lengths
     coded = [f"{field.name}.list.element" for field in schema if field.type == CODED_LISTS]
+    if coded:  # a file from before the first parameters has no such column
+        coded = [column.path for column in pq.read_metadata(path).schema if column.path in coded]
     with pq.ParquetFile(path, read_dictionary=coded) as file:
         for number in range(file.num_row_groups):
             size = file.metadata.row_group(number).num_rows
