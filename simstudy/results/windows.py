@@ -60,7 +60,11 @@ class Windows:
             codes, names = _coded(rows[self.names])
             run, keys = pd.factorize(window[source] * len(names) + codes)
             order = np.argsort(run.astype(np.min_scalar_type(len(keys))), kind="stable")
-            groups, lengths, parameters = groups[keys // len(names)], np.bincount(run), names[keys % len(names)]
+            groups, lengths, parameters = (
+                groups[keys // len(names)],
+                np.bincount(run),
+                names[keys % len(names)],
+            )
             own, source = taken(arrays(rows, stored), order), source[order]
             failed, window = failed[source], np.repeat(keys // len(names), lengths)
             complete = None if complete is None else complete[source]
@@ -190,7 +194,9 @@ def _windows(groups: pa.Table, places: np.ndarray, width: int | None) -> dict[st
 def _coded(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """Each text's number, and the text of each number. The last number stands for None."""
     coded = column.dictionary_encode().unify_dictionaries().combine_chunks()
-    return coded.indices.fill_null(len(coded.dictionary)).to_numpy(), np.array([*coded.dictionary.to_pylist(), None])
+    return coded.indices.fill_null(len(coded.dictionary)).to_numpy(), np.array(
+        [*coded.dictionary.to_pylist(), None]
+    )
 
 
 def _codes(column: pa.ChunkedArray) -> np.ndarray:
