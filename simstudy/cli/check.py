@@ -46,11 +46,16 @@ def command(
     from simstudy import files, identifiability, style
 
     _shared.check_outputs([save, plot], [file, *edges, *map(options.get, ("model", "loadings", "theta"))])
+    written = {name: options[name] for name in ("header", "encoding", "sep", "decimal", "skip", "sheet")}
+    options |= {
+        key: files.read_matrix(options[key], **written) for key in ("loadings", "theta") if options[key]
+    }
     table = _shared.read_table(file, options)
-    options |= {name: files.read_matrix(options[name]) for name in ("loadings", "theta") if options[name]}
     result = identifiability.check(table, edges=_shared.read_edges(edges), **options)
     if save:
         files.write_table(result.table(), save)
+        if not (file or result.witness):
+            click.echo(f"There is no witness, so {save} has no rows.", err=True)
     if plot:
         style.save(result.plot(), plot)
     if as_json:

@@ -65,7 +65,7 @@ def headline(check: Findings) -> str:
 def explain(check: Findings) -> str:
     """The whole printed result."""
     if check.at_loadings:
-        paragraphs = [_at_loadings(check)]
+        paragraphs = [_at_loadings(check), _variables(check)]
     elif check.sample is None:
         paragraphs = [f"{_generic(check)} {_could_data_certify(check)}"]
     else:
@@ -202,8 +202,12 @@ def _tests(check: Findings) -> str:
     return text
 
 
+def _variables(check: Findings) -> str:
+    return f"Variables: {listing(check.variables, 60)}."
+
+
 def _data(check: Findings) -> str:
-    sentences = [f"Variables: {listing(check.variables, 60)}.", f"Analysed: {check.correlations}."]
+    sentences = [_variables(check), f"Analysed: {check.correlations}."]
     if check.trimmed:
         sentences.append(
             f"Rows trimmed for their leverage ({len(check.trimmed):,}): {listing(check.trimmed, 40)}."

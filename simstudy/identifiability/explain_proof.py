@@ -114,7 +114,8 @@ def _estimates(check: Findings) -> Iterator[str]:
 def _witness(check: Findings) -> Iterator[str]:
     if check.undetermined:
         also = "" if check.question.model else " in Θ, and the same entries of ΛΛ'"
-        yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.")
+        others = "" if check.decision.answer == "infinite" else " Other solutions may differ in more."
+        yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.{others}")
     if not check.witness:
         return
     values = {

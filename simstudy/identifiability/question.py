@@ -1,5 +1,6 @@
 """The model that `check` is asked about, from the user's options."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,10 @@ from simstudy.identifiability.minor_graph import MAX_K, apart
 
 MAX_VARIABLES = 500
 MAX_FACTORS = 50  # of a confirmatory model
+_SUMMARY = re.compile(  # the rows and columns that programs print beside loadings
+    r"(?i)\s*(communalit(y|ies)|uniqueness(es)?|[hu][2²]|com|complexity|totals?|sum|ss loadings|eigenvalues?"
+    r"|(proportion|cumulative|%)( of)? var(iance)?|variance explained)\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,13 @@ def at_values(loadings: Any, theta: Any, edges: Any) -> Question:
         raise InputError(
             f"{option('loadings')} must have a row for each variable and a column for each of 1 to {MAX_K} "
             f"factors, but it has {k:,} columns"
+        )
+    if summaries := [
+        repr(each) for each in map(str, [*frame.columns, *frame.index]) if _SUMMARY.fullmatch(each)
+    ]:
+        raise InputError(
+            f"{option('loadings')} has {listing(summaries)}, which would be taken for a factor or a variable. "
+            "Keep only the loadings, or rename it."
         )
     names = tuple(map(str, frame.index) if labelled else default_names(n))
     if len(set(names)) < n:

@@ -141,6 +141,8 @@ def test_given_loadings_from_files_with_labels(cli):
         ({"loadings": [[1, np.nan]] * 6}, "missing"),
         ({"loadings": "loadings.csv"}, "matrix of numbers"),
         ({"loadings": np.ones((2, 9))}, "9 columns"),
+        ({"loadings": pd.DataFrame(TWO_INDICATORS).assign(communality=0.5)}, "'communality', which would be"),
+        ({"loadings": pd.DataFrame(TWO_INDICATORS, [*"abcde", "SS loadings"])}, "'SS loadings'"),
         ({"k": 3}, "`k=3` was given"),
         ({"n_obs": 100}, "`n_obs` needs data"),
         ({"loadings": None, "theta": np.eye(6), "n": 6, "k": 1}, "`theta` needs `loadings`"),
