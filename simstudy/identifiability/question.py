@@ -106,7 +106,7 @@ def at_values(loadings: Any, theta: Any, edges: Any) -> Question:
         repr(each) for each in map(str, [*frame.columns, *frame.index]) if _SUMMARY.fullmatch(each)
     ]:
         raise InputError(
-            f"{option('loadings')} has {listing(summaries)}, which would be taken for a factor or a variable. "
+            f"{option('loadings')} has {listing(summaries)}, which would be read as a factor or variable. "
             "Keep only the loadings, or rename it."
         )
     names = tuple(map(str, frame.index) if labelled else default_names(n))
