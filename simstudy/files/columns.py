@@ -33,7 +33,7 @@ class Format:
     skipped: int
 
 
-def header_and_columns(text: bytes, form: Format) -> tuple[Row | None, list[pa.Array]]:
+def header_and_columns(text: delimited.Text, form: Format) -> tuple[Row | None, list[pa.Array]]:
     """The table in `text`, which `delimited.prepared` has returned."""
     top = list(islice(delimited.records(text, form.separator), HEAD))
     head = delimited.cells_of(top, form.separator)

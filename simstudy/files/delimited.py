@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
+from mmap import mmap
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from simstudy.data.cells import is_missing, is_numeral
 from simstudy.errors import InputError, option
 
 Row = list[str]
+Text = bytes | mmap
 SPACES = " "  # as a separator: any run of spaces and tabs
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)
 _NAMED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
@@ -20,9 +22,9 @@ _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 
 
-def after_lines(text: bytes, count: int) -> bytes:
+def after_lines(text: Text, count: int) -> Text:
     """The text without its first `count` lines."""
-    return text[sum(len(line[0]) for line in islice(_LINE.finditer(text), count)) :]
+    return text[sum(len(line[0]) for line in islice(_LINE.finditer(text), count)) :] if count else text
 
 
 def named_separator(typed: str) -> str:
@@ -32,7 +34,7 @@ def named_separator(typed: str) -> str:
     return separator
 
 
-def separator_of(text: bytes) -> str:
+def separator_of(text: Text) -> str:
     """The separator under which the first rows are consistent.
 
     If there are several, as `;` and `,` in `1,5;2,5`, it is the one that leaves the numbers whole.
@@ -79,16 +81,16 @@ def _is_one_column(lines: list[str]) -> bool:
     return start > 0 and all(single[start:]) and not re.search(r"[,;|]", lines[start - 1])
 
 
-def prepared(text: bytes, separator: str, skipped: int = 0) -> bytes:
+def prepared(text: Text, separator: str, skipped: int = 0) -> Text:
     """The text without the spaces that only align it, once its quotes are known to be closed."""
     mark = separator.encode()
     if separator == SPACES:
-        text = text.replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        text = text[:].replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         while b"  " in text:
             text = text.replace(b"  ", b" ")
         text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n").strip(b" ")
     elif mark + b' "' in text[: 2**16]:
-        text = text.replace(mark + b' "', mark + b'"')
+        text = text[:].replace(mark + b' "', mark + b'"')
     _require_closed_quotes(text, separator, skipped)
     return text
 
@@ -98,7 +100,7 @@ def _inside_cell(separator: str) -> bytes:
     return rb'(?<=[^\r\n%s])"' % re.escape(separator.encode())
 
 
-def _require_closed_quotes(text: bytes, separator: str, skipped: int) -> None:
+def _require_closed_quotes(text: Text, separator: str, skipped: int) -> None:
     """A quote that is never closed, or only by another stray one, would swallow the rows after it."""
     within_lines = re.compile(rb'(?:[^"]++|%s|"(?:[^"\r\n]++|"")*+")*+' % _inside_cell(separator))
     whole_cell = re.compile(rb"%s *(?![^\r\n%s])" % (_QUOTED, re.escape(separator.encode())))
@@ -120,7 +122,7 @@ def _holds_a_row(cell: str, separator: str) -> bool:
     return any(len(row) > 1 and 2 * sum(is_numeral(part.strip()) for part in row) > len(row) for row in rows)
 
 
-def records(text: bytes, separator: str, start: int = 0) -> Iterator[bytes]:
+def records(text: Text, separator: str, start: int = 0) -> Iterator[bytes]:
     """Each row's text from the byte `start` on, with its line ending. A quoted cell may span lines."""
     row = re.compile(rb'(?!\Z)(?:[^"\r\n]++|%s|%s)*+(?:\r\n?|\n|\Z)' % (_inside_cell(separator), _QUOTED))
     return (found[0] for found in row.finditer(text, start))

@@ -2,20 +2,24 @@
 
 import csv
 import io
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import is_numeral
 from simstudy.data.names import matches, position
 from simstudy.errors import InputError, option
+from simstudy.files.delimited import Text
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 STATISTICAL = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
 _FOREIGN = (".rds", ".rda", ".rdata", ".json", ".gz", ".zip")
+_MAPPED = 2**24  # bytes from which a file is mapped into memory, which is faster than copying it there
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -35,14 +39,16 @@ def reading(path: Path) -> Iterator[None]:
 def read_text(path: str | Path, encoding: str | None = None) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, or in the `encoding` named."""
     with reading(Path(path)):
-        return utf8(Path(path), encoding).decode().replace("\r\n", "\n").replace("\r", "\n")
+        return str(utf8(Path(path), encoding), "utf-8").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def utf8(path: Path, encoding: str | None) -> bytes:
+def utf8(path: Path, encoding: str | None) -> Text:
     """A text file's content in UTF-8, without a byte-order mark."""
-    content = path.read_bytes()
-    if encoding or not content.isascii():
-        content = _decoded(content, encoding).removeprefix("\ufeff").encode()
+    with path.open("rb") as file:
+        large = path.stat().st_size >= _MAPPED
+        content: Text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
+    if encoding or np.frombuffer(content, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already
+        content = _decoded(content[:], encoding).removeprefix("\ufeff").encode()
     if b"\0" in content[:4096]:
         raise InputError(f"the file is not text, or needs {option('encoding')}, such as utf-16-le")
     return content

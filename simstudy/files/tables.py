@@ -61,7 +61,7 @@ def read_table(
         if sources.is_typed(path):
             frame = as_frame(sources.typed_table(path, encoding))
         else:
-            content, separator = text_and_separator(path, encoding, sep, skip or 0, sheet)
+            content, separator = _text_and_separator(path, encoding, sep, skip or 0, sheet)
             codes = [code for columns, code in declared(na) if not columns and is_word(code)]
             found = header_and_columns(content, Format(separator, header, decimal, codes, text, skip or 0))
             del content  # as large as the table, which is about to be copied
@@ -91,9 +91,9 @@ def read_matrix(path: str | Path, **written: Any) -> pd.DataFrame:
     return pd.DataFrame(values, frame.index, frame.columns)
 
 
-def text_and_separator(
+def _text_and_separator(
     path: Path, encoding: str | None, sep: str | None, skip: int, sheet: str | int | None
-) -> tuple[bytes, str]:
+) -> tuple[delimited.Text, str]:
     """A text file or a worksheet as delimited text in UTF-8, without its first `skip` lines."""
     if path.suffix.lower() in sources.WORKBOOKS:
         return delimited.after_lines(sources.sheet_text(path, sheet), skip), "\t"
@@ -130,7 +130,7 @@ def _frame(header: Row | None, columns: list[pa.Array]) -> pd.DataFrame:
         raise InputError("the file has no values")
     names = [name or f"column {place}" for place, (name, _) in enumerate(named, 1)]
     require_distinct(names)
-    frame = pa.table([cells for _, cells in named], names).to_pandas(use_threads=False)
+    frame = pa.table([cells for _, cells in named], names).to_pandas()
     unnamed_labels = header and not named[0][0] and len(named) > 1 and frame.iloc[:, 0].dtype.kind == "i"
     frame = frame.set_index(names[0]) if unnamed_labels else as_frame(frame)
     if header is None:
