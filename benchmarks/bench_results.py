@@ -1,5 +1,6 @@
 """What the engine adds to a user's study, and the time that summaries, the report and `plan` take."""
 
+import shutil
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,6 +40,16 @@ def overhead(study, replicates, block):
     return 1e6 * (best(whole) - best(bare)) / replicates
 
 
+def r_call():
+    """Milliseconds that `r_method` adds to a call with a 200 × 12 matrix and a result for each column."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "fit.R")
+        script.write_text("fit <- function(x) list(est = x[1, ], se = x[2, ], converged = TRUE)")
+        fit, rng = simstudy.r_method(script, "fit"), np.random.default_rng(0)
+    data = rng.normal(size=(200, 12))
+    return best(lambda: [fit(data, rng=rng) for _ in range(1000)])
+
+
 def estimates(rows):
     rng = np.random.default_rng(0)
     replicate, method = np.divmod(rng.permutation(rows), 4)
@@ -52,6 +63,7 @@ def main():
         [
             ["plain Python", under(overhead(PLAIN, 200_000, 1), 15, " µs")],
             ["vectorised", under(overhead(VECTORISED, 3_000_000, 1000), 1, " µs")],
+            ["a call of R", under(r_call(), 1, " ms") if shutil.which("Rscript") else "R is not installed"],
         ],
     )
     with tempfile.TemporaryDirectory() as out:

@@ -44,6 +44,12 @@ def r_method(file: str | os.PathLike[str], function: str) -> "RMethod":
     Args:
         file: The script, relative to the Python file that names it, or else to the current folder.
         function: The name of a function that the script defines.
+
+    Examples:
+        >>> _ = Path("fit.R").write_text("fit <- function(x, trim) list(centre = mean(x, trim = trim))")
+        >>> fit = r_method("fit.R", "fit")
+        >>> fit(np.array([1, 2, 3, 40]), trim=0.25)  # doctest: +SKIP
+        {'centre': 2.5}
     """
     caller = Path(sys._getframe(1).f_globals.get("__file__") or "").parent
     places = [caller / Path(file).expanduser(), Path(file)]

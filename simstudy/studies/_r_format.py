@@ -43,7 +43,10 @@ def _written(value: Any) -> bytes:
     if value is None:
         return _words(_NULL)
     if isinstance(value, pd.DataFrame):
-        columns = [_column(column) for _, column in value.items()]
+        if all(dtype.kind in "iuf" for dtype in value.dtypes):  # many times quicker than column by column
+            columns = [_array(column, {}) for column in value.to_numpy(float, na_value=np.nan).T]
+        else:
+            columns = [_column(column) for _, column in value.items()]
         rows = _integers([_NA, -len(value)])  # R's short form of the row names 1, 2, ...
         labels = {"names": _names(value.columns), "class": _names(["data.frame"]), "row.names": rows}
         return _vector(_LIST, len(columns), b"".join(columns), labels)

@@ -73,7 +73,11 @@ def python_name(axis: str) -> str:
 
 
 def whole(default: Any = REQUIRED, *, low: float = -(2**63), high: float = 2**63 - 1) -> Axis:
-    """An axis of whole numbers from `low` to `high`."""
+    """An axis of whole numbers from `low` to `high`.
+
+    >>> whole(10, low=2).parse(1e2)
+    100
+    """
 
     def parse(value: Any) -> int:
         if _number(value) != int(value):
@@ -88,7 +92,11 @@ def whole(default: Any = REQUIRED, *, low: float = -(2**63), high: float = 2**63
 def real(
     default: Any = REQUIRED, *, low: float = -math.inf, high: float = math.inf, closed: bool = True
 ) -> Axis:
-    """An axis of finite numbers between `low` and `high`, which are allowed themselves if `closed`."""
+    """An axis of finite numbers between `low` and `high`, which are allowed themselves if `closed`.
+
+    >>> real(0.5, low=0, high=1).parse(0.1 + 0.2)
+    0.3
+    """
 
     def parse(value: Any) -> float:
         number = _number(value)
@@ -101,7 +109,11 @@ def real(
 
 
 def flag(default: Any = REQUIRED) -> Axis:
-    """An axis that is true or false."""
+    """An axis that is true or false.
+
+    >>> flag(False).parse(True)
+    True
+    """
 
     def parse(value: Any) -> bool:
         if not isinstance(value, bool):
@@ -112,7 +124,11 @@ def flag(default: Any = REQUIRED) -> Axis:
 
 
 def text(default: Any = REQUIRED) -> Axis:
-    """An axis of any labels."""
+    """An axis of any labels.
+
+    >>> text("usual").parse(2020)
+    '2020'
+    """
 
     def parse(value: Any) -> str:
         if not isinstance(value, str | Real) or isinstance(value, bool):
@@ -123,7 +139,11 @@ def text(default: Any = REQUIRED) -> Axis:
 
 
 def choice(names: Iterable[str], default: Any = REQUIRED) -> Axis:
-    """An axis of labels from a fixed list."""
+    """An axis of labels from a fixed list.
+
+    >>> choice(["mean", "median"], "mean").parse("median")
+    'median'
+    """
     known = list(names)
 
     def parse(value: Any) -> str:
@@ -138,6 +158,9 @@ def kinds(known: Mapping[str, Mapping[str, Axis]], default: Any = REQUIRED) -> A
     """An axis of `Level`s, typed as `band` or `{kind: band, width: 3}`. `known` gives each kind's options.
 
     A level keeps only the options that differ from their defaults, so a new option changes no `cell_id`.
+
+    >>> kinds({"band": {"width": whole(2)}}).parse({"kind": "band", "width": 3}).label
+    'band(width=3)'
     """
 
     def parse(value: Any) -> Level:
@@ -162,7 +185,7 @@ def kinds(known: Mapping[str, Mapping[str, Axis]], default: Any = REQUIRED) -> A
 
 
 def inferred(default: Any) -> Axis:
-    """The axis that a study means by a bare default: a list of labels is a choice, all else gives a type."""
+    """The axis that a bare default means. A list of labels allows only those, and any other its type."""
     if isinstance(default, Axis):
         return default
     several = isinstance(default, list | tuple | range)
