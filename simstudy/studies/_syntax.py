@@ -5,7 +5,7 @@ that only they use, unless the rest of the study reads them.
 """
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 DESIGN_NAMES = frozenset({"axes", "methods", "measures", "depends", "why_not"})
@@ -15,12 +15,15 @@ _FILLERS = {"append", "extend", "insert", "add", "update", "setdefault"}
 
 
 def deciding_statements(modules: Sequence[ast.Module]) -> list[list[ast.stmt]]:
-    """For each module of a study, the top-level statements that can change its rows."""
+    """For each module of a study, its own file first, the top-level statements that can change its rows."""
     bodies = [[each for each in _single_imports(module.body) if not _is_idle(each)] for module in modules]
     statements = [each for body in bodies for each in body]
-    optional = _defining(DESIGN_NAMES, statements) | set(filter(_is_named_import, statements))
+    defined = {each: _names_defined(each) for each in statements}
+    for each in statements[len(bodies[0]) :]:  # what another module defines can be read as its attribute
+        defined[each] |= {f".{name}" for name in defined[each]}
+    optional = _defining(DESIGN_NAMES, defined) | set(filter(_is_named_import, statements))
     essential = [each for each in statements if each not in optional]
-    kept = {*essential, *_defining({*ROW_NAMES, *names_read(essential)}, statements)}
+    kept = {*essential, *_defining({*ROW_NAMES, *names_read(essential)}, defined)}
     return [[each for each in body if each in kept] for body in bodies]
 
 
@@ -42,7 +45,11 @@ def outline(node: Any) -> Any:
 
 
 def names_read(nodes: Iterable[ast.AST]) -> set[str]:
-    """The variables, attributes and imported names that this code reads, other than functions' arguments."""
+    """The imported names and outer variables that this code reads, and each attribute after a dot.
+
+    >>> sorted(names_read([ast.parse("def f(x): y = x.mean(); return y + SHIFT")]))
+    ['.mean', 'SHIFT']
+    """
     return {name for node in nodes for name in _names_read(node)}
 
 
@@ -64,21 +71,26 @@ def _names_read(node: ast.AST) -> set[str]:
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
         return {node.id}
     if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
-        return {node.attr, *found}
+        return {f".{node.attr}", *found}
     if isinstance(node, ast.ImportFrom):
         return {alias.name for alias in node.names}
     if isinstance(node, ast.FunctionDef | ast.Lambda):
-        arguments = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
-        attributes = {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}
-        return (found - (arguments - attributes)) | names_read([node.args])
+        return (found - _local_names(node)) | names_read([node.args])
     return found
 
 
-def _defining(names: Iterable[str], statements: Sequence[ast.stmt]) -> set[ast.stmt]:
+def _local_names(function: ast.FunctionDef | ast.Lambda) -> set[str]:
+    parts = list(ast.walk(function))
+    arguments = {part.arg for part in ast.walk(function.args) if isinstance(part, ast.arg)}
+    assigned = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    outer = {name for part in parts if isinstance(part, ast.Global | ast.Nonlocal) for name in part.names}
+    return (arguments | assigned) - outer
+
+
+def _defining(names: Iterable[str], defined: Mapping[ast.stmt, set[str]]) -> set[ast.stmt]:
     """The statements that define these names, those that define what they read, and so on."""
     wanted, found = set(names), set()
-    defined = {statement: _names_defined(statement) for statement in statements}
-    while new := [each for each in statements if each not in found and defined[each] & wanted]:
+    while new := [each for each in defined if each not in found and defined[each] & wanted]:
         found.update(new)
         wanted |= names_read(new)
     return found

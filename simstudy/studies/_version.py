@@ -56,10 +56,11 @@ def file_hash(sources: Sources) -> str:
     dropped = variables - {n.id for each in statements for n in ast.walk(each) if isinstance(n, ast.Name)}
     folder, parts = Path(sources.files[0].path).parent, []
     for source, body in zip(sources.files, kept, strict=True):
+        read = in_functions if source is sources.files[0] else {name.lstrip(".") for name in in_functions}
         data = [
             (name, _plain(value, folder))
             for name, value in getattr(sys.modules.get(source.module), "__dict__", {}).items()
-            if (name in in_functions and not name.startswith("__") and _is_plain(value))
+            if (name in read and not name.startswith("__") and _is_plain(value))
             or (name not in dropped and isinstance(value, _DATA))
         ]
         parts.append((source.module, _digest([outline(body), data])))
@@ -76,7 +77,7 @@ def object_hash(parts: Sequence[Any]) -> str:
     trees = {function: _tree(function.__code__) for function in functions}
     parsed = {function: tree for function, tree in trees.items() if tree}
     written = [names_written(tree) for function, tree in parsed.items() if "init__" not in function.__name__]
-    constants = {"", *names_read(parsed.values())}.difference(*written)
+    constants = {"", *(name.lstrip(".") for name in names_read(parsed.values()))}.difference(*written)
     data = [
         (name, _plain(value, Path.cwd()))
         for name, value in found

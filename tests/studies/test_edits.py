@@ -76,6 +76,28 @@ def test_new_and_changed_measures_come_from_the_stored_rows():
         assert done.computed == 0 and biases == pytest.approx(means - true)
 
 
+def test_a_custom_measure_and_its_imports_are_not_edits_even_if_the_functions_use_those_words():
+    text = STUDY.replace(
+        '    return {"x": getattr(np, method)(data)}', '    rate = data.mean()\n    return {"x": rate}'
+    )
+    text = text.replace("from simstudy.measures import mean", "").replace('measures = [mean("x")]', "")
+    largest = run(text).rows().query("n_obs == 5")["x"].max()
+    text += "from simstudy.measures import custom, mean, rate\n"
+    text += "def top(rows):\n    return rows['x'].max() + ADDED\n"
+    text += "measures = [custom('top', top), mean('x'), rate('x')]\n"
+    for added in (0, 1):
+        done = run(f"ADDED = {added}\n{text}")
+        assert done.computed == 0 and done.summary["estimate"][0] == pytest.approx(largest + added)
+
+
+def test_rows_that_a_killed_run_left_in_a_checkpoint_are_checked():
+    (file,) = run().path.glob("replicates/*")
+    file.rename("runs/mine/parts/all-0123456789ab.part")
+    Path("shift.txt").write_text("2")
+    with pytest.raises(InputError, match="now gives x"):
+        run(replicates=20)
+
+
 def test_levels_that_the_functions_read_are_part_of_the_version():
     text = STUDY.replace("N == 9", "N == max(axes['N'])")
     run(text)
