@@ -37,7 +37,7 @@ def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[Sig
     if rows and rows.ordinal is not None and _violated(graph, kept, negative):
         # The normal-theory rule is too lenient for latent correlations, but it is a quick first sieve.
         also, its_negative = keep_edges(
-            graph, lanes.pack(latent.of(rows).correlation[None]), tester.n_obs, [[rule]]
+            graph, lanes.pack(latent.of(rows).correlations), tester.n_obs, [[rule]]
         )
         kept &= also[0] & ~(negative ^ its_negative)
     if rows and _violated(graph, kept, negative):
@@ -86,8 +86,8 @@ def _confirmed(
         passed = _signs(trimmed, ends) == 1 - 2 * (negative[0, batch] & 1)
         passed[passed] = focused_robust.edge_p_values(rows, ends[passed]) < level
         if rows.ordinal is not None:
-            passed[passed] = (
-                latent.of(rows).p_values(focused_robust.as_vertices(ends[passed], graph.n)) < level
+            passed = (
+                latent.of(rows).p_values(focused_robust.as_vertices(ends, graph.n), passed[None])[0] < level
             )
         confirmed[0, batch] = possible[0, batch] = passed
     return confirmed

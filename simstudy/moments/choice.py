@@ -43,7 +43,9 @@ def choose(
     names, values, remarks = sample.names, sample.values, []
     if values is None:
         return Moments(names, sample.n_obs, None, np.zeros(len(names), bool), sample.covariance)
-    if missing == "listwise" and (gaps := np.isnan(values).any(axis=1)).any():
+    complete = not np.isnan(values).any()
+    if missing == "listwise" and not complete:
+        gaps = np.isnan(values).any(axis=1)
         values = values[~gaps]
         if len(values) <= len(names):
             raise InputError(f"{len(names):,} variables need more than the {len(values):,} complete rows")
@@ -52,6 +54,10 @@ def choose(
     if ordinal is not None and (left := np.flatnonzero(looks_ordinal(values) & ~chosen)).size:
         remarks.append(
             f"These have few values, but are taken as continuous: {listing(names[i] for i in left)}."
+        )
+    if complete:  # then `data.sample` has checked the columns, and has their covariances
+        return Moments(
+            names, len(values), values, chosen, None if chosen.any() else sample.covariance, tuple(remarks)
         )
     found = Moments(names, len(values), values, chosen, remarks=tuple(remarks))
     found.require_answers()

@@ -21,7 +21,7 @@ _summing = partial(leaf, fastmath={"contract", "reassoc"})  # its sums may use v
 
 @inline
 def _polyserial_row(lower: float, upper: float, z: float, rho: float) -> tuple[float, float, float]:
-    """For π = P(lower < Y < upper | z), the slopes of log π in ρ, −lower and upper. 0 if a value is missing."""
+    """For π = P(lower < Y < upper | z), the slopes of log π in ρ (0 for a gap), −lower and upper."""
     scale = 1 / math.sqrt(1 - rho * rho)
     low, high = (lower - rho * z) * scale, (upper - rho * z) * scale
     at_low, at_high = exp(-0.5 * low * low), exp(-0.5 * high * high)

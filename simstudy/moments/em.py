@@ -5,7 +5,7 @@ Row t's influence is ψ_t = H⁻¹ score_t, where H is the observed information 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import linalg
@@ -54,7 +54,7 @@ def climb(
     units: np.ndarray,
     restrict: Callable[[np.ndarray], np.ndarray] = lambda covariance: covariance,
     *,
-    tolerance: float = 1e-9,
+    tolerance: float = 1e-8,
     cycles: int = 300,
 ) -> Expectation:
     """Iterate EM, and return the last E step. Each cycle extrapolates from two steps (SQUAREM).
@@ -89,6 +89,14 @@ def climb(
     )
 
 
+@lru_cache(maxsize=8)
+def _pairs(n: int) -> tuple[np.ndarray, ...]:
+    """The pairs i ≤ j, and for each the weight of its score: a half for a variance, and otherwise 1."""
+    i, j = np.triu_indices(n)
+    return i, j, np.where(i == j, 0.5, 1)
+
+
+@lru_cache(maxsize=8)
 def pair_places(n: int) -> np.ndarray:
     """(n, n): where the covariance of i and j stands in the order of `np.triu_indices(n)`."""
     i, j = np.sort(np.indices((n, n)), axis=0)
@@ -181,7 +189,7 @@ class Em:
     def _parts(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For some of the rows at a time: r, and the entries i ≤ j of rr' and of K."""
         n_obs, n = self.last.residuals.shape
-        (i, j), rows = np.triu_indices(n), np.arange(n_obs) if rows is None else rows
+        (i, j, _), rows = _pairs(n), np.arange(n_obs) if rows is None else rows
         for some in np.array_split(rows, len(rows) * n**2 // _VALUES_AT_ONCE + 1):
             r = self.last.residuals[some]
             chosen, each = np.unique(self.patterns.which[some], return_inverse=True)
@@ -189,18 +197,18 @@ class Em:
 
     def _scores(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """For some rows at a time, the scores of the means and then of the covariances i ≤ j."""
-        half = np.where(np.equal(*np.triu_indices(len(self.mean))), 0.5, 1)
+        half = _pairs(len(self.mean))[2]
         return (np.hstack([r, half * (products - k)]) for r, products, k in self._parts(rows))
 
     @cached_property
     def _inverse_information(self) -> np.ndarray:
         """The covariances' rows of H⁻¹."""
         n = len(self.mean)
-        (i, j), at = np.triu_indices(n), pair_places(n)
+        (i, j, half), at = _pairs(n), pair_places(n)
         sums = np.zeros((len(i), n + len(i)))
         for r, products, k in self._parts():
             sums += k.T @ np.hstack([r, products - k / 2])
-        with_r, with_products, half = sums[:, :n], sums[:, n:], np.where(i == j, 0.5, 1)
+        with_r, with_products = sums[:, :n], sums[:, n:]
         ii, ij, ji, jj = (at[x[:, None], y] for x in (i, j) for y in (i, j))
         within = with_products[ii, jj] + with_products[ij, ji] + with_products[ji, ij] + with_products[jj, ii]
         between = half * (with_r[at[:, i], j] + with_r[at[:, j], i])

@@ -10,6 +10,7 @@ from simstudy.errors import InputError, listing, option
 from simstudy.moments import latent
 from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
 from simstudy.moments.margins import Margins, distinct, margins
+from simstudy.moments.roots import LIMIT
 from simstudy.scaling import standardised
 
 
@@ -20,7 +21,7 @@ class Moments:
     Attributes:
         values: The rows (N, n), with NaN for missing. None if a matrix was given.
         ordinal: (n,), true for the columns that are treated as ordinal.
-        matrix: The covariance or correlation matrix, if that is all there is.
+        matrix: Pearson's covariance or correlation matrix, if it is at hand and is the one to use.
         remarks: What the user should know about the choice of `ordinal`, and the rows left out.
     """
 
@@ -132,10 +133,8 @@ class Moments:
             found.append(
                 f"Half a count was moved to the empty cell of the 2 × 2 table of {self._pairs(filled)}."
             )
-        if (extreme := abs(correlation) > latent.LIMIT - 1e-6)[np.triu_indices(len(filled), 1)].any():
-            found.append(
-                f"The latent correlation is at its limit of ±{latent.LIMIT} for {self._pairs(extreme)}."
-            )
+        if (extreme := abs(correlation) > LIMIT - 1e-6)[np.triu_indices(len(filled), 1)].any():
+            found.append(f"The latent correlation is at its limit of ±{LIMIT} for {self._pairs(extreme)}.")
         if (least := np.linalg.eigvalsh(correlation)[0]) <= 0:
             found.append(
                 f"The latent correlations are not positive definite (least eigenvalue {least:.2g}), which "

@@ -9,12 +9,9 @@ import math
 import numpy as np
 
 from simstudy.kernels.jit import kernel, leaf
-from simstudy.moments import continuous, polychoric
+from simstudy.moments import continuous, polychoric, roots
 from simstudy.moments.margins import Margins, margins
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
-
-LIMIT = 0.999
-"""No estimate is further from 0."""
 
 
 def latent_correlations(values: np.ndarray, ordinal: np.ndarray) -> np.ndarray:
@@ -27,17 +24,17 @@ def latent_correlations(values: np.ndarray, ordinal: np.ndarray) -> np.ndarray:
     array([[1. , 0.5],
            [0.5, 1. ]])
     """
-    return correlations(margins(values, np.asarray(ordinal)))[0]
+    return correlations(margins(values, np.asarray(ordinal, bool)))[0]
 
 
-def correlations(m: Margins, *, penalised: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def correlations(m: Margins) -> tuple[np.ndarray, np.ndarray]:
     """The correlations (n, n), and a mask of the pairs i < j whose 2 × 2 table had an empty cell.
 
-    Such a cell gains half a count. If `penalised`, log(1 − ρ²) is added to each log-likelihood instead.
+    Such a cell gains half a count.
     """
     n, side = m.below.shape
     found, filled = np.eye(n), np.zeros((n, n), bool)
-    _estimate_all(m, penalised, np.empty((side, side)), polychoric.workspace(m), found, filled)
+    _estimate_all(m, np.empty((side, side)), polychoric.workspace(m), found, filled)
     return found, filled
 
 
@@ -74,51 +71,23 @@ def _score(
     return continuous.pearson_score(m, i, j, rho, table)
 
 
-@leaf
-def _estimate(m: Margins, i: int, j: int, penalised: bool, table: np.ndarray, work: Work) -> float:
-    """Solve U(ρ) = 0 by Fisher's scoring and then the secant method, inside a shrinking bracket."""
-    rho, low, high, last_rho, last_slope = 0.0, -LIMIT, LIMIT, 0.0, 0.0
-    if (m.categories[i] == 0) != (m.categories[j] == 0):
-        rho = continuous.polyserial_start(m, j if m.categories[i] else i, i if m.categories[i] else j)
-    for step in range(80):
-        slope, information = _score(m, i, j, rho, np.bool_(True), table, work)
-        if step == 0 and information == 0:
-            return math.nan
-        if penalised:
-            slope -= 2 * rho / (1 - rho * rho)
-            information += 2 * (1 + rho * rho) / (1 - rho * rho) ** 2
-        near = step > 0 and abs(rho - last_rho) < 0.1 * (1 - rho * rho)
-        if near:
-            information = (last_slope - slope) / (rho - last_rho)
-        low, high = (rho, high) if slope > 0 or (slope == 0 and rho > 0) else (low, rho)
-        last_rho, last_slope, rho = rho, slope, rho + slope / information
-        if not low <= rho <= high or step >= 30:
-            rho, near = (low + high) / 2, False
-        # After a short secant step, the error is far smaller than the step.
-        if abs(rho - last_rho) < (2e-6 * (1 - rho * rho) if near else 1e-9):
-            break
-    return rho
-
-
 @kernel
-def _estimate_all(
-    m: Margins,
-    penalised: bool,
-    table: np.ndarray,
-    work: Work,
-    found: np.ndarray,
-    filled: np.ndarray,
-) -> None:
+def _estimate_all(m: Margins, table: np.ndarray, work: Work, found: np.ndarray, filled: np.ndarray) -> None:
     for j in range(len(found)):
         for i in range(j):
-            if m.categories[i] == 1 or m.categories[j] == 1:
-                found[i, j] = found[j, i] = math.nan
-                continue
+            search = roots.start(0.0)
             if m.categories[i] and m.categories[j]:
                 polychoric.count(m, i, j, table)
-            if m.categories[i] == m.categories[j] == 2 and not penalised:
-                filled[i, j] = polychoric.fill_empty_cell(table)
-            found[i, j] = found[j, i] = _estimate(m, i, j, penalised, table, work)
+                filled[i, j] = m.categories[i] == m.categories[j] == 2 and polychoric.fill_empty_cell(table)
+            elif m.categories[i] or m.categories[j]:
+                first, second = (j, i) if m.categories[i] else (i, j)
+                search = roots.start(continuous.polyserial_start(m, first, second))
+            while not search.done:
+                slope, information = _score(m, i, j, search.rho, np.bool_(True), table, work)
+                search = roots.step(search, slope, information)
+            found[i, j] = found[j, i] = (
+                math.nan if m.categories[i] == 1 or m.categories[j] == 1 else search.rho
+            )
 
 
 @kernel

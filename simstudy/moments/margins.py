@@ -39,12 +39,14 @@ def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
     ordered, starts = _sorted(columns)
     answers, categories = np.count_nonzero(~np.isnan(ordered), axis=1), starts.sum(axis=1) * ordinal
     most = max(categories.max(), 2)
-    codes, below = np.full(columns.shape, most, np.uint8), np.ones((len(columns), most + 1))
-    for i in np.flatnonzero(categories):
-        places = np.flatnonzero(starts[i])
-        below[i, : len(places)] = places / answers[i]
-        codes[i] = sum((columns[i] >= level).view(np.uint8) for level in ordered[i, places[1:]])
-    codes[np.isnan(columns)] = most
+    codes, below = np.zeros(columns.shape, np.uint8), np.ones((len(columns), most + 1))
+    column, place = np.divmod(np.flatnonzero(starts & ordinal[:, None]), len(values))
+    category = np.arange(len(column)) - (categories.cumsum() - categories)[column]
+    levels = np.full(below.shape, np.inf)
+    levels[column, category], below[column, category] = ordered[column, place], place / answers[column]
+    for level in levels.T[1:most]:
+        codes += (columns >= level[:, None]).view(np.uint8)
+    codes[np.isnan(columns) | ~ordinal[:, None]] = most
     thresholds, z, bounds = special.ndtri(below), np.empty((0, len(values))), np.empty((2, 0, len(values)))
     if not ordinal.all():
         z = (columns - np.nanmean(columns, axis=1, keepdims=True)) / np.nanstd(columns, axis=1, keepdims=True)
@@ -65,8 +67,13 @@ def looks_ordinal(values: np.ndarray) -> np.ndarray:
     >>> looks_ordinal(np.array([[1, 0.3], [2, 1.1], [2, 0.7], [1, 2.5]]))
     array([ True, False])
     """
-    count = distinct(values)
-    return (count <= FEW_VALUES) & (2 * count <= np.count_nonzero(~np.isnan(values), axis=0))
+    found = (
+        distinct(values[: 2 * FEW_VALUES]) <= FEW_VALUES
+    )  # the first rows rule out most continuous columns
+    if found.any():
+        count, answers = distinct(values[:, found]), np.count_nonzero(~np.isnan(values[:, found]), axis=0)
+        found[found] = (count <= FEW_VALUES) & (2 * count <= answers)
+    return found
 
 
 def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

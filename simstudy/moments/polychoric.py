@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.jit import inline, kernel, leaf
+from simstudy.kernels.jit import inline, leaf
 from simstudy.moments.bivariate import conditionals, corners
 from simstudy.moments.margins import Margins
 
@@ -37,26 +37,6 @@ def workspace(m: Margins) -> Work:
     side = m.below.shape[1]
     cdf, pdf, scores, ratios = np.zeros((4, side, side))
     return Work(cdf, pdf, scores, ratios, np.empty((4, side * side)))
-
-
-def joint_tables(m: Margins) -> np.ndarray:
-    """The joint counts (pairs, C + 1, C + 1) of the columns i < j, at `place(i, j)`."""
-    n, side = m.below.shape
-    tables = np.zeros((n * (n - 1) // 2, side, side))
-    _count_all(m, tables)
-    return tables
-
-
-@inline
-def place(i: int, j: int) -> int:
-    return j * (j - 1) // 2 + i
-
-
-@kernel
-def _count_all(m: Margins, tables: np.ndarray) -> None:
-    for j in range(len(m.codes)):
-        for i in range(j):
-            count(m, i, j, tables[place(i, j)])
 
 
 @leaf

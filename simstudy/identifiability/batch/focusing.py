@@ -74,11 +74,10 @@ def focus(
     return _run(graph, correlations, wanted, values, np.empty((0, graph.n, graph.k)))
 
 
-def directions(matrix: np.ndarray, graph: MinorGraph, vertices: np.ndarray) -> np.ndarray:
-    """W, (vertices, n, k), for these vertex numbers, from a symmetric matrix with a unit diagonal."""
-    part = MinorGraph(graph.members[vertices], graph.free[vertices], graph.unjoined, whole=False)
-    found, wanted = np.zeros((part.vertex_count, graph.n, graph.k)), np.ones((1, part.vertex_count), bool)
-    _run(part, matrix[None], wanted, np.empty((0, 0, 0, WIDTH)), found)
+def directions(matrices: np.ndarray, graph: MinorGraph, which: np.ndarray) -> np.ndarray:
+    """W, (V, n, k). Vertex v uses `matrices[which[v]]`, which is symmetric with a unit diagonal."""
+    found, used = np.zeros((graph.vertex_count, graph.n, graph.k)), np.arange(which.min(), which.max() + 1)
+    _run(graph, matrices[used], which == used[:, None], np.empty((0, 0, 0, WIDTH)), found)
     return found
 
 

@@ -1,4 +1,4 @@
-"""The statistic in which the latent and EM tests end, and how their focused and wide forms are combined.
+"""The statistic in which the latent and EM tests end.
 
 The block between I and F has rank under k if some combination of its rows is zero. Let g be the combination
 that comes nearest, with sampling covariance Ω, and let the rows of C be k − 1 others. Then
@@ -9,19 +9,49 @@ is asymptotically χ² with q − k + 1 degrees of freedom. The *wide* test uses
 test uses k combinations W of them (see `focused`), and so has one degree of freedom.
 """
 
+import math
+
 import numpy as np
 
 from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.kernels.jit import inline, kernel
 
-_RIDGE = 1e-9
+_RIDGE, _TINY = 1e-9, 1e-200
 
 
 def distance(g: np.ndarray, omega: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """T, (V,), from g (V, q), Ω (V, q, q) and C (V, k − 1, q). Padding with zeros changes nothing."""
-    deviations = np.sqrt(omega.diagonal(axis1=1, axis2=2))[..., None] + 1e-150
-    root = np.linalg.cholesky(omega / deviations / deviations.mT + _RIDGE * np.eye(g.shape[1]))
-    white = np.linalg.solve(root, np.concatenate([others.mT, g[..., None]], axis=2) / deviations)
-    return np.linalg.qr(white, mode="r")[:, -1, -1] ** 2
+    """T, (tests,), from g (tests, q), Ω (tests, q, q) and C (tests, k − 1, q). Zeros may pad q."""
+    rows, found = np.concatenate([others, g[:, None]], axis=1), np.empty(len(g))
+    _distances(np.array(omega, order="C"), np.ascontiguousarray(rows), found)
+    return found
+
+
+@kernel
+def _distances(omegas: np.ndarray, all_rows: np.ndarray, found: np.ndarray) -> None:
+    """Whiten the rows of C and g by Ω's Cholesky factor. T is then g's squared distance from C's span."""
+    for test in range(len(found)):
+        root, rows = omegas[test], all_rows[test]
+        for i in range(len(root)):
+            root[i, i] = root[i, i] * (1 + _RIDGE) + _TINY
+            for j in range(i + 1):
+                rest = root[i, j] - _dot(root[i], root[j], j)
+                root[i, j] = rest / root[j, j] if j < i else math.sqrt(rest)
+            for row in rows:
+                row[i] = (row[i] - _dot(root[i], row, i)) / root[i, i]
+        for i in range(len(rows)):
+            found[test] = _dot(rows[i], rows[i], len(root))
+            for later in range(i + 1, len(rows)):
+                share = _dot(rows[later], rows[i], len(root)) / (found[test] + _TINY)
+                for j in range(len(root)):
+                    rows[later, j] -= share * rows[i, j]
+
+
+@inline
+def _dot(left: np.ndarray, right: np.ndarray, length: int) -> float:
+    total = 0.0
+    for j in range(length):
+        total += left[j] * right[j]
+    return total
 
 
 def free_lists(graph: MinorGraph) -> tuple[np.ndarray, np.ndarray]:

@@ -21,6 +21,7 @@ from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.identifiability.rank_tests.distance import distance, free_lists
 from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.rank_tests.trimming import trim
+from simstudy.kernels.jit import kernel
 from simstudy.moments.em import Em, NotConverged, em, pair_places
 from simstudy.scaling import standardised
 
@@ -37,21 +38,23 @@ class EmTest:
     """The test on one sample (N, n), with NaN for missing. `fit` saves time if EM has been run already.
 
     Attributes:
+        stays: (N,), the rows that trimming keeps.
         fits: EM on all rows and, if they differ, on the trimmed rows. Empty if either fails.
     """
 
     def __init__(self, values: np.ndarray, fit: Em | None = None) -> None:
         values = values[~np.isnan(values).all(axis=1)]
+        self.stays = np.ones(len(values), bool)
         self.fits: list[_Fit] = []
         with suppress(NotConverged):
             fit = fit or em(values)
-            (stays,), (singular,) = trim(fit.completed[None])
+            (self.stays,), (singular,) = trim(fit.completed[None])
             if not singular:
-                self.fits = [_Fit(each) for each in ([fit] if stays.all() else [fit, em(values[stays])])]
+                self.fits = [_Fit(fit)] if self.stays.all() else [_Fit(fit), _Fit(em(values[self.stays]))]
 
     def p_values(self, graph: MinorGraph, level: float | None = None) -> np.ndarray:
         """Each vertex's p-value. With a `level`, it may be an upper bound on the same side of the level."""
-        p_values, step = np.ones(graph.vertex_count), max(1, _VALUES_AT_ONCE // (graph.k * graph.n) ** 2)
+        p_values, step = np.ones(graph.vertex_count), max(1, _VALUES_AT_ONCE // graph.n**2)
         with suppress(NotConverged):
             for start in range(0, graph.vertex_count if self.fits else 0, step):
                 some = np.arange(start, min(start + step, graph.vertex_count))
@@ -112,10 +115,23 @@ class _Fit:
     def _contracted(
         self, errors: np.ndarray, members: np.ndarray, a: np.ndarray, b: np.ndarray
     ) -> np.ndarray:
-        (count, k), at = members.shape, pair_places(len(self.deviations))[members]
-        by_member = errors[at[:, :, None, :, None], at[:, None, :, None, :]].reshape(count, k * k, -1)
-        combined = (a[:, :, None] * a[:, None]).reshape(count, 1, -1) @ by_member
-        return b.mT @ combined.reshape(count, b.shape[1], -1) @ b
+        n = len(self.deviations)
+        combined = np.zeros((len(a), n, n))
+        _combine(errors, pair_places(n), np.ascontiguousarray(members), np.ascontiguousarray(a), combined)
+        return b.mT @ combined @ b
+
+
+@kernel
+def _combine(errors: np.ndarray, at: np.ndarray, members: np.ndarray, a: np.ndarray, out: np.ndarray) -> None:
+    """Set `out[v]` to the covariance matrix of a'S_I·, from that of the covariances at the places `at`."""
+    for v in range(len(out)):
+        for x in range(a.shape[1]):
+            for y in range(a.shape[1]):
+                weight, left, right = a[v, x] * a[v, y], at[members[v, x]], at[members[v, y]]
+                for i in range(len(at)):
+                    row = errors[left[i]]
+                    for j in range(len(at)):
+                        out[v, i, j] += weight * row[np.uint64(right[j])]
 
 
 class _Block:
@@ -124,7 +140,7 @@ class _Block:
     def __init__(self, fit: _Fit, graph: MinorGraph, *, narrow: bool = False) -> None:
         members, correlation = graph.members, fit.correlation
         if narrow:
-            b = np.nan_to_num(focused.directions(correlation, graph, np.arange(len(members))))
+            b = np.nan_to_num(focused.directions(correlation[None], graph, np.zeros(len(members), int)))
         else:
             free, real = free_lists(graph)
             b = (np.eye(graph.n)[free] * real[..., None]).mT

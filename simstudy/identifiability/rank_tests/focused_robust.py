@@ -39,10 +39,7 @@ def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Test
         em.of(rows).p_values(graph, level) if rows.incomplete else _complete(graph, sample, normal, level)
     )
     if rows.ordinal is not None:
-        waiting = p_values < 1
-        p_values[waiting] = np.maximum(
-            p_values[waiting], latent.of(rows).p_values(graph.part(waiting), level)
-        )
+        p_values = np.maximum(p_values, latent.of(rows).p_values(graph, p_values[None] < 1, level)[0])
     return Tested(p_values, normal.correlations)
 
 
@@ -67,9 +64,10 @@ def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.nda
         kept = np.stack([em.EmTest(each).p_values(graph, only) < bounds for each in rows.values], axis=1)
     else:
         kept = _keep_complete(graph, samples, levels)
-    for r in np.flatnonzero(kept[0].any(axis=1)) if rows.ordinal is not None else ():
-        waiting = kept[0, r].copy()
-        kept[:, r, waiting] &= latent.LatentTest(rows.values[r]).p_values(graph.part(waiting), only) < bounds
+    if rows.ordinal is not None and (some := kept[0].any(axis=1)).any():
+        kept[:, some] &= (
+            latent.LatentTest(rows.values[some]).p_values(graph, kept[0, some], only) < bounds[..., None]
+        )
     return bits.to_bits(kept)
 
 

@@ -15,7 +15,7 @@ The last term keeps the level when rare cells happen to be empty, which makes hh
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -24,8 +24,8 @@ from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import focused
 from simstudy.identifiability.rank_tests.distance import distance, free_lists
 from simstudy.identifiability.rank_tests.samples import Rows
-from simstudy.kernels.jit import kernel
-from simstudy.moments import latent, polychoric
+from simstudy.kernels.jit import inline, kernel
+from simstudy.moments import polychoric, roots
 from simstudy.moments.margins import FEW_VALUES, Margins, distinct, margins
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
 
@@ -48,78 +48,81 @@ class _Terms(NamedTuple):
         if directions is not None:
             g, h, others = (g[:, None] @ directions)[:, 0], directions.mT @ h, others @ directions
             extra = directions.mT @ extra @ directions
-        return special.chdtrc(df, distance(g, h @ h.mT + extra, others))
+        return np.nan_to_num(special.chdtrc(df, distance(g, h @ h.mT + extra, others)), nan=1)
 
 
 @lru_cache(maxsize=1)
 def of(rows: Rows) -> "LatentTest":
     """The test on a single replicate. It is kept, because a search calls for it many times."""
-    return LatentTest(rows.values[0])
+    return LatentTest(rows.values)
 
 
 class LatentTest:
-    """The test on one sample (N, n), with NaN for missing.
+    """The test on some samples (replicates, N, n), with NaN for missing.
 
     A column with over 12 values is cut at its octiles, so nothing is assumed of its own distribution.
 
     Attributes:
-        correlation: (n, n), the penalised estimates, with 0 where `unknown`.
-        unknown: (n, n), true for a pair that no row answers, or that has a constant column.
-        weights: (n,), w.
+        margins: Of all the samples side by side: variable i of replicate r is column rn + i.
+        correlations: (replicates, n, n), the penalised estimates, with 0 where `unknown`.
+        unknown: (replicates, n, n), true for a pair that no row answers, or that has a constant column.
+        weights: (replicates, n), w.
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        self.margins = m = margins(_coarsened(values), np.ones(values.shape[1], bool))
-        self.tables, estimates = polychoric.joint_tables(m), latent.correlations(m, penalised=True)[0]
-        self.unknown, self.correlation = np.isnan(estimates), np.nan_to_num(estimates)
+        size, n_obs, n = values.shape
+        columns = _coarsened(values.mT.reshape(size * n, n_obs).T)
+        self.margins = m = margins(columns, np.ones(size * n, bool))
+        side, estimates = m.below.shape[1], np.ones((size, n, n))
+        self._tables = np.empty((size, n * (n - 1) // 2, side, side))
+        _step_one(m, polychoric.workspace(m), self._tables, estimates)
+        self.unknown, self.correlations = np.isnan(estimates), np.nan_to_num(estimates)
         steps, shares = np.diff(np.exp(-(m.thresholds**2) / 2)), np.maximum(np.diff(m.below), 1e-300)
-        carried = (steps**2 / shares).sum(axis=1) / (2 * np.pi) * m.answers / len(values)
-        self.weights = np.sqrt(np.maximum(carried, 1e-12))
+        carried = (steps**2 / shares).sum(axis=1) / (2 * np.pi) * m.answers / n_obs
+        self.weights = w = np.sqrt(np.maximum(carried, 1e-12)).reshape(size, n)
+        self._for_focusing = np.where(np.eye(n, dtype=bool), 1, self.correlations * w[..., None] * w[:, None])
 
-    def p_values(self, graph: MinorGraph, level: float | None = None) -> np.ndarray:
-        """Each vertex's p-value. One that is below `level` may be given as an upper bound, also below it."""
+    def p_values(self, graph: MinorGraph, wanted: np.ndarray, level: float | None = None) -> np.ndarray:
+        """P-values (replicates, V), and 1 where not `wanted`. One below `level` may be an upper bound."""
         step = max(1, _VALUES_AT_ONCE // (int(graph.free_sizes.max(initial=1)) * self.margins.codes.shape[1]))
-        p_values = np.ones(graph.vertex_count)
-        known = np.flatnonzero(~(self.unknown[graph.members].any(axis=1) & graph.free).any(axis=1))
-        for start in range(0, len(known), step):
-            some = known[start : start + step]
-            p_values[some] = self._p_values(graph.part(some), level or 0.0)
+        p_values, (replicates, vertices) = np.ones(wanted.shape), np.nonzero(wanted)
+        for start in range(0, len(vertices), step):
+            r, v = replicates[start : start + step], vertices[start : start + step]
+            known = ~(self.unknown[r[:, None], graph.members[v]] & graph.free[v, None]).any(axis=(1, 2))
+            p_values[r, v] = np.where(known, self._p_values(r, graph.part(v), level or 0.0), 1)
         return p_values
 
-    def _p_values(self, graph: MinorGraph, level: float) -> np.ndarray:
-        free, real = free_lists(graph)
-        terms, (narrow, wide) = self._terms(graph, free, real), np.ones((2, graph.vertex_count))
-        if (narrowed := graph.free_sizes > graph.k).any():
-            weighted = self.correlation * np.outer(self.weights, self.weights)
-            np.fill_diagonal(weighted, 1)
-            directions = focused.directions(weighted, graph, np.arange(len(free))) * self.weights[:, None]
-            narrow = terms.p_values(1, np.nan_to_num(np.take_along_axis(directions, free[..., None], axis=1)))
+    def _p_values(self, replicates: np.ndarray, tests: MinorGraph, level: float) -> np.ndarray:
+        """Test each vertex of `tests` on its own replicate."""
+        free, real = free_lists(tests)
+        terms, (narrow, wide) = self._terms(replicates, tests, free, real), np.ones((2, len(free)))
+        if (narrowed := tests.free_sizes > tests.k).any():
+            directions = (
+                focused.directions(self._for_focusing, tests, replicates) * self.weights[replicates, :, None]
+            )
+            narrow = terms.p_values(1, directions[np.arange(len(free))[:, None], free])
         if (waiting := ~narrowed | (narrow >= focused.NARROW_SHARE * level)).any():
             chosen = terms if waiting.all() else _Terms(*(each[waiting] for each in terms))
-            wide[waiting] = chosen.p_values(graph.free_sizes[waiting] - graph.k + 1)
-        return focused.combine(graph, narrow, wide)
+            wide[waiting] = chosen.p_values(tests.free_sizes[waiting] - tests.k + 1)
+        return focused.combine(tests, narrow, wide)
 
-    def _terms(self, graph: MinorGraph, free: np.ndarray, real: np.ndarray) -> _Terms:
-        left, right = self.weights[graph.members], self.weights[free][:, None]
-        block = self.correlation[graph.members[:, :, None], free[:, None]] * real[:, None]
-        u, values, vt = np.linalg.svd(left[..., None] * block * right, full_matrices=False)
-        null = (u[..., :-1] * values[:, None, :-1]) @ vt[:, :-1] / (left[..., None] * right)
-        g, diagonal = np.zeros((2, *free.shape))
-        h = np.zeros((*free.shape, self.margins.codes.shape[1]))
-        tests = (
-            graph.members,
-            free,
-            graph.free_sizes,
-            np.clip(null, -_NULL_LIMIT, _NULL_LIMIT),
-            u[..., -1] * left,
+    def _terms(self, replicates: np.ndarray, tests: MinorGraph, free: np.ndarray, real: np.ndarray) -> _Terms:
+        """Steps 2 to 4."""
+        at = replicates[:, None, None], tests.members[:, :, None], free[:, None]
+        left, right, real = self.weights[at[0], at[1]], self.weights[at[0], at[2]], real[:, None]
+        u, values, vt = np.linalg.svd(left * self.correlations[at] * real * right, full_matrices=False)
+        null = np.clip(
+            (u[..., :-1] * values[:, None, :-1]) @ vt[:, :-1] / (left * right), -_NULL_LIMIT, _NULL_LIMIT
         )
-        _step_four(self.margins, self.tables, *tests, polychoric.workspace(self.margins), g, h, diagonal)
-        return _Terms(g, h, diagonal, vt[:, :-1] * real[:, None] / right)
+        (g, diagonal), h = np.zeros((2, *free.shape)), np.zeros((*free.shape, self.margins.codes.shape[1]))
+        blocks = np.array(replicates), tests.members, free, tests.free_sizes, null, u[..., -1] * left[..., 0]
+        _step_four(self.margins, self._tables, blocks, polychoric.workspace(self.margins), g, h, diagonal)
+        return _Terms(g, h, diagonal, vt[:, :-1] * real / right)
 
 
 def _coarsened(values: np.ndarray) -> np.ndarray:
     """Cut each column that has more than 12 values at its octiles."""
-    values = values.copy()
+    values = values.copy(order="K")
     for i in np.flatnonzero(distinct(values) > FEW_VALUES):
         column, seen = values[:, i], ~np.isnan(values[:, i])
         cuts = np.quantile(column[seen], np.arange(1, 8) / 8)
@@ -130,25 +133,50 @@ def _coarsened(values: np.ndarray) -> np.ndarray:
     return values
 
 
+@inline
+def _place(i: int, j: int) -> int:
+    """Where the table of the variables i < j is kept."""
+    return j * (j - 1) // 2 + i
+
+
+@kernel
+def _step_one(m: Margins, work: Work, tables: np.ndarray, estimates: np.ndarray) -> None:
+    size, n, _ = estimates.shape
+    for r in range(size):
+        for second in range(n):
+            for first in range(second):
+                i, j, table, search = (
+                    r * n + first,
+                    r * n + second,
+                    tables[r, _place(first, second)],
+                    roots.start(0.0),
+                )
+                polychoric.count(m, i, j, table)
+                while not search.done:
+                    rho, rest = search.rho, 1 - search.rho**2
+                    slope, information, _ = polychoric.score(m, i, j, rho, table, np.bool_(True), work)
+                    curvature = 2 * (1 + rho * rho) / rest**2 if information > 0 else 0.0
+                    search = roots.step(search, slope - 2 * rho / rest, information + curvature)
+                estimates[r, first, second] = estimates[r, second, first] = search.rho
+
+
 @kernel
 def _step_four(
     m: Margins,
     tables: np.ndarray,
-    members: np.ndarray,
-    free: np.ndarray,
-    sizes: np.ndarray,
-    null: np.ndarray,
-    a: np.ndarray,
+    blocks: Any,
     work: Work,
     g: np.ndarray,
     h: np.ndarray,
     diagonal: np.ndarray,
 ) -> None:
-    for v in range(len(members)):
+    (replicates, members, free, sizes, null, a), n = blocks, len(m.codes) // len(tables)
+    for v, r in enumerate(replicates):
         for y in range(sizes[v]):
             for x in range(members.shape[1]):
-                i, j = min(members[v, x], free[v, y]), max(members[v, x], free[v, y])
-                rho, weight, table = null[v, x, y], a[v, x], tables[polychoric.place(i, j)]
+                first, second = min(members[v, x], free[v, y]), max(members[v, x], free[v, y])
+                i, j, table = r * n + first, r * n + second, tables[r, _place(first, second)]
+                rho, weight = null[v, x, y], a[v, x]
                 slope, information, squares = polychoric.score(m, i, j, rho, table, np.bool_(True), work)
                 if information > LEAST_INFORMATION:
                     g[v, y] += weight * (rho + slope / information)

@@ -1,0 +1,44 @@
+"""Finding the correlation ρ at which a likelihood's score U is zero, one compiled step at a time."""
+
+import math
+from typing import NamedTuple
+
+from simstudy.kernels.jit import leaf
+
+LIMIT = 0.999
+"""No estimate is further from 0."""
+
+
+class Search(NamedTuple):
+    """`rho` is the next place to evaluate or, once `done`, the root. It lies between `low` and `high`."""
+
+    rho: float
+    done: bool
+    low: float
+    high: float
+    last_rho: float
+    last_slope: float
+    steps: int
+
+
+@leaf
+def start(rho: float) -> Search:
+    return Search(rho, False, -LIMIT, LIMIT, 0.0, 0.0, 0)
+
+
+@leaf
+def step(search: Search, slope: float, information: float) -> Search:
+    """Go on from U and J at `search.rho`. If J is zero from the start, the answer is NaN.
+
+    A step is Fisher's U/J at first, and the secant's when near. If it leaves the bracket, that is halved.
+    """
+    rho, _, low, high, last_rho, last_slope, steps = search
+    if steps == 0 and not information > 0:
+        return Search(math.nan, True, low, high, rho, slope, 1)
+    near = steps > 0 and abs(rho - last_rho) < 0.1 * (1 - rho * rho)
+    new = rho + slope / ((last_slope - slope) / (rho - last_rho) if near else information)
+    low, high = (rho, high) if slope > 0 or (slope == 0 and rho > 0) else (low, rho)
+    if not low <= new <= high or steps >= 30:
+        new, near = (low + high) / 2, False
+    tolerance = 2e-6 * (1 - new * new) if near else 1e-9  # a secant step leaves an error far below its length
+    return Search(new, abs(new - rho) < tolerance, low, high, rho, slope, steps + 1)
