@@ -5,13 +5,13 @@ from typing import Any, Unpack
 
 from simstudy import moments as sample_moments
 from simstudy.data import Sample, SampleOptions, sample
-from simstudy.data.names import default_names
 from simstudy.errors import InputError, Problems, option
 from simstudy.factor.syntax import read_model
 from simstudy.identifiability import question as questions
 from simstudy.identifiability import verdicts
 from simstudy.identifiability.certification import ALPHA, CRITERION, Certification, default_method, tester_for
 from simstudy.identifiability.judge import CRITERIA
+from simstudy.identifiability.question import Question
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.result import Check
 from simstudy.moments import Moments
@@ -52,6 +52,7 @@ def check(
         missing: `auto` uses incomplete rows too, and `listwise` drops them.
         reading: `columns`, `exclude`, `na` and `matrix`, as for `simstudy.data.sample`.
 
+    >>> import numpy as np
     >>> check((np.eye(4) + 1) / 2, 1, n_obs=100).verdict
     'identified'
     >>> check(n=5, k=2, edges="1-2, 2-3").headline
@@ -61,34 +62,33 @@ def check(
     given = dict(k=k, edges=edges, model=model, n=n, loadings=loadings, theta=theta, n_obs=n_obs, **reading)
     _check_values(k, n, method, criterion, alpha, correlation, missing)
     _check_combination(data is not None, {name for name, value in (given | chosen).items() if _is_set(value)})
-    question, found, moments = None, None, None
-    if model is not None:
-        questions.check_limits(model := read_model(model))
-        question, reading["columns"] = questions.confirmatory(model), model.variables
-    elif loadings is not None:
-        question = questions.at_values(loadings, theta, edges)
-    elif data is None:
-        questions.check_size(n or 0)
-    if data is not None:
-        method = method or default_method(has_rows=n_obs is None)
-        found, moments = _read(data, n_obs, method, chosen, reading)
-    question = question or questions.unrestricted(
-        found.names if found else default_names(n or 0), k or 0, edges
-    )
-    for name, value, actual, what in (
-        ("n", n, len(question.names), "variables"),
-        ("k", k, question.k, "factors"),
-    ):
-        if value not in (None, actual):
-            hint = f" The sample size is {option('n_obs')}." if name == "n" and found else ""
-            raise InputError(f"{option(name, value)} was given, but there are {actual} {what}.{hint}")
-    if found and moments and method:
-        return verdicts.with_data(
-            Certification(question, tester_for(moments, method), criterion, alpha), found, moments
+    question = None if model is None else questions.confirmatory(read_model(model))
+    if question:
+        questions.check_size(len(question.names), question.k)
+        reading["columns"] = question.names
+    if loadings is not None:
+        question = _agreed(questions.at_values(loadings, theta, edges), n, k)
+        return verdicts.at_loadings(question, criterion, alpha)
+    if data is None:
+        question = question or questions.unrestricted(n or 0, k or 0, edges)
+        return verdicts.without_data(_agreed(question, n, k), criterion, alpha)
+    method = method or default_method(has_rows=n_obs is None)
+    found, moments = _read(data, n_obs, method, chosen, reading)
+    question = _agreed(question or questions.unrestricted(found.names, k or 0, edges), n, k)
+    tests = Certification(question, tester_for(moments, method), criterion, alpha)
+    return verdicts.with_data(tests, found, moments)
+
+
+def _agreed(question: Question, n: int | None, k: int | None) -> Question:
+    """The question, unless a given n or k contradicts it."""
+    if n not in (None, len(question.names)):
+        raise InputError(
+            f"{option('n', n)} was given, but there are {len(question.names)} variables. "
+            f"The sample size is {option('n_obs')}."
         )
-    if question.loadings is not None:
-        return verdicts.at_loadings(question, question.loadings, criterion, alpha)
-    return verdicts.without_data(question, criterion, alpha)
+    if k not in (None, question.k):
+        raise InputError(f"{option('k', k)} was given, but there are {question.k} factors")
+    return question
 
 
 def _is_set(value: Any) -> bool:

@@ -71,8 +71,10 @@ class Question:
         return f"the {'confirmatory ' * bool(self.model)}{self.k}-factor model of {variables} with {graph}"
 
 
-def unrestricted(names: Sequence[str], k: int, edges: Any) -> Question:
-    """The question about k factors with no zeros, and these residual edges."""
+def unrestricted(variables: Sequence[str] | int, k: int, edges: Any) -> Question:
+    """The question about k factors with no zeros. `variables` is their names, or their number."""
+    check_size(len(variables) if isinstance(variables, Sequence) else variables)
+    names = variables if isinstance(variables, Sequence) else default_names(variables)
     if k > MAX_K:
         raise InputError(f"{option('k')} must be a whole number from 1 to {MAX_K}, not {k}")
     return Question(tuple(names), int(k), residual_graph(edges, names))
@@ -83,13 +85,6 @@ def confirmatory(model: Model) -> Question:
     graph = nx.empty_graph(len(model.variables))
     graph.add_edges_from(model.edges)
     return Question(model.variables, model.k, graph, model)
-
-
-def check_limits(model: Model) -> None:
-    """Refuse a confirmatory model that is too large to check."""
-    check_size(len(model.variables))
-    if model.k > MAX_FACTORS:
-        raise InputError(f"the check takes a model of up to {MAX_FACTORS} factors, not {model.k:,}")
 
 
 def at_values(loadings: Any, theta: Any, edges: Any) -> Question:
@@ -125,8 +120,10 @@ def at_values(loadings: Any, theta: Any, edges: Any) -> Question:
     return Question(names, k, graph, loadings=frame.to_numpy(), theta=matrix)
 
 
-def check_size(n: int) -> None:
-    """Refuse more variables than the check takes."""
+def check_size(n: int, k: int = 1) -> None:
+    """Refuse more variables, or factors of a confirmatory model, than the check takes."""
+    if k > MAX_FACTORS:
+        raise InputError(f"the check takes a model of up to {MAX_FACTORS} factors, not {k:,}")
     if not 1 <= n <= MAX_VARIABLES:
         raise InputError(f"the check takes 1 to {MAX_VARIABLES} variables, not {n:,}")
 

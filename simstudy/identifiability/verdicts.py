@@ -20,13 +20,14 @@ from simstudy.moments import Moments
 from simstudy.moments.margins import looks_ordinal
 
 
-def at_loadings(question: Question, loadings: np.ndarray, criterion: str, alpha: float) -> Check:
+def at_loadings(question: Question, criterion: str, alpha: float) -> Check:
     """The check at given loadings."""
+    assert question.loadings is not None
     generic = question.decide(details=False, seconds=SECONDS / 3).answer
-    decision = decide_at_loadings(question.graph, loadings, question.theta, seconds=SECONDS * 2 / 3)
+    decision = decide_at_loadings(question.graph, question.loadings, question.theta, seconds=SECONDS * 2 / 3)
     return Check(
         verdict=decision.answer if decision.answer in ("identified", "not_identified") else "not_shown",
-        generic="identified" if decision.answer == "identified" else generic,
+        generic=generic,
         at_loadings=decision.answer,
         reason=None,
         certifiable=None,
@@ -60,7 +61,9 @@ def with_data(tests: Certification, found: Sample, moments: Moments) -> Check:
     refutation = (tests.inquiry.negative_cycle or ()) if has_signs else ()
     decision = Decision("identified") if certified else question.decide()
     certifiable, best = (True, None) if certified else _best_case(tests, decision)
-    unreached = tests.unreached if certifiable is not False else best.unreached if best else ()
+    unreached = tests.unreached
+    if certifiable is False:  # the variables that no data could reach
+        unreached = best.unreached if best else ()
     proof, certificate = minors.certificate if minors and certified else None, None
     if certified:
         kept_pairs = pairs.certificate() if pairs else []
@@ -113,9 +116,9 @@ def _reason(tests: Certification, certifiable: bool | None) -> str:
     if certifiable is False:
         return "graph"
     main = tests.pairs or tests.minors
-    return (
-        "rank" if main and main.p_value < tests.alpha else "unreached" if tests.unreached else "no_odd_cycle"
-    )
+    if main and main.p_value < tests.alpha:
+        return "rank"
+    return "unreached" if tests.unreached else "no_odd_cycle"
 
 
 def _trimmed(tester: Tester, found: Sample, moments: Moments) -> tuple[Any, ...]:

@@ -25,13 +25,13 @@ def repairs(proof: Proof, generic: Proof, unjoined: np.ndarray) -> Iterator[Repa
         needed = _stopping_flexes(generic, order)
         dropped, steps = _completed(proof, needed, order)
         spare, least = spare - steps, max(len(needed), 1)
-        for edge in [None, *reversed(dropped)]:
-            if edge and len(dropped) > least and spare > 0:
+        for edge in dropped[::-1]:  # put back those that prove needless
+            if len(dropped) > least and spare > 0:
                 spare, rest = spare - 1, [each for each in dropped if each != edge]
                 dropped = rest if proof.without(rest).complete else dropped
-            if len(dropped) < fewest:
-                fewest = len(dropped)
-                yield Repair(drop=tuple(sorted(dropped)))
+        if len(dropped) < fewest:
+            fewest = len(dropped)
+            yield Repair(drop=tuple(sorted(dropped)))
         if fewest <= least or spare <= 0:
             return
 
