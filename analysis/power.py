@@ -1,6 +1,53 @@
-"""Print a run's power, and save its power curves: python analysis/power.py RUN [FIGURE]"""
+"""Print a run's power by sample size, and save its curves. Copy this file to start an analysis of your own.
 
-from simstudy.results.script import show
+python analysis/power.py RUN [FIGURE]
+"""
 
-if __name__ == "__main__":
-    show("power", figures=("curves", "lollipop", "nested_loop"))
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import simstudy
+
+run = simstudy.Run(sys.argv[1])
+path = sys.argv[2] if len(sys.argv) > 2 else run.path / "power.png"
+
+# The summary has a line for each cell, arm and measure.
+power = run.summary.query("measure == 'power'").dropna(subset="estimate")
+if power.empty:
+    sys.exit(f"{run.path} has no cell with a power.")
+if "alpha" in power and (power["alpha"] == 0.05).any():
+    power = power[power["alpha"] == 0.05]
+
+# An arm is one way of analysing the data. A setting is a cell, apart from the axis that runs across.
+varying = [name for name in run.axes if power[name].nunique() > 1 and not name.startswith("true_")]
+across = "n_obs" if "n_obs" in power else (varying or run.axes)[0]
+power["arm"] = [", ".join(map(str, levels)) for levels in power[run.methods].to_numpy()]
+power["setting"] = [
+    ", ".join(f"{name} = {line[name]}" for name in varying if name != across) for _, line in power.iterrows()
+]
+print(power.pivot_table("estimate", ["setting", "arm"], across, sort=False).round(3).to_string())
+
+settings = power["setting"].unique()[:12]
+columns = min(len(settings), 3)
+rows = int(np.ceil(len(settings) / columns))
+figure, panels = plt.subplots(
+    rows, columns, figsize=(1 + 3 * columns, 1 + 2.4 * rows), sharey=True, squeeze=False, layout="constrained"
+)
+styles = {arm: f"C{i % 10}{['-', '--', '-.', ':'][i % 4]}" for i, arm in enumerate(power["arm"].unique())}
+curves = {}
+for setting, panel in zip(settings, panels.flat, strict=False):
+    for arm, curve in power[power["setting"] == setting].sort_values(across).groupby("arm", sort=False):
+        (curves[arm],) = panel.plot(curve[across], curve["estimate"], styles[arm])
+        panel.fill_between(
+            curve[across], curve["lower"], curve["upper"], color=styles[arm][:2], alpha=0.2, lw=0
+        )
+    panel.axhline(0.8, color="grey", linewidth=0.6)
+    panel.set_title(setting, fontsize=8, wrap=True)
+    panel.spines[["top", "right"]].set_visible(False)
+figure.supxlabel("Observations" if across == "n_obs" else across, fontsize=10)
+figure.supylabel("Power", fontsize=10)
+figure.legend([curves[arm] for arm in curves], [*curves], loc="outside upper center", ncols=3, frameon=False)
+figure.savefig(path, dpi=150)
+print(f"\nSaved {path}, with {len(settings)} of {power['setting'].nunique()} settings.")

@@ -15,7 +15,7 @@ _HOMES = {
     "plan": "workflow.planning",
     "r_method": "studies._r",
     "replay": "workflow.replaying",
-    "report": "results.report",
+    "report": "workflow.reporting",
     "run": "workflow.running",
     "status": "workflow.status",
     "summarize": "results.estimates",

@@ -23,7 +23,7 @@ def option(name: str, value: object = None) -> str:
     """
     if not on_command_line.get():
         return f"`{name}`" if value is None else f"`{name}={value!r}`"
-    flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
+    flag = f"-{name}" if name in ("g", "k", "n") else f"--{name.replace('_', '-')}"
     if isinstance(value, bool):
         return flag if value else flag.replace("--", "--no-")
     return flag if value is None else f"{flag}{'=' if str(value).startswith('-') else ' '}{value}"

@@ -1,58 +1,53 @@
-"""The tables that the commands print, above all the one with which a run ends."""
+"""The text that the commands print, above all that with which a run ends."""
+
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
-from simstudy.results import digest
-from simstudy.results.digest import counted
+from simstudy.results import tables
+from simstudy.results.abstract import abstract
+from simstudy.results.labels import counted, labelled, varying
 from simstudy.results.run import Run
-from simstudy.results.view import View, labelled, varying, views
+from simstudy.results.selection import views
 
-_MAIN_ROWS, _OTHER_ROWS = 18, 24  # for the main measure, and for the rest together
-_MOST_TABLES, _WIDTH = 6, 120
+_WIDTH = 110
 
 
 def render(run: Run) -> str:
-    """Each measure in full where that is short, or else each arm's mean beside its worst cell."""
-    found = leading = list(views(run).values())
-    if len(found) > _MOST_TABLES:
-        leading = [found[0], *[v for v in found[1:] if v.measure["is_rate"] and v.nominal is not None][:2]]
-    others = [view for view in found if view.name not in [each.name for each in leading]]
-    blocks = [block(view, _MAIN_ROWS) for view in leading[:1]]
-    blocks += [block(view, min(_OTHER_ROWS // len(leading[1:]), 12)) for view in leading[1:]]
-    if others:
-        blocks.append(f"other measures, over all arms\n{text(digest.by_measure(others))}")
-    notes = ["Values are: estimate (Monte Carlo error) [95% interval, Wilson's for rates]."] if found else []
-    if any(view.nominal is not None for view in found):
-        notes.append("'off' counts, and * marks, cells that miss their nominal value beyond chance.")
-    return "\n\n".join([*blocks, "\n".join([*notes, failures(run.summary)])])
+    """The answer for the main measure, then the worst cell of each measure that it does not mention."""
+    found = views(run)
+    lines = []
+    for paragraph, table in abstract(found):
+        lines.append(fill(_printable(paragraph), _WIDTH, subsequent_indent="  "))
+        if table is not None:
+            lines[-1:] = [*[""] * (len(lines) > 1 and lines[-2] != ""), lines[-1], text(table), ""]
+    main, *rest = [*found.values()] or [None]
+    told = [view.name for view in found.values() if view.is_level][:3]
+    if others := [view for view in rest if view and view.name not in told]:
+        lines += ["", "Other measures, as estimate (Monte Carlo error) [95% interval]:"]
+        lines.append(text(tables.by_measure(others)))
+    notes = [*cautions(run), failures(run.summary)]
+    if main and any(view.off.any() for view in [main, *others]):
+        notes.insert(0, "'off' counts, and * marks, the values that miss their nominal one beyond chance.")
+    return "\n".join([*lines, "", *notes]).replace("\n\n\n", "\n\n").strip("\n")
 
 
-def block(view: View, rows: int) -> str:
-    """One measure in at most this many rows."""
-    title = (
-        view.name
-        + f" at {view.scope}" * bool(view.scope)
-        + (f" (nominal: {digest.aim(view)})" if digest.aim(view) else "")
-    )
-    cells, arms = view.lines["cell_id"].nunique(), view.arm.nunique()
-    if len(view.lines) > min(rows, 4) and view.lines["estimate"].nunique() == 1 and not view.off.any():
-        whose = counted(arms, "arm") if arms > 1 else view.arm[0] or "the study"
-        return f"{title}\n  {digest.value(view, view.lines['replicates'].idxmin())} in every cell of {whose}"
-    if cells <= rows and arms <= 4:
-        table = text(digest.every_value(view, interval=True))
-        if max(map(len, table.splitlines())) <= _WIDTH:
-            return f"{title}\n{table}"
-    if len(view.lines) <= rows:
-        values = [digest.value(view, line) + " *" * bool(off) for line, off in enumerate(view.off)]
-        full = pd.DataFrame({"": view.arm, "value": values, "at": view.cell})
-        return f"{title}\n{text(full.loc[:, (full != '').any()])}"
-    title += f": the {rows} most extreme of {arms} arms" if arms > rows else ""
-    return f"{title}\n{text(digest.by_arm(view, rows))}"
+def cautions(run: Run) -> list[str]:
+    """What a reader must know before trusting the numbers."""
+    found = []
+    if not run.finished:
+        stored = run.summary.loc[run.summary["measure"] == "failures", "replicates"].sum()
+        found.append(
+            f"UNFINISHED: these results rest on {stored:,} of the design's "
+            f"{run.design['replicates'].sum():,} rows, and leave out the cells that have none."
+        )
+    return found
 
 
 def failures(summary: pd.DataFrame) -> str:
+    """How many rows failed, in a sentence."""
     lines = summary[summary["measure"] == "failures"]
     failed, total = lines["estimate"].sum(), lines["replicates"].sum()
     if not failed:
@@ -68,7 +63,7 @@ def estimates(table: pd.DataFrame) -> str:
     """What `summarize` found, one measure after another."""
     keys = table.columns[: table.columns.get_loc("measure")]
     table = table.iloc[np.argsort(pd.factorize(table["measure"])[0], kind="stable")]
-    values = [digest.formatted(line) for line in table.drop(columns=keys).itertuples()]
+    values = [tables.formatted(line) for line in table.drop(columns=keys).itertuples()]
     shown_table = table[["measure", *keys]].astype(object).map(shown)
     shown_table["measure"] = shown_table["measure"].mask(shown_table["measure"].duplicated(), "")
     counts = table["replicates"].map(str).to_numpy()
@@ -93,6 +88,10 @@ def sample_sizes(table: pd.DataFrame, power: float) -> str:
 def text(table: pd.DataFrame) -> str:
     """Align a table of text, with any control characters of its labels spelt out."""
     rows = [[*map(str, table.columns)], *table.to_numpy().tolist()]
-    rows = [[entry if entry.isprintable() else repr(entry)[1:-1] for entry in row] for row in rows]
+    rows = [[*map(_printable, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _printable(entry: str) -> str:
+    return entry if entry.isprintable() else repr(entry)[1:-1]

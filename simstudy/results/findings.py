@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from simstudy.errors import listing
-from simstudy.results import digest
-from simstudy.results.digest import counted
+from simstudy.results import tables
+from simstudy.results.labels import counted
 from simstudy.results.view import View
 
 
@@ -14,13 +14,14 @@ def findings(found: Mapping[str, View]) -> dict[str, str]:
     """Each measure's finding. Power gets a caution where it was bought with too large a size."""
     sentences = {name: finding(view) for name, view in found.items()}
     if "power" in found and "size" in found and found["size"].off.any():
-        arms = _quoted(found["size"].arm[found["size"].off].unique())
+        arms = quoted(found["size"].arm[found["size"].off].unique())
         whose = f" of {arms}" if (found["size"].arm != "").any() else ""
         sentences["power"] += f" The size{whose} is too large in some cells, which flatters the power."
     return sentences
 
 
-def _quoted(arms: Iterable[str]) -> str:
+def quoted(arms: Iterable[str]) -> str:
+    """Some arms' names, each in quotation marks, since a name may hold commas."""
     return listing([f"“{arm}”" for arm in arms], 6)
 
 
@@ -28,9 +29,9 @@ def finding(view: View) -> str:
     """Whether the nominal value is met or, if there is none, how the arms rank. Then the worst cell."""
     if len(view.lines) == 1:
         verdict = (
-            f" That {'misses' if view.off[0] else 'agrees with'} its nominal value ({digest.aim(view)})."
+            f" That {'misses' if view.off[0] else 'agrees with'} its nominal value ({tables.aim(view)})."
         )
-        return f"{digest.value(view, 0)}.{verdict if view.nominal is not None else ''}"
+        return f"{tables.value(view, 0)}.{verdict if view.nominal is not None else ''}"
     if view.nominal is None and view.lines["estimate"].nunique() == 1:
         return f"It is {view.lines['estimate'][0]:z.4g} in every cell, for every arm that has it."
     first = _ranking(view) if view.nominal is None else _verdict(view)
@@ -41,35 +42,34 @@ def _verdict(view: View) -> str:
     values = counted(len(view.lines), "value")
     if not view.off.any():
         return (
-            f"None of its {values} misses the nominal one ({digest.aim(view)}) by more than chance explains."
+            f"None of its {values} misses the nominal one ({tables.aim(view)}) by more than chance explains."
         )
     arms = view.arm[view.off].unique()
-    whose = f", under {_quoted(arms)}" if len(arms) < view.arm.nunique() else ""
-    return f"It misses its nominal value ({digest.aim(view)}) in {view.off.sum():,} of {values}{whose}."
+    whose = f", under {quoted(arms)}" if len(arms) < view.arm.nunique() else ""
+    return f"It misses its nominal value ({tables.aim(view)}) in {view.off.sum():,} of {values}{whose}."
 
 
 def _ranking(view: View) -> str:
     """Arms are compared only on the cells that all of them have, and at one α."""
-    few, _ = view.comparable(most=len(view.lines))
-    grouped = few.lines.groupby(["cell_id", few.arm], sort=False)
-    values, mcse = (grouped[name].first().unstack() for name in ("estimate", "mcse"))
-    table = values.dropna()
+    few = view.comparable(most=len(view.lines))[0].shared()
+    grouped = few.lines.groupby([few.cell_number, few.arm], sort=False)
+    table, mcse = (grouped[name].first().unstack() for name in ("estimate", "mcse"))
     if min(table.shape) < 2:
         return ""
-    means, errors = table.mean(), np.sqrt((mcse.loc[table.index] ** 2).sum(skipna=False)) / len(table)
+    means, errors = table.mean(), np.sqrt((mcse**2).sum(skipna=False)) / len(table)
     where = f"Averaged over the {counted(len(table), 'cell')} that the arms share"
     where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
     if means.nunique() < 2:
         return f"{where}, it is {means.iloc[0]:z.3g} for every arm."
     high, low = (
-        f"“{arm}”, {digest.with_error(means[arm], errors[arm])}" for arm in (means.idxmax(), means.idxmin())
+        f"“{arm}”, {tables.with_error(means[arm], errors[arm])}" for arm in (means.idxmax(), means.idxmin())
     )
     return f"{where}, it is highest for {high}, and lowest for {low}."
 
 
 def _extremes(view: View) -> str:
     def described(line: int) -> str:
-        return f"{digest.value(view, line)}, for {digest.place(view, line).replace('; ', ' at ', 1)}"
+        return f"{tables.value(view, line)}, for {tables.place(view, line).replace('; ', ' at ', 1)}"
 
     if view.lines["estimate"].nunique() == 1:
         return f"Every value is {view.lines['estimate'][0]:z.4g}."

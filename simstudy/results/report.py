@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import re
 import shlex
 import warnings
@@ -18,80 +17,93 @@ import pandas as pd
 
 from simstudy import atomic, style
 from simstudy.data.cells import shown
-from simstudy.engine.design.axes import config_name, python_name
-from simstudy.errors import listing, unknown
+from simstudy.engine.design.axes import config_name
+from simstudy.errors import listing
 from simstudy.files import writing
-from simstudy.results import console, digest
+from simstudy.results import console, tables
+from simstudy.results.abstract import abstract
 from simstudy.results.figures import Plot, plots
 from simstudy.results.findings import findings
+from simstudy.results.labels import counted, labelled, levels_of, varying
 from simstudy.results.run import Run
-from simstudy.results.view import View, labelled, levels_of, selected, varying, views
+from simstudy.results.selection import EVERYTHING, Choices, selected, views
+from simstudy.results.view import View
 
 FORMATS = tuple(suffix[1:] for suffix in (*style.FORMATS, *writing.FORMATS))
 _FIGURES, _TABLE_VALUES, _TABLE_ARMS, _CONFIG_CHARACTERS = 20, 40_000, 60, 50_000  # at most, on the page
 
 
-def report(
-    run: str | os.PathLike[str],
-    *,
-    formats: str | Sequence[str] = (),
-    where: Mapping[str, Any] | None = None,
-    to: str | os.PathLike[str] | None = None,
+def write_report(
+    run: Run, choices: Choices = EVERYTHING, formats: Sequence[str] = (), to: Path | None = None
 ) -> Path:
-    """Write a finished run's report, and return the page's path.
+    """Write the page, save the figures and tables in these `formats`, and return the page's path.
 
-    Args:
-        run: The run, or its folder.
-        formats: Also save each figure as `pdf`, `svg` or `png`, and each table as `csv`, `md` or `tex`.
-        where: Keep only these levels, such as `{"n": 12, "method": ["wald", "pooled"]}`.
-        to: The folder for what is saved: `RUN/export` by default, or a folder in it named after `where`.
-            Given either, the page goes there too, so that `RUN/report.html` is always of the whole design.
+    `RUN/report.html` is always of the whole, finished design. Any other page goes with the saved files.
     """
-    run = run if isinstance(run, Run) else Run(Path(run))
-    formats = [formats] if isinstance(formats, str) else formats
-    for name in set(formats) - set(FORMATS):
-        raise unknown("format", name, FORMATS)
-    folder, found = Path(to or run.path / "export" / _folder_name(where or {})), views(run, where)
-    page = (folder if to or where else run.path) / "report.html"
+    folder, found = export_folder(run, choices, to), views(run, choices)
+    page = (run.path if choices == EVERYTHING and run.finished and not to else folder) / "report.html"
+    captions = _save_tables(found, choices, [f for f in formats if f".{f}" in writing.FORMATS], folder)
     figures: list[dict[str, Any]] = []
-    captions: dict[str, str] = {}
     with _drawing():
         for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
-            for plot in plots(run, view, main=i == 0) if formats or len(figures) < _FIGURES else []:
+            for plot in plots(run, view, choices, main=i == 0) if formats or len(figures) < _FIGURES else []:
                 paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
                 figures.append(_drawn(plot, paths))
                 captions |= {path.stem: plot.caption for path in paths}
-            for name in [f for f in formats if f".{f}" in writing.FORMATS]:
-                table = (
-                    digest.every_value(view) if name in ("md", "tex") else view.lines.drop(columns="measure")
-                )
-                writing.write_table(table, folder / f"{stem}-table.{name}")
-                captions[f"{stem}-table"] = _table_caption(view)
     if captions:
-        writing.write_table(
-            pd.DataFrame(captions.items(), columns=["file", "caption"]), folder / "captions.md"
-        )
+        marked = [(name, "Unfinished run. " * (not run.finished) + text) for name, text in captions.items()]
+        writing.write_table(pd.DataFrame(sorted(marked), columns=["file", "caption"]), folder / "captions.md")
     page.parent.mkdir(parents=True, exist_ok=True)
-    atomic.replace(page, _page(run, found, figures, where).encode())
+    atomic.replace(page, _page(run, found, figures, choices).encode())
     return page
 
 
-def write_report(run: Run) -> Path:
-    """Write `report.html` in the run's folder."""
-    return report(run)
+def export_folder(run: Run, choices: Choices, to: Path | None) -> Path:
+    """Where figures and tables are saved."""
+    return to or run.path / "export" / ("" if run.finished else "unfinished") / _folder_name(choices.where)
+
+
+def _save_tables(
+    found: dict[str, View], choices: Choices, formats: list[str], folder: Path
+) -> dict[str, str]:
+    """Save a table for each measure, and one of all if the user laid it out. Return their captions."""
+    parts = {f"{stem}-table": [view] for stem, view in zip(_stems(found), found.values(), strict=True)}
+    if choices.lays_out_table and found:
+        parts["table"] = [*found.values()]
+    for stem, its_views in parts.items():
+        for suffix in formats:
+            if stem == "table" or suffix in ("md", "tex"):
+                numbers = suffix not in ("md", "tex")
+                table = tables.every_value(its_views, choices.rows, choices.columns, numbers=numbers)
+            else:
+                table = _long_table(its_views[0])
+            writing.write_table(table, folder / f"{stem}.{suffix}")
+    return {stem: table_caption(its_views) for stem, its_views in parts.items() if formats}
+
+
+def _long_table(view: View) -> pd.DataFrame:
+    """The measure's lines of the summary, with the number that `failed` if any did."""
+    lines = view.with_lost(view.lines)
+    unwanted = ["measure", *["failed"] * (not lines["failed"].any()), *["cell_id"] * bool(view.averaged)]
+    return lines.drop(columns=unwanted)
 
 
 def _folder_name(where: Mapping[str, Any]) -> str:
     """Such as `N=10,method=wald+pooled`, so that one part of a design does not overwrite another."""
     levels = {name: each if isinstance(each, list | tuple) else [each] for name, each in where.items()}
-    text = ",".join(f"{name}={'+'.join(map(shown, each))}" for name, each in levels.items())
+    text = ",".join(f"{config_name(name)}={'+'.join(map(shown, each))}" for name, each in levels.items())
     safe = re.sub(r"[^\w=,+.-]+", "_", text)[:80]
     return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
 
 
-def _table_caption(view: View) -> str:
-    starred = " A star marks a value that misses its nominal one by more than chance explains."
-    return f"{view.heading}, with Monte Carlo errors.{starred * bool(view.off.any())}"
+def table_caption(found: Sequence[View]) -> str:
+    """What a table of these measures shows, and what its marks mean."""
+    text = "; ".join(view.heading for view in found) + ", with Monte Carlo errors."
+    if any(view.off.any() for view in found):
+        text += " A star marks a value that misses its nominal one by more than chance explains."
+    if any(view.with_lost(view.lines)["failed"].any() for view in found):
+        text += " Replicates that failed are counted, and left out of the measures."
+    return text
 
 
 def _stems(names: Iterable[str]) -> list[str]:
@@ -124,10 +136,13 @@ def _drawn(plot: Plot, paths: list[Path]) -> dict[str, Any]:
     return {"caption": plot.caption, "svg": base64.b64encode(svg.getvalue()).decode()}
 
 
-def _page(
-    run: Run, found: dict[str, View], figures: list[dict[str, Any]], where: Mapping[str, Any] | None
-) -> str:
+def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choices: Choices) -> str:
+    where, every = choices.where, [*found.values()]
     manifest, design = run.folder.manifest, selected(run, run.design, where)
+    summary = selected(run, run.summary, where)
+    laid_out = (
+        tables.every_value(every, choices.rows, choices.columns) if choices.lays_out_table and every else None
+    )
     config = (run.path / "config.yaml").read_text("utf-8")
     template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
     options: dict[str, Any] = {
@@ -138,12 +153,15 @@ def _page(
     return jinja2.Template(template, autoescape=True, **options).render(
         manifest=manifest,
         size=_size(design),
-        where=where and "; ".join(f"{name} = {_levels(design, name)}" for name in where),
+        where="; ".join(f"{config_name(name)} = {_levels(summary, name)}" for name in where),
+        cautions=console.cautions(run),
+        abstract=abstract(found),
+        laid_out=laid_out is not None and laid_out.size <= _TABLE_VALUES and (table_caption(every), laid_out),
         findings=zip(found.values(), findings(found).values(), strict=True),
         design=_design(run, design),
         figures=figures[:_FIGURES],
         tables=list(_tables(found.values())),
-        failures=console.failures(selected(run, run.summary, where)),
+        failures=console.failures(summary),
         troubles=_troubles(run, design),
         command=f"simstudy run {shlex.quote(str(run.path / 'config.yaml'))} out=runs/again",
         is_object=len(manifest["study_version"]) == 16 and ".py" not in config.partition("\nseed")[0],
@@ -153,15 +171,13 @@ def _page(
 
 def _size(design: pd.DataFrame) -> str:
     counts = design["replicates"]
-    each = f"{counts.min():,} to " * bool(counts.min() < counts.max()) + digest.counted(
-        counts.max(), "replicate"
-    )
-    cells = digest.counted(design["cell_id"].nunique(), "cell")
-    return f"{cells}, {digest.counted(design['arm_id'].nunique(), 'arm')}, {each} of each"
+    each = f"{counts.min():,} to " * bool(counts.min() < counts.max()) + counted(counts.max(), "replicate")
+    cells = counted(design["cell_id"].nunique(), "cell")
+    return f"{cells}, {counted(design['arm_id'].nunique(), 'arm')}, {each} of each"
 
 
 def _levels(design: pd.DataFrame, name: str) -> str:
-    return listing([shown(level) or "none" for level in levels_of(design[python_name(name)])], 40)
+    return listing([shown(level) or "none" for level in levels_of(design[name])], 40)
 
 
 def _design(run: Run, design: pd.DataFrame) -> pd.DataFrame:
@@ -178,11 +194,11 @@ def _tables(found: Iterable[View]) -> Iterator[tuple[View, pd.DataFrame | None, 
     """Each measure by arm, if it has several cells, and in full while the page has room."""
     room = _TABLE_VALUES
     for view in found:
-        cells, arms = view.lines["cell_id"].nunique(), view.arm.nunique()
+        cells, arms = view.cell_count, view.arm.nunique()
         size = cells * (arms + len(view.axes))
-        full = digest.every_value(view) if size <= room and arms <= _TABLE_ARMS else None
+        full = tables.every_value([view]) if size <= room and arms <= _TABLE_ARMS else None
         room -= 0 if full is None else size
-        yield view, digest.by_arm(view, _TABLE_ARMS) if cells > 1 or full is None else None, full
+        yield view, tables.by_arm(view, _TABLE_ARMS) if cells > 1 or full is None else None, full
 
 
 def _troubles(run: Run, design: pd.DataFrame) -> pd.DataFrame:

@@ -1,41 +1,46 @@
-"""A run's summary, one measure at a time, with what the console, the figures and the page all ask of it."""
+"""One measure of a run, with what the console, the figures and the page all need to know about it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
-from simstudy.engine.design.axes import config_name, python_name
-from simstudy.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    from simstudy.results.run import Run
+from simstudy.engine.design.axes import config_name
+from simstudy.results.labels import codes, is_numeric, labelled, varying
 
 COVERAGES = ("coverage", "interval_coverage", "bias_eliminated_coverage")
-_LOSSES = (
-    "mse",
-    "rmse",
-    "empirical_se",
-    "error",
-    "loss",
-    "misclassification",
-)  # kinds, or a name's last word
+# A measure of one of these kinds, or whose name ends in one of these words, is better when it is lower.
+_LOSSES = ("mse", "rmse", "empirical_se", "error", "loss", "misclassification", "width", "seconds")
 _SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
 
 
 @dataclass(frozen=True)
 class View:
-    """The `lines` of `summary.csv` for one measure, with the design's axes, methods and `levels`."""
+    """One measure's values.
+
+    Attributes:
+        measure: Its description (see `Measure.describe`).
+        lines: Its lines of `summary.csv`, one for each cell and arm, with the number that `failed`.
+        all_axes: The columns that tell cells apart. A measure's `parameter` counts as one.
+        all_methods: The columns that tell arms apart.
+        levels: Each column's levels in the whole design, in order.
+        averaged: The axes that the lines are averaged over.
+        lost: Lines without a value for the cells and arms in which every replicate failed, if any did.
+        x: The axis to draw curves along, if the user chose one.
+    """
 
     measure: Mapping[str, Any]
     lines: pd.DataFrame
     all_axes: Sequence[str]
     all_methods: Sequence[str]
     levels: Mapping[str, Any]
+    averaged: tuple[str, ...] = ()
+    lost: pd.DataFrame | None = None
+    x: str | None = None
 
     @property
     def name(self) -> str:
@@ -58,6 +63,15 @@ class View:
         """How a caption begins."""
         return self.capitalised + (f" ({self.scope})" if self.scope else "")
 
+    @property
+    def is_power(self) -> bool:
+        return self.measure["is_rate"] and "power" in self.name.lower().split("_")
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it is a rate with a nominal value, as a test's size and an interval's coverage are."""
+        return self.measure["is_rate"] and self.nominal is not None
+
     @cached_property
     def axes(self) -> list[str]:
         """The axes that tell these cells apart."""
@@ -66,6 +80,29 @@ class View:
     @cached_property
     def methods(self) -> list[str]:
         return varying(self.lines, self.all_methods)
+
+    @cached_property
+    def along(self) -> str | None:
+        """The main axis: the one chosen, or else the numeric one with most levels, and of equals N."""
+        if self.x in self.axes:
+            return self.x
+        columns = {name: self.lines[name] for name in self.axes}
+        numeric = [name for name, column in columns.items() if is_numeric(column) and column.notna().all()]
+        return max(numeric, key=lambda name: (columns[name].nunique(), name == "n_obs"), default=None)
+
+    @property
+    def other_axes(self) -> list[str]:
+        """The axes besides the main one. Each combination of their levels is a *setting*."""
+        return [name for name in self.axes if name != self.along]
+
+    @cached_property
+    def cell_number(self) -> np.ndarray:
+        """Each line's cell, numbered from 0 in order of appearance."""
+        return codes(self.lines, self.axes)
+
+    @property
+    def cell_count(self) -> int:
+        return int(self.cell_number.max()) + 1
 
     @cached_property
     def cell(self) -> pd.Series:
@@ -81,11 +118,12 @@ class View:
 
     @cached_property
     def scope(self) -> str:
-        """The levels that all these lines share, of axes that vary in the design."""
+        """The levels that all these lines share, of axes that vary in the design, and any averaging."""
         numeric = [name for name in self.all_methods if self.lines[name].dtype.kind != "O"]
         names = [name for name in (*self.all_axes, *numeric) if len(self.levels[name]) > 1]
         fixed = [name for name in names if self.lines[name].nunique(dropna=False) == 1]
-        return labelled(self.lines.head(1), fixed).iloc[0]
+        averaged = "averaged over " + ", ".join(map(config_name, self.averaged)) if self.averaged else ""
+        return ", ".join(filter(None, [labelled(self.lines.head(1), fixed).iloc[0], averaged]))
 
     @cached_property
     def nominal(self) -> np.ndarray | None:
@@ -105,13 +143,9 @@ class View:
         """
         if self.nominal is None:
             named = self.name.rpartition("_")[2] in _LOSSES and (self.lines["estimate"] >= 0).all()
-            return (
-                "high"
-                if named or self.measure["kind"] in _LOSSES
-                else "low"
-                if self.name == "power"
-                else None
-            )
+            if named or self.measure["kind"] in _LOSSES:
+                return "high"
+            return "low" if self.is_power else None
         if self.measure["is_rate"] and self.measure["kind"] not in COVERAGES:
             return "low" if (self.nominal > 0.5).all() else "high"
         return "far"
@@ -146,7 +180,12 @@ class View:
         p_value = {"high": high, "low": low, "far": 2 * np.minimum(high, low)}[str(self.fault)]
         return p_value < 0.05 / len(self.lines)
 
+    def with_lost(self, lines: pd.DataFrame) -> pd.DataFrame:
+        """Add the `lost` lines to these, for a table, in which a method must not vanish where it fails."""
+        return lines if self.lost is None else pd.concat([lines, self.lost], ignore_index=True)
+
     def only(self, keep: Any) -> "View":
+        """The lines marked in `keep`."""
         return replace(self, lines=self.lines[keep].reset_index(drop=True))
 
     def comparable(self, most: int = 12) -> tuple["View", str]:
@@ -158,87 +197,15 @@ class View:
         arms = view.arm.unique()
         if len(arms) <= most:
             return view, ""
-        return view.only(
-            view.arm.isin(arms[:most])
-        ), f"Only the first {most} of {len(arms):,} arms are drawn."
+        note = f"Only the first {most} of {len(arms):,} arms are shown."
+        return view.only(view.arm.isin(arms[:most])), note
 
+    def shared(self) -> "View":
+        """The cells that all arms have, on which alone they can be compared.
 
-def views(run: "Run", where: Mapping[str, Any] | None = None) -> dict[str, View]:
-    """Each measure that has a value somewhere, the main one first. `where` keeps some levels of some axes."""
-    manifest = run.folder.manifest
-    by_name = dict(list(selected(run, run.summary, where).groupby("measure", sort=False)))
-    axes, methods = [*manifest["axes"]], [*manifest["methods"]]
-    levels, found = {name: levels_of(run.design[name]) for name in axes + methods}, {}
-    for measure in run.measures:
-        if measure["name"] not in by_name:
-            continue
-        view = View(measure, by_name[measure["name"]], axes, methods, levels)
-        keep = view.lines["estimate"].notna()
-        if measure["reference"]:  # an arm's comparison with itself says nothing
-            keep &= ~np.all([view.lines[n] == level for n, level in measure["reference"].items()], axis=0)
-        if keep.any():
-            found[view.name] = view.only(keep)
-    return found
-
-
-def selected(run: "Run", table: pd.DataFrame, where: Mapping[str, Any] | None) -> pd.DataFrame:
-    """The rows at these levels: one, or a list, for each axis named."""
-    known = [*run.folder.manifest["axes"], *run.folder.manifest["methods"]]
-    for name, wanted in (where or {}).items():
-        if python_name(name) not in known:
-            raise unknown("axis", name, map(config_name, known))
-        levels = [shown(level) for level in run.design[python_name(name)].dropna().unique()]
-        chosen = [shown(level) for level in (wanted if isinstance(wanted, list | tuple) else [wanted])]
-        chosen = [each for typed in chosen for each in ([typed] if typed in levels else typed.split(","))]
-        if is_numeric(run.design[python_name(name)]):
-            chosen = [shown(pd.to_numeric(level, errors="coerce")) or level for level in chosen]
-        for level in set(chosen) - set(levels):
-            raise unknown(f"level of {name}", level, levels)
-        table = table[table[python_name(name)].map(shown).isin(chosen)]
-    if where and table.empty:
-        raise InputError("no cell of the design has all of these levels together")
-    return table
-
-
-def is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "if"
-
-
-def levels_of(column: pd.Series) -> Any:
-    """Numbers in rising order, and labels in the design's."""
-    return np.unique(column) if is_numeric(column) else column.unique()
-
-
-def codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """Number the distinct rows of these columns, as they first appear."""
-    if not names:
-        return np.zeros(len(table), int)
-    return table.groupby(list(names), sort=False, dropna=False).ngroup().to_numpy()
-
-
-def varying(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    """The columns that vary, less any that only repeats an earlier one."""
-    found: list[str] = []
-    for name in names:
-        if table[name].nunique(dropna=False) > 1 and not any(table[name].equals(table[n]) for n in found):
-            found.append(name)
-    return found
-
-
-def labelled(table: pd.DataFrame, names: Sequence[str], *, bare: bool = False) -> pd.Series:
-    """Each row's settings in words, such as `n=8, graph=path`. With `bare`, labels go without their axis."""
-    if not names:
-        return pd.Series("", table.index, dtype=object)
-    number = codes(table, names)
-    firsts = table[list(names)].iloc[np.unique(number, return_index=True)[1]].to_dict("records")
-    return pd.Series(np.array([_label(row, bare) for row in firsts], object)[number], table.index)
-
-
-def _label(row: Mapping[str, Any], bare: bool) -> str:
-    return ", ".join(
-        shown(level)
-        if bare and isinstance(level, str) and not name.startswith("true_")
-        else f"{config_name(name)}={shown(level)}"
-        for name, level in row.items()
-        if not pd.isna(level) and not (name.startswith("true_") and shown(level) == shown(row.get(name[5:])))
-    )
+        If there are none, the arms with the fewest cells are left out until there are some.
+        """
+        view = self
+        while not (full := np.bincount(view.cell_number) >= view.arm.nunique()).any():
+            view = view.only(view.arm != view.arm.value_counts().idxmin())
+        return view.only(full[view.cell_number])

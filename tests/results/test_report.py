@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,10 +19,10 @@ import simstudy
 from simstudy import axes
 from simstudy import measures as m
 from simstudy.files import markup
-from simstudy.results import console, digest
+from simstudy.results import console, tables
 from simstudy.results.figures import plots
 from simstudy.results.findings import findings
-from simstudy.results.view import views
+from simstudy.results.selection import EVERYTHING, Choices, views
 
 QUIET = {"workers": 1, "report": False, "progress": False}
 AWKWARD = ["<script>console.error(1)</script>", "_a_b 5% $x^$ & \\", "=1+1"]
@@ -79,15 +80,18 @@ def large(z_test, tmp_path_factory):
 
 def test_a_small_run_prints_every_value_of_its_main_measure(plain):
     printed = console.render(plain)
-    for line in plain.summary.query("measure == 'power'").itertuples():
-        assert f"{line.estimate:.3f} ({line.mcse:.3f}) [{line.lower:.3f}, {line.upper:.3f}]" in printed
-    assert all(measure["name"] in printed for measure in plain.measures)
+    assert printed.splitlines()[1].split() == ["method", "N=10", "N=40"]
+    for method, lines in plain.summary.query("measure == 'power'").groupby("method"):
+        values = [f"{line.estimate:.3f} ({line.mcse:.3f})" for line in lines.itertuples()]
+        assert "  ".join([method.ljust(6), *values]) in printed
+    words = printed.lower().replace("_", " ")
+    assert all(measure["name"].replace("_", " ") in words for measure in plain.measures)
 
 
 def test_a_large_run_prints_briefly_and_names_its_worst_cell(large):
     lines = console.render(large).splitlines()
-    assert len(lines) < 62 and max(map(len, lines)) <= 120
-    assert sum(line.startswith("  e, alpha=0.05") and line.endswith("a=3, b=7, N=30") for line in lines) == 3
+    assert len(lines) < 35 and max(map(len, lines)) <= 120
+    assert " ".join(" ".join(lines).split()).count("for e, alpha=0.05 at a=3, b=7, N=30") == 3
 
 
 def test_only_real_misses_are_called_misses(large, plain):
@@ -101,20 +105,20 @@ def test_only_real_misses_are_called_misses(large, plain):
 
 def test_each_measure_gets_the_figures_that_it_calls_for(plain, large):
     def kinds(run, name):
-        return [plot.kind for plot in plots(run, views(run)[name], main=name == "power")]
+        return [plot.kind for plot in plots(run, views(run)[name], EVERYTHING, main=name == "power")]
 
     assert kinds(plain, "power") == ["curves", "lollipop"]
     assert {"nominal", "zipper"} <= set(kinds(plain, "coverage"))
-    assert kinds(large, "power") == ["curves", "heat_map_1", "heat_map_2", "nested_loop"]
+    assert kinds(large, "power") == ["curves", "heat_map", "nested_loop"]
 
 
 def test_figures_draw_the_summarys_numbers(plain, large):
     view = views(plain)["power"]
-    drawn = [line.get_ydata() for line in plots(plain, view, main=True)[0].draw().axes[0].lines]
+    drawn = [line.get_ydata() for line in plots(plain, view, EVERYTHING, main=True)[0].draw().axes[0].lines]
     np.testing.assert_array_equal(np.ravel(drawn, "F"), view.lines["estimate"])
 
-    view = views(large, {"alpha": "0.050"})["power"]
-    _, _, second_map, loops = (plot.draw() for plot in plots(large, view, main=True))
+    view = replace(views(large, Choices(where={"alpha": "0.050"}))["power"], x="n_obs")
+    _, _, second_map, loops = (plot.draw() for plot in plots(large, view, EVERYTHING, main=True))
     expected = view.lines.query("a == 5 and b == 0 and method == 'b'")["estimate"]
     np.testing.assert_array_equal(second_map.axes[0].images[0].get_array()[0, 6:11], expected)
     steps = loops.axes[1].lines[0].get_ydata()
@@ -215,12 +219,12 @@ def test_a_run_with_little_to_measure_still_reports(z_test, run, results):
     ],
 )
 def test_digits_follow_the_monte_carlo_error(estimate, error, expected):
-    assert digest.with_error(estimate, error) == expected
+    assert tables.with_error(estimate, error) == expected
 
 
 @pytest.mark.parametrize("name", ["power", "size"])
 def test_the_analysis_scripts_print_a_table_and_save_a_figure(plain, name, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, str(plain.path), str(tmp_path / "figure.svg")])
     runpy.run_path(str(Path(__file__).parents[2] / f"analysis/{name}.py"), run_name="__main__")
-    assert digest.value(views(plain)[name], 0) in capsys.readouterr().out
+    assert f"{views(plain)[name].lines['estimate'].max():.3f}" in capsys.readouterr().out
     assert "<svg" in (tmp_path / "figure.svg").read_text("utf-8")

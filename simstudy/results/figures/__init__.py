@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.results.figures import _marks as marks
 from simstudy.results.figures import intervals, trends
+from simstudy.results.labels import codes, labelled
 from simstudy.results.run import Run
-from simstudy.results.view import View, codes, labelled
+from simstudy.results.selection import Choices, for_figures
+from simstudy.results.view import View
 
-_PANELS, _HEAT_ROWS, _HEAT_MAPS, _LOOP_CELLS = 12, 80, 3, 1000
+_PANELS, _CHOSEN_PANELS, _HEAT_ROWS, _HEAT_MAPS, _LOOP_CELLS = 12, 36, 80, 3, 1000
 _LOLLIPOPS, _BAND_PANELS, _BAND_ARMS, _ZIPPED = 48, 6, 40, 1000
 _BAND = "Bands are 95% Monte Carlo intervals."
 
@@ -29,14 +32,19 @@ class Plot:
     draw: Callable[[], Any]
 
 
-def plots(run: Run, view: View, *, main: bool) -> list[Plot]:
-    """Every figure that suits the main measure, or the one or two that best suit another."""
+def plots(run: Run, view: View, choices: Choices, *, main: bool) -> list[Plot]:
+    """Every figure that suits the main measure, or the one or two that best suit another.
+
+    If the user chose the x axis or the panels, every measure gets its curves.
+    """
     view = view.only(np.isfinite(view.lines["estimate"]))
     if view.lines.empty or (not main and len(view.lines) > 1 and view.lines["estimate"].nunique() == 1):
         return []
     found = [*_against_nominal(view), *_zipper(run, view)]
-    few, note = view.comparable()
-    if main:
+    few, note = for_figures(view, choices).comparable()
+    if (choices.x or choices.facet) and few.along:
+        trend = [*_curves(few, most=_CHOSEN_PANELS)]
+    elif main:
         trend = [*_curves(few), *_heat_maps(few), *_nested_loop(few), *_lollipop(few)]
     elif found and not view.off.any():
         trend = []
@@ -48,19 +56,20 @@ def plots(run: Run, view: View, *, main: bool) -> list[Plot]:
     return [Plot(plot.kind, f"{plot.caption} {note}".strip(), plot.draw) for plot in trend] + found
 
 
-def _curves(view: View, *, complete: bool = False) -> Iterator[Plot]:
-    if (along := marks.horizontal_axis(view)) is None:
+def _curves(view: View, *, most: int = _PANELS, complete: bool = False) -> Iterator[Plot]:
+    """At `most` so many panels. With `complete`, no figure unless it can show every cell."""
+    if (along := view.along) is None:
         return
-    others = [name for name in view.axes if name != along]
+    others = view.other_axes
     scenario = codes(view.lines, others)
     points = view.lines[along].groupby(scenario).nunique()
     ordered = [each for each in scenario[marks.cells_in_order(view, others).index] if points[each] > 1]
-    if not ordered or (complete and (len(ordered) < len(points) or len(points) > _PANELS)):
+    if not ordered or (complete and (len(ordered) < len(points) or len(points) > most)):
         return
     arms = view.arm.groupby(scenario).nunique()
-    if len(fullest := [each for each in ordered if arms[each] == arms.max()]) >= _PANELS:
+    if len(fullest := [each for each in ordered if arms[each] == arms.max()]) >= most:
         ordered = fullest
-    spaced = np.linspace(0, len(ordered) - 1, min(len(ordered), _PANELS)).round().astype(int)
+    spaced = np.linspace(0, len(ordered) - 1, min(len(ordered), most)).round().astype(int)
     chosen = np.array(ordered)[spaced]
     part = view.only(np.isin(scenario, chosen))
     caption = f"{part.heading} against {config_name(along)}. {_BAND}"
@@ -70,8 +79,8 @@ def _curves(view: View, *, complete: bool = False) -> Iterator[Plot]:
 
 
 def _heat_maps(view: View) -> Iterator[Plot]:
-    along = marks.horizontal_axis(view)
-    others = [name for name in view.axes if name != along]
+    along = view.along
+    others = view.other_axes
     scenario = codes(view.lines, others)
     ordered = scenario[marks.cells_in_order(view, others).index]
     if not 3 <= len(ordered) <= _HEAT_ROWS * _HEAT_MAPS:
@@ -88,7 +97,7 @@ def _heat_maps(view: View) -> Iterator[Plot]:
 
 
 def _nested_loop(view: View) -> Iterator[Plot]:
-    cells = marks.cells_in_order(view, view.axes)["cell_id"]
+    cells = view.cell_number[marks.cells_in_order(view, view.axes).index]
     if len(cells) < 2 or (len(view.lines) <= _LOLLIPOPS and (len(cells) < 8 or len(view.axes) < 2)):
         return
     step = -(-len(cells) // _LOOP_CELLS)
@@ -97,7 +106,7 @@ def _nested_loop(view: View) -> Iterator[Plot]:
     yield Plot(
         "nested_loop",
         caption,
-        partial(trends.nested_loop, view.only(view.lines["cell_id"].isin(cells[::step]))),
+        partial(trends.nested_loop, view.only(np.isin(view.cell_number, cells[::step]))),
     )
 
 
@@ -125,15 +134,17 @@ def _against_nominal(view: View) -> Iterator[Plot]:
 
 def _zipper(run: Run, view: View) -> Iterator[Plot]:
     """The intervals of the cell whose coverage is worst."""
-    if view.measure["kind"] not in ("coverage", "interval_coverage"):
+    if view.measure["kind"] not in ("coverage", "interval_coverage") or view.averaged:
         return
     worst = view.badness.idxmax()
-    cell, _ = view.only(view.lines["cell_id"] == view.lines["cell_id"][worst]).comparable()
+    cell, _ = view.only(view.cell_number == view.cell_number[worst]).comparable()
     names = [source for source in view.measure["inputs"] if isinstance(source, str)]
     where = view.measure.get("where", {})
     columns = list(dict.fromkeys([*names, *where, *view.all_methods, "error"]))
     rows = run.rows(columns, cells=[view.lines["cell_id"][worst]], first=_ZIPPED)
     rows = rows[rows["error"].isna()].dropna(subset=[*names, *where])
+    if "parameter" in view.all_axes and "parameter" in rows:
+        rows = rows[rows["parameter"].astype(object).fillna("") == shown(view.lines["parameter"][worst])]
     for name, wanted in where.items():
         rows = rows[rows[name].astype(bool) == wanted]
     arm, by_arm = labelled(rows, view.all_methods), {}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.engine.design.axes import config_name
-from simstudy.results.view import View, is_numeric
+from simstudy.results.view import View
 from simstudy.style import COLOURS, LINES, MARKERS, literal
 
 GREY, PALE = "#555555", "#e4e4e4"
@@ -46,10 +46,9 @@ def cells_in_order(view: View, axes: list[str]) -> pd.DataFrame:
     return cells.iloc[np.lexsort([ranks(view, cells, name) for name in reversed(axes)])] if axes else cells
 
 
-def horizontal_axis(view: View) -> str | None:
-    """The axis to draw curves along: the sample size, or else the numeric axis with the most levels."""
-    numeric = [name for name in view.axes if is_numeric(view.lines[name]) and view.lines[name].notna().all()]
-    return max(numeric, key=lambda name: (name == "n_obs", view.lines[name].nunique()), default=None)
+def places(view: View, cells: pd.DataFrame) -> np.ndarray:
+    """Each line's place among `cells`, which has one of the view's lines for each cell."""
+    return pd.Index(view.cell_number[cells.index]).get_indexer(view.cell_number)
 
 
 def axis_name(name: str) -> str:

@@ -17,7 +17,7 @@ def lollipop(view: View) -> Any:
     """A row for each cell and arm: a stem from the nominal value to the estimate, and its 95% interval."""
     cells, looks = marks.cells_in_order(view, view.axes), marks.looks(view)
     arm = pd.Index(looks).get_indexer(view.arm)
-    y = pd.Index(cells["cell_id"]).get_indexer(view.lines["cell_id"]) * (len(looks) + 1) + arm
+    y = marks.places(view, cells) * (len(looks) + 1) + arm
     figure, ((axes,),) = panels(size=(7.0, 1.1 + (0.14 if view.axes else 0.28) * (y.max() + 1)))
     root = marks.baseline(view) or 0.0
     for i, look in enumerate(looks.values()):

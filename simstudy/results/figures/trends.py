@@ -9,7 +9,8 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.results.figures import _marks as marks
 from simstudy.results.figures._marks import GREY, PALE, SMALL
-from simstudy.results.view import View, codes, labelled
+from simstudy.results.labels import codes, is_numeric, labelled
+from simstudy.results.view import View
 from simstudy.style import literal, panels
 
 _OVERLAID = 150  # values, beyond which a nested-loop plot gives each arm a row
@@ -18,20 +19,22 @@ _ANNOTATED = 240
 
 def curves(view: View, along: str) -> Any:
     """A panel for each combination of the other axes, and a curve with its 95% band for each arm."""
-    others = [name for name in view.axes if name != along]
+    others = view.other_axes
     scenario, firsts = codes(view.lines, others), marks.cells_in_order(view, others)
     columns = min(len(firsts), 4 if len(firsts) in (4, 7, 8) or len(firsts) > 9 else 3)
     size = (5.5, 3.6) if columns == 1 else (min(3.6, 9.6 / columns), 2.5)
     figure, grid = panels(-(-len(firsts) // columns), columns, size=size, sharey=True)
     looks, line = marks.looks(view), marks.baseline(view)
+    numeric = is_numeric(view.lines[along])
+    position = view.lines[along] if numeric else marks.ranks(view, view.lines, along)
     # Where the innermost axis has a level for each row, let it run down the columns.
     down = grid.size == len(firsts) and others and firsts[others[-1]].nunique() == len(grid)
     for axes, (first, label) in zip(
         (grid.T if down else grid).flat, labelled(firsts, others).items(), strict=False
     ):
-        lines = view.lines[scenario == scenario[first]].sort_values(along)
+        lines = view.lines.assign(_x=position)[scenario == scenario[first]].sort_values("_x")
         for arm, curve in lines.groupby(view.arm, sort=False):
-            x, colour = curve[along].to_numpy(), looks[arm]["color"]
+            x, colour = curve["_x"].to_numpy(), looks[arm]["color"]
             axes.fill_between(
                 x,
                 curve["lower"],
@@ -45,7 +48,11 @@ def curves(view: View, along: str) -> Any:
             axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
         axes.set_title(marks.wrapped(label, int(size[0] * 13)), fontsize=SMALL + 0.5)
         axes.grid(axis="y", color=PALE, linewidth=0.5)
-        _ticks_at(axes, lines[along].unique())
+        if numeric:
+            _ticks_at(axes, lines[along].dropna().unique())
+        else:
+            names = [marks.wrapped(shown(level), 20, 1) for level in lines[along].unique()]
+            axes.set_xticks(lines["_x"].unique(), names, fontsize=SMALL, rotation=45, ha="right")
     for axes in grid.flat[len(firsts) :]:
         axes.remove()
     if marks.scale(view) == "log":
@@ -83,11 +90,13 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
 
     `page` lists the settings to draw, as `codes` numbers them.
     """
-    others = [name for name in view.axes if name != along]
+    others = view.other_axes
     scenario = codes(view.lines, others)
     firsts = view.lines.iloc[np.unique(scenario, return_index=True)[1][page]]
     row = pd.Index(page).get_indexer(scenario)
-    levels, column = np.unique(view.lines[along] if along else np.zeros(len(row)), return_inverse=True)
+    rank = marks.ranks(view, view.lines, along) if along else np.zeros(len(row), int)
+    used, column = np.unique(rank, return_inverse=True)
+    levels = np.asarray(view.levels[along])[used] if along else used
     block, arms = pd.factorize(view.arm)
     step = len(levels) + 1  # an empty column parts the blocks
     image = np.full((len(page) + 1, len(arms) * step - 1), np.nan)  # the last row takes those of other pages
@@ -155,10 +164,10 @@ def _aligned(levels: pd.DataFrame) -> list[str]:
 
 def nested_loop(view: View) -> Any:
     """Every cell along one axis, above steps that show its levels (Rücker and Schwarzer, 2014)."""
-    along = marks.horizontal_axis(view)
+    along = view.along
     loops = sorted(view.axes, key=lambda name: name == along)
     cells, looks, line = marks.cells_in_order(view, loops), marks.looks(view), marks.baseline(view)
-    place = pd.Index(cells["cell_id"]).get_indexer(view.lines["cell_id"])
+    place = marks.places(view, cells)
     apart = len(looks) > 1 and (len(view.lines) > _OVERLAID or len(looks) > 6)
     heights = [*([max(0.85, 3 / len(looks))] * len(looks) if apart else [2.8]), 0.42 * len(loops)]
     figure, grid = panels(

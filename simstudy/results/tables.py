@@ -1,4 +1,4 @@
-"""Tables of text for one measure: every value, or each arm's average beside its worst cell."""
+"""Tables of text: every value of some measures, or each arm's average beside its worst cell."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,11 @@ import pandas as pd
 
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
-from simstudy.results.view import View, labelled
+from simstudy.errors import InputError
+from simstudy.results.labels import codes, labelled, varying
+from simstudy.results.view import View
+
+_MOST_ENTRIES = 20_000_000
 
 
 def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:
@@ -24,6 +28,7 @@ def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:
 
 
 def with_error(estimate: float, error: float, trials: int | None = None) -> str:
+    """`estimate (MCSE)`. Give a rate's number of `trials`."""
     style = _style(estimate, error, trials)
     return f"{estimate:{style}}" + (
         f" ({error:{style.replace('.3e', '.1e')}})" if math.isfinite(error) else ""
@@ -39,17 +44,71 @@ def _style(estimate: float, error: float, trials: int | None) -> str:
     return f"z.{max(decimals, 0)}f" if -6 < decimals < 8 else "z.3e"
 
 
-def every_value(view: View, *, interval: bool = False) -> pd.DataFrame:
-    """A row for each cell and a column for each arm."""
-    lines, rate = view.lines, view.measure["is_rate"]
-    values = lines[["estimate", "mcse", "lower", "upper", "replicates"]].itertuples(index=False)
-    texts = [formatted(line, rate=rate, interval=interval) for line in values]
-    (row, cells), (column, arms) = pd.factorize(lines["cell_id"]), pd.factorize(view.arm)
-    body = np.full((len(cells), len(arms)), "", object)
-    body[row, column] = [text + " *" * bool(off) for text, off in zip(texts, view.off, strict=True)]
-    design = lines.drop_duplicates("cell_id")[view.axes].astype(object).map(shown).rename(columns=config_name)
-    results = pd.DataFrame(body, columns=[arm or view.name for arm in arms])
-    return pd.concat([design.reset_index(drop=True), results], axis=1)
+def every_value(
+    views: Sequence[View],
+    rows: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    *,
+    interval: bool = False,
+    numbers: bool = False,
+) -> pd.DataFrame:
+    """Lay out all values of these measures, and beside them the number that `failed` if any did.
+
+    `rows` and `columns` name axes, methods and `measure`. Given only `rows`, all else goes across; otherwise
+    all else goes down. Given neither, there is a row for each cell and a column for each measure and arm.
+    Entries are text, `estimate (MCSE)`. With `numbers` they are unrounded, and errors get their own columns.
+    """
+    keys = list(dict.fromkeys(name for view in views for name in (*view.all_axes, *view.all_methods)))
+    lines = pd.concat([_texts(view, interval) for view in views], ignore_index=True).reindex(
+        columns=[*keys, "measure", "text", "estimate", "mcse", "failed"]
+    )
+    arms = [name for name in keys if any(name in view.all_methods for view in views)]
+    if lines["failed"].any():
+        failed = lines.drop_duplicates(keys)
+        counts = {"text": failed["failed"].map("{:,}".format), "estimate": failed["failed"], "mcse": np.nan}
+        lines = pd.concat([lines, failed.assign(measure="failed", **counts)], ignore_index=True)
+    rest = [name for name in varying(lines, ["measure", *keys]) if name not in (*rows, *columns)]
+    if not rows and not columns:
+        columns = [name for name in rest if name == "measure" or name in arms]
+    if rows and not columns:
+        columns = rest
+    elif "measure" in rest and "measure" not in columns:
+        columns = ["measure", *columns]
+    rows = [*(name for name in rest if name not in columns), *rows]
+    (row, down), (column, across) = _in_order(lines, rows), _in_order(lines, columns)
+    if len(down) * len(across) > _MOST_ENTRIES:
+        raise InputError(f"a table of {len(down):,} rows and {len(across):,} columns is too large")
+    heads = labelled(across, columns, bare=True).replace("", views[0].name if len(views) == 1 else "value")
+    if numbers:
+        body = np.full((len(down), len(across), 2), np.nan)
+        body[row, column] = lines[["estimate", "mcse"]]
+        names = [name for head in heads for name in (head, f"{head} (MCSE)")]
+        values = pd.DataFrame(body.reshape(len(down), -1), columns=names).dropna(axis=1, how="all")
+    else:
+        body = np.full((len(down), len(across)), "", object)
+        body[row, column] = lines["text"]
+        down, values = down.astype(object).map(shown), pd.DataFrame(body, columns=heads.tolist())
+    return pd.concat([down.rename(columns=config_name), values], axis=1)
+
+
+def _texts(view: View, interval: bool) -> pd.DataFrame:
+    values = view.lines[["estimate", "mcse", "lower", "upper", "replicates"]].itertuples(index=False)
+    texts = [formatted(line, rate=view.measure["is_rate"], interval=interval) for line in values]
+    texts = [text + " *" * bool(off) for text, off in zip(texts, view.off, strict=True)]
+    return view.with_lost(view.lines.assign(text=texts)).fillna({"text": ""})
+
+
+def _in_order(lines: pd.DataFrame, names: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
+    """Sort the combinations of some columns as nested loops would. Return each line's place, and them."""
+    ranks = [
+        pd.factorize(lines[n], sort=lines[n].dtype.kind in "if", use_na_sentinel=False)[0] for n in names
+    ]
+    order = np.lexsort(ranks[::-1]) if names else np.arange(len(lines))
+    ordered, places = lines.iloc[order], np.empty(len(lines), int)
+    places[order] = codes(ordered, names)
+    return places, ordered.iloc[np.unique(places[order], return_index=True)[1]][list(names)].reset_index(
+        drop=True
+    )
 
 
 def by_arm(view: View, most: int | None = None) -> pd.DataFrame:
@@ -106,6 +165,7 @@ def _most_extreme(view: View, off: pd.Series) -> list[str]:
 
 
 def value(view: View, line: int) -> str:
+    """One line's estimate, error and interval."""
     return formatted(view.lines.loc[line], rate=view.measure["is_rate"])
 
 
@@ -115,7 +175,3 @@ def aim(view: View) -> str:
         return ""
     bound = {"high": "at most ", "low": "at least ", "far": ""}[str(view.fault)]
     return bound + shown(view.measure["nominal"])
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{int(number):,} {noun}{'' if number == 1 else 's'}"
