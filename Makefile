@@ -1,13 +1,26 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= 3.15
 BIN := .venv/bin
 
-.PHONY: run test test-cluster test-wheel lint bench
+.PHONY: run test test-oldest test-newest test-cluster test-wheel lint bench
 
 run: .venv/installed
 	$(BIN)/simstudy run $(ARGS)
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n 2 $(ARGS)
+
+# The tests with the lowest version of each library that pyproject.toml allows.
+test-oldest: .venv/installed-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable ".[test]"
+	.venv-oldest/bin/pytest -q -n 2 $(ARGS)
+
+# The tests on the newest Python, given as a version that uv can find or as a path.
+test-newest: .venv/installed-test
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(BIN)/uv pip install --quiet --python .venv-newest --editable ".[test]"
+	.venv-newest/bin/pytest -q -n 2 $(ARGS)
 
 # Needs root and Slurm's packages: see docs/cluster.md.
 test-cluster: .venv/installed-test .venv/installed-slurm .venv/installed-dask

@@ -61,9 +61,8 @@ class Inquiry:
     def evidence(self) -> Evidence:
         tester, family = self.tester, self.family(edges=self.tester.by_edge)
         quick = self._listable(_EDGE_STEPS / _EDGE_P_VALUES if tester.by_edge else 50)
-        if tester.rows and family * tester.n_obs * len(self.graph) ** 2 / 2 > _SCORE_STEPS:
-            quick = False
-        if self.whole and quick:
+        scoring = family * tester.n_obs * len(self.graph) ** 2 / 2 if tester.rows else 0
+        if self.whole and quick and scoring <= _SCORE_STEPS:
             return tester(self.whole, family)
         return self._search.for_certificate(self.criterion, self.alpha, family)
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import networkx as nx
 import numpy as np
@@ -98,13 +98,15 @@ class Tester:
     def sample(self) -> Samples:
         return Samples.of(self.correlation, self.n_obs, self.rows)
 
-    def __call__(self, graph: MinorGraph, family: int) -> Evidence:
+    def __call__(self, graph: MinorGraph, family: int, alpha: float | None = None) -> Evidence:
+        """Run the graph's tests. Given `alpha`, a p-value may be a quicker bound that decides the same."""
+        test = partial(METHODS[self.method].test, level=alpha and alpha / max(family, 1))
         if self.by_edge or graph.whole:
-            return Evidence(graph, self.by_edge, family, *METHODS[self.method].test(graph, self.sample))
+            return Evidence(graph, self.by_edge, family, *test(graph, self.sample))
         # A search returns to the same vertices, so their results are remembered.
         names = [vertex.tobytes() for vertex in graph.members]
         new = graph.part(np.array([name not in self._remembered for name in names], bool))
-        for vertex, *found in zip(new.members, *METHODS[self.method].test(new, self.sample), strict=True):
+        for vertex, *found in zip(new.members, *test(new, self.sample), strict=True):
             self._remembered[vertex.tobytes()] = found
         return Evidence(
             graph, False, family, *np.reshape([self._remembered[name] for name in names], (-1, 2)).T

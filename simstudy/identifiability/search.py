@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.identifiability.algebraic.proof import anchors
 from simstudy.identifiability.certificate import cycle_certificate
 from simstudy.identifiability.minor_graph import MinorGraph, induced
 from simstudy.identifiability.p_values import Evidence, Tester
@@ -17,6 +18,8 @@ from simstudy.identifiability.rank_tests import pooled
 _ROUNDS = ((8, 2), (64, 8), (400, 30))  # triangles to draw, and how many of the best to test
 _SWAPS = 8
 _REPAIRS = 3
+_ANCHORS = 400
+_DENSE = 0.9  # a residual graph is dense if fewer than this share of the pairs are unjoined
 
 
 class Search:
@@ -42,7 +45,7 @@ class Search:
             else:
                 pool = np.concatenate([pool, *(self._long_cycle() for _ in range(tested // 2))])
             for _ in range(_REPAIRS):
-                evidence = self.tester(induced(self.unjoined, pool), family)
+                evidence = self.tester(induced(self.unjoined, pool), family, alpha)
                 if evidence.meets(criterion, evidence.kept(alpha)):
                     return evidence
                 nearest = cycle_certificate(evidence, criterion, alpha)
@@ -50,7 +53,10 @@ class Search:
                     break
                 anchor = nearest.cycle[self.rng.integers(len(nearest.cycle))].source
                 pool = np.concatenate([pool, self._repairs(anchor, nearest.unreached, criterion)])
-        return evidence
+        if criterion != "fill" or self.unjoined.mean() >= _DENSE:
+            return evidence
+        pool = np.concatenate([pool, self._with_large_free_sets()])
+        return self.tester(induced(self.unjoined, pool), family, alpha)
 
     def for_negative_cycle(self) -> MinorGraph:
         """Vertices whose minors would betray an extra factor, or an omitted residual edge."""
@@ -64,6 +70,12 @@ class Search:
                 pool.append(pool[0][: 3 + 24 // k].copy())
                 pool[-1][:, place] = variable
         return induced(self.unjoined, np.concatenate(pool))
+
+    def _with_large_free_sets(self) -> np.ndarray:
+        """Strong vertices for a dense residual graph, where odd cycles are rare but `fill` needs none."""
+        loadings, draws = self.components[:, : self.k], -(-_ANCHORS // (2 * self.n))
+        found = np.concatenate([anchors(self.unjoined, self.k, self.rng, loadings) for _ in range(draws)])
+        return found[np.argsort(-self._strength(found), kind="stable")[:_ANCHORS]]
 
     def _ends_of_largest_residuals(self, pairs: int) -> np.ndarray:
         common = self.components[:, : self.k]

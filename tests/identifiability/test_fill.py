@@ -7,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+import simstudy
 from simstudy.identifiability import p_values
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.judge import CRITERIA, judge
@@ -103,3 +104,23 @@ def test_fill_certifies_no_population_with_a_second_solution():
         sigma = loadings @ loadings.T + case.get("theta", np.eye(case["n"]))
         assert not Truth(minor_graph(graph, case["k"]), sigma, True).condition_holds("fill")
     assert len(cases) > 30
+
+
+def test_the_search_certifies_a_dense_graph_in_which_it_finds_no_odd_cycle():
+    graph, loadings = nx.gnp_random_graph(30, 0.3, seed=0), np.random.default_rng(0).normal(size=(30, 5))
+    sigma = loadings @ loadings.T + np.eye(30) + 0.1 * nx.to_numpy_array(graph)
+    tester = p_values.Tester(standardised(sigma)[0], 10**12, "pooled")
+    found = Inquiry(tester, graph, 5, "fill", 0.05)
+    assert not found.evidence.graph.whole and found.p_value < 0.05
+    np.testing.assert_allclose(
+        recover(sigma, found.certificate).loadings ** 2 @ np.ones(5), (loadings**2).sum(1)
+    )
+
+
+@pytest.mark.parametrize(("criterion", "low", "high"), [("closure", 0, 0), ("fill", 0.8, 1)])
+def test_fill_has_power_where_closure_has_none(criterion, low, high, tmp_path):
+    loadings = [[0.8, 0.1], [0.1, 0.8], [0.75, -0.35], [0.55, 0.6], [-0.35, 0.75]]
+    grid = {"k": 2, "N": 1000, "graph": [{"edges": [[1, 2]]}], "loadings": [{"matrix": loadings}]}
+    design = {"replicates": 200, "grid": grid | {"method": "focused", "criterion": criterion}}
+    run = simstudy.run(design, out=tmp_path, report=False, progress=False, workers=1)
+    assert low <= simstudy.load(run)["certified"].mean() <= high
