@@ -57,12 +57,19 @@ class Inquiry:
             whole and whole.listable and whole.edge_count * steps_per_edge <= _EDGE_STEPS * self.effort
         )
 
+    @property
+    def _score_steps(self) -> float:
+        """Roughly the operations on the rows that one vertex takes. Ordinal columns add the latent test's."""
+        rows, n, n_obs = self.tester.rows, len(self.graph), self.tester.n_obs
+        if not rows:
+            return 0
+        return n_obs * n**2 / 2 + (0 if rows.ordinal is None else 5 * self.k * n * (n_obs + 2000))
+
     @cached_property
     def evidence(self) -> Evidence:
         tester, family = self.tester, self.family(edges=self.tester.by_edge)
         quick = self._listable(_EDGE_STEPS / _EDGE_P_VALUES if tester.by_edge else 50)
-        scoring = family * tester.n_obs * len(self.graph) ** 2 / 2 if tester.rows else 0
-        if self.whole and quick and scoring <= _SCORE_STEPS:
+        if self.whole and quick and family * self._score_steps <= _SCORE_STEPS:
             return tester(self.whole, family)
         return self._search.for_certificate(self.criterion, self.alpha, family)
 

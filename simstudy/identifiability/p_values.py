@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
-from simstudy.identifiability.rank_tests import METHODS, robust
+from simstudy.identifiability.rank_tests import METHODS, focused_robust
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
 
 
@@ -124,6 +124,5 @@ class Tester:
         p_values[tuple(graph.edges.T)] = edge_method.test(graph, self.sample).p_values
         if not self.rows:
             return p_values[low, high]
-        wanted = np.ones((1, len(low)), bool)
-        scores = robust.score_p_values(self.rows, graph.members[low], np.eye(n, dtype=bool)[high], wanted)
-        return np.maximum(p_values[low, high], scores[0])
+        ends = np.column_stack([low, high])[..., None]
+        return np.maximum(p_values[low, high], focused_robust.edge_p_values(self.rows, ends))

@@ -10,7 +10,7 @@ from simstudy.results import tables
 from simstudy.results.abstract import abstract
 from simstudy.results.labels import counted, labelled, varying
 from simstudy.results.run import Run
-from simstudy.results.selection import views
+from simstudy.results.selection import Choices, timing_of, views
 
 _WIDTH = 110
 
@@ -28,10 +28,23 @@ def render(run: Run) -> str:
     if others := [view for view in rest if view and view.name not in told]:
         lines += ["", "Other measures, as estimate (Monte Carlo error) [95% interval]:"]
         lines.append(text(tables.by_measure(others)))
-    notes = [*cautions(run), failures(run.summary)]
+    notes = [*cautions(run), *filter(None, [timing(run)]), failures(run.summary)]
     if main and any(view.off.any() for view in [main, *others]):
         notes.insert(0, "'off' counts, and * marks, the values that miss their nominal one beyond chance.")
     return "\n".join([*lines, "", *notes]).replace("\n\n\n", "\n\n").strip("\n")
+
+
+def timing(run: Run) -> str:
+    """The mean seconds of each method in a sentence, if they differ. Methods that share a call do not."""
+    name = timing_of(run)["name"]
+    if not (run.summary["measure"] == name).any():
+        return ""
+    view = views(run, Choices(measures=(name,)))[name].comparable()[0].shared()
+    means = view.lines["estimate"].groupby(view.arm, sort=False).mean()
+    if means.max() <= means.min() * 1.001:
+        return ""
+    parts = "; ".join(f"{arm} {seconds:.2g}" for arm, seconds in means.items())
+    return fill(_printable(f"Seconds a replicate, which depend on the machine: {parts}."), _WIDTH)
 
 
 def cautions(run: Run) -> list[str]:

@@ -155,6 +155,7 @@ def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choic
         size=_size(design),
         where="; ".join(f"{config_name(name)} = {_levels(summary, name)}" for name in where),
         cautions=console.cautions(run),
+        timing=console.timing(run),
         abstract=abstract(found),
         laid_out=laid_out is not None and laid_out.size <= _TABLE_VALUES and (table_caption(every), laid_out),
         findings=zip(found.values(), findings(found).values(), strict=True),

@@ -12,7 +12,8 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.errors import InputError, listing, option, unknown
 from simstudy.results.labels import codes, is_numeric, levels_of
-from simstudy.results.measures import Z95, wilson
+from simstudy.results.loading import matching
+from simstudy.results.measure import Z95, Measure, wilson
 from simstudy.results.run import Run
 from simstudy.results.view import View
 
@@ -40,7 +41,7 @@ class Choices:
     @classmethod
     def checked(cls, run: Run, *, where: Mapping[str, Any], x: str | None, **lists: Any) -> "Choices":
         """Take each list as one name or several, and refuse names that the run does not have."""
-        known = [*axes_of(run), *run.folder.manifest["methods"]]
+        known = [*axes_of(run), *run.methods]
 
         def axes(typed: Any, *more: str) -> tuple[str, ...]:
             names = [name if name in known else python_name(name) for name in _listed(typed)]
@@ -48,7 +49,7 @@ class Choices:
                 raise unknown("axis", config_name(name), map(config_name, [*known, *more]))
             return tuple(dict.fromkeys(names))
 
-        measures = [measure["name"] for measure in run.measures]
+        measures = [measure["name"] for measure in (*run.measures, timing_of(run))]
         for name in set(_listed(lists["measures"])) - set(measures):
             raise unknown("measure", name, measures)
         choices = cls(
@@ -75,20 +76,25 @@ def _listed(names: str | Sequence[str] | None) -> list[str]:
 
 def axes_of(run: Run) -> list[str]:
     """The columns of the summary that tell cells apart, with `parameter` if the study has parameters."""
-    axes, methods = [*run.folder.manifest["axes"]], run.folder.manifest["methods"]
-    return axes + ["parameter"] * ("parameter" in run.summary and "parameter" not in [*axes, *methods])
+    return run.axes + ["parameter"] * ("parameter" in run.summary and "parameter" not in run.design)
+
+
+def timing_of(run: Run) -> dict[str, Any]:
+    """The description of the measure that the engine adds: the seconds that `analyse` takes."""
+    own = any(measure["name"] == "seconds" for measure in run.measures)
+    return Measure(name="analyse_seconds" if own else "seconds", kind="seconds", inputs=()).describe()
 
 
 def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
-    """Each measure that has a value somewhere, the main one first."""
-    axes, methods = axes_of(run), [*run.folder.manifest["methods"]]
+    """Each measure that has a value somewhere, the main one first. The timing comes only if it is asked for."""
+    axes, methods = axes_of(run), run.methods
     levels = {name: _levels(run, name) for name in axes + methods}
     summary = _with_failures(run, selected(run, run.summary, choices.where))
     by_name = dict(list(summary.groupby("measure")))
     lost = summary[(summary["measure"] == "failures") & (summary["estimate"] == summary["replicates"])]
     lost = lost.assign(estimate=np.nan, mcse=np.nan, lower=np.nan, upper=np.nan, replicates=0)
-    described, found = {measure["name"]: measure for measure in run.measures}, {}
-    for name in [name for name in choices.measures or described if name in by_name]:
+    described, found = {measure["name"]: measure for measure in (*run.measures, timing_of(run))}, {}
+    for name in [name for name in choices.measures or [*described][:-1] if name in by_name]:
         lines, measure = by_name[name], described[name]
         keep = lines["estimate"].notna()
         if measure["reference"]:  # an arm's comparison with itself says nothing
@@ -119,22 +125,21 @@ def _without(axes: Sequence[str], view: View) -> list[str]:
 
 
 def selected(run: Run, table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
-    """The rows at these levels: one, or a list, for each axis named."""
-    for name, wanted in where.items():
-        levels = [shown(level) for level in _levels(run, name) if not pd.isna(level)]
-        chosen = [shown(level) for level in (wanted if isinstance(wanted, list | tuple) else [wanted])]
-        chosen = [each for typed in chosen for each in ([typed] if typed in levels else typed.split(","))]
-        if is_numeric(run.summary[name]):
-            chosen = [shown(pd.to_numeric(level, errors="coerce")) or level for level in chosen]
-        for level in set(chosen) - set(levels):
-            raise unknown(f"level of {config_name(name)}", level, levels)
-        if name in run.design:
-            table = table[table[name].map(shown).isin(chosen)]
-        elif name in table:  # lines that concern no parameter stay
-            table = table[table[name].map(shown).isin([*chosen, ""])]
-    if where and table.empty:
-        raise InputError("no cell of the design has all of these levels together")
-    return table
+    """The rows at these levels: one, or a list, for each axis. Rows that concern no parameter stay."""
+    wanted = {name: _typed_levels(run, name, levels) for name, levels in where.items() if name in table}
+    if "parameter" in wanted and table["parameter"].isna().any():
+        wanted["parameter"].append(None)
+    return table[matching(table, wanted)] if wanted else table
+
+
+def _typed_levels(run: Run, name: str, typed: Any) -> list[Any]:
+    """Split text such as `50,100` into levels, unless it is one, and read numbers as numbers."""
+    known = [shown(level) for level in _levels(run, name)]
+    levels = [shown(level) for level in (typed if isinstance(typed, list | tuple) else [typed])]
+    levels = [each for text in levels for each in ([text] if text in known else text.split(","))]
+    if is_numeric(run.summary[name]):
+        return [shown(pd.to_numeric(level, errors="coerce")) or level for level in levels]
+    return levels
 
 
 def _levels(run: Run, name: str) -> Any:
@@ -146,7 +151,7 @@ def _with_failures(run: Run, summary: pd.DataFrame) -> pd.DataFrame:
     counts = summary["estimate"].where(summary["measure"] == "failures", 0)
     if not counts.any():
         return summary.assign(failed=0)
-    group = codes(summary, ["cell_id", *run.folder.manifest["methods"]])
+    group = codes(summary, ["cell_id", *run.methods])
     return summary.assign(failed=np.bincount(group, counts)[group].astype(int))
 
 

@@ -52,6 +52,7 @@ class View:
         words = [_SPELLINGS.get(word, word) for word in self.name.split("_")]
         against = ", ".join(map(shown, self.measure["reference"].values()))
         percent = self.measure["kind"] in ("model_se_error", "relative_precision")
+        words += ["on this machine"] * (self.measure["kind"] == "seconds")
         return " ".join(words) + (f" against {against}" if against else "") + (" (%)" if percent else "")
 
     @property

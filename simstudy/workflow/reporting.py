@@ -8,12 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.engine.store.schema import Span, group_keys, with_counts
 from simstudy.errors import InputError, unknown
 from simstudy.results.report import FORMATS, write_report
 from simstudy.results.run import Run
 from simstudy.results.selection import Choices
-from simstudy.results.summary import summarise
+from simstudy.results.summary import so_far, summarise
 from simstudy.workflow.preparing import prepare
 
 Names = str | Sequence[str]
@@ -80,13 +79,9 @@ class _Unfinished(Run):
             design, _ = prepare(self.path, (), {})
         except InputError as error:
             raise InputError(f"{self.path} is unfinished, so its report needs its study: {error}") from None
-        store, groups = folder.store(), folder.groups()
-        wanted = zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True)
-        firsts = [next(iter(store.ledger.present(Span(group, 0, count))), None) for group, count in wanted]
-        counts = [first.stop if first and first.start == 0 else 0 for first in firsts]
-        if not any(counts):
+        store = folder.store()
+        store.require_sound()
+        groups = so_far(store, folder.groups())
+        if not groups["replicates"].to_numpy().any():
             raise InputError(f"{self.path} has no rows yet. Run it with: simstudy run {self.path}")
-        groups = with_counts(groups.drop_columns("replicates"), counts).filter(
-            [count > 0 for count in counts]
-        )
         return summarise(store, groups, design.study.measures)

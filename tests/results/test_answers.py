@@ -152,3 +152,28 @@ def test_an_unfinished_run_is_reported_and_marked(cli):
     assert "Unfinished run" in (folder / "captions.md").read_text("utf-8")
     with pytest.raises(InputError, match="not finished"):
         _ = simstudy.Run("runs/quick").summary
+
+
+def test_parameters_are_an_axis_of_tables_and_figures(cli, z_test, run):
+    def analyse(x, method):
+        estimates = x.mean(axis=0) + (method == "shifted") * np.arange(x.shape[1])
+        return {"est": {f"b{j}": each for j, each in enumerate(estimates)}, "se": np.full(x.shape[1], 0.5)}
+
+    study = z_test(
+        generate=lambda rng, p: rng.normal(size=(4, p)),
+        analyse=analyse,
+        axes={"p": [2, 3]},
+        methods={"method": ["plain", "shifted"]},
+        measures=[m.bias("est", 0), m.coverage("est", 0, "se")],
+    )
+    done = run(study, replicates=200)
+    assert "b2" in console.render(done).split()
+    options = "--measures bias,coverage --rows parameter --columns method --average-over p --x parameter"
+    head, *lines = cli("report", done.path, *options.split()).out.splitlines()[1:5]
+    assert head.split("  ")[1] == "parameter" and "bias, plain" in head and "coverage, shifted" in head
+    assert [line.split()[0] for line in lines] == ["b0", "b1", "b2"]
+    zipper = plots(done, views(done)["coverage"], EVERYTHING, main=False)[-1]
+    assert (
+        "parameter=b2" in zipper.caption and len(zipper.draw().axes[0].collections[0].get_segments()) == 200
+    )
+    assert set(views(done, Choices(where={"parameter": "b1"}))["bias"].lines["parameter"]) == {"b1"}

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
@@ -164,7 +164,7 @@ def _ends(view: View, rows: pd.DataFrame) -> pd.DataFrame:
     """The ends of each row's interval, less the true value."""
     values = [rows[s].astype(float) if isinstance(s, str) else s for s in view.measure["inputs"]]
     if view.measure["kind"] == "coverage":
-        estimate, true, se = values
-        half = NormalDist().inv_cdf((1 + view.measure["nominal"]) / 2) * se
+        (estimate, true, se, *df), share = values, (1 + view.measure["nominal"]) / 2
+        half = (special.stdtrit(df[0], share) if df else special.ndtri(share)) * se
         values = [estimate - half, estimate + half, true]
     return pd.DataFrame({"lower": values[0] - values[2], "upper": values[1] - values[2]})
