@@ -1,4 +1,4 @@
-# Size under heavy tails and skewness: the normal-theory tests lose it, and robust holds it
+# Size under heavy tails and skewness: the normal-theory tests lose it, and the robust ones hold it
 study: identifiability
 seed: 2011
 replicates: 2000
@@ -8,5 +8,5 @@ grid:
   loadings: [simple, two_indicators]  # the second is not identifiable, so it gives the size
   distribution: [normal, t, skew_normal, skew_t, skew_slash, skew_cn]
   N: [100, 200, 500, 1000]
-  method: [wald, exact, pooled, robust]
-  criterion: closure
+  method: [wald, exact, pooled, robust, focused_robust]
+  criterion: [closure, fill]

@@ -33,7 +33,7 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     if not found:
         return []
     main, levels = next(iter(found.values())), [view for view in found.values() if view.is_level]
-    held = [Paragraph(_level(view)) for view in levels[:3]]
+    held = [Paragraph(_level(view)) for view in levels_of_note(found)]
     finite = main.only(np.isfinite(main.lines["estimate"]))
     if len(finite.lines) < 2:
         return [Paragraph(f"{main.heading}: {tables.value(main, 0)}."), *held]
@@ -53,6 +53,11 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
         *held,
         *([Paragraph(_explained(view, shares))] if len(shares) > 1 else []),
     ]
+
+
+def levels_of_note(found: Mapping[str, View]) -> list[View]:
+    """The measures of which the abstract says whether they held: the first three with a nominal level."""
+    return [view for view in found.values() if view.is_level][:3]
 
 
 def is_small(view: View) -> bool:

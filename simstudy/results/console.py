@@ -1,13 +1,14 @@
 """The text that the commands print, above all that with which a run ends."""
 
-from textwrap import fill
+from textwrap import fill, indent
 
 import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
+from simstudy.data.display import aligned
 from simstudy.results import tables
-from simstudy.results.abstract import abstract
+from simstudy.results.abstract import abstract, levels_of_note
 from simstudy.results.labels import counted, labelled, varying
 from simstudy.results.run import Run
 from simstudy.results.selection import Choices, timing_of, views
@@ -17,21 +18,17 @@ _WIDTH = 110
 
 def render(run: Run) -> str:
     """The answer for the main measure, then the worst cell of each measure that it does not mention."""
-    found = views(run)
-    lines = []
+    found, parts = views(run), []
     for paragraph, table in abstract(found):
-        lines.append(fill(_printable(paragraph), _WIDTH, subsequent_indent="  "))
-        if table is not None:
-            lines[-1:] = [*[""] * (len(lines) > 1 and lines[-2] != ""), lines[-1], text(table), ""]
-    main, *rest = [*found.values()] or [None]
-    told = [view.name for view in found.values() if view.is_level][:3]
-    if others := [view for view in rest if view and view.name not in told]:
-        lines += ["", "Other measures, as estimate (Monte Carlo error) [95% interval]:"]
-        lines.append(text(tables.by_measure(others)))
-    notes = [*cautions(run), *filter(None, [timing(run)]), failures(run.summary)]
-    if main and any(view.off.any() for view in [main, *others]):
-        notes.insert(0, "'off' counts, and * marks, the values that miss their nominal one beyond chance.")
-    return "\n".join([*lines, "", *notes]).replace("\n\n\n", "\n\n").strip("\n")
+        parts.append(_wrapped(paragraph) if table is None else f"\n{_wrapped(paragraph)}\n{text(table)}\n")
+    told = [view.name for view in levels_of_note(found)]
+    if others := [view for view in [*found.values()][1:] if view.name not in told]:
+        heading = "Other measures, as estimate (Monte Carlo error) [95% interval]:"
+        parts.append(f"\n{heading}\n{text(tables.by_measure(others))}\n")
+    if any(view.off.any() for view in [*[*found.values()][:1], *others]):
+        parts.append("'off' counts, and * marks, the values that miss their nominal one beyond chance.")
+    parts += [_wrapped(note) for note in (*cautions(run), timing(run), failures(run.summary)) if note]
+    return "\n".join(parts).replace("\n\n\n", "\n\n").strip("\n")
 
 
 def timing(run: Run) -> str:
@@ -44,7 +41,7 @@ def timing(run: Run) -> str:
     if means.max() <= means.min() * 1.001:
         return ""
     parts = "; ".join(f"{arm} {seconds:.2g}" for arm, seconds in means.items())
-    return fill(_printable(f"Seconds a replicate, which depend on the machine: {parts}."), _WIDTH)
+    return f"Seconds a replicate, which depend on the machine: {parts}."
 
 
 def cautions(run: Run) -> list[str]:
@@ -99,12 +96,11 @@ def sample_sizes(table: pd.DataFrame, power: float) -> str:
 
 
 def text(table: pd.DataFrame) -> str:
-    """Align a table of text, with any control characters of its labels spelt out."""
-    rows = [[*map(str, table.columns)], *table.to_numpy().tolist()]
-    rows = [[*map(_printable, row)] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    """A table of text, aligned and indented."""
+    return indent(aligned(table, index=False), "  ")
 
 
-def _printable(entry: str) -> str:
-    return entry if entry.isprintable() else repr(entry)[1:-1]
+def _wrapped(paragraph: str) -> str:
+    """Wrap to the width, with any control characters of a label spelt out."""
+    printable = "".join(each if each.isprintable() else repr(each)[1:-1] for each in paragraph)
+    return fill(printable, _WIDTH, subsequent_indent="  ")

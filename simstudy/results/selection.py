@@ -15,6 +15,7 @@ from simstudy.results.labels import codes, is_numeric, levels_of
 from simstudy.results.loading import matching
 from simstudy.results.measure import Z95, Measure, wilson
 from simstudy.results.run import Run
+from simstudy.results.summary import seconds_name
 from simstudy.results.view import View
 
 DRAW = "draw"
@@ -81,12 +82,12 @@ def axes_of(run: Run) -> list[str]:
 
 def timing_of(run: Run) -> dict[str, Any]:
     """The description of the measure that the engine adds: the seconds that `analyse` takes."""
-    own = any(measure["name"] == "seconds" for measure in run.measures)
-    return Measure(name="analyse_seconds" if own else "seconds", kind="seconds", inputs=()).describe()
+    name = seconds_name(run.folder.store(), [measure["name"] for measure in run.measures])
+    return Measure(name=name, kind="seconds", inputs=()).describe()
 
 
 def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
-    """Each measure that has a value somewhere, the main one first. The timing comes only if it is asked for."""
+    """Each measure that has a value somewhere, the main one first. The timing must be asked for."""
     axes, methods = axes_of(run), run.methods
     levels = {name: _levels(run, name) for name in axes + methods}
     summary = _with_failures(run, selected(run, run.summary, choices.where))

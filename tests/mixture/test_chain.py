@@ -88,7 +88,7 @@ def test_a_new_sequence_may_begin_in_any_class():
 
 def test_panels_that_cannot_be_ordered_are_refused(panel):
     for table, options, message in [
-        (panel, {"time": "quarter", "columns": ["x"]}, "twice within one sequence.*--sequence"),
+        (panel, {"time": "quarter", "columns": ["x"]}, "twice within one sequence.*`sequence`"),
         (
             panel.assign(quarter=[f"Q{q}" for q in panel.quarter]),
             {"sequence": "firm", "time": "quarter"},

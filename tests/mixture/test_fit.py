@@ -139,8 +139,8 @@ def test_small_awkward_samples_give_finite_results_or_a_plain_error(family):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"g": 0}, "g must be a whole number"),
-        ({"g": 2.5}, "g must be a whole number"),
+        ({"g": 0}, "`g` must be a whole number"),
+        ({"g": 2.5}, "`g` must be a whole number"),
         ({"g": range(1, 10**9)}, "from 1 to 50"),
         ({"g": []}, "at least one g"),
         ({"g": 6}, "too few rows for g = 6"),

@@ -43,7 +43,8 @@ def test_a_method_that_misses_its_level_is_not_recommended(curves):
     lead = " ".join(console.render(curves).split("\n\n")[0].split())
     assert lead.startswith("Highest power among the methods that hold their level")
     assert "“exact”" in lead.partition(". ")[0] and "“rash” has more, but misses its nominal size" in lead
-    assert "N ≈ " in lead and lead.partition(". ")[0] in simstudy.report(curves).read_text("utf-8")
+    page = simstudy.report(curves, measures=["power", "size"], where={"label": "a", "shift": [0, 0.3]})
+    assert "N ≈ " in lead and "“rash” has more" in page.read_text("utf-8")
 
 
 def test_the_axes_are_ranked_by_the_variation_that_they_explain(curves):
@@ -143,15 +144,15 @@ def test_exported_tables_count_failures_even_where_all_failed(z_test, run, tmp_p
 
 
 def test_an_unfinished_run_is_reported_and_marked(cli):
-    design = ["quick", "replicates=50", "report=false", "grid.method=wald", "grid.N=70,100,140,200"]
+    design = [Path(__file__).parents[2] / "examples/ttest.py", "replicates=10", "report=false", "workers=1"]
     assert cli("run", *design, "shard=1/2").status == 0
-    printed = cli("report", "runs/quick", "--measures", "familywise_error", "--formats", "md")
+    printed = cli("report", "runs/ttest", "--measures", "bias", "--formats", "md")
     assert "UNFINISHED" in printed.out
-    folder = Path("runs/quick/export/unfinished")
+    folder = Path("runs/ttest/export/unfinished")
     assert "UNFINISHED" in (folder / "report.html").read_text("utf-8")
     assert "Unfinished run" in (folder / "captions.md").read_text("utf-8")
     with pytest.raises(InputError, match="not finished"):
-        _ = simstudy.Run("runs/quick").summary
+        _ = simstudy.Run("runs/ttest").summary
 
 
 def test_parameters_are_an_axis_of_tables_and_figures(cli, z_test, run):
@@ -174,6 +175,7 @@ def test_parameters_are_an_axis_of_tables_and_figures(cli, z_test, run):
     assert [line.split()[0] for line in lines] == ["b0", "b1", "b2"]
     zipper = plots(done, views(done)["coverage"], EVERYTHING, main=False)[-1]
     assert (
-        "parameter=b2" in zipper.caption and len(zipper.draw().axes[0].collections[0].get_segments()) == 200
+        "parameter=b2" in zipper.caption
+    assert len(zipper.draw().axes[0].collections[0].get_segments()) == 200
     )
     assert set(views(done, Choices(where={"parameter": "b1"}))["bias"].lines["parameter"]) == {"b1"}

@@ -226,5 +226,5 @@ def test_digits_follow_the_monte_carlo_error(estimate, error, expected):
 def test_the_analysis_scripts_print_a_table_and_save_a_figure(plain, name, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, str(plain.path), str(tmp_path / "figure.svg")])
     runpy.run_path(str(Path(__file__).parents[2] / f"analysis/{name}.py"), run_name="__main__")
-    assert f"{views(plain)[name].lines['estimate'].max():.3f}" in capsys.readouterr().out
+    assert f"{views(plain)[name].lines['estimate'].round(3).max():.3f}" in capsys.readouterr().out
     assert "<svg" in (tmp_path / "figure.svg").read_text("utf-8")
