@@ -28,6 +28,8 @@ def script(page):
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_the_examples_run(page, tmp_path):
+    if page.name == "r.md" and not shutil.which("Rscript"):
+        pytest.skip("needs R")
     for folder in ("examples", "analysis"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

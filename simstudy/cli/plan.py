@@ -45,8 +45,9 @@ def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options:
 
 def _described(table: Any, axis: str, measure: str, target: float) -> str:
     """`plan`'s table as text, with the settings that do not vary named once in the heading."""
+    from simstudy.data.cells import shown
     from simstudy.results.console import text
-    from simstudy.results.view import labelled, shown, varying
+    from simstudy.results.labels import labelled, varying
 
     def level(value: Any) -> str:
         return shown(float(f"{value:.4g}") if isinstance(value, float) else value)

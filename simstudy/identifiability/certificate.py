@@ -107,7 +107,7 @@ def _fill_certificate(evidence: Evidence, alpha: float) -> Certificate | None:
         known |= new | new.T
         if fixes := np.argwhere(new & ~np.tril(new.T, -1)).tolist():  # each entry once, not also its mirror
             links = _rank_test(evidence, first), _rank_test(evidence, second)
-            blocks.append(Block(_subset(s), _subset(t), links, tuple(map(tuple, fixes))))
+            blocks.append(Block(_subset(s), _subset(t), links, tuple((v, w) for v, w in fixes)))
     return Certificate((), (), _subset(~known.all(axis=0)), tuple(blocks)) if blocks else None
 
 
@@ -122,7 +122,7 @@ def _rank_test(evidence: Evidence, vertex: int) -> Link:
     return Link(tuple(graph.members[vertex].tolist()), target, float(evidence.adjusted[test]))
 
 
-def _subset(chosen: np.ndarray) -> Subset:
+def _subset(chosen: np.ndarray | np.bool) -> Subset:
     return tuple(np.flatnonzero(chosen).tolist())
 
 

@@ -18,6 +18,7 @@ from simstudy.identifiability.rank_tests import pooled
 _ROUNDS = ((8, 2), (64, 8), (400, 30))  # triangles to draw, and how many of the best to test
 _SWAPS = 8
 _REPAIRS = 3
+_CLEARLY = 1e-6  # the share of α at which a certificate is not worth improving
 _ANCHORS = 400
 _DENSE = 0.9  # a residual graph is dense if fewer than this share of the pairs are unjoined
 
@@ -40,6 +41,10 @@ class Search:
         pool = np.empty((0, self.k), np.int32)
         for drawn, tested in _ROUNDS:
             triangles = self._best(self._triangles(drawn, self.components[:, : self.k]), tested)
+            if len(triangles) and criterion == "fill" and not len(pool):  # improving them is often needless
+                evidence = self.tester(induced(self.unjoined, np.concatenate(triangles)), family, alpha)
+                if evidence.meets(criterion, evidence.kept(alpha * _CLEARLY)):
+                    return evidence
             if len(triangles):
                 pool = np.concatenate([pool, *triangles, self._improved(triangles[0])])
             else:

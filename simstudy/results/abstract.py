@@ -113,7 +113,8 @@ def _recommended(ranked: pd.Series, view: View, levels: list[View]) -> str:
 
 
 def _answer(view: View, ranked: pd.Series, levels: list[View]) -> list[Paragraph]:
-    best, missed, sentences = _recommended(ranked, view, levels), _missed(view, levels), []
+    best, missed = _recommended(ranked, view, levels), _missed(view, levels)
+    sentences: list[str] = []
     if ranked.nunique() > 1:
         sentences += _winner(view, ranked, best)
         if best != ranked.index[0]:

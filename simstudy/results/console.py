@@ -9,7 +9,7 @@ from simstudy.data.cells import shown
 from simstudy.data.display import aligned
 from simstudy.results import tables
 from simstudy.results.abstract import abstract, levels_of_note
-from simstudy.results.labels import counted, labelled, varying
+from simstudy.results.labels import counted
 from simstudy.results.run import Run
 from simstudy.results.selection import Choices, timing_of, views
 
@@ -46,7 +46,7 @@ def timing(run: Run) -> str:
 
 def cautions(run: Run) -> list[str]:
     """What a reader must know before trusting the numbers."""
-    found = []
+    found = [*run.trusted_edits]
     if not run.finished:
         stored = run.summary.loc[run.summary["measure"] == "failures", "replicates"].sum()
         found.append(
@@ -78,21 +78,6 @@ def estimates(table: pd.DataFrame) -> str:
     shown_table["measure"] = shown_table["measure"].mask(shown_table["measure"].duplicated(), "")
     counts = table["replicates"].map(str).to_numpy()
     return text(shown_table.assign(**{"estimate (MCSE) [95% interval]": values, "replicates": counts}))
-
-
-def sample_sizes(table: pd.DataFrame, power: float) -> str:
-    """What `plan` found, with the settings that do not vary named once."""
-    design = table.drop(columns=["n_obs", "lower", "upper", "status"])
-    axes = varying(design, list(design.columns))
-    fixed = labelled(design.head(1), [name for name in design if design[name].nunique(dropna=False) == 1])
-    answers = [
-        f"{row.n_obs} [{row.lower}, {shown(row.upper) or 'over the limit'}]"
-        if row.status == "found"
-        else row.status
-        for row in table[["n_obs", "lower", "upper", "status"]].itertuples()
-    ]
-    body = text(design[axes].astype(object).map(shown).assign(**{"N [95% interval]": answers}))
-    return f"The smallest N for power {power:g}{' at ' * bool(fixed.iloc[0])}{fixed.iloc[0]}\n{body}"
 
 
 def text(table: pd.DataFrame) -> str:

@@ -94,7 +94,8 @@ def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
     by_name = dict(list(summary.groupby("measure")))
     lost = summary[(summary["measure"] == "failures") & (summary["estimate"] == summary["replicates"])]
     lost = lost.assign(estimate=np.nan, mcse=np.nan, lower=np.nan, upper=np.nan, replicates=0)
-    described, found = {measure["name"]: measure for measure in (*run.measures, timing_of(run))}, {}
+    described = {measure["name"]: measure for measure in (*run.measures, timing_of(run))}
+    found: dict[str, View] = {}
     for name in [name for name in choices.measures or [*described][:-1] if name in by_name]:
         lines, measure = by_name[name], described[name]
         keep = lines["estimate"].notna()
@@ -187,7 +188,7 @@ def average(view: View, names: Sequence[str]) -> View:
     grouped, cells = lines.groupby(group), lines.groupby([group, lines["cell_id"]])
     count, estimate = grouped.size().to_numpy(), grouped["estimate"].mean().to_numpy()
     summed = cells["mcse"].sum().where(cells["mcse"].count() == cells.size()).pow(2)
-    error, critical = np.sqrt(np.bincount(summed.index.get_level_values(0), summed)) / count, Z95
+    error, critical = np.sqrt(np.bincount(summed.index.get_level_values(0), summed)) / count, np.array(Z95)
     if DRAW in names:
         error = np.where(count > 1, grouped["estimate"].std().to_numpy() / np.sqrt(count), error)
         critical = np.where(count > 1, special.stdtrit(np.maximum(count - 1, 1), 0.975), Z95)

@@ -33,14 +33,16 @@ def thresholds(view: View) -> pd.DataFrame:
     values = lines[[view.along, "estimate", "replicates"]].to_numpy(float)[order]
     ends = lines[view.along].min(), lines[view.along].max()
     parts = np.split(values, np.bincount(curve).cumsum()[:-1])
-    found = [_crossing(*part.T, ends, view.along == "n_obs") for part in parts]
+    found = [_crossing(part, ends, view.along == "n_obs") for part in parts]
     return lines.groupby(curve).head(1).assign(threshold=found).dropna(subset="threshold").sort_index()
 
 
-def _crossing(
-    x: np.ndarray, power: np.ndarray, count: np.ndarray, ends: tuple[float, float], sizes: bool
-) -> float:
-    """Interpolate after the last level below the target. A power's probit is about linear in √N."""
+def _crossing(curve: np.ndarray, ends: tuple[float, float], sizes: bool) -> float:
+    """Interpolate after the last level below the target. A power's probit is about linear in √N.
+
+    `curve` has a row for each level: the level, the power, and the number of replicates.
+    """
+    x, power, count = curve.T
     below = np.flatnonzero(power < TARGET)
     if not len(below):
         return -np.inf if x[0] == ends[0] else np.nan

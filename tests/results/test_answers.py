@@ -174,8 +174,6 @@ def test_parameters_are_an_axis_of_tables_and_figures(cli, z_test, run):
     assert head.split("  ")[1] == "parameter" and "bias, plain" in head and "coverage, shifted" in head
     assert [line.split()[0] for line in lines] == ["b0", "b1", "b2"]
     zipper = plots(done, views(done)["coverage"], EVERYTHING, main=False)[-1]
-    assert (
-        "parameter=b2" in zipper.caption
+    assert "parameter=b2" in zipper.caption
     assert len(zipper.draw().axes[0].collections[0].get_segments()) == 200
-    )
     assert set(views(done, Choices(where={"parameter": "b1"}))["bias"].lines["parameter"]) == {"b1"}
