@@ -1,5 +1,6 @@
 """A response and its predictors, with text coded as R codes it: a dummy for each level but the first."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -48,7 +49,9 @@ def response_and_predictors(
         if outcome.shape[1] > 1:
             raise InputError(f"the response must be one column, not the range {response!r}")
     else:
-        outcome = _own_column(as_frame(data) if notes else table, response).iloc[: len(table)].set_axis(table.index)
+        outcome = (
+            _own_column(as_frame(data) if notes else table, response).iloc[: len(table)].set_axis(table.index)
+        )
     name = outcome.columns[0]
     predictors, unused = variables(table, columns, exclude)
     predictors = predictors.drop(columns=name, errors="ignore")
@@ -78,7 +81,7 @@ def _level_names(column: pd.Series) -> pd.Series:
     """A text predictor's values as text, or NaN where missing. `none` is a level here, as of a treatment."""
 
     def name(value: Any) -> Any:
-        text = str(value).strip()
+        text = unicodedata.normalize("NFC", str(value).strip())
         return np.nan if pd.isna(value) or (is_missing(text) and text.lower() != "none") else text
 
     return column.astype(object).map({value: name(value) for value in column.unique()})
@@ -90,13 +93,26 @@ def _factor(column: pd.Series) -> pd.Categorical:
     if isinstance(column.dtype, pd.CategoricalDtype):
         levels = _level_names(column.cat.categories.to_series()).dropna().unique().tolist()
     else:
-        levels = sorted(names.dropna().unique(), key=lambda level: (level.casefold(), level.swapcase()))
+        levels = sorted(names.dropna().unique(), key=lambda level: (_letters(level), level.swapcase()))
     if names.nunique() > min(MOST_LEVELS, max(0.9 * names.count(), 2)):
         raise InputError(
             f"column {column.name!r} has {names.nunique():,} different texts, such as {levels[0]!r}: "
             f"too many for the levels of a predictor. Leave it out with {option('exclude')}."
         )
+    spellings: dict[str, str] = {}
+    for level in levels:
+        # Short codes such as the genotypes Aa and AA do differ in their case alone.
+        if len(level) > 2 and (other := spellings.setdefault(_letters(level).rstrip("."), level)) != level:
+            raise InputError(
+                f"column {column.name!r} has both {other!r} and {level!r}. Spell them alike if they are one "
+                "level, or further apart if they are two."
+            )
     return pd.Categorical(names, levels)
+
+
+def _letters(level: str) -> str:
+    """A level without its letter case, and with each accent after its letter."""
+    return unicodedata.normalize("NFKD", level).casefold()
 
 
 def _with_dummies(seen: Observations, factors: dict[str, pd.Categorical]) -> Design:

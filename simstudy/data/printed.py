@@ -36,7 +36,7 @@ def matrix_part(frame: pd.DataFrame) -> Printed:
     """
     if len(frame) == frame.shape[1] and frame.index.tolist() == frame.columns.tolist():
         return Printed(frame, None)
-    frame = _labelled(frame)
+    frame = labelled(frame)
     if not has_labels(frame):
         return Printed(frame, None)
     frame = frame.set_axis(frame.index.map(lambda label: str(label).strip())) if _worded(frame) else frame
@@ -60,7 +60,7 @@ def _worded(frame: pd.DataFrame) -> bool:
     return frame.index.dtype.kind == "O"
 
 
-def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
+def labelled(frame: pd.DataFrame) -> pd.DataFrame:
     """Make the column of labels, or else of row numbers, the index."""
     for kinds in (frame[name].astype(str).str.strip().str.upper() for name in ROW_TYPES if name in frame):
         used = kinds.isin(["COV" if (kinds == "COV").any() else "CORR", "STD", "STDDEV"]).to_numpy()
@@ -102,7 +102,8 @@ def _aligned(frame: pd.DataFrame) -> pd.DataFrame:
         names = bare
     rows_first = names[0] in labels and set(labels) != set(names)
     order = list(dict.fromkeys(labels + names if rows_first else names + labels))
-    if len(order) > min(len(labels), len(names)) + 1:
+    lacking = len(order) - min(len(labels), len(names))
+    if lacking > 1 or (lacking and not frame.isna().any(axis=None)):
         return frame
     return frame.set_axis(labels).set_axis(names, axis=1).reindex(index=order, columns=order)
 

@@ -49,8 +49,8 @@ def separator_of(text: Text) -> str:
         return "\t"
     consistent = {mark: rows for mark in _SEPARATORS if (rows := _consistent_rows(lines[-60:], mark))}
     words = (cell for row in consistent.get(SPACES, []) for cell in row[:20] if not is_numeral(cell))
-    if any(mark in word for word in words for mark in consistent):
-        del consistent[SPACES]  # the spaces lie within cells
+    if "\t" in consistent or any(mark in word for word in words for mark in consistent):
+        consistent.pop(SPACES, None)  # the spaces lie within cells
 
     def fit(mark: str) -> tuple[int, int, int]:
         rows = consistent[mark]
@@ -69,7 +69,7 @@ def _consistent_rows(lines: list[str], mark: str) -> list[Row]:
     found = steps if len(steps) > len(even) else even
     if 2 * len(found) < len(rows) and 2 * widths.total() > len(rows) and mark != SPACES:
         return [row for row in rows if len(row) > 1]  # a program has left off the empty cells at the ends
-    return found if 2 * len(found) >= len(rows) - 1 else []
+    return found if 2 * len(found) >= len(rows) - (mark != "\t") else []
 
 
 def _is_one_column(lines: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """The one reader of tables: delimited text, workbooks, Parquet, and the files of SPSS, Stata and SAS."""
 
+import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -11,15 +12,21 @@ import pyarrow as pa
 
 from simstudy.data.cells import is_word
 from simstudy.data.codes import blanked, declared
-from simstudy.data.frames import as_floats, as_frame, row_labels
+from simstudy.data.frames import as_floats, as_frame, has_labels, row_labels
 from simstudy.data.ids import has_row_numbers
 from simstudy.data.matrices import mirrored
 from simstudy.data.names import default_names, matches, require_distinct
-from simstudy.data.printed import matrix_part
+from simstudy.data.printed import labelled, matrix_part
 from simstudy.errors import InputError, Problems, option
 from simstudy.files import delimited, sources
 from simstudy.files.columns import Format, header_and_columns
 from simstudy.files.delimited import Row
+
+# What programs print around a table of loadings. H2 in capitals may well name a factor.
+_BESIDE_LOADINGS = re.compile(r"h2|u2|com|(?i:h²|communalit(y|ies)|uniqueness(es)?|complexity)")
+_BELOW_LOADINGS = re.compile(
+    r"(?i)total|sum|ss loadings|eigenvalues?|(proportion|cumulative|%)( of)? (var\w*|explained|proportion)"
+)
 
 
 def read_table(
@@ -75,11 +82,15 @@ def read_table(
 def read_matrix(path: str | Path, **written: Any) -> pd.DataFrame:
     """Read a matrix of numbers, such as loadings, with any labels as its index.
 
-    A triangle is filled in by symmetry. The keywords are those of `read_table`.
+    A triangle is filled in by symmetry. Columns of communalities and rows of variance explained are left out.
+    The keywords are those of `read_table`.
     """
-    frame = read_table(path, **written)
+    frame = labelled(read_table(path, **written))
     if has_row_numbers(frame):
         frame = frame.iloc[:, 1:]
+    rows = [not _BELOW_LOADINGS.fullmatch(str(label)) or label in frame for label in frame.index]
+    beside = [name for name in frame if _BESIDE_LOADINGS.fullmatch(name) and name not in frame.index]
+    frame = frame.loc[rows].drop(columns=beside if len(frame) != frame.shape[1] or has_labels(frame) else [])
     square = matrix_part(frame).entries
     frame = square if len(square) == len(frame) == square.shape[1] <= frame.shape[1] else frame
     with sources.reading(Path(path)):

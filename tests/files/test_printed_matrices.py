@@ -19,6 +19,7 @@ WITH_SDS = [
     ",a,b,c\nMean,3,4,2\nSD,1.5,2,.5\nc,.25,-.1,1\na,1,.5,.25\nb,.5,1,-.1\n",
     "_TYPE_,_NAME_,a,b,c\nMEAN,,3,4,2\nSTD,,1.5,2,.5\nN,,9,9,9\nCORR,a,1\nCORR,b,.5,1\nCORR,c,.25,-.1,1\n",
 ]
+WITH_SDS += [WITH_SDS[0].replace(",", "\t")]
 WITHOUT_SDS = [
     ",a,b\nb,.5\nc,.25,-.1\n",
     ",b,c\na,.5,.25\nb,,-.1\n",

@@ -241,7 +241,14 @@ def test_matrices_whole_or_as_triangles(saved, text):
 
 
 @pytest.mark.parametrize(
-    "text", [".7,0\n0,.6\n.5,0\n", ",F1,F2\nx,.7,0\ny,0,.6\nz,.5,0\n", "F1 F2\n1 .7 0\n2 0 .6\n3 .5 0\n"]
+    "text",
+    [
+        "F1,F2,item\n.7,0,x\n0,.6,y\n.5,0,z\n",
+        ",F1,F2,h2,uniqueness\nx,.7,0,.49,.51\ny,0,.6,.36,.64\nz,.5,0,.25,.75\nSS loadings,.74,.36\n",
+        ".7,0\n0,.6\n.5,0\n",
+        ",F1,F2\nx,.7,0\ny,0,.6\nz,.5,0\n",
+        "F1 F2\n1 .7 0\n2 0 .6\n3 .5 0\n",
+    ],
 )
 def test_loadings(saved, text):
     assert_array_equal(read_matrix(saved(text)), [[0.7, 0], [0, 0.6], [0.5, 0]])

@@ -53,7 +53,7 @@ def test_stepwise_selection_moves_whole_predictors(data, method, criterion):
 
 
 def test_selection_by_generalised_vifs(data):
-    result = fit(data, "y", method="vif", vif_limit=1.2)
+    result = fit(data, "y", method="vif", vif_limit=1.06)
     assert dict(result.steps[["variable", "vif"]].to_numpy()) == pytest.approx(R["vif"]["dropped"])
     assert_model(result, R["vif"]["coefficients"])
 

@@ -250,4 +250,5 @@ def test_text_is_a_predictor_but_a_slip_or_free_text_is_an_error(cli, houses, tm
     assert all(part in out for part in ("townrural", "against its level 'none'", "HC3")), out
     assert "'town' has '3x' in row" in printed(["1", "2", "3x"] * 20).err
     assert "60 different texts" in printed([f"t{i}" for i in range(60)]).err
+    assert "both 'rural' and 'Rural'" in printed(["rural", "Rural", "town"] * 20).err
     assert "leverage 1" in printed(["a"] * 59 + ["b"]).err

@@ -29,7 +29,7 @@ vifs <- function(fit) {
   setNames(sapply(unique(term), one), labels(terms(fit)))
 }
 kept <- full; dropped <- list()
-while (max(v <- vifs(kept)) >= 1.2) {
+while (max(v <- vifs(kept)) >= 1.06) {
   dropped[[names(which.max(v))]] <- max(v)
   kept <- update(kept, paste(". ~ . -", names(which.max(v))))
 }
