@@ -38,7 +38,7 @@ def _can_be_id(column: pd.Series) -> bool:
     plainly = bool(_PLAINLY_ID.fullmatch(str(column.name)))
     if column.dtype.kind not in "iuf":
         return plainly
-    return bool((column.dropna() % 1 == 0).all()) and (plainly or column.is_unique)
+    return column.equals(column.round()) and (plainly or column.is_unique)
 
 
 def counters(values: np.ndarray, names: list[str]) -> list[str]:
@@ -56,7 +56,7 @@ def counters(values: np.ndarray, names: list[str]) -> list[str]:
 
 def _counts(column: np.ndarray, *, first: bool) -> bool:
     """Whether distinct whole numbers leave no gap, or rise with few gaps, or rise in the first column."""
-    if (column % 1 != 0).any() or len(np.unique(column)) < len(column):
+    if (column != np.floor(column)).any() or np.isinf(column).any() or len(np.unique(column)) < len(column):
         return False
     size, rising = len(column), bool((np.diff(column) > 0).all())
     if np.ptp(column) == size - 1:

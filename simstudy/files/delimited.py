@@ -37,7 +37,7 @@ def named_separator(typed: str) -> str:
 def separator_of(text: Text) -> str:
     """The separator under which the first rows are consistent.
 
-    If there are several, as `;` and `,` in `1,5;2,5`, it is the one that leaves the numbers whole.
+    If there are several, as `;` and `,` in `1,5;2,5`, the one that leaves most text as numbers is chosen.
 
     >>> separator_of(b"a;b\\n1,5;2,5\\n3,5;4,5\\n")
     ';'
@@ -48,13 +48,14 @@ def separator_of(text: Text) -> str:
     if _is_one_column(lines):
         return "\t"
     consistent = {mark: rows for mark in _SEPARATORS if (rows := _consistent_rows(lines[-60:], mark))}
-    words = (cell for row in consistent.get(SPACES, []) for cell in row[:20] if not is_numeral(cell))
+    words = (word for line in lines[-60:] for word in line.split()[:20] if not is_numeral(word))
     if "\t" in consistent or any(mark in word for word in words for mark in consistent):
         consistent.pop(SPACES, None)  # the spaces lie within cells
 
     def fit(mark: str) -> tuple[int, int, int]:
         rows = consistent[mark]
-        return sum(is_numeral(cell.strip()) for row in rows[-5:] for cell in row), len(rows), -len(rows[-1])
+        cells = (cell.strip() for row in rows[-5:] for cell in row)
+        return sum(len(cell) for cell in cells if is_numeral(cell)), len(rows), -len(rows[-1])
 
     return max(consistent, key=fit, default=",")
 
@@ -73,12 +74,15 @@ def _consistent_rows(lines: list[str], mark: str) -> list[Row]:
 
 
 def _is_one_column(lines: list[str]) -> bool:
-    """Whether a name without a comma stands over single numbers, whose commas are then decimal marks."""
+    """Whether each line is one number, and the name or some number has no comma. Commas are decimal then."""
     single = [
         bool(re.fullmatch(r"[-−]?\d*[.,]?\d+([eE][-+]?\d+)?", x.strip())) or is_missing(x) for x in lines
     ]
     start = single.index(True) if True in single else 0
-    return start > 0 and all(single[start:]) and not re.search(r"[,;|]", lines[start - 1])
+    undivided = (
+        lines[start - 1 : start] if start else lines[1:]
+    )  # a triangle's first line has no comma either
+    return all(single[start:]) and any(not re.search(r"[,;|]", line) for line in undivided)
 
 
 def prepared(text: Text, separator: str, skipped: int = 0) -> Text:

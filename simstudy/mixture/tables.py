@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data import Selection, observations, position
+from simstudy.data.codes import blanked, require_no_codes
 from simstudy.data.frames import as_floats, as_frame, is_array, row_labels
 from simstudy.data.names import matches
 from simstudy.errors import InputError, listing, option
@@ -18,6 +19,7 @@ class Table:
     """`names`, `values`, `labels`, `rows` and `notes` are as in `Observations`.
 
     Attributes:
+        na: The codes for a missing value, which hold for new rows too.
         others: The columns that are not analysed, such as each row's sequence and time, by name.
         steps: Each row's place once the sequences are laid end to end. An incomplete row keeps its place.
         opens: For each such place, whether a sequence begins there. None without a chain.
@@ -28,6 +30,7 @@ class Table:
     labels: np.ndarray
     rows: np.ndarray
     notes: tuple[str, ...]
+    na: Any = None
     label_name: str = "row"
     others: Mapping[str, np.ndarray] = field(default_factory=dict)
     steps: np.ndarray | slice = field(default_factory=lambda: slice(None))
@@ -74,20 +77,25 @@ def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, ti
     ]
     exclude += [name for name in (*named, *clocks) if name in frame]
     found = observations(data, **(selection | {"exclude": exclude}))
-    table = Table(found.names, found.values, found.labels, found.rows, (*notes, *found.notes))
+    table = Table(
+        found.names, found.values, found.labels, found.rows, (*notes, *found.notes), selection.get("na")
+    )
     return _arranged(table, frame, keys, order, opens if markov else None)
 
 
-def for_classifying(data: Any, names: tuple[str, ...], markov: bool, sequence: Any, time: Any) -> Table:
+def for_classifying(
+    data: Any, names: tuple[str, ...], markov: bool, sequence: Any, time: Any, na: Any = None
+) -> Table:
     """New rows: a DataFrame's columns are found by name, an array's by position. One row is enough."""
     if not isinstance(data, pd.DataFrame | dict):
         if np.shape(data) == (len(names),):
             data = data.to_frame().T.infer_objects() if isinstance(data, pd.Series) else [data]
         if not isinstance(data, pd.DataFrame) and (data := as_frame(data)).shape[1] == len(names):
             data.columns = list(names)
-    frame = as_frame(data)
+    frame = blanked(as_frame(data), na)
     labels, keys = row_labels(frame), _keys(frame, sequence, time)
     values = as_floats(pd.concat([_column(frame, name) for name in names], axis=1), labels)
+    require_no_codes(values, np.fmin.reduce(values), np.fmax.reduce(values), names, na)
     keep = np.isfinite(values).all(axis=1)
     if not keep.any():
         raise InputError("none of the new rows is complete")

@@ -17,11 +17,15 @@ def largest_penalty(problem: Problem) -> float:
 
 
 def lasso_penalties(problem: Problem) -> np.ndarray:
+    """The penalties to try, from the least that keeps no predictor downwards."""
     return (largest_penalty(problem) or 1.0) * np.geomspace(1, 1e-3 if problem.saturated else 1e-5, GRID)
 
 
 def lasso(problem: Problem, penalties: np.ndarray) -> np.ndarray:
-    """Coefficients (g, p) of Z. Ties can lead least angle regression astray, so its answers are checked."""
+    """Coefficients (g, p) of Z.
+
+    Least angle regression can go wrong at ties, so each answer is checked, and solved again if it fails.
+    """
     largest = largest_penalty(problem)
     if largest <= penalties.min():
         return np.zeros((len(penalties), problem.p))

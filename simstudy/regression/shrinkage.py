@@ -15,7 +15,7 @@ def ridge(problem: Problem, penalties: np.ndarray) -> np.ndarray:
 
 
 def ridge_penalties(problem: Problem) -> np.ndarray:
-    """From shrinking even the first component to 1%, to leaving even the last at 99.9%."""
+    """The penalties to try: the largest shrinks every component to 1% or less, the smallest by under 0.1%."""
     values = problem.axes[0]
     return problem.n_obs * np.geomspace(100 * values[0], values[-1] / 1000, GRID)
 

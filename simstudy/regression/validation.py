@@ -20,7 +20,10 @@ class Fold(NamedTuple):
 
 
 def split(x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> list[Fold]:
-    """Deal the rows into folds by a permutation (N,). Each row is read once, however many folds there are."""
+    """Split the rows into `count` folds: row i goes to fold `order[i] % count`, for a permutation (N,).
+
+    Each fold is factorised once, and a training set is made from the other folds' factors.
+    """
     origin = np.append(x.mean(axis=0), y.mean())
     dealt = order % count
     members = [np.flatnonzero(dealt == fold) for fold in range(min(count, len(y)))]

@@ -73,6 +73,7 @@ class Truth(NamedTuple):
 
 
 def truth(cell: Any) -> Truth:
+    """The cell's population, computed once."""
     return _truth(cell.structure, cell.correlation, cell.p, cell.sparsity, cell.signs, cell.snr)
 
 
@@ -103,6 +104,7 @@ def _correlations(structure: Level, correlation: float, p: int) -> np.ndarray:
 
 
 def check(cell: Any, arms: Sequence[Any]) -> None:
+    """Refuse a cell that is too large, has no valid Σ, or has too few rows for one of the methods."""
     if cell.n_obs * cell.p > MOST_VALUES:
         raise InputError(f"N={cell.n_obs:,} times p={cell.p:,} is above the limit of {MOST_VALUES:,}")
     truth(cell)
@@ -113,6 +115,7 @@ def check(cell: Any, arms: Sequence[Any]) -> None:
 
 
 def generate(rng: np.random.Generator, cell: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Draw the predictors (N, p) and the response (N,)."""
     root, beta, _ = truth(cell)
     x = rng.standard_normal((cell.n_obs, cell.p)) @ root.T
     return x, x @ beta + rng.standard_normal(cell.n_obs)
@@ -121,7 +124,7 @@ def generate(rng: np.random.Generator, cell: Any) -> tuple[np.ndarray, np.ndarra
 def analyse(
     data: tuple[np.ndarray, np.ndarray], cell: Any, arms: Sequence[Any], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
-    """The arms share one factorisation of the data, and one order in which rows are dealt into folds."""
+    """Fit each method. All use the same QR factorisation of the data, and the same folds."""
     problem, order = reduced(*data), rng.permutation(cell.n_obs)
     folds = cache(partial(split, *data, order))
     found = (
@@ -152,7 +155,7 @@ def _scores(problem: Problem, found: Estimate, true: Truth) -> dict[str, Any]:
 def _coverage(
     problem: Problem, found: Estimate, errors: np.ndarray, real_effect: np.ndarray
 ) -> dict[str, Any]:
-    """Use the final model's t intervals as if it had been fixed. A predictor left out has [0, 0]."""
+    """Whether the final model's t intervals cover the truth. A predictor that was left out has [0, 0]."""
     if not found.fit:
         return {"first_covered": None, "null_covered": None}
     half = np.zeros(problem.p)
