@@ -145,6 +145,13 @@ def test_given_loadings_keep_their_units_and_need_no_theta():
     assert decide_at_loadings(nx.empty_graph(24), loadings[:24]).answer == "not_identified"
 
 
+def test_a_loading_that_is_only_rounding_error_counts_as_zero():
+    answers = [
+        decide_at_loadings(nx.empty_graph(3), np.array([[0.7], [0.7], [x]])).answer for x in (1e-17, 1e-4)
+    ]
+    assert answers == ["not_identified", "identified"]
+
+
 def test_when_time_runs_out_nothing_more_is_claimed():
     started = time.process_time()
     assert decide_graph(nx.gnp_random_graph(300, 0.9, seed=0), 8, seconds=0).answer == "undecided"

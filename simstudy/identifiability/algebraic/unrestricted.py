@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.identifiability.algebraic import witness
-from simstudy.identifiability.algebraic.arithmetic import NONZERO, Exact, Floating
+from simstudy.identifiability.algebraic.arithmetic import NONZERO, ZERO, Exact, Floating
 from simstudy.identifiability.algebraic.decision import Decision, Solution, parameters
 from simstudy.identifiability.algebraic.jacobian import Free, Point, motion, normal_matrix
 from simstudy.identifiability.algebraic.limits import SECONDS, time_limit
@@ -59,8 +59,7 @@ def decide_at_loadings(
     'not_identified'
     """
     unjoined, decision, field = apart(graph), Decision("undecided"), Floating(np.random.default_rng(0))
-    variances = (loadings**2).sum(axis=1) + (0 if theta is None else theta.diagonal())
-    scale = np.sqrt(np.where(variances > 0, variances, 1))
+    scale = _units(loadings, theta)
     point = Point.orthogonal(loadings / scale[:, None])
     sigma = None if theta is None else point.common + theta / np.outer(scale, scale)
     with time_limit(seconds):
@@ -84,6 +83,17 @@ def decide_at_loadings(
         for repair in repairs(proof, _generic_proof(unjoined, proof.k), unjoined):
             decision = replace(decision, repair=repair)
     return decision
+
+
+def _units(loadings: np.ndarray, theta: np.ndarray | None) -> np.ndarray:
+    """Each variable's standard deviation (n,) or, without Θ, the length of its row of Λ.
+
+    A row that is zero up to rounding takes the largest length, so that it stays zero once divided.
+    """
+    lengths = np.hypot.reduce(abs(loadings), axis=1)
+    if theta is not None:
+        return np.hypot(lengths, np.sqrt(theta.diagonal()))
+    return np.where(lengths > ZERO * lengths.max(), lengths, lengths.max() or 1)
 
 
 def _generic_proof(unjoined: np.ndarray, k: int) -> Proof:
