@@ -1,7 +1,7 @@
 """Climbing from one start: EM steps, then EM accelerated by L-BFGS, which also moves ν.
 
-EM is sure-footed far from a maximum, but crawls near one, above all when the skewness is large. So its metric
-becomes the first guess of a quasi-Newton method on the observed log-likelihood. No step lowers that.
+EM is reliable far from a maximum, but slow near one, above all when the skewness is large. So the later steps
+are quasi-Newton steps on the observed log-likelihood, preconditioned by EM's. No step lowers the likelihood.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.kernels.jit import kernel, leaf
 from simstudy.mixture.expectation import dot, expect
-from simstudy.mixture.layout import FACTOR, Problem, Work, pasted
+from simstudy.mixture.layout import FACTOR, Problem, Work, inline_early
 from simstudy.mixture.maximisation import differentiate, maximise, precondition, restraint
 
 UNFINISHED, CONVERGED, COLLAPSED = range(3)
@@ -24,17 +24,17 @@ CHANGES = STEPS + MEMORY
 
 
 class Point(NamedTuple):
-    """Where a climb ended, and after how many E-steps in all. `handicap` counts against it among rivals."""
+    """Where a climb ended, and after how many E-steps in all. `penalty` is subtracted when ranking."""
 
     theta: np.ndarray
     loglik: float = -math.inf
     status: int = UNFINISHED
     steps: int = 0
-    handicap: float = 0.0
+    penalty: float = 0.0
 
     @property
-    def merit(self) -> float:
-        return self.loglik - self.handicap
+    def penalised(self) -> float:
+        return self.loglik - self.penalty
 
 
 def climb(
@@ -54,13 +54,13 @@ def climb(
     return Point(theta, loglik, status, start.steps + steps)
 
 
-@pasted
+@inline_early
 def _height(problem: Problem, theta: np.ndarray, work: Work) -> float:
     return expect(problem, theta, work) - restraint(problem.n_obs, work, theta)
 
 
 @leaf
-def _health(loglik: float, sums: np.ndarray, theta: np.ndarray) -> int:
+def _status(loglik: float, sums: np.ndarray, theta: np.ndarray) -> int:
     """The likelihood is unbounded where a component shrinks onto p rows or fewer, or onto tied values."""
     p = sums.shape[2] - 1
     if not math.isfinite(loglik):
@@ -112,7 +112,7 @@ def _direction(
     return dot(flat[GRADIENT], direction, size)
 
 
-@pasted
+@inline_early
 def _line_search(
     problem: Problem,
     work: Work,
@@ -169,13 +169,13 @@ def _climb(
 ) -> tuple[float, int, int]:
     """`position` and `flat` are flattened views of `theta` and `room`."""
     loglik, steps = _height(problem, theta, work), 1
-    while steps <= em and _health(loglik, work.sums, theta) == UNFINISHED:
+    while steps <= em and _status(loglik, work.sums, theta) == UNFINISHED:
         maximise(problem.skewed, work, theta)
         loglik, steps = _height(problem, theta, work), steps + 1
     differentiate(problem, work, theta, room[GRADIENT])
     count = calm = 0
     for _ in range(accelerated):
-        if calm == 3 or _health(loglik, work.sums, theta) != UNFINISHED:
+        if calm == 3 or _status(loglik, work.sums, theta) != UNFINISHED:
             break
         slope = _direction(problem.n_obs, work, theta, room, flat, notes, count)
         if 0 <= slope < 1e-4 * tolerance:
@@ -188,6 +188,6 @@ def _climb(
             loglik, count = value, _advance(position, flat, notes[0], count)
         else:  # forget the curvature; if there was none to forget, only rounding error is left to gain
             loglik, calm, count = _height(problem, theta, work), 0 if count else 3, 0
-    status = _health(loglik, work.sums, theta)
+    status = _status(loglik, work.sums, theta)
     loglik += restraint(problem.n_obs, work, theta)
     return loglik, CONVERGED if status == UNFINISHED and calm == 3 else status, steps

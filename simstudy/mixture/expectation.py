@@ -29,8 +29,8 @@ from simstudy.mixture.layout import (
     WIDTH,
     Problem,
     Work,
+    nu_at_angle,
     summing,
-    swing,
 )
 
 LEAST_CHANCE = 1e-150  # stands in for a probability of zero, so that no sequence is impossible
@@ -182,7 +182,10 @@ def expect(problem: Problem, theta: np.ndarray, work: Work) -> float:
     law, skewed, _, limits, rows, present, opens = problem
     tiles, sums, counts, chances, scores, scratch, lanes, series, small = work
     g, p, markov = len(sums), rows.shape[1], len(opens) > 0
-    nu, second_nu = swing(limits[0], theta[g, ANGLES, 0])[0], swing(limits[1], theta[g, ANGLES, 1])[0]
+    nu, second_nu = (
+        nu_at_angle(limits[0], theta[g, ANGLES, 0])[0],
+        nu_at_angle(limits[1], theta[g, ANGLES, 1])[0],
+    )
     prepared = densities.prepare_gamma(nu, p, series) if law == GAMMA else (0, 0.0, 0.0, 0.0)
     _read_chances(theta, chances)
     bases, weights, loglik = small[0], small[1], 0.0

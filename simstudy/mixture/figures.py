@@ -6,38 +6,38 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simstudy import style
+from simstudy.mixture.inference import Classification
 from simstudy.mixture.model import Mixture, polar_rotation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from simstudy.mixture.results import MixtureFit
-
 MOST_VARIABLES, MOST_POINTS, MOST_STEPS = 4, 4000, 400
 MASSES = (0.95, 0.8, 0.5)  # the shares of a component that its contours enclose
 
 
-def draw(fit: "MixtureFit") -> "Figure":
+def draw(model: Mixture, fit: Classification) -> "Figure":
     """A histogram for one variable; otherwise a panel for each pair of the first few."""
-    pairs = list(combinations(range(min(fit.model.p, MOST_VARIABLES)), 2))
+    pairs = list(combinations(range(min(model.p, MOST_VARIABLES)), 2))
+    markov = fit.path is not None
     across = min(max(len(pairs), 1), 3)
     down = max(len(pairs) // 3, 1)
-    figure, axes = style.panels(down + fit.markov, across, size=(6.4 if across == 1 else 4.0, 3.8))
+    figure, axes = style.panels(down + markov, across, size=(6.4 if across == 1 else 4.0, 3.8))
     for panel, pair in zip(axes.flat, pairs, strict=False):
-        _scatter(panel, fit, list(pair))
+        _scatter(panel, model, fit, list(pair))
     if not pairs:
-        _histogram(axes[0, 0], fit)
-    if fit.markov:
+        _histogram(axes[0, 0], model, fit)
+    if markov:
         for panel in axes[-1]:
             panel.remove()
         _timeline(figure.add_subplot(axes[0, 0].get_gridspec()[-1, :]), fit)
     handles, names = axes[0, 0].get_legend_handles_labels()
     figure.legend(handles, names, loc="outside lower center", ncols=min(len(names), 4), frameon=False)
-    title = f"{fit.family}, g = {fit.g}" + ", Markov labels" * fit.markov
+    title = f"{model.family}, g = {model.g}" + ", Markov labels" * markov
     if pairs:
         title += "; contours hold 50, 80 and 95%"
-    if fit.model.p > MOST_VARIABLES:
-        title += f"; the first {MOST_VARIABLES} of {fit.model.p} variables"
+    if model.p > MOST_VARIABLES:
+        title += f"; the first {MOST_VARIABLES} of {model.p} variables"
     figure.suptitle(title, fontsize="medium")
     return figure
 
@@ -77,19 +77,19 @@ def _count_hidden(panel: Any, values: np.ndarray, spans: list[tuple[float, float
         panel.set_title(f"{hidden:,} beyond the frame", loc="right", fontsize="small")
 
 
-def _name(fit: "MixtureFit", j: int) -> str:
+def _name(fit: Classification, j: int) -> str:
     return f"class {j + 1} ({fit.shares[j]:.0%})"
 
 
-def _scatter(panel: Any, fit: "MixtureFit", pair: list[int]) -> None:
+def _scatter(panel: Any, model: Mixture, fit: Classification, pair: list[int]) -> None:
     values, rng = fit.data.values[:, pair], np.random.default_rng(0)
     shown = rng.choice(fit.n_obs, min(fit.n_obs, MOST_POINTS), replace=False)
     spans = [_span(column) for column in values.T]
-    for j in range(fit.g):
+    for j in range(model.g):
         colour, marker, _ = _look(j)
         own = values[shown[fit.labels[shown] == j]]
         panel.scatter(*own.T, s=11, color=colour, marker=marker, alpha=0.5, linewidths=0, label=_name(fit, j))
-        component = marginal(fit.model, j, pair)
+        component = marginal(model, j, pair)
         draws = component.sample(4000, rng)[0]
         levels = np.quantile(component.log_density(draws), 1 - np.array(MASSES))
         low, high = np.quantile(draws, [0.002, 0.998], axis=0)
@@ -102,16 +102,16 @@ def _scatter(panel: Any, fit: "MixtureFit", pair: list[int]) -> None:
     _count_hidden(panel, values, spans)
 
 
-def _histogram(panel: Any, fit: "MixtureFit") -> None:
+def _histogram(panel: Any, model: Mixture, fit: Classification) -> None:
     column = fit.data.values[:, 0]
     span = _span(column)
     edges = np.linspace(*span, int(np.clip(np.sqrt(fit.n_obs) * 1.3, 10, 80)))
     grid, total, below = np.linspace(*span, 600), 0.0, np.zeros(len(edges) - 1)
-    for j in range(fit.g):
+    for j in range(model.g):
         colour, _, line = _look(j)
         above = below + np.histogram(column[fit.labels == j], edges)[0] / (fit.n_obs * np.diff(edges))
         panel.stairs(above, edges, baseline=below, fill=True, color=colour, alpha=0.3)
-        density = fit.shares[j] * np.exp(marginal(fit.model, j, [0]).log_density(grid))
+        density = fit.shares[j] * np.exp(marginal(model, j, [0]).log_density(grid))
         panel.plot(grid, density, line, color=colour, linewidth=2, label=_name(fit, j))
         total, below = total + density, above
     panel.plot(grid, total, color="black", linewidth=0.8, label="mixture")
@@ -119,7 +119,7 @@ def _histogram(panel: Any, fit: "MixtureFit") -> None:
     _count_hidden(panel, fit.data.values, [span])
 
 
-def _timeline(panel: Any, fit: "MixtureFit") -> None:
+def _timeline(panel: Any, fit: Classification) -> None:
     """The first variable along the first few hundred steps, marked by the Viterbi path."""
     assert fit.path is not None and fit.data.opens is not None
     first, path = fit.data.in_sequence(np.column_stack([fit.data.values[:, 0], fit.path]))[:MOST_STEPS].T
@@ -127,7 +127,7 @@ def _timeline(panel: Any, fit: "MixtureFit") -> None:
     panel.plot(np.insert(steps, breaks, 0), np.insert(first, breaks, np.nan), color="0.7", linewidth=0.6)
     for place in breaks:
         panel.axvline(place + 0.5, color="0.85", linewidth=0.6, zorder=0)
-    for j in range(fit.g):
+    for j in range(len(fit.shares)):
         colour, marker, _ = _look(j)
         panel.scatter(
             steps[path == j], first[path == j], s=11, color=colour, marker=marker, linewidths=0, zorder=3

@@ -95,7 +95,7 @@ def _fit_one(
         except InputError:  # an outlier has stretched Σ until it is singular to working precision
             continue
         converged = point.status == CONVERGED
-        notes = diagnosis.cautions(model, converged=converged, spurious=point.handicap > 0)
+        notes = diagnosis.cautions(model, converged=converged, spurious=point.penalty > 0)
         return MixtureFit(
             **vars(replace(classify(model, table), notes=tuple(notes))),
             model=model,

@@ -11,7 +11,7 @@ from simstudy.mixture.ascent import Point, climb
 from simstudy.mixture.chain import viterbi
 from simstudy.mixture.coordinates import as_theta
 from simstudy.mixture.families import FAMILIES
-from simstudy.mixture.layout import LOG, TAU, Work, lane, pose, workspace
+from simstudy.mixture.layout import LOG, TAU, Work, lane, lay_out, workspace
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.tables import Table
 
@@ -42,6 +42,15 @@ class Classification:
         """The positions in the table of the rows classified, counted from 0."""
         return self.data.rows
 
+    @property
+    def n_obs(self) -> int:
+        return len(self.labels)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The expected share of the rows in each class, (g,)."""
+        return self.posterior.mean(axis=0)
+
     def classes(self) -> dict[str, Any]:
         """The classification as JSON gives it, with classes and rows counted from 1."""
         path = None if self.path is None else self.path + 1
@@ -56,7 +65,7 @@ class Classification:
 
 def e_step(mixture: Mixture, rows: np.ndarray, opens: np.ndarray | None = None) -> tuple[float, Work]:
     """The log-likelihood of rows (N, p), and all else that the E-step finds. `opens` is as in `Problem`."""
-    problem = pose(FAMILIES[mixture.family], rows, opens, mixture.nu)
+    problem = lay_out(FAMILIES[mixture.family], rows, opens, mixture.nu)
     work = workspace(problem, mixture.g)
     loglik = climb(problem, work, Point(as_theta(mixture))).loglik
     if not np.isfinite(loglik):

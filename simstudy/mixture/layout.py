@@ -10,7 +10,7 @@ The parameters θ are one array (g + 1, p + 3, max(p, g, 2)), padded with zeros.
     θ[j, FACTOR + r]   row r of the lower triangular L with L'L = Σ⁻¹, so that d = |L(y − μ)|²
     θ[j, ROOTS]        numbers whose squares are proportional to row j of the transition matrix
 
-θ[g, ROOTS] gives the weights in the same way, and θ[g, ANGLES] gives ν, whose logarithm swings between its
+θ[g, ROOTS] gives the weights in the same way, and θ[g, ANGLES] gives ν, whose logarithm moves between its
 limits as the angle's sine. No entry is constrained, and a maximum at a limit is an ordinary one in θ.
 """
 
@@ -32,8 +32,8 @@ LOCATION, SLANT, ROOTS, FACTOR = range(4)
 ANGLES = 0
 
 
-def pasted(function: Callable[..., Any]) -> Any:
-    """Paste a helper into its callers. Each level of calls above the E-step would compile all of it again."""
+def inline_early(function: Callable[..., Any]) -> Any:
+    """Inline a helper before it is compiled. Otherwise each level of calls compiles the E-step again."""
     return leaf(function, inline="always")
 
 
@@ -62,7 +62,7 @@ class Problem(NamedTuple):
 
 
 class Work(NamedTuple):
-    """What an E-step leaves behind, and the room that it needs. S[·] sums over rows with weights τ.
+    """The results of an E-step, and its working arrays. S[·] sums over rows with weights τ.
 
     Attributes:
         tiles: (T, g, 6 WIDTH).
@@ -87,7 +87,9 @@ class Work(NamedTuple):
     small: np.ndarray
 
 
-def pose(family: Family, rows: np.ndarray, opens: np.ndarray | None, nu: tuple[float, ...] | None) -> Problem:
+def lay_out(
+    family: Family, rows: np.ndarray, opens: np.ndarray | None, nu: tuple[float, ...] | None
+) -> Problem:
     """Lay out rows (N, p), in which NaN marks a step without an observation. A given ν is held fixed."""
     n, p = rows.shape
     padded = np.full((-(-n // WIDTH) * WIDTH, p), np.nan)
@@ -142,7 +144,7 @@ def blank_theta(g: int, p: int) -> np.ndarray:
 
 
 @leaf
-def swing(limits: np.ndarray, angle: float) -> tuple[float, float]:
+def nu_at_angle(limits: np.ndarray, angle: float) -> tuple[float, float]:
     """One entry of ν, and its derivative in its angle."""
     half = (limits[1] - limits[0]) / 2
     value = math.exp(limits[0] + half * (1 + math.sin(angle)))
@@ -151,7 +153,7 @@ def swing(limits: np.ndarray, angle: float) -> tuple[float, float]:
 
 def read_nu(problem: Problem, both: np.ndarray) -> list[float]:
     """The two entries of ν that these angles give."""
-    return [swing.py_func(problem.limits[k], both[k])[0] for k in range(2)]
+    return [nu_at_angle.py_func(problem.limits[k], both[k])[0] for k in range(2)]
 
 
 def angles(problem: Problem, nu: tuple[float, ...]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from simstudy.kernels.jit import leaf
 from simstudy.mixture.expectation import LEAST_CHANCE, clear, dot
-from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, Work, swing
+from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, Work, nu_at_angle
 
 
 @leaf
@@ -55,7 +55,7 @@ def _overshoot(squared_skewness: float, n_obs: float) -> float:
 
 @leaf
 def restraint(n_obs: float, work: Work, theta: np.ndarray) -> float:
-    """A penalty that halts a skewness running to infinity, and is zero for any other: Σ overshoot²."""
+    """The penalty Σ overshoot², which stops a skewness that diverges and is zero for any other."""
     total = 0.0
     for j in range(len(work.sums)):
         total += _overshoot(_squared_skewness(theta[j], work.small[0], len(work.lanes) - 1), n_obs) ** 2
@@ -177,7 +177,7 @@ def differentiate(problem: Problem, work: Work, theta: np.ndarray, out: np.ndarr
             excess = work.counts[j, k] / max(work.chances[j, k], LEAST_CHANCE) - total
             out[j, ROOTS, k] = 2 * roots[k] * excess / dot(roots, roots, g)
     for k in range(2):
-        out[g, ANGLES, k] = work.scores[k] * swing(problem.limits[k], theta[g, ANGLES, k])[1]
+        out[g, ANGLES, k] = work.scores[k] * nu_at_angle(problem.limits[k], theta[g, ANGLES, k])[1]
 
 
 @leaf

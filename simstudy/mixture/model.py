@@ -23,6 +23,13 @@ class Mixture:
         nu: The parameters of the law of U.
         weights: (g,), equal if left out. With a chain, the law of each sequence's first label.
         transition: (g, g), from the row's label to the column's; None if labels are independent.
+
+    >>> mixture = Mixture("skew_t", [[0], [5]], [[[1]], [[1]]], skewness=[[3], [0]], nu=[6])
+    >>> mixture.means.round(2).ravel().tolist()
+    [0.87, 5.0]
+    >>> rows, labels = mixture.sample(100, rng=1)
+    >>> rows.shape, mixture.log_density(rows).shape
+    ((100, 1), (100,))
     """
 
     family: str

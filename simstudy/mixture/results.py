@@ -27,6 +27,11 @@ class MixtureFit(Classification):
         starts: How many starts were made, variations on the best included.
         dropped_starts: How many of them ended with an empty or collapsed component.
         tried: One record for each model fitted; see `candidates`.
+
+    >>> from simstudy.mixture import fit
+    >>> rows = np.random.default_rng(0).normal(size=(200, 1)) + np.repeat([[0], [6]], 100, axis=0)
+    >>> fit(rows, 2, "normal").predict([[-1], [7]]).tolist()
+    [0, 1]
     """
 
     model: Mixture
@@ -53,10 +58,6 @@ class MixtureFit(Classification):
         return self.model.transition is not None
 
     @property
-    def n_obs(self) -> int:
-        return len(self.labels)
-
-    @property
     def n_params(self) -> int:
         return FAMILIES[self.family].n_params(self.g, self.model.p, markov=self.markov)
 
@@ -68,11 +69,6 @@ class MixtureFit(Classification):
     def bic(self) -> float:
         """Lower is better."""
         return self.n_params * math.log(self.n_obs) - 2 * self.loglik
-
-    @property
-    def shares(self) -> np.ndarray:
-        """The expected share of the rows in each class, (g,)."""
-        return self.posterior.mean(axis=0)
 
     @property
     def tail(self) -> dict[str, float]:
@@ -129,7 +125,7 @@ class MixtureFit(Classification):
         """The data by class, with each component's contours."""
         from simstudy.mixture.figures import draw
 
-        return draw(self)
+        return draw(self.model, self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. Here, as in all files, classes and rows count from 1."""

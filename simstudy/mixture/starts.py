@@ -61,7 +61,7 @@ class Starter:
         return self._view(np.eye(self.p))
 
     def _view(self, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A metric for k-means, with the data (p, N) in it.
+        """Choose a linear transformation for k-means, and return it with the transformed data (p, N).
 
         The p most extreme values at each end are pulled in, since so few rows cannot make a component.
         """
@@ -85,7 +85,7 @@ class Starter:
         return self._settled(theta, em=8 if careful else 3, noise=0.0 if number % 4 < 2 else 1.0)
 
     def variations(self, best: Point) -> Iterator[Point]:
-        """Without end: other values of ν, then in turn one component skewed afresh and one moved."""
+        """Yield endless starts near a point: with other ν, then with one component reskewed or moved."""
         for guess in range(len(self.family.law.guesses)):
             yield Point(self._guess_nu(self._loosened(best), guess))
         for number in count():

@@ -6,7 +6,7 @@ import pytest
 from simstudy.mixture import FAMILIES, Mixture
 from simstudy.mixture.ascent import CONVERGED, Point, climb
 from simstudy.mixture.coordinates import as_theta
-from simstudy.mixture.layout import ANGLES, LOCATION, angles, pose, workspace
+from simstudy.mixture.layout import ANGLES, LOCATION, angles, lay_out, workspace
 
 pytestmark = [pytest.mark.parametrize("family", FAMILIES), pytest.mark.parametrize("markov", [False, True])]
 
@@ -16,7 +16,7 @@ def course(family, markov, population):
     """A problem, its workspace, and a poor start."""
     truth = population(family, [[0.9, 0.1], [0.2, 0.8]] if markov else None)
     opens = np.arange(1024) % 100 == 0 if markov else None
-    problem = pose(FAMILIES[family], truth.sample(1024, 5)[0], opens, None)
+    problem = lay_out(FAMILIES[family], truth.sample(1024, 5)[0], opens, None)
     theta = as_theta(Mixture(family, [[1, 1], [2, 3]], [3 * np.eye(2)] * 2, truth.skewness / 3, truth.nu))
     theta[-1, ANGLES] = angles(problem, FAMILIES[family].law.guesses[0])
     return problem, workspace(problem, 2), Point(theta)
