@@ -58,7 +58,7 @@ def estimate(
     if (
         indefinite
     ):  # latent correlations may be. Only ULS fits them, and it needs the root only for its starts
-        ridge = 0.2 - np.linalg.eigvalsh(correlation)[0]
+        ridge = 0.0 if method in ("ml", "gls") else 0.2 - np.linalg.eigvalsh(correlation)[0]
         root = np.linalg.cholesky(correlation + ridge * np.eye(len(root)))
     whitener = np.ascontiguousarray(dtrtri(root, lower=True)[0])
     problem = pose(correlation, whitener, k, method, edges)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from simstudy.errors import InputError, option
 from simstudy.factor import fiml
 from simstudy.factor.confirmatory import descend, estimate_confirmatory, model_structure
 from simstudy.factor.direct import GENERALISED, LIKELIHOOD, WEIGHTED, Task
@@ -65,8 +64,7 @@ class Solution:
 
     @property
     def has_normal_theory(self) -> bool:
-        """Whether the test and the standard errors have a form that assumes normal data."""
-        return self.method == "fiml" or (self.moments.kind == "pearson" and self.method != "dwls")
+        return has_normal_theory(self.moments, self.specification.method)
 
     @property
     def is_efficient(self) -> bool:
@@ -112,21 +110,17 @@ def default_method(moments: Moments) -> str:
     return "dwls" if moments.kind == "latent" else "ml"
 
 
+def has_normal_theory(moments: Moments, method: str) -> bool:
+    """Whether the test and the standard errors have a form that assumes normal data."""
+    return method == "ml" if moments.kind == "em" else moments.kind == "pearson" and method != "dwls"
+
+
 def solve(moments: Moments, specification: Specification, first: np.ndarray | None = None) -> Solution:
-    """Fit the model. `first` is a guess at Θ (n, n), for an exploratory model to start from."""
+    """Fit the model. The arguments are not checked.
+
+    `first` is a guess at Θ (n, n), for an exploratory model to start from.
+    """
     method, target = specification.method, moments.correlation
-    if method == "dwls" and moments.values is None:
-        raise InputError("the method dwls needs the observations, not a matrix; use uls")
-    if method in ("ml", "gls") and moments.kind == "latent" and np.linalg.eigvalsh(target)[0] < 1e-8:
-        raise InputError(
-            f"the latent correlations are not positive definite, so {method} cannot fit them; "
-            f"use {option('method', 'dwls')}"
-        )
-    if moments.kind == "em" and method != "ml" and not moments.em.exact:
-        raise InputError(
-            f"{method} has no valid test for so many incomplete variables; use {option('method', 'ml')}, "
-            f"which is full-information ML, or {option('missing', 'listwise')}"
-        )
     weights = dwls_weights(moments) if method == "dwls" else None
     if specification.model:
         found = _confirmatory(target, specification, weights)

@@ -1,30 +1,39 @@
 """How well each estimator recovers a factor model, and what ignoring correlated residuals costs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
+from simstudy.data import require_independent
 from simstudy.data.names import default_names
 from simstudy.engine.design.axes import choice, real
+from simstudy.errors import InputError
+from simstudy.factor.assessment import Assessment
 from simstudy.factor.components import principal_axes
 from simstudy.factor.estimation import at_bound, edge_array
 from simstudy.factor.freedom import check_model
-from simstudy.factor.goodness import statistic
-from simstudy.factor.populations import Population
+from simstudy.factor.goodness import default_test, statistic
+from simstudy.factor.populations import Population, with_correlated_factors
 from simstudy.factor.rotation import congruence, procrustes
-from simstudy.factor.solution import Specification, solve
+from simstudy.factor.solution import Solution, Specification, default_method, solve
+from simstudy.factor.standard_errors import standard_errors
+from simstudy.factor.syntax import Model
 from simstudy.identifiability import closed_form
-from simstudy.moments import Moments
-from simstudy.results.measures import bias, mean, rate, rejection_rate, rmse
+from simstudy.moments import Moments, of_rows
+from simstudy.moments.em import EXACT_VARIABLES
+from simstudy.results.measures import bias, coverage, mean, rate, rejection_rate, rmse
 from simstudy.scaling import standardised
 from simstudy.studies import _populations
 from simstudy.studies._draws import Draws
 
 ESTIMATORS = {"ml": "ml", "ml_no_edges": "ml", "uls": "uls", "gls": "gls", "principal_axis": "principal_axis"}
-USE_GRAPH = ("ml", "closed_form")
+LATENT = ("dwls", "cfa")  # these read ordinal answers as ordinal, and the others as numbers
+USE_GRAPH = ("ml", "closed_form", *LATENT)
 
 version = 1
 part_blocks = True
@@ -32,13 +41,14 @@ block_size = 16
 axes = _populations.AXES
 resolve = _populations.resolve
 methods = {
-    "method": choice([*ESTIMATORS, "closed_form", "pca"], "ml"),
+    "method": choice([*ESTIMATORS, "closed_form", "pca", *LATENT], "ml"),
     "alpha": real(0.05, low=0, high=1, closed=False),
 }
-columns = {
+columns: dict[str, Any] = {
     **dict.fromkeys(("common_error", "theta_error", "edge_error", "communality_error"), float),
     **dict.fromkeys(("tucker", "p_value"), float),
     **dict.fromkeys(("estimated", "nonconvergence", "heywood", "model_holds"), bool),
+    **dict.fromkeys(("loading", "true_loading", "loading_se"), list[float]),
 }
 _REJECTED = rejection_rate("p_value", "alpha")
 measures = [
@@ -52,6 +62,8 @@ measures = [
     rate("heywood"),
     rate("nonconvergence"),
     rate("estimated"),
+    bias("loading", "true_loading").named("loading_bias"),
+    coverage("loading", "true_loading", "loading_se").named("loading_coverage"),
 ]
 
 Row = dict[str, Any]
@@ -62,25 +74,39 @@ def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
 
 
 def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]]:
-    truth, asked = _populations.population(cell), {arm.method for arm in arms}
-    correlations, scales = zip(*map(standardised, draws.covariances), strict=True)
-    graph = _graph(cell, "ml")
-    needed = "closed_form" in asked or ("ml" in asked and graph.number_of_edges())
-    closed = [closed_form(each, cell.k, graph, cell.n_obs) if needed else None for each in correlations]
+    asked, truth, graph = {arm.method for arm in arms}, _populations.population(cell), _graph(cell, "ml")
+    rows: dict[str, list[Row]] = {method: [] for method in asked}
+    true_loadings, model = _true_model(cell) if "cfa" in asked else (np.empty(0), None)
+    edges = {method: edge_array(_graph(cell, method)) for method in asked}
+    for as_numbers, as_answered in _samples(draws, asked):
+        needed = as_numbers and ("closed_form" in asked or ("ml" in asked and len(edges["ml"])))
+        closed = closed_form(as_numbers.correlation, cell.k, graph, cell.n_obs) if needed else None
+        for method in asked:
+            needs_rows = method == "dwls" or (method == "cfa" and _populations.needs_rows(cell))
+            moments = as_answered if needs_rows else as_numbers
+            if moments is None:
+                row = {}
+            elif method == "closed_form":
+                row = {"loadings": closed.loadings, "theta": closed.theta} if closed else {}
+            elif method == "pca":
+                row = _components(moments.correlation, cell.k)
+            elif model and method == "cfa":
+                row = _confirmatory(moments, model, true_loadings)
+            else:
+                first = closed.theta if closed and method == "ml" and len(edges[method]) else None
+                row = _exploratory(
+                    moments, Specification(cell.k, ESTIMATORS.get(method, method), edges[method]), first
+                )
+            if "loadings" in row and draws.ordinal is None:  # ordinal answers have no scale to recover
+                row["scale"] = np.sqrt(moments.covariance.diagonal())
+            rows[method].append(row)
 
     def results(method: str) -> dict[str, Any]:
-        if method == "closed_form":
-            rows = [{"loadings": each.loadings, "theta": each.theta} if each else {} for each in closed]
-        elif method == "pca":
-            rows = [_components(each, cell.k) for each in correlations]
-        else:
-            edges = edge_array(_graph(cell, method))
-            rows = [
-                _fitted(r, cell, method, edges, start) for r, start in zip(correlations, closed, strict=True)
-            ]
-        found = {name: _column(rows, name) for name in ("p_value", "heywood", "nonconvergence")}
-        holds = truth.follows(cell.k, _graph(cell, method))
-        return found | _errors(rows, np.array(scales), truth, cell.k) | {"model_holds": holds}
+        confirmatory = model if method == "cfa" else None
+        k = confirmatory.k if confirmatory else cell.k
+        found = {name: _column(rows[method], name) for name in ("p_value", "heywood", "nonconvergence")}
+        found |= _errors(rows[method], truth, k) | {"model_holds": truth.follows(k, _graph(cell, method))}
+        return found | _each_loading(rows[method], confirmatory, true_loadings)
 
     by_method = {method: results(method) for method in asked}
     return [by_method[arm.method] for arm in arms]
@@ -88,10 +114,18 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
 
 def check(cell: Any, arms: Sequence[Any]) -> None:
     _populations.check(cell)
-    for method in {arm.method for arm in arms} - {"closed_form", "pca"}:
-        check_model(cell.n, cell.k, _graph(cell, method).number_of_edges())
+    asked = {arm.method for arm in arms}
+    for method in asked - {"closed_form", "pca", "cfa"}:
+        check_model(cell.n, cell.k, _graph(cell, method).number_of_edges(), method)
     if cell.k >= cell.n:
         check_model(cell.n, cell.k, 0)
+    if "dwls" in asked:
+        _populations.check_rows(cell)
+        if cell.missing.options["rate"] and cell.items.kind != "ordinal" and cell.n > EXACT_VARIABLES:
+            raise InputError(f"dwls takes at most {EXACT_VARIABLES} incomplete continuous variables")
+    if "cfa" in asked:
+        model = _true_model(cell)[1]
+        check_model(cell.n, model.k, len(model.edges), model=model)
 
 
 def cost(cell: Any, arms: Sequence[Any]) -> float:
@@ -104,17 +138,100 @@ def _graph(cell: Any, method: str) -> nx.Graph:
     return _populations.residual_graph(cell.graph, cell.n) if method in USE_GRAPH else nx.empty_graph(cell.n)
 
 
-def _fitted(correlation: np.ndarray, cell: Any, method: str, edges: np.ndarray, closed: Any) -> Row:
-    first = closed.theta if closed and len(edges) else None
-    moments = Moments(tuple(default_names(cell.n)), cell.n_obs, None, np.zeros(cell.n, bool), correlation)
-    solution = solve(moments, Specification(cell.k, ESTIMATORS[method], edges), first)
-    found, free = solution.estimate, solution.freedom
+def _samples(draws: Draws, asked: set[str]) -> Iterator[tuple[Any, Any]]:
+    """Each replicate's `Moments`, with its answers as numbers and as what they are. None where they fail."""
+    cell, names = draws.cell, tuple(default_names(draws.cell.n))
+    if draws.complete and draws.ordinal is None:
+        matrices = [
+            Moments(names, cell.n_obs, None, np.zeros(cell.n, bool), each) for each in draws.covariances
+        ]
+        if "dwls" in asked or ("cfa" in asked and _populations.needs_rows(cell)):
+            yield from zip(
+                matrices, (of_rows(rows, False) for some in draws.rows() for rows in some), strict=True
+            )
+        else:
+            yield from zip(matrices, matrices, strict=True)
+        return
+    for rows in (rows for some in draws.rows() for rows in some):
+        as_numbers = _usable(of_rows(rows, False)) if draws.ordinal is None or asked - {*LATENT} else None
+        yield as_numbers, as_numbers if draws.ordinal is None else _usable(of_rows(rows, True))
+
+
+def _usable(moments: Moments) -> Moments | None:
+    """None for a sample that `fit factor` would refuse, such as one with a constant column."""
+    try:
+        moments.require_answers()
+        covariance = moments.covariance
+        if moments.kind != "latent":
+            require_independent(covariance, moments.names)
+    except InputError:
+        return None
+    return moments
+
+
+def _exploratory(moments: Moments, specification: Specification, first: np.ndarray | None) -> Row:
+    """DWLS has the scaled test, and the others the normal one. With gaps, only ML and DWLS have a test."""
+    solution = solve(moments, specification, first)
+    return _fitted(solution, statistic(solution, "scaled" if solution.method == "dwls" else "normal").p_value)
+
+
+def _fitted(solution: Solution, p_value: float) -> Row:
+    found = solution.estimate
     row: Row = {"nonconvergence": not found.converged}
-    if free.df:
-        row["p_value"] = statistic(solution, "normal").p_value
-    if free.determined:
+    if not math.isnan(p_value):
+        row["p_value"] = p_value
+    if solution.freedom.determined:
         row |= {"loadings": found.loadings, "theta": found.theta, "heywood": at_bound(found.theta).any()}
     return row
+
+
+def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
+    """The true standardised loadings, and the model with their zeros, free Φ and the edges of `graph`."""
+    truth = _populations.population(cell)
+    mixing = with_correlated_factors(np.eye(cell.true_k), cell.factor_correlation)
+    loadings = truth.loadings @ np.linalg.inv(mixing) / standardised(truth.covariance)[1][:, None]
+    pattern = abs(loadings) > 1e-12
+    used = np.flatnonzero(pattern.any(axis=0))
+    if not len(used):
+        raise InputError("the method cfa needs a true loading that is not zero")
+    free = tuple(map(tuple, np.argwhere(pattern[:, used]).tolist()))
+    edges = tuple(map(tuple, edge_array(_graph(cell, "cfa")).tolist()))
+    factors, pairs = tuple(f"F{f + 1}" for f in used), tuple(combinations(range(len(used)), 2))
+    return loadings[:, used], Model(tuple(default_names(cell.n)), factors, free, pairs, edges)
+
+
+def _confirmatory(moments: Moments, model: Model, truth: np.ndarray) -> Row:
+    """The default fit of `fit factor --model`, with each factor signed like the true one."""
+    solution = solve(moments, Specification(model.k, default_method(moments), edge_array(model.edges), model))
+    fit = Assessment(solution=solution, test=default_test(moments), asked_se="auto")
+    row, found = _fitted(solution, fit.p_value), solution.estimate
+    if "loadings" in row:
+        signs, pattern = np.copysign(1.0, (found.loadings * truth).sum(axis=0)), model.pattern
+        row["loading"] = (found.loadings * signs / solution.scale[:, None])[pattern]
+        row["loading_se"] = standard_errors(solution, fit.se == "robust", "none", 0, found.loadings)[0][
+            pattern
+        ]
+        values, vectors = np.linalg.eigh(found.phi)
+        row["loadings"] = found.loadings @ vectors * np.sqrt(values.clip(0))  # on uncorrelated factors
+    return row
+
+
+def _each_loading(rows: list[Row], model: Model | None, truth: np.ndarray) -> dict[str, Any]:
+    """The results that have a value for each free loading, under names such as `F1=~x3`."""
+    if model is None:
+        return dict.fromkeys(("loading", "true_loading", "loading_se"))
+    names, absent = (
+        [f"{model.factors[f]}=~{model.variables[i]}" for i, f in model.loadings],
+        np.full(len(model.loadings), np.nan),
+    )
+    values, errors = (
+        np.ma.masked_invalid([row.get(name, absent) for row in rows]) for name in ("loading", "loading_se")
+    )
+    return {
+        "loading": dict(zip(names, values.T, strict=True)),
+        "true_loading": truth[model.pattern],
+        "loading_se": errors,
+    }
 
 
 def _components(correlation: np.ndarray, k: int) -> Row:
@@ -130,11 +247,11 @@ def _column(rows: list[Row], name: str) -> np.ndarray:
     )
 
 
-def _errors(rows: list[Row], scales: np.ndarray, truth: Population, k: int) -> dict[str, Any]:
+def _errors(rows: list[Row], truth: Population, k: int) -> dict[str, Any]:
     """Compare the estimates with the truth, in units of the population's standard deviations."""
     (n, true_k), deviations = truth.loadings.shape, standardised(truth.covariance)[1]
     target = np.pad(truth.loadings / deviations[:, None], ((0, 0), (0, max(k - true_k, 0))))
-    units = (scales / deviations)[..., None]
+    units = (np.array([row.get("scale", deviations) for row in rows]) / deviations)[..., None]
     loadings = units * np.array([row.get("loadings", np.zeros((n, k))) for row in rows])
     theta = units * units.mT * np.array([row.get("theta", np.zeros((n, n))) for row in rows])
 

@@ -10,14 +10,21 @@ import numpy as np
 
 from simstudy import identifiability
 from simstudy.data import Sample, SampleOptions, residual_graph, sample
-from simstudy.errors import InputError, Problems, option
+from simstudy.errors import Problems, option
 from simstudy.factor.comparison import Comparison
 from simstudy.factor.estimation import edge_array
 from simstudy.factor.freedom import MAX_VARIABLES, check_model, counted_df
 from simstudy.factor.goodness import TESTS, default_test
 from simstudy.factor.model import FactorFit
 from simstudy.factor.rotation import ROTATIONS, rotate
-from simstudy.factor.solution import METHODS, Solution, Specification, default_method, solve
+from simstudy.factor.solution import (
+    METHODS,
+    Solution,
+    Specification,
+    default_method,
+    has_normal_theory,
+    solve,
+)
 from simstudy.factor.standard_errors import KINDS
 from simstudy.factor.syntax import Model, read_model
 from simstudy.moments import MISSING, Moments, choose
@@ -100,9 +107,7 @@ def fit(
     graph = None if edges is None else residual_graph(edges, seen.names)
     pairs = edge_array(model.edges if model else graph)
     method = default_method(moments) if method == "auto" else method
-    if seen.values is None and (test == "scaled" or se == "robust"):
-        asked = option("test", test) if test == "scaled" else option("se", se)
-        raise InputError(f"{asked} needs the observations, not a matrix")
+    _check_against_data(moments, method, test, se)
 
     def fitted(count: int) -> FactorFit:
         check_model(len(seen.names), count, len(pairs), method, model)
@@ -151,9 +156,38 @@ def _check_beside_model(
         problems.add(f"{option('rotation')} cannot be used with a model, whose zeros fix the factors")
 
 
+def _check_against_data(moments: Moments, method: str, test: str, se: str) -> None:
+    """Refuse the options that have no meaning for this kind of data."""
+    problems = Problems()
+    for name, value, needs_rows in (
+        ("method", method, "dwls"),
+        ("test", test, "scaled"),
+        ("se", se, "robust"),
+    ):
+        if moments.values is None and value == needs_rows:
+            problems.add(f"{option(name, value)} needs the observations, not a matrix")
+    if se == "normal" and not has_normal_theory(moments, method):
+        problems.add(f"{option('se', se)} does not hold for {method} on {moments.description}")
+    if moments.kind == "em" and method != "ml" and not moments.em.exact:
+        problems.add(
+            f"{method} has no valid test for so many incomplete variables; use {option('method', 'ml')}, "
+            f"which is full-information ML, or {option('missing', 'listwise')}"
+        )
+    if method in ("ml", "gls") and not _is_definite(moments):
+        problems.add(
+            f"the latent correlations are not positive definite, so {method} cannot fit them; "
+            f"use {option('method', 'dwls')}"
+        )
+    problems.raise_any()
+
+
+def _is_definite(moments: Moments) -> bool:
+    return moments.kind != "latent" or np.linalg.eigvalsh(moments.correlation)[0] > 1e-6
+
+
 def _closed_form(moments: Moments, k: int, graph: Any) -> np.ndarray | None:
     """The Θ that a certificate of identifiability gives, as a start."""
-    if moments.kind == "latent" and np.linalg.eigvalsh(moments.correlation)[0] < 1e-6:
+    if not _is_definite(moments):
         return None
     recovery = identifiability.closed_form(moments.correlation, k, graph, moments.n_obs)
     return None if recovery is None else recovery.theta
@@ -168,11 +202,6 @@ def _result(
 ) -> FactorFit:
     """Standardise and rotate the estimates, or blank them if they are not determined."""
     found, scale, specification = solution.estimate, solution.scale, solution.specification
-    if se == "normal" and not solution.has_normal_theory:
-        raise InputError(
-            f"{option('se', se)} needs Pearson correlations of complete rows, or full-information ML, "
-            f"and a method other than dwls"
-        )
     loadings, phi, theta = found.loadings / scale[:, None], found.phi, found.theta / scale / scale[:, None]
     if not solution.freedom.determined:
         loadings, phi, theta = (np.full(each.shape, np.nan) for each in (loadings, phi, theta))

@@ -9,7 +9,12 @@ def run(cli):
         printed = cli("run", "recovery", "workers=1", "report=false", "out=run", "grid.n=8", *overrides)
         assert printed.status == 0, printed.err
         assert pd.read_parquet("run/replicates")["error"].isna().all()
-        return pd.read_csv("run/summary.csv").dropna(subset="estimate").set_index(["measure", "method"])
+        return (
+            pd.read_csv("run/summary.csv")
+            .dropna(subset="estimate")
+            .set_index(["measure", "method"])
+            .sort_index(kind="stable")
+        )
 
     return call
 
@@ -53,3 +58,35 @@ def test_negative_degrees_of_freedom_are_refused_before_any_work(cli):
     printed = cli("run", "recovery", "grid.k=8")
     assert printed.status == 2
     assert "largest k that would do" in printed.err
+
+
+def test_cfa_is_unbiased_and_covers_each_loading(run):
+    summary = run(
+        "replicates=320", "grid.graph=pairs", "grid.N=1000", "grid.factor_correlation=0.4", "grid.method=cfa"
+    )
+    bias, coverage = summary.loc[("loading_bias", "cfa")], summary.loc[("loading_coverage", "cfa")]
+    assert list(bias["parameter"]) == [f"F{i % 2 + 1}=~x{i + 1}" for i in range(8)]
+    assert (abs(bias["estimate"]) < 4 * bias["mcse"]).all()
+    assert (abs(coverage["estimate"] - 0.95) < 3.5 * np.sqrt(0.95 * 0.05 / 320)).all()
+
+
+def test_only_the_latent_methods_recover_ordinal_items(run):
+    items = "grid.items={kind: ordinal, categories: 3, thresholds: skewed}"
+    summary = run(
+        "replicates=32",
+        "grid.graph=empty",
+        "grid.N=800",
+        items,
+        "grid.missing=0.1",
+        "grid.method=ml,uls,dwls,cfa",
+    )
+    bias = summary.loc["communality_bias", "estimate"]
+    assert (abs(bias[["dwls", "cfa"]]) < 0.02).all()
+    assert (bias[["ml", "uls"]] < -0.08).all()
+    assert set(summary.loc["size"].index) == {"ml", "dwls", "cfa"}
+
+
+def test_a_sample_with_a_constant_item_has_no_estimate(run):
+    items = "grid.items={kind: ordinal, categories: 2, thresholds: [1.5]}"
+    summary = run("replicates=32", "grid.graph=empty", "grid.N=30", items, "grid.method=ml,pca,dwls,cfa")
+    assert summary.loc["estimated_rate", "estimate"].between(0.01, 0.9).all()
