@@ -1,12 +1,18 @@
-"""Factor analysis beside R's factanal and lavaan, principal components beside scikit-learn."""
+"""Factor analysis beside R's factanal and lavaan, principal components beside scikit-learn, and test levels.
+
+`python -m benchmarks.bench_factor --large` adds WLSMV at 100 variables, for which lavaan needs many minutes.
+"""
 
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from functools import partial
 from io import StringIO
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +31,7 @@ least <- function(call, repeats) {
 }
 given <- as.matrix(read.csv(file("stdin")))
 """
+KINDS = ("normal", "t(5)", "skewed", "floor", "opposed", "missing")
 EDGES = "y1~~y5, y2~~y4, y2~~y6, y3~~y7, y4~~y8, y6~~y8"
 
 
@@ -44,6 +51,36 @@ def simulated(n: int, k: int, n_obs: int) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     rows = rng.standard_normal((n_obs, k)) @ simple(n, k).T + rng.standard_normal((n_obs, n))
     return pd.DataFrame(rows).add_prefix("x")
+
+
+def true_loadings(n: int, k: int) -> np.ndarray:
+    return simple(n, k) * np.linspace(0.8, 0.55, n)[:, None]
+
+
+def simple_model(n: int, k: int) -> str:
+    return "; ".join(f"f{f} =~ " + " + ".join(f"x{i}" for i in range(f, n, k)) for f in range(k))
+
+
+def questionnaire(n: int, k: int, n_obs: int, kind: str = "normal", seed: int = 0) -> pd.DataFrame:
+    """Rows of one of the `KINDS`, from factors correlated at 0.3."""
+    rng, loadings = np.random.default_rng(seed), true_loadings(n, k)
+    sources = rng.standard_normal((n_obs, k + n))
+    if kind == "t(5)":
+        sources /= np.sqrt(rng.chisquare(5, (n_obs, 1)) / 5)
+    elif kind == "skewed":
+        sources = rng.exponential(size=sources.shape)
+    factors = sources[:, :k] @ np.linalg.cholesky(0.3 + 0.7 * np.eye(k)).T
+    rows = factors @ loadings.T + sources[:, k:] * np.sqrt(1 - (loadings**2).sum(axis=1))
+    if kind in ("floor", "opposed"):  # five points, with 60% of the answers at one end
+        signs = np.where((np.arange(n) // k % 2 == 1) & (kind == "opposed"), -1.0, 1.0)
+        rows = 3 + signs * (np.searchsorted([0.25, 0.8, 1.3, 1.8], signs * rows) - 2)
+    elif kind == "missing":  # at random: half of the other answers, where the first is high
+        rows[:, 1:][(rows[:, :1] > 0) & (rng.random((n_obs, n - 1)) < 0.5)] = np.nan
+    return pd.DataFrame(rows).add_prefix("x")
+
+
+def errors_of(frame: pd.DataFrame, **options: Any) -> np.ndarray:
+    return factor.fit(frame, **options).loading_se
 
 
 def milliseconds(seconds: float) -> str:
@@ -97,6 +134,62 @@ def beside_lavaan() -> None:
     table("Correlated residuals in the democracy data", ["", "lavaan", "simstudy", "ratio"], rows)
 
 
+def beside_lavaan_cfa() -> None:
+    """Both sides read a data frame, fit, and give the standardised loadings' standard errors."""
+    rows = []
+    for n, k, n_obs in [(9, 3, 301), (30, 5, 1000)]:
+        frame, model = questionnaire(n, k, n_obs), simple_model(n, k)
+        call = f"lavaan::cfa('{model}', as.data.frame(given), std.lv = TRUE)"
+        timings = (
+            f"cat(least(function() {call}, 10), least(function() lavaan::standardizedSolution({call}), 10))"
+        )
+        bare, peer = map(float, r(TIMER + timings, frame).split())
+        ours = best(partial(errors_of, frame, model=model), 200)
+        ratios = at_least(peer / ours, 50), f"{bare / ours:.0f}×"
+        rows.append([n, f"{n_obs:,}", milliseconds(peer), milliseconds(ours), *ratios])
+    header = ["n", "N", "lavaan", "simstudy", "ratio", "beside cfa() alone"]
+    table("Confirmatory ML with standard errors", header, rows)
+
+
+def beside_wlsmv(sizes: list[tuple[int, int, int]]) -> None:
+    """Both sides give the polychoric correlations, the fit, its standard errors, the adjusted χ² and CFI."""
+    rows = []
+    for n, k, n_obs in sizes:
+        frame, model = questionnaire(n, k, n_obs, "opposed"), simple_model(n, k)
+        call = f"fit <- lavaan::cfa('{model}', as.data.frame(given), ordered = TRUE, std.lv = TRUE)"
+        program = f"library(lavaan); cat(system.time({call})[[3]], fitMeasures(fit, 'chisq.scaled'))"
+        peer, theirs = map(float, r(TIMER + program, frame).split())
+
+        def whole(frame: pd.DataFrame = frame, model: str = model) -> tuple[Any, ...]:
+            fit = factor.fit(frame, model=model)
+            return fit.chi_square, fit.loading_se, fit.cfi
+
+        chi_square, ours = whole()[0], best(whole)
+        times = milliseconds(peer), milliseconds(ours), at_least(peer / ours, 20)
+        rows.append([n, f"{n_obs:,}", *times, f"{theirs:.1f}", f"{chi_square:.1f}"])
+    table("WLSMV with standard errors", ["n", "N", "lavaan", "simstudy", "ratio", "their χ²", "ours"], rows)
+
+
+def levels(samples: int = 400) -> None:
+    """How often each test rejects a true model at α = 0.05, and the 95% intervals hold the true loadings."""
+    rows = []
+    for kind, (n, k) in product(KINDS, [(10, 1), (24, 4)]):
+        truth, found = true_loadings(n, k), []
+        for seed in range(samples):
+            frame = questionnaire(n, k, 500, kind, seed)
+            default, confirmatory = factor.fit(frame, k), factor.fit(frame, model=simple_model(n, k))
+            classic = factor.fit(frame, k, correlation="pearson", test="normal")
+            order = [list(frame).index(name) for name in confirmatory.variables]
+            inside = abs(confirmatory.loadings - truth[order]) <= 1.96 * confirmatory.loading_se
+            rejected = [fit.p_value < 0.05 for fit in (default, confirmatory, classic)]
+            found.append([*rejected, inside[truth[order] > 0].mean()])
+        exploratory, by_model, normal, covered = 100 * np.mean(found, axis=0)
+        sizes = under(exploratory, 9, "%"), under(by_model, 9, "%"), f"{normal:.1f}%"
+        rows.append([kind, n, k, *sizes, f"{covered:.1f}%"])
+    header = ["data", "n", "k", "default test", "with --model", "normal test of Pearson ML", "coverage"]
+    table(f"True models rejected at N = 500, in {samples} samples", header, rows)
+
+
 def beside_scikit_learn() -> None:
     rows = []
     for n_obs, n in [(100_000, 50), (5000, 500), (200, 10_000)]:
@@ -113,7 +206,7 @@ def preset() -> None:
     table("The recovery preset", ["workers", "time"], [[2, under(seconds, 60)]])
 
 
-def main() -> None:
+def main(large: bool = False) -> None:
     with threadpool_limits(1):
         has_r = shutil.which("Rscript") is not None
         has_lavaan = has_r and r("cat(requireNamespace('lavaan', quietly = TRUE))") == "TRUE"
@@ -121,11 +214,14 @@ def main() -> None:
             beside_factanal(has_lavaan)
         if has_lavaan:
             beside_lavaan()
+            beside_lavaan_cfa()
+            beside_wlsmv([(25, 5, 2800), *[(100, 5, 5000)] * large])
         else:
             print(f"Skipped {'lavaan' if has_r else 'factanal and lavaan'}: not installed.")
         beside_scikit_learn()
+        levels()
     preset()
 
 
 if __name__ == "__main__":
-    main()
+    main("--large" in sys.argv)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from simstudy.data.display import aligned
 from simstudy.factor import report
 from simstudy.factor.figures import scree_figure
 from simstudy.factor.horn import ParallelAnalysis
@@ -13,8 +14,6 @@ from simstudy.factor.model import FactorFit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORMATS = {"chi_square": ".2f", "df": "d", "p_value": ".3g", "aic": ".1f", "bic": ".1f"}
-_FORMATS |= dict.fromkeys(("rmsea", "cfi", "tli", "srmr"), ".3f")
 _COLUMNS = ("chi_square", "df", "p_value", "rmsea", "cfi", "tli", "srmr", "aic", "bic")
 
 
@@ -69,12 +68,11 @@ class Comparison:
         }
 
     def __str__(self) -> str:
-        table = self.table().dropna(axis="columns", how="all").reset_index()
-        formats: Any = {name: f"{{:{form}}}".format for name, form in _FORMATS.items()}
+        table = self.table().dropna(axis="columns", how="all")
         parts = [
             report.opening(f"Factor analyses by {self._first.method}: ", self.to_dict()),
             self.headline,
-            table.to_string(index=False, formatters=formats, na_rep=""),
+            aligned(table, ".3f"),
             "\n".join([f"Each χ² is {self._first.fit_test.description}.", *self.notes]),
         ]
         return "\n\n".join(parts)

@@ -11,7 +11,9 @@ from simstudy.style import COLOURS, LINES, MARKERS, literal, panels
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_ROOTS, MOST_NAMES, MOST_ARROWS, MOST_POINTS = 30, 40, 50, 5000
+MOST_ROOTS, MOST_NAMES, MOST_ARROWS, MOST_POINTS = 30, 40, 36, 5000
+RING = 0.56  # the radius of the biplot's circle of names, as a share of the frame
+NAME_ANGLE = 0.16  # the least angle between two names on it, in radians
 
 
 def overview(
@@ -24,6 +26,7 @@ def overview(
     """The three panels, for loadings (n, k) of standardised variables. One factor has no biplot."""
     height = np.clip(0.16 * len(variables) + 1, 4.0, 7.0)
     figure, (axes,) = panels(1, 3 if len(factors) > 1 else 2, size=(4.4, height))
+    factors = _labels(factors, 12)
     scree(axes[0], parallel)
     heat_map(axes[1], loadings, _labels(variables, 24), factors)
     if len(factors) > 1:
@@ -76,31 +79,42 @@ def biplot(
     axes: Any, loadings: np.ndarray, names: Sequence[str], factors: Sequence[str], scores: np.ndarray | None
 ) -> None:
     """The longest rows of the loadings as arrows, over standardised scores shrunk to the same frame."""
-    limit = 1.7 * abs(loadings).max()
+    limit = 1.1 * np.hypot(*loadings.T).max() / RING
     if scores is not None:
         points = scores[:: -(-len(scores) // MOST_POINTS), :2] / np.maximum(scores[:, :2].std(axis=0), 1e-300)
-        shrink = 0.95 * limit / abs(points).max()
+        shrink = RING * limit / np.hypot(*points.T).max()
         axes.scatter(*(shrink * points.T), s=6, color=COLOURS[7], alpha=0.5, linewidths=0)
         units = (lambda loading: loading / shrink, lambda score: score * shrink)
         axes.secondary_xaxis("top", units).set_xlabel("Standardised score", color="0.4")
         axes.secondary_yaxis("right", units)
-    _arrows(axes, loadings, names, limit)
+    _arrows(axes, loadings, names, RING * limit)
     axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
     axes.set(xlabel=f"Loading on {factors[0]}", ylabel=f"Loading on {factors[1]}")
     axes.set_title("Biplot" + f", the {MOST_ARROWS} longest arrows" * (len(names) > MOST_ARROWS))
 
 
-def _arrows(axes: Any, tips: np.ndarray, names: Sequence[str], limit: float) -> None:
-    """Each name continues its arrow. Arrows that end near each other are named together, at the longest."""
-    angles, lengths = np.arctan2(tips[:, 1], tips[:, 0]), np.hypot(*tips.T)
-    bundles: dict[int, list[str]] = {}
-    for i in np.argsort(-lengths)[:MOST_ARROWS]:
-        axes.annotate("", tips[i], (0, 0), arrowprops={"arrowstyle": "->", "color": COLOURS[0]})
-        gaps = {j: abs(np.exp(1j * angles[i]) - np.exp(1j * angles[j])) * lengths[i] for j in bundles}
-        near = [j for j in bundles if gaps[j] <= 0.06 * limit and lengths[j] - lengths[i] < 0.25 * limit]
-        bundles.setdefault(min(near, key=gaps.__getitem__, default=i), []).append(names[i])
-    for i, bundle in bundles.items():
-        label = ", ".join(bundle) if len(", ".join(bundle)) <= 12 else f"{bundle[0]} +{len(bundle) - 1}"
-        leftward = tips[i, 0] < 0
-        slant = {"rotation": np.degrees(angles[i]) + 180 * leftward, "rotation_mode": "anchor"}
-        axes.text(*tips[i], f" {label} ", ha="right" if leftward else "left", va="center", size=7, **slant)
+def _arrows(axes: Any, tips: np.ndarray, names: Sequence[str], radius: float) -> None:
+    """The names stand round a circle, pointing outwards, and a thin line joins each to its arrow."""
+    shown = np.argsort(-np.hypot(*tips.T))[:MOST_ARROWS]
+    for i, angle in zip(shown, spread(np.arctan2(tips[shown, 1], tips[shown, 0]), NAME_ANGLE), strict=True):
+        place = radius * np.array([np.cos(angle), np.sin(angle)])
+        arrow = {"arrowstyle": "->", "color": COLOURS[0], "shrinkA": 0, "shrinkB": 0}
+        axes.annotate("", tips[i], (0, 0), arrowprops=arrow)
+        axes.plot(*np.transpose([tips[i], place]), color="0.5", linewidth=0.4)
+        leftward = place[0] < 0
+        slant = {"rotation": np.degrees(angle) + 180 * leftward, "rotation_mode": "anchor"}
+        axes.text(*(1.03 * place), names[i], ha="right" if leftward else "left", va="center", size=7, **slant)
+
+
+def spread(angles: np.ndarray, gap: float) -> np.ndarray:
+    """Move angles as little as possible, in their order round the circle, until they are `gap` apart."""
+    from scipy.optimize import isotonic_regression
+
+    ordered = np.sort(angles)
+    first = ordered[np.diff(ordered, prepend=ordered[-1] - 2 * np.pi).argmax()]  # after the widest gap
+    turned, steps = (angles - first) % (2 * np.pi), gap * np.arange(len(angles))
+    order = np.argsort(turned)
+    moved = isotonic_regression(turned[order] - steps).x
+    middle, room = (moved[0] + moved[-1]) / 2, np.pi - gap * len(angles) / 2
+    turned[order] = moved.clip(middle - room, middle + room) + steps
+    return first + turned

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.data.display import aligned
 from simstudy.errors import listing
 from simstudy.factor.freedom import MAX_PARAMETERS
 from simstudy.factor.goodness import FitTest
@@ -71,11 +72,11 @@ def opening(title: str, fit: dict[str, Any]) -> str:
 
 def _estimates(fit: dict[str, Any], pattern: np.ndarray | None) -> list[str]:
     def table(title: str, values: Any, rows: Any = None, columns: Any = None) -> str:
-        return f"{title}\n{pd.DataFrame(values, rows, columns).to_string(float_format='{:z.3f}'.format)}"
+        return f"{title}\n{aligned(pd.DataFrame(values, rows, columns), 'z.3f')}"
 
     def with_errors(values: np.ndarray, errors: np.ndarray, rows: Any) -> pd.DataFrame:
         brackets = pd.DataFrame(errors, rows, factors).map(lambda se: f" ({se:.3f})" if se > 0 else "")
-        return pd.DataFrame(values, rows, factors).map("{:z.3f}".format) + brackets
+        return pd.DataFrame(values, rows, factors).map("{: z.3f}".format) + brackets
 
     variables, factors, phi = fit["variables"], fit["factors"], fit["factor_correlations"]
     loadings = with_errors(fit["loadings"], fit["loading_se"], variables)
