@@ -160,9 +160,9 @@ def _comparison(view: View, ranked: pd.Series, left_out: int) -> Paragraph:
     table = pd.DataFrame({"": arms}, arms)
     if has_thresholds(view):
         medians = thresholds(view).groupby("arm")["threshold"].agg(median)
-        name = f"{config_name(str(view.along))} for {TARGET:.0%}"
+        name = "median " * bool(view.other_axes) + f"{config_name(str(view.along))} for {TARGET:.0%}"
         table[name] = medians.map(lambda each: in_words(view, each))
-    table["mean"] = ranked.map(lambda mean: format(mean, style))
+    table[f"mean {view.title}" if view.is_power else "mean"] = ranked.map(lambda mean: format(mean, style))
     if view.along:
         by_level = view.lines["estimate"].groupby([view.arm, view.lines[view.along]]).mean().unstack()
         spaced = np.unique(np.linspace(0, by_level.shape[1] - 1, _MOST_COLUMNS).round().astype(int))

@@ -73,6 +73,8 @@ def _extremes(view: View) -> str:
 
     if view.lines["estimate"].nunique() == 1:
         return f"Every value is {view.lines['estimate'][0]:z.4g}."
+    if view.is_power:  # its lowest value is merely that of the hardest cell
+        return f"It ranges from {view.lines['estimate'].min():.3f} to {view.lines['estimate'].max():.3f}."
     if view.fault:
         beside = "" if view.nominal is None or np.ptp(view.nominal) == 0 else ", beside its nominal one,"
         return f"The worst value{beside} is {described(view.badness.idxmax())}."
