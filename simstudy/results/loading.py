@@ -1,6 +1,7 @@
 """Reading stored rows into a DataFrame, with no more memory than the DataFrame needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ import pyarrow as pa
 
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
-from simstudy.engine.store.columns import parameter_column, per_parameter
+from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter
 from simstudy.engine.store.long import lengthened, row_counts
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span, group_keys, lengths_of, ranges
+from simstudy.engine.store.schema import Span, group_keys, lengths_of, offsets, ranges
 from simstudy.errors import InputError, unknown
+from simstudy.results.evaluate import packed
+from simstudy.engine.store.reading import CODED_LISTS
 
 CATEGORICAL_ROWS = 1_000_000
+_READ_BYTES = 64 << 20  # columns are read a few at a time, since each is copied on its way to pandas
+_HEADROOM = 1.4
 
 
 def matching(design: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
@@ -43,80 +48,67 @@ def matching(design: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
 
 def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd.DataFrame:
     """The stored rows among each group's first `replicates`, one for each parameter if a column has any."""
-    schema, names = store.schema, parameter_column(store.results)
-    columns = list(dict.fromkeys([columns] if isinstance(columns, str) else columns or schema.names))
-    for name in set(columns) - set(schema.names):
-        raise unknown("column", name, schema.names)
-    if not any(name == names or per_parameter(store.results.get(name, "")) for name in columns):
-        names = None
-    elif names and names not in columns:
-        columns.insert(0, names)
-    stored = [name for name in columns if schema.names.index(name) > schema.names.index("replicate")]
-    wanted = enumerate(zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True))
-    found = [(i, part) for i, (key, count) in wanted for part in store.ledger.present(Span(key, 0, count))]
-    spans = [span for _, span in found]
-    selection, lengths = store.catalogue.locate(spans), lengths_of(spans)
-    fixed = sum(8 if schema.field(name).type != pa.string() else 2 for name in columns if name not in stored)
-    needed = store.catalogue.index.sizes(selection, stored).sum() + fixed * lengths.sum()
+    schema, (columns, names) = store.schema, _wanted(store, columns)
+    results = [name for name in columns if name not in (*groups.column_names, "replicate")]
+    counts = enumerate(zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True))
+    found = [(i, part) for i, (key, count) in counts for part in store.ledger.present(Span(key, 0, count))]
+    spans, levels = [span for _, span in found], groups.take(np.array([i for i, _ in found], np.int64))
+    selection, replicates = store.catalogue.locate(spans), lengths_of(spans)
+    sizes = {name: store.catalogue.index.sizes(selection, [name]).sum() for name in results}
+    texts = [name for name in levels.column_names if levels[name].type == pa.string()]
+    width = sum(2 if name in texts else 8 for name in columns if name not in results)  # bytes in a row
+    with _in_memory(needed := sum(sizes.values()) + width * replicates.sum()):
+        lists = selection.read(pa.schema({names: CODED_LISTS})) if names else None
+    repeats = 1 if lists is None else row_counts(lists[names])
+    lengths = replicates if lists is None else np.add.reduceat(repeats, offsets(replicates))
+    many = lengths.sum() > CATEGORICAL_ROWS
+    frame: dict[str, Any] = {}
+    with _in_memory(needed + (width + 8 * len(results)) * (lengths - replicates).sum()):
+        for start, stop in packed(np.arange(len(results)), np.array([*sizes.values()]), _READ_BYTES):
+            some = results[start:stop]
+            table = selection.read(pa.schema(_as_read(schema.field(n), sizes[n]) for n in some))
+            if names and lists is not None:
+                table = lengthened(table if names in some else table.append_column(names, lists[names]), names)[0]
+            coded = [name for name in some if many and name in ("error", "warning", names)]
+            frame.update(table.select(some).to_pandas(categories=coded).items())
+            del table
+            pa.default_memory_pool().release_unused()
+        if "replicate" in columns:
+            numbers = ranges(np.array([span.start for span in spans], np.int64), replicates)
+            frame["replicate"] = numbers if lists is None else numbers.repeat(repeats)
+        for name, level in levels.select([n for n in columns if n in levels.column_names]).to_pandas().items():
+            level = level.astype("category") if many and name in texts else level
+            frame[name] = (level.array if name in texts else level.to_numpy()).repeat(lengths)
+        return pd.DataFrame({name: frame[name] for name in columns}, copy=False)
+
+
+def _wanted(store: Store, columns: Sequence[str] | None) -> tuple[list[str], str | None]:
+    """The columns to load, and among them the one that names the parameters, if they are loaded by those."""
+    known, names = store.schema.names, parameter_column(store.results)
+    columns = list(dict.fromkeys([columns] if isinstance(columns, str) else columns or known))
+    for name in set(columns) - set(known):
+        raise unknown("column", name, known)
+    if names and (names in columns or any(per_parameter(store.results.get(name, "")) for name in columns)):
+        return (columns if names in columns else [names, *columns]), names
+    return columns, None
+
+
+@contextmanager
+def _in_memory(size: float) -> Iterator[None]:
+    """Refuse rows of this many bytes if there is too little free memory, or if the body runs out of it."""
     try:
-        _require_memory(needed)
-        table = selection.read(pa.schema(_as_read(schema.field(name)) for name in stored)) if stored else None
-        replicate = (
-            ranges(np.array([span.start for span in spans], np.int64), lengths)
-            if "replicate" in columns
-            else None
-        )
-        if names and table:
-            counts = row_counts(table[names])
-            needed = counts.sum() * (8 * len(stored) + fixed + 16) + table.nbytes
-            _require_memory(needed)
-            lengths = np.add.reduceat(counts, lengths.cumsum() - lengths)
-            replicate = None if replicate is None else np.repeat(replicate, counts)
-        if names and table is not None:
-            table = lengthened(table, names)[0]
-        levels = groups.take(np.array([i for i, _ in found], np.int64))
-        return _frame(columns, levels, lengths, replicate, table, names)
+        if _HEADROOM * size > psutil.virtual_memory().available:
+            raise MemoryError
+        yield
     except MemoryError:
         raise InputError(
-            f"these rows of {store.run} need about {needed / 1e9:,.1f} GB of memory, which is more than is free. "
+            f"these rows need about {_HEADROOM * size / 1e9:,.1f} GB of memory, which is more than is free. "
             "Load some of them, as in load(RUN, columns=[...], N=100), or use the run's summary."
         ) from None
 
 
-def _require_memory(size: float) -> None:
-    if 1.25 * size > psutil.virtual_memory().available:
-        raise MemoryError
-
-
-def _as_read(field: pa.Field) -> pa.Field:
-    """Text may pass the 2 GB that Arrow's usual type holds."""
-    return field.with_type(pa.large_string()) if field.type == pa.string() else field
-
-
-def _frame(
-    columns: Sequence[str],
-    levels: pa.Table,
-    lengths: np.ndarray,
-    replicate: np.ndarray | None,
-    table: pa.Table | None,
-    names: str | None,
-) -> pd.DataFrame:
-    """Put the design's `levels`, each repeated by its length, beside the results."""
-    frame: dict[str, Any] = {}
-    many = lengths.sum() > CATEGORICAL_ROWS
-    for name in columns:
-        if name == "replicate":
-            frame[name] = replicate
-        elif name in levels.column_names:
-            level = levels.select([name]).to_pandas()[name]
-            level = level.astype("category") if many and levels[name].type == pa.string() else level
-            frame[name] = (
-                level.array.repeat(lengths)
-                if levels[name].type == pa.string()
-                else level.to_numpy().repeat(lengths)
-            )
-        elif table is not None:
-            column = table[name].cast(pa.float64()) if table[name].type == pa.null() else table[name]
-            coded = many and name in ("error", "warning", names)
-            frame[name] = pa.table({name: column}).to_pandas(strings_to_categorical=coded)[name]
-    return pd.DataFrame(frame, copy=False)
+def _as_read(field: pa.Field, size: float) -> pa.Field:
+    """A result that was never given is read as floats. Text may pass the 2 GB that Arrow's usual type holds."""
+    if field.type in (pa.null(), ARROW_TYPES["unknown[]"]):
+        return field.with_type(ARROW_TYPES["float" if field.type == pa.null() else "float[]"])
+    return field.with_type(pa.large_string()) if field.type == pa.string() and size > 1 << 29 else field

@@ -18,6 +18,7 @@ from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_par
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import Span, group_keys, with_counts
 from simstudy.errors import InputError
+from simstudy.files.writing import FORMULA_START
 from simstudy.results import windows
 from simstudy.results.declared import check_types, default_measures
 from simstudy.results.evaluate import FAILURES, NUMBERS, Spread, arrays, evaluate
@@ -25,7 +26,7 @@ from simstudy.results.measure import Z95, Measure
 from simstudy.results.windows import Windows
 from simstudy.results.windows import failed_rows as failed_rows
 
-_NEEDS_APOSTROPHE = r"^(\s*[=+\-@]|['\t\r])"
+_NEEDS_APOSTROPHE = f"^({FORMULA_START}|')"
 
 
 def summarise(

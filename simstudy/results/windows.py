@@ -138,7 +138,7 @@ def tasks(
         stored.append("error")
     fields = [*map(store.schema.field, stored), *([pa.field(names, CODED_LISTS)] if names else [])]
     numbers, index = store.catalogue.numbers(group_keys(groups)), store.catalogue.index
-    table = _windows(groups, _places(store, numbers), None if whole else width)
+    table = _windows(groups, _places(store, numbers, groups["replicates"].to_numpy()), None if whole else width)
     selection, window = index.locate(
         numbers[table["group"]], table["start"], table["start"] + table["length"]
     )
@@ -160,10 +160,10 @@ def tasks(
     ]
 
 
-def _places(store: Store, numbers: np.ndarray) -> np.ndarray:
-    """For each group, a number that grows with the place of its first row on disk."""
-    first, group = store.catalogue.index.locate(numbers, np.zeros_like(numbers), np.ones_like(numbers))
-    return np.bincount(group, first.file * 2.0**32 + first.row, len(numbers))
+def _places(store: Store, numbers: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """For each group, a number that grows with the place of its last row on disk."""
+    last, group = store.catalogue.index.locate(numbers, np.maximum(counts - 1, 0), counts)
+    return np.bincount(group, last.file * 2.0**32 + last.row, len(numbers))
 
 
 def _windows(groups: pa.Table, places: np.ndarray, width: int | None) -> dict[str, np.ndarray]:

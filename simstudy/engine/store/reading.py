@@ -64,7 +64,7 @@ def _from_file(path: Path, starts: np.ndarray, lengths: np.ndarray, schema: pa.S
     coded = [f"{field.name}.list.element" for field in schema if field.type == CODED_LISTS]
     if coded:  # a file from before the first parameters has no such column
         coded = [column.path for column in pq.read_metadata(path).schema if column.path in coded]
-    with pq.ParquetFile(path, read_dictionary=coded) as file:
+    with pq.ParquetFile(path, read_dictionary=coded, pre_buffer=False) as file:
         for number in range(file.num_row_groups):
             size = file.metadata.row_group(number).num_rows
             low, high = (starts - first).clip(0, size), (stops - first).clip(0, size)
@@ -105,5 +105,5 @@ class Index:
     def sizes(self, selection: Selection, columns: Sequence[str]) -> np.ndarray:
         """About how many bytes of memory these columns take, in each range of a selection."""
         names = set(columns)
-        extra = [sum(width for name, width in f.widths.items() if name in names) for f in self.files]
+        extra = [sum(width - 8 for name, width in f.widths.items() if name in names) for f in self.files]
         return selection.length * (8.0 * len(names) + np.array(extra)[selection.file])
