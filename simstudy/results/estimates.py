@@ -118,7 +118,7 @@ def summarize(
             both = {(): taken(columns, rows), **paired}
             yield Chunk(np.arange(start, stop), lengths[start:stop], failed[rows], both, complete=kept)
 
-    lines = evaluate([*chosen, FAILURES], [chunks])
+    lines = pd.DataFrame(evaluate([*chosen, FAILURES], [chunks]))
     labels = data[keys].iloc[order[firsts[lines["group"]]]].reset_index(drop=True)
     _warn_of_near_twins(labels)
     if parameter and "parameter" not in keys:

@@ -41,18 +41,21 @@ class Chunk:
 
 Task = Callable[[], Iterable[Chunk]]
 """Reads some chunks. It may be called twice, and in another process."""
+Lines = dict[str, np.ndarray]
+"""The columns `group`, `measure`, `parameter` and `NUMBERS`."""
 Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 """Like `map`, but it may use other threads or processes."""
 
 
-def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread = map) -> pd.DataFrame:
+def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread = map) -> Lines:
     """One line for each `group`, `measure` and `parameter` that any row bears on, in that order.
 
     The result depends on how each group's rows are cut into runs, but not on how runs are packed into tasks.
     If a measure has a `statistic`, each group and parameter must be one run.
     """
     if not tasks:
-        return pd.DataFrame({"group": 0, "measure": "", "parameter": None, **dict.fromkeys(NUMBERS, 0)}, [])
+        types = {"group": int, "measure": object, "parameter": object, **dict.fromkeys(NUMBERS, float)}
+        return {name: np.empty(0, dtype) for name, dtype in (types | {"replicates": int}).items()}
     first = [replace(m, terms=_error) if m.centred else m for m in measures]
     groups, names, found = zip(
         *spread(partial(_of_task, first), [(task, None) for task in tasks]), strict=True
@@ -71,13 +74,13 @@ def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread 
     which, units = np.nonzero(numbers[:, -1])
     order = np.argsort(groups_of_units[units], kind="stable")
     which, units = which[order], units[order]
-    lines = {
+    return {
         "group": groups_of_units[units],
-        "measure": pd.Series([measure.name for measure in measures]).array.take(which),
-        "parameter": pd.Series(names_of_units[units], dtype=object),
+        "measure": np.array([measure.name for measure in measures], object)[which],
+        "parameter": names_of_units[units],
         **dict(zip(NUMBERS, numbers[which, :, units].T, strict=True)),
+        "replicates": numbers[which, -1, units].astype(np.int64),
     }
-    return pd.DataFrame(lines).astype({"replicates": np.int64})
 
 
 def _error(estimate: np.ndarray, true: np.ndarray, *_: np.ndarray) -> list[np.ndarray]:

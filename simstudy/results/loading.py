@@ -13,11 +13,11 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter
 from simstudy.engine.store.long import lengthened, row_counts
+from simstudy.engine.store.reading import CODED_LISTS
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import Span, group_keys, lengths_of, offsets, ranges
 from simstudy.errors import InputError, unknown
 from simstudy.results.evaluate import packed
-from simstudy.engine.store.reading import CODED_LISTS
 
 CATEGORICAL_ROWS = 1_000_000
 _READ_BYTES = 64 << 20  # columns are read a few at a time, since each is copied on its way to pandas
@@ -68,7 +68,9 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
             some = results[start:stop]
             table = selection.read(pa.schema(_as_read(schema.field(n), sizes[n]) for n in some))
             if names and lists is not None:
-                table = lengthened(table if names in some else table.append_column(names, lists[names]), names)[0]
+                table = lengthened(
+                    table if names in some else table.append_column(names, lists[names]), names
+                )[0]
             coded = [name for name in some if many and name in ("error", "warning", names)]
             frame.update(table.select(some).to_pandas(categories=coded).items())
             del table
@@ -76,7 +78,9 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
         if "replicate" in columns:
             numbers = ranges(np.array([span.start for span in spans], np.int64), replicates)
             frame["replicate"] = numbers if lists is None else numbers.repeat(repeats)
-        for name, level in levels.select([n for n in columns if n in levels.column_names]).to_pandas().items():
+        for name, level in (
+            levels.select([n for n in columns if n in levels.column_names]).to_pandas().items()
+        ):
             level = level.astype("category") if many and name in texts else level
             frame[name] = (level.array if name in texts else level.to_numpy()).repeat(lengths)
         return pd.DataFrame({name: frame[name] for name in columns}, copy=False)
@@ -108,7 +112,7 @@ def _in_memory(size: float) -> Iterator[None]:
 
 
 def _as_read(field: pa.Field, size: float) -> pa.Field:
-    """A result that was never given is read as floats. Text may pass the 2 GB that Arrow's usual type holds."""
+    """A result that was never given is read as floats. Text may pass the 2 GB that `pa.string` holds."""
     if field.type in (pa.null(), ARROW_TYPES["unknown[]"]):
         return field.with_type(ARROW_TYPES["float" if field.type == pa.null() else "float[]"])
     return field.with_type(pa.large_string()) if field.type == pa.string() and size > 1 << 29 else field

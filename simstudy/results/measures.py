@@ -71,7 +71,7 @@ def _with_half_width(
     df: Source | None,
     **more: Any,
 ) -> Measure:
-    """A measure whose last source is a standard error, in place of which `term` gets the interval's half width."""
+    """A measure whose last source is a standard error. `term` gets the interval's half width instead."""
     critical, last = _critical(level), len(sources) - 1
 
     def from_se(*values: np.ndarray) -> np.ndarray:
@@ -290,7 +290,7 @@ def estimator(
     reference: Mapping[str, Any] | None = None,
     level: float = 0.95,
 ) -> list[Measure]:
-    """Every measure that suits an estimate, given its standard error, interval or reference arm if it has any.
+    """Every measure that suits an estimate, given any standard error, interval or reference arm.
 
     Coverage is that of the interval from `lower` to `upper` if they are given, and otherwise comes from `se`.
 

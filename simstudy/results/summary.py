@@ -1,8 +1,7 @@
 """Summarising a store, and `summary.csv`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from joblib import Parallel, delayed
 from pyarrow import csv
 
 from simstudy import atomic
@@ -21,10 +19,9 @@ from simstudy.errors import InputError
 from simstudy.files.writing import FORMULA_START
 from simstudy.results import windows
 from simstudy.results.declared import check_types, default_measures
-from simstudy.results.evaluate import FAILURES, NUMBERS, Spread, arrays, evaluate
+from simstudy.results.evaluate import FAILURES, NUMBERS, Lines, Spread, evaluate
 from simstudy.results.measure import Z95, Measure
 from simstudy.results.windows import Windows
-from simstudy.results.windows import failed_rows as failed_rows
 
 _NEEDS_APOSTROPHE = f"^({FORMULA_START}|')"
 
@@ -35,23 +32,24 @@ def summarise(
     measures: Sequence[Measure],
     *,
     workers: int = 1,
-    spread: Spread | None = None,
+    spread: Spread = map,
 ) -> pd.DataFrame:
     """The lines of `summary.csv` for each group's first `replicates` replicates, all of which must be stored.
 
-    The work goes to `spread`, or else to threads. The result is the same to the last bit on any `workers`.
+    `spread` runs the tasks, of which there are enough for `workers`. Neither changes a bit of the result.
     """
     measures = measures or stored_defaults(store)
-    parts = [_lines(store, groups, measures, workers, spread), _seconds(store, groups, measures)]
-    lines = pd.concat([part for part in parts if len(part)] or parts[:1]).sort_values("group", kind="stable")
-    table = groups.drop_columns(["arm_id", "replicates"]).take(lines["group"].to_numpy())
-    if parameter_column(store.results):
-        table = table.append_column("parameter", pa.array(lines["parameter"], pa.string()))
-    return pd.concat([table.to_pandas(), lines[["measure", *NUMBERS]].reset_index(drop=True)], axis=1)
+    lines = _in_order(
+        [*_passes(store, groups, measures, workers, spread), _seconds(store, groups, measures)], measures
+    )
+    table = groups.drop_columns(["arm_id", "replicates"]).take(lines["group"])
+    for name in ["parameter", "measure"] if parameter_column(store.results) else ["measure"]:
+        table = table.append_column(name, pa.array(lines[name], pa.string()))
+    return table.to_pandas().assign(**{name: lines[name] for name in NUMBERS})
 
 
 def so_far(store: Store, groups: pa.Table) -> pa.Table:
-    """The groups, with `replicates` cut at the first that is not stored. `summarise` leaves out those with none."""
+    """The groups, with `replicates` cut at the first that is not stored. A group with none gets no lines."""
     wanted = zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True)
     counts = [next((gap.start for gap in store.ledger.missing(Span(key, 0, n))), n) for key, n in wanted]
     return with_counts(groups.drop_columns("replicates"), counts)
@@ -62,82 +60,85 @@ def stored_defaults(store: Store) -> list[Measure]:
     return default_measures(store.results, store.axes | store.methods)
 
 
-def _lines(
-    store: Store, groups: pa.Table, measures: Sequence[Measure], workers: int, spread: Spread | None
-) -> pd.DataFrame:
+def _passes(
+    store: Store, groups: pa.Table, measures: Sequence[Measure], workers: int, spread: Spread
+) -> Iterator[Lines]:
     """Evaluate the measures and `failures`, in one pass for each way in which they need their rows."""
-    check_types(measures, store.axes | store.methods | store.results)
-    every = [*store.axes, *store.methods, *store.results]
-    passes: dict[tuple[bool, bool], dict[Measure, list[str]]] = {}
+    types = store.axes | store.methods | store.results
+    check_types(measures, types)
+    passes: dict[tuple[bool, bool], list[Measure]] = defaultdict(list)
     for measure in (*measures, FAILURES):
-        columns = every if measure.kind == "custom" and not measure.inputs else measure.columns
-        by_parameter = any(per_parameter(store.results.get(name, "")) for name in columns)
-        passes.setdefault((by_parameter, bool(measure.statistic)), {})[measure] = columns
-    parts = []
+        by_parameter = any(per_parameter(types[name]) for name in _columns(measure, types))
+        passes[by_parameter, bool(measure.statistic)].append(measure)
     for (_, whole), chosen in passes.items():
         tasks = windows.tasks(
             store,
             groups,
-            list(dict.fromkeys(name for columns in chosen.values() for name in columns)),
-            references=list(dict.fromkeys(m.reference for m in chosen if m.reference)),
+            list(dict.fromkeys(name for measure in chosen for name in _columns(measure, types))),
+            references=list(dict.fromkeys(measure.reference for measure in chosen if measure.reference)),
             complete=any(measure.complete for measure in chosen),
             whole=whole,
             workers=workers,
         )
-        parts.append(evaluate(list(chosen), tasks, spread or partial(_in_threads, 1 if whole else workers)))
-    if len(parts) == 1:
-        return parts[0]
-    lines = pd.concat(parts, ignore_index=True)
-    rank = pd.Index([measure.name for measure in (*measures, FAILURES)]).get_indexer(lines["measure"])
-    return lines.take(np.lexsort((rank, lines["group"])))
+        yield evaluate(chosen, tasks, spread)
 
 
-def _in_threads(workers: int, function: Any, tasks: list[Any]) -> list[Any]:
-    return Parallel(min(workers, len(tasks)), backend="threading")(map(delayed(function), tasks))
+def _columns(measure: Measure, every: Iterable[str]) -> list[str]:
+    """A custom measure that names no columns receives them all."""
+    return list(every) if measure.kind == "custom" and not measure.inputs else measure.columns
+
+
+def _in_order(parts: Sequence[Lines], measures: Sequence[Measure]) -> Lines:
+    """Join lines in the order of the groups and then of the measures, with `failures` and `seconds` last."""
+    lines = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    rank = {measure.name: i for i, measure in enumerate((*measures, FAILURES))}
+    codes, names = pd.factorize(lines["measure"])
+    ranks = np.array([rank.get(name, len(rank)) for name in names], np.int64)[codes]
+    order = np.argsort(lines["group"] * (len(rank) + 1) + ranks, kind="stable")
+    return {name: column[order] for name, column in lines.items()}
 
 
 def seconds_name(store: Store, taken: Sequence[str]) -> str:
-    """The name of the measure of time, which gives way to a study's own `seconds`."""
+    """The name of the measure of time, unless a result or one of the measures `taken` is called `seconds`."""
     return "analyse_seconds" if "seconds" in (*taken, *store.results) else "seconds"
 
 
 @np.errstate(all="ignore")
-def _seconds(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> pd.DataFrame:
+def _seconds(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> Lines:
     """The mean time that `analyse` took for a replicate, in each group that was timed."""
-    if not (timed := store.catalogue.seconds):
-        return pd.DataFrame()
-    count, total, squares = np.array([timed.get(key, (0, 0, 0)) for key in group_keys(groups)], float).T
+    name, timed = seconds_name(store, [measure.name for measure in measures]), store.catalogue.seconds
+    sums = [timed.get(key, (0, 0, 0)) for key in group_keys(groups)] if timed else np.zeros((len(groups), 3))
+    count, total, squares = np.array(sums, float).T
     mean = total / count
     error = np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
     shown = np.minimum(count.astype(np.int64), groups["replicates"].to_numpy())
-    numbers = dict(zip(NUMBERS, (mean, error, mean - Z95 * error, mean + Z95 * error, shown), strict=True))
-    name = seconds_name(store, [measure.name for measure in measures])
-    return pd.DataFrame({"group": np.arange(len(count)), "measure": name, "parameter": None, **numbers})[
-        shown > 0
-    ]
+    group = np.flatnonzero(shown)
+    numbers = zip(NUMBERS, (mean, error, mean - Z95 * error, mean + Z95 * error, shown), strict=True)
+    labels = {"measure": np.full(len(group), name, object), "parameter": np.full(len(group), None)}
+    return {"group": group, **labels} | {column: values[group] for column, values in numbers}
 
 
-def estimates(measure: Measure, rows: pa.Table, settings: Mapping[str, Any]) -> pd.DataFrame:
+def estimates(measure: Measure, rows: pa.Table, settings: Mapping[str, Any]) -> Lines:
     """The lines of one measure, for rows of one cell and arm as `tabulate` gives them.
 
     There is one line, or one for each `parameter`, or none if the measure does not apply.
     """
     types = result_types(rows.schema)
-    columns = [*settings, *types] if measure.kind == "custom" and not measure.inputs else measure.columns
-    stored = [name for name in dict.fromkeys(columns) if name in types]
+    columns = dict.fromkeys(_columns(measure, [*settings, *types]))
+    stored = [name for name in columns if name in types]
     names = parameter_column(types) if any(per_parameter(types[name]) for name in stored) else None
-    levels = arrays(pa.table({n: [v] for n, v in settings.items()}), settings.keys() & set(columns))
+    levels = {
+        name: (np.array([settings[name] or 0]), np.array([settings[name] is not None]))
+        for name in columns
+        if name in settings
+    }
     one = Windows({"group": np.array([0]), "length": np.array([len(rows)])}, levels, {}, names)
     chunk = one.chunk(rows.select([*stored, "error", *([names] if names else [])]))
-    return evaluate([replace(measure, complete=False)], [lambda: [chunk]])
+    return evaluate([measure], [lambda: [chunk]])
 
 
 def worst_errors(
-    store: Store,
-    groups: pa.Table,
-    measures: Sequence[Measure],
-    workers: int = 1,
-    spread: Spread | None = None,
+    store: Store, groups: pa.Table, measures: Sequence[Measure], workers: int = 1, spread: Spread = map
 ) -> dict[str, float]:
     """By cell_id, the largest Monte Carlo error over the arms and parameters, or infinity if it is not known.
 
@@ -145,7 +146,7 @@ def worst_errors(
     """
     measures = measures or stored_defaults(store)
     for tried in (measures[:1], measures):
-        lines = _lines(store, groups, tried, workers, spread)
+        lines = pd.DataFrame(_in_order(list(_passes(store, groups, tried, workers, spread)), tried))
         lines = lines[lines["measure"] == lines.groupby("group")["measure"].transform("first")]
         if len(measures) == 1 or not (lines["measure"] == "failures").any():
             break

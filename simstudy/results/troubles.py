@@ -14,7 +14,7 @@ _TRACKED, _LISTED = 1000, 10
 
 
 def troubles(store: Store, groups: pa.Table) -> pd.DataFrame:
-    """The commonest messages in each group's first `replicates`. Those that differ only in numbers are one."""
+    """The commonest messages in each group's first `replicates`. Numbers in them are ignored."""
     found = pd.DataFrame(columns=["kind", "message", "rows", "group", "replicate"])
     for task in windows.tasks(store, groups, _KINDS):
         table = task.read()

@@ -1,4 +1,4 @@
-"""Dividing a store's rows into tasks of bounded memory, which give the same sums however the rows lie on disk.
+"""Dividing a store's rows into tasks of bounded memory, whose sums do not depend on the files' layout.
 
 A window is a fixed range of one group's replicates, and its rows are summed together. The windows of a
 cell's arms over the same range form a slab. A task reads whole slabs, so paired rows are always at hand.
@@ -138,7 +138,9 @@ def tasks(
         stored.append("error")
     fields = [*map(store.schema.field, stored), *([pa.field(names, CODED_LISTS)] if names else [])]
     numbers, index = store.catalogue.numbers(group_keys(groups)), store.catalogue.index
-    table = _windows(groups, _places(store, numbers, groups["replicates"].to_numpy()), None if whole else width)
+    table = _windows(
+        groups, _places(store, numbers, groups["replicates"].to_numpy()), None if whole else width
+    )
     selection, window = index.locate(
         numbers[table["group"]], table["start"], table["start"] + table["length"]
     )

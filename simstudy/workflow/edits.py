@@ -16,7 +16,8 @@ from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.cells import Design, Options
 from simstudy.engine.design.grids import single_defaults
 from simstudy.engine.store import provenance
-from simstudy.engine.store.folder import Folder, package_versions
+from simstudy.engine.store.folder import Folder
+from simstudy.engine.store.manifest import package_versions
 from simstudy.engine.store.provenance import Provenance
 from simstudy.engine.store.replicates import Store
 from simstudy.errors import InputError, listing

@@ -1,8 +1,10 @@
 """Stored runs must outlive releases. If a test here fails, raise the format version: leave `format1/` be."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import simstudy
@@ -11,7 +13,7 @@ from simstudy.engine.design.study import Study, key
 from simstudy.engine.execution.streams import stream
 from simstudy.results.measures import mean
 from simstudy.workflow.preparing import prepare
-from tests.engine.toys import assert_same, run, study
+from tests.engine.toys import assert_same, run, stored, study, summary
 
 FORMAT_1 = Path(__file__).parent / "format1"
 PINNED = Study.of(
@@ -72,3 +74,35 @@ def test_spawned_streams():
         159538601076493867,
         1423909206554083102,
     ]
+
+
+@pytest.mark.parametrize("late", ["text", True])
+def test_a_run_of_format_1_gains_axes_and_results(late):
+    def analyse(x, rng, cut):
+        return PINNED.analyse(x, rng, cut) | {
+            "new": {"a": x} if cut == 2 else None,
+            "more": late if cut == 2 else None,
+        }
+
+    grown = replace(
+        PINNED,
+        analyse=analyse,
+        axes={**PINNED.axes, "added": whole(1)},
+        columns={**PINNED.columns, "new": list[float], "more": type(late)},
+    )
+    shutil.copytree(FORMAT_1, "old")
+    old, new = (run(grown, out, "grid.cut=1,1.5,2", replicates=11) for out in ("old", "new"))
+    assert old.computed == 2 * 4 + 11 * 2 and old.folder.manifest["format_version"] == 2
+    pd.testing.assert_frame_equal(old.rows(), new.rows())
+    assert summary(old) == summary(new)
+    assert pd.read_parquet("old/replicates")[["new", "more"]].notna().sum().tolist() == [22, 22]
+
+
+def test_a_result_that_format_1_took_for_a_float_may_turn_out_to_be_text():
+    toy = study(analyse=lambda x: {"x": x, "note": "high" if x > 1.5 else None})
+    typed = study(analyse=toy.analyse, columns={"x": float, "note": float})
+    first, later = (Study.of(each, name="toy", version="1") for each in (typed, toy))
+    path = run(first, "old", replicates=2).path / "manifest.json"
+    path.write_text(path.read_text().replace('"format_version": 2', '"format_version": 1'))
+    assert_same(run(later, "old"), run(later, "new"))
+    assert stored("old")["note"].notna().any()

@@ -10,10 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.engine.execution import simulate
+from simstudy.engine.execution.outcomes import Outcome, TimedOut, snapshot, tabulate
 from simstudy.engine.execution.trial import result_columns
 from simstudy.engine.store import parquet, writer
 from simstudy.engine.store.columns import result_schema
@@ -225,3 +228,117 @@ def test_resuming_with_other_libraries_says_so(caplog):
     manifest.write_text(manifest.read_text().replace('"numpy": "', '"numpy": "0.'))
     run(PLAIN, "out")
     assert "was begun with numpy 0." in caplog.text
+
+
+def test_workers_stage_files_without_reading_any(new_writer, monkeypatch):
+    writers, parent, read = [new_writer() for _ in range(64)], new_writer().store, []
+    monkeypatch.setattr(parquet, "read_footer", lambda *arguments, **options: read.append(arguments))
+    for i, each in enumerate(writers):
+        each.put(0, i, i + 1)
+        writer.Writer.flush(each)
+    assert len(parent.checkpoints()) == 64
+    for each in writers:
+        parent.commit_part(*each.take_parts())
+    assert not read and not parent.checkpoints()
+    assert stored("out")["x"].tolist() == [*range(64)]
+
+
+def test_rows_scattered_over_many_files_are_decoded_once(new_writer, monkeypatch):
+    mine, rng, decoded = new_writer(), np.random.default_rng(0), []
+    for start in rng.permutation(40).tolist():
+        for arm in rng.permutation(2).tolist():
+            mine.put(arm, 5 * start, 5 * start + 5)
+        mine.flush()
+    decode = pq.ParquetFile.read_row_group
+    monkeypatch.setattr(
+        pq.ParquetFile, "read_row_group", lambda *a, **k: decoded.append(1) or decode(*a, **k)
+    )
+    groups = list(mine.labeller.position)
+    spans = [
+        Span(groups[arm], *sorted(rng.integers(210, size=2).tolist())) for arm in rng.integers(2, size=30)
+    ]
+    found = mine.store.reader(["x"])(spans)["x"].to_pylist()
+    assert found == [i for span in spans for i in range(span.start, min(span.stop, 200))]
+    assert len(decoded) <= 40
+
+
+def test_buffers_are_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(writer, "FILE_BYTES", 100_000)
+    monkeypatch.setattr(simulate, "BATCH_BYTES", 30_000)
+    run(study(analyse=lambda x: {"log": f"{x:5.2f}" * 2000}), "out", replicates=60)
+    assert max(pq.read_metadata(path).num_rows for path in FIRST.parent.iterdir()) < 15
+
+
+def test_timed_out_rows_are_failures_until_a_higher_timeout_redoes_them(new_writer):
+    folder = Folder.open(Path("out"))
+    labeller = new_writer().labeller
+    group = next(iter(labeller.position))
+
+    def write(timeout, start, results):
+        mine = writer.Writer(folder.store(timeout), labeller, "test")
+        mine.add(
+            Batch(
+                [Span(group, start, start + len(results))], tabulate([*map(Outcome, results)], folder.results)
+            )
+        )
+        mine.flush()
+        for part in mine.take_parts():
+            mine.store.commit_part(part)
+
+    def seen(timeout):
+        store = folder.store(timeout)
+        store.require_sound()
+        rows = store.reader(["x", "error"])([Span(group, 0, 4)]).to_pylist()
+        assert sum(e.failed for e in store.ledger.entries[group]) == sum(bool(row["error"]) for row in rows)
+        return [row["error"][-3:] if row["error"] else row["x"] for row in rows]
+
+    write(1, 0, [{"x": 0}, TimedOut(1), TimedOut(1), {"x": 3}])
+    assert (seen(0.5), seen(1), seen(2), seen(None)) == ([0, "1 s", "1 s", 3],) * 2 + ([0, 3],) * 2
+    write(2, 1, [{"x": 1}, TimedOut(2)])
+    assert seen(1) == seen(2) == [0, 1, "2 s", 3]
+    assert stored("out")["x"].tolist() == [0, 1, 3]
+
+
+def test_links_stay_within_a_folder_and_are_proved_before_any_work(monkeypatch):
+    link, calls = os.link, []
+
+    def within(source, name):
+        assert source.parent == name.parent
+        link(source, name)
+
+    monkeypatch.setattr(os, "link", within)
+    toy = study(lambda rng: calls.append(1), lambda x: {"x": 1.0}, threads=True, columns={"x": float})
+    run(toy, "out", replicates=3)
+    FIRST.write_bytes(b"damaged")
+    run(toy, "out", replicates=3)
+    monkeypatch.setattr(os, "link", lambda *names: refusing(errno.EPERM)(0))
+    with pytest.raises(InputError, match="no hard links"):
+        run(toy, "out", replicates=500)
+    assert len(calls) < 100
+
+
+def test_a_refused_replace_is_retried_and_a_file_browser_does_no_harm(monkeypatch):
+    replace, refused = os.replace, set()
+
+    def busy_at_first(source, name):
+        if source not in refused:
+            refused.add(source)
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, name)
+
+    monkeypatch.setattr(os, "replace", busy_at_first)
+    Path("out").mkdir()
+    for folder in ("out", "out/replicates"):
+        for name in ("desktop.ini", ".DS_Store"):
+            Path(folder, name).write_text("view")
+        assert len(run(BLOCKS, "out", replicates=5).rows())
+    assert refused and not Path("out/set_aside").exists()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int", "float", "str"])
+def test_a_row_does_not_depend_on_its_neighbours(dtype):
+    values = [True, 2, 2.5, np.nan, None, "text", np.ma.masked, np.float32(0.1), [1, 2], 10**30, np.ones(1)]
+    results = [*({"x": value} for value in values), {"y": 1}, 3, ValueError("bad \udc80")]
+    singles = [Outcome(snapshot(result)) for result in results]
+    alone = [tabulate([each], {"x": dtype}).to_pylist()[0] for each in singles]
+    assert repr(tabulate(singles * 2, {"x": dtype}).to_pylist()) == repr(alone * 2)

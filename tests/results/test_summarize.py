@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from simstudy import InputError, summarize
 from simstudy.results import estimates
@@ -143,3 +144,61 @@ def test_labels_that_differ_only_in_case_are_pointed_out(caplog):
     data = pd.DataFrame({"method": ["mean", "Mean", "mean", "median"], "b": [1.0, 2.0, 3.0, 4.0]})
     assert summarize(data, estimate="b", true=0, by="method")["method"].nunique() == 3
     assert caplog.messages == ["Column 'method' has both 'Mean' and 'mean', which count as two groups."]
+
+
+def value(found, measure, **labels):
+    chosen = found[(found["measure"] == measure) & (found[list(labels)] == pd.Series(labels)).all(axis=1)]
+    return chosen["estimate"].item() if len(chosen) else None
+
+
+def test_a_true_value_that_varies_adds_nothing_to_the_spread():
+    data = table().assign(theta=np.tile(np.random.default_rng(1).normal(size=200), 2))
+    fixed = summarize(data, **PAIRED | {"true": 0.0})
+    varying = summarize(data.assign(b=data["b"] + data["theta"]), **PAIRED | {"true": "theta"})
+    for name in ("empirical_se", "model_se_error", "relative_precision", "bias_eliminated_coverage"):
+        assert value(varying, name, method="b") == pytest.approx(value(fixed, name, method="b"))
+
+
+def test_a_method_without_standard_errors_keeps_its_other_measures():
+    data = table()
+    found = summarize(data.assign(se=data["se"].where(data["method"] == "b")), **PAIRED)
+    assert value(found, "bias", method="a") == pytest.approx(data["b"][:200].mean() - 0.5)
+    assert (value(found, "failures", method="a"), value(found, "coverage", method="a")) == (0, None)
+    assert value(found, "bias_difference", method="b") is not None
+
+
+def test_t_intervals_equal_their_limits():
+    data = table().assign(df=np.resize([3, 8.5, np.inf], 400))
+    half = data["se"] * stats.t.ppf(0.95, data["df"])
+    data = data.assign(low=data["b"] - half, high=data["b"] + half)
+    by_df = summarize(data, **PAIRED, df="df", level=0.9)
+    by_limits = summarize(data, **PAIRED | {"se": None}, lower="low", upper="high", level=0.9)
+    for name in ("coverage", "interval_width", "rejection_rate"):
+        assert value(by_df, name, method="a") == pytest.approx(value(by_limits, name, method="a"))
+    assert value(by_df, "interval_width", method="a") == pytest.approx(2 * half[:200].mean())
+    with pytest.raises(InputError, match="'high' is above column 'low'"):
+        summarize(data, **PAIRED, lower="high", upper="low")
+
+
+def test_parameters_and_complete_cases(cli):
+    first, second = table(0).assign(term="x"), table(1).assign(term="y")
+    second.loc[second.index[200:250], "b"] = np.nan
+    pd.concat([first, second.drop(399)]).to_csv("data.csv", index=False)
+    options = "--estimate b --true 0 --parameter term --method method --replicate rep --complete-cases --json"
+    found = pd.DataFrame(cli("summarize", "data.csv", *options.split()).json)
+    assert value(found, "bias", method="a", parameter="x") == pytest.approx(first["b"][:200].mean())
+    assert value(found, "median_bias", method="a", parameter="y") == pytest.approx(
+        second["b"][50:199].median()
+    )
+    assert value(found, "failures", method="b", parameter="y") == 50
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [("1.1 1.10", None), ("NA none None", None), ("007 8", None), ("10 9", [9, 10]), ("0.5 1.0", [0.5, 1])],
+)
+def test_labels_are_numbers_only_if_that_changes_none(labels, expected, cli, tmp_path):
+    rows = [f"{label},{i}.5" for i, label in enumerate(labels.split() * 2)]
+    (tmp_path / "data.csv").write_text("\n".join(["Case,b", *rows]))
+    found = cli("summarize", "data.csv", "--estimate", "b", "--true", "0", "--by", "case", "--json").json
+    assert list(dict.fromkeys(row["Case"] for row in found)) == (expected or sorted(labels.split()))

@@ -1,5 +1,7 @@
 import csv
+import time
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,9 @@ from scipy import special
 import simstudy
 from simstudy import InputError, axes
 from simstudy import measures as m
-from simstudy.results import summary, windows
+from simstudy.results import resampling, summary, windows
+from tests.engine import toys
+from tests.engine.toys import study
 
 
 def test_measures_agree_with_theory(z_test, run):
@@ -44,7 +48,7 @@ def test_a_run_and_its_rows_summarise_alike(z_test, run):
         done.rows(), estimate="estimate", se="se", true="shift", by="cell_id", **pairing
     )
     both = done.summary.merge(direct, on=["cell_id", "method", "measure"])
-    assert len(both) == (~done.summary["measure"].isin(["power", "size"])).sum()
+    assert len(both) == (~done.summary["measure"].isin(["power", "size", "seconds"])).sum()
     assert both.query("measure == 'failures'")["estimate_x"].min() > 0
     for name in ("estimate", "mcse", "replicates"):
         np.testing.assert_allclose(both[f"{name}_x"], both[f"{name}_y"], atol=1e-6)
@@ -58,7 +62,7 @@ def test_summary_is_bit_identical_however_the_rows_lie(z_test, run, monkeypatch,
     run(z_test(), "grid.shift=0.5", replicates=900)
     run(z_test(), replicates=730, shard="2/3")
     pieced = run(z_test(), replicates=730)
-    assert (pieced.path / "summary.csv").read_bytes() == (fresh.path / "summary.csv").read_bytes()
+    assert toys.summary(pieced) == toys.summary(fresh)
 
 
 def test_a_reference_arm_left_out_of_the_grid_drops_only_the_comparisons(z_test, run):
@@ -95,7 +99,7 @@ def test_values_that_do_not_apply_are_left_out_without_failing(z_test, run):
         measures=[m.mean("positive"), m.rejection_rate("positive", "cut")],
     )
     done = run(study, "grid.method=exact", replicates=300)
-    lines, positive = done.summary.set_index("measure"), done.rows()["positive"].dropna()
+    lines, positive = done.summary.set_index("measure").drop("seconds"), done.rows()["positive"].dropna()
     assert list(lines.index) == ["positive", "failures"]
     assert lines["replicates"].tolist() == [len(positive), 300]
     assert lines["estimate"].tolist() == pytest.approx([positive.mean(), 0])
@@ -105,3 +109,71 @@ def test_wilson_interval_inverts_the_score_test():
     share, count = np.array([0, 0.013, 0.5, 1]), np.array([10, 1000, 8, 50])
     for end in m.wilson(share, count):
         np.testing.assert_allclose((share - end) ** 2, m.Z95**2 * end * (1 - end) / count, atol=1e-15)
+
+
+def test_the_summary_is_the_same_on_any_number_of_workers(z_test, run, monkeypatch):
+    study = z_test()
+    done, measures = run(study, replicates=700), [*study.measures, m.median_bias("estimate", "shift")]
+    store, groups, counts = done.folder.store(), done.folder.groups(), []
+    store.scan()
+
+    def spread(function, tasks):
+        counts.append(len(tasks))
+        return [cloudpickle.loads(cloudpickle.dumps((function, task)))[0](task) for task in tasks]
+
+    monkeypatch.setattr(windows, "LONGEST_WINDOW", 130)
+    alone = summary.summarise(store, groups, measures)
+    monkeypatch.setattr(windows, "_LEAST_TASK_BYTES", 1)
+    pd.testing.assert_frame_equal(
+        summary.summarise(store, groups, measures, workers=64, spread=spread), alone, check_exact=True
+    )
+    assert max(counts) == 4 * 6
+
+
+def test_measures_of_whole_groups_and_of_complete_cases(z_test, run):
+    def analyse(mean, method):
+        failing = (method == "rash") & (mean > 0.2)
+        return {"estimate": np.where(failing, np.nan, mean), "lower": mean - 1, "upper": mean + mean**2}
+
+    measures = [
+        m.median_bias("estimate", 0.1),
+        m.custom("average", lambda rows: (rows["estimate"] - rows["shift"]).mean()),
+        m.interval_width("lower", "upper"),
+        m.bias("estimate", "shift"),
+        *m.complete_cases(m.bias("estimate", "shift")),
+    ]
+    done = run(z_test(analyse=analyse, measures=measures), "grid.N=10", "grid.shift=0", replicates=2000)
+    lines = done.summary.query("method == 'exact'").set_index("measure")
+    x = done.rows(where={"method": "exact"})["estimate"]
+    expected = [x.median() - 0.1, x.mean(), 1 + (x**2).mean(), x.mean(), x[x <= 0.2].mean(), 0]
+    assert lines["estimate"].drop("seconds").tolist() == pytest.approx(expected)
+    assert lines["replicates"]["bias_complete"] == (x <= 0.2).sum()
+    assert lines["mcse"]["average"] == pytest.approx(x.sem(), rel=4 / np.sqrt(2 * resampling.RESAMPLES))
+    assert lines["mcse"]["median_bias"] == pytest.approx(np.sqrt(np.pi / 2) * x.sem(), rel=0.4)
+
+
+def test_a_changed_measure_is_recomputed_from_the_stored_rows(z_test, run):
+    def value(measure):
+        done = run(
+            z_test(measures=[measure]), "grid.N=10", "grid.shift=0", "grid.method=exact", replicates=100
+        )
+        return done.summary["estimate"][0], done.computed
+
+    wide, narrow = (value(m.wald_interval_width("se", level=level)) for level in (0.99, 0.5))
+    assert narrow[0] < wide[0] and (wide[1], narrow[1]) == (100, 0)
+    assert [value(m.custom("c", lambda rows, c=c: c, columns="se")) for c in (1, 2)] == [(1, 0), (2, 0)]
+    with pytest.raises(InputError, match=r"the measure c must give one number.*KeyError"):
+        value(m.custom("c", lambda rows: rows["absent"]))
+
+
+def test_seconds_are_timed_apart_from_the_rows_and_yield_to_a_study_s_own(run):
+    def analyse(x, pause):
+        time.sleep(pause)
+        return {"x": x}
+
+    done = run(study(analyse=analyse, methods={"pause": [0.0, 0.01]}), replicates=5)
+    assert done.summary.query("measure == 'seconds'")["estimate"].iloc[1] >= 0.01
+    assert "seconds" not in pd.read_parquet(done.path / "replicates")
+    own = run(study(analyse=lambda x: {"seconds": 7}, measures=[m.mean("seconds")]), replicates=5, out="own")
+    assert own.summary["measure"].tolist() == ["seconds", "failures", "analyse_seconds"]
+    assert own.summary["estimate"][0] == 7

@@ -22,7 +22,7 @@ def failures(batch: Batch) -> list[int]:
 
 
 def picked(table: pa.Table, starts: np.ndarray, lengths: np.ndarray) -> pa.Table:
-    """The rows in these ranges, end to end. Long ranges share the table's memory, and short ones are copied."""
+    """The rows in these ranges, end to end. Long ranges share the table's memory. Short ones are copied."""
     breaks = np.flatnonzero(np.r_[True, starts[1:] != (starts + lengths)[:-1]][: len(starts)])
     starts, lengths = starts[breaks], np.add.reduceat(lengths, breaks)
     if len(starts) == 1 or 0 < _LONG_RANGE * len(starts) <= lengths.sum():

@@ -70,6 +70,7 @@ def _from_file(path: Path, starts: np.ndarray, lengths: np.ndarray, schema: pa.S
             low, high = (starts - first).clip(0, size), (stops - first).clip(0, size)
             if (inside := low < high).any():
                 table = file.read_row_group(number, schema.names, use_threads=False)
+                table = table if table.num_columns else pa.table({"": pa.nulls(size)})  # all appeared later
                 wanted = low[inside], (high - low)[inside]
                 sparse = 2 * wanted[1].sum() < size  # a slice would keep the whole row group in memory
                 tables.append(

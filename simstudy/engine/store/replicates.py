@@ -166,7 +166,7 @@ class Store:
         return footer
 
     def _update_header(self) -> None:
-        """Parquet readers take the columns from the first file. If it lacks any, put an empty one before it."""
+        """Parquet readers take the columns from the first file. If it lacks any, put an empty file first."""
         if self._last and self._header_for != self.results:
             first = next(filter(Path.exists, map(self._numbered, range(self._last + 1))), None)
             if first and pq.read_schema(first) != self.schema:
