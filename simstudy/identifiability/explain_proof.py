@@ -118,17 +118,11 @@ def _witness(check: Findings) -> Iterator[str]:
         yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.{others}")
     if not check.witness:
         return
-    values = {
-        name: [solution[matrix][row, column] for solution in check.witness]
-        for name, (matrix, row, column) in zip(
-            check.undetermined[:_MOST_PARAMETERS], check.decision.undetermined, strict=False
-        )
-    }
     some, made_up = "some of " * (len(check.undetermined) > _MOST_PARAMETERS), ", not that of these data"
     yield wrapped(
         f"Witness: two solutions with one Σ{made_up * bool(check.sample)}. Here is {some}what differs:"
     )
-    yield aligned(pd.DataFrame(values, ["first", "second"]).T, "z.4g", index=True)
+    yield aligned(check.differences(_MOST_PARAMETERS), "z.4g", index=True)
 
 
 def _repair(check: Findings) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
 from simstudy.data import Sample
 from simstudy.factor.goodness import FitTest, goodness_of_fit
@@ -88,6 +89,14 @@ class Findings:
     def misfit(self) -> bool:
         """Whether the test of fit converged, and rejects the model at level α."""
         return bool(self.fit and self.fit.converged and self.fit.p_value < self.alpha)
+
+    def differences(self, most: int) -> pd.DataFrame:
+        """The `first` and `second` value in the witness of up to `most` undetermined parameters."""
+        values = [
+            [solution[matrix][row, column] for solution in self.witness or ()]
+            for matrix, row, column in self.decision.undetermined[:most]
+        ]
+        return pd.DataFrame(values, self.undetermined[:most], ["first", "second"])
 
 
 def decision_fields(question: Question, decision: Decision) -> dict[str, Any]:

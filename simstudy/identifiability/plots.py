@@ -6,6 +6,7 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 from matplotlib.colors import ListedColormap
 
 from simstudy import style
@@ -139,12 +140,12 @@ def blocks(axes: Any, names: Sequence[str], steps: Sequence[dict[str, Any]]) -> 
     axes.grid(False)
 
 
-def witness(axes: Any, names: Sequence[str], first: np.ndarray, second: np.ndarray) -> None:
-    """The residual variances of two solutions, from their matrices Θ (n, n)."""
-    axes.plot(first.diagonal(), range(len(names)), "o", color=_CYCLE, mfc="none", ms=8, label="first")
-    axes.plot(second.diagonal(), range(len(names)), "x", color=_WARNING, label="second")
-    _label_variables(axes.yaxis, names, 0)
-    axes.set(title="Two solutions with the same Σ", xlabel="residual variance", ylim=(len(names) - 0.5, -0.5))
+def witness(axes: Any, values: pd.DataFrame) -> None:
+    """The columns `first` and `second` of a table that has a row for each parameter."""
+    axes.plot(values["first"], range(len(values)), "o", color=_CYCLE, mfc="none", ms=8, label="first")
+    axes.plot(values["second"], range(len(values)), "x", color=_WARNING, label="second")
+    _label_variables(axes.yaxis, list(values.index), 0)
+    axes.set(title="Two solutions with the same Σ", xlabel="value", ylim=(len(values) - 0.5, -0.5))
     axes.legend()
 
 

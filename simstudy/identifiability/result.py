@@ -78,7 +78,7 @@ class Check(Findings):
         if self.negative_cycle:
             plots.links(right, "Cycle that refutes the model", cycle=self.negative_cycle)
         elif self.witness:
-            plots.witness(right, self.variables, *(solution["theta"] for solution in self.witness))
+            plots.witness(right, self.differences(40))
         elif self.certificate and "blocks" in self.certificate.graph:
             plots.blocks(right, self.variables, self.certificate.graph["blocks"])
         elif self.certificate:

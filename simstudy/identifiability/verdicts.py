@@ -14,6 +14,8 @@ from simstudy.identifiability.findings import certificate_graph, decision_fields
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.p_values import Tester
 from simstudy.identifiability.question import Question
+from simstudy.identifiability.rank_tests import em
+from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.recovery import recover
 from simstudy.identifiability.result import Check
 from simstudy.moments import Moments
@@ -91,8 +93,8 @@ def with_data(tests: Certification, found: Sample, moments: Moments) -> Check:
         theta=recovery.theta if recovery else None,
         correlations=moments.description,
         ordinal=question.named(np.flatnonzero(moments.ordinal).tolist()),
-        trimmed=_trimmed(tests.tester, found, moments),
-        notes=(*found.notes, *moments.notes, *_cautions(tests.tester, moments)),
+        trimmed=_trimmed(tests.tester.rows, found),
+        notes=(*found.notes, *moments.notes, *_cautions(tests.tester.rows, moments)),
         sample=found,
         moments=moments,
         certification=tests,
@@ -121,26 +123,27 @@ def _reason(tests: Certification, certifiable: bool | None) -> str:
     return "unreached" if tests.unreached else "no_odd_cycle"
 
 
-def _trimmed(tester: Tester, found: Sample, moments: Moments) -> tuple[Any, ...]:
-    if tester.rows is None or found.labels is None or moments.incomplete:
-        return ()
-    return tuple(found.labels[~tester.rows.trimming[0][0]].tolist())
+def _trimming(rows: Rows) -> tuple[np.ndarray, bool]:
+    """The mask (N,) of the rows that trimming keeps, and whether the tests can be run on those."""
+    if rows.incomplete:
+        return em.of(rows).stays, bool(em.of(rows).fits)
+    (stays,), (singular,) = rows.trimming
+    return stays, not singular
 
 
-def _cautions(tester: Tester, moments: Moments) -> list[str]:
+def _trimmed(rows: Rows | None, found: Sample) -> tuple[Any, ...]:
+    return () if rows is None or found.labels is None else tuple(found.labels[~_trimming(rows)[0]].tolist())
+
+
+def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
     """Sentences on what in the data defeats the tests that were run."""
     sentences = []
-    if tester.rows and not moments.incomplete and tester.rows.trimming[1][0]:
+    if rows and not _trimming(rows)[1]:
         sentences.append(
             "Without the trimmed rows some variable is constant or depends on the others, so no test is kept."
         )
-    if (
-        moments.values is not None
-        and not moments.ordinal.any()
-        and (few := looks_ordinal(moments.values)).any()
-    ):
-        sentences.append(
-            "These look ordinal but are taken as continuous, which can show a factor that is not there: "
-            f"{listing(np.array(moments.names)[few])}."
-        )
+    if moments.values is not None and not moments.ordinal.any():
+        few = listing(np.array(moments.names)[looks_ordinal(moments.values)])
+        warning = f"These look ordinal but are taken as continuous, which can show a false factor: {few}."
+        sentences += [warning] if few else []
     return sentences

@@ -289,6 +289,8 @@ def test_incomplete_rows_are_used_unless_they_are_dropped_on_request():
         dropped = check(rows, 1, **dropping).to_dict()
         assert (dropped["n_obs"], dropped["dropped"]) == (695, 305)
     assert check(rows, model="F =~ x1 + x2 + x3 + x4").verdict == "identified"
+    rows.iloc[7] *= 20
+    assert check(rows.to_numpy(), 1).trimmed == (8,)
 
 
 def test_the_variables_analysed_are_listed():

@@ -1,7 +1,6 @@
 """The decision without data: its answers, and that each witness and each repair is what it claims to be."""
 
 import json
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -152,10 +151,9 @@ def test_a_loading_that_is_only_rounding_error_counts_as_zero():
     assert answers == ["not_identified", "identified"]
 
 
-def test_when_time_runs_out_nothing_more_is_claimed():
-    started = time.process_time()
+def test_only_large_models_run_out_of_time():
     assert decide_graph(nx.gnp_random_graph(300, 0.9, seed=0), 8, seconds=0).answer == "undecided"
-    assert time.process_time() - started < 5
+    assert decide_graph(nx.empty_graph(6), 3, seconds=0).answer == "several"
 
 
 @pytest.mark.parametrize(

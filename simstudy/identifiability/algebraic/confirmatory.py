@@ -63,7 +63,7 @@ def decide_model(model: Model, *, details: bool = True, seconds: float = SECONDS
     ['identified', 'infinite']
     """
     pattern, decision = Pattern.of(model), Decision("undecided")
-    with time_limit(seconds):
+    with time_limit(seconds, pattern.free.loadings.size):
         if is_proved(pattern):
             return Decision("identified")
         if pattern.pure.all():

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 SECONDS = 20.0
+FEW_LOADINGS = 300
 MAX_UNKNOWNS = 4096  # of one linear system, which is stored as a dense matrix
 
 _deadline = ContextVar("deadline", default=math.inf)
@@ -17,9 +18,13 @@ class _GiveUp(Exception):
 
 
 @contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Leave the body, with no error, at the first `check_time` after this many seconds."""
-    token = _deadline.set(time.monotonic() + seconds)
+def time_limit(seconds: float, loadings: int) -> Iterator[None]:
+    """Leave the body, with no error, at the first `check_time` after this many seconds.
+
+    A model with few `loadings` (n times k) is quick and has no limit, so that its answer is the same while
+    kernels compile, or on a busy machine.
+    """
+    token = _deadline.set(time.monotonic() + seconds if loadings > FEW_LOADINGS else math.inf)
     try:
         with suppress(_GiveUp):
             yield

@@ -11,7 +11,7 @@ from simstudy.identifiability.algebraic import witness
 from simstudy.identifiability.algebraic.arithmetic import NONZERO, ZERO, Exact, Floating
 from simstudy.identifiability.algebraic.decision import Decision, Solution, parameters
 from simstudy.identifiability.algebraic.jacobian import Free, Point, motion, normal_matrix
-from simstudy.identifiability.algebraic.limits import SECONDS, time_limit
+from simstudy.identifiability.algebraic.limits import FEW_LOADINGS, SECONDS, time_limit
 from simstudy.identifiability.algebraic.proof import Proof
 from simstudy.identifiability.algebraic.repair import repairs
 from simstudy.identifiability.minor_graph import apart
@@ -32,7 +32,7 @@ def decide_graph(graph: Any, k: int, *, details: bool = True, seconds: float = S
     ['infinite', 'several', 'identified']
     """
     unjoined, decision = apart(graph), Decision("undecided")
-    with time_limit(seconds):
+    with time_limit(seconds, len(graph) * k):
         proof = _generic_proof(unjoined, k)
         if proof.complete:
             return Decision("identified")
@@ -62,7 +62,7 @@ def decide_at_loadings(
     scale = _units(loadings, theta)
     point = Point.orthogonal(loadings / scale[:, None])
     sigma = None if theta is None else point.common + theta / np.outer(scale, scale)
-    with time_limit(seconds):
+    with time_limit(seconds, loadings.size):
         proof = Proof(field, point.loadings, unjoined)
         if proof.complete:
             return Decision("identified")
@@ -75,7 +75,9 @@ def decide_at_loadings(
                 starts = witness.kernel_starts(field, proof.known, point, free)
             else:
                 decision = Decision("locally_identified")
-            starts = chain(starts, witness.distant_starts(field, point, free, 40 if free.size <= 300 else 8))
+            starts = chain(
+                starts, witness.distant_starts(field, point, free, 40 if free.size <= FEW_LOADINGS else 8)
+            )
             found = _first_rival(field, proof, point, starts, unjoined, sigma)
         if found:
             decision = decision.with_witness("not_identified", found, "theta")
@@ -120,7 +122,7 @@ def _generic_witness(proof: Proof, unjoined: np.ndarray) -> Witness | None:
 def _generic_starts(field: Floating, proof: Proof) -> Iterator[tuple[Point, Iterable[Point]]]:
     """Random loadings, each with the starts from which to seek a rival."""
     free = Free.rows(proof.loose, proof.k)
-    for attempt in range(24 if free.size <= 300 else FOLD_LINES):
+    for attempt in range(24 if free.size <= FEW_LOADINGS else FOLD_LINES):
         point = Point.orthogonal(witness.random_loadings(field, proof.n, proof.k))
         if proof.deficit:
             yield point, witness.kernel_starts(field, proof.known, point, free)
