@@ -180,11 +180,11 @@ def _tree_as_first_seen(code: CodeType, identity: int) -> ast.AST | None:
 @lru_cache(maxsize=16)
 def _functions_in(source: str) -> dict[tuple[str, int], list[Any]]:
     """The functions of a file or notebook cell, by their name and first line."""
-    found = defaultdict(list)
+    found: dict[tuple[str, int], list[Any]] = defaultdict(list)
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef):
-                found[node.name, min(each.lineno for each in (node, *node.decorator_list))].append(node)
+                found[node.name, (node.decorator_list or [node])[0].lineno].append(node)
             elif isinstance(node, ast.Lambda):
                 found["<lambda>", node.lineno].append(node)
     return found

@@ -115,7 +115,8 @@ def _replayed(design: Design, columns: Mapping[str, str], piece: Piece) -> tuple
 
 def _cells_to_try(design: Design, store: Store, record: Provenance) -> dict[Settings, dict[Settings, Span]]:
     """For each arm, its newest stored rows. Cells that are to be extended come first, then a few others."""
-    extended, finished, seen = {}, {}, set()
+    extended, finished = {}, {}
+    seen: set[Settings] = set()
     for cell, arms in design.cells.items():
         newest = {arm: span for arm in arms if (span := _newest((key(cell), key(arm)), store, record))}
         wanted = [Span((key(cell), key(arm)), 0, design.replicates_of(cell, arm)) for arm in arms]

@@ -1,7 +1,7 @@
 """From a config to a design, all checked before any work starts."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,8 @@ from simstudy.engine.design.grids import REPLICATES, Grid, read_grids
 from simstudy.engine.design.study import Settings, Study
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
+
+Cells = dict[Settings, tuple[Settings, ...]]
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class Design:
     def parts(self) -> Iterator[tuple[Settings, tuple[Settings, ...], int]]:
         """Yield (cell, arms, replicates): once for each cell, or more often if its arms differ in number."""
         for cell, arms in self.cells.items():
+            if not self.own_replicates:
+                yield cell, arms, self.replicates
+                continue
             counts = [self.replicates_of(cell, arm) for arm in arms]
             for count in dict.fromkeys(counts):
                 yield cell, tuple(arm for arm, own in zip(arms, counts, strict=True) if own == count), count
@@ -111,9 +116,11 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     with problems.noted("exclude"):
         exclusion = Exclusion.read(config.get("exclude"), [*study.axes, *study.methods])
     grids = read_grids(config["grid"], study, problems)
-    counts: dict[Settings, dict[Settings, int]] = {}
-    typed = [_add_cells(grid, top["replicates"], exclusion, counts, problems) for grid in grids]
-    cells = {cell: tuple(arms) for cell, arms in counts.items()}
+    by_grid = [_cells_of(grid, exclusion, problems) for grid in grids]
+    typed = [
+        grid.as_typed(without=_ignored(grid, own, problems)) for grid, own in zip(grids, by_grid, strict=True)
+    ]
+    cells = _merged(pair for own in by_grid for pair in own.items())
     if study.check:
         for cell, arms in cells.items():
             with problems.noted():
@@ -132,7 +139,7 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
         **({"exclude": config["exclude"]} if exclusion.conditions else {}),
         "grid": typed[0] if len(typed) == 1 else typed,
     }
-    own = {(cell, arm): n for cell in counts for arm, n in counts[cell].items() if n != top["replicates"]}
+    own = _own_replicates(grids, by_grid, top["replicates"])
     design = Design(
         study,
         top["seed"],
@@ -164,28 +171,38 @@ def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, An
     return top
 
 
-def _add_cells(
-    grid: Grid,
-    replicates: int,
-    exclusion: Exclusion,
-    counts: dict[Settings, dict[Settings, int]],
-    problems: Problems,
-) -> Config:
-    """Add the grid's cells and arms to `counts`, and return the grid as `config.yaml` stores it.
-
-    A cell and arm that several grids hold gets the largest of their numbers of replicates.
-    """
-    own, cells = grid.replicates or replicates, []
+def _cells_of(grid: Grid, exclusion: Exclusion, problems: Problems) -> Cells:
+    found: list[tuple[Settings, tuple[Settings, ...]]] = []
     for settings in grid.combinations():
         with problems.noted():
-            for cell, arms in grid.cells_at(settings, exclusion):
-                cells.append(cell)
-                earlier = counts.setdefault(cell, {})
-                earlier.update({arm: max(own, earlier.get(arm, 0)) for arm in arms})
+            found += grid.cells_at(settings, exclusion)
+    return _merged(found)
+
+
+def _merged(pairs: Iterable[tuple[Settings, tuple[Settings, ...]]]) -> Cells:
+    """Join the arms of cells that came out the same."""
+    cells: Cells = {}
+    for cell, arms in pairs:
+        cells[cell] = tuple(dict.fromkeys(cells[cell] + arms)) if cell in cells else arms
+    return cells
+
+
+def _ignored(grid: Grid, cells: Cells, problems: Problems) -> Collection[str]:
+    """The axes whose levels all give the same cells. That is a problem if the user typed those levels."""
     ignored = grid.ignored_axes(cells)
-    for name in ignored:
+    for name, reason in ignored.items():
         if name in grid.swept:
-            problems.add(
-                f"grid.{name} has several levels, which would all give the same cell: {ignored[name]}"
-            )
-    return grid.as_typed(without=ignored)
+            problems.add(f"grid.{name} has several levels, which would all give the same cell: {reason}")
+    return ignored
+
+
+def _own_replicates(
+    grids: Sequence[Grid], by_grid: Sequence[Cells], default: int
+) -> dict[tuple[Settings, Settings], int]:
+    """A cell and arm that several grids hold gets the largest of their numbers of replicates."""
+    counts: dict[tuple[Settings, Settings], int] = {}
+    if any(grid.replicates for grid in grids):
+        for grid, cells in zip(grids, by_grid, strict=True):
+            for group in ((cell, arm) for cell, arms in cells.items() for arm in arms):
+                counts[group] = max(counts.get(group, 0), grid.replicates or default)
+    return {group: count for group, count in counts.items() if count != default}

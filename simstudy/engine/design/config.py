@@ -113,7 +113,7 @@ def _extend(config: Config, own: Config, folder: Path, including: tuple[Path, ..
             for key, value in own.items():
                 _assign(config, str(key), value)
         elif isinstance(entry, dict) and [str(group).split()[-1:] for group in entry] == [["executor"]]:
-            _assign(config, "executor", _executor(*entry.values(), folder=folder))
+            _assign(config, "executor", _executor(next(iter(entry.values())), folder))
         else:
             _extend_from_file(config, _default_file(str(entry), folder), including)
 

@@ -62,7 +62,7 @@ class Grid:
                     arms,
                 )
 
-    def ignored_axes(self, cells: Sequence[Settings]) -> dict[str, str]:
+    def ignored_axes(self, cells: Collection[Settings]) -> dict[str, str]:
         """The axes with an `if_ignored` reason that have several levels, but no value in any of the cells."""
         return {
             name: axis.if_ignored
