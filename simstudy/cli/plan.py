@@ -63,5 +63,7 @@ def _described(table: Any, axis: str, measure: str, target: float) -> str:
         for found, lower, upper, status in table.iloc[:, -4:].itertuples(index=False)
     ]
     body = design[varying(design, list(design.columns))].astype(object).map(shown)
-    heading = f"The smallest {axis} for {measure} {target:g}{' at ' * bool(fixed)}{fixed}"
+    heading = (
+        f"The {'smallest N' if axis == 'N' else axis} for {measure} {target:g}{' at ' * bool(fixed)}{fixed}"
+    )
     return f"{heading}\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"

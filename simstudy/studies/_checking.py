@@ -55,18 +55,25 @@ def checked(source: Any, name: str, version: str) -> Study:
 def _is_stray(source: Any, name: str, value: Any) -> bool:
     """Whether one of a study's optional names is only an import, such as `simstudy.identifiability.check`.
 
-    A hook counts if the study's module defines it, or if it comes from the same module as `generate`.
+    A hook counts if the study's module defines it, or if it is imported from another study along with that
+    study's `generate`, `analyse` or `axes`. Any other name counts if its value is of the right kind.
     """
     if inspect.ismodule(value):
         return True
-    if not inspect.ismodule(source) or name in ("generate", "analyse"):
+    misfit = _wanted(name, value) or (name in ("axes", "methods", "measures") and callable(value))
+    if not (inspect.ismodule(source) and (name in _HOOKS or misfit)):
         return False
-    if not (name in _HOOKS or callable(value) or _wanted(name, value)):
-        return False
-    home = sys.modules.get(getattr(getattr(source, "generate", None), "__module__", ""), source)
+    functions = [value, getattr(source, "generate", None), getattr(source, "analyse", None)]
+    homes = [source, *(sys.modules.get(getattr(each, "__module__", "")) for each in functions)]
     return not any(
-        getattr(module, name, None) is value and _assigns(module, name) for module in (source, home)
+        getattr(home, name, None) is value and _assigns(home, name) and _shares_a_part(source, home)
+        for home in homes
     )
+
+
+def _shares_a_part(study: Any, other: Any) -> bool:
+    parts = [name for name in ("generate", "analyse", "axes") if hasattr(study, name)]
+    return any(getattr(study, name) is getattr(other, name, None) for name in parts)
 
 
 def _assigns(module: Any, name: str) -> bool:
@@ -92,11 +99,7 @@ def _wanted(name: str, value: Any) -> str | None:
             return f"a function of ({', '.join(_HOOKS[name])})"
     if name == "columns" and value is not None:
         typed = isinstance(value, Mapping) and all(t in _RESULT_TYPES for t in value.values())
-        return (
-            None
-            if typed
-            else "a dict from each result to bool, int, float, str or list[float]"
-        )
+        return None if typed else "a dict from each result to bool, int, float, str or list[float]"
     if name == "block_size" and not (callable(value) or (isinstance(value, int) and value > 0)):
         return "a positive whole number, or a function of the cell"
     if name == "depends":

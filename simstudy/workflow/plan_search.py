@@ -7,6 +7,7 @@ A search is a generator. It yields the replicates that it needs next, and is sen
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -103,7 +104,8 @@ class Search:
     def _next_point(self, trials: dict[int, Trial]) -> int | None:
         if trials and (direction := self._direction(trials)):
             return crossing.next_point(_rising(trials, direction), self.scale.last)
-        return next((point for point in self.scale.ladder() if point not in trials), None)
+        points = chain(self.scale.ladder(), _towards_edges(trials))
+        return next((point for point in points if point not in trials), None)
 
     def _trial(self, point: int) -> Generator[Piece, Rows, Trial]:
         """Add replicates until the measure's side of the target is clear, or no more are allowed."""
@@ -157,20 +159,44 @@ class Search:
         return f"{self.goal.measure.name} does not apply"
 
     def _answer(self, trials: dict[int, Trial]) -> Answer:
-        scale, direction = self.scale, self._direction(trials)
         if self.why_not:
             return Answer(None, None, None, self.why_not)
         if self.errors and all(self.errors.values()):
             return Answer(None, None, None, f"every replicate failed: {[*self.errors.values()][-1]}")
+        scale, name = self.scale, self.goal.measure.name
+        is_size = self.goal.is_power and isinstance(scale.step, int)  # whose least valid level may be enough
+        direction = self._direction(trials) or int(is_size)
+        sides = {trial.side for trial in _known(trials).values()}
+        loses_power = self.goal.is_power and direction < 0
+        never_crosses = sides in ({ABOVE}, {BELOW}) and (not direction or sides == {direction} or loses_power)
+        if never_crosses and not (is_size and direction > 0):
+            return Answer(
+                None, None, None, f"{name} stays {'above' if ABOVE in sides else 'below'} the target"
+            )
         if not direction:
-            return Answer(None, None, None, f"{self.goal.measure.name} does not change with {scale.name}")
+            return Answer(None, None, None, f"{name} does not change with {scale.name}")
         rising = _rising(trials, direction)
         ends = [point for point, trial in rising.items() if trial.side == ABOVE and math.isnan(trial.excess)]
         point, lower, upper = crossing.crossing({p: t for p, t in rising.items() if p not in ends})
         if point is None:
             limit = scale.level(min(ends, default=scale.last + 1) - 1)
             return Answer(None, scale.level(lower), None, f"no {scale.name} up to the limit of {limit:,.10g}")
-        return Answer(scale.level(point), scale.level(lower), upper and scale.level(upper), "found")
+        back = int(loses_power)  # a falling power is last enough one point earlier
+        return Answer(
+            scale.level(point - back), scale.level(lower - back), upper and scale.level(upper - back), "found"
+        )
+
+
+def _known(trials: dict[int, Trial]) -> dict[int, Trial]:
+    return {point: trial for point, trial in trials.items() if not math.isnan(trial.excess)}
+
+
+def _towards_edges(trials: dict[int, Trial]) -> Iterator[int]:
+    """Points halfway from the outermost that have an estimate to the next that have none."""
+    known = _known(trials)
+    for first, second in reversed(list(pairwise(sorted(trials)))):
+        if (first in known) != (second in known):
+            yield (first + second) // 2
 
 
 def _rising(trials: dict[int, Trial], direction: int) -> dict[int, Trial]:
@@ -179,7 +205,7 @@ def _rising(trials: dict[int, Trial], direction: int) -> dict[int, Trial]:
     A point without an estimate, such as too small an N or a loading above 1, lies outside the range to be
     searched. It counts as `ABOVE` if it is past every point that has one, and else as `BELOW`.
     """
-    known = {point: trial for point, trial in trials.items() if not math.isnan(trial.excess)}
+    known = _known(trials)
     outside = {point: Trial(ABOVE if point > max(known, default=math.inf) else BELOW) for point in trials}
     return outside | {point: trial if direction > 0 else trial.mirrored() for point, trial in known.items()}
 

@@ -166,7 +166,20 @@ def test_levels_that_fail_or_are_excluded_end_the_search():
     assert failing["status"][0].startswith("no shift up to the limit of 0.69")
     assert simstudy.plan(Mean, "exclude=N < 200", **QUIET)["n_obs"].tolist() == [200]
     flat = simstudy.plan(Mean, axis="shift", measure="empirical_se", target=1, limit=0.5, **QUIET)
-    assert flat["status"].tolist() == ["empirical_se does not change with shift"]
+    assert flat["status"].tolist() == ["empirical_se stays below the target"]
+    weak = simstudy.plan(Mean, "exclude=sd < 1", axis="sd", **QUIET)
+    assert weak["status"].tolist() == ["power stays below the target"]
+
+
+def test_a_crossing_just_short_of_the_levels_that_fail_is_found(z_test):
+    study = z_test(
+        axes={"loading": 0.7},
+        methods={},
+        generate=lambda rng, loading: math.sqrt(1 - loading),
+        analyse=lambda data, loading: {"enough": loading >= 0.95},
+        measures=[m.rate("enough")],
+    )
+    assert simstudy.plan(study, axis="loading", **QUIET)["loading"].tolist() == [0.95]
 
 
 def test_the_answers_are_the_same_on_worker_processes(monkeypatch):

@@ -238,8 +238,12 @@ def test_a_worker_with_another_version_of_a_built_in_study_refuses(monkeypatch):
         ("from base import check, columns", False),
         ("import base\ncheck = base.check", True),
         ("from base import check, generate", True),
+        ("from base import *\ngenerate = lambda rng: [2]", True),
     ],
 )
 def test_a_name_that_is_only_imported_is_no_hook(write, imports, is_hook):
-    write("check = lambda cell, arms: None\ngenerate = lambda rng: [1]\ncolumns = ['a', 'b']", "base.py")
+    write(
+        "check = lambda cell, arms: None\ngenerate = lambda rng: [1]\ncolumns = ['a', 'b']\naxes = {'N': 3}",
+        "base.py",
+    )
     assert (find_study(write(PLAIN + imports)).check is not None) == is_hook
