@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any
 
 from simstudy.engine.design.axes import Axis, Level, inferred, python_name
@@ -28,6 +29,9 @@ class Settings:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"there is no axis {name!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Settings, (self._key, self._values)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -78,6 +82,7 @@ class Study:
         cost: Takes a cell and its arms, and estimates the seconds for one replicate.
         threads: Whether the study releases the GIL, so that threads can run it in place of processes.
         depends: Files or folders that the functions read. Their content is part of the study's version.
+        parameters: For `generate` and `analyse`, the arguments after the first that each receives.
         why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
     """
 
@@ -128,7 +133,15 @@ class Study:
         """How many replicates of this cell share one random stream."""
         if not self.vectorised:
             return 1
-        return self.block_size(cell) if callable(self.block_size) else self.block_size
+        if not callable(self.block_size):
+            return self.block_size
+        if key(cell) not in self._blocks:
+            self._blocks[key(cell)] = self.block_size(cell)
+        return self._blocks[key(cell)]
+
+    @cached_property
+    def _blocks(self) -> dict[str, int]:
+        return {}
 
     def probe(self, cell: Settings) -> int:
         """How many replicates make a cell's first round. An arm that fails them all is given up.
