@@ -153,6 +153,7 @@ def test_a_loading_that_is_only_rounding_error_counts_as_zero():
 
 def test_only_large_models_run_out_of_time():
     assert decide_graph(nx.gnp_random_graph(300, 0.9, seed=0), 8, seconds=0).answer == "undecided"
+    assert decide_graph(nx.star_graph(99), 8, seconds=0).answer == "infinite"
     assert decide_graph(nx.empty_graph(6), 3, seconds=0).answer == "several"
 
 

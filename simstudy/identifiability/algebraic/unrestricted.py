@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ def decide_graph(graph: Any, k: int, *, details: bool = True, seconds: float = S
     >>> [decide_graph(nx.empty_graph(n), 3).answer for n in (5, 6, 7)]
     ['infinite', 'several', 'identified']
     """
-    unjoined, decision = apart(graph), Decision("undecided")
+    unjoined = apart(graph)
+    decision = Decision("infinite" if _lacks_equations(unjoined, k) else "undecided")  # if time runs out
     with time_limit(seconds, len(graph) * k):
         proof = _generic_proof(unjoined, k)
         if proof.complete:
@@ -85,6 +87,12 @@ def decide_at_loadings(
         for repair in repairs(proof, _generic_proof(unjoined, proof.k), unjoined):
             decision = replace(decision, repair=repair)
     return decision
+
+
+def _lacks_equations(unjoined: np.ndarray, k: int) -> bool:
+    """Whether the whole model, or one variable, has fewer covariances than loadings to find."""
+    counts = unjoined.sum(axis=1)
+    return bool(counts.min() < k or counts.sum() // 2 < len(counts) * k - comb(k, 2))
 
 
 def _units(loadings: np.ndarray, theta: np.ndarray | None) -> np.ndarray:
