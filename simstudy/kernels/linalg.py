@@ -35,11 +35,14 @@ def factorise(matrix: Any, columns: int, rows: int) -> None:
     Any further rows B, up to `rows`, become BL'⁻¹. L's diagonal is stored as reciprocals.
     """
     for j in range(columns):
-        for i in range(j, rows):
-            rest = matrix[i, j]
+        for i in range(j, rows, 2):  # two rows at a time hide each other's latency
+            below = min(i + 1, rows - 1)
+            one, two = matrix[i, j], matrix[below, j]
             for m in range(j):
-                rest -= matrix[i, m] * matrix[j, m]
-            matrix[i, j] = 1.0 / sqrt(rest) if i == j else rest * matrix[j, j]
+                one, two = one - matrix[i, m] * matrix[j, m], two - matrix[below, m] * matrix[j, m]
+            scale = 1.0 / sqrt(one) if i == j else matrix[j, j]
+            matrix[below, j] = two * scale
+            matrix[i, j] = scale if i == j else one * scale
 
 
 @leaf
@@ -53,7 +56,7 @@ def back_substitute(root: Any, vectors: Any, row: int, length: int) -> None:
 
 @leaf
 def diagonalise(matrix: Any, vectors: Any, k: int) -> None:
-    """Jacobi's method, for a symmetric matrix with entries of at most about 1, held in both triangles.
+    """Jacobi's method, for a positive semidefinite matrix, held in both triangles.
 
     It leaves the eigenvalues on the diagonal, in no order, and the eigenvectors in the rows of `vectors`.
     """
@@ -64,7 +67,7 @@ def diagonalise(matrix: Any, vectors: Any, k: int) -> None:
         rotated = False
         for i in range(k):
             for j in range(i):
-                if abs(matrix[i, j]) > 1e-15:
+                if abs(matrix[i, j]) > 1e-15 * (matrix[i, i] + matrix[j, j]):
                     _rotate(matrix, vectors, i, j, k)
                     rotated = True
         if not rotated:

@@ -86,7 +86,8 @@ def block_size(cell: Any) -> int:
     subsets = comb(cell.n, cell.k)
     edges = min(subsets * comb(max(cell.n - cell.k, 0), cell.k) // 2, 10**7)
     work = edges * cell.k**3 + subsets * cell.n_obs * cell.n**2 // 4
-    return 2 ** int(log2(max(16, min(4096, 300_000 / cell.n**2, 10**10 / max(work, 1)))))
+    most = 128 if _questionnaire_tests(cell) else 4096
+    return 2 ** int(log2(max(16, min(most, 300_000 / cell.n**2, 10**10 / max(work, 1)))))
 
 
 def cost(cell: Any, arms: Sequence[Any]) -> float:
@@ -94,7 +95,15 @@ def cost(cell: Any, arms: Sequence[Any]) -> float:
     graph, asked = _graph(cell.graph, cell.n, cell.k), [METHODS[name] for name in {a.method for a in arms}]
     draws_rows = _populations.needs_rows(cell) or any(method.needs_rows for method in asked)
     nanoseconds = 200 * len(arms) + 6 * cell.n**2 + 20 * cell.n_obs * cell.n * draws_rows
+    if any(method.takes_gaps for method in asked):
+        each = 1e6 + graph.vertex_count * cell.k * cell.n * (1500 + 0.7 * cell.n_obs)
+        nanoseconds += each * _questionnaire_tests(cell)
     return nanoseconds * 1e-9 + sum(method.cost(graph, cell.n_obs) for method in asked)
+
+
+def _questionnaire_tests(cell: Any) -> int:
+    """How many of the two slow tests, the latent and EM's, the cell's data call for."""
+    return (cell.items.kind == "ordinal") + bool(cell.missing.options["rate"])
 
 
 @lru_cache(maxsize=32)

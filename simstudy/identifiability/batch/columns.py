@@ -8,7 +8,7 @@ from simstudy.kernels import lanes
 from simstudy.kernels.jit import kernel, leaf
 from simstudy.kernels.lanes import WIDTH, set_lane, splat, total, view
 
-TILE = 16  # the blocks of observations that `weighted_scatter` holds in the cache at once
+_TILE = 15  # blocks of observations held in the cache at once; odd, so that its rows share no cache sets
 
 
 class Columns(NamedTuple):
@@ -31,25 +31,19 @@ def standardise(rows: np.ndarray, stays: np.ndarray | None = None) -> Columns:
     size, n_obs, n = rows.shape
     stays, blocks = np.ones((size, n_obs), bool) if stays is None else stays, -(-n_obs // WIDTH)
     columns = Columns(lanes.empty(size, blocks, n), np.empty((size, n, n)), stays.sum(axis=1))
-    scratch = np.empty(n), np.arange(n, dtype=np.uint32), np.ones((1, blocks, WIDTH)), lanes.empty(n, TILE)
-    _standardise(np.require(rows, float, "CW"), stays, *columns, scratch)
+    _standardise(np.require(rows, float, "CW"), stays, *columns, np.empty(n), lanes.empty(n, _TILE))
     return columns
 
 
 @leaf
-def weighted_scatter(
-    values: np.ndarray, weights: Any, variables: np.ndarray, tile: Any, scatter: np.ndarray
-) -> None:
-    """Set the lower triangle of `scatter` to Σ_t u_t² x_t x_t', where x holds the listed variables.
-
-    `values` is one sample, (blocks, n, 16), and u is row 0 of `weights`.
-    """
-    x, q = view(values), len(variables)
-    for start in range(0, len(values), TILE):
-        width = min(TILE, len(values) - start)
-        for i in range(q):
+def _scatter(values: np.ndarray, tile: Any, scatter: np.ndarray) -> None:
+    """Set the lower triangle of `scatter` to Σ_t x_t x_t'."""
+    x = view(values)
+    for start in range(0, len(values), _TILE):
+        width = min(_TILE, len(values) - start)
+        for i in range(len(scatter)):
             for b in range(width):
-                tile[i, b] = weights[0, start + b] * x[start + b, variables[i]]
+                tile[i, b] = x[start + b, i]
             for j in range(0, i + 1, 2):  # two entries at a time share the loads of row i
                 other, one, two = min(j + 1, i), splat(0.0), splat(0.0)
                 for b in range(width):
@@ -92,10 +86,10 @@ def _standardise(
     values: np.ndarray,
     correlations: np.ndarray,
     counts: np.ndarray,
-    scratch: Any,
+    vector: np.ndarray,
+    tile: np.ndarray,
 ) -> None:
-    vector, variables, ones, tile = scratch
     for r in range(len(rows)):
         _centre(rows[r], stays[r], counts[r], values[r], vector)
-        weighted_scatter(values[r], view(ones), variables, view(tile), correlations[r])
+        _scatter(values[r], view(tile), correlations[r])
         _scale(values[r], correlations[r], vector)

@@ -42,24 +42,26 @@ class EdgeRule(NamedTuple):
 def keep_edges(
     graph: MinorGraph, packs: np.ndarray, n_obs: int, rules: Sequence[Sequence[EdgeRule]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Apply rules to every edge in every replicate. Each list of rules runs from lenient to strict.
+    """Apply rules, listed by method, to every edge in every replicate.
+
+    The rules with weights come first. Within each kind, a rule must keep whatever the next one keeps, so that
+    the walk can leave an edge at the first rule that it fails.
 
     Returns bits: which edges are kept (rules, words, edges), and which minors are negative (words, edges).
     The signs are right for the kept edges only.
     """
-    flat, k = [rule for each in rules for rule in each], graph.k
-    squares = np.array([rule.least_square for rule in flat])
-    weights = np.array([np.zeros(k + 1) if rule.weights is None else rule.weights for rule in flat])
-    list_ends = np.cumsum([len(each) for each in rules]).repeat([len(each) for each in rules])
-    table = squares, weights, np.array([rule.weights is not None for rule in flat]), list_ends
-    answers = _walk(graph, packs, _screen(graph, packs, n_obs, squares.min()), table, _NO_RECORDS)
+    flat = [rule for each in rules for rule in each]
+    weights = np.array([rule.weights for rule in flat if rule.weights is not None]).reshape(-1, graph.k + 1)
+    squares = np.array([rule.least_square for rule in flat if rule.weights is None], float)
+    screen = _screen(graph, packs, n_obs, min(rule.least_square for rule in flat))
+    answers = _walk(graph, packs, screen, (weights, squares), _NO_RECORDS)
     return answers[1:], answers[0]
 
 
 def edge_correlations(graph: MinorGraph, packs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For the first replicate: the r_i, (edges, k), and det S_IJ / √(det S_II · det S_JJ), (edges,)."""
     bands, minors = np.empty((len(graph.edges), 2, graph.k)), np.empty(len(graph.edges))
-    no_rules = np.empty(0), np.empty((0, 0)), np.empty(0, bool), np.empty(0, int)
+    no_rules = np.empty((0, 0)), np.empty(0)
     _walk(graph, packs, ~bits.blank(1, 1, graph.vertex_count)[0], no_rules, (bands, minors))
     return np.sqrt(linalg.eigenvalues(bands)), minors
 
@@ -87,7 +89,7 @@ def _screen(graph: MinorGraph, packs: np.ndarray, n_obs: int, least_square: floa
 
 
 def _walk(graph: MinorGraph, packs: np.ndarray, screen: np.ndarray, rules: Any, records: Any) -> np.ndarray:
-    k, answers = graph.k, bits.blank(1 + len(rules[0]), len(packs), len(graph.edges))
+    k, answers = graph.k, bits.blank(1 + sum(map(len, rules)), len(packs), len(graph.edges))
     scratch = lanes.empty(graph.vertex_count * k, k), lanes.empty(graph.n, k)
     arrays = graph.members, graph.free, graph.edges, bits.by_pack(screen)
     _walk_packs(packs, arrays, rules, bits.by_pack(answers), records, scratch, linalg.of_size(k))
@@ -137,23 +139,23 @@ def _gram(cross: Any, gram: Any, size: Any) -> None:
 @inline
 def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, size: Any) -> bool:
     """Store each rule's verdicts at `at` = (word, edge, pack). Return whether any keeps the edge."""
-    (squares, weights, weighted, list_ends), k = rules, len(size)
-    sums, rule, any_kept = local((*size, 0)), np.uint64(0), False
+    (weights, squares), k, sums = rules, len(size), local((*size, 0))
+    any_kept, word, edge, slot = 0, np.uint64(at[0]), np.uint64(at[1]), np.uint64(at[2])
     symmetric_sums(tridiagonal, sums, size)
-    while rule < np.uint64(len(squares)):
-        if weighted[rule]:
-            bound = splat(weights[rule, 0])
-            for j in range(1, k + 1):
-                bound += weights[rule, j] * sums[k, j]
-            kept = sums[k, k] > bound
-        else:
-            kept = eigenvalues_exceed(tridiagonal, squares[rule], size)
-        if kept:
-            rule += np.uint64(1)
-            answers[rule, at[0], at[1], at[2]], any_kept = kept, True
-        else:  # the stricter rules of this list keep nothing either
-            rule = np.uint64(list_ends[rule])
-    return any_kept
+    for rule in range(len(weights)):
+        bound = splat(weights[rule, 0])
+        for j in range(1, k + 1):
+            bound += weights[rule, j] * sums[k, j]
+        kept = sums[k, k] > bound
+        if not kept:
+            break
+        answers[1 + rule, word, edge, slot], any_kept = kept, 1
+    for rule in range(len(squares)):
+        kept = eigenvalues_exceed(tridiagonal, squares[rule], size)
+        if not kept:
+            break
+        answers[1 + len(weights) + rule, word, edge, slot], any_kept = kept, 1
+    return any_kept != 0
 
 
 @kernel

@@ -15,13 +15,14 @@ import numpy as np
 
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.batch.focusing import directions as directions
-from simstudy.identifiability.batch.focusing import focus
+from simstudy.identifiability.batch.focusing import bound_squares, focus
 from simstudy.identifiability.batch.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import pooled
 from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.identifiability.rank_tests.method import Tested, VertexMethod
 from simstudy.identifiability.rank_tests.samples import Samples
+from simstudy.kernels import lanes
 
 NARROW_SHARE, WIDE_SHARE = 0.9, 0.1
 
@@ -55,18 +56,23 @@ def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.nda
 def screen(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
     """Bits (levels, words, V): the vertices that `pooled` keeps at its share, and those that Z might keep.
 
-    Z is made of X_F, so X_I's correlation with Z is at most that with X_F.
+    Z is made of X_F, so X_I's correlation with Z is at most that with X_F. `bound_squares` clears more.
     """
     k, n, n_obs, narrowed = graph.k, graph.n, samples.n_obs, np.arange(graph.n) > graph.k
-    wide = [
+    bounds = [
         np.where(
             narrowed, *(pooled.critical_squares(k, n, n_obs, share * level) for share in (WIDE_SHARE, 1))
         )
         for level in levels
     ]
     narrow = np.where(narrowed, critical_squares(k, n_obs, tuple(levels))[:, 0], np.nan)
-    kept = keep_vertices(graph, samples.packs, np.concatenate([wide, narrow]))
-    return kept[: len(levels)], kept[len(levels) :]
+    wide, possible = np.split(keep_vertices(graph, samples.packs, np.concatenate([bounds, narrow])), 2)
+    doubtful = bits.from_bits(np.bitwise_or.reduce(possible & ~wide), samples.size)
+    least = 0.99 * critical_squares(k, n_obs, tuple(levels)).min()  # with a margin for rounding
+    cleared = doubtful[:2] & (bound_squares(graph, samples.correlations[:2], doubtful[:2]) < least)
+    if cleared.sum() > max(doubtful[:2].sum() / 2, 2 * lanes.WIDTH):  # it pays in the first two replicates
+        possible &= ~bits.to_bits(doubtful & (bound_squares(graph, samples.correlations, doubtful) < least))
+    return wide, possible
 
 
 @lru_cache(maxsize=256)

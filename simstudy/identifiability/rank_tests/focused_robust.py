@@ -52,7 +52,7 @@ def _complete(graph: MinorGraph, sample: Samples, normal: Tested, level: float |
     helps = at_best < at_worst
     if level is not None:
         helps &= (at_best < level) & (at_worst >= level) | (graph.free_sizes == graph.k)
-    wide[helps] = robust.test(graph.part(helps), sample).p_values
+    wide[helps] = robust.test(graph.part(helps), sample, level and WIDE_SHARE * level).p_values
     return focused.combine(graph, narrow, wide)
 
 

@@ -49,13 +49,6 @@ class Rows:
         again = np.flatnonzero(~stays.all(axis=1))
         return [whole, (again, standardise(self.values[again], stays[again]))] if len(again) else [whole]
 
-    @cached_property
-    def trimmed(self) -> np.ndarray:
-        """The rows that stay, centred again, with zeros for those dropped."""
-        stays = self.trimming[0][:, :, None]
-        mean = (self.values * stays).sum(axis=1, keepdims=True) / stays.sum(axis=1, keepdims=True)
-        return (self.values - mean) * stays
-
 
 @dataclass(frozen=True, eq=False)
 class Samples:
