@@ -66,9 +66,17 @@ def test_robust_rows_are_a_prefix_and_keep_no_more_than_pooled(run, distribution
     assert 0 < kept["robust"].sum() < kept["pooled"].sum()
 
 
+@pytest.mark.parametrize("change", [{"missing": 0.15}, {"items": {"kind": "ordinal", "categories": 2}}])
+def test_samples_too_small_or_singular_keep_nothing_and_raise_nothing(run, change):
+    rows = run(BASE | change | {"N": [8, 90], "method": ["exact", "robust", "focused"]}).rows()
+    assert rows["error"].isna().all()
+    certified = rows.groupby(["n_obs", "method"])["certified"].mean()
+    assert certified[8].max() < 0.1 < certified[90].min()
+
+
 def test_the_exact_tests_hold_the_familywise_error(run):
     grid = {"n": 7, "k": [1, 2], "loadings": ["missing_factor", "two_indicators"], "N": [12, 200]}
-    summary = run(grid | {"method": ["exact", "pooled"], "alpha": 0.1}, 4000).summary
+    summary = run(grid | {"method": ["exact", "pooled", "focused"], "alpha": 0.1}, 4000).summary
     errors = summary.query("measure == 'familywise_error'")["estimate"]
     assert 0.05 < errors.max() < 0.1 + 3.5 * np.sqrt(0.09 / 4000)
     assert set(summary["measure"]) == {"size", "familywise_error", "sign_violation_rate", "failures"}

@@ -8,7 +8,7 @@ from simstudy.kernels import lanes
 from simstudy.kernels.jit import kernel, leaf
 from simstudy.kernels.lanes import WIDTH, set_lane, splat, total, view
 
-_TILE = 15  # blocks of observations held in the cache at once; odd, so that its rows share no cache sets
+TILE = 15  # blocks of observations held in the cache at once; odd, so that its rows share no cache sets
 
 
 class Columns(NamedTuple):
@@ -31,19 +31,25 @@ def standardise(rows: np.ndarray, stays: np.ndarray | None = None) -> Columns:
     size, n_obs, n = rows.shape
     stays, blocks = np.ones((size, n_obs), bool) if stays is None else stays, -(-n_obs // WIDTH)
     columns = Columns(lanes.empty(size, blocks, n), np.empty((size, n, n)), stays.sum(axis=1))
-    _standardise(np.require(rows, float, "CW"), stays, *columns, np.empty(n), lanes.empty(n, _TILE))
+    scratch = np.empty(n), np.arange(n, dtype=np.uint32), np.ones((1, blocks, WIDTH)), lanes.empty(n, TILE)
+    _standardise(np.require(rows, float, "CW"), stays, *columns, scratch)
     return columns
 
 
 @leaf
-def _scatter(values: np.ndarray, tile: Any, scatter: np.ndarray) -> None:
-    """Set the lower triangle of `scatter` to Σ_t x_t x_t'."""
+def weighted_scatter(
+    values: np.ndarray, u: Any, variables: np.ndarray, tile: Any, scatter: np.ndarray
+) -> None:
+    """Set the lower triangle of `scatter` to Σ_t u_t² x_t x_t', where x holds the listed variables.
+
+    `values` is one sample, (blocks, n, 16), and `u` is (1, blocks).
+    """
     x = view(values)
-    for start in range(0, len(values), _TILE):
-        width = min(_TILE, len(values) - start)
-        for i in range(len(scatter)):
+    for start in range(0, len(values), TILE):
+        width = min(TILE, len(values) - start)
+        for i in range(len(variables)):
             for b in range(width):
-                tile[i, b] = x[start + b, i]
+                tile[i, b] = u[0, start + b] * x[start + b, variables[i]]
             for j in range(0, i + 1, 2):  # two entries at a time share the loads of row i
                 other, one, two = min(j + 1, i), splat(0.0), splat(0.0)
                 for b in range(width):
@@ -86,10 +92,10 @@ def _standardise(
     values: np.ndarray,
     correlations: np.ndarray,
     counts: np.ndarray,
-    vector: np.ndarray,
-    tile: np.ndarray,
+    scratch: Any,
 ) -> None:
+    vector, variables, ones, tile = scratch
     for r in range(len(rows)):
         _centre(rows[r], stays[r], counts[r], values[r], vector)
-        _scatter(values[r], view(tile), correlations[r])
+        weighted_scatter(values[r], view(ones), variables, view(tile), correlations[r])
         _scale(values[r], correlations[r], vector)

@@ -140,7 +140,7 @@ def _gram(cross: Any, gram: Any, size: Any) -> None:
 def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, size: Any) -> bool:
     """Store each rule's verdicts at `at` = (word, edge, pack). Return whether any keeps the edge."""
     (weights, squares), k, sums = rules, len(size), local((*size, 0))
-    any_kept, word, edge, slot = 0, np.uint64(at[0]), np.uint64(at[1]), np.uint64(at[2])
+    any_kept, word, edge, slot = False, np.uint64(at[0]), np.uint64(at[1]), np.uint64(at[2])
     symmetric_sums(tridiagonal, sums, size)
     for rule in range(len(weights)):
         bound = splat(weights[rule, 0])
@@ -149,13 +149,13 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, siz
         kept = sums[k, k] > bound
         if not kept:
             break
-        answers[1 + rule, word, edge, slot], any_kept = kept, 1
+        answers[1 + rule, word, edge, slot], any_kept = kept, True
     for rule in range(len(squares)):
         kept = eigenvalues_exceed(tridiagonal, squares[rule], size)
         if not kept:
             break
-        answers[1 + len(weights) + rule, word, edge, slot], any_kept = kept, 1
-    return any_kept != 0
+        answers[1 + len(weights) + rule, word, edge, slot], any_kept = kept, True
+    return any_kept
 
 
 @kernel

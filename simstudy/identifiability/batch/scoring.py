@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.batch.columns import Columns
+from simstudy.identifiability.batch.columns import TILE, Columns, weighted_scatter
 from simstudy.identifiability.batch.groups import (
     MASK,
     OF_MEMBERS,
@@ -27,26 +27,22 @@ from simstudy.identifiability.batch.groups import (
     score_one_direction,
     space_for,
     store,
-    two_products,
     weakest_pair,
 )
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import kernel, leaf
-from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view, where
+from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 from simstudy.kernels.linalg import factorise
-
-_TILE = 7  # blocks of observations held in the cache at once
 
 
 def score_statistics(
     columns: Columns, members: np.ndarray, free: np.ndarray, wanted: np.ndarray, *, bound: bool = False
 ) -> np.ndarray:
     """T, or with `bound` its lower bound, for the wanted (replicates, tests), and 0 for the others."""
-    found, n = np.zeros(wanted.shape), free.shape[1]
+    found, (_, blocks, n, _) = np.zeros(wanted.shape), columns.values.shape
     if wanted.any():
         sample = columns.correlations, columns.values, np.ascontiguousarray(wanted)
-        times = np.arange(_TILE * WIDTH, dtype=np.uint32)
-        scratch = lanes.empty(2, len(times)), np.empty((n, len(times))), times, np.empty(n + 1, np.uint32)
+        scratch = lanes.empty(1, blocks), lanes.empty(n, TILE), np.empty((n, n)), *np.empty((2, n), np.uint32)
         tests = np.require(members, np.int32, "CW"), np.require(free, bool, "CW")
         _walk(sample, tests, bound, found, space_for(n, members.shape[1], n), scratch)
     return found
@@ -66,57 +62,24 @@ def _fill_block(correlation: np.ndarray, members: np.ndarray, q: int, space: Spa
 
 
 @leaf
-def _square_u(values: np.ndarray, members: np.ndarray, space: Space, weights: Any) -> None:
-    """Set entry t of row 0 of `weights` to u_t², for some blocks of observations. Row 1 is overwritten."""
-    x, vectors = view(values), view(space.vectors)
-    for b in range(len(values)):
-        for which in range(WIDTH):
-            u = splat(0.0)
-            for i in range(members.shape[1]):
-                u += lane(vectors, OF_MEMBERS, i, which) * x[b, members[space.tests[which], i]]
-            weights[1, which] = u * u
-        for t in range(WIDTH):  # transpose, from lanes of observations to lanes of tests
-            for which in range(WIDTH):
-                set_lane(weights, 0, b * WIDTH + t, which, lane(weights, 1, which, t))
-
-
-@leaf
-def _add_to_omega(
-    x: np.ndarray, times: np.ndarray, i: int, space: Space, weights: Any, places: np.ndarray
+def _set_omega(
+    values: np.ndarray, members: np.ndarray, q: int, which: int, space: Space, scratch: Any
 ) -> None:
-    """Add some observations, x (n, times), to row i of Ω, in the columns that share a lane's F with it."""
-    block, variables, count = view(space.block), space.variables, 0
-    for j in range(i + 1):
-        places[count] = j
-        count += (space.lanes_with[variables[i]] & space.lanes_with[variables[j]]) != 0
-    for t in times:
-        weights[1, t] = weights[0, t] * x[variables[i], t]
-    for at in range(0, count, 2):
-        a, b = places[at], places[min(at + 1, count - 1)]
-        one, two = two_products(x, variables[a], variables[b], weights, 1, times)
-        block[i, a], block[i, b] = block[i, a] + one, block[i, b] + two
-
-
-@leaf
-def _set_omega(values: np.ndarray, members: np.ndarray, q: int, space: Space, scratch: Any) -> None:
-    """Put Ω in the place of S_FF."""
-    weights, tile, times, places = view(scratch[0]), scratch[1], scratch[2], scratch[3]
-    block, variables = view(space.block), space.variables
-    for i in range(q):
+    """Put Ω in the place of S_FF, in one lane."""
+    x, block, vectors, u = view(values), view(space.block), view(space.vectors), view(scratch[0])
+    omega, free, places, size = scratch[2], scratch[3], scratch[4], 0
+    for b in range(len(values)):
+        variate = splat(0.0)
+        for i in range(members.shape[1]):
+            variate += lane(vectors, OF_MEMBERS, i, which) * x[b, members[space.tests[which], i]]
+        u[0, b] = variate
+    for at in range(q):
+        free[size], places[size] = space.variables[at], at
+        size += lane(vectors, MASK, space.variables[at], which) > 0
+    weighted_scatter(values, u, free[:size], view(scratch[1]), omega)
+    for i in range(size):
         for j in range(i + 1):
-            block[i, j] = 0.0
-    for start in range(0, len(values), _TILE):
-        some = values[start : start + _TILE]
-        _square_u(some, members, space, weights)
-        for i in range(q):
-            for b in range(len(some)):
-                for t in range(WIDTH):
-                    tile[variables[i], np.uint64(b * WIDTH + t)] = some[b, variables[i], t]
-            _add_to_omega(tile, times[: len(some) * WIDTH], i, space, weights, places)
-    for i in range(q):
-        for j in range(i + 1):
-            inside = np.uint16(space.lanes_with[variables[i]] & space.lanes_with[variables[j]])
-            block[i, j] = where(inside, block[i, j], 1.0 if i == j else 0.0)
+            set_lane(block, places[i], places[j], which, omega[i, j])
 
 
 @leaf
@@ -155,6 +118,7 @@ def _walk(sample: Any, tests: Any, bound: bool, found: np.ndarray, space: Space,
                 score_one_direction(values[r], members, count, q, space, squares, found[r])
             else:
                 _fill_block(correlations[r], members, q, space)
-                _set_omega(values[r], members, q, space, scratch)
+                for which in range(count):
+                    _set_omega(values[r], members, q, which, space, scratch)
                 store(_statistic(q, k, space), count, space.tests, vectors, found[r])
             count = next_group(wanted[r], space.tests[WIDTH - 1] + 1, space.tests)

@@ -14,7 +14,6 @@ from functools import lru_cache
 import numpy as np
 
 from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.focusing import directions as directions
 from simstudy.identifiability.batch.focusing import bound_squares, focus
 from simstudy.identifiability.batch.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph

@@ -1,0 +1,77 @@
+"""Small-matrix algebra in lanes, against LAPACK."""
+
+import numba
+import numpy as np
+import pytest
+
+from simstudy.kernels import lanes, linalg
+from simstudy.kernels.lanes import view
+
+K = 4
+
+
+@pytest.fixture
+def matrices():
+    """Sixteen positive definite matrices, with one diagonal and one whose eigenvalues tie."""
+    roots = np.random.default_rng(0).normal(size=(16, K, K + 2))
+    stack = roots @ roots.mT
+    stack[0], stack[1] = np.diag([3.0, 1, 4, 2]), np.eye(K) + 1
+    return stack
+
+
+def packed(stack):
+    return lanes.pack(stack)[0]
+
+
+def unpacked(pack):
+    return np.moveaxis(pack, -1, 0)
+
+
+def test_factorise_and_back_substitute_solve_a_system(matrices):
+    @numba.njit
+    def solve(pack):
+        linalg.factorise(view(pack), K, K + 1)
+        linalg.back_substitute(view(pack), view(pack), K, K)
+
+    right = np.random.default_rng(1).normal(size=(16, 1, K))
+    solve(pack := packed(np.concatenate([matrices, right], axis=1)))
+    np.testing.assert_allclose(unpacked(pack)[:, K:], np.linalg.solve(matrices, right.mT).mT)
+
+
+def test_diagonalise_gives_orthonormal_eigenvectors(matrices):
+    pack, vectors = packed(matrices), lanes.empty(K, K)
+    numba.njit(lambda a, b: linalg.diagonalise(view(a), view(b), K))(pack, vectors)
+    turn = unpacked(vectors)
+    np.testing.assert_allclose(turn @ turn.mT - np.eye(K), 0, atol=1e-14)
+    np.testing.assert_allclose(turn @ matrices @ turn.mT, unpacked(pack) * np.eye(K), atol=1e-12)
+
+
+def test_the_inverse_the_root_and_the_determinant(matrices):
+    @numba.njit
+    def run(pack, members, root, square, size):
+        linalg.cholesky(view(pack), members, 0, view(root), size)
+        linalg.invert(view(pack), K)
+        view(square)[0, 0] = linalg.determinant(view(square), size)
+
+    squares = np.random.default_rng(1).normal(size=(16, K, K))
+    squares[0, 0, 0] = 0  # needs a pivot
+    pack, root, square = packed(matrices), np.zeros((K, K, 16)), packed(squares)
+    run(pack, np.arange(K)[None], root, square, linalg.of_size(K))
+    np.testing.assert_allclose(unpacked(root), np.linalg.cholesky(matrices))
+    np.testing.assert_allclose(unpacked(pack), np.linalg.inv(matrices), atol=1e-14)
+    np.testing.assert_allclose(square[0, 0], np.linalg.det(squares))
+
+
+def test_the_tridiagonal_form_answers_for_the_eigenvalues(matrices):
+    @numba.njit
+    def run(pack, sums, bands, size):
+        linalg.tridiagonalise(view(pack), size)
+        linalg.symmetric_sums(view(pack), view(sums), size)
+        linalg.record(view(pack), bands, 0, size)
+        return linalg.eigenvalues_exceed(view(pack), 0.7, size)
+
+    matrices, sums, bands = matrices[::-1], lanes.empty(K + 1, K + 1), np.empty((1, 2, K))
+    values, above = np.linalg.eigvalsh(matrices), run(packed(matrices), sums, bands, linalg.of_size(K))
+    assert 0 < above == (values[:, 0] > 0.7) @ 2 ** np.arange(16) < 2**16 - 1
+    np.testing.assert_allclose(sums[K].T, [np.poly(-each) for each in values])
+    np.testing.assert_allclose(linalg.eigenvalues(bands)[0], values[0, ::-1])
