@@ -3,17 +3,26 @@
 import io
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from functools import partial
+from math import comb
+
+import numpy as np
 
 from benchmarks import baseline
 from benchmarks.timing import at_least, best, command, table, under
 from simstudy.cli import main
+from simstudy.factor.wishart import draw_covariances
+from simstudy.identifiability.batch.bits import from_bits
+from simstudy.identifiability.rank_tests import METHODS
+from simstudy.identifiability.rank_tests.samples import Samples
+from tests.identifiability.models import least_favourable_null
 
-# n, k, N, the baseline's replicates, ours, and the least ratio that we accept.
+# n, k, N, the baseline's replicates, and ours.
 CELLS = [
-    (6, 1, 60, 4000, 3_000_000, 100),
-    (12, 2, 150, 2000, 1_000_000, 100),
-    (30, 2, 200, 40, 30_000, 250),
-    (15, 3, 300, 100, 60_000, 100),
+    (6, 1, 60, 4000, 2_000_000),
+    (12, 2, 150, 1000, 400_000),
+    (30, 2, 200, 30, 12_000),
+    (15, 3, 300, 80, 40_000),
 ]
 UNTUNED = [
     "n=20 k=2 N=200 graph={kind:random,density:0.5} residual_correlation=0.1",
@@ -52,7 +61,7 @@ def microseconds(grid: str, replicates: int, workers: int = 1, repeats: int = 3)
 
 def main_job() -> None:
     rows = []
-    for n, k, n_obs, few, many, target in CELLS:
+    for n, k, n_obs, few, many in CELLS:
         theirs = min(baseline.simulate(n, k, n_obs, few)[1] for _ in range(3)) * 1e6
         wald, exact, pooled = (
             microseconds(f"n={n} k={k} N={n_obs} method={m}", many) for m in ("wald", "exact", "pooled")
@@ -63,7 +72,7 @@ def main_job() -> None:
                 f"{n}, {k}, {n_obs}",
                 f"{theirs:,.0f}",
                 f"{wald:.3g}",
-                at_least(theirs / wald, target),
+                at_least(theirs / wald, 300),
                 f"{exact:.3g}",
                 f"{pooled:.3g}",
                 gain,
@@ -81,24 +90,55 @@ def main_job() -> None:
     table("One replicate on one core", header, rows)
 
 
-def other_shapes() -> None:
-    every = "method=wald,exact,pooled criterion=cover,closure alpha=0.001,0.01,0.05,0.1"
-    jobs = [("method=wald", 512), ("method=pooled", 4096), (every, 256), ("method=robust", 32)]
-    rows = [
-        [f"`{grid}`", *(f"{microseconds(f'{grid} {arms}', count, repeats=1):,.0f}" for arms, count in jobs)]
-        for grid in UNTUNED
-    ]
-    table(
-        "Other cells, µs a replicate, set-up included",
-        ["cell", "`wald`", "`pooled`", "24 arms", "`robust`"],
-        rows,
-    )
+def every_method() -> None:
+    """Each time is that of the further replicates of a longer run, which leaves out the cell's set-up."""
+
+    def further(grid: str, replicates: int) -> float:
+        short, long = (microseconds(grid, count, repeats=1) * count for count in (16, 16 + replicates))
+        return (long - short) / replicates
+
+    many = "method=wald,exact,pooled criterion=cover,closure alpha=0.001,0.01,0.05,0.1"
+    rows = []
+    for grid in [f"n={n} k={k} N={n_obs}" for n, k, n_obs, *_ in CELLS] + UNTUNED:
+        n, k, n_obs = (int(setting.partition("=")[2]) for setting in grid.split()[:3])
+        count = 64 * max(4, 2_000_000 // (64 * comb(n, k) * k * n))  # about a tenth of a second of `focused`
+        wald, pooled, focused = (
+            further(f"{grid} method={method}", scale * count)
+            for method, scale in (("wald", 2), ("pooled", 8), ("focused", 2))
+        )
+        slow = (
+            further(f"{grid} {arms}", count // 4) for arms in (many, "method=robust", "method=focused_robust")
+        )
+        normals = best(partial(np.random.default_rng(0).standard_normal, 100 * n * n_obs)) * 1e4
+        ratio = under(focused / pooled, 20 if n == 60 else 8, "×")
+        rows.append(
+            [f"`{grid}`", *(f"{each:,.1f}" for each in (wald, pooled, focused, *slow, normals)), ratio]
+        )
+    header = ["cell", "`wald`", "`pooled`", "`focused`", "24 arms", "`robust`", "`focused_robust`"]
+    table("Every method, µs a replicate", [*header, "NumPy's N × n normals", "`focused` / `pooled`"], rows)
+
+
+def level_of_focused(size: int = 200_000) -> None:
+    """One test's rejection rate over its level, at the least favourable null."""
+    levels, rows = np.array([0.05, 0.005, 0.0005]), []
+    for n, k in [(5, 1), (12, 1), (9, 2), (10, 3), (13, 5)]:
+        graph, root = least_favourable_null(n, k)
+        for n_obs in (n + 2, 3 * n, 1000):
+            rng, kept = np.random.default_rng([n, n_obs]), np.zeros(3)
+            for _ in range(size // 10_000):
+                samples = Samples(draw_covariances(rng, root, n_obs, 10_000), n_obs, 10_000)
+                kept += from_bits(METHODS["focused"].keep(graph, samples, list(levels)), 10_000).sum(
+                    axis=(1, 2)
+                )
+            limits = np.round(1 + 3 / np.sqrt(levels * size), 2)  # three Monte Carlo errors
+            rows.append([f"{n}, {k}, {n_obs}", *map(under, kept / size / levels, limits, "×××")])
+    table("`focused`: rejections over the level", ["n, k, N", *map(str, levels)], rows)
 
 
 def scaling() -> None:
     jobs = {
-        "one cell (12, 2, 150)": ("n=12 k=2 N=150", 2_000_000),
-        "one cell (30, 2, 200)": ("n=30 k=2 N=200", 60_000),
+        "one cell (12, 2, 150)": ("n=12 k=2 N=150", 700_000),
+        "one cell (30, 2, 200)": ("n=30 k=2 N=200", 20_000),
         "200 cells (15, 3) of 1,000": ("n=15 k=3 N=range(200,400)", 1000),
         "500 cells (12, 2) of 2,000": ("n=12 k=2 N=range(100,600)", 2000),
     }
@@ -135,6 +175,7 @@ def commands() -> None:
 
 if __name__ == "__main__":
     main_job()
-    other_shapes()
+    every_method()
+    level_of_focused()
     scaling()
     commands()

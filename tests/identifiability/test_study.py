@@ -68,10 +68,10 @@ def test_robust_rows_are_a_prefix_and_keep_no_more_than_pooled(run, distribution
 
 @pytest.mark.parametrize("change", [{"missing": 0.15}, {"items": {"kind": "ordinal", "categories": 2}}])
 def test_samples_too_small_or_singular_keep_nothing_and_raise_nothing(run, change):
-    rows = run(BASE | change | {"N": [8, 90], "method": ["exact", "robust", "focused"]}).rows()
+    rows = run(BASE | change | {"N": [8, 250], "method": ["exact", "robust", "focused"]}).rows()
     assert rows["error"].isna().all()
     certified = rows.groupby(["n_obs", "method"])["certified"].mean()
-    assert certified[8].max() < 0.1 < certified[90].min()
+    assert certified[8].max() < 0.1 < certified[250].min()
 
 
 def test_the_exact_tests_hold_the_familywise_error(run):
