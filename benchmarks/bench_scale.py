@@ -117,7 +117,7 @@ def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
         )
     header = ["job", "one worker", "parent's share", "two workers", f"CPU time of {many} workers"]
     table(
-        f"Scale. The projection gives each of {many} workers a core, and lets none work while the parent does",
+        f"Scale. The projection gives each of {many} workers a core, idle while the parent works",
         [*header, "private memory of each", "projected gain"],
         rows,
     )

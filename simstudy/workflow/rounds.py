@@ -38,16 +38,22 @@ def first_rounds(design: Design, share: Sequence[Piece]) -> list[Piece]:
 def follow(design: Design, rounds: Sequence[Piece], store: Store, pool: Pool | None = None) -> Standing:
     """Follow the rounds through the stored rows, as far as those go."""
     standing, ledger = Standing([], []), store.ledger
+    if not ledger.entries:
+        return Standing([], list(rounds))
     while rounds:
         unsure = []
         for piece in rounds:
-            stopped = missing.given_up(design, piece, ledger)
-            alive = missing.without(piece, stopped)
-            if missing.gaps(alive, ledger) or missing.gaps(missing.undecided(design, alive, ledger), ledger):
-                standing.waiting.append(piece)
-                continue
-            if stopped:
-                standing.finished.append(missing.first_round(design, piece._replace(arms=stopped)))
+            alive = [piece]
+            if not missing.is_done(piece, ledger):
+                stopped = missing.given_up(design, piece, ledger)
+                alive = missing.without(piece, stopped)
+                if missing.gaps(alive, ledger) or missing.gaps(
+                    missing.undecided(design, alive, ledger), ledger
+                ):
+                    standing.waiting.append(piece)
+                    continue
+                if stopped:
+                    standing.finished.append(missing.first_round(design, piece._replace(arms=stopped)))
             if design.precision and piece.stop < missing.cap(design, piece):
                 unsure += alive
             else:

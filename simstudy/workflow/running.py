@@ -14,8 +14,8 @@ from simstudy.engine.execution import missing, schedule
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.executors.slurm import require_slurm
 from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.runner import Workplace
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import design_table, group_keys, with_counts
 from simstudy.results.run import Run
 from simstudy.results.summary import summarise, write_summary
@@ -77,15 +77,10 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
             store = folder.store(timeout=design.timeout)
             if options.shard:
                 occupation.close()  # a shard shows no results, so it need not keep another design out
-                done = Executed(Run(folder.path, _shard(guard, pool, folder, store, options, progress)))
-            else:
-                done = _whole(guard, pool, folder, store, groups, options, progress)
-        if (
-            options.report
-            and not options.shard
-            and done.run.finished
-            and not (folder.path / "report.html").exists()
-        ):
+            do = _shard if options.shard else _whole
+            done = do(Workplace(guard, folder, store, groups, progress), pool, options)
+        wanted = options.report and not options.shard and done.run.finished
+        if wanted and not (folder.path / "report.html").exists():
             from simstudy.results.report import write_report
 
             write_report(done.run)
@@ -98,34 +93,25 @@ def _record(design: Design, folder: Folder, groups: pa.Table) -> None:
     folder.record(design, with_counts(groups, counts), _notes(design))
 
 
-def _shard(
-    guard: Guard, local: LocalPool, folder: Folder, store: Store, options: Options, progress: bool
-) -> int:
-    """Do one share of the design, and return the number of rows computed."""
-    design, (index, count) = guard.design, options.shard or (1, 1)
+def _shard(place: Workplace, local: LocalPool, options: Options) -> Executed:
+    """Do one share of the design."""
+    design, store, (index, count) = place.guard.design, place.store, options.shard or (1, 1)
     name = f"{index}of{count}"
     store.repair(verify=design.precision is not None)  # rounds read the stored rows
     store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
     share = schedule.shares(design, missing.whole(design), count)[index - 1]
     with pool_for(options.executor, local) as pool:
-        computed, _ = work(guard, pool, folder, store, share, name, progress)
+        computed, _ = work(place, pool, share, name)
     log.info(
         f"Shard {index}/{count} is done: {computed:,} rows computed. When the others are, "
         "run the same command without `shard` to summarise."
     )
-    return computed
+    return Executed(Run(place.folder.path, computed))
 
 
-def _whole(
-    guard: Guard,
-    local: LocalPool,
-    folder: Folder,
-    store: Store,
-    groups: pa.Table,
-    options: Options,
-    progress: bool,
-) -> Executed:
+def _whole(place: Workplace, local: LocalPool, options: Options) -> Executed:
     """Complete the design and summarise it, unless its work is left with Slurm."""
+    guard, folder, store, groups, progress = place
     design, executor = guard.design, options.executor
     store.repair(verify=True)
     if executor["name"] == "slurm" and not submit(design, folder, store, executor, progress):
@@ -134,7 +120,7 @@ def _whole(
     if executor["name"] == "dask" and not outstanding(design, store):
         executor = {"name": "local"}  # summarising needs no scheduler
     with pool_for(executor, local) as pool:
-        computed, finished = work(guard, pool, folder, store, missing.whole(design), "all", progress)
+        computed, finished = work(place, pool, missing.whole(design), "all")
     spans = {span.group: span for piece in finished for span in piece.spans()}
     counted = with_counts(groups, [spans[group].stop for group in group_keys(groups)])
     if computed or not _is_summarised(design, folder, counted):

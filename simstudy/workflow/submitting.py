@@ -15,13 +15,13 @@ from simstudy.engine.execution.costs import Costs
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.executors.slurm import QueueUnknown, Slurm, Task
 from simstudy.engine.execution.guard import Guard
-from simstudy.engine.execution.runner import progress_bar
+from simstudy.engine.execution.runner import Workplace, progress_bar
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span
+from simstudy.engine.store.schema import Span, design_table
 from simstudy.errors import InputError
 from simstudy.workflow.rounds import outstanding
 from simstudy.workflow.working import resumable, work
@@ -113,4 +113,4 @@ def _task(design: Design, run: Path, cores: int, share: list[Piece], name: str) 
         store = folder.store(timeout=design.timeout)
         store.repair(verify=design.precision is not None)
         store.adopt(lambda writer: writer == name)
-        work(guard, pool, folder, store, share, name, progress=True)
+        work(Workplace(guard, folder, store, design_table(design), progress=True), pool, share, name)

@@ -14,27 +14,24 @@ from simstudy.engine.execution import interrupts
 from simstudy.engine.execution.executors import Pool, require
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.guard import Guard
-from simstudy.engine.execution.runner import Runner
+from simstudy.engine.execution.runner import Runner, Workplace
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.execution.trial import result_columns
-from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.replicates import Store
 from simstudy.results.declared import check_columns
 from simstudy.workflow.rounds import first_rounds, follow
 
 log = logging.getLogger("simstudy")
 
 
-def work(
-    guard: Guard, pool: Pool, folder: Folder, store: Store, share: Sequence[Piece], name: str, progress: bool
-) -> tuple[int, list[Piece]]:
+def work(place: Workplace, pool: Pool, share: Sequence[Piece], name: str) -> tuple[int, list[Piece]]:
     """Complete a share of the design. Return the rows computed, and the pieces at their final length."""
-    design, finished = guard.design, []
-    check_columns(design.study, folder.results)  # measures may be new to an old run
-    with Runner(guard, pool, folder, store, name, progress) as runner:
+    design = place.guard.design
+    finished: list[Piece] = []
+    check_columns(design.study, place.folder.results)  # measures may be new to an old run
+    with Runner(place, pool, name) as runner:
         waiting = first_rounds(design, share)
         while True:
-            standing = follow(design, waiting, store, pool)
+            standing = follow(design, waiting, place.store, pool)
             finished, waiting = finished + standing.finished, standing.waiting
             if not waiting:
                 return runner.rows, finished

@@ -34,7 +34,7 @@ def own_slurm():
     if "SLURM_TEST_DIR" not in os.environ:
         pytest.fail("these tests cancel jobs, so they run only under `make test-cluster`")
     yield
-    slurm("scancel", "--partition=debug")
+    slurm("scancel", f"--user={os.getuid()}")
     wait_until(lambda: not queue())
 
 

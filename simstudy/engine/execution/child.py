@@ -1,6 +1,7 @@
 """A child process that calls functions on request, and ends when its parent does."""
 
 import faulthandler
+import gc
 import mmap
 import multiprocessing
 import os
@@ -109,6 +110,7 @@ def _serve(
     on_command_line.set(for_command_line)
     subject = pickle.loads(subject) if isinstance(subject, bytes) else subject
     threadpool_limits(1)
+    gc.freeze()  # or each collection would scan, and copy, all that the parent had imported
     watch.current.board = board.buf if isinstance(board, SharedMemory) else board
     watch.current.timeout = timeout or float("inf")
     with suppress(EOFError, ConnectionError):

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from statistics import median
 
-from simstudy.engine.design.study import Settings, Study, key
+from simstudy.engine.design.study import Study, key
 from simstudy.engine.execution.simulate import Piece
 
 _GUESS_SECONDS = 1e-3
@@ -24,7 +24,7 @@ class Costs:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.spent, self.left = 0.0, 0.0
-        self._per_replicate: dict[tuple[str, tuple[Settings, ...]], float] = {}
+        self._per_replicate: dict[tuple[str, str, int], float] = {}
         self._paces: dict[_Kind, float] = {}
         self._timed: set[_Kind] = set()
         self._recent: deque[float] = deque(maxlen=15)
@@ -34,7 +34,7 @@ class Costs:
 
     def estimate(self, piece: Piece) -> float:
         """The seconds by the design alone, on which every process agrees."""
-        which = key(piece.cell), piece.arms
+        which = key(piece.cell), key(piece.arms[0]), len(piece.arms)
         if which not in self._per_replicate:
             cost = self.study.cost
             seconds = cost(piece.cell, piece.arms) if cost else _GUESS_SECONDS * len(piece.arms)

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import Settings
+from simstudy.engine.design.study import Settings, key
 from simstudy.engine.execution.simulate import Piece
-from simstudy.engine.store.ledger import Ledger
+from simstudy.engine.store.ledger import Entry, Ledger
 
 
 def whole(design: Design) -> list[Piece]:
@@ -30,8 +30,27 @@ def first_round(design: Design, piece: Piece) -> Piece:
     return Piece(piece.cell, piece.arms, 0, min(design.study.probe(piece.cell), cap(design, piece)))
 
 
+def _first_entries(piece: Piece, ledger: Ledger) -> list[Entry | None]:
+    """Each arm's first entry. As a rule that is all it has, which makes a design of many cells quick."""
+    cell_id, find = key(piece.cell), ledger.entries.get
+    return [entries[0] if (entries := find((cell_id, key(arm)))) else None for arm in piece.arms]
+
+
+def _has_success(first: Entry | None) -> bool:
+    return first is not None and first.start == 0 and first.failed < first.stop
+
+
+def is_done(piece: Piece, ledger: Ledger) -> bool:
+    """A quick test, which may miss a piece: whether each arm's first entry holds it all, with a success."""
+    return all(
+        first and _has_success(first) and first.stop >= piece.stop for first in _first_entries(piece, ledger)
+    )
+
+
 def gaps(pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
     """What the ledger lacks of these pieces. Arms that lack the same replicates stay together."""
+    if not ledger.entries:
+        return list(pieces)
     left = []
     for piece in pieces:
         arms_of = defaultdict(list)
@@ -44,14 +63,18 @@ def gaps(pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
 
 def given_up(design: Design, piece: Piece, ledger: Ledger) -> tuple[Settings, ...]:
     """Those of a piece's arms that are given up."""
+    if not any(first and first.failed for first in _first_entries(piece, ledger)):
+        return ()
     spans = Piece(piece.cell, piece.arms, 0, design.study.probe(piece.cell)).spans()
     return tuple(arm for arm, span in zip(piece.arms, spans, strict=True) if ledger.all_failed(span))
 
 
 def without(piece: Piece, arms: tuple[Settings, ...]) -> list[Piece]:
     """A list of the piece less these arms, which is empty if they are all its arms."""
-    kept = tuple(arm for arm in piece.arms if arm not in arms) if arms else piece.arms
-    return [Piece(piece.cell, kept, piece.start, piece.stop)] if kept else []
+    if not arms:
+        return [piece]
+    kept = tuple(arm for arm in piece.arms if arm not in arms)
+    return [piece._replace(arms=kept)] if kept else []
 
 
 def lacking(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
@@ -63,6 +86,8 @@ def undecided(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[P
     """The first rounds of the arms that have shown no success in theirs, each once."""
     arms_of: dict[tuple[Settings, int], dict[Settings, None]] = defaultdict(dict)
     for piece in pieces:
+        if all(map(_has_success, _first_entries(piece, ledger))):
+            continue
         first = first_round(design, piece)
         for arm, span in zip(piece.arms, first.spans(), strict=True):
             if not ledger.any_succeeded(span):

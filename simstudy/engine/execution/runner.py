@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 from tqdm import tqdm
 
+from simstudy.engine.design.study import key
 from simstudy.engine.execution import missing, schedule
 from simstudy.engine.execution.costs import Costs
 from simstudy.engine.execution.executors import Pool, WorkersLost
@@ -16,7 +18,7 @@ from simstudy.engine.execution.worker import Report, Task, Worker
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.ledger import Entry
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Labeller, design_table
+from simstudy.engine.store.schema import Labeller
 from simstudy.engine.store.writer import Writer
 
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
@@ -29,21 +31,28 @@ def progress_bar(shown: bool, total: float = 0) -> tqdm:
     return bar
 
 
+class Workplace(NamedTuple):
+    """A design, under its guard, and where its rows go. `groups` is its design table."""
+
+    guard: Guard
+    folder: Folder
+    store: Store
+    groups: pa.Table
+    progress: bool
+
+
 class Runner:
     """A context in which to `complete` pieces. Leaving it, for whatever reason, stores what was finished.
 
-    Args:
-        name: What this command's files in `parts/` are called.
-
     Attributes:
+        name: What this command's checkpoints are called.
         rows: How many rows have been computed.
     """
 
-    def __init__(
-        self, guard: Guard, pool: Pool, folder: Folder, store: Store, name: str, progress: bool
-    ) -> None:
-        self.design, self.pool, self.store, self.name = guard.design, pool, store, name
-        open_writer = partial(_open_writer, folder, guard.design.timeout, design_table(guard.design), name)
+    def __init__(self, place: Workplace, pool: Pool, name: str) -> None:
+        guard, folder, self.store, groups, progress = place
+        self.design, self.pool, self.name = guard.design, pool, name
+        open_writer = partial(_open_writer, folder, self.design.timeout, groups, name)
         self._worker = Worker(guard, folder.results, open_writer if pool.shares_disk else None, pool.crowding)
         self._writer = self._worker.writer or open_writer()
         self._costs, self._bar = Costs(self.design.study), progress_bar(progress)
@@ -85,17 +94,19 @@ class Runner:
         design, study = self.design, self.design.study
         left = missing.lacking(design, pieces, self._done)
         self._costs.expect(left)
-        self._fill([Piece(p.cell, p.arms, p.start, min(p.stop, study.probe(p.cell))) for p in left])
+        heads = [Piece(p.cell, p.arms, p.start, min(p.stop, study.probe(p.cell))) for p in left]
+        self._fill([head for head in heads if head.start < head.stop])
         rounds = missing.undecided(design, pieces, self._done)
-        self._fill([each._replace(stop=min(each.stop, study.block(each.cell))) for each in rounds])
-        self._fill(missing.undecided(design, rounds, self._done))
+        first_blocks = [each._replace(stop=min(each.stop, study.block(each.cell))) for each in rounds]
+        self._fill(missing.gaps(first_blocks, self._done))
+        self._fill(missing.gaps(missing.undecided(design, rounds, self._done), self._done))
         left = missing.lacking(design, left, self._done)
-        self._costs.expect(left)
+        if rounds:  # some arms may have been given up
+            self._costs.expect(left)
         self._fill(left)
 
     def _fill(self, pieces: Sequence[Piece]) -> None:
-        """Make passes until nothing is missing: a task that proves slow comes back with part of its work."""
-        pieces = missing.gaps([piece for piece in pieces if piece.start < piece.stop], self._done)
+        """Compute these pieces, in passes: a task that proves slow comes back with part of its work."""
         while pieces:
             tasks, pieces = schedule.tasks(pieces, self._costs, self.pool), []
             with closing(self.pool.unordered(self._worker, tasks, lambda: self._costs.left)) as answers:
@@ -113,8 +124,8 @@ class Runner:
             if stop < piece.stop:
                 undone.insert(0, piece._replace(start=stop))
                 piece = piece._replace(stop=stop)
-            for span, failed in zip(piece.spans(), failures, strict=True):
-                self._done.add(span.group, Entry(span.start, span.stop, failed))
+            for arm, failed in zip(piece.arms, failures, strict=True):
+                self._done.add((key(piece.cell), key(arm)), Entry(piece.start, stop, failed))
             self._costs.observe(piece, seconds)
             self.rows += (stop - piece.start) * len(piece.arms)
         self._costs.update()

@@ -71,7 +71,7 @@ class Steps:
         if self.together and len(self.arms) > 1:
             results = self._all_arms(block, data)
             if not _first(caught) and isinstance(results, list) and len(results) == len(self.arms):
-                return [(result, drawing) for result in results]
+                return [(snapshot(result), drawing) for result in results]
             data = self._drawn_again(block, size, caught)  # to find which arm failed or warned, go one by one
         self.sizes.append(size)
         outcomes, last = [], len(self.arms) - 1

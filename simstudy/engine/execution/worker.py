@@ -1,5 +1,6 @@
 """What a worker does with a task: compute its rows, a batch at a time, and write them or send them back."""
 
+import pickle
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -20,13 +21,17 @@ class Task(NamedTuple):
     pieces: list[Piece]
     seconds: float
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Settings are plain values, which pickle writes several times as fast as cloudpickle."""
+        return _unpickled_task, (pickle.dumps([*map(tuple, self.pieces)]), self.seconds)
 
-class Progress(NamedTuple):
-    """How far a worker got with a piece, the seconds that it took, and each arm's number of failed rows."""
 
-    stop: int
-    seconds: float
-    failed: list[int]
+def _unpickled_task(pieces: bytes, seconds: float) -> Task:
+    return Task([*map(Piece._make, pickle.loads(pieces))], seconds)
+
+
+Progress = tuple[int, float, list[int]]
+"""Of a piece: the replicate before which work stopped, the seconds taken, and each arm's failed rows."""
 
 
 class Report(NamedTuple):
@@ -80,11 +85,11 @@ class Worker:
             failures = iter(batches.failures(batch))
             for piece, (stop, taken) in zip(left, timings, strict=False):
                 failed = [next(failures) for _ in piece.arms]
-                if progress and progress[-1].stop < task.pieces[len(progress) - 1].stop:  # the same piece
-                    before = progress.pop()
-                    taken += before.seconds
-                    failed = [old + new for old, new in zip(before.failed, failed, strict=True)]
-                progress.append(Progress(stop, taken, failed))
+                if progress and progress[-1][0] < task.pieces[len(progress) - 1].stop:  # the same piece
+                    _, taken_before, failed_before = progress.pop()
+                    taken += taken_before
+                    failed = [old + new for old, new in zip(failed_before, failed, strict=True)]
+                progress.append((stop, taken, failed))
             left = [piece._replace(start=stop)] * (stop < piece.stop) + left[len(timings) :]
             if time.monotonic() > deadline or sum(b.table.nbytes for b in unwritten) > _MOST_BYTES_RETURNED:
                 break

@@ -20,7 +20,7 @@ from simstudy.errors import InputError
 log = logging.getLogger("simstudy")
 WORTH_PROCESSES_SECONDS = 3.0
 """The work, on one core, that repays starting processes: four times this if threads can share it."""
-TRIAL_SECONDS, TRIAL_ITEMS = 0.2, 4
+TRIAL_SECONDS, TRIAL_ITEMS = 0.2, 3
 """How long to work here, or on how many items, before trusting an estimate of what lies ahead."""
 
 
@@ -55,9 +55,7 @@ class LocalPool:
     def unordered(self, function: Function, items: Iterable[Any], ahead: Callable[[], float]) -> Answers:
         return self._answers(function, iter(items), ahead, self.threads)
 
-    def map(
-        self, function: Function, items: Sequence[Any], _: Any = None, *, threads: bool | None = None
-    ) -> Iterator[Any]:
+    def map(self, function: Function, items: Sequence[Any], *, threads: bool | None = None) -> Iterator[Any]:
         results: dict[int, Any] = {}
         began, done, numbered = time.monotonic(), 0, _Numbered(function)
         threads = self.threads if threads is None else threads

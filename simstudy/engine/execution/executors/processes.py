@@ -3,6 +3,7 @@
 joblib alone cannot address a particular worker, which sending a study once and flushing each writer need.
 """
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -145,6 +146,7 @@ def _serve(folder: str, for_command_line: bool, connection: Connection) -> None:
         number, pickled, method, *arguments = pickle.loads(request)
         if pickled:
             functions[number] = pickle.loads(pickled)
+            gc.freeze()  # spares each collection a scan of all that was imported
         return getattr(functions[number], method)(*arguments)
 
     with connection, suppress(OSError):
