@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from typing import Any
 
@@ -22,6 +22,7 @@ WORTH_PROCESSES_SECONDS = 3.0
 """The work, on one core, that repays starting processes: four times this if threads can share it."""
 TRIAL_SECONDS, TRIAL_ITEMS = 0.2, 3
 """How long to work here, or on how many items, before trusting an estimate of what lies ahead."""
+_CHUNKS_EACH = 16  # `map` sends a worker process about so many messages, since each costs the parent time
 
 
 class LocalPool:
@@ -56,25 +57,27 @@ class LocalPool:
         return self._answers(function, iter(items), ahead, self.threads)
 
     def map(self, function: Function, items: Sequence[Any], *, threads: bool | None = None) -> Iterator[Any]:
-        results: dict[int, Any] = {}
-        began, done, numbered = time.monotonic(), 0, _Numbered(function)
         threads = self.threads if threads is None else threads
+        size = max(1, len(items) // (_CHUNKS_EACH * self.workers)) if self._processes else 1
+        chunks = [(i, items[start : start + size]) for i, start in enumerate(range(0, len(items), size))]
+        early: dict[int, list[Any]] = {}  # the results of chunks whose turn has not come
+        began, turn, of_chunk = time.monotonic(), 0, _OfChunk(function)
 
         def ahead() -> float:
-            pace = (time.monotonic() - began) / answered if (answered := done + len(results)) else 0.0
-            return pace * (len(items) - answered) * (self.workers / self.crowding if threads else 1)
+            answered, cores = turn + len(early), self.workers / self.crowding if threads else 1
+            return cores * (time.monotonic() - began) * (len(chunks) / answered - 1) if answered else 0.0
 
-        while done < len(items):
-            left = [(i, items[i]) for i in range(done, len(items)) if i not in results]
-            try:
-                with closing(self._answers(numbered, iter(left), ahead, threads)) as answers:
-                    for (i, _), result in answers:
-                        results[i] = result
-                        while done in results:
-                            done += 1
-                            yield results.pop(done - 1)
-            except WorkersLost:
-                continue
+        while turn < len(chunks):
+            left = [chunk for chunk in chunks[turn:] if chunk[0] not in early]
+            with (
+                suppress(WorkersLost),
+                closing(self._answers(of_chunk, iter(left), ahead, threads)) as answers,
+            ):
+                for (i, _), results in answers:
+                    early[i] = results
+                    while turn in early:
+                        turn += 1
+                        yield from early.pop(turn - 1)
 
     def flush(self, function: Any) -> list[Any]:
         try:
@@ -135,14 +138,14 @@ class LocalPool:
         log.warning("A worker process died. Its work will be done again.")
 
 
-class _Numbered:
-    """A function of (number, item) that ignores the number."""
+class _OfChunk:
+    """Applies a function to each item of a chunk, which is a number and a list of items."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
 
-    def __call__(self, numbered: tuple[int, Any]) -> Any:
-        return self.function(numbered[1])
+    def __call__(self, chunk: tuple[int, Sequence[Any]]) -> list[Any]:
+        return [*map(self.function, chunk[1])]
 
     def close(self) -> None:
         getattr(self.function, "close", lambda: None)()
