@@ -63,7 +63,10 @@ def _even_columns(
     return the decimal marks that those rows prove.
     """
     first = delimited.columns_of(top, form.separator)
-    marks = [numerals.proved_marks(pc.utf8_trim_whitespace(cells)) for cells in first]
+    if numerals.points_only(first, form.separator):
+        marks = [{"."}] * len(first)
+    else:
+        marks = [numerals.proved_marks(pc.utf8_trim_whitespace(cells)) for cells in first]
     proved = set[str]().union(*marks)
     mark = form.decimal or ("," if proved == {","} else ".")
     points = mark == "." and "," not in proved and form.separator != ";"
@@ -121,8 +124,10 @@ def _uneven_columns(rows: list[bytes], layout: Layout, form: Format) -> list[pa.
         raise InputError("the file has no rows of data")
     columns = delimited.columns_of(rows, form.separator)
     lengths = np.zeros(len(rows), int)
-    for place, cells in enumerate(columns, 1):
-        lengths[~_empty(cells)] = place
+    for place in range(len(columns), 0, -1):
+        lengths[(lengths == 0) & ~_empty(columns[place - 1])] = place
+        if lengths.all():
+            break
 
     def cells_at(places: np.ndarray) -> list[Row]:
         return delimited.cells_of([rows[place] for place in places], form.separator)

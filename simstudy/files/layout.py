@@ -69,8 +69,12 @@ def _filled(row: Row) -> int:
 def _numeric_columns(rows: list[Row]) -> set[int]:
     """The columns with no more words than numbers, judged by the later rows, where no title can be."""
     columns = zip_longest(*rows[min(len(rows) // 2, 20) :][:40], fillvalue="")
-    counts = [(sum(map(is_numeral, column)), sum(map(is_word, column))) for column in columns]
-    return {place for place, (numerals, words) in enumerate(counts) if numerals >= max(words, 1)}
+    found = set()
+    for place, column in enumerate(columns):
+        others = [cell for cell in column if not is_numeral(cell)]
+        if len(column) - len(others) >= max(sum(map(is_word, others)), 1):
+            found.add(place)
+    return found
 
 
 def _count(row: Row, numeric: set[int]) -> tuple[int, int]:

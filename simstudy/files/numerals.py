@@ -26,14 +26,22 @@ def typed(
         proved: The decimal marks that the file's other columns prove.
     """
     missing = pa.array(sorted(MISSING | {code.lower() for code in codes}))
-    trimmed = [pc.utf8_trim_whitespace(column) for column in columns]
-    own = [set() if decimal else proved_marks(column) for column in trimmed]
-    in_file = proved.union(*own)
-    found = []
-    for cells, marks in zip(trimmed, own, strict=True):
-        mark = decimal or _mark_of(cells, marks or in_file, separator)
-        found.append(_converted(cells, mark, missing, certain=bool(decimal)))
-    return found
+    if decimal or ("," not in proved and points_only(columns, separator)):
+        marks = [decimal or "."] * len(columns)
+    else:
+        columns = [pc.utf8_trim_whitespace(cells) for cells in columns]
+        own = [proved_marks(cells) for cells in columns]
+        in_file = proved.union(*own)
+        marks = [
+            _mark_of(cells, each or in_file, separator) for cells, each in zip(columns, own, strict=True)
+        ]
+    return [_converted(*each, missing, certain=bool(decimal)) for each in zip(columns, marks, strict=True)]
+
+
+def points_only(columns: list[pa.ChunkedArray], separator: str) -> bool:
+    """Whether nothing hints at decimal commas: no cell has a comma, and semicolons do not separate."""
+    cells = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+    return separator != ";" and not pc.any(pc.match_substring(cells, ",")).as_py()
 
 
 def proved_marks(cells: pa.Array) -> set[str]:
@@ -90,6 +98,9 @@ def _has_doubtful_points(cells: pa.Array) -> bool:
 
 
 def _converted(cells: pa.Array, mark: str, missing: pa.Array, *, certain: bool) -> pa.Array:
+    if mark == "." and (numbers := _cast(cells)) is not None:
+        return numbers
+    cells = pc.utf8_trim_whitespace(cells)
     lower = pc.utf8_lower(cells)
     present = pc.if_else(pc.is_in(lower, missing), None, lower)
     if present.null_count == len(cells):  # though `none` throughout is more likely a label
@@ -121,7 +132,7 @@ def as_written(cells: pa.Array) -> pa.Array:
 def _cast(cells: pa.Array) -> pa.Array | None:
     for kind in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            cells[:20].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
+            cells[:5].cast(kind)  # a failing cast is slow, so fail on a few cells if possible
             return cells.cast(kind)
     return None
 
