@@ -41,7 +41,7 @@ def forward(problem: Problem, criterion: str) -> Selection:
         for group in problem.groups:
             if len(group) <= room and (basis := _basis(left[:, group])) is not None:
                 bases[group] = basis
-        after = {term: residual - basis @ (residual @ basis) for term, basis in bases.items()}
+        after = {term: residual - basis.dot(residual.dot(basis)) for term, basis in bases.items()}
         values = {
             term: score(problem, problem.n_obs * float(rest @ rest), len(kept) + len(term) + 1)
             for term, rest in after.items()
@@ -49,7 +49,7 @@ def forward(problem: Problem, criterion: str) -> Selection:
         if not (best := _improving(criterion, values, steps[-1].value)):
             break
         residual = after[best]
-        left -= bases[best] @ (bases[best].T @ left)
+        left -= bases[best].dot(bases[best].T.dot(left))
         kept += best
         steps.append(Step("add", best, values[best]))
     return np.array(sorted(kept), int), steps
@@ -70,18 +70,19 @@ def backward(problem: Problem, criterion: str) -> Selection:
 
     Dropping coefficients c with the covariance s²V/N raises the RSS by N·c'V⁻¹c: for one, by N·c²/VIF.
     """
-    score, full, alone = CRITERIA[criterion], least_squares(problem), _alone(problem)
+    score, full = CRITERIA[criterion], least_squares(problem)
     kept, inverse, rss = list(range(problem.p)), full.inverse, full.rss
     steps = [Step("start", (), score(problem, rss, problem.p + 1))]
     while kept:
         scaled, losses = inverse @ full.rotated, dict[Term, float]()
-        singly = np.where(alone[kept], problem.n_obs * scaled**2 / _vifs(inverse), np.inf)
-        weakest = _last(singly <= singly.min() * (1 + TIE))
-        if alone[kept[weakest]]:
-            losses[(kept[weakest],)] = float(singly[weakest])
+        singly = problem.n_obs * scaled**2 / _vifs(inverse)
         for group, rows in _groups_among(problem, kept):
             covariance = inverse[rows] @ inverse[rows].T
             losses[group] = problem.n_obs * float(scaled[rows] @ np.linalg.solve(covariance, scaled[rows]))
+            singly[rows] = np.inf
+        if (least := singly.min()) < np.inf:
+            weakest = _last(singly <= least * (1 + TIE))
+            losses[(kept[weakest],)] = float(singly[weakest])
         values = {
             term: score(problem, rss + loss, len(kept) - len(term) + 1) for term, loss in losses.items()
         }
@@ -108,9 +109,10 @@ def by_vif(problem: Problem, limit: float) -> Selection:
         for group, rows in _groups_among(problem, kept):
             blocks = (problem.root[:, group].T @ problem.root[:, group], inverse[rows] @ inverse[rows].T)
             vifs[rows] = np.exp(sum(np.linalg.slogdet(block)[1] for block in blocks) / len(group))
-        at = _last(vifs >= vifs.max() * (1 - TIE))
-        worst = next(term for term in terms if kept[at] in term)
-        if vifs.max() < limit or len(worst) == len(kept):
+        largest = vifs.max()
+        at = _last(vifs >= largest * (1 - TIE))
+        worst = next((group for group in problem.groups if kept[at] in group), (kept[at],))
+        if largest < limit or len(worst) == len(kept):
             return np.array(kept, int), steps
         kept, inverse = _without(kept, inverse, worst)
         steps.append(Step("drop", worst, float(vifs[at])))
@@ -166,8 +168,8 @@ def _without(kept: list[int], inverse: np.ndarray, term: Term) -> tuple[list[int
     """
     for column in term:
         at = kept.index(column)
-        row, inverse = inverse[at], np.delete(inverse, at, axis=0)
-        inverse -= np.outer(inverse @ row / (row @ row), row)
+        row, inverse = inverse[at], np.concatenate([inverse[:at], inverse[at + 1 :]])
+        inverse -= (inverse @ row / (row @ row))[:, None] * row
         kept = kept[:at] + kept[at + 1 :]
     return kept, inverse
 
