@@ -184,7 +184,8 @@ def _functions_in(source: str) -> dict[tuple[str, int], list[Any]]:
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef):
-                found[node.name, (node.decorator_list or [node])[0].lineno].append(node)
+                first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+                found[node.name, first_line].append(node)
             elif isinstance(node, ast.Lambda):
                 found["<lambda>", node.lineno].append(node)
     return found

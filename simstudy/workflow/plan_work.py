@@ -8,12 +8,15 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+import pyarrow as pa
 from tqdm import tqdm
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings
+from simstudy.engine.execution.executors import WorkersLost
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.simulate import Piece
@@ -49,15 +52,23 @@ def run_searches(
                 i, search = waiting.popleft()
                 advance(i, search.run(), None)
             parts = _parts(guard.design, [piece for _, piece in active.values()], pool.workers)
-            # The time spent so far stands for the time ahead, which decides whether to start processes.
-            done = pool.unordered(
-                task, [part for each in parts.values() for part in each], lambda: time.monotonic() - began
-            )
-            tables = {part: dict(zip(part.arms, rows, strict=True)) for part, rows in done}
+            tables = _computed(task, [part for each in parts.values() for part in each], pool, began)
             for i, (steps, piece) in list(active.items()):
                 own = [tables[part] for part in parts[piece._replace(arms=())]]
                 advance(i, steps, [joined(each[arm] for each in own) for arm in piece.arms])
     return [answers[i] for i in range(len(searches))]
+
+
+def _computed(
+    task: "_Task", pieces: list[Piece], pool: LocalPool, began: float
+) -> dict[Piece, dict[Settings, pa.Table]]:
+    """Each piece's rows, by arm. The pool starts processes once the time spent shows the job to be long."""
+    tables: dict[Piece, dict[Settings, pa.Table]] = {}
+    while left := [piece for piece in pieces if piece not in tables]:
+        with suppress(WorkersLost):  # the pool gives up after a few deaths
+            for piece, rows in pool.unordered(task, left, lambda: time.monotonic() - began):
+                tables[piece] = dict(zip(piece.arms, rows, strict=True))
+    return tables
 
 
 def parameters_of(search: Search, guard: Guard, columns: Mapping[str, str]) -> Sequence[str | None]:
@@ -69,13 +80,8 @@ def parameters_of(search: Search, guard: Guard, columns: Mapping[str, str]) -> S
     for point in search.scale.ladder():
         if cell := search.cell_at(search.scale.level(point)):
             batch, _ = guard.simulate(columns, [Piece(cell, search.arms[:1], 0, 20)])
-            if (
-                names := batch.table[parameter_column(columns)]
-                .combine_chunks()
-                .flatten()
-                .unique()
-                .to_pylist()
-            ):
+            lists = batch.table[parameter_column(columns)].combine_chunks()
+            if names := lists.flatten().unique().to_pylist():
                 return names
     return [None]
 
@@ -87,13 +93,13 @@ def _columns_read(measure: Measure, columns: Mapping[str, str]) -> list[str]:
 
 def _parts(design: Design, pieces: Sequence[Piece], workers: int) -> dict[Piece, list[Piece]]:
     """Join pieces that differ only in their arms, and cut each for the workers. Keys have no arms."""
-    joined: dict[Piece, dict[Settings, None]] = defaultdict(dict)
+    shared: dict[Piece, dict[Settings, None]] = defaultdict(dict)
     for piece in pieces:
-        joined[piece._replace(arms=())].update(dict.fromkeys(piece.arms))
-    count = math.ceil(4 * workers / max(len(joined), 1)) if workers > 1 else 1
+        shared[piece._replace(arms=())].update(dict.fromkeys(piece.arms))
+    count = math.ceil(4 * workers / max(len(shared), 1)) if workers > 1 else 1
     return {
         key: list(_cut(key._replace(arms=tuple(arms)), count, design.study.block(key.cell)))
-        for key, arms in joined.items()
+        for key, arms in shared.items()
     }
 
 
@@ -114,10 +120,8 @@ class _Task:
     def __call__(self, piece: Piece) -> Rows:
         table = self.guard.simulate(self.columns, [piece])[0].table
         wanted = {*self.wanted, parameter_column(self.columns)}
-        table, length = (
-            table.select([name for name in table.column_names if name in wanted]),
-            piece.stop - piece.start,
-        )
+        table = table.select([name for name in table.column_names if name in wanted])
+        length = piece.stop - piece.start
         return [table.slice(i * length, length) for i in range(len(piece.arms))]
 
     def close(self) -> None:

@@ -74,14 +74,13 @@ def plan(
         raise InputError(
             f"{scale.name} has no effect here: {study.axes[name].if_ignored or 'the study ignores it'}"
         )
-    columns = checked_columns(base)
-    goal = _goal(_measure(study, columns, measure), power, target, base.precision)
-    scale = replace(scale, rises=goal.is_power and scale.name == "N")
     with Guard(base) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
-        groups = list(_searches(base, goal, scale))
+        columns = checked_columns(base, guard)
+        goal = _goal(_measure(study, columns, measure), power, target, base.precision)
+        scale = replace(scale, rises=goal.is_power and scale.name == "N")
         searches = [
             (i, replace(search, parameter=parameter, errors={}))
-            for i, search in enumerate(groups)
+            for i, search in enumerate(_searches(base, goal, scale))
             for parameter in parameters_of(search, guard, columns)
         ]
         answers = run_searches([search for _, search in searches], guard, columns, pool, progress)
