@@ -36,7 +36,14 @@ class Draws:
     @cached_property
     def packs(self) -> np.ndarray:
         """The `covariances`, 16 to a pack (see `kernels.lanes`)."""
-        return lanes.pack(np.concatenate([scatters(rows) for rows in self.rows()]) / (self.cell.n_obs - 1))
+        cell, packs, stop = self.cell, lanes.empty(-(-self.size // lanes.WIDTH), self.cell.n, self.cell.n), 0
+        # For continuous values it is quicker to transform the scatter matrices than the rows.
+        root = population(cell).root if self.ordinal is None else np.eye(cell.n)
+        for rows in self._white() if self.ordinal is None else self.rows():
+            pack, lane = np.divmod(np.arange(stop, stop := stop + len(rows)), lanes.WIDTH)
+            packs[pack, :, :, lane] = root @ scatters(rows) @ np.ascontiguousarray(root.T / (cell.n_obs - 1))
+        packs[-1, :, :, lane[-1] + 1 :] = packs[-1, :, :, lane[-1], None]
+        return packs
 
     @cached_property
     def covariances(self) -> np.ndarray:
@@ -45,32 +52,39 @@ class Draws:
 
     def rows(self) -> Iterator[np.ndarray]:
         """The observations, some replicates at a time: (replicates, N, n), not centred, with NaN for gaps."""
-        cell, (for_values, for_gaps) = self.cell, deepcopy(self._streams)
-        step = max(1, _VALUES_AT_ONCE // (cell.n_obs * cell.n))
-        if 4 * step >= lanes.WIDTH:
-            step = -(-step // lanes.WIDTH) * lanes.WIDTH
-        for start in range(0, self.size, step):
-            if needs_rows(cell):
-                yield self._answers(for_values, for_gaps, min(step, self.size - start))
-            else:
-                yield rows_with_covariance(for_values, self.covariances[start : start + step], cell.n_obs)
+        cell, (for_values, for_gaps), latent = self.cell, deepcopy(self._streams), population(self.cell)
+        if not needs_rows(cell):
+            for part in self._parts():
+                yield rows_with_covariance(for_values, self.covariances[part], cell.n_obs)
+            return
+        for white in self._white():
+            rows = white @ np.ascontiguousarray(latent.root.T)
+            if self.ordinal is not None:
+                cuts = _answers.thresholds(cell.items, cell.n, cell.true_k)
+                rows = _answers.categorised(rows, np.sqrt(latent.covariance.diagonal())[:, None] * cuts)
+            yield (
+                rows if self.complete else np.where(_answers.gaps(cell.missing, for_gaps, rows), np.nan, rows)
+            )
 
     @cached_property
     def _streams(self) -> list[np.random.Generator]:
+        """For the values and for the gaps. Each pass draws from copies, so that all passes agree."""
         return self._rng.spawn(2)
 
-    def _answers(
-        self, for_values: np.random.Generator, for_gaps: np.random.Generator, count: int
-    ) -> np.ndarray:
-        cell, latent = self.cell, population(self.cell)
-        white = _distributions.standardised(cell.distribution, for_values, (count, cell.n_obs, cell.n))
-        rows = white @ np.ascontiguousarray(latent.root.T)
-        if self.ordinal is not None:
-            deviations = np.sqrt(latent.covariance.diagonal())[:, None]
-            rows = _answers.categorised(
-                rows, deviations * _answers.thresholds(cell.items, cell.n, cell.true_k)
+    def _parts(self) -> list[slice]:
+        """Runs of replicates whose rows fit the cache: whole packs, unless the samples are large."""
+        step = max(1, _VALUES_AT_ONCE // (self.cell.n_obs * self.cell.n))
+        if 4 * step >= lanes.WIDTH:
+            step = -(-step // lanes.WIDTH) * lanes.WIDTH
+        return [slice(start, min(start + step, self.size)) for start in range(0, self.size, step)]
+
+    def _white(self) -> Iterator[np.ndarray]:
+        """Rows from the cell's distribution with covariance I, in parts."""
+        cell, rng = self.cell, deepcopy(self._streams[0])
+        for part in self._parts():
+            yield _distributions.standardised(
+                cell.distribution, rng, (part.stop - part.start, cell.n_obs, cell.n)
             )
-        return rows if self.complete else np.where(_answers.gaps(cell.missing, for_gaps, rows), np.nan, rows)
 
     def __repr__(self) -> str:
         if self.complete:
