@@ -115,7 +115,7 @@ def worst(law, samples):
 
 
 if __name__ == "__main__":
-    samples = int(sys.argv[1]) if sys.argv[1:] else 200
+    samples = int(sys.argv[1]) if sys.argv[1:] else 160
     header = ["data", *(f"certified, N = {size:,}" for size in SIZES), "rejected", "refused"]
     for title, laws in (("Within the assumptions", COVERED), ("Beyond them", BEYOND)):
         rows = [[name, *(f"{share:.3f}" for share in worst(law, samples))] for name, law in laws.items()]

@@ -36,9 +36,8 @@ def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[Sig
     kept, rows = kept[0] & 1, tester.rows
     if rows and rows.ordinal is not None and _violated(graph, kept, negative):
         # The normal-theory rule is too lenient for latent correlations, but it is a quick first sieve.
-        also, its_negative = keep_edges(
-            graph, lanes.pack(latent.of(rows).correlations), tester.n_obs, [[rule]]
-        )
+        packs = lanes.pack(latent.of(rows).correlations)
+        also, its_negative = keep_edges(graph, packs, tester.n_obs, [[rule]])
         kept &= also[0] & ~(negative ^ its_negative)
     if rows and _violated(graph, kept, negative):
         kept = _confirmed(graph, kept, negative, rows, level)
@@ -69,25 +68,25 @@ def _confirmed(
 
     They are tried in growing batches, until those confirmed hold a negative cycle or the rest cannot.
     """
-    confirmed, possible, waiting, size = (
-        np.zeros_like(kept),
-        kept.copy(),
-        np.flatnonzero(kept[0]),
-        _FIRST_BATCH,
-    )
-    if rows.incomplete and not em.of(rows).fits:
+    confirmed, possible, trimmed = np.zeros_like(kept), kept.copy(), _trimmed_correlation(rows)
+    waiting, size = np.flatnonzero(kept[0]), _FIRST_BATCH
+    if trimmed is None:
         return confirmed
-    trimmed = (
-        em.of(rows).fits[-1].correlation if rows.incomplete else rows.all_and_trimmed[-1][1].correlations[0]
-    )
     while _violated(graph, possible, negative) and not _violated(graph, confirmed, negative):
         batch, waiting, size = waiting[:size], waiting[size:], min(4 * size, _LARGEST_BATCH)
         ends = graph.members[graph.edges[batch]]
         passed = _signs(trimmed, ends) == 1 - 2 * (negative[0, batch] & 1)
         passed[passed] = focused_robust.edge_p_values(rows, ends[passed]) < level
         if rows.ordinal is not None:
-            passed = (
-                latent.of(rows).p_values(focused_robust.as_vertices(ends, graph.n), passed[None])[0] < level
-            )
+            tests = focused_robust.as_vertices(ends, graph.n)
+            passed = latent.of(rows).p_values(tests, passed[None])[0] < level
         confirmed[0, batch] = possible[0, batch] = passed
     return confirmed
+
+
+def _trimmed_correlation(rows: Rows) -> np.ndarray | None:
+    """The correlations (n, n) of the rows that trimming keeps. None if those are singular."""
+    if rows.incomplete:
+        fits = em.of(rows).fits
+        return fits[-1].correlation if fits else None
+    return None if rows.singular[0] else rows.all_and_trimmed[-1][1].correlations[0]

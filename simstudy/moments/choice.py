@@ -8,10 +8,11 @@ from simstudy.data import Sample, positions
 from simstudy.data.names import default_names
 from simstudy.errors import InputError, Problems, listing, option
 from simstudy.moments.estimates import Moments
-from simstudy.moments.margins import MAX_CATEGORIES, distinct, looks_ordinal
+from simstudy.moments.margins import FEW_VALUES, MAX_CATEGORIES, distinct, looks_ordinal
 
 CORRELATIONS = ("auto", "pearson", "polychoric")
 MISSING = ("auto", "listwise")
+_MAX_CELLS = 100_000_000  # in the tables of all pairs together
 
 
 def choose(
@@ -79,18 +80,18 @@ def _ordinal_columns(
 ) -> np.ndarray:
     if declared is None and correlation != "polychoric":
         return looks_ordinal(values) if correlation == "auto" else np.zeros(len(names), bool)
-    possible = distinct(values) <= MAX_CATEGORIES
-    if declared is None:
-        if not possible.any():
-            raise InputError(
-                f"{option('correlation', correlation)} needs ordinal columns, but each has more than "
-                f"{MAX_CATEGORIES} different values"
-            )
-        return possible
-    chosen = np.isin(np.arange(len(names)), positions(declared, names))
-    if too_fine := [repr(names[i]) for i in np.flatnonzero(chosen & ~possible)]:
+    counts, n = distinct(values), len(names)
+    possible = counts <= MAX_CATEGORIES
+    chosen = possible if declared is None else np.isin(np.arange(n), positions(declared, names))
+    if not chosen.any():
         raise InputError(
-            f"an ordinal column may have at most {MAX_CATEGORIES} different values, but these have more: "
-            f"{listing(too_fine)}"
+            f"{option('correlation', correlation)} needs ordinal columns, but each has more than "
+            f"{MAX_CATEGORIES} different values"
+        )
+    most = min(MAX_CATEGORIES, max(FEW_VALUES, int((2 * _MAX_CELLS) ** 0.5 / n)))
+    if too_fine := [repr(names[i]) for i in np.flatnonzero(chosen & (counts > most))]:
+        raise InputError(
+            f"among {n:,} variables, an ordinal column may have at most {most} different values, but these "
+            f"have more: {listing(too_fine)}"
         )
     return chosen

@@ -4,12 +4,13 @@ Row t's influence is ψ_t = H⁻¹ score_t, where H is the observed information 
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from simstudy.errors import InputError
 from simstudy.moments.patterns import Expectation, Patterns
@@ -17,7 +18,8 @@ from simstudy.moments.patterns import Expectation, Patterns
 EXACT_VARIABLES = 50
 """H has side n(n + 3)/2, so it is formed only up to this n."""
 _LEAST_UNEXPLAINED = 1e-8
-_VALUES_AT_ONCE = 1 << 21
+_VALUES_AT_ONCE = 1 << 20
+_UNDETERMINED = "the incomplete rows do not determine every covariance"
 
 
 class NotConverged(InputError):
@@ -184,7 +186,11 @@ class Em:
         size = n + n * n
         start = np.random.default_rng(0).standard_normal(size)
         operator = LinearOperator((size, size), times, dtype=float)
-        return float(eigsh(operator, 1, which="SA", v0=start, ncv=min(size, 20), tol=0.05)[0][0])
+        with suppress(ArpackNoConvergence):
+            least = eigsh(operator, 1, which="SA", v0=start, ncv=min(size, 20), maxiter=20, tol=0.05)[0][0]
+            if least > 0:
+                return float(least)
+        raise NotConverged(_UNDETERMINED)
 
     def _parts(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For some of the rows at a time: r, and the entries i ≤ j of rr' and of K."""
@@ -193,7 +199,7 @@ class Em:
         for some in np.array_split(rows, len(rows) * n**2 // _VALUES_AT_ONCE + 1):
             r = self.last.residuals[some]
             chosen, each = np.unique(self.patterns.which[some], return_inverse=True)
-            yield r, r[:, i] * r[:, j], self.last.precisions(chosen)[:, i, j][each]
+            yield r, r.take(i, 1) * r.take(j, 1), self.last.precisions(chosen)[:, i, j].take(each, 0)
 
     def _scores(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """For some rows at a time, the scores of the means and then of the covariances i ≤ j."""
@@ -218,7 +224,7 @@ class Em:
         try:
             return linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))[n:]
         except np.linalg.LinAlgError:
-            raise NotConverged("the incomplete rows do not determine every covariance") from None
+            raise NotConverged(_UNDETERMINED) from None
 
 
 def covariance_influence(rows: np.ndarray, covariance: np.ndarray, n_obs: int) -> np.ndarray:

@@ -17,13 +17,19 @@ Names = tuple[str, ...]
 
 
 def or_edges(named: Mapping[str, Any], default: Any) -> Axis:
-    """An axis of named graphs, `{edges: ...}` or `{file: ...}`. A file's `first_row` may be a header."""
+    """An axis whose levels are one of the `named` kinds of graph, `{edges: ...}` or `{file: ...}`.
+
+    A file's first row is kept apart as `first_row`: only the variables' names show whether it is a header.
+    """
     options = {"edges": Axis(_edges, str), "first_row": Axis(_names, str, None)}
     return _or_given(named, "edges", options, _read_edges, default)
 
 
 def or_matrix(named: Mapping[str, Any], default: Any) -> Axis:
-    """An axis of named matrices, `{matrix: ...}` or `{file: ...}`. `variables` names the rows."""
+    """An axis whose levels are one of the `named` kinds of matrix, `{matrix: ...}` or `{file: ...}`.
+
+    The option `variables` names the matrix's rows.
+    """
     options = {"matrix": Axis(_matrix, str), "variables": Axis(_names, str, None)}
     return _or_given(named, "matrix", options, _read_matrix, default)
 
@@ -55,7 +61,7 @@ def _names(typed: Any) -> list[str]:
 
 
 def _edges(typed: Any) -> list[list[Any]]:
-    """Pairs of variables, by name or counted from 1, in one order whatever the order typed."""
+    """Pairs of variables, by name or counted from 1, sorted so that the order typed changes no `cell_id`."""
     if not isinstance(typed, list) or not all(isinstance(e, list | tuple) and len(e) == 2 for e in typed):
         raise InputError("give a list of pairs of variables, such as [[1, 2], [3, 5]]")
     pairs = [_names(pair) for pair in typed]
@@ -95,7 +101,10 @@ def _read_matrix(path: Path) -> dict[str, Any]:
 
 
 def by_position(cell: Mapping[str, Any]) -> dict[str, Level]:
-    """The cell's own matrices and graphs without names, ordered as the loadings' rows, or else Θ's."""
+    """The cell's given matrices and edges, with the variables' names replaced by their positions.
+
+    The positions are those of the rows of the loadings or, if these have no names, of Θ.
+    """
     given = {
         axis: level for axis, level in cell.items() if getattr(level, "kind", None) in ("matrix", "edges")
     }
@@ -114,6 +123,7 @@ def _by_position(level: Level, name: str | None, names: Names, n: int) -> Level:
 
 
 def _numbered(level: Level, names: Names, n: int) -> dict[str, Any]:
+    """The edges as sorted pairs of numbers from 1."""
     first = [PossibleHeader(level.options["first_row"])] if "first_row" in level.options else []
     try:
         graph = residual_graph(first + level.options["edges"], names or default_names(n))
@@ -126,7 +136,7 @@ def _numbered(level: Level, names: Names, n: int) -> dict[str, Any]:
 
 
 def _aligned(level: Level, names: Names) -> dict[str, Any]:
-    """Names that have nothing in common, such as R's V1, V2, ..., say nothing of the order."""
+    """Put a square matrix in the order of `names`, unless it shares none (as with R's V1, V2, ...)."""
     matrix, own = level.options["matrix"], level.options.get("variables", ())
     if own and len(own) != len(matrix):
         raise InputError(f"there are {len(own)} variables for {len(matrix)} rows")

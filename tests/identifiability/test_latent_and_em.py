@@ -131,6 +131,14 @@ def test_a_simulation_keeps_the_vertices_that_check_does(ordinal, missing):
         assert (kept == (p_values < np.array(levels)[:, None, None])).all() and 0.05 < kept.mean() < 0.95
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_sign_check_confirms_nothing_if_trimming_leaves_a_constant_column():
+    values = np.random.default_rng(7).normal(size=(400, 4)) @ (np.eye(4) - 0.22)
+    values = np.c_[values, np.arange(400) == 0]
+    assert check(values[:, :4], 1).verdict == "model_rejected"
+    assert check(values, 1, correlation="pearson").verdict == "not_shown"
+
+
 @pytest.mark.parametrize("missing", [0.0, 0.1])
 def test_the_sign_check_spares_a_true_ordinal_model_and_rejects_a_false_one(missing):
     rng = np.random.default_rng(6)

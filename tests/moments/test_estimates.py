@@ -117,6 +117,6 @@ def test_the_equivalent_rows_bound_the_sampling_variances():
 
 def test_em_ignores_units_and_the_order_of_rows():
     values, scale = normal_rows(5, 200, 4, 0.25), np.array([1e-6, 1, 1e3, 1e7])
-    plain, other = moments.of_rows(values, False), moments.of_rows((values[::-1] + 1e4) * scale, False)
+    plain, other = moments.of_rows(values, False), moments.of_rows((values[::-1] + 1e6) * scale, False)
     assert_allclose(other.correlation, plain.correlation, atol=1e-7)
     assert_allclose(other.influence()[:, ::-1], plain.influence(), atol=1e-7)
