@@ -72,7 +72,7 @@ class MinorGraph:
 
     @property
     def listable(self) -> bool:
-        # The edge tests also keep a k × k matrix for each vertex.
+        """Whether the edge tests fit in memory: they hold the edges, and k × k values a vertex."""
         return not self.whole or max(self.edge_count, 2 * self.members.size * self.k) <= MAX_EDGES
 
     def require_listable(self) -> None:
@@ -80,7 +80,7 @@ class MinorGraph:
             raise TooLarge(
                 f"with n={self.n} and k={self.k} the minor graph has {self.vertex_count:,} vertices and "
                 f"{self.edge_count:,} edges. The methods wald and exact take at most "
-                f"{MAX_EDGES // (2 * self.k**2):,} and {MAX_EDGES:,}; pooled needs no list of edges"
+                f"{MAX_EDGES // (2 * self.k**2):,} and {MAX_EDGES:,}; pooled and focused need no list of edges"
             )
 
 
@@ -93,7 +93,13 @@ def apart(graph: Any) -> np.ndarray:
 
 
 def minor_graph(graph: Any, k: int, most: int = MAX_VERTICES) -> MinorGraph:
-    """The minor graph of a networkx residual graph. Raises `TooLarge` beyond `most` vertices."""
+    """The minor graph of a networkx residual graph. Raises `TooLarge` beyond `most` vertices.
+
+    >>> import networkx as nx
+    >>> petersen = minor_graph(nx.empty_graph(5), k=2)
+    >>> petersen.vertex_count, petersen.edge_count
+    (10, 15)
+    """
     return _minor_graph(apart(graph).tobytes(), len(graph), k, most)
 
 
@@ -140,7 +146,10 @@ def find_skips(members: np.ndarray, count: int, skips: np.ndarray) -> None:
 def next_neighbour(
     members: np.ndarray, count: int, skips: np.ndarray, free: np.ndarray, v: int, w: int
 ) -> int:
-    """The first vertex from `w` on that lies inside row `v` of `free`, or `count`. Edges need no storing."""
+    """The first vertex from `w` on that is joined to v, or `count` if there is none.
+
+    It passes over all vertices that share a leading member outside F(v), by way of `skips`.
+    """
     p = 0
     while w < count and p < members.shape[1]:
         if free[v, members[w, p]]:

@@ -55,10 +55,11 @@ class Truth:
 
 
 def _parts(count: int, values_each: int) -> list[slice]:
+    """Slices of `count` items, each of about a million values."""
     step = max(1, _VALUES_AT_ONCE // values_each)
     return [slice(start, start + step) for start in range(0, max(count, 1), step)]
 
 
 def _deficient(blocks: np.ndarray) -> np.ndarray:
-    """By singular values, since squaring would lose half the digits."""
+    """Whether each block has rank under k. It uses singular values, since squaring loses half the digits."""
     return np.linalg.svdvals(blocks)[:, -1] <= ZERO

@@ -17,6 +17,7 @@ LLVM splits each vector into as many of the processor's as it takes. Two or more
 
 import operator
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numba.extending as ext
@@ -36,18 +37,24 @@ _INDEX = ir.IntType(64)
 
 def empty(*shape: int) -> np.ndarray:
     """An array (*shape, 16) that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * WIDTH
+    size = prod(shape) * WIDTH
     memory = np.empty(size + WIDTH)
     start = -memory.ctypes.data % 64 // 8
     return memory[start : start + size].reshape(*shape, WIDTH)
 
 
 def pack(matrices: np.ndarray) -> np.ndarray:
-    """From (replicates, n, n) to (packs, n, n, 16). The last matrix fills the spare lanes."""
-    count = -(-len(matrices) // WIDTH)
-    packs = empty(count, *matrices.shape[1:])
-    which = np.minimum(np.arange(count * WIDTH), len(matrices) - 1)
-    packs[:] = np.moveaxis(matrices[which].reshape(count, WIDTH, *matrices.shape[1:]), 1, -1)
+    """From (replicates, n, n) to (packs, n, n, 16). The last matrix fills the spare lanes.
+
+    >>> pack(np.ones((20, 3, 3))).shape
+    (2, 3, 3, 16)
+    """
+    (whole, rest), shape = divmod(len(matrices), WIDTH), matrices.shape[1:]
+    packs = empty(whole + bool(rest), *shape)
+    by_lane = np.moveaxis(packs, -1, 1)
+    by_lane[:whole] = matrices[: whole * WIDTH].reshape(whole, WIDTH, *shape)
+    if rest:
+        by_lane[whole] = matrices[np.minimum(whole * WIDTH + np.arange(WIDTH), len(matrices) - 1)]
     return packs
 
 

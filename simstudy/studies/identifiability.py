@@ -82,7 +82,10 @@ def check(cell: Any, arms: Sequence[Any]) -> None:
 
 
 def block_size(cell: Any) -> int:
-    """As many replicates as fit the cache, and take a few seconds with the slowest method."""
+    """As many replicates as fit the cache, and take a few seconds with the slowest method.
+
+    Each block has a random stream of its own, so changing this for a cell changes its rows.
+    """
     subsets = comb(cell.n, cell.k)
     edges = min(subsets * comb(max(cell.n - cell.k, 0), cell.k) // 2, 10**7)
     work = edges * cell.k**3 + subsets * cell.n_obs * cell.n**2 // 4

@@ -16,6 +16,7 @@ PACKS = WORD // WIDTH
 
 
 def blank(levels: int, packs: int, tests: int) -> np.ndarray:
+    """Clear bits (levels, words, tests), with room for this many packs."""
     return np.zeros((levels, -(-packs // PACKS), tests), np.int64)
 
 
@@ -25,7 +26,11 @@ def by_pack(bits: np.ndarray) -> np.ndarray:
 
 
 def to_bits(answers: np.ndarray) -> np.ndarray:
-    """From booleans (..., replicates, tests) to bits (..., words, tests)."""
+    """From booleans (..., replicates, tests) to bits (..., words, tests).
+
+    >>> to_bits(np.array([[True, False], [True, True]]))
+    array([[3, 2]])
+    """
     *leading, size, tests = answers.shape
     packed = np.zeros((prod(leading), -(-size // WORD), tests), np.int64)
     _pack(np.require(answers, bool, "CW").reshape(len(packed), size, tests).view(np.uint8), packed)

@@ -48,8 +48,7 @@ def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Test
 
 def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
     wide, possible = screen(graph, samples, levels)
-    undecided = bits.from_bits(np.bitwise_or.reduce(possible & ~wide), samples.size)
-    squares = focus(graph, samples.correlations, undecided).squares
+    squares = focus(graph, samples.correlations, _undecided(wide, possible, samples.size)).squares
     return wide | bits.to_bits(squares > critical_squares(graph.k, samples.n_obs, tuple(levels)))
 
 
@@ -59,20 +58,29 @@ def screen(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> tupl
     Z is made of X_F, so X_I's correlation with Z is at most that with X_F. `bound_squares` clears more.
     """
     k, n, n_obs, narrowed = graph.k, graph.n, samples.n_obs, np.arange(graph.n) > graph.k
-    bounds = [
-        np.where(
-            narrowed, *(pooled.critical_squares(k, n, n_obs, share * level) for share in (WIDE_SHARE, 1))
+    shared, whole = (
+        [pooled.critical_squares(k, n, n_obs, share * level) for level in levels] for share in (WIDE_SHARE, 1)
+    )
+    narrow = critical_squares(k, n_obs, tuple(levels))[:, 0]
+    by_free_size = np.concatenate([np.where(narrowed, shared, whole), np.where(narrowed, narrow, np.nan)])
+    wide, possible = np.split(keep_vertices(graph, samples.packs, by_free_size), 2)
+
+    undecided, least = _undecided(wide, possible, samples.size), 0.99 * narrow.min()  # a margin for rounding
+
+    def cleared(count: int) -> np.ndarray:
+        return undecided[:count] & (
+            bound_squares(graph, samples.correlations[:count], undecided[:count]) < least
         )
-        for level in levels
-    ]
-    narrow = np.where(narrowed, critical_squares(k, n_obs, tuple(levels))[:, 0], np.nan)
-    wide, possible = np.split(keep_vertices(graph, samples.packs, np.concatenate([bounds, narrow])), 2)
-    doubtful = bits.from_bits(np.bitwise_or.reduce(possible & ~wide), samples.size)
-    least = 0.99 * critical_squares(k, n_obs, tuple(levels)).min()  # with a margin for rounding
-    cleared = doubtful[:2] & (bound_squares(graph, samples.correlations[:2], doubtful[:2]) < least)
-    if cleared.sum() > max(doubtful[:2].sum() / 2, 2 * lanes.WIDTH):  # it pays in the first two replicates
-        possible &= ~bits.to_bits(doubtful & (bound_squares(graph, samples.correlations, doubtful) < least))
+
+    trial = undecided[:2].sum()  # use the bound if it pays in the first two replicates
+    if trial > 2 * lanes.WIDTH and cleared(2).sum() > trial / 2:
+        possible &= ~bits.to_bits(cleared(samples.size))
     return wide, possible
+
+
+def _undecided(wide: np.ndarray, possible: np.ndarray, size: int) -> np.ndarray:
+    """Booleans (replicates, V): at some level, `pooled` does not keep the vertex and Z might."""
+    return bits.from_bits(np.bitwise_or.reduce(possible & ~wide), size)
 
 
 @lru_cache(maxsize=256)

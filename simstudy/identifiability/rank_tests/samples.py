@@ -83,8 +83,9 @@ class Samples:
     @cached_property
     def correlations(self) -> np.ndarray:
         """(size, n, n)."""
-        scales = np.einsum("rii->ri", self.covariances) ** -0.5
-        return self.covariances * scales[:, :, None] * scales[:, None, :]
+        scales = np.einsum("piil->pil", self.packs) ** -0.5
+        scaled = self.packs * scales[:, None]
+        return lanes.unpack(np.multiply(scaled, scales[:, :, None], out=scaled), self.size)
 
     @cached_property
     def inverse_packs(self) -> np.ndarray:
