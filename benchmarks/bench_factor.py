@@ -170,7 +170,7 @@ def beside_wlsmv(sizes: list[tuple[int, int, int]]) -> None:
     table("WLSMV with standard errors", ["n", "N", "lavaan", "simstudy", "ratio", "their χ²", "ours"], rows)
 
 
-def levels(samples: int = 400) -> None:
+def levels(samples: int = 300) -> None:
     """How often each test rejects a true model at α = 0.05, and the 95% intervals hold the true loadings."""
     rows = []
     for kind, (n, k) in product(KINDS, [(10, 1), (24, 4)]):

@@ -4,7 +4,11 @@ import numpy as np
 
 
 def principal_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues (..., n), descending, and eigenvectors (..., n, n), in columns, of symmetric matrices."""
+    """Eigenvalues (..., n), descending, and eigenvectors (..., n, n), in columns, of symmetric matrices.
+
+    >>> principal_axes(np.array([[2.0, 1.0], [1.0, 2.0]]))[0]
+    array([3., 1.])
+    """
     values, vectors = np.linalg.eigh(matrix)
     return values[..., ::-1], signed(vectors[..., ::-1])
 

@@ -1,5 +1,6 @@
-"""Fitting a confirmatory model: the search over starts, and the signs of the factors."""
+"""Fitting a confirmatory model: the search over starts."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -16,7 +17,13 @@ POOR_FIT = 0.25  # a residual correlation
 
 @lru_cache(maxsize=32)
 def model_structure(model: Model) -> Structure:
-    return structure_of(model.pattern, edge_array(model.edges), edge_array(model.correlations))
+    """The model's parameters. The markers' loadings come first, since a fit makes the first ones positive."""
+    structure = structure_of(model.pattern, edge_array(model.edges), edge_array(model.correlations))
+    order, markers = np.arange(len(structure.u)), {(i, f) for f, i in enumerate(model.markers)}
+    order[: structure.theta_at] = np.argsort(
+        [each not in markers for each in sorted(model.loadings)], stable=True
+    )
+    return structure._replace(u=structure.u[order], v=structure.v[order])
 
 
 def descend(task: direct.Task, start: np.ndarray, steps: int, compiled: bool) -> Estimate:
@@ -25,14 +32,14 @@ def descend(task: direct.Task, start: np.ndarray, steps: int, compiled: bool) ->
         from simstudy.factor.compiled import minimise
     else:
         minimise = direct.minimise
-    at, converged = minimise(task, start, steps)
-    return Estimate(at.loadings, at.phi, at.theta, max(float(at.value), 0.0), converged, 1)
+    at, converged, information = minimise(task, start, steps)
+    return Estimate(at.loadings, at.phi, at.theta, max(float(at.value), 0.0), converged, 1, information)
 
 
 def estimate_confirmatory(
     task: direct.Task, first: Estimate | None, *, starts: int | None, seed: int, steps: int, compiled: bool
 ) -> Estimate:
-    """Return the best minimum, with each factor's loading on its first variable positive.
+    """Return the best minimum.
 
     The first start is `first` or `direct.principal_start`. Unless `starts` fixes their number, random ones
     follow only if a variable loads on two factors, or if the first minimum is improper or fits poorly.
@@ -49,9 +56,8 @@ def estimate_confirmatory(
             found = descend(task, vector_of(structure, loadings, *apart), steps, compiled)
             if found.discrepancy < best.discrepancy + (1e-9 if found.converged > best.converged else -1e-9):
                 best = found
-    signs = np.copysign(1.0, best.loadings[(best.loadings != 0).argmax(axis=0), range(structure.k)])
-    loadings, phi = best.loadings * signs + 0.0, best.phi * signs * signs[:, None] + 0.0  # no negative zeros
-    return Estimate(loadings, phi, best.theta, best.discrepancy, best.converged, starts)
+        best = replace(best, starts=starts)
+    return best
 
 
 def _is_plain(found: Estimate, task: direct.Task) -> bool:

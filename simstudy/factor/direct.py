@@ -33,7 +33,7 @@ from simstudy.factor.structure import (
 
 LIKELIHOOD, GENERALISED, WEIGHTED = range(3)
 MOST_STEPS = 300
-NEAR = 3e-3  # the expected Hessian is the safer guide until a step promises less than this
+NEAR = 3e-3
 LEAST_DAMPING = 1e-10
 
 
@@ -75,9 +75,13 @@ def evaluate(task: Task, vector: np.ndarray, inverse: np.ndarray, log_det: float
     return Trial(vector, loadings, phi, theta, value, slope, inverse)
 
 
-def derivatives(task: Task, at: Trial, exact: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient of F/2, and its Hessian: the `exact` one, or else what that is where the model fits."""
-    structure, frame = task.structure, frame_of(at.loadings, at.phi)
+def derivatives(task: Task, at: Trial, promise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the Hessian of F/2.
+
+    The Hessian is exact once the last step's `promise`, the decrease that it predicted, is below `NEAR`.
+    Until then it is the expected one, which is a safer guide.
+    """
+    structure, frame, exact = task.structure, frame_of(at.loadings, at.phi), promise < NEAR
     slope = framed(frame, at.slope)
     if task.kind == WEIGHTED:
         hessian = weighted_information(structure, frame, task.weights)
@@ -97,18 +101,41 @@ def bounded(structure: Structure, vector: np.ndarray) -> np.ndarray:
     return vector
 
 
-def minimise(task: Task, start: np.ndarray, steps: int) -> tuple[Trial, bool]:
+def minimise(task: Task, start: np.ndarray, steps: int) -> tuple[Trial, bool, np.ndarray]:
     """Descend from the parameters `start` (q,), or from `principal_start` if there are none.
 
-    Each θ_ii stays at or above the bound. Return the last point, and whether it is a minimum.
+    Return the last point, with each factor's first free loading positive; whether it is a minimum; and the
+    information (q, q) there, which is the expected Hessian of F/2.
     """
     structure, (inverse, log_det) = task.structure, invert(task.target)
     start = start.copy() if len(start) else principal_start(structure, task.target)
-    at = evaluate(task, bounded(structure, start), inverse, log_det)
+    at, converged = descend(
+        task, evaluate(task, bounded(structure, start), inverse, log_det), steps, inverse, log_det
+    )
+    at = evaluate(task, signed(structure, at), inverse, log_det)
+    return at, converged, derivatives(task, at, math.inf)[1]
+
+
+def signed(structure: Structure, at: Trial) -> np.ndarray:
+    """The parameters (q,) with factors reflected, so that each one's first free loading is positive."""
+    n, k, u, v, theta_at, phi_at = structure
+    vector, signs = at.vector.copy(), np.zeros(k)
+    for a in range(theta_at):
+        if not signs[v[a] - n]:
+            signs[v[a] - n] = math.copysign(1.0, vector[a])
+        vector[a] *= signs[v[a] - n]
+    for a in along(phi_at, len(u)):
+        vector[a] *= signs[u[a] - n - k] * signs[v[a] - n - k]
+    return vector
+
+
+def descend(task: Task, at: Trial, steps: int, inverse: np.ndarray, log_det: float) -> tuple[Trial, bool]:
+    """Take damped Newton steps, keeping each θ_ii at or above the bound. Also say if they converged."""
+    structure = task.structure
     damping, promise = LEAST_DAMPING, math.inf
     for _ in range(min(steps, MOST_STEPS) if at.value < math.inf else 0):
         exact = promise < NEAR
-        slope, hessian = derivatives(task, at, exact)
+        slope, hessian = derivatives(task, at, promise)
         for a in range(structure.theta_at, structure.theta_at + structure.n):
             if at.vector[a] <= BOUND / 2 and slope[a] > 0:  # held at the bound
                 for b in along(0, len(slope)):

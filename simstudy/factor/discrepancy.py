@@ -42,6 +42,7 @@ class Point(NamedTuple):
 
 
 def residual_matrix(theta: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Θ (n, n) from θ."""
     n = len(theta) - len(edges)
     matrix = np.zeros((n, n))
     for i in range(n):
@@ -70,6 +71,7 @@ def cost(root: float, likelihood: bool) -> float:
 
 
 def evaluate(problem: Problem, theta: np.ndarray) -> Point:
+    """The discrepancy at θ, with the eigenvalues and axes that its derivatives need."""
     whitened = product(product(problem.whitener, residual_matrix(theta, problem.edges)), problem.transposed)
     roots, vectors = eigen(plus(whitened, 1.0, problem.offset))
     kept, value = 0, 0.0
@@ -123,6 +125,7 @@ def slack(problem: Problem, theta: np.ndarray) -> np.ndarray:
 
 
 def feasible(problem: Problem, theta: np.ndarray) -> bool:
+    """Whether Θ is within the bound among the linked variables."""
     return len(problem.edges) == 0 or solve(slack(problem, theta), np.zeros(len(problem.linked)))[1]
 
 

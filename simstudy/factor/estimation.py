@@ -25,6 +25,7 @@ class Estimate:
     discrepancy: float
     converged: bool
     starts: int
+    information: np.ndarray | None = None  # (q, q), of a confirmatory model's parameters
 
     @cached_property
     def fitted(self) -> np.ndarray:
@@ -99,7 +100,7 @@ def pose(correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edg
 def _shares(n: int, k: int, count: int, seed: int) -> np.ndarray:
     """Starting uniquenesses (count, n), as shares of their ceilings.
 
-    The first is Jöreskog's. The rest are by turns uniform, and anchored: k variables start as the factors.
+    The first is Jöreskog's. The rest alternate: uniform, or k random variables with almost no residual.
     """
     shares = np.random.default_rng(seed).random((count, n))
     shares[0] = 1 - k / (2 * n)
@@ -109,7 +110,7 @@ def _shares(n: int, k: int, count: int, seed: int) -> np.ndarray:
 
 
 def _admissible(guess: np.ndarray, safe: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The guess's free entries, drawn towards a safe start until they are clear of the bound."""
+    """The free entries of a guess at Θ, moved halfway to the start `safe` until they are within the bound."""
     theta = np.concatenate([guess.diagonal(), guess[edges[:, 0], edges[:, 1]]])
     for _ in range(10 * np.isfinite(theta).all()):
         if np.linalg.eigvalsh(residual_matrix(theta, edges))[0] > 1.5 * BOUND:

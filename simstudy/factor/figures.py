@@ -41,7 +41,7 @@ def scree_figure(parallel: ParallelAnalysis) -> "Figure":
 
 
 def _labels(names: Sequence[str], width: int) -> list[str]:
-    """Long names lose their middle, since both ends tell them apart."""
+    """Shorten long names by cutting out their middle, since names often differ only at the end."""
     return [literal(name if len(name) <= width else f"{name[: width - 4]}…{name[-3:]}") for name in names]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from simstudy.data.names import default_names
+from simstudy.factor.algebra import invert
 from simstudy.factor.estimation import edge_array
 from simstudy.factor.freedom import MAX_PARAMETERS, counted_df, freedom, parameter_count
 from simstudy.factor.influence import influence, matrix_weights
@@ -171,5 +172,8 @@ def uncorrected_statistic(solution: Solution) -> float:
 def residual_statistic(solution: Solution) -> float:
     """Browne's statistic: N − 1 times the least ½ tr[(Σ⁻¹(R − Σ − D))²] over the model's small changes D."""
     fitted = solution.estimate.fitted
-    weights = matrix_weights(solution, fitted, residuals_only=True)
+    definite = (
+        invert(fitted)[1] < math.inf
+    )  # if least squares left it indefinite, R estimates the same matrix
+    weights = matrix_weights(solution, fitted if definite else solution.target, residuals_only=True)
     return (solution.moments.n_obs - 1) * weights.residual_square(solution.target - fitted)

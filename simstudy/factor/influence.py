@@ -14,7 +14,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from simstudy.factor.freedom import complement
 from simstudy.factor.solution import Solution
@@ -127,16 +126,17 @@ class CovarianceInfluence(Influence):
         return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.followed(rows)
 
 
-def matrix_weights(solution: Solution, inverse: np.ndarray, *, residuals_only: bool) -> MatrixWeights:
-    """The inner product whose V⁻¹ is `inverse` (n, n).
+def matrix_weights(solution: Solution, inverse: np.ndarray | None, *, residuals_only: bool) -> MatrixWeights:
+    """The inner product whose V⁻¹ is `inverse` (n, n), or by default that of the method.
 
     With `residuals_only`, an exploratory model's V is made to ignore Λ's columns. The residuals stay the
     same, and only the entries of Θ are left as parameters.
     """
-    n, specification = len(inverse), solution.specification
+    own, specification = inverse is None, solution.specification
+    inverse, n = solution.inverse_weights if inverse is None else inverse, len(solution.target)
     if specification.model or not residuals_only:
-        whitener = dtrtri(dpotrf(inverse, lower=True)[0], lower=True)[0]
-        return MatrixWeights(whitener, solution.parameters[0], solution.frame)
+        whitener = np.linalg.inv(np.linalg.cholesky(inverse))
+        return MatrixWeights(whitener, solution.parameters[0], solution.frame, solution.root if own else None)
     basis = complement(solution.estimate.loadings)
     whitener = np.linalg.solve(np.linalg.cholesky(basis.T @ inverse @ basis), basis.T)
     return MatrixWeights(whitener, structure_of(np.zeros((n, 0), bool), specification.edges), np.eye(n))
@@ -152,8 +152,10 @@ def influence(solution: Solution, *, residuals_only: bool = False) -> Influence:
     if weights is None and moments.kind != "pearson" and solution.method in ("uls", "principal_axis"):
         weights = np.ones_like(solution.target)
     if weights is not None:
-        return CorrelationInfluence(moments, PairWeights(weights, solution.parameters[0], solution.frame))
-    inner = matrix_weights(solution, solution.inverse_weights, residuals_only=residuals_only)
+        return CorrelationInfluence(
+            moments, PairWeights(weights, solution.parameters[0], solution.frame, solution.root)
+        )
+    inner = matrix_weights(solution, None, residuals_only=residuals_only)
     if not solution.has_normal_theory:
         return CorrelationInfluence(moments, inner)
     if solution.full:
@@ -164,4 +166,4 @@ def influence(solution: Solution, *, residuals_only: bool = False) -> Influence:
 def standard_rows(moments: Moments) -> np.ndarray:
     """Complete rows (N, n), centred and divided by their standard deviations."""
     assert moments.values is not None
-    return (moments.values - moments.values.mean(axis=0)) / np.sqrt(moments.covariance.diagonal())
+    return (moments.values - moments.values.mean(axis=0)) * moments.covariance.diagonal() ** -0.5

@@ -1,7 +1,8 @@
 """Newton's method from one start, within the bound Θ ⪰ 0.005 I.
 
 A variable without edges has a simple bound, at which it is held. For linked variables the bound is curved:
-once it is in the way, τ times a logarithmic barrier is added, and τ is led down to nothing.
+once it blocks the steps, τ times a logarithmic barrier is added, and τ is then lowered in stages to 1e-10.
+A step's *promise* is the decrease in the discrepancy that the gradient predicts for it.
 This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
@@ -31,9 +32,10 @@ NEAR = 0.05  # the expected Hessian is the safer guide until a step promises les
 def descend(
     problem: Problem, theta: np.ndarray, rival: np.ndarray, record: float, most: int, first_tau: float
 ) -> tuple[Point, int, int]:
-    """Return the minimum, how the descent ended, and the number of steps, which is at most `most`.
+    """Minimise from `theta`. Return the last point, how the descent ended, and its steps (up to `most`).
 
-    The descent ends early once it is bound for `rival`, a known minimum, or cannot beat its value, `record`.
+    `rival` is the best minimum so far, and `record` its value. The descent ends early, as `JOINED`, if its
+    next step would land near `rival`, and as `STOPPED` if it cannot get below `record`.
     """
     point = lowest = evaluate(problem, theta)
     damping, promise, tau, last_tau, blocked = LEAST_DAMPING, math.inf, 0.0, 0.0, 0
@@ -50,7 +52,7 @@ def descend(
         if point.value < lowest.value:
             lowest = point
         if tau == 0 and (blocked == 3 or (outside and length == 0)):
-            tau = last_tau = first_tau  # retreat too: close to the bound, steps along it must be short
+            tau = last_tau = first_tau  # also move away from the bound, near which steps must be short
             point = evaluate(problem, shifted(point.theta, problem.linked, 2 * tau))
         elif tau > LAST_TAU:
             if promise < tau / 2 or length == 0:
@@ -65,6 +67,7 @@ def descend(
 
 
 def shifted(theta: np.ndarray, chosen: np.ndarray, amount: float) -> np.ndarray:
+    """θ with `amount` added to the variances of the `chosen` variables."""
     moved = theta.copy()
     for i in range(len(chosen)):
         moved[i] += amount if chosen[i] else 0.0
@@ -72,6 +75,7 @@ def shifted(theta: np.ndarray, chosen: np.ndarray, amount: float) -> np.ndarray:
 
 
 def apart(first: np.ndarray, second: np.ndarray) -> float:
+    """The largest absolute difference."""
     largest = 0.0
     for a in range(len(first)):
         largest = max(largest, abs(first[a] - second[a]))
@@ -81,7 +85,10 @@ def apart(first: np.ndarray, second: np.ndarray) -> float:
 def derivatives(
     problem: Problem, point: Point, exact: bool, tau: float, last_tau: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gradient and Hessian, with the barrier. The Hessian's τ lags a step, to follow the path's tangent."""
+    """The gradient and Hessian of the discrepancy plus τ times the barrier.
+
+    The Hessian uses the previous τ. After τ is lowered, the step then follows the path of the minima.
+    """
     slope, curvature = gradient(problem, point), hessian(problem, point, exact)
     if tau > 0:
         inverse = barrier(problem, point.theta)[1]
@@ -93,7 +100,7 @@ def derivatives(
 def bounded_step(
     problem: Problem, theta: np.ndarray, slope: np.ndarray, curvature: np.ndarray, damping: float
 ) -> tuple[np.ndarray, float]:
-    """Go down the quadratic model, holding each variable that meets its bound. Return the damping too."""
+    """The damped Newton step, with each variance that reaches its bound held there, and the damping used."""
     n = len(problem.linked)
     step, held = np.zeros(len(theta)), np.zeros(len(theta))
     for i in range(n):
@@ -123,7 +130,7 @@ def model_minimum(
     held: np.ndarray,
     step: np.ndarray,
 ) -> tuple[np.ndarray, bool]:
-    """The step that minimises the damped model, with the held entries as they are in `step`."""
+    """Minimise the damped quadratic, keeping the `held` entries of `step`. Also say if it is convex."""
     n, matrix, pull = len(problem.linked), curvature.copy(), plus(slope, -2.0, slope)
     for a in range(len(slope)):
         i, j = (a, a) if a < n else (problem.edges[a - n, 0], problem.edges[a - n, 1])
@@ -140,7 +147,10 @@ def model_minimum(
 def line_search(
     problem: Problem, point: Point, step: np.ndarray, promise: float, tau: float
 ) -> tuple[Point, float, bool]:
-    """Halve the step until it pays. Return its length, or 0, and whether the curved bound was in the way."""
+    """Halve the step until the objective falls enough.
+
+    Return the new point, the share of the step taken (0 if none), and whether a trial was not `feasible`.
+    """
     before = point.value + (tau * barrier(problem, point.theta)[0] if tau > 0 else 0.0)
     rounding = 1e-14 * (1 + point.roots[-1] + abs(before))
     length, outside = 1.0, False

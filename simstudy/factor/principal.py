@@ -66,7 +66,7 @@ class Components:
 
     @cached_property
     def parallel(self) -> ParallelAnalysis:
-        """How many components to keep. It is judged on correlations, where chance has a known law."""
+        """How many components to keep, by parallel analysis. It uses the correlations, whatever `on` is."""
         if self.on == "correlation":
             return parallel_analysis(self.eigenvalues, len(self.variables), self.n_obs)
         roots = _axes(self.data, "correlation")[0]
@@ -83,7 +83,7 @@ class Components:
         return pd.DataFrame(scores, self._index, self.names[: vectors.shape[1]])
 
     def reconstruction(self, keep: int) -> pd.DataFrame:
-        """The data as the leading components give them back, in the variables' own units."""
+        """The data (N, n) rebuilt from the leading `keep` components, in the variables' own units."""
         rebuilt = self.scores(keep).to_numpy() @ self.eigenvectors[:, :keep].T * self._units + self.means
         return pd.DataFrame(rebuilt, self._index, list(self.variables))
 

@@ -14,6 +14,11 @@ def rotate(
     """The pattern P (n, k) and the factor correlations Φ (k, k), with PΦP' = ΛΛ'.
 
     Factors come in descending order of their squared loadings, and each one's loadings have a positive sum.
+
+    >>> rotate(np.array([[0.5, 0.5], [0.5, 0.5], [0.3, -0.3]]), compiled=False)[0].round(2) + 0
+    array([[0.71, 0.  ],
+           [0.71, 0.  ],
+           [0.  , 0.42]])
     """
     pattern, phi = loadings, np.eye(loadings.shape[1])
     if rotation != "none" and len(phi) > 1:

@@ -1,5 +1,6 @@
 """Fitting any model by any method: the choice of estimator, and what the tests and standard errors need."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,8 +13,18 @@ from simstudy.factor.confirmatory import descend, estimate_confirmatory, model_s
 from simstudy.factor.direct import GENERALISED, LIKELIHOOD, WEIGHTED, Task
 from simstudy.factor.estimation import Estimate, at_bound, estimate
 from simstudy.factor.freedom import Freedom, confirmatory_freedom, freedom
-from simstudy.factor.structure import Structure, common_part, frame_of, structure_of, vector_of
+from simstudy.factor.structure import (
+    Structure,
+    common_part,
+    frame_of,
+    framed,
+    information,
+    structure_of,
+    vector_of,
+    weighted_information,
+)
 from simstudy.factor.syntax import Model
+from simstudy.factor.weights import inverse_root
 from simstudy.moments import Moments
 
 METHODS = ("ml", "dwls", "uls", "gls", "principal_axis")
@@ -88,13 +99,30 @@ class Solution:
     @cached_property
     def frame(self) -> np.ndarray:
         """`structure.frame_of` at the `parameters`."""
-        return frame_of(*common_part(*self.parameters))
+        found = self.estimate
+        return frame_of(
+            *((found.loadings, found.phi) if self.specification.model else common_part(*self.parameters))
+        )
 
     @cached_property
     def freedom(self) -> Freedom:
-        if self.specification.model:
+        n, found = len(self.target), self.estimate
+        if found.information is None:
+            return freedom(found.loadings, self.specification.edges)
+        if self.root.shape[1] < len(self.root):
             return confirmatory_freedom(self.parameters[0], self.frame)
-        return freedom(self.estimate.loadings, self.specification.edges)
+        return Freedom(math.comb(n + 1, 2) - len(self.root), True, np.zeros(n, bool))
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """L (q, rank), where LL' inverts the information of the `parameters` under the method's weights."""
+        matrix = self.estimate.information
+        if matrix is None and self.weights is not None:
+            matrix = weighted_information(self.parameters[0], self.frame, self.weights)
+        elif matrix is None:
+            weights = framed(self.frame, np.linalg.inv(self.inverse_weights))
+            matrix = information(self.parameters[0], weights, weights)
+        return inverse_root(matrix)
 
     @cached_property
     def parameters(self) -> tuple[Structure, np.ndarray]:
@@ -185,7 +213,9 @@ def _exploratory_dwls(
         found.append(weighted(_exploratory(target, replace(unweighted, starts=1), guess)))
     best = min(found, key=lambda each: round(each.discrepancy, 9))
     axes = np.linalg.eigh(best.loadings.T @ best.loadings)[1][:, ::-1]
-    return replace(best, loadings=best.loadings @ axes, starts=max(start.starts, len(found)))
+    return replace(
+        best, loadings=best.loadings @ axes, starts=max(start.starts, len(found)), information=None
+    )
 
 
 def _confirmatory(

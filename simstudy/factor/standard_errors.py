@@ -2,19 +2,19 @@
 
 The parameters' covariance matrix is L M L', where LL' inverts the information. The middle M is I/(N − 1) for
 an efficient estimator on normal data, and otherwise comes from the rows' influence. The reported values are
-differentiated numerically along the columns of L. A rotation follows its own first-order conditions, so it is
+differentiated along the columns of L. A rotation is followed through its first-order conditions, so it is
 never run again.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtri
 
 from simstudy.factor import fiml
+from simstudy.factor.algebra import invert
 from simstudy.factor.freedom import MAX_PARAMETERS
-from simstudy.factor.influence import influence, matrix_weights, standard_rows
+from simstudy.factor.influence import influence, standard_rows
 from simstudy.factor.oblique import CRITERIA
 from simstudy.factor.rotation import by_size, promax, rotate, row_lengths
 from simstudy.factor.solution import Solution
@@ -26,20 +26,18 @@ NORMALITY_LEVEL = 0.01  # of each of the two tests in `looks_normal`
 STEP = 1e-5
 BLOCK_VALUES = 2_000_000
 
-Reported = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From parameters (directions, q) to P (directions, n, k) and Φ (directions, k, k)."""
-
 
 def looks_normal(moments: Moments) -> bool:
     """Whether complete rows pass Mardia's test of kurtosis, and a test of skewness in every column."""
-    rows, (n_obs, n) = standard_rows(moments), (moments.n_obs, len(moments.names))
-    distances = np.einsum("ti,ti->t", rows @ np.linalg.inv(moments.correlation), rows) * n_obs / (n_obs - 1)
+    (n_obs, n), rows = (moments.n_obs, len(moments.names)), standard_rows(moments)
+    distances = np.vecdot(rows @ invert(moments.correlation)[0], rows) * (n_obs / (n_obs - 1))
     excess = distances @ distances / n_obs - n * (n + 2) * (n_obs - 1) / (n_obs + 1)
-    variance = 8 * n * (n + 2) * (n_obs - 3) * (n_obs - n - 1) * (n_obs - n + 1)
-    variance /= (n_obs + 1) ** 2 * (n_obs + 3) * (n_obs + 5)  # type: ignore[assignment]
-    skewness = abs(np.einsum("ti,ti,ti->i", rows, rows, rows)).max() / math.sqrt(6 * n_obs)
-    limits = -ndtri([NORMALITY_LEVEL / 2, NORMALITY_LEVEL / (2 * n)])
-    return bool(abs(excess) <= limits[0] * math.sqrt(variance) and skewness <= limits[1])
+    variance = 8.0 * n * (n + 2) * (n_obs - 3) * (n_obs - n - 1) * (n_obs - n + 1)
+    variance /= (n_obs + 1) ** 2 * (n_obs + 3) * (n_obs + 5)
+    if abs(excess) >= -ndtri(NORMALITY_LEVEL / 2) * math.sqrt(max(variance, 0)):
+        return False
+    skewness = abs(np.vecdot(rows * rows, rows, axis=0)).max() / math.sqrt(6 * n_obs)
+    return bool(skewness < -ndtri(NORMALITY_LEVEL / (2 * n)))
 
 
 def standard_errors(
@@ -49,39 +47,35 @@ def standard_errors(
 
     They are NaN if the parameters are not determined, or number more than `MAX_PARAMETERS`.
     """
-    (n, k), (structure, vector) = pattern.shape, solution.parameters
-    unknown = np.full((n, k), np.nan), np.full((k, k), np.nan)
-    if not solution.freedom.determined or len(vector) > MAX_PARAMETERS:
-        return unknown
-    root, middle = _covariance(solution, robust)
-    if root.shape[1] < len(vector):
-        return unknown
+    (n, k), structure = pattern.shape, solution.parameters[0]
+    errors, (_, _, u, v, theta_at, phi_at) = np.zeros((n + k, k)), structure
+    known = solution.freedom.determined and len(u) <= MAX_PARAMETERS
+    root, middle = _covariance(solution, robust) if known else (np.zeros((len(u), 0)), 1.0)
+    if root.shape[1] < len(u):
+        return errors[:n] + np.nan, errors[n:] + np.nan
 
-    def standardised(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        loadings, phi = map(_last_first, common_part(structure, vectors.T))
-        halves = vectors[:, structure.theta_at : structure.theta_at + n]
-        variances = np.einsum("dif,dif->di", loadings @ phi, loadings) + 2 * halves
-        return loadings / np.sqrt(variances)[..., None], phi
-
-    model = solution.specification.model
-    reported = standardised if model or k == 1 else _rotated(standardised, solution, rotation, power, pattern)
-    lengths = np.sqrt((root * root).sum(axis=0))[:, None]
-    moves, slopes = STEP * root.T / lengths, np.empty((len(vector), n * k + k * k))
-    block = BLOCK_VALUES // (n * (n if rotation == "none" and not model else k)) + 1
-    for first in range(0, len(moves), block):
-        some = moves[first : first + block]
-        values = np.concatenate(reported(vector + np.concatenate([some, -some])), axis=1).reshape(
-            2, len(some), -1
+    frame, variances = solution.frame, solution.estimate.fitted.diagonal()[:, None]
+    rows, columns = u[:theta_at], v[:theta_at] - n
+    stretch = (frame[:, u] * frame[:, v] / variances) @ root  # the relative change in each deviation
+    slopes = (root[:theta_at] - frame[rows, n + k + columns, None] * stretch[rows]) / np.sqrt(variances[rows])
+    if solution.specification.model or k == 1:
+        found = _deviations(np.concatenate([slopes, root[phi_at:]]), middle)
+        f, g = u[phi_at:] - n - k, v[phi_at:] - n - k
+        errors[rows, columns] = found[:theta_at]
+        errors[n + f, g] = errors[n + g, f] = found[theta_at:]
+    else:
+        changes = np.zeros((len(u), n, k))
+        changes[:, rows, columns] = slopes.T
+        errors = _deviations(_rotated(solution, changes, root, rotation, power, pattern).T, middle).reshape(
+            -1, k
         )
-        slopes[first : first + block] = values[0] - values[1]
-    slopes *= lengths / (2 * STEP)
-    errors = np.sqrt(abs((np.dot(middle, slopes) * slopes).sum(axis=0))).reshape(n + k, k)
-    errors[errors < 1e-9] = 0.0
+        errors[errors < 1e-8] = 0.0
     return errors[:n], errors[n:]
 
 
-def _last_first(stack: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(stack.transpose(2, 0, 1))
+def _deviations(slopes: np.ndarray, middle: np.ndarray | float) -> np.ndarray:
+    """The standard errors of values whose changes along the columns of L are `slopes` (values, q)."""
+    return np.sqrt(abs(np.vecdot(np.dot(slopes, middle), slopes)))
 
 
 def _covariance(solution: Solution, robust: bool) -> tuple[np.ndarray, np.ndarray | float]:
@@ -95,7 +89,7 @@ def _covariance(solution: Solution, robust: bool) -> tuple[np.ndarray, np.ndarra
     if robust:
         rows = influence(solution)
         return rows.root, rows.spread()
-    root = matrix_weights(solution, solution.inverse_weights, residuals_only=False).root
+    root = solution.root
     if solution.is_efficient:
         return root, 1 / degrees
     fitted = framed(solution.frame, solution.estimate.fitted)
@@ -103,42 +97,58 @@ def _covariance(solution: Solution, robust: bool) -> tuple[np.ndarray, np.ndarra
 
 
 def _rotated(
-    unrotated: Reported, solution: Solution, rotation: str, power: float, pattern: np.ndarray
-) -> Reported:
-    """Follow the rotation P = ΛU near the estimate, by one Newton step on its conditions for U (k, k)."""
-    (structure, vector), k = solution.parameters, pattern.shape[1]
-    centre, is_promax = unrotated(vector[None])[0], rotation.endswith("promax")
+    solution: Solution,
+    changes: np.ndarray,
+    root: np.ndarray,
+    rotation: str,
+    power: float,
+    pattern: np.ndarray,
+) -> np.ndarray:
+    """The changes (q, nk + k²) in P and Φ that follow from `changes` (q, n, k) in the standardised Λ.
+
+    They are central differences. At each nearby Λ, the U in P = ΛU takes one Newton step on its conditions.
+    """
+    (n, k), (structure, vector) = pattern.shape, solution.parameters
+    plain, is_promax = solution.frame[:, -k:], rotation.endswith("promax")
+    centre = plain / np.sqrt(solution.estimate.fitted.diagonal())[:, None]
     if is_promax:  # promax is a plain function of the varimax loadings
         pattern = rotate(solution.estimate.loadings / solution.scale[:, None], "varimax", compiled=False)[0]
-    turn = np.linalg.lstsq(common_part(structure, vector)[0] / solution.scale[:, None], pattern)[0]
+    turn = np.linalg.lstsq(plain / solution.scale[:, None], pattern)[0]
+    order = by_size(promax(pattern, power, rotation == "normalised_promax")[0]) if is_promax else np.arange(k)
+    by_theta = rotation == "none" and solution.method in ("ml", "fiml", "gls")
 
-    def conditions(vectors: np.ndarray, loadings: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    def conditions(loadings: np.ndarray, turns: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         if rotation != "none":
             return _stationarity(rotation, loadings @ turns, turns.mT @ turns)
-        if solution.method in ("ml", "fiml", "gls"):
-            loadings = _last_first(common_part(structure, vectors.T)[0])
-            weighted = np.linalg.solve(_last_first(residual_part(structure, vectors.T)), loadings)
-        else:
-            weighted = loadings
+        weighted = loadings  # unrotated loadings make Λ'Λ diagonal, or else Λ'Θ⁻¹Λ
+        if by_theta:
+            loadings = common_part(structure, vectors)[0].transpose(2, 0, 1)
+            weighted = np.linalg.solve(residual_part(structure, vectors).T, loadings)
         above = np.triu(turns.mT @ loadings.mT @ weighted @ turns, 1)
         return turns.mT @ turns - np.eye(k) + above - above.mT
 
-    units = STEP * np.eye(k * k).reshape(-1, k, k)
-    changes = conditions(vector[None], centre, turn + units) - conditions(vector[None], centre, turn - units)
-    newton = np.linalg.pinv(changes.reshape(k * k, -1) / (2 * STEP))
-    at_centre = conditions(vector[None], centre, turn)
-    order = by_size(promax(pattern, power, rotation == "normalised_promax")[0]) if is_promax else np.arange(k)
+    here, units = vector[:, None], STEP * np.eye(k * k).reshape(-1, k, k)
+    by_turn = conditions(centre, turn + units, here) - conditions(centre, turn - units, here)
+    newton, at_centre = (
+        np.linalg.pinv(by_turn.reshape(k * k, -1) / (2 * STEP)),
+        conditions(centre, turn, here),
+    )
 
-    def reported(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        loadings = unrotated(vectors)[0]
-        errors = (conditions(vectors, loadings, turn) - at_centre).reshape(len(vectors), -1)
-        turns = turn - (errors @ newton).reshape(-1, k, k)
-        if not is_promax:
-            return loadings @ turns, np.linalg.inv(turns.mT @ turns)
-        found, phi = promax(loadings @ turns, power, rotation == "normalised_promax")
-        return found[..., order], phi[:, order][..., order]
+    def reported(some: slice, steps: np.ndarray) -> np.ndarray:
+        loadings = centre + steps[:, None, None] * changes[some]
+        missed = conditions(loadings, turn, here + steps * root[:, some]) - at_centre
+        turns = turn - (missed.reshape(len(steps), -1) @ newton).reshape(-1, k, k)
+        found, phi = loadings @ turns, np.linalg.inv(turns.mT @ turns)
+        if is_promax:
+            found, phi = promax(found, power, rotation == "normalised_promax")
+        return np.concatenate([found, phi[:, order]], axis=1)[..., order].reshape(len(steps), -1)
 
-    return reported
+    slopes, block = np.empty((len(changes), (n + k) * k)), BLOCK_VALUES // (n * (n if by_theta else k)) + 1
+    for first in range(0, len(slopes), block):
+        some = slice(first, first + block)
+        steps = STEP / np.linalg.norm(root[:, some], axis=0)
+        slopes[some] = (reported(some, steps) - reported(some, -steps)) / (2 * steps[:, None])
+    return slopes
 
 
 def _stationarity(rotation: str, pattern: np.ndarray, inverse_phi: np.ndarray) -> np.ndarray:

@@ -20,8 +20,8 @@ def search(
 ) -> tuple[Point, bool, int]:
     """Descend from each row of `starts`. Return the best point, whether it converged, and the starts used.
 
-    The search ends when its `budget` of steps would not pay for another start or,
-    if `adaptive`, when its `patience` runs out.
+    The search ends when too few of its `budget` of Newton steps are left for another start or, if `adaptive`,
+    once `patience` starts have passed since the best minimum.
     Each descent is preceded by up to `iterations` of the principal axis method.
     """
     best, record, converged = starts[0], math.inf, False
@@ -41,7 +41,7 @@ def search(
 
 
 def patience(problem: Problem, point: Point) -> int:
-    """How many starts a minimum calls for. Rivals arise where a factor could be spent on other variables.
+    """How many starts to try after this minimum, by how likely it is that a better one exists.
 
     That is likely near the bound, and where the last factor is weak or hardly explains more than the next
     one would. It is unlikely where it explains far more. The cut-offs come from simulation.
@@ -61,7 +61,7 @@ def patience(problem: Problem, point: Point) -> int:
 
 
 def principal_axis(problem: Problem, theta: np.ndarray, iterations: int) -> np.ndarray:
-    """Repeat Θ ← diag(R − ΛΛ'), which is a unit step down the gradient of ULS, until it slows to a crawl."""
+    """Repeat Θ ← diag(R − ΛΛ'), a unit step down the gradient of ULS, until it moves less than 0.001."""
     for _ in range(iterations):
         last, theta = theta, plus(theta, -1.0, gradient(problem, evaluate(problem, theta)))
         for i in range(len(theta)):

@@ -40,6 +40,7 @@ class Model:
         loadings: The free entries of Λ, as (variable, factor).
         correlations: The free entries of Φ, as (f, g) with f < g.
         edges: The free residual covariances, as (i, j) with i < j.
+        markers: The variable written first for each factor. Its loading is reported as positive.
     """
 
     variables: tuple[str, ...]
@@ -47,6 +48,7 @@ class Model:
     loadings: tuple[tuple[int, int], ...]
     correlations: tuple[tuple[int, int], ...]
     edges: tuple[tuple[int, int], ...] = ()
+    markers: tuple[int, ...] = ()
 
     @property
     def k(self) -> int:
@@ -222,6 +224,7 @@ def _model(terms: list[_Term], problems: Problems) -> Model:
             if frozenset((names[f], names[g])) not in uncorrelated
         ),
         tuple(sorted({(min(variables[a], variables[b]), max(variables[a], variables[b])) for a, b in edges})),
+        tuple(next(variables[term.right] for term in measured if term.left == name) for name in names),
     )
 
 

@@ -26,7 +26,10 @@ def maximise_varimax(factors: np.ndarray) -> None:
 
 
 def best_angle(x: np.ndarray, y: np.ndarray) -> float:
-    """With u + iv = (x + iy)² centred, a quarter of the argument of Σ(u + iv)²; 0 if any angle would do."""
+    """The angle that maximises varimax for two factors' loadings (n,), or 0 if all angles tie.
+
+    With u + iv = (x + iy)² centred, it is a quarter of the argument of Σ(u + iv)².
+    """
     u, v = x * x - y * y, 2 * x * y
     sum_u, sum_v, n = u.sum(), v.sum(), len(x)
     real = inner(u, u) - inner(v, v) - (sum_u**2 - sum_v**2) / n

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from simstudy.factor.structure import Structure, information, weighted_information
+from simstudy.factor.structure import Structure, information
 
 NULL_PIVOT = 1e-10  # of an information matrix with a unit diagonal
 
@@ -29,10 +29,12 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
 class MatrixWeights:
     """The inner product ½ tr(VAVB) of ML, GLS and ULS, where V = W'W and W is the `whitener` (r, n)."""
 
-    def __init__(self, whitener: np.ndarray, structure: Structure, frame: np.ndarray) -> None:
+    def __init__(
+        self, whitener: np.ndarray, structure: Structure, frame: np.ndarray, root: np.ndarray | None = None
+    ) -> None:
         self.whitener, self.structure, self.frame = whitener, structure, whitener @ frame
         self.size, products = math.comb(len(whitener) + 1, 2), self.frame.T @ self.frame
-        self.root = inverse_root(information(structure, products, products))
+        self.root = inverse_root(information(structure, products, products)) if root is None else root
 
     def slopes(self, white: np.ndarray) -> np.ndarray:
         """⟨Σ_a, A⟩ (..., q), from WAW' (..., r, r)."""
@@ -58,12 +60,14 @@ class MatrixWeights:
 class PairWeights:
     """The inner product Σ_{i<j} w_ij a_ij b_ij of DWLS, for `weights` (n, n)."""
 
-    def __init__(self, weights: np.ndarray, structure: Structure, frame: np.ndarray) -> None:
+    def __init__(
+        self, weights: np.ndarray, structure: Structure, frame: np.ndarray, root: np.ndarray
+    ) -> None:
         from scipy import sparse
 
         n, pairs = len(weights), np.triu_indices(len(weights), 1)
         self.size, self.scale = len(pairs[0]), np.sqrt(weights[pairs])[:, None]
-        self.root = inverse_root(weighted_information(structure, frame, weights))
+        self.root = root
         place = np.zeros((n, n), np.int64)
         place[pairs] = np.arange(self.size)
         place += place.T

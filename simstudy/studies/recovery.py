@@ -1,6 +1,5 @@
 """How well each estimator recovers a factor model, and what ignoring correlated residuals costs."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -9,27 +8,23 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from simstudy.data import require_independent
 from simstudy.data.names import default_names
 from simstudy.engine.design.axes import choice, real
 from simstudy.errors import InputError
-from simstudy.factor.assessment import Assessment
-from simstudy.factor.components import principal_axes
-from simstudy.factor.estimation import at_bound, edge_array
+from simstudy.factor.estimation import edge_array
 from simstudy.factor.freedom import check_model
-from simstudy.factor.goodness import default_test, statistic
 from simstudy.factor.populations import Population, with_correlated_factors
 from simstudy.factor.rotation import congruence, procrustes
-from simstudy.factor.solution import Solution, Specification, default_method, solve
-from simstudy.factor.standard_errors import standard_errors
+from simstudy.factor.solution import Specification
 from simstudy.factor.syntax import Model
 from simstudy.identifiability import closed_form
 from simstudy.moments import Moments, of_rows
 from simstudy.moments.em import EXACT_VARIABLES
 from simstudy.results.measures import bias, coverage, mean, rate, rejection_rate, rmse
 from simstudy.scaling import standardised
-from simstudy.studies import _populations
+from simstudy.studies import _estimators, _populations
 from simstudy.studies._draws import Draws
+from simstudy.studies._estimators import Row
 
 ESTIMATORS = {"ml": "ml", "ml_no_edges": "ml", "uls": "uls", "gls": "gls", "principal_axis": "principal_axis"}
 LATENT = ("dwls", "cfa")  # these read ordinal answers as ordinal, and the others as numbers
@@ -66,8 +61,6 @@ measures = [
     coverage("loading", "true_loading", "loading_se").named("loading_coverage"),
 ]
 
-Row = dict[str, Any]
-
 
 def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
     return Draws(rng, cell, size)
@@ -89,12 +82,12 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
             elif method == "closed_form":
                 row = {"loadings": closed.loadings, "theta": closed.theta} if closed else {}
             elif method == "pca":
-                row = _components(moments.correlation, cell.k)
+                row = _estimators.components(moments.correlation, cell.k)
             elif model and method == "cfa":
-                row = _confirmatory(moments, model, true_loadings)
+                row = _estimators.confirmatory(moments, model, true_loadings)
             else:
                 first = closed.theta if closed and method == "ml" and len(edges[method]) else None
-                row = _exploratory(
+                row = _estimators.exploratory(
                     moments, Specification(cell.k, ESTIMATORS.get(method, method), edges[method]), first
                 )
             if "loadings" in row and draws.ordinal is None:  # ordinal answers have no scale to recover
@@ -153,36 +146,10 @@ def _samples(draws: Draws, asked: set[str]) -> Iterator[tuple[Any, Any]]:
             yield from zip(matrices, matrices, strict=True)
         return
     for rows in (rows for some in draws.rows() for rows in some):
-        as_numbers = _usable(of_rows(rows, False)) if draws.ordinal is None or asked - {*LATENT} else None
-        yield as_numbers, as_numbers if draws.ordinal is None else _usable(of_rows(rows, True))
-
-
-def _usable(moments: Moments) -> Moments | None:
-    """None for a sample that `fit factor` would refuse, such as one with a constant column."""
-    try:
-        moments.require_answers()
-        covariance = moments.covariance
-        if moments.kind != "latent":
-            require_independent(covariance, moments.names)
-    except InputError:
-        return None
-    return moments
-
-
-def _exploratory(moments: Moments, specification: Specification, first: np.ndarray | None) -> Row:
-    """DWLS has the scaled test, and the others the normal one. With gaps, only ML and DWLS have a test."""
-    solution = solve(moments, specification, first)
-    return _fitted(solution, statistic(solution, "scaled" if solution.method == "dwls" else "normal").p_value)
-
-
-def _fitted(solution: Solution, p_value: float) -> Row:
-    found = solution.estimate
-    row: Row = {"nonconvergence": not found.converged}
-    if not math.isnan(p_value):
-        row["p_value"] = p_value
-    if solution.freedom.determined:
-        row |= {"loadings": found.loadings, "theta": found.theta, "heywood": at_bound(found.theta).any()}
-    return row
+        as_numbers = (
+            _estimators.usable(of_rows(rows, False)) if draws.ordinal is None or asked - {*LATENT} else None
+        )
+        yield as_numbers, as_numbers if draws.ordinal is None else _estimators.usable(of_rows(rows, True))
 
 
 def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
@@ -198,22 +165,6 @@ def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
     edges = tuple(map(tuple, edge_array(_graph(cell, "cfa")).tolist()))
     factors, pairs = tuple(f"F{f + 1}" for f in used), tuple(combinations(range(len(used)), 2))
     return loadings[:, used], Model(tuple(default_names(cell.n)), factors, free, pairs, edges)
-
-
-def _confirmatory(moments: Moments, model: Model, truth: np.ndarray) -> Row:
-    """The default fit of `fit factor --model`, with each factor signed like the true one."""
-    solution = solve(moments, Specification(model.k, default_method(moments), edge_array(model.edges), model))
-    fit = Assessment(solution=solution, test=default_test(moments), asked_se="auto")
-    row, found = _fitted(solution, fit.p_value), solution.estimate
-    if "loadings" in row:
-        signs, pattern = np.copysign(1.0, (found.loadings * truth).sum(axis=0)), model.pattern
-        row["loading"] = (found.loadings * signs / solution.scale[:, None])[pattern]
-        row["loading_se"] = standard_errors(solution, fit.se == "robust", "none", 0, found.loadings)[0][
-            pattern
-        ]
-        values, vectors = np.linalg.eigh(found.phi)
-        row["loadings"] = found.loadings @ vectors * np.sqrt(values.clip(0))  # on uncorrelated factors
-    return row
 
 
 def _each_loading(rows: list[Row], model: Model | None, truth: np.ndarray) -> dict[str, Any]:
@@ -232,13 +183,6 @@ def _each_loading(rows: list[Row], model: Model | None, truth: np.ndarray) -> di
         "true_loading": truth[model.pattern],
         "loading_se": errors,
     }
-
-
-def _components(correlation: np.ndarray, k: int) -> Row:
-    """The leading components, read as factors."""
-    values, vectors = principal_axes(correlation)
-    loadings = vectors[:, :k] * np.sqrt(values[:k])
-    return {"loadings": loadings, "theta": np.diag(1 - (loadings**2).sum(axis=1))}
 
 
 def _column(rows: list[Row], name: str) -> np.ndarray:

@@ -46,6 +46,34 @@ def test_not_identified_is_a_verdict(cli):
     assert cli("fit", "factor", "m.csv", "-k", 2, "--n-obs", 100, "--json").json["loadings"] is None
 
 
+def test_the_command_python_and_json_share_one_headline(cli, data):
+    result = factor.fit(data, 1)
+    assert result.headline.startswith("The model DOES NOT FIT")
+    assert cli("fit", "factor", "data.csv", "-k", 1, "--json").json["headline"] == result.headline
+    assert result.headline in cli("fit", "factor", "data.csv", "-k", 1).out
+    assert result.headline in str(result)
+
+
+def test_a_range_prints_one_table(cli, data):
+    printed = cli("fit", "factor", "data.csv", "-k", "1-6", "--save", "t.csv", "--plot", "p.svg")
+    assert "suggests 2 factors" in printed.out
+    assert "From k = 5 on" in printed.out
+    saved = pd.read_csv("t.csv", index_col="k")
+    assert list(saved.index) == [1, 2, 3, 4]
+    assert saved.loc[2, "chi_square"] == pytest.approx(factor.fit(data, 2).chi_square, abs=1e-3)
+    found = cli("fit", "factor", "data.csv", "-k", "1,2", "--json").json
+    assert (found["suggested"], [each["df"] for each in found["fits"]]) == (2, [20, 13])
+
+
+def test_a_model_file_gives_the_variables_in_its_own_order(cli, data):
+    Path("m.lav").write_text("Odd =~ g + e + c + a\nEven =~ b + d + f\n")
+    found = cli("fit", "factor", "data.csv", "--model", "m.lav", "--json").json
+    assert (found["variables"], found["factors"]) == ([*"gecabdf"], ["Odd", "Even"])
+    assert (np.array(found["loadings"]) > 0).tolist() == (np.array(found["loading_se"]) > 0).tolist()
+    assert np.count_nonzero(found["loadings"]) == 7
+    assert found["identified"] is True
+
+
 def test_pca_gives_what_python_gives(cli, data):
     saving = ["--scores", "s.csv", "--reconstruction", "r.csv", "--plot", "p.svg", "--components", 3]
     printed = cli("fit", "pca", "data.csv", "--on", "covariance", *saving, "--json").json
@@ -72,6 +100,20 @@ def test_pca_gives_what_python_gives(cli, data):
         ("factor -k 2 --method principal_axis --edges a~~b", "fits no correlated residuals"),
         ("factor -k 2 --edges a~~z", "unknown edge variable 'z'"),
         ("factor -k 2 --scores ./data.csv", "overwrite the input"),
+        ("factor", "give the number of factors"),
+        ("factor -k 3-1", "a range such as 1-6"),
+        ("factor -k 1.5", "a range such as 1-6"),
+        ("factor -k 6-8", "The largest k that would do is 4"),
+        ("factor -k 1-2 --scores s.csv", "one number of factors"),
+        ("factor -k 2 --test exact", "unknown test"),
+        ("factor -k 2 --method uls --se normal", "does not hold for uls"),
+        ("factor --model F=~a+b+c -k 2", "the model has 1"),
+        ("factor --model F=~a+b+c --rotation promax", "cannot be used with a model"),
+        ("factor --model F=~a+b+c --edges a~~b", "cannot be used with a model"),
+        ("factor --model F=~a+b+c --columns a,b,c", "cannot be used with a model"),
+        ("factor --model F=~a+b+z", "unknown column 'z'"),
+        ("factor --model F=~a+b", "it has 4 parameters"),
+        ("factor --model F=~a+b;G=~c+d;H=~F+G", "second-order"),
         ("pca --reconstruction data.csv", "overwrite the input"),
         ("pca --scores s.csv --reconstruction s.csv", "two outputs"),
         ("pca --components 9", "from 1 to 8"),

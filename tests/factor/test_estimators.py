@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from simstudy import InputError, factor
-from simstudy.factor import algebra, discrepancy, newton, starts, varimax
+from simstudy.factor import algebra, direct, discrepancy, newton, starts, structure, varimax
 from simstudy.factor.estimation import edge_array, estimate, pose
 from simstudy.factor.freedom import counted_df, freedom
 from simstudy.factor.populations import GRAPHS, LOADINGS, residual_correlations, with_unit_variances
@@ -180,6 +180,6 @@ def test_information_criteria_come_from_the_normal_density():
     assert (result.aic, result.bic) == pytest.approx((deviance + 24, deviance + 12 * np.log(80)))
 
 
-@pytest.mark.parametrize("module", [algebra, discrepancy, newton, starts, varimax])
+@pytest.mark.parametrize("module", [algebra, direct, discrepancy, newton, starts, structure, varimax])
 def test_edits_to_the_loops_renew_the_compiled_cache(module):
     assert b"simstudy.kernels.jit" in Path(module.__file__).read_bytes()  # the mark that jit.py looks for

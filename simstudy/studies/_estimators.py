@@ -1,0 +1,70 @@
+"""The recovery study's estimators. Each turns one sample into a `Row`, without the results that it lacks."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from simstudy.data import require_independent
+from simstudy.errors import InputError
+from simstudy.factor.assessment import Assessment
+from simstudy.factor.components import principal_axes
+from simstudy.factor.estimation import at_bound, edge_array
+from simstudy.factor.goodness import default_test, statistic
+from simstudy.factor.solution import Solution, Specification, default_method, solve
+from simstudy.factor.standard_errors import standard_errors
+from simstudy.factor.syntax import Model
+from simstudy.moments import Moments
+
+Row = dict[str, Any]
+
+
+def usable(moments: Moments) -> Moments | None:
+    """None for a sample that `fit factor` would refuse, such as one with a constant column."""
+    try:
+        moments.require_answers()
+        covariance = moments.covariance
+        if moments.kind != "latent":
+            require_independent(covariance, moments.names)
+    except InputError:
+        return None
+    return moments
+
+
+def exploratory(moments: Moments, specification: Specification, first: np.ndarray | None) -> Row:
+    """DWLS has the scaled test, and the others the normal one. With gaps, only ML and DWLS have a test."""
+    solution = solve(moments, specification, first)
+    return _fitted(solution, statistic(solution, "scaled" if solution.method == "dwls" else "normal").p_value)
+
+
+def _fitted(solution: Solution, p_value: float) -> Row:
+    found = solution.estimate
+    row: Row = {"nonconvergence": not found.converged}
+    if not math.isnan(p_value):
+        row["p_value"] = p_value
+    if solution.freedom.determined:
+        row |= {"loadings": found.loadings, "theta": found.theta, "heywood": at_bound(found.theta).any()}
+    return row
+
+
+def confirmatory(moments: Moments, model: Model, truth: np.ndarray) -> Row:
+    """The default fit of `fit factor --model`, with each factor signed like the true one."""
+    solution = solve(moments, Specification(model.k, default_method(moments), edge_array(model.edges), model))
+    fit = Assessment(solution=solution, test=default_test(moments), asked_se="auto")
+    row, found = _fitted(solution, fit.p_value), solution.estimate
+    if "loadings" in row:
+        signs, pattern = np.copysign(1.0, (found.loadings * truth).sum(axis=0)), model.pattern
+        row["loading"] = (found.loadings * signs / solution.scale[:, None])[pattern]
+        row["loading_se"] = standard_errors(solution, fit.se == "robust", "none", 0, found.loadings)[0][
+            pattern
+        ]
+        values, vectors = np.linalg.eigh(found.phi)
+        row["loadings"] = found.loadings @ vectors * np.sqrt(values.clip(0))  # on uncorrelated factors
+    return row
+
+
+def components(correlation: np.ndarray, k: int) -> Row:
+    """The leading components, read as factors."""
+    values, vectors = principal_axes(correlation)
+    loadings = vectors[:, :k] * np.sqrt(values[:k])
+    return {"loadings": loadings, "theta": np.diag(1 - (loadings**2).sum(axis=1))}

@@ -1,0 +1,222 @@
+"""Tests of fit, standard errors, scores and advice, against brute force and against their promises."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from simstudy import InputError, data, factor, moments
+from simstudy.factor import direct, influence, structure
+from simstudy.factor.figures import spread
+from simstudy.factor.goodness import Statistic, goodness_of_fit
+from simstudy.factor.horn import parallel_factors
+from simstudy.factor.indices import rmsea_interval
+from simstudy.factor.populations import simple, two_indicators
+
+MODEL = "A =~ x1 + x3 + x5 + x7; B =~ x2 + x4 + x6 + x8"
+
+
+def draw(kind, n_obs, seed=0, n=8, k=2, correlation=0.3, with_factors=False):
+    rng = np.random.default_rng(seed)
+    factors = rng.standard_normal((n_obs, k)) @ np.linalg.cholesky(np.where(np.eye(k), 1, correlation)).T
+    rows = 0.7 * factors @ simple(n, k).T + 0.51**0.5 * rng.standard_normal((n_obs, n))
+    if kind == "t":
+        rows /= np.sqrt(rng.chisquare(5, (n_obs, 1)) / 5)
+    elif kind == "opposed":
+        signs = np.where(np.arange(n) // k % 2, -1.0, 1.0)
+        rows = 3 + signs * (np.searchsorted([0.25, 0.8, 1.3, 1.8], signs * rows) - 2)
+    elif kind == "missing":
+        rows[:, 1:][(rows[:, :1] > 0) & (rng.random((n_obs, n - 1)) < 0.5)] = np.nan
+    return (rows, factors) if with_factors else rows
+
+
+@pytest.mark.parametrize("kind", [direct.LIKELIHOOD, direct.GENERALISED, direct.WEIGHTED])
+def test_derivatives_by_all_parameters_match_finite_differences(kind):
+    rng, target = np.random.default_rng(0), np.corrcoef(draw("normal", 50).T)
+    free = structure.structure_of(
+        rng.random((8, 3)) < 0.6, np.array([[0, 1], [1, 5]]), np.array([[0, 2], [1, 2]])
+    )
+    task, (inverse, log_det) = direct.Task(free, kind, target, 1 + abs(target)), direct.invert(target)
+    vector = rng.uniform(0.2, 0.35, len(free.u))
+
+    def at(vector):
+        trial = direct.evaluate(task, vector, inverse, log_det)
+        return trial.value / 2, *direct.derivatives(task, trial, 0.0)
+
+    _, gradient, hessian = at(vector)
+    for a, shift in enumerate(1e-6 * np.eye(len(vector))):
+        up, down = at(vector + shift), at(vector - shift)
+        assert gradient[a] == pytest.approx((up[0] - down[0]) / 2e-6, abs=1e-6)
+        assert_allclose(hessian[a], (up[1] - down[1]) / 2e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("method", ["ml", "gls", "uls"])
+def test_a_confirmatory_population_is_recovered(method, seed):
+    """With reversed items, a cross-loading, an edge and arbitrary units."""
+    rng = np.random.default_rng(seed)
+    loadings = simple(9, 3) * rng.uniform(0.4, 0.75, (9, 1)) * np.r_[1, 1, 1, rng.choice([-1, 1], 6)][:, None]
+    loadings[8, 0] = 0.3
+    phi = np.corrcoef(rng.standard_normal((3, 12)))
+    sigma = loadings @ phi @ loadings.T
+    np.fill_diagonal(sigma, 1)
+    sigma[[0, 1], [1, 0]] += 0.1
+    model, units = (
+        "A =~ x1 + x4 + x7 + x9; B =~ x2 + x5 + x8; C =~ x3 + x6 + x9; x1 ~~ x2",
+        np.logspace(-3, 3, 9),
+    )
+    result = factor.fit(sigma * np.outer(units, units), model=model, n_obs=300, method=method)
+    order = [int(name[1:]) - 1 for name in result.variables]
+    assert_allclose(result.loadings, loadings[order], atol=1e-7)
+    assert_allclose(result.factor_correlations, phi, atol=1e-7)
+    total = result.common_covariance + result.residual_covariance
+    assert_allclose(total / np.outer(units, units)[order][:, order], sigma[order][:, order], atol=1e-7)
+
+
+def test_a_confirmatory_model_that_is_not_identified_has_no_estimates():
+    result = factor.fit(draw("normal", 300), model="A =~ x1 + x3; B =~ x2 + x4 + x6; A ~~ 0*B")
+    assert (result.identified, result.undetermined, result.df) == (False, ("x1", "x3"), 6)
+    assert result.to_dict()["loading_se"] is None
+    assert "no estimates" in result.headline
+
+
+@pytest.mark.parametrize(
+    ("method", "rotation"),
+    [
+        ("ml", "varimax"),
+        ("ml", "none"),
+        ("uls", "none"),
+        ("uls", "promax"),
+        ("gls", "normalised_promax"),
+        ("ml", "raw_varimax"),
+    ],
+)
+def test_standard_errors_are_those_of_refitting(method, rotation):
+    loadings = simple(6, 2) * [0.8, 0.6] + np.random.default_rng(0).uniform(0, 0.2, (6, 2)) * (
+        1 - simple(6, 2)
+    )
+    sigma, (i, j) = loadings @ loadings.T, np.triu_indices(6)
+    np.fill_diagonal(sigma, 1)
+
+    def fit(matrix):
+        return factor.fit(matrix, 2, n_obs=201, method=method, rotation=rotation, starts=1)
+
+    def values(matrix):
+        result = fit(matrix)
+        return np.vstack([result.loadings, result.factor_correlations])
+
+    slopes = []
+    for a, b in zip(i, j, strict=True):
+        change = np.zeros((6, 6))
+        change[a, b] = change[b, a] = 1e-4
+        slopes.append((values(sigma + change) - values(sigma - change)) / 2e-4)
+    wishart = (sigma[i][:, i] * sigma[j][:, j] + sigma[i][:, j] * sigma[j][:, i]) / 200
+    expected, result = np.sqrt(abs(np.einsum("aif,ab,bif->if", slopes, wishart, slopes))), fit(sigma)
+    assert_allclose(np.vstack([result.loading_se, result.factor_correlation_se]), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", ["t", "opposed", "missing"])
+def test_the_default_test_and_intervals_hold_their_levels(kind):
+    fits = [factor.fit(draw(kind, 400, seed), model=MODEL) for seed in range(100)]
+    assert sum(fit.p_value < 0.2 for fit in fits) < 20 + 3 * 4
+    assert sum(fit.p_value < 0.5 for fit in fits) > 50 - 3 * 5
+    inside = [abs(fit.loadings.sum(axis=1) - 0.7) < 1.96 * fit.loading_se.sum(axis=1) for fit in fits]
+    assert np.mean(inside) == pytest.approx(0.95, abs=0.035)
+    assert factor.fit(draw(kind, 400), 1).p_value < 1e-3
+
+
+def test_standard_errors_are_robust_unless_the_rows_look_normal():
+    assert [factor.fit(draw(kind, 400), 2).se for kind in ("normal", "t")] == ["normal", "robust"]
+    assert factor.fit(np.exp(draw("normal", 400) / 4), 2).se == "robust"
+    assert factor.fit(draw("t", 400), 2, test="normal").se == "normal"
+    assert factor.fit(draw("normal", 400), 2, se="robust").se == "robust"
+
+
+@pytest.mark.parametrize("kind", ["t", "opposed", "missing"])
+def test_check_s_test_is_the_fit_s_test(kind):
+    rows = draw(kind, 400)
+    found, model = moments.choose(data.sample(rows, missing="keep")), factor.read_model(MODEL)
+    assert goodness_of_fit(found, 2).chi_square == pytest.approx(factor.fit(rows, 2).chi_square, abs=1e-4)
+    ordered = moments.choose(data.sample(rows, missing="keep", columns=model.variables))
+    expected = factor.fit(rows, model=model).chi_square
+    assert goodness_of_fit(ordered, 2, model=model).chi_square == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [("t", "ml"), ("t", "uls"), ("opposed", "dwls"), ("opposed", "ml")]
+)
+def test_every_route_to_the_traces_agrees(kind, method, monkeypatch):
+    solution = factor.fit(draw(kind, 1500), 2, method=method, edges="1-2").solution
+    rows = influence.influence(solution)
+    products, followed = rows.products(np.arange(1500))
+    products = 1500 * (products - followed @ followed.T)
+    first, second = products.trace(), (products**2).sum()
+    assert_allclose(rows.traces(), (first, second))
+    assert_allclose(influence.influence(solution, residuals_only=True).traces(), (first, second))
+    monkeypatch.setattr(influence, "EXACT_WORK", 0)
+    assert rows.traces() == (pytest.approx(first), pytest.approx(second, rel=0.1))
+
+
+def test_an_indefinite_latent_matrix_is_fitted_by_dwls_and_refused_by_ml():
+    rows = 1.0 * (draw("normal", 60, n=12) > 0.6)
+    result = factor.fit(rows, 2)
+    assert "not positive definite" in " ".join(result.notes)
+    assert np.isfinite([result.p_value, result.cfi, *result.loading_se.ravel(), result.parallel.keep]).all()
+    with pytest.raises(InputError, match="not positive definite"):
+        factor.fit(rows, 2, method="ml")
+
+
+def test_the_rmsea_interval_is_continuous_where_its_formula_changes():
+    below, above = (rmsea_interval(Statistic(value, 0.0), 9000, 500) for value in (1e4 - 1e-6, 1e4))
+    assert_allclose(below, above, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["missing", "opposed"])
+def test_scores_of_incomplete_and_ordinal_rows_are_calibrated(kind):
+    rows, factors = draw(kind, 8000, with_factors=True)
+    result = factor.fit(rows, model=MODEL)
+    regression, bartlett = result.scores().to_numpy(), result.scores("bartlett").dropna()
+    assert_allclose(np.linalg.lstsq(regression, factors)[0], np.eye(2), atol=0.06)
+    assert len(bartlett) > 7500
+    scored = result.scores("bartlett").notna().all(axis=1)
+    assert_allclose(np.linalg.lstsq(factors[scored], bartlett)[0], np.eye(2), atol=0.06)
+
+
+def test_bartlett_gives_no_score_for_a_factor_without_answers():
+    rows = draw("normal", 200)
+    rows[0, ::2] = np.nan
+    result = factor.fit(rows, model=MODEL)
+    assert result.scores("bartlett").iloc[0].isna().tolist() == [True, False]
+    assert result.scores().notna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "k", "correlation"), [("normal", 3, 0.6), ("t", 1, 0), ("opposed", 1, 0), ("missing", 2, 0.3)]
+)
+def test_parallel_analysis_counts_factors(kind, k, correlation):
+    samples = (draw(kind, 500, seed, 12, k, correlation) for seed in range(5))
+    assert [parallel_factors(moments.of_rows(rows, kind == "opposed")).keep for rows in samples] == [k] * 5
+
+
+def test_no_field_claims_more_than_is_proved():
+    rng = np.random.default_rng(0)
+    weak = 0.75 * rng.standard_normal((1000, 2)) @ two_indicators(6, 2).T + 0.66 * rng.standard_normal(
+        (1000, 6)
+    )
+    unproved = factor.fit(weak, 2)
+    assert (unproved.identified, unproved.generic) == (None, "identified")
+    assert "x1, x2" in unproved.identification
+    rivals = factor.fit(pd.DataFrame(draw("normal", 500, 1, 6, 3)), 3)
+    assert (rivals.identified, rivals.generic) == (False, "several")
+    assert "one solution among possibly several" in unproved.headline
+    assert np.isfinite(unproved.loadings).all()
+    assert factor.fit(draw("normal", 1000), 2).identified is True
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_names_of_a_biplot_are_kept_apart(seed):
+    rng = np.random.default_rng(seed)
+    angles = rng.choice(rng.uniform(-3, 3, seed + 1), 36) + rng.normal(0, 0.01, 36)
+    moved = np.sort(spread(angles, 0.16) % (2 * np.pi))
+    assert np.diff(moved, append=moved[0] + 2 * np.pi).min() > 0.16 - 1e-9
+    assert_allclose(np.exp(1j * spread(np.array([1.0, -2.0]), 0.16)), np.exp([1j, -2j]))
