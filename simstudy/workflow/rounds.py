@@ -91,7 +91,8 @@ def _errors_over_precision(
     design: Design, pieces: Sequence[Piece], store: Store, pool: Pool | None
 ) -> dict[Piece, float]:
     """Each piece's largest Monte Carlo error, divided by `precision`. It is infinite if not yet known."""
-    by_cap, ratios = defaultdict(list), {}
+    by_cap = defaultdict(list)
+    ratios: dict[Piece, float] = {}
     for piece in pieces:  # pieces of one cell have different caps, and are judged apart
         by_cap[missing.cap(design, piece)].append(piece)
     for alike in by_cap.values():

@@ -71,12 +71,20 @@ class Status:
 
 
 def status(run: str | os.PathLike[str]) -> Status:
-    """Count the done, missing and failed rows of a run, which may be under way. Nothing is written."""
+    """Count the done, missing and failed rows of a run, which may be under way. Nothing is written.
+
+    >>> import simstudy, tempfile
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     state = status(simstudy.run("quick", replicates=10, out=out, report=False, progress=False))
+    >>> state.finished, state.done, state.missing, state.failed
+    (True, 160, 0, 0)
+    """
     folder = Folder.open(Path(run))
     return take_stock(folder, folder.store())
 
 
 def take_stock(folder: Folder, store: Store) -> Status:
+    """The status of an open run. This scans the store."""
     table, progress, tally = folder.groups(), folder.progress(), store.tally()
     unusable = store.scan(verify=True)
     keys, targets = group_keys(table), table["replicates"].to_numpy()

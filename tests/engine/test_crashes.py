@@ -6,6 +6,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -130,6 +131,14 @@ def test_seconds_are_each_method_s_own_and_leave_out_untimed_work():
     lines = run(toy, "out", replicates=2, timeout=0.25).summary.set_index(["measure", "pause"])["estimate"]
     assert lines["failures"].sum() == 0
     assert lines["seconds", 0.0] < 0.05 <= lines["seconds", 0.05]
+
+
+def test_compiling_does_not_count_against_the_timeout():
+    import numba
+
+    tripled = numba.njit(lambda x: np.full(3, x).sum())
+    toy = study(analyse=lambda x: {"x": tripled(x)}, columns={"x": float})
+    assert run(toy, "out", replicates=2, timeout=0.2).rows()["error"].isna().all()
 
 
 def test_a_replicate_far_slower_than_its_kind_is_named_once(monkeypatch, caplog):

@@ -113,6 +113,8 @@ def _serve(
     gc.freeze()  # or each collection would scan, and copy, all that the parent had imported
     watch.current.board = board.buf if isinstance(board, SharedMemory) else board
     watch.current.timeout = timeout or float("inf")
+    if "numba" in sys.modules:
+        watch.leave_compiling_untimed()
     with suppress(EOFError, ConnectionError):
         while True:
             function, arguments, watch.current.verdicts = pickle.loads(connection.recv_bytes())

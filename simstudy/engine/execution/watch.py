@@ -7,7 +7,7 @@ process then dies or overruns its timeout, the supervisor reads from the board w
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from time import perf_counter
@@ -132,7 +132,7 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
 @contextmanager
 def untimed() -> Iterator[None]:
     """Leave one-off work inside a replicate, such as starting R, out of its `seconds` and its `timeout`."""
-    board, paused = current.board, perf_counter()
+    board, untimed_before, paused = current.board, current.untimed_seconds, perf_counter()
     (began,) = (0.0,) if board is None else _BEGAN.unpack_from(board)
     if began:
         _BEGAN.pack_into(board, 0, float("inf"))
@@ -140,6 +140,23 @@ def untimed() -> Iterator[None]:
         yield
     finally:
         seconds = perf_counter() - paused
-        current.untimed_seconds += seconds
+        current.untimed_seconds = untimed_before + seconds  # which already covers any nested pause
         if began:
             _BEGAN.pack_into(board, 0, began + seconds)
+
+
+def leave_compiling_untimed() -> None:
+    """Pause the clock while numba compiles, or a short timeout would end every attempt to compile."""
+    from numba.core import event
+
+    pauses: list[ExitStack] = []
+
+    class Compiling(event.Listener):
+        def on_start(self, _: Any) -> None:
+            pauses.append(ExitStack())
+            pauses[-1].enter_context(untimed())
+
+        def on_end(self, _: Any) -> None:
+            pauses.pop().close()
+
+    event.register("numba:compiler_lock", Compiling())

@@ -44,7 +44,7 @@ class Slurm:
 
     def queued(self) -> dict[str, list[Span]]:
         """The work of each of this run's tasks that is waiting or running, by the task's name."""
-        jobs = {
+        jobs: dict[str, Config] = {
             path.stem: _read(job) if (job := path.with_suffix(".job")).exists() else {}
             for path in self.folder.glob("simstudy-*.json")
         }
