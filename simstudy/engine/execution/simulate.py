@@ -74,7 +74,8 @@ class Simulator:
 
         Given `seconds`, stop after the block that uses up that time or `BATCH_BYTES` of memory.
         """
-        budget = _Budget(time.perf_counter() + seconds, BATCH_BYTES)
+        room = BATCH_BYTES if self.study.vectorised else BATCH_BYTES / 4  # Python values swell in `tabulate`
+        budget = _Budget(time.perf_counter() + seconds, room)
         spans, outcomes, timings = [], [], []
         times: dict[Group, tuple[list[float], list[int]]] = defaultdict(lambda: ([], []))
         with watched(self.study, lambda: self._blocks(pieces[0], _Budget(0, 0), [])) as caught:
