@@ -54,7 +54,6 @@ def command(
     labels = [*typed, *(name for each in typed for name in _shared.split(each))]
     labels += [options[name] for name in ("method", "parameter") if options[name]]
     data = _shared.read_table(file, options, text=labels)
-    options.pop("na")
     data = data.reset_index() if data.index.name and data.index.name not in data.columns else data
     known = list(data.columns)
     for name in {known[i] for label in labels for i in matches(label, list(map(str, known)))}:
@@ -62,7 +61,7 @@ def command(
             data[name] = _numbers_if_unchanged(data[name])
     groups = [name for each in typed for name in ([each] if each in known else _shared.split(each))]
     sources = {name: v if v in known else _number_or_name(v) for name, v in (("true", true), ("df", df)) if v}
-    result = summarize(data, by=groups, **sources, **options)
+    result = summarize(data, by=groups, **options | sources)
     if save:
         write_table(result, save)
     if as_json:

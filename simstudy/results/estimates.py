@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
+from simstudy.data.codes import blanked
 from simstudy.data.names import matches
 from simstudy.data.totals import left_out, summary_rows
 from simstudy.engine.store.schema import offsets
@@ -42,6 +43,7 @@ def summarize(
     replicate: str | None = None,
     complete_cases: bool = False,
     level: float = 0.95,
+    na: Any = None,
 ) -> pd.DataFrame:
     """Bias, MSE, coverage and the rest, with their Monte Carlo errors, laid out as in `summary.csv`.
 
@@ -64,6 +66,7 @@ def summarize(
         replicate: The column that numbers the data sets.
         complete_cases: Whether to use only the replicates in which every method succeeded.
         level: The confidence level of the intervals whose coverage is measured.
+        na: Codes that stand for a missing value, such as -99, in any column but those of the groups.
 
     >>> data = pd.DataFrame({"method": ["a", "a", "b", "b"], "b": [0.5, 1.5, 1.0, 2.0]})
     >>> summarize(data, estimate="b", true=1, by="method").query("measure == 'bias'")["estimate"].tolist()
@@ -83,7 +86,8 @@ def summarize(
     against = {method: reference} if method and reference is not None else None
     chosen = _measures(estimate, true, se, df, lower, upper, against, level)
 
-    values = {name: _numbers(data[name]) for name in sources}
+    numbers = data if na is None else blanked(data, na)
+    values = {name: _numbers(numbers[name]) for name in sources}
     failed = ~np.isfinite(values[estimate])
     of_method = _codes(data, [method] if method else keys)
     for name in [name for name in (se, df, lower, upper) if isinstance(name, str)]:

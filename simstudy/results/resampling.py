@@ -45,6 +45,5 @@ def bootstrap(name: str, function: Callable[[Any], float], rows: Any) -> tuple[f
         if np.isnan(estimate := of(np.arange(len(rows)))) or len(rows) == 1:
             return estimate, np.nan
         rng = np.random.default_rng(0)
-        return estimate, np.nanstd(
-            [of(rng.integers(len(rows), size=len(rows))) for _ in range(RESAMPLES)], ddof=1
-        )
+        again = [of(rng.integers(len(rows), size=len(rows))) for _ in range(RESAMPLES)]
+        return estimate, float(np.nanstd(again, ddof=1))

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from simstudy.engine.store.columns import parameter_column, per_parameter
-from simstudy.engine.store.long import lengthened
+from simstudy.engine.store.long import lengthened, row_counts
 from simstudy.engine.store.reading import CODED_LISTS, Selection
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import group_keys, offsets, ranges
@@ -20,7 +20,7 @@ from simstudy.results.evaluate import WINDOW, Chunk, Columns, Reference, arrays,
 
 LONGEST_WINDOW = 1 << 14
 TASK_BYTES, _LEAST_TASK_BYTES = 16 << 20, 4 << 20
-_SLAB_VALUES, _USUAL_PARAMETERS = 1 << 21, 32
+_SLAB_VALUES, _MANY_PARAMETERS = 1 << 21, 256
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Windows:
     def chunk(self, rows: pa.Table) -> Chunk:
         """Prepare the windows' rows for `evaluate`."""
         groups, lengths = self.table["group"], self.table["length"]
-        failed, window = failed_rows(rows, lengths.sum()), np.repeat(np.arange(len(lengths)), lengths)
+        failed, window = _failed_rows(rows, lengths.sum()), np.repeat(np.arange(len(lengths)), lengths)
         complete = self._all_succeeded(failed) if self.complete else None
         partners = {reference: self._partner_rows(arms, failed) for reference, arms in self.partners.items()}
         stored, parameters = [name for name in rows.column_names if name not in ("error", self.names)], None
@@ -108,8 +108,9 @@ class Task:
 
     def __call__(self) -> Iterator[Chunk]:
         rows, lengths = self.read(), self.windows.table["length"]
-        firsts, width = offsets(lengths), _USUAL_PARAMETERS if self.windows.names else 1
-        for start, stop in packed(self.windows.table["slab"], lengths * width, WINDOW):
+        firsts, names = offsets(lengths), self.windows.names
+        sizes = np.add.reduceat(row_counts(rows[names]), firsts) if names else lengths
+        for start, stop in packed(self.windows.table["slab"], sizes, WINDOW):
             yield self.windows.part(start, stop).chunk(rows.slice(firsts[start], lengths[start:stop].sum()))
 
 
@@ -133,7 +134,7 @@ def tasks(
         if any(per_parameter(store.results.get(n, "")) for n in stored)
         else None
     )
-    width = max(len(columns), 1) * (_USUAL_PARAMETERS if names else 1)
+    width = max(len(columns), 1) * (_MANY_PARAMETERS if names else 1)
     if "error" not in stored and any(e.failed for entries in store.ledger.entries.values() for e in entries):
         stored.append("error")
     fields = [*map(store.schema.field, stored), *([pa.field(names, CODED_LISTS)] if names else [])]
@@ -212,7 +213,7 @@ def _partner_arms(groups: pa.Table, methods: Sequence[str], reference: Reference
     return np.array([number.get(tuple((arm | dict(reference)).values()), -1) for arm in arms])
 
 
-def failed_rows(table: pa.Table, rows: int) -> np.ndarray:
+def _failed_rows(table: pa.Table, rows: int) -> np.ndarray:
     if "error" not in table.column_names or table["error"].null_count == rows:
         return np.zeros(rows, bool)
     return truths(table["error"].is_valid().combine_chunks())

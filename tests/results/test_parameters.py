@@ -116,6 +116,15 @@ def test_parameters_that_come_and_go_are_matched_by_name(run):
     assert paired["replicates"].tolist() == expected["count"]["strict"][["a", "c"]].tolist()
 
 
+def test_pandas_results_are_matched_by_their_labels():
+    first = pd.Series([1.0, 2.0, 3.0])
+    matrix = pd.DataFrame([[1.0, 2.0]], ["x1"], ["F", "G"])
+    result = outcomes.snapshot({"a": first[::-1], "b": first, "c": matrix})
+    (row,) = tabulate([Outcome(result)], dict.fromkeys("abc", "float[]")).to_pylist()
+    assert row["parameter"] == ["2", "1", "0", "x1,F", "x1,G"]
+    assert row["a"] == row["b"] == [3, 2, 1, None, None] and row["c"][3:] == [1, 2]
+
+
 def test_precision_follows_the_worst_parameter(run):
     toy = study(lambda rng: rng.normal(size=2) * [0.1, 1], lambda x: {"x": x}, measures=[m.bias("x", 0)])
     lines = run(toy, precision=0.05, replicates=5000).summary.query("measure == 'bias'")

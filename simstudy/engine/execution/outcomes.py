@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ def tabulate(outcomes: Sequence[Outcome], columns: Mapping[str, str]) -> pa.Tabl
     {'parameter': ['a', 'b'], 'x': [1.0, 2.0], 'error': None, 'warning': None}
     """
     table = TableBuilder(sum([len(outcome.keep) for outcome in outcomes]), columns)
-    alike: dict[Hashable, list[int]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     singles, row = {}, 0
     for result, warning, size, keep, block in outcomes:
         start, row = row, row + len(keep)

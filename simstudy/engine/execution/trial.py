@@ -18,8 +18,8 @@ from simstudy.engine.store.columns import (
     Types,
     UnequalColumns,
     declared_types,
-    parameter_column,
     per_parameter,
+    require_no_clash,
     wider,
 )
 from simstudy.errors import InputError, listing
@@ -42,8 +42,7 @@ def result_columns(design: Design) -> Types:
             raise InputError(
                 f"the study returns {name!r}, which is an axis or a name simstudy uses; rename it"
             )
-    if parameter_column(columns) and "parameter" in taken:
-        raise InputError("the study has results with parameters, so it cannot have an axis `parameter` too")
+    require_no_clash(columns, taken)
     return columns
 
 

@@ -1,7 +1,8 @@
 """Reading one result of `analyse` as an array: a value for each replicate, or for each parameter too."""
 
 import struct
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,9 @@ class Misfit(ValueError):
 
 
 class Labelled(NamedTuple):
-    """The contents of a Series or DataFrame, whose last axis has these `labels`."""
+    """The contents of a Series or DataFrame, with the labels along each of its `axes`."""
 
-    labels: tuple[Any, ...]
+    axes: tuple[Sequence[Any], ...]
     values: np.ndarray
 
 
@@ -46,24 +47,31 @@ def frozen(value: Any) -> Any:
         return value.copy()
     if type(value) is dict and _FLOATS.issuperset(map(type, entries := list(value.values()))):
         return Floats(tuple(value), struct.pack(f"{len(entries)}d", *entries))
+    if hasattr(type(value), "iloc"):
+        values = value.values
+        values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
+        return Labelled(tuple(map(_labels, value.axes)), values)
+    if isinstance(value, Mapping):
+        return {name: each if type(each) in SCALARS else frozen(each) for name, each in value.items()}
     if value is np.ma.masked:
         return None
-    if isinstance(value, np.ndarray | list):
-        return value.copy()
-    if hasattr(type(value), "iloc"):
-        index, values = value.axes[-1], value.values
-        values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
-        return values if type(index).__name__ == "RangeIndex" else Labelled(_labels(index), values)
-    return {name: frozen(entry) for name, entry in value.items()} if isinstance(value, Mapping) else value
+    return value.copy() if isinstance(value, np.ndarray | list) else value
 
 
-def _labels(index: Any) -> tuple[Any, ...]:
-    """An index's labels. Text that pandas keeps in Arrow is read four times faster through Arrow."""
-    as_arrow = getattr(index.values, "__arrow_array__", None)
-    return tuple(as_arrow().to_pylist() if as_arrow else index.tolist())
+_last_index: list[tuple[Any, Sequence[Any]]] = [(None, ())]
 
 
-def form(value: Any) -> Hashable:
+def _labels(index: Any) -> Sequence[Any]:
+    """An index's labels. Results often share one index, so the last is remembered."""
+    last, labels = _last_index[0]
+    if index is not last:
+        as_arrow = getattr(index.values, "__arrow_array__", None)  # four times faster for text
+        labels = tuple(as_arrow().to_pylist() if as_arrow else index.tolist())
+        _last_index[0] = index, labels
+    return labels
+
+
+def form(value: Any) -> Any:
     """Values of one form, each from a single replicate, can be joined by `stack`."""
     if type(value) is np.ndarray:
         return value.shape, value.dtype.char
@@ -72,7 +80,7 @@ def form(value: Any) -> Hashable:
     if type(value) is dict:
         return dict, *value
     if type(value) is Labelled:
-        return Labelled, value.labels, form(value.values)
+        return Labelled, value.axes, form(value.values)
     if isinstance(value, np.ndarray):
         return type(value), form(np.asarray(value))
     return (list, len(value)) if isinstance(value, list | tuple) else type(value)
@@ -88,11 +96,13 @@ def stack(values: Sequence[Any], dtype: str) -> np.ndarray | Parameters | None:
         return _named(first.labels, entries.reshape(len(values), len(first.labels)))
     if type(first) is dict:
         return _named(tuple(first), _array([list(each.values()) for each in values]))
-    labels = first.labels if type(first) is Labelled else None
-    array = _array(values if labels is None else [each.values for each in values], masked=np.ma.isMA(first))
+    axes = first.axes if type(first) is Labelled else None
+    array = _array(values if axes is None else [each.values for each in values], masked=np.ma.isMA(first))
     if array.ndim == 1 or (array.shape[1:] == (1,) and not (per_parameter(dtype) or dtype == "unknown")):
         return array.reshape(-1)
-    return _positional(array) if labels is None else _named(labels, array)
+    if axes is None:
+        return _positional(array)
+    return _named(axes[0] if len(axes) == 1 else [*product(*axes)], array.reshape(len(values), array[0].size))
 
 
 def of_block(value: Any, size: int, dtype: str) -> np.ndarray | Parameters | None:
@@ -111,7 +121,9 @@ def of_block(value: Any, size: int, dtype: str) -> np.ndarray | Parameters | Non
         for i, each in enumerate(entries):
             values[:, i] = each
         return _named(tuple(value), values)
-    labels, array = (value.labels, _array(value.values)) if type(value) is Labelled else (None, _array(value))
+    labels, array = (
+        (value.axes[-1], _array(value.values)) if type(value) is Labelled else (None, _array(value))
+    )
     if array.ndim == 1 and (per_parameter(dtype) or (dtype == "unknown" and len(array) != size)):
         array = array[None]
     if array.ndim < 2 or len(array) not in (1, size):
@@ -142,7 +154,7 @@ def _array(value: Any, *, masked: bool = False) -> np.ndarray:
     return np.ma.array(filled, mask=absent)
 
 
-def _named(labels: tuple[Any, ...], values: np.ndarray) -> Parameters:
+def _named(labels: Sequence[Any], values: np.ndarray) -> Parameters:
     names = tuple(",".join(map(str, each)) if type(each) is tuple else str(each) for each in labels)
     if values.ndim != 2:
         raise Misfit("must have one value for each parameter")

@@ -43,7 +43,7 @@ class Catalogue:
             return
         self.results = widened(self.results, footer.results)
         add_seconds(self.seconds, footer.seconds)
-        listed = []
+        listed: list[int] = []
         for cell_id, arm_id, start, stop, failed in footer.spans:
             self.committed.add(group := (cell_id, arm_id), Entry(start, stop, failed))
             listed += self._numbers.setdefault(group, len(self._numbers)), start, stop

@@ -5,7 +5,7 @@ A name that ends in `[]`, such as `float[]`, is that of a result with one value 
 results are stored as lists, in the order of a further column that lists the parameters' names.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, get_args
 
 import pyarrow as pa
@@ -61,6 +61,11 @@ def parameter_column(results: Mapping[str, str]) -> str | None:
     if not any(map(per_parameter, results.values())):
         return None
     return "parameter_name" if "parameter" in results else "parameter"
+
+
+def require_no_clash(results: Mapping[str, str], axes: Container[str]) -> None:
+    if parameter_column(results) and "parameter" in axes:
+        raise InputError("the study has results with parameters, so it cannot have an axis `parameter` too")
 
 
 def wider(first: str, second: str) -> str | None:

@@ -12,6 +12,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,14 @@ import pyarrow.parquet as pq
 from simstudy import atomic
 from simstudy.engine.store import batches, parquet
 from simstudy.engine.store.catalogue import Catalogue
-from simstudy.engine.store.columns import TypeConflict, Types, result_schema, schema_of, widened
+from simstudy.engine.store.columns import (
+    TypeConflict,
+    Types,
+    require_no_clash,
+    result_schema,
+    schema_of,
+    widened,
+)
 from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.parquet import Content, Footer, Unusable
 from simstudy.engine.store.schema import Span
@@ -78,6 +86,7 @@ class Store:
     def schema_with(self, results: Types) -> pa.Schema:
         """All the columns of a file that also holds results of these types."""
         labels = schema_of({"cell_id": "str", **self.axes, **self.methods, "replicate": "int"})
+        require_no_clash(results, labels.names)
         return pa.schema([*labels, *result_schema(widened(self.results, results))])
 
     def reader(self, columns: Sequence[str]) -> Callable[[Sequence[Span]], pa.Table]:
@@ -144,6 +153,7 @@ class Store:
             self._forget()  # a new file may only seem to repeat an old one that has since been set aside
             for path, reason in self.scan(verify=verify).items():
                 self._set_aside(path, reason)
+        self._header_for = None  # another process may have replaced it
         self._update_header()
 
     def _set_aside(self, path: Path, reason: str) -> None:
@@ -169,8 +179,9 @@ class Store:
         """Parquet readers take the columns from the first file. If it lacks any, put an empty file first."""
         if self._last and self._header_for != self.results:
             first = next(filter(Path.exists, map(self._numbered, range(self._last + 1))), None)
-            if first and pq.read_schema(first) != self.schema:
-                self._write_empty(self._numbered(0))
+            with suppress(pa.ArrowInvalid):  # it was damaged since the scan, which the next run will find
+                if first and pq.read_schema(first) != self.schema:
+                    self._write_empty(self._numbered(0))
             self._header_for = self.results
 
     def prove(self) -> None:
@@ -226,7 +237,7 @@ class Store:
         return False
 
     def _commit_new_rows(self, part: Part) -> None:
-        content, footer = part.path.read_bytes(), part.footer
+        content, footer = bytearray(part.path.read_bytes()), part.footer
         while True:
             new = [
                 batches.unrecorded(batch, self.catalogue.committed)

@@ -7,10 +7,11 @@ import pyarrow.compute as pc
 
 from simstudy import atomic
 from simstudy.engine.store import batches, parquet
-from simstudy.engine.store.columns import TypeConflict, result_types
+from simstudy.engine.store.columns import result_types
 from simstudy.engine.store.parquet import Footer
 from simstudy.engine.store.replicates import Part, Store
 from simstudy.engine.store.schema import TIMED_OUT, Batch, Labeller
+from simstudy.errors import InputError
 
 FILE_ROWS, FILE_BYTES = 1_000_000, 24 << 20
 ROW_GROUP_ROWS, ROW_GROUP_BYTES = 100_000, 4 << 20
@@ -90,7 +91,7 @@ class Writer:
                     batch = batches.joined(self._open)
                     self._open = [replace(batch, table=batch.table.combine_chunks())]
                     atomic.replace(self._checkpoint, self._encoded(self._open[0])[0])
-                except (OSError, TypeConflict) as error:
+                except (OSError, InputError) as error:
                     self._trouble = error
 
     def _close(self) -> list[Batch]:
