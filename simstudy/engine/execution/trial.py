@@ -52,13 +52,15 @@ def _tried_columns(design: Design) -> Types:
     That may be a number, or the parameters of a model that has more of them in other cells or replicates.
     """
     cells, seen = iter(sorted(design.cells, key=key)), _Seen()
+    lost = 0
     for cell in cells:
         steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
         for block in range(design.study.probe(cell) // steps.block):
             results = seen.add(steps, block)
             if seen.settled or (seen.types and block >= _FURTHER_TRIES):
                 break
-            if not seen.types and all(isinstance(result, TimedOut) for result in results):
+            lost += not seen.types and all(isinstance(result, TimedOut | Died) for result in results)
+            if not seen.types and lost > _FURTHER_TRIES:  # each costs a process: try other cells only once
                 break
         if seen.types:
             break
