@@ -12,8 +12,9 @@ from simstudy.data.names import positions
 from simstudy.errors import InputError, listing, option
 
 USUAL = (-9999, -999, -99, -9, 9, 99, 999, 9999, 99999)
-# Surveys number their other kinds of non-response just below a usual code, or as 77 and 88.
-_RELATED = [sign * code for sign in (1, -1) for code in (77, 88, 97, 98, 777, 888, 997, 998, 9997, 9998)]
+# Surveys number their other kinds of non-response just below a usual code, or as 66, 77 and 88.
+_RELATED = (66, 77, 88, 97, 98, 666, 777, 888, 997, 998, 7777, 8888, 9997, 9998)
+_CODES = frozenset([*USUAL, *_RELATED, *(-code for code in _RELATED), -8])
 
 
 def declared(na: Any) -> list[tuple[str, str]]:
@@ -62,7 +63,7 @@ def require_no_codes(
         return
     found: dict[int, list[str]] = {}
     for place, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        if ends[0] in USUAL or ends[1] in USUAL:
+        if not _CODES.isdisjoint(ends):
             for code in _suspects(values[:, place]):
                 found.setdefault(code, []).append(names[place])
     if not found:
@@ -80,7 +81,7 @@ def require_no_codes(
 def _suspects(column: np.ndarray) -> list[int]:
     """The codes that do not belong with the column's other values."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    is_code = np.isin(values, [*USUAL, *_RELATED]) & (values != 9)
+    is_code = np.isin(values, [*_CODES]) & (values != 9)
     ordinary = values[~is_code]
     if not len(ordinary):
         return []
@@ -88,16 +89,15 @@ def _suspects(column: np.ndarray) -> list[int]:
 
     def stands_apart(code: float, count: int) -> bool:
         gap = max(low - code, code - high)
-        return (code < 0 <= low) or gap > (high - low) / 2 or (count >= 3 and gap > max((high - low) / 5, 9))
+        far = gap > max((high - low) / 2, 3) or (count >= 3 and gap > max((high - low) / 5, 9))
+        return far or code < 0 <= low
 
     apart = [
         int(code) for code, n in zip(values[is_code], counts[is_code], strict=True) if stands_apart(code, n)
     ]
-    answers = ordinary[ordinary != 9]
-    if (
-        high == 9
-        and len(answers) > 1
-        and np.isin(answers, range(8 if 7 in answers or 6 in answers else 9)).all()
-    ):
-        apart += [int(code) for code in ordinary if code > 7]  # after answers up to 5, 8 is a code too
+    # Items stop at 7 or below, with at most a few imputed fractions. After answers up to 5, 8 is a code too.
+    answers = column[column < 9]
+    is_item = high == 9 and 0 <= low < answers.max(initial=0) and np.mean(answers % 1 == 0) > 0.8
+    if is_item and (answers.max() <= 7 or not ((answers > 5) & (answers != 8)).any()):
+        apart += [int(code) for code in ordinary if code > 7]
     return apart if set(apart) & set(USUAL) else []

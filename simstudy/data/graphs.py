@@ -42,6 +42,8 @@ def residual_graph(edges: Any, names: Sequence[str]) -> "nx.Graph":
         if not isinstance(pair, PossibleHeader) or any(matches(end, names) for end in pair):
             with problems.noted():
                 graph.add_edges_from(_edges(pair, names, node))
+        elif len(edges) == 1:
+            problems.add("the edge file has only a header. For a model without edges, leave the file out.")
     problems.raise_any()
     return graph
 

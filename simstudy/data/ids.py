@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 _PLAINLY_ID = re.compile(
-    r"(?i:(.*[\W_])?id|id[\W_].*|(row|case|sub|subj|subject|user|person|resp)id|unnamed: \d+|\.\.\.\d+"
+    r"(?i:(.*[\W_])?id|id[\W_]\D.*|(row|case|sub|subj|subject|user|person|resp)id|unnamed: \d+|\.\.\.\d+"
     r"|row[\W_]?names?|(subject|participant|respondent)([\W_]?(id|no\.?|nr\.?|number))?)|.*[a-z](Id|ID)"
 )
 _ID_IF_DISTINCT = re.compile(

@@ -36,7 +36,7 @@ def checked_matrix(
         )
     names = entries.columns.tolist()
     values, starred = plain(entries)
-    if kind != "covariance" and entries.index.tolist() != names:
+    if kind != "covariance" and (entries.index.tolist() != names or names[0] not in frame):
         _require_diagonal(values)
     allowed = set(without(names, exclude))
     wanted = range(len(names)) if columns is None else positions(columns, names)
@@ -49,11 +49,12 @@ def checked_matrix(
 
 
 def _require_diagonal(values: np.ndarray) -> None:
-    """Without labels to place them, the last entries of a triangle's rows may be correlations themselves."""
+    """Unless both rows and columns are named, the last entries of a triangle's rows may be correlations themselves."""
     if np.isnan(values).any() and (np.abs(np.diag(values)) < 1).all() and np.nanmax(np.abs(values)) < 1:
         raise InputError(
-            "the triangle may be correlations without their diagonal. If so, add the diagonal of ones. "
-            f"If it holds covariances, give {option('matrix', 'covariance')}."
+            "the triangle may be correlations without their diagonal. If so, add the diagonal of ones, and "
+            f"put it in place of any reliabilities. If it holds covariances, give "
+            f"{option('matrix', 'covariance')}."
         )
 
 

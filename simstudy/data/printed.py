@@ -12,9 +12,10 @@ from simstudy.data.ids import has_row_numbers
 from simstudy.data.names import default_names
 
 ROW_TYPES = ("ROWTYPE_", "_TYPE_")  # the column in which SPSS and SAS say what each row holds
+_SPSS_COEFFICIENTS = ["Pearson Correlation", "Correlation Coefficient"]
 _SD = re.compile(r"(?i)s\.?\s?d\.?s?|st(an)?d(ard)?\.? ?(dev(iations?)?\.?)?|stdev")
 _SUMMARY = re.compile(
-    rf"{_SD.pattern}|m|means?|mdn|median|n|min(imum)?|max(imum)?|range|skew(ness)?|kurtosis|variance"
+    rf"{_SD.pattern}|(m|means?)(\s?[(±]\s?s\.?d\.?\)?)?|mdn|median|n|min(imum)?|max(imum)?|range|skew(ness)?|kurtosis|variance"
     r"|(cronbach['’]s |mcdonald['’]s )?(α|alpha|ω|omega)|reliability|cr|ave"
 )
 _NUMBERED = re.compile(r"\(?(\d+)(?:[.):]\s*|\s+|$)(.*)")
@@ -36,7 +37,7 @@ def matrix_part(frame: pd.DataFrame) -> Printed:
     """
     if len(frame) == frame.shape[1] and frame.index.tolist() == frame.columns.tolist():
         return Printed(frame, None)
-    frame = labelled(frame)
+    frame = labelled(_without_tests(frame))
     if not has_labels(frame):
         return Printed(frame, None)
     frame = frame.set_axis(frame.index.map(lambda label: str(label).strip())) if _worded(frame) else frame
@@ -54,6 +55,20 @@ def matrix_part(frame: pd.DataFrame) -> Printed:
     if sds is not None and sds.index.isin(entries.columns).all():
         sds = sds.reindex(entries.columns)
     return Printed(entries, sds if sds is not None and len(sds) == len(entries) else None)
+
+
+def _without_tests(frame: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the unlabelled rows of intervals, p-values or N printed under each variable's row."""
+    if frame.shape[1] < 3 or frame.iloc[:, 0].dtype.kind != "O":
+        return frame
+    used = frame.iloc[:, 1].isin(_SPSS_COEFFICIENTS)
+    if used.any():
+        return frame[used].drop(columns=frame.columns[1]).set_index(frame.columns[0])
+    unlabelled = frame.iloc[:, 0].isna()
+    cells = (cell for cell in frame[unlabelled].to_numpy().flat if pd.notna(cell))
+    if unlabelled.any() and all(re.fullmatch(r"[(\[].*[)\]]", str(cell)) for cell in cells):
+        return frame[~unlabelled].set_index(frame.columns[0])
+    return frame
 
 
 def _worded(frame: pd.DataFrame) -> bool:

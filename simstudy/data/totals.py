@@ -9,7 +9,7 @@ from simstudy.data.frames import is_numeric
 _TOTAL = re.compile(r"(?i)(grand |overall )?(totals?|sum|mean|average):?")
 _BESIDE = re.compile(
     r"(?i)(s\.?[de]\.?|st(an)?d(ard)?\.? ?(dev(iation)?\.?)?|stdev"
-    r"|var(iance)?|median|m(in|ax)(imum)?|count|n):?"
+    r"|var(iance)?|m|median|m(in|ax)(imum)?|count|n):?"
 )
 _MOST = 8
 
@@ -39,4 +39,5 @@ def _last_labels(labels: pd.Index) -> list[str]:
         if not (_TOTAL.fullmatch(text) or _BESIDE.fullmatch(text)) or labels.isin([label]).sum() > 1:
             break
         found.insert(0, text)
-    return found if len(found) < len(labels) and any(map(_TOTAL.fullmatch, found)) else []
+    certain = any(map(_TOTAL.fullmatch, found)) or {"M", "SD"} <= set(found)
+    return found if certain and len(found) < len(labels) else []

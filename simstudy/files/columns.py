@@ -38,7 +38,7 @@ def header_and_columns(text: delimited.Text, form: Format) -> tuple[Row | None, 
     top = list(islice(delimited.records(text, form.separator), HEAD))
     head = delimited.cells_of(top, form.separator)
     marked = [["NA" if cell in form.codes else cell for cell in row] for row in head] if form.codes else head
-    layout = layout_of(marked, form.header)
+    layout = layout_of(marked, delimited.widths(top, form.separator), form.header)
     start = sum(map(len, top[: layout.start]))
     names = layout.header or default_names(max(map(len, head)))
     as_text = {place for name in form.text_columns for place in matches(name, names)}

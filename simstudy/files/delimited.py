@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
 from mmap import mmap
+from statistics import mode
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from simstudy.data.cells import is_missing, is_numeral
@@ -89,14 +92,22 @@ def prepared(text: Text, separator: str, skipped: int = 0) -> Text:
     """The text without the spaces that only align it, once its quotes are known to be closed."""
     mark = separator.encode()
     if separator == SPACES:
-        text = text[:].replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        while b"  " in text:
-            text = text.replace(b"  ", b" ")
-        text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n").strip(b" ")
+        text = _single_spaced(text[:]).replace(b'\\"', b'""')  # R's write.table escapes a quote as \"
     elif mark + b' "' in text[: 2**16]:
         text = text[:].replace(mark + b' "', mark + b'"')
     _require_closed_quotes(text, separator, skipped)
     return text
+
+
+def _single_spaced(text: bytes) -> bytes:
+    """The text with one space between cells, and none at either end of a line."""
+    blank = np.frombuffer(text, np.uint8) <= ord(" ")
+    if b"\t" in text or (blank[1:] & blank[:-1]).any():
+        text = text.replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        while b"  " in text:
+            text = text.replace(b"  ", b" ")
+        text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n")
+    return text.strip(b" ")
 
 
 def _inside_cell(separator: str) -> bytes:
@@ -106,12 +117,15 @@ def _inside_cell(separator: str) -> bytes:
 
 def _require_closed_quotes(text: Text, separator: str, skipped: int) -> None:
     """A quote that is never closed, or only by another stray one, would swallow the rows after it."""
+    place, end = 0, text.rfind(b'"') + 1
+    if _quotes_close_in_their_lines(text, end, separator):
+        return
     within_lines = re.compile(rb'(?:[^"]++|%s|"(?:[^"\r\n]++|"")*+")*+' % _inside_cell(separator))
     whole_cell = re.compile(rb"%s *(?![^\r\n%s])" % (_QUOTED, re.escape(separator.encode())))
-    place, end = 0, text.rfind(b'"') + 1
+    width = mode(widths(list(islice(records(text, separator), 200)), separator) or [1])
     while (passed := within_lines.match(text, place, end)) and passed.end() < end:
         cell = whole_cell.match(text, passed.end())
-        if not cell or _holds_a_row(cell[0].decode(), separator):
+        if not cell or _spans_rows(text, cell, separator, width):
             line = skipped + len(text[: passed.end() + 1].splitlines())
             raise InputError(
                 f"line {line:,} opens a quote that is not closed, and would swallow the rows after it. "
@@ -120,10 +134,28 @@ def _require_closed_quotes(text: Text, separator: str, skipped: int) -> None:
         place = cell.end()
 
 
-def _holds_a_row(cell: str, separator: str) -> bool:
-    """Whether a later line of a quoted cell has several values, most of them numbers."""
-    rows = (line.rstrip('"').split(separator) for line in cell.splitlines()[1:])
-    return any(len(row) > 1 and 2 * sum(is_numeral(part.strip()) for part in row) > len(row) for row in rows)
+def _quotes_close_in_their_lines(text: Text, end: int, separator: str) -> bool:
+    """Check the first `end` bytes with Arrow's regular expressions, which are ten times faster than `re`."""
+    ends = rf"\r\n\x{ord(separator):02x}"
+    cell = rf'(?:"(?:[^"\r\n]|"")*")?(?:[^"{ends}][^{ends}]*)?'
+    buffers = [None, pa.py_buffer(np.array([0, end], np.int64)), pa.py_buffer(text)]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+    return pc.match_substring_regex(whole, rf"\A(?:{cell}[{ends}])*{cell}\z")[0].as_py()
+
+
+def _spans_rows(text: Text, cell: re.Match[bytes], separator: str, width: int) -> bool:
+    """Whether the line in which a quoted cell opens, and a later line of it, are each a whole row of data.
+
+    A real cell with line breaks shares one row's cells among its lines.
+    """
+    start = cell.start()
+    while start and text[start - 1] not in b"\r\n":
+        start -= 1
+    lines = [line[0] for line in islice(_LINE.finditer(text, start), len(cell[0].splitlines()))]
+    cells = (line.decode().split(separator) for line in lines)
+    numbers = [any(is_numeral(part.strip('" \r\n')) for part in row) for row in cells]
+    sizes = [size * number for size, number in zip(widths(lines, separator), numbers, strict=True)]
+    return width > 1 and sizes[0] >= width and width in sizes[1:]
 
 
 def records(text: Text, separator: str, start: int = 0) -> Iterator[bytes]:
@@ -132,15 +164,20 @@ def records(text: Text, separator: str, start: int = 0) -> Iterator[bytes]:
     return (found[0] for found in row.finditer(text, start))
 
 
-def columns_of(rows: list[bytes], separator: str) -> list[pa.ChunkedArray]:
-    """The rows' cells as columns of text. Short rows are filled up with empty cells."""
+def widths(rows: list[bytes], separator: str) -> list[int]:
+    """How many cells each row has, empty ones included."""
     mark = separator.encode()
     quoted = re.compile(rb"(?<![^%s])%s" % (re.escape(mark), _QUOTED))
-    counts = [(quoted.sub(b"", row) if b'"' in row else row).count(mark) for row in rows]
+    return [(quoted.sub(b"", row) if b'"' in row else row).count(mark) + 1 for row in rows]
+
+
+def columns_of(rows: list[bytes], separator: str) -> list[pa.ChunkedArray]:
+    """The rows' cells as columns of text. Short rows are filled up with empty cells."""
+    mark, counts = separator.encode(), widths(rows, separator)
     most = max(counts) + 1  # with one cell to spare, so that no line is empty
     padded = (row.rstrip(b"\r\n") + mark * (most - count) for row, count in zip(rows, counts, strict=True))
     text = b"\n".join([*padded, b""])
-    return parse(text, separator, [pa.string()] * (most + 1), longest=max(map(len, rows))).columns[:-1]
+    return parse(text, separator, [pa.string()] * most, longest=max(map(len, rows))).columns[:-1]
 
 
 def cells_of(rows: list[bytes], separator: str) -> list[Row]:

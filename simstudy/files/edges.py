@@ -58,6 +58,8 @@ def _pairs(rows: list[Row]) -> list[Pair]:
         names = [""] * (operator - rows[0].index("op")) + rows[0]  # R gives its row numbers no name
         return parse_edges("\n".join(_statement(dict(zip(names, row, strict=False))) for row in rows[1:]))
     if rows and len(rows[0]) > 2 and len(rows[0][0]) > 1 and _HEADER.fullmatch(" ".join(rows[0][:2])):
+        if any(re.fullmatch(r"0*\.?0+|(?i:false)", cell) for row in rows[1:] for cell in row[2:]):
+            raise InputError(f"every row is an edge, whatever {rows[0][2]!r} holds; delete those with a 0")
         rows = [row[:2] for row in rows]  # remarks follow the two named columns
     rows = [[cell for cell in row if cell] for row in rows]
     pair = r"\d+-\d+" if rows and len(rows[-1]) == 2 else r"[^-]+-[^-]+"  # two names may hold hyphens

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import pairwise, takewhile, zip_longest
 from statistics import median_high
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from simstudy.data.cells import is_numeral, is_word
 from simstudy.errors import InputError, listing, option
@@ -22,8 +22,14 @@ class Layout(NamedTuple):
     numeric: set[int]  # the columns that hold numbers
 
 
-def layout_of(head: list[Row], header: bool | None) -> Layout:
-    """Find the names and the first row of data. `header` is what the user said, or None."""
+def layout_of(head: list[Row], widths: list[int], header: bool | None) -> Layout:
+    """Find the names and the first row of data.
+
+    Args:
+        head: The file's first rows, without the empty cells at their ends.
+        widths: How many cells each has in the file, with those empty ones.
+        header: Whether the user said that there is a header, or None.
+    """
     numeric = _numeric_columns([row for row in head if row and not row[0].startswith("#")])
     rows = {place: row for place, row in enumerate(head) if row and not is_comment(row, numeric)}
     if not rows:
@@ -47,7 +53,10 @@ def layout_of(head: list[Row], header: bool | None) -> Layout:
     if not above:
         return Layout(None, first if body else 0, numeric)
     names, start = _names(above, body, numeric)
-    return Layout(_aligned(names, [row for place, row in rows.items() if place >= start]), start, numeric)
+    body = [row for place, row in rows.items() if place >= start]
+    if _lacks_corner(names, body, short=widths[start - 1] < max(widths[start:], default=0)):
+        names = ["", *names]
+    return Layout(names, start, numeric)
 
 
 def is_comment(row: Row, numeric: set[int]) -> bool:
@@ -121,13 +130,12 @@ def _names(above: dict[int, Row], body: list[Row], numeric: set[int]) -> tuple[R
         range(best + 1, min(run[-1] + 1, best + _MOST_HEADER_ROWS)),
     )
     names, start = above[best], best + 1 + len([*more])
-    if repeated := {name for name, count in Counter(names).items() if count > 1}:
-        repeated.add("")
-        others = zip_longest(*(above[place] for place in run if place < start), fillvalue="")
-        names = [
-            next((cell for cell in cells if cell and cell != name), name) if name in repeated else name
-            for name, cells in zip(names, others, strict=False)
-        ]
+    header_rows = [above[place] for place in run if place < start and len(above[place]) <= width]
+    unfit = {"", *(name for name, count in Counter(names).items() if count > 1)}
+    names = [
+        next((cell for cell in cells if cell and cell != name), name) if name in unfit else name
+        for name, *cells in zip_longest(names, *header_rows, fillvalue="")
+    ]
     return names, start
 
 
@@ -138,34 +146,48 @@ def _commented_names(row: Row) -> Row:
 
 
 def _numbers_are_names(rows: list[Row], numeric: set[int]) -> bool:
-    """Whether a first row such as `1,2,3` or `1990,2000,2010` is a header. If it may be, stop and ask."""
-    top = _whole_numbers([cell for cell in rows[0] if is_numeral(cell)])
+    """Whether a first row of rising numbers, such as `1,2,3`, is a header. If it may be, stop and ask."""
+    cells = [cell for cell in rows[0] if is_numeral(cell)]
     below = [cell for row in rows[1:60] for at, cell in enumerate(row) if at in numeric and is_numeral(cell)]
-    if not top or not below or top != sorted(set(top)):
+    whole = _whole_numbers(cells)
+    top = whole or _decimals(cells)
+    if not below or len(top) < max(len(cells), 1) or top != sorted(set(top)):
         return False
-    wholes = [int(cell) for cell in below if cell.isdecimal()]
+    others = _decimals(below)
     fractions = sum(bool(re.search(r"[.,]\d", cell)) for cell in below) > len(below) / 2
-    corner = not rows[0][0] and bool(rows[1][0])  # a blank above the row labels
-    counts = top[-1] - top[0] == len(top) - 1 and top[0] <= (2 if len(top) > 2 or corner else 1)
-    years = top[0] in _YEARS and top[-1] in _YEARS and not any(value in _YEARS for value in wholes)
-    if (counts or years) and corner:
+    # A blank above row labels, or a word above numbered ones such as `1. Anxiety`.
+    corner = bool(rows[1][0] and (not rows[0][0] or re.match(r"\(?1[.)] ", rows[1][0])))
+    counts = whole and top[-1] - top[0] == len(top) - 1 and top[0] <= (2 if len(top) > 2 or corner else 1)
+    years = top[0] in _YEARS and top[-1] in _YEARS and not any(value in _YEARS for value in others)
+    if (counts or years) and (corner or (len(top) > 2 and fractions)):
         return True
-    if len(top) > 2 and (counts or years) and fractions:
-        return True
-    unlike = counts or years or fractions if len(top) > 2 else years or (counts and fractions)
-    if unlike and (len(top) > 1 or top == [0]) and not is_triangle(rows):
+    if len(top) > 2:
+        even_steps = len({round(b - a, 9) for a, b in pairwise(top)}) == 1
+        apart = len(rows) > 9 and (top[0] > max(others, default=top[0]) or (even_steps and fractions))
+        unlike = counts or years or apart or (fractions if whole else all(map(str.isdecimal, below)))
+    else:
+        unlike = (years or (counts and fractions)) and (len(top) > 1 or top == [0])
+    if unlike and not is_triangle(rows):
         raise InputError(
-            f"the first row ({listing(top, 6)}) could be names or data. "
+            f"the first row ({listing(cells, 6)}) could be names or data. "
             f"Give {option('header', True)} or {option('header', False)}."
         )
     return False
 
 
-def _aligned(header: Row, body: list[Row]) -> Row:
-    """R gives its row labels no cell in the header, which then lies one column too far left."""
+def _decimals(cells: Row) -> list[Any]:
+    """Those cells that are plain numbers, such as `-3` or `0,5`, as floats."""
+    return [float(cell.replace(",", ".")) for cell in cells if re.fullmatch(r"-?\d*[.,]?\d+", cell)]
+
+
+def _lacks_corner(header: Row, body: list[Row], *, short: bool) -> bool:
+    """Whether the header has no cell above the row labels, as R writes it, and so lies too far left.
+
+    Unless its line is `short` of a cell, it is rather the last column that has no name.
+    """
     if not body or max(map(len, body)) != len(header) + 1:
-        return header
+        return False
     labels = [row[0] for row in body]
     usual = is_triangle(body) or 2 * sum(len(row) > len(header) for row in body) > len(body)
-    plain = all(cell.isdecimal() or not is_numeral(cell) for cell in labels)
-    return ["", *header] if usual and plain and len(set(labels)) == len(labels) else header
+    plain = all(cell.rstrip(".").isdecimal() or not is_numeral(cell) for cell in labels)
+    return labels == header or (short and usual and plain and len(set(labels)) == len(labels))

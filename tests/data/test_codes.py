@@ -18,6 +18,10 @@ ANSWERS = [1, 2, 3, 4, 5] * 4
         (ANSWERS, [-99, 999]),
         (ANSWERS, [8, 9]),
         (ANSWERS, [98, 99]),
+        (ANSWERS, [-9, -8]),
+        (ANSWERS, [99, 666]),
+        (ANSWERS, [98, 9]),
+        ([*ANSWERS, 2.5], [9]),
         ([0, 3, 7] * 5, [9]),
         (list(range(18, 66, 2)), [99]),
         (list(range(0, 90_000, 5000)), [-9]),
@@ -34,7 +38,14 @@ def test_a_code_stops_until_it_is_declared(values, codes):
 
 @pytest.mark.parametrize(
     "values",
-    [[*range(1, 10)] * 2, [*range(0, 100, 3)] * 2, [-9, -7, 0, 4, 8], [0.5, 2.5, 9], [9, 12, 15, 12]],
+    [
+        [*range(1, 10)] * 2,
+        [*range(0, 100, 3)] * 2,
+        [-9, -7, 0, 4, 8],
+        [0.5, 2.5, 9],
+        [9, 12, 15, 12],
+        [96, 97, 98, 99] * 5,
+    ],
 )
 def test_a_real_value_is_not_taken_for_a_code(values):
     assert observations({"a": values}).dropped == 0

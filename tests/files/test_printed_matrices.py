@@ -11,6 +11,9 @@ from simstudy.files import read_table
 R = np.array([[1, 0.5, 0.25], [0.5, 1, -0.1], [0.25, -0.1, 1]])
 SD = np.array([1.5, 2, 0.5])
 WITH_SDS = [
+    'Variable,M,SD,1,2\n1. a,3,1.5\n2. b,4,2,.50**\n,,,"[.3, .7]"\n3. c,2,.5,.25,-.10\n,,,"[0, .5]",(.4)\n',
+    "Variable M SD 1 2 3\n1. a 3 1.5 —\n2. b 4 2 .50 —\n3. c 2 .5 .25 -.10 —\n",
+    "Variable,1,2,3\n1. a,1\n2. b,.5,1\n3. c,.25,-.1,1\nM,3,4,2\nSD,1.5,2,.5\nN,50,50,50\n",
     "Variable,M,SD,1,2,3\n1. a,3,1.5,—\n2. b,4,2,.50**,—\n3. c,2,.5,.25*,–.10,—\nNote. *p < .05, **p < .01\n",
     "Table 1\nVariable,M,SD,α,1.,2.\n1. a,3,1.5,.8\n2. b,4,2,.7,.50**\n3. c,2,.5,.9,.25*,−.10\n",
     "Variable;M;SD;(1);(2);(3)\n(1) a;3,1;1,5;(,81)\n(2) b;4;2;,50**;(,77)\n(3) c;2;0,5;,25*;-,10;(,90)\n",
@@ -22,6 +25,12 @@ WITH_SDS = [
 WITH_SDS += [WITH_SDS[0].replace(",", "\t")]
 WITHOUT_SDS = [
     ",a,b\nb,.5\nc,.25,-.1\n",
+    "Variable,M (SD),1,2\n1. a,3 (1.5)\n2. b,4 (2),.50**\n3. c,2 (.5),.25*,-.10\n",
+    ",,a,b,c\n"
+    + "".join(
+        f"{name},Pearson Correlation,{row}\n,Sig. (2-tailed),.01,.02,.03\n,N,50,50,50\n"
+        for name, row in zip("abc", ["1,.5**,.25", ".5**,1,-.1", ".25,-.1,1"], strict=True)
+    ),
     ",b,c\na,.5,.25\nb,,-.1\n",
     ",2,3\n1. a,.5,.25\n2. b,,-.1\n3. c,,\n",
     ",a,b,c\na,[.81]\nb,.5***,[.77]\nc,.25†,-.1,—\n",
@@ -72,3 +81,9 @@ def test_a_diagonal_that_is_not_one(read):
 def test_unlabelled_means_and_sds_above_a_matrix_are_not_observations():
     with pytest.raises(InputError, match="look like a covariance"):
         sample(np.vstack([[3, 4, 2], SD, R]))
+
+
+@pytest.mark.parametrize("top", ["", ",1,2,3\n"])
+def test_row_labels_alone_do_not_prove_that_a_triangle_has_its_diagonal(read, top):
+    with pytest.raises(InputError, match="without their diagonal"):
+        sample(read(top + "b,.6\nc,.2,.5\nd,.1,.2,.4\n"), n_obs=50)
