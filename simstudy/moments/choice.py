@@ -89,7 +89,7 @@ def _ordinal_columns(
             f"{MAX_CATEGORIES} different values"
         )
     most = min(MAX_CATEGORIES, max(FEW_VALUES, int((2 * _MAX_CELLS) ** 0.5 / n)))
-    if too_fine := [repr(names[i]) for i in np.flatnonzero(chosen & (counts > most))]:
+    if too_fine := [repr(names[i]) for i in np.flatnonzero(chosen & (counts > most)).tolist()]:
         raise InputError(
             f"among {n:,} variables, an ordinal column may have at most {most} different values, but these "
             f"have more: {listing(too_fine)}"

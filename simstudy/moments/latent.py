@@ -4,11 +4,9 @@ A pair's correlation is polychoric if both columns are ordinal, polyserial if on
 It maximises the pair's likelihood with the margins held fixed (Olsson's two-step estimator).
 """
 
-import math
-
 import numpy as np
 
-from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.jit import kernel
 from simstudy.moments import continuous, polychoric, roots
 from simstudy.moments.margins import Margins, margins
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
@@ -32,9 +30,13 @@ def correlations(m: Margins) -> tuple[np.ndarray, np.ndarray]:
 
     Such a cell gains half a count.
     """
-    n, side = m.below.shape
-    found, filled = np.eye(n), np.zeros((n, n), bool)
-    _estimate_all(m, np.empty((side, side)), polychoric.workspace(m), found, filled)
+    (n, side), (ordinal, others) = m.below.shape, _pairs(m)
+    found, filled, table = np.eye(n), np.zeros((n, n), bool), np.empty((side, side))
+    if len(ordinal):
+        _estimate_ordinal(m, ordinal, table, polychoric.workspace(m), found, filled)
+    if len(others):
+        _estimate_others(m, others, table, found)
+    found[m.categories == 1] = found[:, m.categories == 1] = np.nan
     return found, filled
 
 
@@ -42,89 +44,112 @@ class Influence:
     """Each row's influence on the correlations (n, n) of the columns `m`."""
 
     def __init__(self, m: Margins, correlation: np.ndarray) -> None:
-        n, side = m.below.shape
+        (n, side), (self._ordinal, self._others) = m.below.shape, _pairs(m)
         self._margins, self._correlation = m, correlation
-        self._terms, self._information = np.empty((n * (n - 1) // 2, side, side)), np.empty(n * (n - 1) // 2)
-        _prepare_all(m, correlation, polychoric.workspace(m), self._terms, self._information)
+        self._terms, information = np.empty((n * (n - 1) // 2, side, side)), np.empty(n * (n - 1) // 2)
+        if len(self._ordinal):
+            _prepare_ordinal(m, self._ordinal, correlation, polychoric.workspace(m), self._terms, information)
+        if len(self._others):
+            _prepare_others(m, self._others, correlation, self._terms, information)
+        self._inverse = 1 / np.where(information > LEAST_INFORMATION, information, np.inf)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """ψ (pairs i < j, rows), where ψψ' over all rows estimates the correlations' covariance matrix."""
         m, psi = self._margins, np.zeros((len(self._terms), len(rows)))
-        chosen = m._replace(
-            codes=m.codes.take(rows, axis=1), z=m.z.take(rows, axis=1), bounds=m.bounds.take(rows, axis=2)
-        )
-        _influence_all(chosen, self._correlation, self._terms, self._information, psi)
+        m = m._replace(codes=m.codes.take(rows, 1), z=m.z.take(rows, 1), bounds=m.bounds.take(rows, 2))
+        if len(self._ordinal):
+            _influence_ordinal(m, self._ordinal, self._terms, psi)
+        if len(self._others):
+            _influence_others(m, self._others, self._correlation, self._terms, psi)
+        psi *= self._inverse[:, None]
         return psi
 
 
-@leaf
-def _score(
-    m: Margins, i: int, j: int, rho: float, expected: bool, table: np.ndarray, work: Work
-) -> tuple[float, float]:
-    """A pair's score U and information J. If both columns are ordinal, `table` has their counts."""
-    if m.categories[i] and m.categories[j]:
-        return polychoric.score(m, i, j, rho, table, expected, work)[:2]
-    if m.categories[i]:
-        return continuous.polyserial_score(m, j, i, rho)
-    if m.categories[j]:
-        return continuous.polyserial_score(m, i, j, rho)
-    return continuous.pearson_score(m, i, j, rho, table)
+def _pairs(m: Margins) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of ordinal columns, and the other pairs, in which the first column is continuous.
+
+    Each is a row (i, j, its place in `np.triu_indices`). They have separate kernels, so that data of one kind
+    need not wait for the other's to compile.
+    """
+    i, j = np.triu_indices(len(m.codes), 1)
+    both = (m.categories[i] > 0) & (m.categories[j] > 0)
+    swap = (m.categories[i] > 0) & ~both
+    pairs = np.column_stack([np.where(swap, j, i), np.where(swap, i, j), np.arange(len(i))])
+    return pairs[both], pairs[~both]
 
 
 @kernel
-def _estimate_all(m: Margins, table: np.ndarray, work: Work, found: np.ndarray, filled: np.ndarray) -> None:
-    for j in range(len(found)):
-        for i in range(j):
-            search = roots.start(0.0)
-            if m.categories[i] and m.categories[j]:
-                polychoric.count(m, i, j, table)
-                filled[i, j] = m.categories[i] == m.categories[j] == 2 and polychoric.fill_empty_cell(table)
-            elif m.categories[i] or m.categories[j]:
-                first, second = (j, i) if m.categories[i] else (i, j)
-                search = roots.start(continuous.polyserial_start(m, first, second))
-            while not search.done:
-                slope, information = _score(m, i, j, search.rho, np.bool_(True), table, work)
-                search = roots.step(search, slope, information)
-            found[i, j] = found[j, i] = (
-                math.nan if m.categories[i] == 1 or m.categories[j] == 1 else search.rho
-            )
-
-
-@kernel
-def _prepare_all(
-    m: Margins, correlation: np.ndarray, work: Work, terms: np.ndarray, information: np.ndarray
+def _estimate_ordinal(
+    m: Margins, pairs: np.ndarray, table: np.ndarray, work: Work, found: np.ndarray, filled: np.ndarray
 ) -> None:
-    pair = 0
-    for i in range(len(correlation)):
-        for j in range(i + 1, len(correlation)):
-            polychoric.count(m, i, j, terms[pair])
-            information[pair] = _score(m, i, j, correlation[i, j], np.bool_(False), terms[pair], work)[1]
-            if m.categories[i] and m.categories[j]:
-                polychoric.influences(m, i, j, correlation[i, j], 1.0, work, terms[pair])
-            elif m.categories[i]:
-                continuous.polyserial_terms(m, j, i, correlation[i, j], terms[pair])
-            elif m.categories[j]:
-                continuous.polyserial_terms(m, i, j, correlation[i, j], terms[pair])
-            pair += 1
+    for p in range(len(pairs)):
+        i, j, search = pairs[p, 0], pairs[p, 1], roots.start(0.0)
+        polychoric.count(m, i, j, table)
+        filled[i, j] = m.categories[i] == m.categories[j] == 2 and polychoric.fill_empty_cell(table)
+        while not search.done:
+            slope, information, _ = polychoric.score(m, i, j, search.rho, table, np.bool_(True), work)
+            search = roots.step(search, slope, information)
+        found[i, j] = found[j, i] = search.rho
 
 
 @kernel
-def _influence_all(
-    m: Margins, correlation: np.ndarray, terms: np.ndarray, information: np.ndarray, psi: np.ndarray
+def _prepare_ordinal(
+    m: Margins,
+    pairs: np.ndarray,
+    correlation: np.ndarray,
+    work: Work,
+    terms: np.ndarray,
+    information: np.ndarray,
 ) -> None:
-    pair = 0
-    for i in range(len(correlation)):
-        for j in range(i + 1, len(correlation)):
-            rho, out = correlation[i, j], psi[pair]
-            if m.categories[i] and m.categories[j]:
-                polychoric.add_by_answers(m, i, j, terms[pair], out)
-            elif m.categories[i]:
-                continuous.polyserial_influence(m, j, i, rho, terms[pair], out)
-            elif m.categories[j]:
-                continuous.polyserial_influence(m, i, j, rho, terms[pair], out)
+    for p in range(len(pairs)):
+        i, j, table = pairs[p, 0], pairs[p, 1], terms[pairs[p, 2]]
+        polychoric.count(m, i, j, table)
+        information[pairs[p, 2]] = polychoric.score(m, i, j, correlation[i, j], table, np.bool_(False), work)[
+            1
+        ]
+        polychoric.influences(m, i, j, correlation[i, j], 1.0, work, table)
+
+
+@kernel
+def _influence_ordinal(m: Margins, pairs: np.ndarray, terms: np.ndarray, psi: np.ndarray) -> None:
+    for p in range(len(pairs)):
+        polychoric.add_by_answers(m, pairs[p, 0], pairs[p, 1], terms[pairs[p, 2]], psi[pairs[p, 2]])
+
+
+@kernel
+def _estimate_others(m: Margins, pairs: np.ndarray, terms: np.ndarray, found: np.ndarray) -> None:
+    for p in range(len(pairs)):
+        i, j = pairs[p, 0], pairs[p, 1]
+        search = roots.start(continuous.polyserial_start(m, i, j) if m.categories[j] else 0.0)
+        while not search.done:
+            if m.categories[j]:
+                slope, information = continuous.polyserial_score(m, i, j, search.rho)
             else:
-                continuous.pearson_influence(m, i, j, rho, terms[pair], out)
-            scale = 1 / information[pair] if information[pair] > LEAST_INFORMATION else 0.0
-            for t in range(len(out)):
-                out[t] *= scale
-            pair += 1
+                slope, information = continuous.pearson_score(m, i, j, search.rho, terms)
+            search = roots.step(search, slope, information)
+        found[i, j] = found[j, i] = search.rho
+
+
+@kernel
+def _prepare_others(
+    m: Margins, pairs: np.ndarray, correlation: np.ndarray, terms: np.ndarray, information: np.ndarray
+) -> None:
+    for p in range(len(pairs)):
+        i, j, at = pairs[p, 0], pairs[p, 1], pairs[p, 2]
+        if m.categories[j]:
+            information[at] = continuous.polyserial_score(m, i, j, correlation[i, j])[1]
+            continuous.polyserial_terms(m, i, j, correlation[i, j], terms[at])
+        else:
+            information[at] = continuous.pearson_score(m, i, j, correlation[i, j], terms[at])[1]
+
+
+@kernel
+def _influence_others(
+    m: Margins, pairs: np.ndarray, correlation: np.ndarray, terms: np.ndarray, psi: np.ndarray
+) -> None:
+    for p in range(len(pairs)):
+        i, j, at = pairs[p, 0], pairs[p, 1], pairs[p, 2]
+        if m.categories[j]:
+            continuous.polyserial_influence(m, i, j, correlation[i, j], terms[at], psi[at])
+        else:
+            continuous.pearson_influence(m, i, j, correlation[i, j], terms[at], psi[at])

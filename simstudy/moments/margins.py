@@ -19,9 +19,9 @@ class Margins(NamedTuple):
         codes: (n, N), each answer's category from 0, and C where it is missing or continuous.
         below: (n, C + 1), the share of a column's answers that lie below each category.
         thresholds: (n, C + 1), Φ⁻¹ of those shares. Category c lies between thresholds c and c + 1.
-        z: (n, N), standard scores, NaN where missing. It has no rows if every column is ordinal.
+        z: (n, N), the continuous columns' standard scores, NaN where missing.
         bounds: (2, n, N), the thresholds below and above each ordinal answer, with ±40 for infinity and
-            NaN where it is missing. It too has no rows if every column is ordinal.
+            NaN where it is missing. This and `z` have no rows if every column is ordinal.
     """
 
     categories: np.ndarray
@@ -40,6 +40,7 @@ def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
     answers, categories = np.count_nonzero(~np.isnan(ordered), axis=1), starts.sum(axis=1) * ordinal
     most = max(categories.max(), 2)
     codes, below = np.zeros(columns.shape, np.uint8), np.ones((len(columns), most + 1))
+    # A category's first place in its sorted column gives its value, and the number of answers below it.
     column, place = np.divmod(np.flatnonzero(starts & ordinal[:, None]), len(values))
     category = np.arange(len(column)) - (categories.cumsum() - categories)[column]
     levels = np.full(below.shape, np.inf)
@@ -47,12 +48,14 @@ def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
     for level in levels.T[1:most]:
         codes += (columns >= level[:, None]).view(np.uint8)
     codes[np.isnan(columns) | ~ordinal[:, None]] = most
-    thresholds, z, bounds = special.ndtri(below), np.empty((0, len(values))), np.empty((2, 0, len(values)))
-    if not ordinal.all():
-        z = (columns - np.nanmean(columns, axis=1, keepdims=True)) / np.nanstd(columns, axis=1, keepdims=True)
-        cuts, gap = np.clip(thresholds, -40, 40), np.full((len(z), 1), np.nan)
-        sides = (np.hstack([side, gap]) for side in (cuts[:, :-1], cuts[:, 1:]))
-        bounds = np.array([list(map(np.take, side, codes)) for side in sides])
+    thresholds, shape = special.ndtri(below), (0 if ordinal.all() else len(columns), len(values))
+    z, bounds, cuts = np.zeros(shape), np.zeros((2, *shape)), np.clip(thresholds, -40, 40)
+    for i in range(len(z)):
+        if ordinal[i]:
+            bounds[:, i] = np.array([[*cuts[i, :-1], np.nan], [*cuts[i, 1:], np.nan]]).take(codes[i], axis=1)
+        else:
+            seen = ordered[i, : max(answers[i], 1)]
+            z[i] = (columns[i] - seen.mean()) / seen.std()
     return Margins(categories, answers, codes, below, thresholds, z, bounds)
 
 
