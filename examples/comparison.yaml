@@ -1,6 +1,6 @@
-# The paper's procedure (wald, cover) beside ours (pooled, closure), on the same draws
+# The paper's procedure (wald, cover) beside ours (focused, fill), on the same draws
 study: identifiability
 replicates: 2000
 grid:
   - {n: 12, k: [1, 2, 3], graph: pairs, strength: 0.7, N: [50, 100, 200, 400], method: wald, criterion: cover}
-  - {n: 12, k: [1, 2, 3], graph: pairs, strength: 0.7, N: [50, 100, 200, 400], method: pooled, criterion: closure}
+  - {n: 12, k: [1, 2, 3], graph: pairs, strength: 0.7, N: [50, 100, 200, 400], method: focused, criterion: fill}

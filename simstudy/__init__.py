@@ -5,7 +5,7 @@ Names load on first use, so that the command line starts quickly.
 
 from simstudy.lazy import exports
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "InputError": "errors",
