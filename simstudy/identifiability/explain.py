@@ -1,6 +1,7 @@
 """A check in plain words: the headline, what it means and assumes, and then the proof."""
 
 from simstudy.errors import listing, option
+from simstudy.factor.freedom import parameter_count
 from simstudy.identifiability import explain_proof
 from simstudy.identifiability.explain_proof import p_text, wrapped
 from simstudy.identifiability.findings import Findings
@@ -176,7 +177,10 @@ def _could_data_certify(check: Findings) -> str:
 def _fit(check: Findings) -> str:
     fit = check.fit
     if fit is None:
-        return "No test of fit: the model has no degrees of freedom to spare, or is too large to fit quickly."
+        question, n = check.question, len(check.variables)
+        count = parameter_count(n, min(check.k, n), question.graph.number_of_edges(), question.model)
+        cause = "is too large to fit quickly" if count < n * (n + 1) / 2 else "has no degrees of freedom left"
+        return f"No test of fit: the model {cause}."
     text = (
         f"Test of fit {fit.description}: χ² = {fit.chi_square:.1f} on {fit.df:,} df, "
         f"{p_text(fit.p_value)}, RMSEA {fit.rmsea:.3f}."

@@ -109,6 +109,11 @@ def _estimates(check: Findings) -> Iterator[str]:
         f"{names[i]}~~{names[j]}={check.theta[i, j]:.3g}" for i, j in check.question.graph.edges
     ]:
         yield wrapped("Residual covariances: " + listing(residuals, 40))
+    if negative := listing(np.array(names)[np.diag(check.theta) < 0]):
+        yield wrapped(
+            f"The variance θ is negative for {negative}, which the model forbids. That is sampling error, "
+            "or else the model is false. The certificate does not test it."
+        )
 
 
 def _witness(check: Findings) -> Iterator[str]:

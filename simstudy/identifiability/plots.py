@@ -24,7 +24,7 @@ def panels(n: int) -> tuple[Any, Any, Any]:
 
 def message(axes: Any, text: str) -> None:
     """A panel with only this text."""
-    axes.text(0.5, 0.5, text, ha="center", va="center")
+    axes.text(0.5, 0.5, fill(text, 40), ha="center", va="center")
     axes.set_axis_off()
 
 
@@ -107,7 +107,7 @@ def links(
     _legend(axes)
 
 
-def blocks(axes: Any, names: Sequence[str], steps: Sequence[dict[str, Any]]) -> None:
+def blocks(axes: Any, title: str, names: Sequence[str], steps: Sequence[dict[str, Any]]) -> None:
     """A `fill` certificate: the matrix C = ΛΛ', with the number of the step that fixes each unknown entry."""
     n, place = len(names), {name: i for i, name in enumerate(names)}
     numbers, size = np.zeros((n, n), int), min(10, 200 / n)
@@ -131,12 +131,7 @@ def blocks(axes: Any, names: Sequence[str], steps: Sequence[dict[str, Any]]) -> 
     axes.set_xlabel(style.literal("\n".join(key)), size=7, loc="left", multialignment="left")
     _label_variables(axes.xaxis, names, 0.5, rotation=90)
     _label_variables(axes.yaxis, names, 0.5)
-    axes.set(
-        title="Certificate: which step fixes each entry",
-        aspect="equal",
-        ylim=(n, 0),
-        frame_on=False,
-    )
+    axes.set(title=f"{title}: which step fixes each entry", aspect="equal", ylim=(n, 0), frame_on=False)
     axes.grid(False)
 
 

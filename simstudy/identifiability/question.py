@@ -15,6 +15,7 @@ from simstudy.data.names import default_names
 from simstudy.errors import InputError, listing, option
 from simstudy.factor.syntax import Model
 from simstudy.identifiability.algebraic import Decision, decide_graph, decide_model
+from simstudy.identifiability.algebraic.arithmetic import ZERO
 from simstudy.identifiability.algebraic.decision import Parameter
 from simstudy.identifiability.minor_graph import MAX_K, apart
 
@@ -139,7 +140,10 @@ def _numbers(name: str, values: Any) -> pd.DataFrame:
 
 
 def _residual_covariances(frame: pd.DataFrame, names: tuple[str, ...], *, by_name: bool) -> np.ndarray:
-    """Θ (n, n), in the order of `names`, from a matrix or from one row or column of variances."""
+    """Θ (n, n), in the order of `names`, from a matrix or from one row or column of variances.
+
+    Entries that are only rounding error, as Σ − ΛΛ' leaves them, become zero, and so are not edges.
+    """
     n, frame = len(names), frame.T if len(frame) == 1 else frame
     if frame.shape not in ((n, n), (n, 1)):
         raise InputError(
@@ -159,4 +163,4 @@ def _residual_covariances(frame: pd.DataFrame, names: tuple[str, ...], *, by_nam
         raise InputError(f"{option('theta')} must be symmetric")
     if theta.diagonal().min() <= 0 or np.linalg.eigvalsh(theta / scale)[0] <= 0:
         raise InputError(f"{option('theta')} must be positive definite, as a matrix of residual covariances")
-    return (theta + theta.T) / 2
+    return np.where(abs(theta + theta.T) > 2 * ZERO * scale, (theta + theta.T) / 2, 0)

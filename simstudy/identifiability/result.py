@@ -75,16 +75,17 @@ class Check(Findings):
             marked, label = self.question.named(rows), "not determined"
         repair = self.repair["drop_edges"] if self.repair else []
         plots.residual_graph(left, self.graph, marked, label, repair)
+        title = "Certificate" if self.sample else "Possible certificate"
         if self.negative_cycle:
             plots.links(right, "Cycle that refutes the model", cycle=self.negative_cycle)
         elif self.witness:
             plots.witness(right, self.differences(40))
         elif self.certificate and "blocks" in self.certificate.graph:
-            plots.blocks(right, self.variables, self.certificate.graph["blocks"])
+            plots.blocks(right, title, self.variables, self.certificate.graph["blocks"])
         elif self.certificate:
-            plots.links(right, "Certificate", **self.certificate.graph)
+            plots.links(right, title, **self.certificate.graph)
         else:
-            plots.message(right, "No certificate")
+            plots.message(right, self.headline)
         return figure
 
     def __str__(self) -> str:

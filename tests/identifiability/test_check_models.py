@@ -131,6 +131,25 @@ def test_given_loadings_from_files_with_labels(cli):
     assert check(loadings=simple(3, 3), theta=np.full(6, 0.5)).headline == "IDENTIFIED AT THESE LOADINGS."
 
 
+@pytest.mark.parametrize("units", [[1e6, 1, 1, 1e-5, 1, 1], [1e12, 1, 1, 1, 1, 1], [1e-9] * 3 + [1e3] * 3])
+def test_the_units_of_given_loadings_change_no_answer(units):
+    scale = np.array(units)[:, None]
+    answers = [check(loadings=scale * each).at_loadings for each in (simple(3, 3), TWO_INDICATORS)]
+    assert answers == ["identified", "not_identified"]
+
+
+def test_rounding_error_in_theta_makes_no_edges():
+    noise = 1e-16 * np.random.default_rng(0).normal(size=(6, 6))
+    result = check(loadings=simple(3, 3), theta=0.4 * np.eye(6) + noise)
+    assert (result.at_loadings, result.graph.number_of_edges()) == ("identified", 0)
+    assert result.plot().axes[1].texts[0].get_text() == result.headline
+
+
+def test_a_negative_variance_and_the_lack_of_a_test_of_fit_are_explained():
+    printed = words(check(np.array([[1, 0.8, 0.8], [0.8, 1, 0.4], [0.8, 0.4, 1]]), 1, n_obs=1000))
+    assert "θ is negative for x1," in printed and "no degrees of freedom left" in printed
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

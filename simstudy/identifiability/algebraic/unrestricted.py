@@ -18,6 +18,7 @@ from simstudy.identifiability.algebraic.repair import repairs
 from simstudy.identifiability.minor_graph import apart
 
 Witness = tuple[Solution, Solution]
+ROUNDING = 1e-14  # of a float, relative to the largest that it was computed from
 FOLD_LINES = 3
 LARGEST_FOLD = 1500  # free loadings. The eigenproblem cannot be interrupted, and beyond this takes too long
 
@@ -98,12 +99,14 @@ def _lacks_equations(unjoined: np.ndarray, k: int) -> bool:
 def _units(loadings: np.ndarray, theta: np.ndarray | None) -> np.ndarray:
     """Each variable's standard deviation (n,) or, without Θ, the length of its row of Λ.
 
-    A row that is zero up to rounding takes the largest length, so that it stays zero once divided.
+    A row that is zero up to rounding takes the largest length, so that it stays zero once divided. It is
+    judged mainly against the median row, since one variable in large units makes all the others look small.
     """
     lengths = np.hypot.reduce(abs(loadings), axis=1)
     if theta is not None:
         return np.hypot(lengths, np.sqrt(theta.diagonal()))
-    return np.where(lengths > ZERO * lengths.max(), lengths, lengths.max() or 1)
+    rounding = max(ZERO * np.quantile(lengths, 0.5, method="lower"), ROUNDING * lengths.max())
+    return np.where(lengths > rounding, lengths, lengths.max() or 1)
 
 
 def _generic_proof(unjoined: np.ndarray, k: int) -> Proof:
