@@ -12,7 +12,8 @@ from simstudy.factor.wishart import draw_covariances
 from simstudy.identifiability import check
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.batch.columns import standardise
-from simstudy.identifiability.batch.focusing import bound_squares, focus
+from simstudy.identifiability.batch.focus_bound import bound_squares
+from simstudy.identifiability.batch.focusing import focus
 from simstudy.identifiability.batch.scoring import score_statistics
 from simstudy.identifiability.minor_graph import apart, induced, minor_graph
 from simstudy.identifiability.rank_tests import METHODS

@@ -13,10 +13,8 @@ from simstudy.identifiability.batch.groups import (
     OF_Z,
     SPARE,
     Space,
-    gather_cross,
     gather_own,
-    least_eigenvalue,
-    least_whitened_square,
+    leaf_kernel,
     list_variables,
     next_group,
     score_one_direction,
@@ -27,14 +25,14 @@ from simstudy.identifiability.batch.groups import (
 )
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import inline, kernel, leaf
+from simstudy.kernels.jit import inline, leaf
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, sqrt, view, where
 
 _TIE = 1e-9
 
 
 @leaf
-def _choose_columns(m: np.ndarray, m_squared: np.ndarray, variables: Any, vectors: Any, bases: Any) -> None:
+def choose_columns(m: np.ndarray, m_squared: np.ndarray, variables: Any, vectors: Any, bases: Any) -> None:
     """Start W as k columns of M, chosen by pivoted Gram-Schmidt. `bases[1]` is left holding MW."""
     w, product, k = view(bases[0]), view(bases[1]), bases.shape[1]
     _multiply(m_squared, vectors, MASK, variables, vectors, vectors, SPARE)  # the columns' squared lengths
@@ -52,7 +50,7 @@ def _multiply_six_times(m: np.ndarray, variables: Any, vectors: Any, bases: Any)
     w, product = view(bases[0]), view(bases[1])
     for pair in range(3):
         for c in range(bases.shape[1]):
-            if pair:  # `_choose_columns` has made the first product
+            if pair:  # `choose_columns` has made the first product
                 _multiply(m, w, c, variables, vectors, product, c)
             _multiply(m, product, c, variables, vectors, w, c)
             _orthonormalise(w, c, variables)
@@ -78,12 +76,6 @@ def focus(
     return _run(graph, correlations, wanted, values, np.empty((0, graph.n, graph.k)))
 
 
-def bound_squares(graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """An upper bound on each wanted r², in a quarter of the time. It is close if all k factors are strong."""
-    nothing = np.empty((0, 0, 0, WIDTH)), np.empty((0, graph.n, graph.k))
-    return _run(graph, correlations, wanted, *nothing, bound=True).squares
-
-
 def directions(matrices: np.ndarray, graph: MinorGraph, which: np.ndarray) -> np.ndarray:
     """W, (V, n, k). Vertex v uses `matrices[which[v]]`, which is symmetric with a unit diagonal."""
     found, used = np.zeros((graph.vertex_count, graph.n, graph.k)), np.arange(which.min(), which.max() + 1)
@@ -92,22 +84,28 @@ def directions(matrices: np.ndarray, graph: MinorGraph, which: np.ndarray) -> np
 
 
 def _run(
-    graph: MinorGraph,
-    correlations: np.ndarray,
-    wanted: np.ndarray,
-    values: np.ndarray,
-    saved: np.ndarray,
-    *,
-    bound: bool = False,
+    graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray, values: np.ndarray, saved: np.ndarray
 ) -> Focused:
-    (n, k), found = (graph.n, graph.k), np.zeros((2, *wanted.shape))
+    found = np.zeros((2, *wanted.shape))
     if wanted.any():
-        sample = np.require(correlations, float, "CW"), values, np.ascontiguousarray(wanted)
-        tests = graph.members, graph.free, graph.unjoined + np.eye(n)
-        _walk(
-            sample, tests, bound, found, saved, space_for(n, k, k), np.empty((2, n, n)), lanes.empty(2, k, n)
-        )
+        _walk(*walk_arguments(graph, correlations, wanted), values, found, saved)
     return Focused(*found)
+
+
+def walk_arguments(graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray) -> tuple[Any, ...]:
+    """The samples, the tests, and room for a group, for M with its entries' squares, and for W and MW."""
+    n, k, samples = graph.n, graph.k, (np.require(correlations, float, "CW"), np.ascontiguousarray(wanted))
+    tests = graph.members, graph.free, graph.unjoined + np.eye(n)
+    return samples, tests, space_for(n, k, k), np.empty((2, n, n)), lanes.empty(2, k, n)
+
+
+@inline
+def set_m(correlation: np.ndarray, pattern: np.ndarray, m: np.ndarray) -> None:
+    """`pattern` is 0 on the residual edges, and 1 elsewhere."""
+    for i in range(len(pattern)):
+        for j in range(len(pattern)):
+            entry = correlation[i, j] * pattern[i, j]
+            m[0, i, j], m[1, i, j] = entry, entry * entry
 
 
 @leaf
@@ -122,7 +120,7 @@ def _multiply(
 
 
 @inline
-def _dot(left: Any, a: int, right: Any, b: int, variables: np.ndarray) -> Any:
+def dot(left: Any, a: int, right: Any, b: int, variables: np.ndarray) -> Any:
     product = splat(0.0)
     for j in variables:
         product += left[a, j] * right[b, j]
@@ -133,10 +131,10 @@ def _dot(left: Any, a: int, right: Any, b: int, variables: np.ndarray) -> Any:
 def _orthonormalise(w: Any, c: int, variables: np.ndarray) -> None:
     """Make direction c orthogonal to those before it, and of length 1."""
     for before in range(c):
-        overlap = _dot(w, c, w, before, variables)
+        overlap = dot(w, c, w, before, variables)
         for j in variables:
             w[c, j] = w[c, j] - overlap * w[before, j]
-    scale = 1.0 / sqrt(_dot(w, c, w, c, variables))
+    scale = 1.0 / sqrt(dot(w, c, w, c, variables))
     for j in variables:
         w[c, j] = w[c, j] * scale
 
@@ -168,7 +166,7 @@ def _correlate(correlation: np.ndarray, members: np.ndarray, q: int, space: Spac
             j = min(i + 1, n - 1)
             covariances[c, i], covariances[c, j] = two_products(correlation, i, j, w, c, variables)
         for before in range(c + 1):
-            block[c, before] = _dot(covariances, c, w, before, variables)
+            block[c, before] = dot(covariances, c, w, before, variables)
         for which in range(WIDTH):
             for i in range(k):
                 set_lane(block, k + i, c, which, lane(covariances, c, members[space.tests[which], i], which))
@@ -182,66 +180,21 @@ def _correlate(correlation: np.ndarray, members: np.ndarray, q: int, space: Spac
     return squares
 
 
-@leaf
-def _norms(correlation: np.ndarray, pattern: np.ndarray) -> tuple[float, float]:
-    """The greatest absolute row sums of S and of S − M, which bound the eigenvalues of all their blocks."""
-    whole, edges = 0.0, 0.0
-    for i in range(len(pattern)):
-        row, off_pattern = 0.0, 0.0
-        for j in range(len(pattern)):
-            row += abs(correlation[i, j])
-            off_pattern += abs(correlation[i, j]) * (1 - pattern[i, j])
-        whole, edges = max(whole, row), max(edges, off_pattern)
-    return whole, edges
-
-
-@leaf
-def _bound(correlation: np.ndarray, members: np.ndarray, q: int, space: Space, bases: Any, norms: Any) -> Any:
-    """An upper bound on r², from the starting columns alone.
-
-    Let s be the least singular value of MW. Multiplying by M never lowers it, so each unit vector w of the
-    final span has |S_FF w| ≥ s − |S − M|, and w'S_FF w ≥ (s − |S − M|)² / |S|. Call that v. Then r² is at
-    most the least eigenvalue of S_II⁻¹ S_IF S_FI, divided by v.
-    """
-    k, rows, gram = members.shape[1], view(bases[1]), view(space.small[1])
-    for c in range(k):
-        for before in range(c + 1):
-            gram[c, before] = gram[before, c] = _dot(rows, c, rows, before, space.variables[:q])
-    excess = sqrt(least_eigenvalue(k, space.small, view(space.vectors))) - norms[1]
-    gather_cross(correlation, members, q, space, rows, 0)
-    gather_own(correlation, members, space.tests, view(space.small[0]))
-    least = least_whitened_square(rows, 0, q, k, space.small, view(space.vectors))
-    return where(excess > 0.0, least * norms[0] / (excess * excess), 1.0)
-
-
-@kernel
+@leaf_kernel
 def _walk(
-    sample: Any,
-    tests: Any,
-    bound: bool,
-    found: np.ndarray,
-    saved: np.ndarray,
-    space: Space,
-    m: np.ndarray,
-    bases: Any,
+    samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, values: Any, found: Any, saved: Any
 ) -> None:
-    """Fill `found` with r², or its `bound`, and, given values, T. Fill `saved` with W if it has room."""
-    (correlations, values, wanted), (members, free, pattern), vectors = sample, tests, view(space.vectors)
+    """Fill `found` with r² and, given values, T. Fill `saved` with W if it has room."""
+    (correlations, wanted), (members, free, pattern), vectors = samples, tests, view(space.vectors)
     for r in range(len(wanted)):
-        count = next_group(wanted[r], 0, space.tests)
-        for i in range(len(pattern) if count else 0):  # M has zeros on the residual edges
-            for j in range(len(pattern)):
-                entry = correlations[r, i, j] * pattern[i, j]
-                m[0, i, j], m[1, i, j] = entry, entry * entry
-        norms = _norms(correlations[r], pattern) if count and bound else (0.0, 0.0)
+        count = next_group(wanted[r], np.int64(0), space.tests)
+        if count:
+            set_m(correlations[r], pattern, m)
         while count:
             q = list_variables(free, space)
-            _choose_columns(m[0], m[1], space.variables[:q], vectors, bases)
-            if bound:
-                squares = _bound(correlations[r], members, q, space, bases, norms)
-            else:
-                _multiply_six_times(m[0], space.variables[:q], vectors, bases)
-                squares = _correlate(correlations[r], members, q, space, bases)
+            choose_columns(m[0], m[1], space.variables[:q], vectors, bases)
+            _multiply_six_times(m[0], space.variables[:q], vectors, bases)
+            squares = _correlate(correlations[r], members, q, space, bases)
             store(squares, count, space.tests, vectors, found[0, r])
             if len(values):
                 score_one_direction(values[r], members, count, q, space, squares, found[1, r])

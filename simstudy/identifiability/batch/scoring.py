@@ -22,6 +22,7 @@ from simstudy.identifiability.batch.groups import (
     gather_cross,
     gather_own,
     gram_of_rows,
+    leaf_kernel,
     list_variables,
     next_group,
     score_one_direction,
@@ -30,7 +31,7 @@ from simstudy.identifiability.batch.groups import (
     weakest_pair,
 )
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.jit import leaf
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 from simstudy.kernels.linalg import factorise
 
@@ -99,15 +100,15 @@ def _statistic(q: int, k: int, space: Space) -> Any:
             w += own[i, j] * vectors[OF_MEMBERS, j]
         inner[k, i] = w
     factorise(inner, k, k + 1)
-    gram_of_rows(inner, k, 1, k, own)
+    gram_of_rows(inner, k, np.int64(1), k, own)
     return 1.0 / own[0, 0]
 
 
-@kernel
+@leaf_kernel
 def _walk(sample: Any, tests: Any, bound: bool, found: np.ndarray, space: Space, scratch: Any) -> None:
     (correlations, values, wanted), (members, free), vectors = sample, tests, view(space.vectors)
     for r in range(len(wanted)):
-        count = next_group(wanted[r], 0, space.tests)
+        count = next_group(wanted[r], np.int64(0), space.tests)
         while count:
             q, k = list_variables(free, space), members.shape[1]
             _fill_block(correlations[r], members, q, space)
