@@ -44,6 +44,8 @@ def snapshot(result: Any) -> Any:
 
 def nbytes(result: Any) -> int:
     """Roughly the memory that a snapshot holds."""
+    if isinstance(result, values.Floats | values.Labelled):
+        return 2 * nbytes(result.values)  # with the labels
     if isinstance(result, np.ndarray):
         return 100 + (sum(map(sys.getsizeof, result.flat)) if result.dtype == object else result.nbytes)
     inner = list(result.values()) if isinstance(result, dict) else result

@@ -45,7 +45,7 @@ def frozen(value: Any) -> Any:
     """A copy of a result that later calls of the study cannot change, with no pandas objects in it."""
     if type(value) is np.ndarray:
         return value.copy()
-    if type(value) is dict and _FLOATS.issuperset(map(type, entries := list(value.values()))):
+    if type(value) is dict and _FLOATS.issuperset(map(type, entries := tuple(value.values()))):
         return Floats(tuple(value), struct.pack(f"{len(entries)}d", *entries))
     if hasattr(type(value), "iloc"):
         values = value.values
