@@ -10,6 +10,8 @@ import numpy as np
 
 import simstudy
 
+if len(sys.argv) < 2:
+    sys.exit(__doc__)
 run = simstudy.Run(sys.argv[1])
 path = sys.argv[2] if len(sys.argv) > 2 else run.path / "power.png"
 
@@ -21,7 +23,8 @@ if "alpha" in power and (power["alpha"] == 0.05).any():
     power = power[power["alpha"] == 0.05]
 
 # An arm is one way of analysing the data. A setting is a cell, apart from the axis that runs across.
-varying = [name for name in run.axes if power[name].nunique() > 1 and not name.startswith("true_")]
+axes = power[run.axes].T.drop_duplicates().T  # without an axis that repeats another, as true_k may repeat k
+varying = [name for name in axes if axes[name].nunique(dropna=False) > 1]
 across = "n_obs" if "n_obs" in power else (varying or run.axes)[0]
 power["arm"] = [", ".join(map(str, levels)) for levels in power[run.methods].to_numpy()]
 power["setting"] = [

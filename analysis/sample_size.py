@@ -12,6 +12,8 @@ from scipy.stats import norm
 
 import simstudy
 
+if len(sys.argv) < 2:
+    sys.exit(__doc__)
 run = simstudy.Run(sys.argv[1])
 target = float(sys.argv[2]) if len(sys.argv) > 2 else 0.8
 
@@ -34,7 +36,7 @@ def sample_size(curve):
     return str(int(np.ceil(np.interp(norm.ppf(target), probits, np.sqrt(pair["n_obs"])) ** 2)))
 
 
-varying = [name for name in run.axes if name != "n_obs" and power[name].nunique() > 1]
+varying = [name for name in run.axes if name != "n_obs" and power[name].nunique(dropna=False) > 1]
 power["arm"] = [", ".join(map(str, levels)) for levels in power[run.methods].to_numpy()]
 curves = power.groupby([*varying, "arm"], sort=False, dropna=False)[["n_obs", "estimate", "replicates"]]
 needed = curves.apply(sample_size)

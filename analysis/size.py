@@ -11,6 +11,8 @@ from scipy import stats
 
 import simstudy
 
+if len(sys.argv) < 2:
+    sys.exit(__doc__)
 run = simstudy.Run(sys.argv[1])
 path = sys.argv[2] if len(sys.argv) > 2 else run.path / "size.png"
 

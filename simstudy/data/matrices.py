@@ -49,7 +49,7 @@ def checked_matrix(
 
 
 def _require_diagonal(values: np.ndarray) -> None:
-    """Unless both rows and columns are named, the last entries of a triangle's rows may be correlations themselves."""
+    """Unless its rows and columns are both named, a triangle may have been printed without its diagonal."""
     if np.isnan(values).any() and (np.abs(np.diag(values)) < 1).all() and np.nanmax(np.abs(values)) < 1:
         raise InputError(
             "the triangle may be correlations without their diagonal. If so, add the diagonal of ones, and "

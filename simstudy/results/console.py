@@ -41,7 +41,7 @@ def timing(run: Run) -> str:
     if means.max() <= means.min() * 1.001:
         return ""
     parts = "; ".join(f"{arm} {seconds:.2g}" for arm, seconds in means.items())
-    return f"Seconds a replicate, which depend on the machine: {parts}."
+    return f"Seconds for one replicate, which depend on the machine: {parts}."
 
 
 def cautions(run: Run) -> list[str]:

@@ -69,7 +69,7 @@ def _ranking(view: View) -> str:
 
 def _extremes(view: View) -> str:
     def described(line: int) -> str:
-        return f"{tables.value(view, line)}, for {tables.place(view, line).replace('; ', ' at ', 1)}"
+        return f"{tables.value(view, line)}, for {tables.place(view, line, ' at ')}"
 
     if view.lines["estimate"].nunique() == 1:
         return f"Every value is {view.lines['estimate'][0]:z.4g}."

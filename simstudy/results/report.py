@@ -27,7 +27,7 @@ from simstudy.results.findings import findings
 from simstudy.results.labels import counted, labelled, levels_of, varying
 from simstudy.results.run import Run
 from simstudy.results.selection import EVERYTHING, Choices, selected, views
-from simstudy.results.view import View
+from simstudy.results.view import FAILED, FREEDOM, View
 
 FORMATS = tuple(suffix[1:] for suffix in (*style.FORMATS, *writing.FORMATS))
 _FIGURES, _TABLE_VALUES, _TABLE_ARMS, _CONFIG_CHARACTERS = 20, 40_000, 60, 50_000  # at most, on the page
@@ -84,8 +84,9 @@ def _save_tables(
 def _long_table(view: View) -> pd.DataFrame:
     """The measure's lines of the summary, with the number that `failed` if any did."""
     lines = view.with_lost(view.lines)
-    unwanted = ["measure", *["failed"] * (not lines["failed"].any()), *["cell_id"] * bool(view.averaged)]
-    return lines.drop(columns=unwanted)
+    unwanted = ["measure", FREEDOM, *[FAILED] * (not lines[FAILED].any()), *["cell_id"] * bool(view.averaged)]
+    lines = lines.drop(columns=unwanted, errors="ignore")
+    return lines if "failed" in lines else lines.rename(columns={FAILED: "failed"})
 
 
 def _folder_name(where: Mapping[str, Any]) -> str:
@@ -101,7 +102,7 @@ def table_caption(found: Sequence[View]) -> str:
     text = "; ".join(view.heading for view in found) + ", with Monte Carlo errors."
     if any(view.off.any() for view in found):
         text += " A star marks a value that misses its nominal one by more than chance explains."
-    if any(view.with_lost(view.lines)["failed"].any() for view in found):
+    if any(view.with_lost(view.lines)[FAILED].any() for view in found):
         text += " Replicates that failed are counted, and left out of the measures."
     return text
 

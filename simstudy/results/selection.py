@@ -16,10 +16,7 @@ from simstudy.results.loading import matching
 from simstudy.results.measure import Z95, Measure, wilson
 from simstudy.results.run import Run
 from simstudy.results.summary import seconds_name
-from simstudy.results.view import View
-
-DRAW = "draw"
-"""The axis that numbers the draws of a random population. Results are averaged over it unless it is named."""
+from simstudy.results.view import DRAW, FAILED, FREEDOM, View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,22 +89,35 @@ def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
     levels = {name: _levels(run, name) for name in axes + methods}
     summary = _with_failures(run, selected(run, run.summary, choices.where))
     by_name = dict(list(summary.groupby("measure")))
-    lost = summary[(summary["measure"] == "failures") & (summary["estimate"] == summary["replicates"])]
-    lost = lost.assign(estimate=np.nan, mcse=np.nan, lower=np.nan, upper=np.nan, replicates=0)
+    counts = summary[summary["measure"] == "failures"]
     described = {measure["name"]: measure for measure in (*run.measures, timing_of(run))}
     found: dict[str, View] = {}
-    for name in [name for name in choices.measures or [*described][:-1] if name in by_name]:
+    for name in [
+        name for name in choices.measures or [measure["name"] for measure in run.measures] if name in by_name
+    ]:
         lines, measure = by_name[name], described[name]
         keep = lines["estimate"].notna()
         if measure["reference"]:  # an arm's comparison with itself says nothing
             keep &= ~np.all([lines[n] == level for n, level in measure["reference"].items()], axis=0)
         if keep.any():
-            its_lost = lost.assign(measure=name) if len(lost) else None
-            view = _averaged(View(measure, lines, axes, methods, levels, lost=its_lost).only(keep), choices)
-            found |= {name: view} if len(view.lines) else {}
+            view = View(measure, lines, axes, methods, levels, lost=_lost(counts, lines[keep])).only(keep)
+            found[name] = _averaged(view, choices)
     if choices.measures and not found:
         raise InputError(f"no cell chosen has a value of {listing(choices.measures)}")
     return found
+
+
+def _lost(counts: pd.DataFrame, lines: pd.DataFrame) -> pd.DataFrame | None:
+    """Empty lines for the cells and arms in which every replicate failed, by the summary's failure `counts`.
+
+    A cell in which another arm succeeded, yet has none of the measure's `lines`, is not one of its cells.
+    """
+    lost = counts["estimate"] == counts["replicates"]
+    lost &= counts["cell_id"].isin(lines["cell_id"]) | ~counts["cell_id"].isin(counts["cell_id"][~lost])
+    empty = dict.fromkeys(["estimate", "mcse", "lower", "upper"], np.nan)
+    return (
+        counts[lost].assign(**empty, replicates=0, measure=lines["measure"].iloc[0]) if lost.any() else None
+    )
 
 
 def for_figures(view: View, choices: Choices) -> View:
@@ -149,62 +159,73 @@ def _levels(run: Run, name: str) -> Any:
 
 
 def _with_failures(run: Run, summary: pd.DataFrame) -> pd.DataFrame:
-    """Give each line the number of its cell and arm's replicates that `failed`."""
+    """Give each line the number of its cell and arm's replicates that failed."""
     counts = summary["estimate"].where(summary["measure"] == "failures", 0)
     if not counts.any():
-        return summary.assign(failed=0)
+        return summary.assign(**{FAILED: 0})
     group = codes(summary, ["cell_id", *run.methods])
-    return summary.assign(failed=np.bincount(group, counts)[group].astype(int))
+    return summary.assign(**{FAILED: np.bincount(group, counts)[group].astype(int)})
 
 
 def _averaged(view: View, choices: Choices) -> View:
-    named = [choices.x, *choices.facet, *choices.rows, *choices.columns, *choices.average_over]
-    if DRAW in view.axes and DRAW not in named:
-        view = average(view, [DRAW])
-    return average(view, choices.average_over) if choices.average_over else view
+    """Average over the draws last: every cell has the same draws, so only the draws are independent."""
+    view = average(view, [name for name in choices.average_over if name != DRAW])
+    laid_out = DRAW in (choices.x, *choices.facet, *choices.rows, *choices.columns)
+    return view if laid_out else average(view, [DRAW])
 
 
 def average(view: View, names: Sequence[str]) -> View:
-    """The plain mean of a measure over some axes. Arms are averaged over the levels that they share.
-
-    The Monte Carlo error treats the cells as independent, and the parameters or arms of one cell as perfectly
-    correlated, which is the most that it can be. Over draws it is the error between them, which includes
-    the error within each.
-    """
-    names = [name for name in names if name in view.axes or name in view.methods]
+    """The plain mean of a measure over some axes. Arms are averaged over the levels that they share."""
+    every = [*view.all_axes, *view.all_methods]
+    names = [name for name in names if name in every and view.lines[name].nunique(dropna=False) > 1]
+    if not names:
+        return view
     # A column that only repeats an averaged one, as `true_k` repeats `k`, goes with it.
-    gone = [
-        n
-        for n in (*view.all_axes, *view.all_methods)
-        if any(view.lines[n].equals(view.lines[m]) for m in names)
-    ]
-    axes, methods = (
-        [name for name in each if name not in gone] for each in (view.all_axes, view.all_methods)
-    )
+    gone = [name for name in every if any(view.lines[name].equals(view.lines[each]) for each in names)]
+    axes = [name for name in view.all_axes if name not in gone]
+    methods = [name for name in view.all_methods if name not in gone]
     lines = _shared_within(view.lines, axes, gone)
-    if not names or lines.empty:
-        return replace(view, lines=lines)
     group = codes(lines, axes + methods)
-    grouped, cells = lines.groupby(group), lines.groupby([group, lines["cell_id"]])
-    count, estimate = grouped.size().to_numpy(), grouped["estimate"].mean().to_numpy()
-    summed = cells["mcse"].sum().where(cells["mcse"].count() == cells.size()).pow(2)
-    error, critical = np.sqrt(np.bincount(summed.index.get_level_values(0), summed)) / count, np.array(Z95)
-    if DRAW in names:
-        error = np.where(count > 1, grouped["estimate"].std().to_numpy() / np.sqrt(count), error)
-        critical = np.where(count > 1, special.stdtrit(np.maximum(count - 1, 1), 0.975), Z95)
-    totals = cells[["replicates", "failed"]].max().groupby(level=0).sum()
+    means = lines.groupby(group).head(1)[[*axes, *methods, "measure", "cell_id"]].reset_index(drop=True)
+    means = means.join(_means(lines, group, over_draws=DRAW in names, is_rate=view.measure["is_rate"]))
+    if isinstance(nominal := view.measure["nominal"], str) and nominal in lines and nominal not in means:
+        means[nominal] = lines.groupby(group)[nominal].mean()
+    averaged, partial = (*view.averaged, *names), view.is_partial or len(lines) < len(view.lines)
+    return _with_lost_failures(
+        replace(view, lines=means, all_axes=axes, all_methods=methods, averaged=averaged, is_partial=partial)
+    )
+
+
+def _means(lines: pd.DataFrame, group: np.ndarray, *, over_draws: bool, is_rate: bool) -> pd.DataFrame:
+    """Each group's mean estimate, with its Monte Carlo error, its interval and its counts of replicates.
+
+    Over draws the error is that between them, which includes the error within each.
+    """
+    estimates = lines["estimate"].groupby(group)
+    count, estimate = estimates.size(), estimates.mean()
+    totals = lines.groupby([group, lines["cell_id"]])[["replicates", FAILED]].max().groupby(level=0).sum()
+    error, critical = error_of_means(lines, group), Z95
+    if over_draws:
+        error = (estimates.std() / np.sqrt(count)).where(count > 1, error)
+        totals[FREEDOM] = count.where(count > 1, totals["replicates"]) - 1
+        critical = special.stdtrit(totals[FREEDOM].to_numpy(), 0.975)
     lower, upper = estimate - critical * error, estimate + critical * error
-    if view.measure["is_rate"]:  # an error of 0 would claim too much where no event, or every one, occurred
-        pooled = wilson(estimate, totals["replicates"].to_numpy())
-        ends = (estimate == 0) | (estimate == 1)
-        lower, upper = np.where(ends, pooled, np.clip([lower, upper], 0, 1))
-    firsts = grouped.head(1)[[*axes, *methods, "measure"]].reset_index(drop=True)
-    means = firsts.assign(estimate=estimate, mcse=error, lower=lower, upper=upper, **totals)
-    if isinstance(nominal := view.measure["nominal"], str) and nominal in gone:
-        means[nominal] = grouped[nominal].mean()
-    means["cell_id"] = grouped["cell_id"].first()
-    view = replace(view, lines=means, all_axes=axes, all_methods=methods, averaged=(*view.averaged, *names))
-    return _with_lost_failures(view)
+    if is_rate:  # an error of 0 would claim too much where no event, or every one, occurred
+        pooled = wilson(estimate.to_numpy(), totals["replicates"].to_numpy())
+        lower, upper = np.where(estimate.isin([0, 1]), pooled, np.clip([lower, upper], 0, 1))
+    return pd.DataFrame({"estimate": estimate, "mcse": error, "lower": lower, "upper": upper}).join(totals)
+
+
+def error_of_means(lines: pd.DataFrame, group: np.ndarray, *, independent: bool = True) -> pd.Series:
+    """The Monte Carlo error of the mean estimate of each group, where groups are numbered from 0.
+
+    The lines of one cell share their data, so their errors are added, which is the most that they can come
+    to. So are those of different cells, if these are not `independent`.
+    """
+    cell = codes(lines.assign(**{"(group)": group}), ["(group)", *["cell_id"] * independent])
+    by_cell = np.bincount(cell, lines["mcse"])
+    variances = np.bincount(group[np.unique(cell, return_index=True)[1]], by_cell**2)
+    return pd.Series(np.sqrt(variances) / np.bincount(group))
 
 
 def _with_lost_failures(view: View) -> View:
@@ -213,10 +234,11 @@ def _with_lost_failures(view: View) -> View:
         return view
     group = codes(view.with_lost(view.lines), [*view.all_axes, *view.all_methods])
     own, others = np.split(group, [len(view.lines)])
-    failed = np.bincount(group, [*view.lines["failed"], *view.lost["failed"]]).astype(int)
-    lost = view.lost.assign(failed=failed[others])[~np.isin(others, own) & ~pd.Index(others).duplicated()]
-    lines = view.lines.assign(failed=failed[own])
-    return replace(view, lines=lines, lost=lost[lines.columns] if len(lost) else None)
+    failed = np.bincount(group, [*view.lines[FAILED], *view.lost[FAILED]]).astype(int)
+    lines = view.lines.assign(**{FAILED: failed[own]})
+    lost = view.lost.assign(**{FAILED: failed[others]}).reindex(columns=lines.columns)
+    lost = lost[~np.isin(others, own) & ~pd.Index(others).duplicated()]
+    return replace(view, lines=lines, lost=lost if len(lost) else None)
 
 
 def _shared_within(lines: pd.DataFrame, kept: Sequence[str], gone: Sequence[str]) -> pd.DataFrame:

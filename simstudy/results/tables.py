@@ -11,9 +11,11 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.errors import InputError
 from simstudy.results.labels import codes, labelled, varying
-from simstudy.results.view import View
+from simstudy.results.view import FAILED, View
 
 _MOST_ENTRIES = 20_000_000
+_ROUNDING = 1e-13  # an error below this share of its estimate is only rounding
+_TEXT = "(text)"  # a column that no axis can be named after
 
 
 def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:
@@ -30,6 +32,7 @@ def formatted(line: Any, *, rate: bool = False, interval: bool = True) -> str:
 def with_error(estimate: float, error: float, trials: int | None = None) -> str:
     """`estimate (MCSE)`. Give a rate's number of `trials`."""
     style = _style(estimate, error, trials)
+    error = 0 if error < _ROUNDING * abs(estimate) else error
     return f"{estimate:{style}}" + (
         f" ({error:{style.replace('.3e', '.1e')}})" if math.isfinite(error) else ""
     )
@@ -38,7 +41,7 @@ def with_error(estimate: float, error: float, trials: int | None = None) -> str:
 def _style(estimate: float, error: float, trials: int | None) -> str:
     if trials:  # the same decimals for all rates of one sample size
         return f"z.{max(3, math.ceil(math.log10(trials) / 2 + 1.3))}f"
-    if not (0 < error < math.inf and math.isfinite(estimate)):
+    if not _ROUNDING * abs(estimate) < error < math.inf:
         return "z.4g"
     decimals = 1 - math.floor(math.log10(max(error, abs(estimate) * 1e-6)))
     return f"z.{max(decimals, 0)}f" if -6 < decimals < 8 else "z.3e"
@@ -60,12 +63,12 @@ def every_value(
     """
     keys = list(dict.fromkeys(name for view in views for name in (*view.all_axes, *view.all_methods)))
     lines = pd.concat([_texts(view, interval) for view in views], ignore_index=True).reindex(
-        columns=[*keys, "measure", "text", "estimate", "mcse", "failed"]
+        columns=[*keys, "measure", _TEXT, "estimate", "mcse", FAILED]
     )
     arms = [name for name in keys if any(name in view.all_methods for view in views)]
-    if lines["failed"].any():
+    if lines[FAILED].any():
         failed = lines.drop_duplicates(keys)
-        counts = {"text": failed["failed"].map("{:,}".format), "estimate": failed["failed"], "mcse": np.nan}
+        counts = {_TEXT: failed[FAILED].map("{:,}".format), "estimate": failed[FAILED], "mcse": np.nan}
         lines = pd.concat([lines, failed.assign(measure="failed", **counts)], ignore_index=True)
     rest = [name for name in varying(lines, ["measure", *keys]) if name not in (*rows, *columns)]
     if not rows and not columns:
@@ -86,7 +89,7 @@ def every_value(
         values = pd.DataFrame(body.reshape(len(down), -1), columns=names).dropna(axis=1, how="all")
     else:
         body = np.full((len(down), len(across)), "", object)
-        body[row, column] = lines["text"]
+        body[row, column] = lines[_TEXT]
         down, values = down.astype(object).map(shown), pd.DataFrame(body, columns=heads.tolist())
     return pd.concat([down.rename(columns=config_name), values], axis=1)
 
@@ -95,7 +98,7 @@ def _texts(view: View, interval: bool) -> pd.DataFrame:
     values = view.lines[["estimate", "mcse", "lower", "upper", "replicates"]].itertuples(index=False)
     texts = [formatted(line, rate=view.measure["is_rate"], interval=interval) for line in values]
     texts = [text + " *" * bool(off) for text, off in zip(texts, view.off, strict=True)]
-    return view.with_lost(view.lines.assign(text=texts)).fillna({"text": ""})
+    return view.with_lost(view.lines.assign(**{_TEXT: texts})).fillna({_TEXT: ""})
 
 
 def _in_order(lines: pd.DataFrame, names: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
@@ -151,9 +154,11 @@ def by_measure(views: Sequence[View]) -> pd.DataFrame:
     return table.loc[:, (table != "").any()]
 
 
-def place(view: View, line: int) -> str:
+def place(view: View, line: int, between: str = "; ") -> str:
     """A line's arm and cell in words."""
-    return "; ".join(filter(None, [view.arm[line], ", ".join(filter(None, [view.cell[line], view.scope]))]))
+    return between.join(
+        filter(None, [view.arm[line], ", ".join(filter(None, [view.cell[line], view.scope]))])
+    )
 
 
 def _most_extreme(view: View, off: pd.Series) -> list[str]:

@@ -9,32 +9,40 @@ from simstudy.results.labels import codes
 from simstudy.results.view import View
 
 TARGET = 0.8
+_FLAT = 0.02  # a change in power that counts as neither a rise nor a fall
 
 
 def has_thresholds(view: View) -> bool:
     """Whether the measure is a power that rises along the main axis."""
     if not view.is_power or view.along is None or view.lines[view.along].dtype.kind not in "if":
         return False
-    means = view.lines.groupby(view.along)["estimate"].mean()
-    return view.along == "n_obs" or bool((means.diff().dropna() > -0.02).all() and np.ptp(means) > 0.02)
+    lines, curve = _curves(view)
+    # Steps are taken within curves, since some settings may lack some levels.
+    steps = lines["estimate"].groupby(curve).diff().groupby(lines[view.along]).mean().dropna()
+    if view.along == "n_obs":
+        return bool(len(steps) and steps.sum() > -_FLAT)
+    return bool((steps > -_FLAT).all() and steps.sum() > _FLAT)
 
 
-def thresholds(view: View) -> pd.DataFrame:
-    """A row for each setting and arm: the first of its lines, with the `arm`, `setting` and `threshold`.
+def thresholds(view: View) -> pd.Series:
+    """Each curve's threshold, under the index of the first of its lines. A curve is one arm in one setting.
 
     The threshold is −inf where the least level already reaches the target, and inf where the greatest does
     not. A curve that stops short of the design's least or greatest level may cross unseen, and is left out.
     """
-    lines = view.lines.assign(arm=view.arm, setting=codes(view.lines, view.other_axes)).sort_values(
-        view.along
-    )
-    curve = codes(lines, ["setting", "arm"])
-    order = curve.argsort(kind="stable")
-    values = lines[[view.along, "estimate", "replicates"]].to_numpy(float)[order]
+    lines, curve = _curves(view)
+    starts = np.flatnonzero(np.diff(curve, prepend=-1))
+    parts = np.split(lines[[view.along, "estimate", "replicates"]].to_numpy(float), starts[1:])
     ends = lines[view.along].min(), lines[view.along].max()
-    parts = np.split(values, np.bincount(curve).cumsum()[:-1])
     found = [_crossing(part, ends, view.along == "n_obs") for part in parts]
-    return lines.groupby(curve).head(1).assign(threshold=found).dropna(subset="threshold").sort_index()
+    return pd.Series(found, lines.index[starts]).dropna()
+
+
+def _curves(view: View) -> tuple[pd.DataFrame, np.ndarray]:
+    """The lines, curve by curve and in order along each, and the number of each line's curve."""
+    curve = codes(view.lines, [*view.other_axes, *view.methods])
+    order = np.lexsort([view.lines[view.along], curve])
+    return view.lines.iloc[order], curve[order]
 
 
 def _crossing(curve: np.ndarray, ends: tuple[float, float], sizes: bool) -> float:
@@ -59,9 +67,10 @@ def in_words(view: View, threshold: float) -> str:
     levels = view.lines[view.along]
     if np.isinf(threshold):
         return f">{shown(levels.max())}" if threshold > 0 else f"≤{shown(levels.min())}"
-    return f"{threshold:,.0f}" if view.along == "n_obs" else f"{threshold:.3g}"
+    return f"{np.ceil(threshold):,.0f}" if view.along == "n_obs" else f"{threshold:.3g}"
 
 
 def median(values: pd.Series) -> float:
-    """Of two middle values the higher, which is the cautious one and is defined beside an infinity."""
-    return float(np.sort(values)[len(values) // 2])
+    """The median. Where one of two middle values is infinite, the higher of them, which is cautious."""
+    low, high = np.sort(values)[[(len(values) - 1) // 2, len(values) // 2]]
+    return float((low + high) / 2 if np.isfinite([low, high]).all() else high)

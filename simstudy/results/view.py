@@ -12,6 +12,10 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.results.labels import codes, is_numeric, labelled, varying
 
+DRAW = "draw"
+"""The axis that numbers the draws of a random population. Results are averaged over it unless it is named."""
+# Columns that views add to the summary's. No axis can have these names.
+FAILED, FREEDOM = "(failed)", "(degrees of freedom)"
 COVERAGES = ("coverage", "interval_coverage", "bias_eliminated_coverage")
 # A measure of one of these kinds, or whose name ends in one of these words, is better when it is lower.
 _LOSSES = ("mse", "rmse", "empirical_se", "error", "loss", "misclassification", "width", "seconds")
@@ -24,11 +28,13 @@ class View:
 
     Attributes:
         measure: Its description (see `Measure.describe`).
-        lines: Its lines of `summary.csv`, one for each cell and arm, with the number that `failed`.
+        lines: Its lines of `summary.csv`, one for each cell and arm, with the column `FAILED`, which counts
+            the replicates that failed.
         all_axes: The columns that tell cells apart. A measure's `parameter` counts as one.
         all_methods: The columns that tell arms apart.
         levels: Each column's levels in the whole design, in order.
         averaged: The axes that the lines are averaged over.
+        is_partial: Whether the averages leave out levels that some arm lacks.
         lost: Lines without a value for the cells and arms in which every replicate failed, if any did.
         x: The axis to draw curves along, if the user chose one.
     """
@@ -39,6 +45,7 @@ class View:
     all_methods: Sequence[str]
     levels: Mapping[str, Any]
     averaged: tuple[str, ...] = ()
+    is_partial: bool = False
     lost: pd.DataFrame | None = None
     x: str | None = None
 
@@ -124,6 +131,7 @@ class View:
         names = [name for name in (*self.all_axes, *numeric) if len(self.levels[name]) > 1]
         fixed = [name for name in names if self.lines[name].nunique(dropna=False) == 1]
         averaged = "averaged over " + ", ".join(map(config_name, self.averaged)) if self.averaged else ""
+        averaged += " where every arm has a value" * self.is_partial
         return ", ".join(filter(None, [labelled(self.lines.head(1), fixed).iloc[0], averaged]))
 
     @cached_property
@@ -177,7 +185,8 @@ class View:
         else:
             with np.errstate(all="ignore"):
                 t = (estimate - self.nominal) / error
-            high, low = special.stdtr(count - 1, -t), special.stdtr(count - 1, t)
+            freedom = np.asarray(self.lines.get(FREEDOM, count - 1))
+            high, low = special.stdtr(freedom, -t), special.stdtr(freedom, t)
         p_value = {"high": high, "low": low, "far": 2 * np.minimum(high, low)}[str(self.fault)]
         return p_value < 0.05 / len(self.lines)
 
@@ -189,12 +198,18 @@ class View:
         """The lines marked in `keep`."""
         return replace(self, lines=self.lines[keep].reset_index(drop=True))
 
+    def at_usual_alpha(self) -> "View":
+        """The lines at the α nearest 0.05, if α varies."""
+        if "alpha" not in self.methods or not is_numeric(alphas := self.lines["alpha"]):
+            return self
+        return self.only(alphas == alphas[(alphas - 0.05).abs().idxmin()])
+
     def comparable(self, most: int = 12) -> tuple["View", str]:
-        """The arms to set side by side, at `most` so many and all at one α, and a note of any left out."""
-        view = self
-        if "alpha" in self.methods and len(self.methods) > 1 and is_numeric(self.lines["alpha"]):
-            usual = self.lines["alpha"][(self.lines["alpha"] - 0.05).abs().idxmin()]
-            view = self.only(self.lines["alpha"] == usual)
+        """At `most` so many arms to set side by side, and a note of any left out.
+
+        They are all at one α, unless they differ in nothing else.
+        """
+        view = self.at_usual_alpha() if len(self.methods) > 1 else self
         arms = view.arm.unique()
         if len(arms) <= most:
             return view, ""
@@ -204,9 +219,11 @@ class View:
     def shared(self) -> "View":
         """The cells that all arms have, on which alone they can be compared.
 
-        If there are none, the arms with the fewest cells are left out until there are some.
+        If there are none, the arms are those of the cells with most arms, and of these the commonest set.
         """
-        view = self
-        while not (full := np.bincount(view.cell_number) >= view.arm.nunique()).any():
-            view = view.only(view.arm != view.arm.value_counts().idxmin())
-        return view.only(full[view.cell_number])
+        arms = np.bincount(self.cell_number)[self.cell_number]
+        view = self.only(arms == arms.max())
+        if view.arm.nunique() == arms.max():
+            return view
+        sets = pd.factorize(view.arm.groupby(view.cell_number).agg(frozenset))[0]
+        return view.only((sets == np.bincount(sets).argmax())[view.cell_number])

@@ -30,7 +30,10 @@ def curves(z_test, tmp_path_factory):
 
 
 def test_the_sample_sizes_are_those_of_the_closed_form(curves, monkeypatch, capsys):
-    found = thresholds(views(curves)["power"]).query("arm == 'exact'")
+    view = views(curves)["power"]
+    found = (
+        view.lines.assign(threshold=thresholds(view)).dropna(subset="threshold").query("method == 'exact'")
+    )
     exact = ((special.ndtri(0.95) + special.ndtri(0.8)) / found["shift"]) ** 2
     np.testing.assert_allclose(found["threshold"], exact + 0.5, rtol=0.08)  # four Monte Carlo errors
 

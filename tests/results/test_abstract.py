@@ -1,0 +1,93 @@
+"""The abstract's sentences stay true on awkward designs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simstudy
+from simstudy import measures as m
+from simstudy.results import console
+from simstudy.results.selection import Choices, views
+from simstudy.results.thresholds import median
+
+SIZES = [10, 20, 40, 80, 160, 320, 640]
+POWER = m.rejection_rate("p_value").when(shift=True).named("power")
+
+
+def said(run):
+    return " ".join(console.render(run).split())
+
+
+@pytest.mark.parametrize(
+    ("values", "middle"), [([24, 156], 90), ([1, 5, np.inf], 5), ([5, np.inf], np.inf), ([-np.inf, 5], 5)]
+)
+def test_the_median_of_thresholds(values, middle):
+    assert median(pd.Series(values)) == middle
+
+
+def test_no_sample_size_is_given_for_a_power_that_falls(z_test, run):
+    def generate(rng, size, N):
+        return rng.normal(20 / N, N**-0.5, size)
+
+    text = said(
+        run(z_test(generate=generate, axes={"N": SIZES, "shift": [1]}, measures=[POWER]), replicates=99)
+    )
+    assert "80%" not in text and "no account of the methods' sizes" in text
+
+
+def test_a_test_does_not_win_by_a_low_size_or_a_high_alpha(z_test, run):
+    study = z_test(axes={"N": SIZES, "shift": [0.0]})
+    assert "Lowest" not in said(run(study, replicates=100))
+    study = z_test(
+        analyse=lambda mean, N, alpha: {"rejects": mean * N**0.5 > {0.05: 1.645, 0.1: 1.282}[alpha]},
+        axes={"N": SIZES, "shift": [0.3]},
+        methods={"alpha": [0.05, 0.1]},
+        measures=[m.rate("rejects").named("power")],
+    )
+    assert said(run(study, out="alpha", replicates=100)).startswith("Power (alpha=0.05) reaches 80% at N ≈ ")
+
+
+def test_failures_and_infinite_values_are_named_beside_the_answer(z_test, run):
+    def analyse(mean, N, method):
+        return {"x": np.where(mean > 0, {"sound": 0, "frail": np.nan, "wild": np.inf}[method], mean)}
+
+    methods = {"method": ["sound", "frail", "wild"]}
+    text = said(run(z_test(analyse=analyse, methods=methods, measures=[m.mean("x")]), replicates=100))
+    assert "Left out as infinite: 4 values under “wild”" in text and "failed under “frail”." in text
+
+
+def test_axes_may_have_the_names_that_the_report_uses(z_test, run, tmp_path):
+    axes = {"N": SIZES, "shift": [0.3], "failed": [3, 4], "threshold": [1, 2], "text": ["a"], "arm": ["b"]}
+    done = run(z_test(axes=axes, measures=[POWER]), replicates=50)
+    assert "threshold=2" in said(done) and "failed=4" in said(done)
+    simstudy.report(done, formats="csv", rows="failed", average_over=["N", "threshold"], to=tmp_path)
+    assert pd.read_csv(tmp_path / "table.csv")["failed"].tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("names", [("shift",), ("draw", "shift")])
+def test_the_error_over_draws_is_that_of_each_draws_average(z_test, run, names):
+    study = z_test(
+        generate=lambda rng, size, draw, shift: rng.normal(draw + shift, 1, size),
+        analyse=lambda x: {"x": x},
+        axes={"draw": [1, 2, 3], "shift": [0, 5]},
+        methods={},
+        measures=[m.bias("x", 2.5)],
+    )
+    done = run(study, replicates=400)
+    each = done.summary.query("measure == 'bias'").groupby("draw")["estimate"].mean()
+    view = views(done, Choices(average_over=names))["bias"]
+    assert view.lines["mcse"].item() == pytest.approx(each.std() / np.sqrt(3))
+    assert view.lines["lower"].item() < 0 and not view.off.any()  # t is 3.5, on 2 degrees of freedom
+
+
+def test_an_average_says_when_it_leaves_out_levels(z_test, run):
+    grids = [{"N": [10, 20], "method": "exact"}, {"N": 10, "method": "shrunk"}]
+    done = run({"study": z_test(), "grid": grids}, replicates=20)
+    view = views(done, Choices(average_over=("n_obs",)))["bias"]
+    assert view.heading.endswith("averaged over N where every arm has a value)")
+
+
+def test_arms_without_a_shared_cell_are_named_and_the_rest_compared(z_test, run):
+    grids = [{"shift": 0.3, "method": ["exact", "rash"]}, {"shift": [0.4, 0.5], "method": "shrunk"}]
+    text = said(run({"study": z_test(), "grid": grids}, replicates=100))
+    assert "2 shared cells: “rash”" in text and "shared with the others: “shrunk”" in text
