@@ -31,11 +31,12 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        kept, fitting = self.parallel.keep, [k for k, fit in self.fits.items() if fit.p_value >= report.ALPHA]
-        tests = f"The smallest k that the test of fit does not reject is {min(fitting)}." if fitting else ""
-        return f"Parallel analysis suggests {kept} factor{'s' * (kept != 1)}. " + (
-            tests or "No k here passes the test of fit."
-        )
+        kept = self.parallel.keep
+        advice = f"Parallel analysis suggests {kept} factor{'s' * (kept != 1)}."
+        if fitting := [k for k, fit in self.fits.items() if fit.p_value >= report.ALPHA]:
+            return f"{advice} The smallest k that the test of fit does not reject is {fitting[0]}."
+        rejected = all(fit.p_value < report.ALPHA for fit in self.fits.values())
+        return advice + " The test of fit rejects every k here." * rejected
 
     @property
     def notes(self) -> tuple[str, ...]:

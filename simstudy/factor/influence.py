@@ -34,6 +34,7 @@ class Influence:
     root: np.ndarray
 
     def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`whole` and `followed`, for the rows at these positions."""
         raise NotImplementedError
 
     def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,8 +56,10 @@ class Influence:
 
     def spread(self) -> np.ndarray:
         """The covariance (rank, rank) of the estimates, in the coordinates of `root`."""
-        followed = (self.followed(rows) for rows in self.blocks(self.block_rows))
-        return sum(each.T @ each for each in followed) * (self.n_obs / (self.n_obs - 1))  # type: ignore[return-value]
+        total = np.zeros((self.root.shape[1],) * 2)
+        for followed in map(self.followed, self.blocks(self.block_rows)):
+            total += followed.T @ followed
+        return total * (self.n_obs / (self.n_obs - 1))
 
     def traces(self) -> tuple[float, float]:
         """t₁ and t₂. A large problem estimates the sum over s ≠ t from the pairs of rows within blocks."""
@@ -66,6 +69,7 @@ class Influence:
             for rows in self.blocks(self.block_rows):
                 both = np.hstack(self.coordinates(rows))
                 total += both.T @ both
+            # ⟨e_s, e_t⟩ is the product of the `whole` coordinates less that of the `followed` ones.
             signs = np.where(np.arange(width) < self.size, 1.0, -1.0)
             return n_obs * (signs @ total.diagonal()), n_obs**2 * (signs @ total**2 @ signs)
         at_once = n_obs * max(n_obs, width) < EXACT_VALUES and n_obs**2 * width / 2 < EXACT_WORK
@@ -75,10 +79,8 @@ class Influence:
             products -= followed @ followed.T
             squares = products.diagonal() @ products.diagonal()
             first, own = first + products.trace(), own + squares
-            others, pairs = (
-                others + np.vdot(products, products) - squares,
-                pairs + len(rows) * (len(rows) - 1),
-            )
+            others += np.vdot(products, products) - squares
+            pairs += len(rows) * (len(rows) - 1)
         return n_obs * first, n_obs**2 * (own + others * n_obs * (n_obs - 1) / pairs)
 
 

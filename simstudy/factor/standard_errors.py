@@ -36,7 +36,7 @@ def looks_normal(moments: Moments) -> bool:
     variance /= (n_obs + 1) ** 2 * (n_obs + 3) * (n_obs + 5)
     if abs(excess) >= -ndtri(NORMALITY_LEVEL / 2) * math.sqrt(max(variance, 0)):
         return False
-    skewness = abs(np.vecdot(rows * rows, rows, axis=0)).max() / math.sqrt(6 * n_obs)
+    skewness = abs(np.vecdot((rows * rows).T, rows.T)).max() / math.sqrt(6 * n_obs)
     return bool(skewness < -ndtri(NORMALITY_LEVEL / (2 * n)))
 
 

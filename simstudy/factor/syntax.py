@@ -105,7 +105,8 @@ def read_model(source: "str | os.PathLike[str] | Model") -> Model:
 
 @lru_cache(maxsize=32)
 def _parsed(text: str) -> Model:
-    problems, terms = Problems(), []
+    problems = Problems()
+    terms: list[_Term] = []
     for statement in _statements(text):
         with problems.noted():
             terms += _terms(statement)

@@ -97,7 +97,9 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
     def results(method: str) -> dict[str, Any]:
         confirmatory = model if method == "cfa" else None
         k = confirmatory.k if confirmatory else cell.k
-        found = {name: _column(rows[method], name) for name in ("p_value", "heywood", "nonconvergence")}
+        found: dict[str, Any] = {
+            name: _column(rows[method], name) for name in ("p_value", "heywood", "nonconvergence")
+        }
         found |= _errors(rows[method], truth, k) | {"model_holds": truth.follows(k, _graph(cell, method))}
         return found | _each_loading(rows[method], confirmatory, true_loadings)
 
@@ -161,8 +163,8 @@ def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
     used = np.flatnonzero(pattern.any(axis=0))
     if not len(used):
         raise InputError("the method cfa needs a true loading that is not zero")
-    free = tuple(map(tuple, np.argwhere(pattern[:, used]).tolist()))
-    edges = tuple(map(tuple, edge_array(_graph(cell, "cfa")).tolist()))
+    free = tuple((i, f) for i, f in np.argwhere(pattern[:, used]).tolist())
+    edges = tuple((i, j) for i, j in edge_array(_graph(cell, "cfa")).tolist())
     factors, pairs = tuple(f"F{f + 1}" for f in used), tuple(combinations(range(len(used)), 2))
     return loadings[:, used], Model(tuple(default_names(cell.n)), factors, free, pairs, edges)
 
