@@ -60,8 +60,9 @@ def command(
         if known.count(name) == 1:
             data[name] = _numbers_if_unchanged(data[name])
     groups = [name for each in typed for name in ([each] if each in known else _shared.split(each))]
-    sources = {name: v if v in known else _number_or_name(v) for name, v in (("true", true), ("df", df)) if v}
-    result = summarize(data, by=groups, **options | sources)
+    for name, given in (("true", true), ("df", df)):
+        options[name] = given if given is None or given in known else _number_or_name(given)
+    result = summarize(data, by=groups, **options)
     if save:
         write_table(result, save)
     if as_json:
