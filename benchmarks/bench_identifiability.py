@@ -2,9 +2,12 @@
 
 import io
 import tempfile
+import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
-from math import comb
+from itertools import product
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -15,6 +18,8 @@ from simstudy.factor.wishart import draw_covariances
 from simstudy.identifiability.batch.bits import from_bits
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.samples import Samples
+from simstudy.studies import identifiability as study
+from simstudy.studies._draws import Draws
 from tests.identifiability.models import least_favourable_null
 
 # n, k, N, the baseline's replicates, and ours.
@@ -90,32 +95,43 @@ def main_job() -> None:
     table("One replicate on one core", header, rows)
 
 
+def cell_of(grid: str) -> object:
+    """The cell that a run of this grid hands to the study."""
+    with patch.object(Draws, "__init__", autospec=True, side_effect=Draws.__init__) as spy:
+        microseconds(f"{grid} method=pooled", 1, repeats=1)
+    return spy.call_args.args[2]
+
+
+def block_microseconds(cell, methods: list[str], criteria=("cover",), alphas=(0.05,)) -> float:
+    """The CPU time to draw and analyse one replicate of a block, so without the cell's set-up and storage."""
+    arms = [SimpleNamespace(method=m, criterion=c, alpha=a) for m, c, a in product(methods, criteria, alphas)]
+    size, times = study.block_size(cell), []
+    for _ in range(3):
+        start = time.process_time()
+        study.analyse(study.generate(np.random.default_rng(0), cell, size), cell, arms)
+        times.append(time.process_time() - start)
+    return min(times) / size * 1e6
+
+
 def every_method() -> None:
-    """Each time is that of the further replicates of a longer run, which leaves out the cell's set-up."""
-
-    def further(grid: str, replicates: int) -> float:
-        short, long = (microseconds(grid, count, repeats=1) * count for count in (16, 16 + replicates))
-        return (long - short) / replicates
-
-    many = "method=wald,exact,pooled criterion=cover,closure alpha=0.001,0.01,0.05,0.1"
     rows = []
     for grid in [f"n={n} k={k} N={n_obs}" for n, k, n_obs, *_ in CELLS] + UNTUNED:
-        n, k, n_obs = (int(setting.partition("=")[2]) for setting in grid.split()[:3])
-        count = 64 * max(4, 2_000_000 // (64 * comb(n, k) * k * n))  # about a tenth of a second of `focused`
-        wald, pooled, focused = (
-            further(f"{grid} method={method}", scale * count)
-            for method, scale in (("wald", 2), ("pooled", 8), ("focused", 2))
+        cell = cell_of(grid)
+        wald, pooled, focused, *on_rows = (
+            block_microseconds(cell, [m]) for m in ("wald", "pooled", "focused", "robust", "focused_robust")
         )
-        slow = (
-            further(f"{grid} {arms}", count // 4) for arms in (many, "method=robust", "method=focused_robust")
+        many = block_microseconds(
+            cell, ["wald", "exact", "pooled"], ("cover", "closure"), (1e-3, 0.01, 0.05, 0.1)
         )
-        normals = best(partial(np.random.default_rng(0).standard_normal, 100 * n * n_obs)) * 1e4
-        ratio = under(focused / pooled, 20 if n == 60 else 8, "×")
-        rows.append(
-            [f"`{grid}`", *(f"{each:,.1f}" for each in (wald, pooled, focused, *slow, normals)), ratio]
-        )
+        normals = best(partial(np.random.default_rng(0).standard_normal, 100 * cell.n * cell.n_obs)) * 1e4
+        times = [f"{each:,.1f}" for each in (wald, pooled, focused, many, *on_rows, normals)]
+        rows.append([f"`{grid}`", *times, under(focused / pooled, 20 if cell.n == 60 else 8, "×")])
     header = ["cell", "`wald`", "`pooled`", "`focused`", "24 arms", "`robust`", "`focused_robust`"]
-    table("Every method, µs a replicate", [*header, "NumPy's N × n normals", "`focused` / `pooled`"], rows)
+    table(
+        "Every method, CPU µs a replicate, without set-up or storage",
+        [*header, "NumPy's N × n normals", "`focused` / `pooled`"],
+        rows,
+    )
 
 
 def level_of_focused(size: int = 200_000) -> None:

@@ -72,7 +72,7 @@ class MinorGraph:
 
     @property
     def listable(self) -> bool:
-        """Whether the edge tests fit in memory: they hold the edges, and k × k values a vertex."""
+        """Whether the edge tests fit in memory. They hold the edges, and k × k values for each vertex."""
         return not self.whole or max(self.edge_count, 2 * self.members.size * self.k) <= MAX_EDGES
 
     def require_listable(self) -> None:
