@@ -80,7 +80,7 @@ class MinorGraph:
             raise TooLarge(
                 f"with n={self.n} and k={self.k} the minor graph has {self.vertex_count:,} vertices and "
                 f"{self.edge_count:,} edges. The methods wald and exact take at most "
-                f"{MAX_EDGES // (2 * self.k**2):,} and {MAX_EDGES:,}; pooled and focused need no list of edges"
+                f"{MAX_EDGES // (2 * self.k**2):,} and {MAX_EDGES:,}; pooled and focused list no edges"
             )
 
 
