@@ -100,7 +100,9 @@ def _reach(view: View, best: str) -> Iterator[str]:
     if not has_thresholds(view) or best not in (medians := _medians(view)):
         return
     own = thresholds(view).groupby(view.arm).get_group(best)
-    subject = quoted([best]) if view.methods else view.heading + f" with {quoted([best])}" * bool(best)
+    subject = quoted([best])
+    if not view.methods:  # no sentence before this one has named the measure
+        subject = f"{view.heading} with {subject}" if best else view.heading
     axis, at = config_name(str(view.along)), in_words(view, medians[best])
     if medians[best] == np.inf:
         text = f"{subject} does not reach {TARGET:.0%} by {axis} = {at.lstrip('>')}"
@@ -169,7 +171,7 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
         text += " in shared cells"
     if len(arms) < len(ranked):
         text += f", for the first {len(arms)} of {len(ranked):,} arms"
-    if (largest := ranking.errors(view, [*view.methods, *filter(None, [view.along])]).max()) > 0:
+    if (largest := view.errors_of_means([*view.methods, *filter(None, [view.along])]).max()) > 0:
         text += f"; MCSE ≤ {largest:.2g}"
     return Paragraph(f"{text}:", table.fillna(""))
 

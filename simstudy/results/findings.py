@@ -52,12 +52,11 @@ def _verdict(view: View) -> str:
 def _ranking(view: View) -> str:
     """Arms are compared only on the cells that all of them have, and at one α."""
     few = view.comparable(most=len(view.lines))[0].shared()
-    grouped = few.lines.groupby([few.cell_number, few.arm], sort=False)
-    table, mcse = (grouped[name].first().unstack() for name in ("estimate", "mcse"))
-    if min(table.shape) < 2:
+    if min(few.cell_count, few.arm.nunique()) < 2:
         return ""
-    means, errors = table.mean(), np.sqrt((mcse**2).sum(skipna=False)) / len(table)
-    where = f"Averaged over the {counted(len(table), 'cell')} that the arms share"
+    means = few.lines["estimate"].groupby(few.arm, sort=False).mean()
+    errors = few.errors_of_means(few.methods).set_axis(means.index)
+    where = f"Averaged over the {counted(few.lines['cell_id'].nunique(), 'cell')} that the arms share"
     where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
     if means.nunique() < 2:
         return f"{where}, it is {means.iloc[0]:z.3g} for every arm."

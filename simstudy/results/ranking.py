@@ -10,7 +10,6 @@ import pandas as pd
 
 from simstudy.results.findings import quoted
 from simstudy.results.labels import codes, counted, labelled
-from simstudy.results.selection import error_of_means
 from simstudy.results.view import DRAW, View
 
 _MOST_RIVALS = 12
@@ -22,11 +21,6 @@ def means(view: View) -> pd.Series:
     badness = view.badness if view.fault else -view.badness
     order = badness.groupby(view.arm, sort=False).mean().sort_values(kind="stable").index
     return view.lines["estimate"].groupby(view.arm).mean()[order]
-
-
-def errors(view: View, names: list[str]) -> pd.Series:
-    """The Monte Carlo error of the mean for each combination of these columns, in order of appearance."""
-    return error_of_means(view.lines, codes(view.lines, names), independent=DRAW not in view.averaged)
 
 
 def recommended(view: View, levels: list[View]) -> str:
@@ -68,7 +62,7 @@ def _is_close(view: View, arm: str, best: str) -> bool:
     pair = view.only(view.arm.isin([arm, best]))
     scores = pair.badness if view.fault == "far" else pair.lines["estimate"]
     by_cell = scores.groupby([pair.lines["cell_id"], codes(pair.lines, view.methods)]).mean().unstack()
-    error = np.linalg.norm(errors(pair, view.methods))
+    error = np.linalg.norm(pair.errors_of_means(view.methods))
     if len(by_cell) >= _FEWEST_PAIRED:
         error = min(error, (by_cell[0] - by_cell[1]).sem())
     return bool(np.ptp(scores.groupby(codes(pair.lines, view.methods)).mean()) <= 2 * error)

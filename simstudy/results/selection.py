@@ -16,7 +16,7 @@ from simstudy.results.loading import matching
 from simstudy.results.measure import Z95, Measure, wilson
 from simstudy.results.run import Run
 from simstudy.results.summary import seconds_name
-from simstudy.results.view import DRAW, FAILED, FREEDOM, View
+from simstudy.results.view import DRAW, FAILED, FREEDOM, View, error_of_means
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,18 +214,6 @@ def _means(lines: pd.DataFrame, group: np.ndarray, *, over_draws: bool, is_rate:
         pooled = wilson(estimate.to_numpy(), totals["replicates"].to_numpy())
         lower, upper = np.where(estimate.isin([0, 1]), pooled, np.clip([lower, upper], 0, 1))
     return pd.DataFrame({"estimate": estimate, "mcse": error, "lower": lower, "upper": upper}).join(totals)
-
-
-def error_of_means(lines: pd.DataFrame, group: np.ndarray, *, independent: bool = True) -> pd.Series:
-    """The Monte Carlo error of the mean estimate of each group, where groups are numbered from 0.
-
-    The lines of one cell share their data, so their errors are added, which is the most that they can come
-    to. So are those of different cells, if these are not `independent`.
-    """
-    cell = codes(lines.assign(**{"(group)": group}), ["(group)", *["cell_id"] * independent])
-    by_cell = np.bincount(cell, lines["mcse"])
-    variances = np.bincount(group[np.unique(cell, return_index=True)[1]], by_cell**2)
-    return pd.Series(np.sqrt(variances) / np.bincount(group))
 
 
 def _with_lost_failures(view: View) -> View:

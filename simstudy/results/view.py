@@ -22,6 +22,18 @@ _LOSSES = ("mse", "rmse", "empirical_se", "error", "loss", "misclassification", 
 _SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
 
 
+def error_of_means(lines: pd.DataFrame, group: np.ndarray, *, independent: bool = True) -> pd.Series:
+    """The Monte Carlo error of the mean estimate of each group, where groups are numbered from 0.
+
+    The lines of one cell share their data, so their errors are added, which is the most that they can come
+    to. So are those of different cells, if these are not `independent`.
+    """
+    cell = codes(lines.assign(**{"(group)": group}), ["(group)", *["cell_id"] * independent])
+    by_cell = np.bincount(cell, lines["mcse"])
+    variances = np.bincount(group[np.unique(cell, return_index=True)[1]], by_cell**2)
+    return pd.Series(np.sqrt(variances) / np.bincount(group))
+
+
 @dataclass(frozen=True)
 class View:
     """One measure's values.
@@ -189,6 +201,10 @@ class View:
             high, low = special.stdtr(freedom, -t), special.stdtr(freedom, t)
         p_value = {"high": high, "low": low, "far": 2 * np.minimum(high, low)}[str(self.fault)]
         return p_value < 0.05 / len(self.lines)
+
+    def errors_of_means(self, names: Sequence[str]) -> pd.Series:
+        """The Monte Carlo error of the mean for each combination of these columns, in order of appearance."""
+        return error_of_means(self.lines, codes(self.lines, names), independent=DRAW not in self.averaged)
 
     def with_lost(self, lines: pd.DataFrame) -> pd.DataFrame:
         """Add the `lost` lines to these, for a table, in which a method must not vanish where it fails."""
