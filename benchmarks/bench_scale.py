@@ -72,7 +72,7 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
     prepared, ended, sizes, watching = prepare(design, (), settings), threading.Event(), [0.0], [0.0]
 
     def watch_memory() -> None:
-        while workers > 2 and not ended.wait(2):
+        while workers > 1 and not ended.wait(2):
             sizes.append(private_megabytes())
         watching[0] = time.thread_time()
 
