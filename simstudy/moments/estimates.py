@@ -83,10 +83,13 @@ class Moments:
         try:
             return em(self._rows)
         except NotConverged as error:
-            raise NotConverged(
-                f"{error}. Leave out sparse or redundant columns with {option('exclude')}, or use the "
-                f"complete rows alone with {option('missing', 'listwise')}."
-            ) from None
+            seen = ~np.isnan(self._rows)
+            answers, complete = seen.sum(axis=0), seen.all(axis=1).sum()
+            advice = f"Leave out sparse or redundant columns with {option('exclude')}"
+            if complete > 2 * len(self.names):
+                advice += f", or use the {complete:,} complete rows with {option('missing', 'listwise')}"
+            sparsest = f"{self.names[answers.argmin()]!r} has the fewest values, {answers.min():,}"
+            raise NotConverged(f"{error}. {sparsest} of {self.n_obs:,}. {advice}.") from None
 
     @property
     def thresholds(self) -> dict[str, np.ndarray]:

@@ -107,7 +107,7 @@ def test_items_that_agree_exactly_are_noted(frame):
 def test_em_without_a_maximum_says_so(frame):
     values = frame[[*"cde"]].assign(e=frame["c"] + frame["d"]).to_numpy(copy=True)
     values[:20, 0] = np.nan
-    with pytest.raises(moments.NotConverged, match=r"did not converge.*listwise"):
+    with pytest.raises(moments.NotConverged, match=r"did not converge.*'x1' has the fewest.*listwise"):
         _ = moments.of_rows(values, False).covariance
 
 
