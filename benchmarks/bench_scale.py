@@ -59,11 +59,12 @@ def cpu_seconds() -> float:
 
 
 def private_megabytes() -> float:
-    """Of the largest worker, with the process that it supervises."""
+    """Of the largest worker and its fork. Linux's PSS counts once the pages that the two share."""
     sizes = [0]
     for worker in psutil.Process().children():
         with suppress(psutil.Error):
-            sizes.append(sum(each.memory_full_info().uss for each in [worker, *worker.children()]))
+            memory = [each.memory_full_info() for each in [worker, *worker.children()]]
+            sizes.append(sum(getattr(each, "pss", each.uss) for each in memory))
     return max(sizes) / 2**20
 
 
