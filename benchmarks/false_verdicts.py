@@ -107,7 +107,7 @@ def shares(law, pattern, n_obs, samples):
 
 
 def worst(law, samples):
-    """At each N the worst share of false certificates, and then the worst of false rejections and refusals."""
+    """The worst shares: of false certificates at each N, then of false rejections, and of refusals."""
     cells = list(product(SIZES, SHAPES))
     null = np.array([shares(law, two_indicators(*shape), n_obs, samples) for n_obs, shape in cells])
     true = np.array([shares(law, simple(*shape), n_obs, samples // 4) for n_obs, shape in cells])
