@@ -25,11 +25,13 @@ class Freedom:
         df: n(n + 1)/2 less its rank.
         determined: Whether no small change in the parameters, other than a rotation, leaves Σ the same.
         loose: Marks the variables (n,) whose residuals such a change would move.
+        beyond: For an exploratory model, the `complement` of its loadings.
     """
 
     df: int
     determined: bool
     loose: np.ndarray
+    beyond: np.ndarray | None = None
 
 
 def counted_df(n: int, k: int, edges: int = 0) -> int:
@@ -91,8 +93,8 @@ def freedom(loadings: np.ndarray, edges: np.ndarray) -> Freedom:
     products, projector = np.zeros((n + len(edges),) * 2), basis @ basis.T
     add_traces(products, projector, projector, edges)
     rank, (lost, moves) = n - basis.shape[1], _null_space(products)
-    loose = moves[:n] | _loose(n, moves[n:], *edges.T)
-    return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, loose)
+    loose = moves[:n] | _loose(n, moves[n:], *edges.T) if lost else moves[:n]
+    return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, loose, basis)
 
 
 def confirmatory_freedom(structure: Structure, frame: np.ndarray) -> Freedom:

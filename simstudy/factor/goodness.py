@@ -172,8 +172,7 @@ def uncorrected_statistic(solution: Solution) -> float:
 def residual_statistic(solution: Solution) -> float:
     """Browne's statistic: N − 1 times the least ½ tr[(Σ⁻¹(R − Σ − D))²] over the model's small changes D."""
     fitted = solution.estimate.fitted
-    definite = (
-        invert(fitted)[1] < math.inf
-    )  # if least squares left it indefinite, R estimates the same matrix
+    # A confirmatory fit by least squares may leave Σ indefinite. R then estimates the same matrix.
+    definite = not solution.specification.model or invert(fitted)[1] < math.inf
     weights = matrix_weights(solution, fitted if definite else solution.target, residuals_only=True)
     return (solution.moments.n_obs - 1) * weights.residual_square(solution.target - fitted)

@@ -14,8 +14,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from simstudy.factor.freedom import complement
 from simstudy.factor.solution import Solution
 from simstudy.factor.structure import structure_of
 from simstudy.factor.weights import MatrixWeights, PairWeights
@@ -136,11 +136,11 @@ def matrix_weights(solution: Solution, inverse: np.ndarray | None, *, residuals_
     """
     own, specification = inverse is None, solution.specification
     inverse, n = solution.inverse_weights if inverse is None else inverse, len(solution.target)
-    if specification.model or not residuals_only:
+    basis = solution.freedom.beyond
+    if basis is None or not residuals_only:
         whitener = np.linalg.inv(np.linalg.cholesky(inverse))
         return MatrixWeights(whitener, solution.parameters[0], solution.frame, solution.root if own else None)
-    basis = complement(solution.estimate.loadings)
-    whitener = np.linalg.solve(np.linalg.cholesky(basis.T @ inverse @ basis), basis.T)
+    whitener = dtrtrs(dpotrf(basis.T @ inverse @ basis, lower=True)[0], basis.T, lower=True)[0]
     return MatrixWeights(whitener, structure_of(np.zeros((n, 0), bool), specification.edges), np.eye(n))
 
 

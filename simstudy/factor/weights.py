@@ -8,7 +8,7 @@ parameters' change.
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf, dtrtri
+from scipy.linalg.lapack import dpstrf, dtrtrs
 
 from simstudy.factor.structure import Structure, information
 
@@ -22,7 +22,7 @@ def inverse_root(matrix: np.ndarray) -> np.ndarray:
     factor, order, rank, _ = dpstrf(matrix * scale * scale.T, tol=NULL_PIVOT)
     root = np.zeros((len(matrix), rank))
     if rank:
-        root[order[:rank] - 1] = dtrtri(factor[:rank, :rank])[0] * np.tri(rank, dtype=bool).T
+        root[order[:rank] - 1] = dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
     return root * scale
 
 
