@@ -12,7 +12,7 @@ from simstudy.data.frames import as_floats, as_frame, has_labels, is_array, row_
 from simstudy.data.ids import counters, named_ids
 from simstudy.data.matrices import looks_like_matrix
 from simstudy.data.names import matches, positions, without
-from simstudy.data.totals import left_out, summary_rows
+from simstudy.data.totals import left_out, require_no_unlabelled_total, summary_rows
 from simstudy.errors import InputError, listing, option, unknown
 
 
@@ -130,6 +130,7 @@ def checked_rows(
         values = values[rows]
         low, high = _extremes(values, names, labels)
     _require_variation(low, high, np.array(names, object))
+    require_no_unlabelled_total(values)
     return Observations(tuple(names), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
 
 

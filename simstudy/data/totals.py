@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
 from simstudy.data.frames import is_numeric
+from simstudy.errors import InputError
 
 _TOTAL = re.compile(r"(?i)(grand |overall )?(totals?|sum|mean|average):?")
 _BESIDE = re.compile(
@@ -12,6 +14,7 @@ _BESIDE = re.compile(
     r"|var(iance)?|m|median|m(in|ax)(imum)?|count|n):?"
 )
 _MOST = 8
+_FEWEST_SUMMED = 10  # with fewer rows, the last may be their sum or mean by chance
 
 
 def summary_rows(frame: pd.DataFrame) -> list[str]:
@@ -25,6 +28,19 @@ def summary_rows(frame: pd.DataFrame) -> list[str]:
         return []
     texts = (place for place, kind in enumerate(frame.dtypes) if kind.kind == "O")
     return [] if (first := next(texts, None)) is None else _last_labels(pd.Index(frame.iloc[:, first]))
+
+
+def require_no_unlabelled_total(values: np.ndarray) -> None:
+    """Stop if the last row of `values` (N, n) holds the sums or the means of the rows above it."""
+    if len(values) <= _FEWEST_SUMMED or values.shape[1] < 2:
+        return
+    for name, divisor in (("sum", 1), ("mean", len(values) - 1)):
+        # The first column alone rules out nearly every table. A centre point of zeros is no summary.
+        if all(
+            last != 0 and abs(above.sum() / divisor - last) <= 1e-6 * abs(last)
+            for above, last in zip(values[:-1].T, values[-1], strict=True)
+        ):
+            raise InputError(f"the last row is the {name} of the others. Delete it, or label it Total.")
 
 
 def left_out(labels: list[str]) -> list[str]:

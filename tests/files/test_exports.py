@@ -52,6 +52,12 @@ def test_a_last_column_without_a_name_does_not_shift_the_names(saved):
         read_table(saved("id,a,b,\n" + rows("{},{},{},{}")))
 
 
+@pytest.mark.parametrize("summary", [np.sum, np.mean])
+def test_an_unlabelled_total_is_not_taken_for_a_respondent(summary):
+    with pytest.raises(InputError, match=f"last row is the {summary.__name__}"):
+        observations(np.vstack([ANSWERS, summary(ANSWERS, axis=0)]))
+
+
 def test_two_stray_quotes_do_not_swallow_rows_that_are_mostly_text(saved):
     text = "s,t,u,a\n" + rows("x,y,z,{1}", row5='x,y,"z,{1}', row9='x,y,z",{1}')
     with pytest.raises(InputError, match="line 7 opens a quote"):
