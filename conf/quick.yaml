@@ -8,5 +8,5 @@ grid:
   graph: pairs
   loadings: [simple, two_indicators]
   N: [70, 140]
-  method: [wald, pooled]
-  criterion: [cover, closure]
+  method: [wald, pooled, focused]
+  criterion: [cover, closure, fill]

@@ -16,7 +16,7 @@ command = click.version_option(__version__, prog_name="simstudy")(group(__name__
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 0 when the command did its job, 2 for bad input, 130 on Ctrl-C and 143 on SIGTERM."""
+    """Exit with 0 on success, 1 if every row failed, 2 for bad input, 130 on Ctrl-C and 143 on SIGTERM."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Windows would write files and pipes in its code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
