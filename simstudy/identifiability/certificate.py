@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 from simstudy.identifiability import cycles
 from simstudy.identifiability.batch.filling import fill_steps
 from simstudy.identifiability.batch.graph_search import search
-from simstudy.identifiability.p_values import Evidence
+from simstudy.identifiability.p_values import PValues
 
 Subset = tuple[int, ...]
 _SPARE_TESTS = 200
@@ -59,33 +59,33 @@ class Certificate:
     blocks: tuple[Block, ...] = ()
 
 
-def certificate(evidence: Evidence, criterion: str, alpha: float) -> Certificate | None:
+def certificate(p_values: PValues, criterion: str, alpha: float) -> Certificate | None:
     """The proof, or else the attempt that comes nearest. None if no step of any proof can be taken.
 
     `fill` gives the simpler proof of `closure` where that is enough.
     """
-    by_cycle = cycle_certificate(evidence, criterion, alpha)
+    by_cycle = cycle_certificate(p_values, criterion, alpha)
     if criterion != "fill" or (by_cycle and not by_cycle.unreached):
         return by_cycle
-    attempts = filter(None, [by_cycle, _fill_certificate(evidence, alpha)])
+    attempts = filter(None, [by_cycle, _fill_certificate(p_values, alpha)])
     return min(attempts, key=lambda attempt: len(attempt.unreached), default=None)
 
 
-def cycle_certificate(evidence: Evidence, criterion: str, alpha: float) -> Certificate | None:
+def cycle_certificate(p_values: PValues, criterion: str, alpha: float) -> Certificate | None:
     """The proof from an odd cycle, or the nearest attempt. None if the kept graph has no odd cycle.
 
     A proof is drawn from the strongest tests, so its blocks are well conditioned. A few more than it
     needs are allowed, since those alone may close only a long cycle.
     """
-    kept, criterion = evidence.kept(alpha), "cover" if criterion == "cover" else "closure"
-    needed = evidence.needed(criterion) if kept > _SPARE_TESTS else None
-    graph = _StrongestEdges(evidence, kept if needed is None else min(kept, needed + _SPARE_TESTS))
+    kept, criterion = p_values.kept(alpha), "cover" if criterion == "cover" else "closure"
+    needed = p_values.needed(criterion) if kept > _SPARE_TESTS else None
+    graph = _StrongestEdges(p_values, kept if needed is None else min(kept, needed + _SPARE_TESTS))
     nearest = None
     for cycle in cycles.flipping_cycles(
         graph.edges, np.ones(len(graph.edges), bool), graph.ranks, graph.size
     ):
-        known = np.zeros(evidence.graph.n, bool)
-        known[evidence.graph.members[cycle]] = True
+        known = np.zeros(p_values.graph.n, bool)
+        known[p_values.graph.members[cycle]] = True
         steps = graph.cover_steps(cycle, known) if criterion == "cover" else graph.closure_steps(known)
         links = [graph.link(v, w) for v, w in zip(cycle, [*cycle[1:], cycle[0]], strict=True)]
         found = Certificate(tuple(links), tuple(steps), _subset(~known))
@@ -96,30 +96,30 @@ def cycle_certificate(evidence: Evidence, criterion: str, alpha: float) -> Certi
     return nearest
 
 
-def _fill_certificate(evidence: Evidence, alpha: float) -> Certificate | None:
+def _fill_certificate(p_values: PValues, alpha: float) -> Certificate | None:
     """Follow `fill` on the fewest strong tests that meet it, or on all that are kept if they do not."""
-    kept = evidence.kept(alpha)
-    count, graph = min(kept, evidence.needed("fill") or kept), evidence.graph
-    found = search(graph, *evidence.strongest_bits(count))
+    kept = p_values.kept(alpha)
+    count, graph = min(kept, p_values.needed("fill") or kept), p_values.graph
+    found = search(graph, *p_values.strongest_bits(count))
     known, blocks = graph.unjoined.copy(), []
     for first, second, s, t in fill_steps(graph, found.vertices, found.ends):
         new = np.outer(known[s].all(axis=0), known[t].all(axis=0)) & ~known
         known |= new | new.T
         if fixes := np.argwhere(new & ~np.tril(new.T, -1)).tolist():  # each entry once, not also its mirror
-            links = _rank_test(evidence, first), _rank_test(evidence, second)
+            links = _rank_test(p_values, first), _rank_test(p_values, second)
             blocks.append(Block(_subset(s), _subset(t), links, tuple((v, w) for v, w in fixes)))
     return Certificate((), (), _subset(~known.all(axis=0)), tuple(blocks)) if blocks else None
 
 
-def _rank_test(evidence: Evidence, vertex: int) -> Link:
+def _rank_test(p_values: PValues, vertex: int) -> Link:
     """The vertex's own test against its free set or, with an edge method, its strongest edge."""
-    graph, test = evidence.graph, vertex
+    graph, test = p_values.graph, vertex
     target = _subset(graph.free[vertex])
-    if evidence.by_edge:
+    if p_values.by_edge:
         tests = np.flatnonzero((graph.edges == vertex).any(axis=1))
-        test = tests[evidence.ranks[tests].argmin()]
+        test = tests[p_values.ranks[tests].argmin()]
         target = tuple(graph.members[graph.edges[test].sum() - vertex].tolist())
-    return Link(tuple(graph.members[vertex].tolist()), target, float(evidence.adjusted[test]))
+    return Link(tuple(graph.members[vertex].tolist()), target, float(p_values.adjusted[test]))
 
 
 def _subset(chosen: np.ndarray | np.bool) -> Subset:
@@ -129,10 +129,10 @@ def _subset(chosen: np.ndarray | np.bool) -> Subset:
 class _StrongestEdges:
     """The graph of the `count` strongest tests."""
 
-    def __init__(self, evidence: Evidence, count: int) -> None:
-        self.evidence, self.members, self.free = evidence, evidence.graph.members, evidence.graph.free
-        self.edges, self.tests = evidence.strongest_edges(count)
-        self.ranks, self.size = evidence.ranks[self.tests], evidence.graph.vertex_count
+    def __init__(self, p_values: PValues, count: int) -> None:
+        self.p_values, self.members, self.free = p_values, p_values.graph.members, p_values.graph.free
+        self.edges, self.tests = p_values.strongest_edges(count)
+        self.ranks, self.size = p_values.ranks[self.tests], p_values.graph.vertex_count
         self._codes = self.edges[:, 0].astype(np.int64) * self.size + self.edges[:, 1]
 
     def link(self, v: int, w: int) -> Link:
@@ -141,7 +141,7 @@ class _StrongestEdges:
         return Link(
             tuple(self.members[v].tolist()),
             tuple(self.members[w].tolist()),
-            float(self.evidence.adjusted[test]),
+            float(self.p_values.adjusted[test]),
         )
 
     def _step(self, v: int, w: int, variables: np.ndarray, known: np.ndarray) -> Step:

@@ -1,4 +1,7 @@
-"""The tests of one sample, with their p-values, and the least α at which they certify."""
+"""The decision on one sample: keep each test whose p-value is under α / family, and apply the criterion.
+
+A `RankTest` runs a method on a minor graph. It returns `PValues`, which give the least α that certifies.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -11,38 +14,41 @@ from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
 from simstudy.identifiability.rank_tests import METHODS, focused_robust
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
+from simstudy.moments import Moments
+from simstudy.scaling import standardised
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """One test for each edge of `graph`, or each vertex.
+class PValues:
+    """The p-values of one sample: one for each edge of `graph` if `by_edge`, and else for each vertex.
 
     Attributes:
         family: The number of tests that Bonferroni's rule divides α by: those of the whole minor graph.
-        p_values: Before that adjustment.
-        correlations: The k-th canonical correlation of each test.
+        unadjusted: (tests,). The p-values before that adjustment.
+        correlations: (tests,). The k-th canonical correlation of each test.
     """
 
     graph: MinorGraph
     by_edge: bool
     family: int
-    p_values: np.ndarray
+    unadjusted: np.ndarray
     correlations: np.ndarray
 
     @classmethod
-    def perfect(cls, graph: MinorGraph) -> "Evidence":
+    def perfect(cls, graph: MinorGraph) -> "PValues":
         """What endless data from generic loadings would show: every vertex has full rank."""
         count = graph.vertex_count
         return cls(graph, False, max(count, 1), np.zeros(count), np.ones(count))
 
     @cached_property
     def adjusted(self) -> np.ndarray:
-        return np.minimum(self.p_values * float(self.family), 1)
+        """(tests,). Bonferroni's p-values. A test is kept if this is under α."""
+        return np.minimum(self.unadjusted * float(self.family), 1)
 
     @cached_property
     def ranks(self) -> np.ndarray:
         """0 for the strongest test. Correlations break ties, as among p-values too small for a float."""
-        return np.lexsort((-self.correlations, self.p_values)).argsort()
+        return np.lexsort((-self.correlations, self.unadjusted)).argsort()
 
     def kept(self, alpha: float) -> int:
         """How many tests are kept at this α. They are the strongest."""
@@ -64,7 +70,7 @@ class Evidence:
         kept = (self.ranks < count).astype(np.int64)[None]
         return kept, np.zeros_like(kept) if self.by_edge else None
 
-    def p_value(self, criterion: str) -> float:
+    def least_alpha(self, criterion: str) -> float:
         """The least α that certifies, or 1."""
         needed = self.needed(criterion)
         return 1.0 if needed is None else float(self.adjusted[self.ranks == needed - 1][0])
@@ -81,14 +87,35 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Tester:
-    """Applies one method to one sample: its correlation matrix and, if the method needs them, its rows."""
+class RankTest:
+    """One method and one sample: its correlation matrix (n, n) and, if the method needs them, its rows."""
 
     correlation: np.ndarray
     n_obs: int
     method: str
     rows: Rows | None = None
     _remembered: dict[bytes, list[float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, moments: Moments, method: str) -> "RankTest":
+        """For a user's sample. The matrix is Pearson's even for ordinal items, whose tests use the rows."""
+        if moments.values is None:
+            return cls(moments.correlation, moments.n_obs, method)
+        em = moments.em if moments.incomplete else None
+        correlation = standardised(em.covariance if em else np.atleast_2d(np.cov(moments.values.T)))[0]
+        rows = Rows(moments.values[None], moments.ordinal if moments.ordinal.any() else None, em)
+        return cls(correlation, moments.n_obs, method, rows if METHODS[method].needs_rows else None)
+
+    @classmethod
+    def at_population(cls, common: np.ndarray) -> "RankTest":
+        """For a practically endless sample from Σ = C + I, where `common` is C (n, n)."""
+        return cls(standardised(common + np.eye(len(common)))[0], 10**12, "pooled")
+
+    @cached_property
+    def components(self) -> np.ndarray:
+        """Principal-component loadings (n, n), the largest first. They suggest which subsets to test."""
+        values, vectors = np.linalg.eigh(self.correlation)
+        return (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
 
     @property
     def by_edge(self) -> bool:
@@ -98,17 +125,17 @@ class Tester:
     def sample(self) -> Samples:
         return Samples.of(self.correlation, self.n_obs, self.rows)
 
-    def __call__(self, graph: MinorGraph, family: int, alpha: float | None = None) -> Evidence:
+    def __call__(self, graph: MinorGraph, family: int, alpha: float | None = None) -> PValues:
         """Run the graph's tests. Given `alpha`, a p-value may be a quicker bound that decides the same."""
         test = partial(METHODS[self.method].test, level=alpha and alpha / max(family, 1))
         if self.by_edge or graph.whole:
-            return Evidence(graph, self.by_edge, family, *test(graph, self.sample))
+            return PValues(graph, self.by_edge, family, *test(graph, self.sample))
         # A search returns to the same vertices, so their results are remembered.
         names = [vertex.tobytes() for vertex in graph.members]
         new = graph.part(np.array([name not in self._remembered for name in names], bool))
         for vertex, *found in zip(new.members, *test(new, self.sample), strict=True):
             self._remembered[vertex.tobytes()] = found
-        return Evidence(
+        return PValues(
             graph, False, family, *np.reshape([self._remembered[name] for name in names], (-1, 2)).T
         )
 

@@ -21,7 +21,7 @@ class Recovery:
 
 
 def recover(covariance: np.ndarray, proof: Certificate) -> Recovery | None:
-    """None if what should be ΛΛ' lacks k positive eigenvalues, as can happen in a sample."""
+    """Λ and Θ from a complete proof. None if what should be ΛΛ' lacks k positive eigenvalues."""
     correlation, scale = standardised(covariance)
     loadings = _from_blocks(correlation, proof.blocks) if proof.blocks else _from_cycle(correlation, proof)
     if loadings is None:
@@ -31,12 +31,24 @@ def recover(covariance: np.ndarray, proof: Certificate) -> Recovery | None:
     return Recovery(loadings, covariance - loadings @ loadings.T)
 
 
+def _cycle_product(sigma: np.ndarray, cycle: list[Subset]) -> np.ndarray:
+    """Λ_I1 Λ_I1' = Σ_I1,I2 Σ_I3,I2⁻¹ Σ_I3,I4 Σ_I5,I4⁻¹ … Σ_It,I1, symmetrised."""
+
+    def block(i: int, j: int) -> np.ndarray:
+        return sigma[list(cycle[i])][:, list(cycle[j % len(cycle)])]
+
+    product = block(0, 1)
+    for i in range(2, len(cycle), 2):
+        product = product @ np.linalg.solve(block(i, i - 1), block(i, i + 1))
+    return (product + product.T) / 2
+
+
 def _from_cycle(sigma: np.ndarray, proof: Certificate) -> np.ndarray | None:
     """Λ_I1 is a square root of the product round the cycle. Each edge then gives Λ_J' = Λ_I⁻¹ Σ_IJ."""
     ring = [link.source for link in proof.cycle]
     for start in range(len(ring)):
         turned = ring[start:] + ring[:start]
-        first = _square_root(_common_covariance(sigma, turned), len(turned[0]))
+        first = _square_root(_cycle_product(sigma, turned), len(turned[0]))
         if first is not None:
             break
     else:
@@ -66,15 +78,3 @@ def _square_root(common: np.ndarray, k: int) -> np.ndarray | None:
     """The k columns L for which LL' is nearest to a symmetric matrix, if k eigenvalues are positive."""
     values, vectors = np.linalg.eigh(common)
     return vectors[:, -k:] * np.sqrt(values[-k:]) if values[-k] > 0 else None
-
-
-def _common_covariance(sigma: np.ndarray, cycle: list[Subset]) -> np.ndarray:
-    """Λ_I1 Λ_I1' = Σ_I1,I2 Σ_I3,I2⁻¹ Σ_I3,I4 Σ_I5,I4⁻¹ … Σ_It,I1, symmetrised."""
-
-    def block(i: int, j: int) -> np.ndarray:
-        return sigma[list(cycle[i])][:, list(cycle[j % len(cycle)])]
-
-    product = block(0, 1)
-    for i in range(2, len(cycle), 2):
-        product = product @ np.linalg.solve(block(i, i - 1), block(i, i + 1))
-    return (product + product.T) / 2

@@ -4,7 +4,6 @@ Bonferroni's rule covers every subset at once, so a proof found by searching is 
 search only proposes subsets: the usual tests and criteria then judge the graph that they induce.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,56 +11,50 @@ import numpy as np
 from simstudy.identifiability.algebraic.proof import anchors
 from simstudy.identifiability.certificate import cycle_certificate
 from simstudy.identifiability.minor_graph import MinorGraph, induced
-from simstudy.identifiability.p_values import Evidence, Tester
+from simstudy.identifiability.p_values import PValues, RankTest
 from simstudy.identifiability.rank_tests import pooled
 
 _ROUNDS = ((8, 2), (64, 8), (400, 30))  # triangles to draw, and how many of the best to test
-_SWAPS = 8
-_REPAIRS = 3
+_SWAPS = 8  # single variables to swap into the best triangle
+_EXTENSIONS = 3  # times in each round to add vertices for the unreached variables
 _CLEARLY = 1e-6  # the share of α at which a certificate is not worth improving
-_ANCHORS = 400
+_ANCHORS = 400  # vertices with large free sets to test, in a dense residual graph
 _DENSE = 0.9  # a residual graph is dense if fewer than this share of the pairs are unjoined
 
 
 class Search:
-    """`unjoined` says which pairs of variables are free of each other. The search is seeded."""
+    """A seeded search on one sample. `unjoined` (n, n) marks the pairs that no residual edge joins."""
 
-    def __init__(self, tester: Tester, unjoined: np.ndarray, k: int) -> None:
-        self.tester, self.unjoined, self.k, self.n = tester, unjoined, k, len(unjoined)
-        self.rng = np.random.default_rng(0)
+    def __init__(self, rank_test: RankTest, unjoined: np.ndarray, k: int) -> None:
+        self.rank_test, self.unjoined, self.k, self.n = rank_test, unjoined, k, len(unjoined)
+        self.components, self.rng = rank_test.components, np.random.default_rng(0)
 
-    @cached_property
-    def components(self) -> np.ndarray:
-        """Principal-component loadings, the largest first."""
-        values, vectors = np.linalg.eigh(self.tester.correlation)
-        return (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
-
-    def for_certificate(self, criterion: str, alpha: float, family: int) -> Evidence:
+    def for_certificate(self, criterion: str, alpha: float, family: int) -> PValues:
         """Test ever more odd cycles, and vertices that join the variables they miss, until they certify."""
         pool = np.empty((0, self.k), np.int32)
         for drawn, tested in _ROUNDS:
             triangles = self._best(self._triangles(drawn, self.components[:, : self.k]), tested)
             if len(triangles) and criterion == "fill" and not len(pool):  # improving them is often needless
-                evidence = self.tester(induced(self.unjoined, np.concatenate(triangles)), family, alpha)
-                if evidence.meets(criterion, evidence.kept(alpha * _CLEARLY)):
-                    return evidence
+                p_values = self.rank_test(induced(self.unjoined, np.concatenate(triangles)), family, alpha)
+                if p_values.meets(criterion, p_values.kept(alpha * _CLEARLY)):
+                    return p_values
             if len(triangles):
                 pool = np.concatenate([pool, *triangles, self._improved(triangles[0])])
             else:
                 pool = np.concatenate([pool, *(self._long_cycle() for _ in range(tested // 2))])
-            for _ in range(_REPAIRS):
-                evidence = self.tester(induced(self.unjoined, pool), family, alpha)
-                if evidence.meets(criterion, evidence.kept(alpha)):
-                    return evidence
-                nearest = cycle_certificate(evidence, criterion, alpha)
+            for _ in range(_EXTENSIONS):
+                p_values = self.rank_test(induced(self.unjoined, pool), family, alpha)
+                if p_values.meets(criterion, p_values.kept(alpha)):
+                    return p_values
+                nearest = cycle_certificate(p_values, criterion, alpha)
                 if nearest is None:
                     break
                 anchor = nearest.cycle[self.rng.integers(len(nearest.cycle))].source
-                pool = np.concatenate([pool, self._repairs(anchor, nearest.unreached, criterion)])
+                pool = np.concatenate([pool, self._reaching(anchor, nearest.unreached, criterion)])
         if criterion != "fill" or self.unjoined.mean() >= _DENSE:
-            return evidence
+            return p_values
         pool = np.concatenate([pool, self._with_large_free_sets()])
-        return self.tester(induced(self.unjoined, pool), family, alpha)
+        return self.rank_test(induced(self.unjoined, pool), family, alpha)
 
     def for_negative_cycle(self) -> MinorGraph:
         """Vertices whose minors would betray an extra factor, or an omitted residual edge."""
@@ -84,7 +77,7 @@ class Search:
 
     def _ends_of_largest_residuals(self, pairs: int) -> np.ndarray:
         common = self.components[:, : self.k]
-        residuals = np.triu(abs(self.tester.correlation - common @ common.T) * self.unjoined)
+        residuals = np.triu(abs(self.rank_test.correlation - common @ common.T) * self.unjoined)
         return np.unique(np.unravel_index(residuals.argsort(axis=None)[-pairs:], residuals.shape))
 
     def _free(self, variables: Any) -> np.ndarray:
@@ -139,7 +132,7 @@ class Search:
     def _strength(self, subsets: np.ndarray) -> np.ndarray:
         """Each subset's k-th canonical correlation with its free set, or 0 if it is no vertex."""
         graph = induced(self.unjoined, subsets)
-        found = pooled.correlations(graph, self.tester.sample)
+        found = pooled.correlations(graph, self.rank_test.sample)
         strength = dict(zip(map(tuple, graph.members.tolist()), found, strict=True))
         return np.array([strength.get(tuple(sorted(subset)), 0.0) for subset in subsets.tolist()])
 
@@ -161,7 +154,7 @@ class Search:
             triangle[weakest], strength[weakest] = swapped[gains.argmax()], gains.max()
         return triangle
 
-    def _repairs(self, anchor: tuple[int, ...], unreached: tuple[int, ...], criterion: str) -> np.ndarray:
+    def _reaching(self, anchor: tuple[int, ...], unreached: tuple[int, ...], criterion: str) -> np.ndarray:
         """For each variable, a neighbour of the anchor that is free of it, and for `cover` one with it."""
         loadings, beside = self.components[:, : self.k], self._free(anchor)
         found = []

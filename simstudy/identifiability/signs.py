@@ -9,7 +9,7 @@ from simstudy.identifiability.certificate import Subset
 from simstudy.identifiability.cycles import flipping_cycles
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.identifiability.p_values import Tester
+from simstudy.identifiability.p_values import RankTest
 from simstudy.identifiability.rank_tests import METHODS, em, exact, focused_robust, latent
 from simstudy.identifiability.rank_tests.method import EdgeMethod
 from simstudy.identifiability.rank_tests.samples import Rows
@@ -24,20 +24,20 @@ class SignedMinor(NamedTuple):
     sign: int
 
 
-def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[SignedMinor, ...] | None:
+def negative_cycle(graph: MinorGraph, rank_test: RankTest, level: float) -> tuple[SignedMinor, ...] | None:
     """A cycle of edges kept at this level per test, with an odd number of negative minors.
 
     Vertex methods give no signs, so they use the edge test of their kind: `exact`, or `robust` with F = J.
     With ordinal columns, an edge must also be kept, with the same sign, on the latent correlations.
     """
-    method = METHODS[tester.method]
-    rule = (method if isinstance(method, EdgeMethod) else exact.METHOD).rule(graph.k, tester.n_obs, level)
-    kept, negative = keep_edges(graph, tester.sample.packs, tester.n_obs, [[rule]])
-    kept, rows = kept[0] & 1, tester.rows
+    method = METHODS[rank_test.method]
+    rule = (method if isinstance(method, EdgeMethod) else exact.METHOD).rule(graph.k, rank_test.n_obs, level)
+    kept, negative = keep_edges(graph, rank_test.sample.packs, rank_test.n_obs, [[rule]])
+    kept, rows = kept[0] & 1, rank_test.rows
     if rows and rows.ordinal is not None and _violated(graph, kept, negative):
         # The normal-theory rule is too lenient for latent correlations, but it is a quick first sieve.
         packs = lanes.pack(latent.of(rows).correlations)
-        also, its_negative = keep_edges(graph, packs, tester.n_obs, [[rule]])
+        also, its_negative = keep_edges(graph, packs, rank_test.n_obs, [[rule]])
         kept &= also[0] & ~(negative ^ its_negative)
     if rows and _violated(graph, kept, negative):
         kept = _confirmed(graph, kept, negative, rows, level)
@@ -47,7 +47,7 @@ def negative_cycle(graph: MinorGraph, tester: Tester, level: float) -> tuple[Sig
     flips = (negative[0, chosen] & 1).astype(bool)
     cycle = next(flipping_cycles(graph.edges[chosen], flips, np.where(flips, 0, 1), graph.vertex_count))
     ends = graph.members[np.column_stack([cycle, np.roll(cycle, -1)])]
-    signs = _signs(tester.correlation, ends)
+    signs = _signs(rank_test.correlation, ends)
     return tuple(
         SignedMinor(tuple(a), tuple(b), int(s)) for (a, b), s in zip(ends.tolist(), signs, strict=True)
     )

@@ -12,7 +12,7 @@ from simstudy.identifiability import p_values
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import apart, minor_graph
-from simstudy.identifiability.one_sample import Inquiry
+from simstudy.identifiability.minor_tests import MinorTests
 from simstudy.identifiability.recovery import recover
 from simstudy.identifiability.truth import Truth
 from simstudy.scaling import standardised
@@ -79,8 +79,8 @@ def test_a_certificate_can_be_verified_and_recovers_the_parameters(method):
         loadings = rng.normal(size=(len(graph), 2))
         theta = np.eye(len(graph)) + 0.2 * nx.to_numpy_array(graph)
         sigma = loadings @ loadings.T + theta
-        tester = p_values.Tester(standardised(sigma)[0], 10**14, method)
-        found, simpler = (Inquiry(tester, graph, 2, each, 0.05) for each in ("fill", "closure"))
+        rank_test = p_values.RankTest(standardised(sigma)[0], 10**14, method)
+        found, simpler = (MinorTests(rank_test, graph, 2, each, 0.05) for each in ("fill", "closure"))
         proof = found.certificate
         assert (found.p_value < 0.05) == bool(proof and not proof.unreached)
         if simpler.p_value < 0.05:
@@ -109,9 +109,9 @@ def test_fill_certifies_no_population_with_a_second_solution():
 def test_the_search_certifies_a_dense_graph_in_which_it_finds_no_odd_cycle():
     graph, loadings = nx.gnp_random_graph(30, 0.3, seed=0), np.random.default_rng(0).normal(size=(30, 5))
     sigma = loadings @ loadings.T + np.eye(30) + 0.1 * nx.to_numpy_array(graph)
-    tester = p_values.Tester(standardised(sigma)[0], 10**12, "pooled")
-    found = Inquiry(tester, graph, 5, "fill", 0.05)
-    assert not found.evidence.graph.whole and found.p_value < 0.05
+    rank_test = p_values.RankTest(standardised(sigma)[0], 10**12, "pooled")
+    found = MinorTests(rank_test, graph, 5, "fill", 0.05)
+    assert not found.p_values.graph.whole and found.p_value < 0.05
     np.testing.assert_allclose(
         recover(sigma, found.certificate).loadings ** 2 @ np.ones(5), (loadings**2).sum(1)
     )

@@ -16,12 +16,12 @@ from simstudy.identifiability.algebraic.confirmatory import (
 )
 from simstudy.identifiability.algebraic.products import Products
 from simstudy.identifiability.minor_graph import MAX_K, induced
-from simstudy.identifiability.p_values import Tester
+from simstudy.identifiability.p_values import RankTest
 
 _CANDIDATES = 8  # subsets to test for each rank condition
 
 
-class Tested(NamedTuple):
+class BlockTest(NamedTuple):
     """One test that the block of Σ with these rows and columns has full row rank, after Bonferroni's rule."""
 
     rows: tuple[int, ...]
@@ -44,21 +44,21 @@ def route(pattern: Pattern) -> str | None:
 class PairTests:
     """The tests that the covariances of pure variables are not zero, and what the kept ones fix."""
 
-    tester: Tester
+    rank_test: RankTest
     pattern: Pattern
 
     @cached_property
-    def _sorted(self) -> tuple[Products, list[Tested]]:
+    def _sorted(self) -> tuple[Products, list[BlockTest]]:
         products = self.pattern.products()
         pairs = np.flatnonzero(self.pattern.pure)[products.pairs]
-        p_values, correlations = self.tester.pairs(pairs), abs(self.tester.correlation[tuple(pairs.T)])
+        p_values, correlations = self.rank_test.pairs(pairs), abs(self.rank_test.correlation[tuple(pairs.T)])
         order, adjusted = np.lexsort((-correlations, p_values)), np.minimum(p_values * len(pairs), 1)
         columns = (each[order].tolist() for each in (pairs, correlations, p_values, adjusted))
-        tests = [Tested((i,), (j,), *rest) for (i, j), *rest in zip(*columns, strict=True)]
+        tests = [BlockTest((i,), (j,), *rest) for (i, j), *rest in zip(*columns, strict=True)]
         return replace(products, pairs=products.pairs[order]), tests
 
     @property
-    def tests(self) -> list[Tested]:
+    def tests(self) -> list[BlockTest]:
         """One for each row of A, the strongest first."""
         return self._sorted[1]
 
@@ -73,7 +73,7 @@ class PairTests:
         """The least α at which the kept pairs fix every parameter."""
         return self.tests[self._needed - 1].p_adjusted
 
-    def certificate(self) -> list[Tested]:
+    def certificate(self) -> list[BlockTest]:
         """A few strong pairs that fix every parameter."""
         return [self.tests[place] for place in self._sorted[0].first(self._needed).needed()]
 
@@ -84,39 +84,38 @@ class PairTests:
         return tuple(np.flatnonzero(self.pattern.pure)[moving[: len(kept.factor)]].tolist())
 
 
-def marker_tests(tester: Tester, pattern: Pattern) -> list[Tested]:
+def marker_tests(rank_test: RankTest, pattern: Pattern) -> list[BlockTest]:
     """For each set of factors that a variable loads on, a test that their pure indicators have full rank."""
     loadings, rng, tests = pattern.free.loadings, np.random.default_rng(0), []
-    strength = (tester.correlation**2 * pattern.unjoined).sum(axis=1)
+    strength = (rank_test.correlation**2 * pattern.unjoined).sum(axis=1)
     for factors in np.unique(loadings[~pattern.pure], axis=0):
         choices = [np.flatnonzero(column & pattern.pure) for column in loadings.T[factors]]
         subsets = np.column_stack([rng.choice(each, _CANDIDATES) for each in choices])
         subsets[0] = [each[strength[each].argmax()] for each in choices]
-        tests.append(_best(tester, pattern, subsets, prod(map(len, choices))))
+        tests.append(_best(rank_test, pattern, subsets, prod(map(len, choices))))
     return tests
 
 
-def axis_tests(tester: Tester, pattern: Pattern) -> list[Tested]:
+def axis_tests(rank_test: RankTest, pattern: Pattern) -> list[BlockTest]:
     """For each factor, a test that the variables which do not load on it have rank k − 1."""
     k, tests = pattern.free.loadings.shape[1], []
-    values, vectors = np.linalg.eigh(tester.correlation)
-    components, rng = (vectors * np.sqrt(abs(values)))[:, -k:], np.random.default_rng(0)
+    components, rng = rank_test.components[:, :k], np.random.default_rng(0)
     for zeros in map(np.flatnonzero, zero_rows(pattern)):
         weights = [rng.lognormal(0, spread, len(zeros)) for spread in np.linspace(0, 1, _CANDIDATES)]
         pivots = [qr(components[zeros].T * each, mode="r", pivoting=True)[1][: k - 1] for each in weights]
-        tests.append(_best(tester, pattern, zeros[np.array(pivots)], comb(len(zeros), k - 1)))
+        tests.append(_best(rank_test, pattern, zeros[np.array(pivots)], comb(len(zeros), k - 1)))
     return tests
 
 
-def _best(tester: Tester, pattern: Pattern, subsets: np.ndarray, family: int) -> Tested:
+def _best(rank_test: RankTest, pattern: Pattern, subsets: np.ndarray, family: int) -> BlockTest:
     """The strongest vertex test among these subsets, which were chosen from `family` possible ones."""
     graph = induced(pattern.unjoined, subsets)
     if not graph.vertex_count:
-        return Tested(tuple(sorted(subsets[0].tolist())), (), np.nan, 1.0, 1.0)
-    if tester.by_edge:
-        tester = Tester(tester.correlation, tester.n_obs, "pooled")
-    evidence = tester(graph, family)
-    best = evidence.ranks.argmin()
-    found = (float(each[best]) for each in (evidence.correlations, evidence.p_values, evidence.adjusted))
+        return BlockTest(tuple(sorted(subsets[0].tolist())), (), np.nan, 1.0, 1.0)
+    if rank_test.by_edge:
+        rank_test = RankTest(rank_test.correlation, rank_test.n_obs, "pooled")
+    p_values = rank_test(graph, family)
+    best = p_values.ranks.argmin()
+    found = (float(each[best]) for each in (p_values.correlations, p_values.unadjusted, p_values.adjusted))
     rows, columns = graph.members[best].tolist(), np.flatnonzero(graph.free[best]).tolist()
-    return Tested(tuple(rows), tuple(columns), *found)
+    return BlockTest(tuple(rows), tuple(columns), *found)

@@ -6,9 +6,10 @@ import networkx as nx
 
 from simstudy.errors import listing
 from simstudy.factor.syntax import Model
-from simstudy.identifiability.certification import ALPHA, CRITERION, Certification, default_method, tester_for
+from simstudy.identifiability.checking.all_tests import ALPHA, CRITERION, AllTests, default_method
+from simstudy.identifiability.checking.model import MAX_VARIABLES, FactorModel
 from simstudy.identifiability.minor_graph import MAX_K
-from simstudy.identifiability.question import MAX_VARIABLES, Question, confirmatory
+from simstudy.identifiability.p_values import RankTest
 from simstudy.moments import Moments
 
 _SECONDS = 5.0
@@ -49,20 +50,20 @@ def identification(
     (True, 'infinite')
     """
     names = moments.names
-    question = confirmatory(model) if model else Question(names, k, graph or nx.empty_graph(len(names)))
-    decision = question.decide(details=False, seconds=_SECONDS)
-    undetermined = tuple(map(question.label, decision.undetermined))
+    asked = FactorModel.of(model) if model else FactorModel(names, k, graph or nx.empty_graph(len(names)))
+    decision = asked.decide(details=False, seconds=_SECONDS)
+    undetermined = tuple(map(asked.label, decision.undetermined))
     if decision.answer != "identified":
         differ = f" Solutions differ in {listing(undetermined)}." if undetermined else ""
         return Identification(False, decision.answer, undetermined, _OF_THE_MODEL[decision.answer] + differ)
     usually = "The model is identified for almost all loadings, but"
     if len(names) > MAX_VARIABLES or (k > MAX_K and not model):
         return Identification(False, "identified", (), f"{usually} is too large to certify from data.")
-    tester = tester_for(moments, default_method(has_rows=moments.values is not None))
-    tests = Certification(question, tester, CRITERION, ALPHA)
+    rank_test = RankTest.of(moments, default_method(has_rows=moments.values is not None))
+    tests = AllTests(asked, rank_test, CRITERION, ALPHA)
     if tests.certified:
         return Identification(True, "identified", (), f"These data certify the model at α = {ALPHA}.")
-    weak = question.named(tests.unreached)
+    weak = asked.named(tests.unreached)
     those = f"those of {listing(weak)}" if 0 < len(weak) < len(names) else "its loadings"
     sentence = f"{usually} these data have not shown that {those} are non-degenerate."
     return Identification(False, "identified", (), sentence)

@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from simstudy.identifiability import explain
 from simstudy.identifiability.algebraic.decision import parameters
-from simstudy.identifiability.findings import Findings
+from simstudy.identifiability.checking import explain
+from simstudy.identifiability.checking.findings import Findings
 from simstudy.identifiability.minor_graph import apart
 
 if TYPE_CHECKING:
@@ -27,25 +27,25 @@ class Check(Findings):
     @property
     def graph(self) -> nx.Graph:
         """The residual graph, on the variables' names."""
-        return nx.relabel_nodes(self.question.graph, dict(enumerate(self.variables)))
+        return nx.relabel_nodes(self.model.graph, dict(enumerate(self.variables)))
 
     def table(self) -> pd.DataFrame:
         """With data, one row for each test that was run. Without, one for each parameter of the witness.
 
         Only `wald` and `exact` test minors, and so fill `minor` and the paper's simultaneous interval.
         """
-        if self.certification and self.moments:
-            return self.certification.table(self.moments.covariance)
-        model, rows = self.question.model, []
+        if self.all_tests and self.moments:
+            return self.all_tests.table(self.moments.covariance)
+        zeros, rows = self.model.confirmatory, []
         free = {
-            "loadings": model.pattern if model else np.ones((len(self.variables), self.k), bool),
-            "phi": model.correlated if model else np.zeros((self.k, self.k), bool),
-            "theta": ~apart(self.question.graph),
+            "loadings": zeros.pattern if zeros else np.ones((len(self.variables), self.k), bool),
+            "phi": zeros.correlated if zeros else np.zeros((self.k, self.k), bool),
+            "theta": ~apart(self.model.graph),
         }
         for name, mask in free.items() if self.witness else ():
             for each in parameters(name, mask):
                 values = (solution[name][each.row, each.column] for solution in self.witness or ())
-                rows.append((self.question.label(each), name, each.row + 1, each.column + 1, *values))
+                rows.append((self.model.label(each), name, each.row + 1, each.column + 1, *values))
         return pd.DataFrame(rows, columns=["parameter", "matrix", "row", "column", "first", "second"])
 
     def to_dict(self) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Check(Findings):
 
     def plot(self) -> "Figure":
         """Draw the residual graph beside the certificate, the refuting cycle, or the witness."""
-        from simstudy.identifiability import plots
+        from simstudy.identifiability.checking import plots
 
         figure, left, right = plots.panels(len(self.variables))
         marked, label = self.unreached, "not reached"
@@ -72,7 +72,7 @@ class Check(Findings):
                 for matrix, row, column in self.decision.undetermined
                 if matrix == "loadings" or (matrix == "theta" and row == column)
             ]
-            marked, label = self.question.named(rows), "not determined"
+            marked, label = self.model.named(rows), "not determined"
         repair = self.repair["drop_edges"] if self.repair else []
         plots.residual_graph(left, self.graph, marked, label, repair)
         title = "Certificate" if self.sample else "Possible certificate"

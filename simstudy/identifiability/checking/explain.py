@@ -2,9 +2,9 @@
 
 from simstudy.errors import listing, option
 from simstudy.factor.freedom import parameter_count
-from simstudy.identifiability import explain_proof
-from simstudy.identifiability.explain_proof import p_text, wrapped
-from simstudy.identifiability.findings import Findings
+from simstudy.identifiability.checking import explain_proof
+from simstudy.identifiability.checking.explain_proof import p_text, wrapped
+from simstudy.identifiability.checking.findings import Findings
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.rank_tests import METHODS
 
@@ -86,7 +86,9 @@ def assumptions(check: Findings) -> tuple[str, ...]:
     sampling += ", normal or not" * (robust and not check.ordinal)
     if check.sign_violation:
         return (f"This assumes that {sampling}.", *check.moments.assumptions)
-    given = "the zeros and residual edges given" if check.question.model else "only the residual edges given"
+    given = (
+        "the zeros and residual edges given" if check.model.confirmatory else "only the residual edges given"
+    )
     first = f"This assumes that the {check.k}-factor model is true, with {given}, and that {sampling}."
     if not check.ordinal:
         return (first, *check.moments.assumptions)
@@ -98,20 +100,20 @@ def assumptions(check: Findings) -> tuple[str, ...]:
 
 
 def _fixed(check: Findings) -> str:
-    return "Λ, Φ and Θ, up to the signs of the factors," if check.question.model else "ΛΛ' and Θ"
+    return "Λ, Φ and Θ, up to the signs of the factors," if check.model.confirmatory else "ΛΛ' and Θ"
 
 
 def _generic(check: Findings) -> str:
-    return _GENERIC[check.generic].format(what=_fixed(check), model=check.question)
+    return _GENERIC[check.generic].format(what=_fixed(check), model=check.model)
 
 
 def _at_loadings(check: Findings) -> str:
-    question, for_some = check.question, ", for some Θ" * (check.question.theta is None)
-    text = _AT_LOADINGS[check.at_loadings or ""][1].format(model=question, for_some=for_some)
+    model, for_some = check.model, ", for some Θ" * (check.model.theta is None)
+    text = _AT_LOADINGS[check.at_loadings or ""][1].format(model=model, for_some=for_some)
     if check.at_loadings == "identified":
         return text
     text += " " + _GENERIC[check.generic].format(what=_fixed(check), model="this model")
-    if question.loadings is not None and not question.loadings.all():
+    if model.loadings is not None and not model.loadings.all():
         text += (
             f" The zeros in these loadings are not imposed on other solutions; {option('model')} does that."
         )
@@ -121,16 +123,16 @@ def _at_loadings(check: Findings) -> str:
 def _verdict(check: Findings) -> str:
     if check.sign_violation:
         return (
-            f"The sign check refutes {check.question}: under it the minors round any cycle have a positive "
+            f"The sign check refutes {check.model}: under it the minors round any cycle have a positive "
             "product, and those below do not. Look for a further factor, or for more correlated residuals."
         )
     if check.certified and check.misfit:
         return (
-            f"The covariances would fix {_fixed(check)} in {check.question} "
+            f"The covariances would fix {_fixed(check)} in {check.model} "
             f"({p_text(check.p_value or 0, bound=check.searched)}), but the test of fit below rejects it."
         )
     if check.certified:
-        return f"The covariances fix {_fixed(check)} in {check.question}."
+        return f"The covariances fix {_fixed(check)} in {check.model}."
     if check.generic != "identified":
         return f"{_generic(check)} {_could_data_certify(check)}"
     shown = f"{_generic(check)} But these data have not shown that the loadings are non-degenerate."
@@ -155,7 +157,7 @@ def _could_data_certify(check: Findings) -> str:
     """Whether data, or more of them, could help."""
     has_data, by = (
         check.sample is not None,
-        "" if check.question.model else f" by the criterion {check.criterion}",
+        "" if check.model.confirmatory else f" by the criterion {check.criterion}",
     )
     if check.certifiable is None:
         return f"Whether {'more rows' if has_data else 'data'} could certify it{by} is not known."
@@ -177,8 +179,8 @@ def _could_data_certify(check: Findings) -> str:
 def _fit(check: Findings) -> str:
     fit = check.fit
     if fit is None:
-        question, n = check.question, len(check.variables)
-        count = parameter_count(n, min(check.k, n), question.graph.number_of_edges(), question.model)
+        model, n = check.model, len(check.variables)
+        count = parameter_count(n, min(check.k, n), model.graph.number_of_edges(), model.confirmatory)
         cause = "is too large to fit quickly" if count < n * (n + 1) / 2 else "has no degrees of freedom left"
         return f"No test of fit: the model {cause}."
     text = (
@@ -191,12 +193,12 @@ def _fit(check: Findings) -> str:
 
 
 def _tests(check: Findings) -> str:
-    minors = check.certification.minors if check.certification else None
+    minors = check.all_tests.minors if check.all_tests else None
     text = f"Method {check.method}, {f'criterion {check.criterion}, ' * bool(minors)}N = {check.n_obs:,}. "
     if minors and check.searched:
         text += (
             f"The minor graph is too large to enumerate, so it was searched: {check.kept:,} of the "
-            f"{len(minors.evidence.p_values):,} tests tried were kept, each at α / {check.tests:,}."
+            f"{len(minors.p_values.unadjusted):,} tests tried were kept, each at α / {check.tests:,}."
         )
     else:
         text += f"Kept {check.kept:,} of {check.tests:,} tests{'' if minors else ' of single covariances'}."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy.data.display import aligned
 from simstudy.errors import listing
-from simstudy.identifiability.findings import Findings
+from simstudy.identifiability.checking.findings import Findings
 
 _WIDTH = 100
 _MOST_PARAMETERS = 12
@@ -94,7 +94,7 @@ def _blocks(blocks: list[dict[str, Any]], k: int) -> Iterator[str]:
 
 
 def _estimates(check: Findings) -> Iterator[str]:
-    if not check.certified or check.question.model:
+    if not check.certified or check.model.confirmatory:
         return
     if check.loadings is None or check.theta is None:
         yield "Λ and Θ have no closed form here: the certificate's estimate of ΛΛ' is not positive definite."
@@ -105,9 +105,7 @@ def _estimates(check: Findings) -> Iterator[str]:
     yield f"Λ and Θ from the certificate, {units}. They are rough: `fit factor` uses all the data."
     yield aligned(table, ".3g", index=True)
     names = check.variables
-    if residuals := [
-        f"{names[i]}~~{names[j]}={check.theta[i, j]:.3g}" for i, j in check.question.graph.edges
-    ]:
+    if residuals := [f"{names[i]}~~{names[j]}={check.theta[i, j]:.3g}" for i, j in check.model.graph.edges]:
         yield wrapped("Residual covariances: " + listing(residuals, 40))
     if negative := listing(np.array(names)[np.diag(check.theta) < 0]):
         yield wrapped(
@@ -118,7 +116,7 @@ def _estimates(check: Findings) -> Iterator[str]:
 
 def _witness(check: Findings) -> Iterator[str]:
     if check.undetermined:
-        also = "" if check.question.model else " in Θ, and the same entries of ΛΛ'"
+        also = "" if check.model.confirmatory else " in Θ, and the same entries of ΛΛ'"
         others = "" if check.decision.answer == "infinite" else " Other solutions may differ in more."
         yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.{others}")
     if not check.witness:

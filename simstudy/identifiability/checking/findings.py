@@ -12,9 +12,9 @@ from simstudy.data import Sample
 from simstudy.factor.goodness import FitTest, goodness_of_fit
 from simstudy.identifiability.algebraic import Decision
 from simstudy.identifiability.certificate import Certificate
-from simstudy.identifiability.certification import Certification
-from simstudy.identifiability.model_tests import Tested
-from simstudy.identifiability.question import Question
+from simstudy.identifiability.checking.all_tests import AllTests
+from simstudy.identifiability.checking.model import FactorModel
+from simstudy.identifiability.confirmatory_tests import BlockTest
 from simstudy.moments import Moments
 
 
@@ -73,17 +73,19 @@ class Findings:
     ordinal: tuple[str, ...] = ()
     trimmed: tuple[Any, ...] = ()
     notes: tuple[str, ...] = ()
-    question: Question = field(repr=False)
+    model: FactorModel = field(repr=False)
     decision: Decision = field(repr=False)
     sample: Sample | None = field(default=None, repr=False)
     moments: Moments | None = field(default=None, repr=False)
-    certification: Certification | None = field(default=None, repr=False)
+    all_tests: AllTests | None = field(default=None, repr=False)
 
     @cached_property
     def fit(self) -> FitTest | None:
         """The test of fit, run on first use. None without data, or without degrees of freedom to spare."""
-        question = self.question
-        return goodness_of_fit(self.moments, self.k, question.graph, question.model) if self.moments else None
+        model = self.model
+        return (
+            goodness_of_fit(self.moments, self.k, model.graph, model.confirmatory) if self.moments else None
+        )
 
     @property
     def misfit(self) -> bool:
@@ -99,46 +101,51 @@ class Findings:
         return pd.DataFrame(values, self.undetermined[:most], ["first", "second"])
 
 
-def decision_fields(question: Question, decision: Decision) -> dict[str, Any]:
+def decision_fields(model: FactorModel, decision: Decision) -> dict[str, Any]:
     """The field `decision`, and its named parts `undetermined`, `witness` and `repair`."""
     repair = decision.repair
     return {
         "decision": decision,
-        "undetermined": tuple(map(question.label, decision.undetermined)),
+        "undetermined": tuple(map(model.label, decision.undetermined)),
         "witness": decision.witness and tuple(solution._asdict() for solution in decision.witness),
         "repair": repair
         and {
-            "drop_edges": [*map(question.named, repair.drop)],
+            "drop_edges": [*map(model.named, repair.drop)],
             "add_variables": repair.add,
-            "add_to": [question.factors[factor] for factor in repair.add_to],
+            "add_to": [model.factors[factor] for factor in repair.add_to],
         },
     }
 
 
 def named_link(
-    question: Question, source: tuple[int, ...], target: tuple[int, ...], **more: Any
+    model: FactorModel, source: tuple[int, ...], target: tuple[int, ...], **more: Any
 ) -> dict[str, Any]:
     """A block of Σ as a dict, with its rows under `from` and its columns under `to`."""
-    return {"from": question.named(source), "to": question.named(target), **more}
+    return {"from": model.named(source), "to": model.named(target), **more}
 
 
 def certificate_graph(
-    question: Question, proof: Certificate | None, pairs: list[Tested], ranks: list[Tested], *, tested: bool
+    model: FactorModel,
+    proof: Certificate | None,
+    pairs: list[BlockTest],
+    ranks: list[BlockTest],
+    *,
+    tested: bool,
 ) -> nx.Graph:
     """The field `certificate`. Its links have p-values if they were `tested` on data."""
 
     def link(source: tuple[int, ...], target: tuple[int, ...], p_value: float) -> dict[str, Any]:
-        return named_link(question, source, target, p_value=p_value if tested else None)
+        return named_link(model, source, target, p_value=p_value if tested else None)
 
     proof = proof or Certificate((), (), ())
     cycle = [link(*each) for each in proof.cycle]
-    steps = [link(*step.link) | {"reaches": question.named(step.reaches)} for step in proof.steps]
+    steps = [link(*step.link) | {"reaches": model.named(step.reaches)} for step in proof.steps]
     blocks: list[dict[str, Any]] = [
         {
-            "s": question.named(block.s),
-            "t": question.named(block.t),
+            "s": model.named(block.s),
+            "t": model.named(block.t),
             "links": [link(*each) for each in block.links],
-            "fixes": [*map(question.named, block.fixes)],
+            "fixes": [*map(model.named, block.fixes)],
         }
         for block in proof.blocks
     ]

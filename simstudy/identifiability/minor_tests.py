@@ -1,4 +1,7 @@
-"""One question about one sample: enumerate the minor graph while that is quick, and beyond that search."""
+"""The paper's procedure on one sample: test the minor graph, certify, and check the signs.
+
+The whole minor graph is tested while that is quick. Beyond that, `search` chooses a part of it.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +12,7 @@ import numpy as np
 
 from simstudy.identifiability.certificate import Certificate, certificate
 from simstudy.identifiability.minor_graph import MinorGraph, TooLarge, apart, minor_graph
-from simstudy.identifiability.p_values import Evidence, Tester
+from simstudy.identifiability.p_values import PValues, RankTest
 from simstudy.identifiability.recovery import Recovery, recover
 from simstudy.identifiability.search import Search
 from simstudy.identifiability.signs import SignedMinor, negative_cycle
@@ -23,10 +26,15 @@ _SCORE_STEPS = 4_000_000_000
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    """`graph` is the residual graph. A smaller `effort` turns to the search sooner."""
+class MinorTests:
+    """The tests of an unrestricted k-factor model on one sample. Each is run when it is first needed.
 
-    tester: Tester
+    Attributes:
+        graph: The residual graph, in networkx, on 0 to n − 1.
+        effort: The share of the usual work to spend on the whole minor graph before searching instead.
+    """
+
+    rank_test: RankTest
     graph: Any
     k: int
     criterion: str
@@ -35,6 +43,7 @@ class Inquiry:
 
     @cached_property
     def whole(self) -> MinorGraph | None:
+        """The whole minor graph, or None if it has too many vertices."""
         try:
             return minor_graph(self.graph, self.k, int(_VERTICES * self.effort))
         except TooLarge:
@@ -42,7 +51,7 @@ class Inquiry:
 
     @cached_property
     def _search(self) -> Search:
-        return Search(self.tester, apart(self.graph), self.k)
+        return Search(self.rank_test, apart(self.graph), self.k)
 
     def family(self, *, edges: bool) -> int:
         """The number of tests, or an upper bound on it, which keeps the level just as well."""
@@ -52,6 +61,7 @@ class Inquiry:
         return comb(n, k) * comb(max(n - k, 0), k) // 2 if edges else comb(n, k)
 
     def _listable(self, steps_per_edge: float) -> bool:
+        """Whether it is quick to list every edge and spend this many operations on each."""
         whole = self.whole
         return bool(
             whole and whole.listable and whole.edge_count * steps_per_edge <= _EDGE_STEPS * self.effort
@@ -60,48 +70,49 @@ class Inquiry:
     @property
     def _score_steps(self) -> float:
         """Roughly the operations on the rows that one vertex takes. Ordinal columns add the latent test's."""
-        rows, n, n_obs = self.tester.rows, len(self.graph), self.tester.n_obs
+        rows, n, n_obs = self.rank_test.rows, len(self.graph), self.rank_test.n_obs
         if not rows:
             return 0
         return n_obs * n**2 / 2 + (0 if rows.ordinal is None else 5 * self.k * n * (n_obs + 2000))
 
     @cached_property
-    def evidence(self) -> Evidence:
-        tester, family = self.tester, self.family(edges=self.tester.by_edge)
-        quick = self._listable(_EDGE_STEPS / _EDGE_P_VALUES if tester.by_edge else 50)
+    def p_values(self) -> PValues:
+        """The results for the whole minor graph, or for the part that the search chose."""
+        rank_test, family = self.rank_test, self.family(edges=self.rank_test.by_edge)
+        quick = self._listable(_EDGE_STEPS / _EDGE_P_VALUES if rank_test.by_edge else 50)
         if self.whole and quick and family * self._score_steps <= _SCORE_STEPS:
-            return tester(self.whole, family)
+            return rank_test(self.whole, family)
         return self._search.for_certificate(self.criterion, self.alpha, family)
 
     @cached_property
     def p_value(self) -> float:
-        return self.evidence.p_value(self.criterion)
+        """The least α that certifies, or 1."""
+        return self.p_values.least_alpha(self.criterion)
 
     @cached_property
     def certificate(self) -> Certificate | None:
         """The proof, or the attempt that comes nearest."""
-        return certificate(self.evidence, self.criterion, self.alpha)
+        return certificate(self.p_values, self.criterion, self.alpha)
 
     @property
     def signs_enumerated(self) -> bool:
-        scoring = self.k * (self.tester.n_obs + 1000) / 7 if self.tester.rows else 0
+        """Whether the sign check tests every edge."""
+        scoring = self.k * (self.rank_test.n_obs + 1000) / 7 if self.rank_test.rows else 0
         return self._listable(self.k**3 + 25 + scoring)
 
     @cached_property
     def negative_cycle(self) -> tuple[SignedMinor, ...] | None:
+        """The cycle of minors that refutes the model, or None if the sign check passes."""
         graph = self.whole if self.whole and self.signs_enumerated else self._search.for_negative_cycle()
-        return negative_cycle(graph, self.tester, self.alpha / max(self.family(edges=True), 1))
+        return negative_cycle(graph, self.rank_test, self.alpha / max(self.family(edges=True), 1))
 
     def best_case(self) -> tuple[bool | None, Certificate | None]:
         """Whether endless data from generic loadings would certify (None if unknown), and the certificate."""
         n, k = len(self.graph), self.k
         generic = np.random.default_rng(0).standard_normal((n, k))
-        covariance = generic @ generic.T + np.eye(n)
-        ideal = Inquiry(
-            Tester(standardised(covariance)[0], 10**12, "pooled"), self.graph, k, self.criterion, 0.05
-        )
+        ideal = MinorTests(RankTest.at_population(generic @ generic.T), self.graph, k, self.criterion, 0.05)
         if self.whole and self.whole.edge_count <= _EDGE_STEPS:
-            perfect = Evidence.perfect(self.whole)
+            perfect = PValues.perfect(self.whole)
             possible = perfect.meets(self.criterion, self.whole.vertex_count)
             if self._listable(50) and not possible:
                 return False, certificate(perfect, self.criterion, 1.0)
@@ -118,7 +129,13 @@ def closed_form(
     """Λ and Θ from the certificate of `pooled` and `closure`, for a residual graph on 0 to n − 1.
 
     None if there is no certificate at level `alpha`, or its cycle's product is not positive definite.
+
+    >>> import networkx as nx
+    >>> closed_form(0.64 + 0.36 * np.eye(3), 1, nx.empty_graph(3), 100).loadings.ravel().round(6)
+    array([0.8, 0.8, 0.8])
     """
-    inquiry = Inquiry(Tester(standardised(covariance)[0], n_obs, "pooled"), graph, k, "closure", alpha, 0.02)
-    proof = inquiry.certificate
+    tests = MinorTests(
+        RankTest(standardised(covariance)[0], n_obs, "pooled"), graph, k, "closure", alpha, 0.02
+    )
+    proof = tests.certificate
     return recover(covariance, proof) if proof and not proof.unreached else None

@@ -1,0 +1,215 @@
+"""`check`: is a model identified in these data, at these loadings, or for almost all loadings?"""
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from simstudy.data import Sample, SampleOptions
+from simstudy.errors import listing
+from simstudy.factor.syntax import read_model
+from simstudy.identifiability.algebraic import Decision, decide_at_loadings
+from simstudy.identifiability.algebraic.limits import SECONDS
+from simstudy.identifiability.certificate import Certificate
+from simstudy.identifiability.checking import options
+from simstudy.identifiability.checking.all_tests import ALPHA, CRITERION, AllTests, default_method
+from simstudy.identifiability.checking.findings import certificate_graph, decision_fields, named_link
+from simstudy.identifiability.checking.model import FactorModel
+from simstudy.identifiability.checking.result import Check
+from simstudy.identifiability.minor_graph import MAX_K
+from simstudy.identifiability.p_values import RankTest
+from simstudy.identifiability.rank_tests import em
+from simstudy.identifiability.rank_tests.samples import Rows
+from simstudy.identifiability.recovery import recover
+from simstudy.moments import Moments
+from simstudy.moments.margins import looks_ordinal
+
+
+def check(
+    data: Any = None,
+    k: int | None = None,
+    *,
+    edges: Any = None,
+    model: Any = None,
+    n: int | None = None,
+    loadings: Any = None,
+    theta: Any = None,
+    n_obs: int | None = None,
+    method: str | None = None,
+    criterion: str = CRITERION,
+    alpha: float = ALPHA,
+    correlation: str = "auto",
+    ordinal: Sequence[str] | None = None,
+    missing: str = "auto",
+    **reading: Unpack[SampleOptions],
+) -> Check:
+    """Find out whether a factor model with correlated residuals is globally identified.
+
+    Args:
+        data: Observations as a DataFrame or array or, with `n_obs`, a covariance or correlation matrix.
+            Without data, the model is decided for almost all loadings, or at those given.
+        k: The number of factors, from 1 to 8. `model` and `loadings` imply it.
+        edges: Pairs of variables by name or by number from 1, text such as "a ~~ b", or a networkx graph.
+        model: A confirmatory model in lavaan's syntax, as text or the path of a file.
+        n: The number of variables, where nothing else gives it.
+        loadings: Λ (n, k), for uncorrelated factors. `theta` is Θ (n, n), or its diagonal.
+        method: The rank test. The default is `focused_robust`, or `focused` for a matrix.
+        criterion: `cover`, `closure` or `fill`. The paper's procedure is `wald` with `cover`.
+        alpha: The most that the chance of a false certificate may be.
+        correlation: `auto`, `pearson` or `polychoric`. `ordinal` names the ordinal columns.
+        missing: `auto` uses incomplete rows too, and `listwise` drops them.
+        reading: `columns`, `exclude`, `na` and `matrix`, as for `simstudy.data.sample`.
+
+    >>> import numpy as np
+    >>> check((np.eye(4) + 1) / 2, 1, n_obs=100).verdict
+    'identified'
+    >>> check(n=5, k=2, edges="1-2, 2-3").headline
+    'NOT IDENTIFIED: there are infinitely many solutions.'
+    """
+    chosen = {"correlation": correlation, "ordinal": ordinal, "missing": missing}
+    given = dict(k=k, edges=edges, model=model, n=n, loadings=loadings, theta=theta, n_obs=n_obs, **reading)
+    options.check_values(k, n, method, criterion, alpha, correlation, missing)
+    options.check_combination(data is not None, given | chosen)
+    asked = None if model is None else FactorModel.of(read_model(model))
+    if asked:
+        options.check_size(len(asked.names), asked.k)
+        reading["columns"] = asked.names
+    if loadings is not None:
+        asked = options.model_at_values(loadings, theta, edges)
+        return _at_loadings(options.agreed(asked, n, k), criterion, alpha)
+    if data is None:
+        asked = asked or options.unrestricted_model(n or 0, k or 0, edges)
+        return _without_data(options.agreed(asked, n, k), criterion, alpha)
+    method = method or default_method(has_rows=n_obs is None)
+    found, moments = options.read_sample(data, n_obs, method, chosen, reading)
+    asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
+    return _with_data(AllTests(asked, RankTest.of(moments, method), criterion, alpha), found, moments)
+
+
+def _at_loadings(model: FactorModel, criterion: str, alpha: float) -> Check:
+    """The check at given loadings."""
+    assert model.loadings is not None
+    generic = model.decide(details=False, seconds=SECONDS / 3).answer
+    decision = decide_at_loadings(model.graph, model.loadings, model.theta, seconds=SECONDS * 2 / 3)
+    return Check(
+        verdict=decision.answer if decision.answer in ("identified", "not_identified") else "not_shown",
+        generic=generic,
+        at_loadings=decision.answer,
+        reason=None,
+        certifiable=None,
+        **_shared_fields(model, decision, criterion, alpha),
+    )
+
+
+def _without_data(model: FactorModel, criterion: str, alpha: float) -> Check:
+    """The check for almost all loadings. Only data, or given loadings, can make its verdict `identified`."""
+    decision = model.decide()
+    ideal = AllTests(model, RankTest.at_population(np.eye(len(model.names))), criterion, alpha)
+    certifiable, best = _best_case(ideal, decision)
+    proof = best if best and not best.unreached else None
+    return Check(
+        verdict="not_identified" if decision.answer == "infinite" else "not_shown",
+        generic=decision.answer,
+        reason="graph" if certifiable is False else "no_data",
+        certifiable=certifiable,
+        searched=certifiable is None,
+        tests=ideal.minors.family(edges=False) if ideal.minors else 0,
+        unreached=model.named(best.unreached) if best else (),
+        certificate=certificate_graph(model, proof, [], [], tested=False) if proof else None,
+        **_shared_fields(model, decision, criterion, alpha),
+    )
+
+
+def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
+    """The check on a sample: a rejection first, then a certificate, and failing both the decision."""
+    model, minors, pairs, certified = tests.model, tests.minors, tests.pairs, tests.certified
+    has_signs = model.k <= MAX_K
+    refutation = (tests.unrestricted.negative_cycle or ()) if has_signs else ()
+    decision = Decision("identified") if certified else model.decide()
+    certifiable, best = (True, None) if certified else _best_case(tests, decision)
+    unreached = tests.unreached
+    if certifiable is False:  # the variables that no data could reach
+        unreached = best.unreached if best else ()
+    proof, certificate = minors.certificate if minors and certified else None, None
+    if certified:
+        kept_pairs = pairs.certificate() if pairs else []
+        certificate = certificate_graph(model, proof, kept_pairs, tests.ranks, tested=True)
+    recovery = (
+        recover(moments.covariance, proof) if proof and not (refutation or model.confirmatory) else None
+    )
+    undecided = "not_identified" if decision.answer == "infinite" else "not_shown"
+    return Check(
+        verdict="model_rejected" if refutation else "identified" if certified else undecided,
+        certified=certified,
+        p_value=tests.p_value,
+        method=tests.rank_test.method,
+        n_obs=moments.n_obs,
+        generic=decision.answer,
+        tests=tests.family,
+        kept=tests.kept,
+        reason=None if certified else _reason(tests, certifiable),
+        unreached=model.named(unreached),
+        certifiable=certifiable,
+        searched=bool(minors and not minors.p_values.graph.whole),
+        signs_searched=has_signs and not tests.unrestricted.signs_enumerated,
+        sign_violation=bool(refutation),
+        negative_cycle=[named_link(model, *ends, sign=sign) for *ends, sign in refutation] or None,
+        certificate=certificate,
+        loadings=recovery.loadings if recovery else None,
+        theta=recovery.theta if recovery else None,
+        correlations=moments.description,
+        ordinal=model.named(np.flatnonzero(moments.ordinal).tolist()),
+        trimmed=_trimmed(tests.rank_test.rows, found),
+        notes=(*found.notes, *moments.notes, *_cautions(tests.rank_test.rows, moments)),
+        sample=found,
+        moments=moments,
+        all_tests=tests,
+        **_shared_fields(model, decision, tests.criterion, tests.alpha),
+    )
+
+
+def _shared_fields(model: FactorModel, decision: Decision, criterion: str, alpha: float) -> dict[str, Any]:
+    asked = {"model": model, "k": model.k, "variables": model.names, "factors": model.factors}
+    return asked | {"criterion": criterion, "alpha": alpha} | decision_fields(model, decision)
+
+
+def _best_case(tests: AllTests, decision: Decision) -> tuple[bool | None, Certificate | None]:
+    """Whether enough data could certify the model. That would prove it identified for almost all loadings."""
+    if decision.answer == "identified":
+        return tests.best_case()
+    return None if decision.answer == "undecided" else False, None
+
+
+def _reason(tests: AllTests, certifiable: bool | None) -> str:
+    if certifiable is False:
+        return "graph"
+    main = tests.pairs or tests.minors
+    if main and main.p_value < tests.alpha:
+        return "rank"
+    return "unreached" if tests.unreached else "no_odd_cycle"
+
+
+def _trimming(rows: Rows) -> tuple[np.ndarray, bool]:
+    """The mask (N,) of the rows that trimming keeps, and whether the tests can be run on those."""
+    if rows.incomplete:
+        return em.of(rows).stays, bool(em.of(rows).fits)
+    (stays,), (singular,) = rows.trimming
+    return stays, not singular
+
+
+def _trimmed(rows: Rows | None, found: Sample) -> tuple[Any, ...]:
+    return () if rows is None or found.labels is None else tuple(found.labels[~_trimming(rows)[0]].tolist())
+
+
+def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
+    """Sentences on what in the data defeats the tests that were run."""
+    sentences = []
+    if rows and not _trimming(rows)[1]:
+        sentences.append(
+            "Without the trimmed rows some variable is constant or depends on the others, so no test is kept."
+        )
+    if moments.values is not None and not moments.ordinal.any():
+        few = listing(np.array(moments.names)[looks_ordinal(moments.values)])
+        warning = f"These look ordinal but are taken as continuous, which can show a false factor: {few}."
+        sentences += [warning] if few else []
+    return sentences
