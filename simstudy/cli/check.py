@@ -53,9 +53,11 @@ def command(
     table = _shared.read_table(file, options)
     result = identifiability.check(table, edges=_shared.read_edges(edges), **options)
     if save:
-        files.write_table(result.table(), save)
-        if not (file or result.witness):
-            click.echo(f"There is no witness, so {save} has no rows.", err=True)
+        files.write_table(saved := result.table(), save)
+        if saved.empty:
+            cause = "The model allows no test" if file else "There is no witness"
+            advice = " To save its witness, leave out the data." if result.witness else ""
+            click.echo(f"{cause}, so {save} has no rows.{advice}", err=True)
     if plot:
         style.save(result.plot(), plot)
     if as_json:

@@ -60,6 +60,12 @@ def test_a_wrong_pattern_has_one_headline_everywhere(cli):
     assert (found["fit"]["df"], found["variables"]) == (8, ["x1", "x2", "x4", "x3", "x5", "x6"])
 
 
+def test_saving_the_tests_of_a_model_that_allows_none_says_so(cli):
+    assert (
+        "allows no test" in cli("check", CASES / "six.csv", "--model", "A =~ x1 + x2", "--save", "t.csv").err
+    )
+
+
 def test_a_model_is_not_taken_for_edges_and_a_second_order_one_is_refused(cli):
     assert "--model" in cli("check", CASES / "six.csv", "-k", 2, "--edges", CASES / "two_by_two.lav").err
     assert "second-order" in cli("check", CASES / "six.csv", "--model", CASES / "second_order.lav").err
