@@ -103,8 +103,9 @@ class MinorTests:
     @cached_property
     def negative_cycle(self) -> tuple[SignedMinor, ...] | None:
         """The cycle of minors that refutes the model, or None if the sign check passes."""
-        graph = self.whole if self.whole and self.signs_enumerated else self._search.for_negative_cycle()
-        return negative_cycle(graph, self.rank_test, self.alpha / max(self.family(edges=True), 1))
+        graphs = [self.whole] if self.whole and self.signs_enumerated else self._search.for_negative_cycle()
+        level = self.alpha / max(self.family(edges=True), 1)
+        return next(filter(None, (negative_cycle(graph, self.rank_test, level) for graph in graphs)), None)
 
     def best_case(self) -> tuple[bool | None, Certificate | None]:
         """Whether endless data from generic loadings would certify (None if unknown), and the certificate."""

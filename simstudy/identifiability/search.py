@@ -56,18 +56,23 @@ class Search:
         pool = np.concatenate([pool, self._with_large_free_sets()])
         return self.rank_test(induced(self.unjoined, pool), family, alpha)
 
-    def for_negative_cycle(self) -> MinorGraph:
-        """Vertices whose minors would betray an extra factor, or an omitted residual edge."""
-        k, triangles = self.k, [self._triangles(20, self.components[:, : self.k])]
-        wider = self.components[:, : k + 2]
-        for _ in range(60):
-            triangles.append(self._triangles(2, wider @ self.rng.standard_normal((wider.shape[1], k))))
-        pool = [np.concatenate(triangles).reshape(-1, k)]
+    def for_negative_cycle(self) -> list[MinorGraph]:
+        """Two graphs, whose minors would betray an extra factor, and an omitted residual edge.
+
+        Both have some strong vertices. Joining the two would double the edges, and add little.
+        """
+        k, wider = self.k, self.components[:, : self.k + 2]
+        strong = self._triangles(20, self.components[:, :k]).reshape(-1, k)
+        tilted = [
+            self._triangles(2, wider @ self.rng.standard_normal((wider.shape[1], k))).reshape(-1, k)
+            for _ in range(60)
+        ]
+        first, swapped = np.concatenate([strong, *tilted])[: 3 + 24 // k], []
         for variable in self._ends_of_largest_residuals(6):
             for place in range(k):
-                pool.append(pool[0][: 3 + 24 // k].copy())
-                pool[-1][:, place] = variable
-        return induced(self.unjoined, np.concatenate(pool))
+                swapped.append(first.copy())
+                swapped[-1][:, place] = variable
+        return [induced(self.unjoined, np.concatenate([strong, *more])) for more in (tilted, swapped)]
 
     def _with_large_free_sets(self) -> np.ndarray:
         """Strong vertices for a dense residual graph, where odd cycles are rare but `fill` needs none."""
