@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_loader
@@ -21,6 +22,7 @@ from simstudy.engine.execution.outcomes import describe
 from simstudy.errors import InputError
 
 MAIN = "_simstudy_study"
+_STDLIB = sysconfig.get_path("stdlib")
 _executing = ContextVar("executing", default=False)
 
 
@@ -28,11 +30,23 @@ def is_library(module: str | None) -> bool:
     """Whether the module is Python's, ours or an installed one, and so not part of the user's study."""
     if module is None or module == "__main__":
         return False
-    if module.partition(".")[0] in sys.stdlib_module_names or module.partition(".")[0] == "simstudy":
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names or package == "simstudy":
         return True
-    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return installed or file.is_relative_to(sysconfig.get_path("stdlib"))
+    names = getattr(sys.modules.get(package), "__dict__", {})
+    places = names.get("__path__") or [names.get("__file__")]
+    return all(place and _is_installed(str(place)) for place in places)
+
+
+@cache
+def _is_installed(place: str) -> bool:
+    """Whether an installer put this top-level module or package there. An editable project is the user's."""
+    path = Path(place)
+    if {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(_STDLIB):
+        return True
+    records = (record.read_text("utf-8") for record in path.parent.glob("*.dist-info/RECORD"))
+    starts = f"{path.name}/", f"{path.name},"
+    return any(line.startswith(starts) for record in records for line in record.splitlines())
 
 
 class Source(NamedTuple):

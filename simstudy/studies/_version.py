@@ -177,7 +177,7 @@ def _tree_as_first_seen(code: CodeType, identity: int) -> ast.AST | None:
     return ast.Module(found, []) if found else None
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=512)
 def _functions_in(source: str) -> dict[tuple[str, int], list[Any]]:
     """The functions of a file or notebook cell, by their name and first line."""
     found: dict[tuple[str, int], list[Any]] = defaultdict(list)

@@ -11,6 +11,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.studies import find_study
+from simstudy.studies._sources import is_library
 
 QUIET = {"workers": 1, "report": False, "progress": False, "replicates": 20}
 NOTEBOOK = """
@@ -168,3 +169,16 @@ def test_a_class_needs_no_instance_unless_it_takes_arguments(tmp_path):
         find_study(type(in_a_notebook(NOTEBOOK)))
     with pytest.raises(InputError, match="no function `generate`"):
         find_study(SimpleNamespace(analyse=len))
+
+
+def test_a_library_is_known_by_its_installation_wherever_it_lies(tmp_path, monkeypatch):
+    for name in ("installed_here", "written_here"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").touch()
+    (tmp_path / "other_name-1.0.dist-info").mkdir()
+    (tmp_path / "other_name-1.0.dist-info" / "RECORD").write_text("installed_here/__init__.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("installed_here", "written_here"):
+        monkeypatch.setitem(sys.modules, name, importlib.import_module(name))
+    assert is_library("installed_here") and is_library("installed_here.compiled_part")
+    assert not is_library("written_here")
