@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 import pyarrow as pa
 
 from simstudy.data.cells import shown
@@ -18,6 +17,7 @@ from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import Span, group_keys, lengths_of, offsets, ranges
 from simstudy.errors import InputError, unknown
 from simstudy.results.evaluate import packed
+from simstudy.results.memory import free_memory
 
 CATEGORICAL_ROWS = 1_000_000
 _READ_BYTES = 64 << 20  # columns are read a few at a time, since each is copied on its way to pandas
@@ -101,7 +101,7 @@ def _wanted(store: Store, columns: Sequence[str] | None) -> tuple[list[str], str
 def _in_memory(size: float) -> Iterator[None]:
     """Refuse rows of this many bytes if there is too little free memory, or if the body runs out of it."""
     try:
-        if _HEADROOM * size > psutil.virtual_memory().available:
+        if _HEADROOM * size > free_memory():
             raise MemoryError
         yield
     except MemoryError:

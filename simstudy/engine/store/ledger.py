@@ -31,6 +31,9 @@ class Ledger:
 
     def add(self, group: Group, entry: Entry) -> None:
         entries, (start, stop, failed) = self.entries.setdefault(group, []), entry
+        if entries and entries[-1].stop == start and not (failed or entries[-1].failed):  # the usual case
+            entries[-1] = Entry(entries[-1].start, stop, 0)
+            return
         first = last = bisect_right(entries, start, key=_STOP)
         if first and entries[first - 1].stop == start and self._may_join(entry, entries[first - 1]):
             first -= 1
