@@ -11,9 +11,10 @@ from simstudy import InputError
 from simstudy import measures as m
 from simstudy.engine.execution import outcomes
 from simstudy.engine.execution.outcomes import Outcome, tabulate
-from simstudy.results import windows
+from simstudy.results import memory, windows
 from tests.engine.toys import study, summary
 
+QUIET = {"workers": 1, "report": False, "progress": False}
 NUMBERS = ["estimate", "mcse", "lower", "upper", "replicates"]
 MEASURES = [
     *m.estimator("est", "true", "se", reference={"method": "mean"}),
@@ -222,3 +223,60 @@ def test_load_filters_by_settings_and_refuses_what_cannot_fit(z_test, run, monke
     with pytest.raises(InputError, match="GB of memory"):
         simstudy.load(done)
     assert len(simstudy.load(done, ["se"], N=10)) == 120
+
+
+@pytest.mark.parametrize(
+    ("line", "limit"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")],
+)
+def test_free_memory_is_within_the_limit_of_the_job(tmp_path, monkeypatch, line, limit):
+    (tmp_path / "own").write_text(f"1:cpu:/\n{line}\n")
+    (tmp_path / limit).with_name("step").mkdir(parents=True)
+    (tmp_path / limit).with_name("step").joinpath("memory.max").write_text("max\n")
+    (tmp_path / limit).write_text("5000\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr("psutil.Process.memory_info", lambda self: SimpleNamespace(rss=2000))
+    assert memory.free_memory() == 3000
+
+
+@pytest.mark.parametrize(
+    ("est", "true", "said"),
+    [
+        (np.ones(3), np.ones(2), "3 and 2 entries"),
+        ({"f=~x1": 1.0, "f=~x2": 1.0}, {"x1": 1.0, "x2": 1.0}, "the same names"),
+        (pd.Series(1.0, [*"abc"]), np.ones(2), "the same names"),
+    ],
+)
+def test_results_that_a_measure_cannot_match_are_refused(tmp_path, est, true, said):
+    toy = SimpleNamespace(generate=lambda rng: 0, analyse=lambda x: {"est": est, "true": true})
+    toy.measures = [m.bias("est", "true")]
+    with pytest.raises(InputError, match=said):
+        simstudy.run(toy, out=tmp_path, replicates=2, **QUIET)
+
+
+def test_a_vector_as_long_as_both_the_block_and_the_parameters_is_refused(tmp_path):
+    def toy(true):
+        return SimpleNamespace(
+            generate=lambda rng, size: np.tile(np.arange(4.0), (size, 1)),
+            analyse=lambda x: {"est": x, "true": true},
+            measures=[m.bias("est", "true")],
+            block_size=4,
+        )
+
+    with pytest.raises(InputError, match=r"shape \(1, 4\)"):
+        simstudy.run(toy(np.arange(4)), out=tmp_path / "a", replicates=8, **QUIET)
+    found = simstudy.run(toy(np.arange(4)[None]), out=tmp_path / "b", replicates=8, **QUIET).summary
+    assert found.query("measure == 'bias'")["estimate"].tolist() == [0] * 4
+
+
+def test_a_pilot_with_one_named_parameter_can_be_extended(tmp_path):
+    def analyse(x, p):
+        return {"est": named(x[0]), "true": np.arange(p)}
+
+    toy = SimpleNamespace(
+        generate=draw, analyse=analyse, axes={"p": [1, 2]}, measures=[m.bias("est", "true")]
+    )
+    simstudy.run(toy, "grid.p=1", out=tmp_path / "a", replicates=3, **QUIET)
+    extended, fresh = (simstudy.run(toy, out=tmp_path / out, replicates=3, **QUIET) for out in "ab")
+    pd.testing.assert_frame_equal(extended.rows(), fresh.rows())

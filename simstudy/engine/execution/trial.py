@@ -10,6 +10,7 @@ from typing import Any
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import RESERVED, Settings, key
 from simstudy.engine.execution import values
+from simstudy.engine.execution.matching import require_matching
 from simstudy.engine.execution.outcomes import TimedOut, describe
 from simstudy.engine.execution.simulate import watched
 from simstudy.engine.execution.steps import Steps
@@ -71,15 +72,20 @@ def _tried_columns(design: Design) -> Types:
         if _SINGLE not in seen.types.values():
             break
         seen.add(Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key)), 0)
-    return {name: seen.singles[name] if dtype == _SINGLE else dtype for name, dtype in seen.types.items()}
+    suffix = "[]" if seen.counts == {1} else ""  # beside a dict of one parameter, they are that parameter
+    return {n: seen.singles[n] + suffix if dtype == _SINGLE else dtype for n, dtype in seen.types.items()}
 
 
 class _Seen:
-    """The types of the results so far. An array of length 1 is `_SINGLE`, with its own type in `singles`."""
+    """The types of the results so far. An array of length 1 is `_SINGLE`, with its own type in `singles`.
+
+    `counts` holds the numbers of parameters that the other results of single replicates have had.
+    """
 
     def __init__(self) -> None:
         self.types: Types = {}
         self.singles: Types = {}
+        self.counts: set[int] = set()
         self._first: Settings | None = None
 
     @property
@@ -98,6 +104,7 @@ class _Seen:
                 first = f"{listing(self.types)} for {self._first}"
                 raise UnequalColumns(f"the study returns {first}, but {listing(result)} for {arm}")
             self._first = self._first or arm
+            require_matching(steps.study.measures, result, steps.block if steps.vectorised else None)
             for name, dtype in (
                 _block_types(result, steps.block) if steps.vectorised else self._types(result)
             ).items():
@@ -112,6 +119,8 @@ class _Seen:
             found[name], count = _type(partial(values.stack, [value], "unknown"))
             if count == 1 and not isinstance(value, dict | list | values.Floats):
                 found[name], self.singles[name] = _SINGLE, found[name][:-2]
+            elif count is not None:
+                self.counts.add(count)
         return found
 
 

@@ -11,6 +11,7 @@ from simstudy.engine.store.columns import per_parameter
 
 SCALARS = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.bool_})
 _FLOATS = frozenset({float, np.float64})
+_FLOAT64 = np.dtype(float)
 _TYPE_OF_KIND = {"b": "bool", "U": "str", "i": "float", "u": "float", "f": "float"}
 _KINDS_HELD = {"bool": "b", "int": "biu", "float": "biuf", "unknown": "biufU"}
 
@@ -48,6 +49,8 @@ def frozen(value: Any) -> Any:
     if type(value) is dict and _FLOATS.issuperset(map(type, entries := tuple(value.values()))):
         return Floats(tuple(value), struct.pack(f"{len(entries)}d", *entries))
     if hasattr(type(value), "iloc"):
+        if hasattr(type(value), "dtype") and value.dtype is _FLOAT64:  # the usual Series, at half the cost
+            return Labelled((_labels(value.index),), value.to_numpy().copy())
         values = value.values
         values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
         return Labelled(tuple(map(_labels, value.axes)), values)

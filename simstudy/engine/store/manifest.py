@@ -99,7 +99,8 @@ def extended_results(store: Store, found: Types, *, declared: bool) -> Types:
         if per_parameter(dtype) and not wider(before, dtype):
             raise InputError(
                 f"{store.run} holds {name} as {in_words(before)}, but it now has a value for each parameter. "
-                "Give this design a folder of its own with out=FOLDER."
+                "Give this design a folder of its own with out=FOLDER. An array or Series of length 1 counts "
+                "as a number, unless the study's `columns` declare it as list[float]."
             )
         results[name] = wider(before, dtype) or before
     return results
