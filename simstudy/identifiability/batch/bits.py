@@ -33,7 +33,7 @@ def to_bits(answers: np.ndarray) -> np.ndarray:
     """
     *leading, size, tests = answers.shape
     packed = np.zeros((prod(leading), -(-size // WORD), tests), np.int64)
-    _pack(np.require(answers, bool, "CW").reshape(len(packed), size, tests).view(np.uint8), packed)
+    _pack(np.require(answers, bool, ["C", "W"]).reshape(len(packed), size, tests).view(np.uint8), packed)
     return packed.reshape(*leading, *packed.shape[1:])
 
 
@@ -41,7 +41,7 @@ def from_bits(bits: np.ndarray, size: int | None = None) -> np.ndarray:
     """From bits (..., words, tests) to booleans (..., size, tests). By default `size` is 64 · words."""
     *leading, words, tests = bits.shape
     answers = np.empty((prod(leading), WORD * words if size is None else size, tests), np.uint8)
-    _unpack(np.require(bits, np.int64, "CW").reshape(len(answers), words, tests), answers)
+    _unpack(np.require(bits, np.int64, ["C", "W"]).reshape(len(answers), words, tests), answers)
     return answers.view(bool).reshape(*leading, *answers.shape[1:])
 
 

@@ -32,7 +32,7 @@ def standardise(rows: np.ndarray, stays: np.ndarray | None = None) -> Columns:
     stays, blocks = np.ones((size, n_obs), bool) if stays is None else stays, -(-n_obs // WIDTH)
     columns = Columns(lanes.empty(size, blocks, n), np.empty((size, n, n)), stays.sum(axis=1))
     scratch = np.empty(n), np.arange(n, dtype=np.uint32), np.ones((1, blocks, WIDTH)), lanes.empty(n, TILE)
-    _standardise(np.require(rows, float, "CW"), stays, *columns, scratch)
+    _standardise(np.require(rows, float, ["C", "W"]), stays, *columns, scratch)
     return columns
 
 

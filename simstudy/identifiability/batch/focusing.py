@@ -94,7 +94,11 @@ def _run(
 
 def walk_arguments(graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray) -> tuple[Any, ...]:
     """The samples, the tests, and room for a group, for M with its entries' squares, and for W and MW."""
-    n, k, samples = graph.n, graph.k, (np.require(correlations, float, "CW"), np.ascontiguousarray(wanted))
+    n, k, samples = (
+        graph.n,
+        graph.k,
+        (np.require(correlations, float, ["C", "W"]), np.ascontiguousarray(wanted)),
+    )
     tests = graph.members, graph.free, graph.unjoined + np.eye(n)
     return samples, tests, space_for(n, k, k), np.empty((2, n, n)), lanes.empty(2, k, n)
 

@@ -44,7 +44,7 @@ def score_statistics(
     if wanted.any():
         sample = columns.correlations, columns.values, np.ascontiguousarray(wanted)
         scratch = lanes.empty(1, blocks), lanes.empty(n, TILE), np.empty((n, n)), *np.empty((2, n), np.uint32)
-        tests = np.require(members, np.int32, "CW"), np.require(free, bool, "CW")
+        tests = np.require(members, np.int32, ["C", "W"]), np.require(free, bool, ["C", "W"])
         _walk(sample, tests, bound, found, space_for(n, members.shape[1], n), scratch)
     return found
 
