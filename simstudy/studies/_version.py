@@ -10,7 +10,7 @@ import linecache
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -130,17 +130,14 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
         yield "", value.__wrapped__
 
 
-def _attributes(holder: Any, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+def _attributes(holder: Any, names: set[str]) -> Iterator[tuple[str, Any]]:
     """The holder's attributes with these names. A cached property gives its function, never its value."""
     kind = holder if isinstance(holder, type) else type(holder)
-    owners = [*filter(_is_own, kind.__mro__)]
-    for name in names:
-        inherited = [vars(owner)[name] for owner in owners if name in vars(owner)]
-        yield from ((name, value) for value in inherited)
-        if name in getattr(holder, "__dict__", ()) and not isinstance(
-            getattr(kind, name, None), cached_property
-        ):
-            yield name, vars(holder)[name]
+    for owner in filter(_is_own, kind.__mro__):
+        yield from ((name, value) for name, value in vars(owner).items() if name in names)
+    for name, value in getattr(holder, "__dict__", {}).items():
+        if name in names and not isinstance(getattr(kind, name, None), cached_property):
+            yield name, value
 
 
 def _is_own(value: Any) -> bool:

@@ -243,14 +243,16 @@ def test_free_memory_is_within_the_limit_of_the_job(tmp_path, monkeypatch, line,
 @pytest.mark.parametrize(
     ("est", "true", "said"),
     [
-        (np.ones(3), np.ones(2), "3 and 2 entries"),
+        (np.ones(3), np.ones(2), "one shape"),
+        (np.ones((2, 3)), np.ones((3, 2)), "one shape"),
         ({"f=~x1": 1.0, "f=~x2": 1.0}, {"x1": 1.0, "x2": 1.0}, "the same names"),
         (pd.Series(1.0, [*"abc"]), np.ones(2), "the same names"),
     ],
 )
-def test_results_that_a_measure_cannot_match_are_refused(tmp_path, est, true, said):
-    toy = SimpleNamespace(generate=lambda rng: 0, analyse=lambda x: {"est": est, "true": true})
-    toy.measures = [m.bias("est", "true")]
+@pytest.mark.parametrize("measures", [[], [m.bias("estimate", "true")]])
+def test_results_that_a_measure_cannot_match_are_refused(tmp_path, est, true, said, measures):
+    toy = SimpleNamespace(generate=lambda rng: 0, analyse=lambda x: {"estimate": est, "true": true})
+    toy.measures = measures
     with pytest.raises(InputError, match=said):
         simstudy.run(toy, out=tmp_path, replicates=2, **QUIET)
 
