@@ -113,7 +113,7 @@ def test_files_and_inline_values_are_one_cell(run, tmp_path):
     inline = {
         "loadings": {"matrix": [[0.7]] * 6},
         "graph": {"edges": [[1, 2], [3, 5]]},
-        "strength": [0.1, 0.2],
+        "strength": 0.1,
     }
     filed = {"loadings": {"file": tmp_path / "lambda.csv"}, "graph": {"file": tmp_path / "edges.csv"}}
     one, other = (run({"k": 1, "N": 60} | each).rows(["cell_id", "n", "kept"]) for each in (inline, filed))
