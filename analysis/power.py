@@ -26,7 +26,8 @@ if "alpha" in power and (power["alpha"] == 0.05).any():
 axes = power[run.axes].T.drop_duplicates().T  # without an axis that repeats another, as true_k may repeat k
 varying = [name for name in axes if axes[name].nunique(dropna=False) > 1]
 across = "n_obs" if "n_obs" in power else (varying or run.axes)[0]
-power["arm"] = [", ".join(map(str, levels)) for levels in power[run.methods].to_numpy()]
+methods = [name for name in run.methods if power[name].nunique() > 1] or run.methods
+power["arm"] = [", ".join(map(str, levels)) for levels in power[methods].to_numpy()]
 power["setting"] = [
     ", ".join(f"{name} = {line[name]}" for name in varying if name != across) for _, line in power.iterrows()
 ]

@@ -37,7 +37,8 @@ def sample_size(curve):
 
 
 varying = [name for name in run.axes if name != "n_obs" and power[name].nunique(dropna=False) > 1]
-power["arm"] = [", ".join(map(str, levels)) for levels in power[run.methods].to_numpy()]
+methods = [name for name in run.methods if power[name].nunique() > 1] or run.methods
+power["arm"] = [", ".join(map(str, levels)) for levels in power[methods].to_numpy()]
 curves = power.groupby([*varying, "arm"], sort=False, dropna=False)[["n_obs", "estimate", "replicates"]]
 needed = curves.apply(sample_size)
 

@@ -62,6 +62,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def _type_key(value: Any) -> Any:
+    """What numba would compile separately for. This is much quicker than asking it for the type."""
     if isinstance(value, np.ndarray):
         flags = value.flags
         return value.dtype.char, value.ndim, flags.c_contiguous or 2 * flags.f_contiguous, flags.writeable
@@ -72,7 +73,7 @@ def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Ca
     """Give each variant a name, hence a cache index, of its own: racing writers mix up a shared index."""
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
     copy.__qualname__ = f"{function.__qualname__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
-    folder = _cache_folder(function.__module__.split(".")[1])
+    folder = _cache_folder()
     config: Any = numba.config
     usual, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
     try:
@@ -82,17 +83,19 @@ def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Ca
 
 
 @cache
-def _cache_folder(package: str) -> Path | None:
-    """Name the folder after the package's source and the processor: numba overlooks edits to helpers."""
+def _cache_folder() -> Path | None:
+    """A folder named after all our source. numba itself notices edits only to a kernel's own file."""
+    root = _cache_root()
+    return root and root / cache_key(Path(__file__).parents[1])
+
+
+def cache_key(package: Path) -> str:
+    """A hash of all that compiled code depends on: the package's source, the libraries and the processor."""
     digest = hashlib.sha256(f"{sys.version}{numba.__version__}{np.__version__}".encode())
     digest.update(llvmlite.binding.get_host_cpu_features().flatten().encode())
-    for folder in ("kernels", "moments", package):
-        for source in sorted((Path(__file__).parents[1] / folder).rglob("*.py")):
-            text = source.read_bytes()
-            if b"simstudy.kernels.jit" in text or b"import numba" in text:
-                digest.update(text)
-    root = _cache_root()
-    return root and root / f"{package}-{digest.hexdigest()[:16]}"
+    for source in sorted(package.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _cache_root() -> Path | None:

@@ -109,9 +109,7 @@ def replay(
     rows["matches"] = pd.array(matches, "boolean")
     types = result_types(results.schema)
     if names := parameter_column(types):
-        rows = _row_for_each_parameter(
-            rows, [names, *(n for n, t in types.items() if per_parameter(t))]
-        )
+        rows = _row_for_each_parameter(rows, [names, *(n for n, t in types.items() if per_parameter(t))])
         tracebacks = [tracebacks[arm] for arm in rows.index]
     return Replay(key(cell), replicate, labels(cell), data, rows.reset_index(drop=True), tracebacks)
 

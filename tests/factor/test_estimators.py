@@ -1,7 +1,5 @@
 """The estimators, against exact answers and a slow general-purpose optimiser."""
 
-from pathlib import Path
-
 import networkx as nx
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from simstudy import InputError, factor
-from simstudy.factor import algebra, direct, discrepancy, newton, starts, structure, varimax
+from simstudy.factor import discrepancy
 from simstudy.factor.estimation import edge_array, estimate, pose
 from simstudy.factor.freedom import counted_df, freedom
 from simstudy.factor.populations import GRAPHS, LOADINGS, residual_correlations, with_unit_variances
@@ -178,8 +176,3 @@ def test_information_criteria_come_from_the_normal_density():
     sigma = (result.common_covariance + result.residual_covariance) * 79 / 80
     deviance = 80 * np.linalg.slogdet(2 * np.pi * sigma)[1] + (centred @ np.linalg.inv(sigma) * centred).sum()
     assert (result.aic, result.bic) == pytest.approx((deviance + 24, deviance + 12 * np.log(80)))
-
-
-@pytest.mark.parametrize("module", [algebra, direct, discrepancy, newton, starts, structure, varimax])
-def test_edits_to_the_loops_renew_the_compiled_cache(module):
-    assert b"simstudy.kernels.jit" in Path(module.__file__).read_bytes()  # the mark that jit.py looks for
