@@ -19,6 +19,8 @@ from simstudy.engine.store.schema import TIMED_OUT, Span
 
 SECONDS = 2.0
 _REPLICATES, _LEAST_IN_A_CELL, _FINISHED_CELLS, _ROWS_READ = 24, 3, 20, 256
+# Relative tolerances: against stored rows, and between immediate replays, where a clock has barely moved.
+_ROUNDING, _LAST_DIGITS = 1e-6, 1e-13
 Row = dict[str, Any]
 Sample = tuple[Piece, list[Row]]
 """Replicates of one cell, and their stored rows: those of each arm in turn."""
@@ -71,17 +73,17 @@ def differences(
     >>> differences(stored, new, lambda: [{"mean": 2.0, "took": 0.7}])
     [(0, 'mean')]
     """
-    found, began = _unequal(stored, new, exact), time.perf_counter()
+    found, began = _unequal(stored, new, 0 if exact else _ROUNDING), time.perf_counter()
     for _ in range(5):  # two quick timings can be equal by chance
         if found and time.perf_counter() - began < 0.2:
-            unsteady = {name for _, name in _unequal(new, again(), exact)}
+            unsteady = {name for _, name in _unequal(new, again(), 0 if exact else _LAST_DIGITS)}
             found = [(i, name) for i, name in found if name not in unsteady]
     return found
 
 
-def _unequal(first: Sequence[Row], second: Sequence[Row], exact: bool) -> list[tuple[int, str]]:
-    """Warnings and the wording of errors do not count unless `exact`, and a row that timed out never does."""
-    found = []
+def _unequal(first: Sequence[Row], second: Sequence[Row], tolerance: float) -> list[tuple[int, str]]:
+    """Warnings and the wording of errors count only at a tolerance of 0. A row that timed out never does."""
+    found, exact = [], not tolerance
     for i, (one, other) in enumerate(zip(first, second, strict=True)):
         errors = [one.get("error"), other.get("error")]
         if any(str(error).startswith(TIMED_OUT) for error in errors):
@@ -90,18 +92,18 @@ def _unequal(first: Sequence[Row], second: Sequence[Row], exact: bool) -> list[t
             found.append((i, "error"))
             continue
         names = [name for name in {**one, **other} if exact or name not in ("error", "warning")]
-        found += [(i, name) for name in names if not _same(one.get(name), other.get(name), exact)]
+        found += [(i, name) for name in names if not _same(one.get(name), other.get(name), tolerance)]
     return found
 
 
-def _same(one: Any, other: Any, exact: bool) -> bool:
+def _same(one: Any, other: Any, tolerance: float) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
-        return _same([*one.items()], [*other.items()], exact)
+        return _same([*one.items()], [*other.items()], tolerance)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(_same(a, b, exact) for a, b in zip(one, other, strict=True))
+        return len(one) == len(other) and all(_same(a, b, tolerance) for a, b in zip(one, other, strict=True))
     if isinstance(one, float) and isinstance(other, float) and one != other:
         both_nan = math.isnan(one) and math.isnan(other)
-        return both_nan or (not exact and math.isclose(one, other, rel_tol=1e-6, abs_tol=1e-12))
+        return both_nan or math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance * 1e-6)
     return one == other
 
 

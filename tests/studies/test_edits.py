@@ -185,6 +185,11 @@ def test_a_timing_is_skipped_by_the_spot_check_and_by_replay():
     assert simstudy.replay("runs/mine", N=9, replicate=3).matches is False
 
 
+def test_a_time_of_day_is_skipped_although_it_barely_moves_between_replays():
+    stored, new, again = ([{"when": 1.8e9 + seconds}] for seconds in (0.0, 86_400.0, 86_400.001))
+    assert spot_check.differences(stored, new, lambda: again) == []
+
+
 def test_past_its_time_the_spot_check_tries_each_method_once(monkeypatch):
     text = STUDY.replace("method):\n", "method):\n    print(method, file=open('calls', 'a'), flush=True)\n")
     run(text)
