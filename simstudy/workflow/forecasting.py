@@ -56,7 +56,7 @@ def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any
 
     >>> found = dry_run("quick", replicates=50, out="runs/not-yet")
     >>> found.cells, found.rows, found.stored
-    (4, 800, 0)
+    (4, 1800, 0)
     """
     return forecast(*prepare(design, overrides, settings))
 

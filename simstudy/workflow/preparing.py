@@ -15,7 +15,7 @@ def prepare(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) 
 
     >>> design, options = prepare("quick", ["grid.N=70"], {"replicates": 10})
     >>> len(design.cells), design.rows, options.out.name
-    (2, 80, 'quick')
+    (2, 180, 'quick')
     """
     return read_design(*config_and_study(design, overrides, settings))
 

@@ -49,7 +49,7 @@ def run(design: Any = None, *overrides: str | Sequence[str], progress: bool = Tr
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as out:
     ...     run("quick", replicates=10, out=out, report=False, progress=False).computed
-    160
+    360
     """
     with executed(*prepare(design, overrides, settings), progress=progress) as done:
         return done.run

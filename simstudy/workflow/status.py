@@ -77,7 +77,7 @@ def status(run: str | os.PathLike[str]) -> Status:
     >>> with tempfile.TemporaryDirectory() as out:
     ...     state = status(simstudy.run("quick", replicates=10, out=out, report=False, progress=False))
     >>> state.finished, state.done, state.missing, state.failed
-    (True, 160, 0, 0)
+    (True, 360, 0, 0)
     """
     folder = Folder.open(Path(run))
     return take_stock(folder, folder.store())
