@@ -29,9 +29,15 @@ quietly plan quick --power 0.8
 quietly summarize data/estimates.csv --estimate estimate --true 0.5 --by method
 quietly check data/survey.csv -k 3 --edges data/survey_edges.csv --plot check.png
 quietly fit factor data/survey.csv -k 3
+quietly check -n 6 -k 3 --save witness.csv
+quietly fit factor data/survey.csv --model 'A =~ x1 + x4 + x7; B =~ x2 + x5 + x8'
 quietly fit pca data/survey.csv
 quietly fit mixture data/firms.csv -g 2 --family skew_t --columns growth,margin
 quietly fit regression data/houses.csv --response price
+if command -v Rscript >/dev/null; then
+  echo 'twice <- function(x) 2 * x' >twice.R
+  python -c "import simstudy; assert simstudy.r_method('twice.R', 'twice')(2) == 4"
+fi
 
 written=$(find ../venv -newer ../installed -type f)
 [ -z "$written" ] || { echo "simstudy wrote into its own installation: $written" >&2; exit 1; }

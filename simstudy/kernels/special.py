@@ -27,12 +27,13 @@ def _smooth_erfcx(t: np.ndarray) -> np.ndarray:
 
 # Tuples, not arrays: loops over them unroll, without which their callers would not be vectorised.
 _EXP = tuple(1 / math.factorial(k) for k in range(14))
-_ATANH = tuple(2 / (2 * k + 1) for k in range(10))
 _ERFCX = tuple(Chebyshev.interpolate(_smooth_erfcx, 21).convert(kind=Polynomial).coef.tolist())
+# An array: unrolled, it would change how the E-step's sum rounds, and so the classification study's rows.
+_ATANH = np.array([2 / (2 * k + 1) for k in range(10)])
 
 
 @inline
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
+def _polynomial(coefficients: tuple[float, ...] | np.ndarray, x: float) -> float:
     """Horner's rule on an even count of coefficients, in two chains that the processor can overlap."""
     even = odd = 0.0
     square, count = x * x, len(coefficients)
