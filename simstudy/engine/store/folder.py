@@ -142,7 +142,9 @@ class Folder:
         except FileNotFoundError:
             content = b""
         try:
-            table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+            # Without threads: one that lets go of Python's bytes while Python exits aborts the process.
+            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, pre_buffer=False)
+            table = file.read(use_threads=False)
             if {b"simstudy", b"progress"} <= (table.schema.metadata or {}).keys():
                 return table
         except (pa.ArrowException, OSError, ValueError):
