@@ -134,6 +134,18 @@ def every_method() -> None:
     )
 
 
+def cost_of_fill() -> None:
+    rows = []
+    for grid in [f"n={n} k={k} N={n_obs}" for n, k, n_obs, *_ in CELLS] + UNTUNED:
+        cell = cell_of(grid)
+        ratios = [
+            block_microseconds(cell, [method], ["fill"]) / block_microseconds(cell, [method], ["closure"])
+            for method in ("wald", "pooled", "focused")
+        ]
+        rows.append([f"`{grid}`", *(under(ratio, 1.3, "×") for ratio in ratios)])
+    table("`fill` over `closure`, in CPU time", ["cell", "`wald`", "`pooled`", "`focused`"], rows)
+
+
 def level_of_focused(size: int = 200_000) -> None:
     """One test's rejection rate over its level, at the least favourable null."""
     levels, rows = np.array([0.05, 0.005, 0.0005]), []
@@ -192,6 +204,7 @@ def commands() -> None:
 if __name__ == "__main__":
     main_job()
     every_method()
+    cost_of_fill()
     level_of_focused()
     scaling()
     commands()
