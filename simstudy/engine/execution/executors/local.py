@@ -22,6 +22,7 @@ WORTH_PROCESSES_SECONDS = 3.0
 """The work, on one core, that repays starting processes: four times this if threads can share it."""
 TRIAL_SECONDS, TRIAL_ITEMS = 0.2, 3
 """How long to work here, or on how many items, before trusting an estimate of what lies ahead."""
+_MOST_THREADS = 8  # more would only wait for the GIL
 _CHUNKS_EACH = 16  # `map` sends a worker process about so many messages, since each costs the parent time
 
 
@@ -37,6 +38,7 @@ class LocalPool:
 
     def __init__(self, workers: int, *, threads: bool = False) -> None:
         self.workers, self.threads, self.crowding = workers, threads, max(1.0, workers / cpu_count())
+        self._threads = min(workers, cpu_count(), _MOST_THREADS)
         self._processes: Processes | None = None
         self._spent, self._answered, self._deaths = 0.0, 0, 0
 
@@ -64,7 +66,7 @@ class LocalPool:
         began, turn, of_chunk = time.monotonic(), 0, _OfChunk(function)
 
         def ahead() -> float:
-            answered, cores = turn + len(early), self.workers / self.crowding if threads else 1
+            answered, cores = turn + len(early), self._threads if threads else 1
             return cores * (time.monotonic() - began) * (len(chunks) / answered - 1) if answered else 0.0
 
         while turn < len(chunks):
@@ -91,7 +93,9 @@ class LocalPool:
     ) -> Answers:
         if self._processes is None:
             worth = WORTH_PROCESSES_SECONDS * (4 if threads else 1)
-            yield from self._here(function, items, lambda: ahead() > worth, self.workers if threads else 1)
+            if threads and ahead() > worth:  # try it on one thread, so that few tasks hold up the processes
+                yield from self._here(function, items, lambda: True, 1)
+            yield from self._here(function, items, lambda: ahead() > worth, self._threads if threads else 1)
         if (first := next(items, self)) is self:
             return
         self._processes = self._processes or Processes(self.workers)
