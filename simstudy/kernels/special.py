@@ -25,10 +25,9 @@ def _smooth_erfcx(t: np.ndarray) -> np.ndarray:
     return (1 + 2 * x) * special.erfcx(x)
 
 
-# Tuples, not arrays: loops over them unroll, without which their callers would not be vectorised.
+# Loops over a tuple unroll, without which the callers of `exp` and `scaled_tail` would not be vectorised.
 _EXP = tuple(1 / math.factorial(k) for k in range(14))
 _ERFCX = tuple(Chebyshev.interpolate(_smooth_erfcx, 21).convert(kind=Polynomial).coef.tolist())
-# An array: unrolled, it would change how the E-step's sum rounds, and so the classification study's rows.
 _ATANH = np.array([2 / (2 * k + 1) for k in range(10)])
 
 
