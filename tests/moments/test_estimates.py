@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import integrate, optimize, stats
 
 from simstudy import moments
 from simstudy.moments.em import pair_places
@@ -51,17 +51,24 @@ def test_em_is_lavaans_fiml():
     assert_allclose(found.influence() @ found.influence().T, found.sandwich_errors, atol=1e-12)
 
 
+def bivariate_normal_cdf(x, y, rho):
+    """By Plackett's identity. SciPy's own is a random estimate in some versions."""
+
+    def density(r):
+        return np.exp(-(x * x - 2 * r * x * y + y * y) / (2 - 2 * r * r)) / (2 * np.pi * np.sqrt(1 - r * r))
+
+    return stats.norm.cdf(x) * stats.norm.cdf(y) + integrate.quad_vec(density, 0, rho, epsrel=1e-13)[0]
+
+
 @pytest.mark.parametrize("rho", [-0.97, -0.5, 0.2, 0.8, 0.93])
 def test_a_polychoric_correlation_maximises_the_likelihood(rho):
     rows = np.random.default_rng(1).multivariate_normal([0, 0], [[1, rho], [rho, 1]], 600, method="cholesky")
     answers = np.column_stack([np.digitize(rows[:, 0], [-1, 0.2, 1.3]), np.digitize(rows[:, 1], [-0.3, 0.5])])
     found, table = moments.of_rows(answers, True), stats.contingency.crosstab(*answers.T).count
-    grid = np.stack(
-        np.meshgrid(*(np.r_[-9, cuts, 9] for cuts in found.thresholds.values()), indexing="ij"), -1
-    )
+    x, y = np.meshgrid(*(np.r_[-9, cuts, 9] for cuts in found.thresholds.values()), indexing="ij")
 
     def deviance(r):
-        cells = np.diff(np.diff(stats.multivariate_normal(cov=[[1, r], [r, 1]]).cdf(grid), axis=0), axis=1)
+        cells = np.diff(np.diff(bivariate_normal_cdf(x, y, r), axis=0), axis=1)
         return -(table * np.log(np.maximum(cells, 1e-300))).sum()
 
     best = optimize.minimize_scalar(
