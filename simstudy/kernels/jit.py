@@ -18,6 +18,8 @@ import llvmlite.binding
 import numba
 import numpy as np
 
+from simstudy.kernels.linking import Helper, Pipeline
+
 # Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
@@ -30,8 +32,8 @@ _COMPILING = threading.Lock()
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function for use inside kernels."""
-    options = _OPTIONS | {"no_cpython_wrapper": True} | options
-    return numba.njit(function, **options)
+    options = _OPTIONS | {"nopython": True, "no_cpython_wrapper": True} | options
+    return Helper(function, targetoptions=options, pipeline_class=Pipeline)
 
 
 def leaf(function: Callable[..., Any], **options: Any) -> Any:
@@ -42,6 +44,11 @@ def leaf(function: Callable[..., Any], **options: Any) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a `leaf` that is always inlined, so that its caller's loop can unroll and vectorise."""
     return leaf(function, forceinline=True)
+
+
+def summing(function: Callable[..., Any]) -> Any:
+    """Compile a `leaf` whose sums may be taken in any order, hence by vector instructions."""
+    return leaf(function, fastmath={"contract", "reassoc", "nsz"})
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -61,6 +68,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     return update_wrapper(call, function)
 
 
+def leaf_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a `kernel` that creates no arrays. It compiles sooner, and its loops count no references."""
+    return kernel(function, _nrt=False)
+
+
 def _type_key(value: Any) -> Any:
     """What numba would compile separately for. This is much quicker than asking it for the type."""
     if isinstance(value, np.ndarray):
@@ -77,7 +89,7 @@ def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Ca
     config: Any = numba.config
     usual, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
     try:
-        return numba.njit(copy, cache=folder is not None, **_OPTIONS | options)
+        return numba.njit(copy, cache=folder is not None, pipeline_class=Pipeline, **_OPTIONS | options)
     finally:
         config.CACHE_DIR = usual
 

@@ -8,12 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.kernels.jit import inline, leaf
+from simstudy.kernels.jit import inline, leaf, summing
 from simstudy.kernels.lanes import first, splat, sqrt, where
 
 
 def of_size(k: int) -> tuple[int, ...]:
     return (0,) * k
+
+
+@summing
+def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
+    """The inner product of the first `count` entries of two plain vectors."""
+    total = 0.0
+    for i in range(count):
+        total += x[i] * y[i]
+    return total
 
 
 @inline

@@ -25,14 +25,14 @@ def _smooth_erfcx(t: np.ndarray) -> np.ndarray:
     return (1 + 2 * x) * special.erfcx(x)
 
 
-# Loops over a tuple unroll, without which the callers of `exp` and `scaled_tail` would not be vectorised.
+# Loops over a tuple unroll, without which the callers of these functions would not be vectorised.
 _EXP = tuple(1 / math.factorial(k) for k in range(14))
 _ERFCX = tuple(Chebyshev.interpolate(_smooth_erfcx, 21).convert(kind=Polynomial).coef.tolist())
-_ATANH = np.array([2 / (2 * k + 1) for k in range(10)])
+_ATANH = tuple(2 / (2 * k + 1) for k in range(10))
 
 
 @inline
-def _polynomial(coefficients: tuple[float, ...] | np.ndarray, x: float) -> float:
+def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
     """Horner's rule on an even count of coefficients, in two chains that the processor can overlap."""
     even = odd = 0.0
     square, count = x * x, len(coefficients)

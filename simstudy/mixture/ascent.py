@@ -5,14 +5,14 @@ are quasi-Newton steps on the observed log-likelihood, preconditioned by EM's. N
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.jit import kernel, leaf
-from simstudy.mixture.expectation import dot, expect
-from simstudy.mixture.layout import FACTOR, Problem, Work, inline_early
+from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.linalg import dot
+from simstudy.mixture.expectation import expect
+from simstudy.mixture.layout import FACTOR, Problem, Work
 from simstudy.mixture.maximisation import differentiate, maximise, precondition, restraint
 
 UNFINISHED, CONVERGED, COLLAPSED = range(3)
@@ -54,7 +54,7 @@ def climb(
     return Point(theta, loglik, status, start.steps + steps)
 
 
-@inline_early
+@leaf
 def _height(problem: Problem, theta: np.ndarray, work: Work) -> float:
     return expect(problem, theta, work) - restraint(problem.n_obs, work, theta)
 
@@ -112,7 +112,7 @@ def _direction(
     return dot(flat[GRADIENT], direction, size)
 
 
-@inline_early
+@leaf
 def _line_search(
     problem: Problem,
     work: Work,
@@ -154,7 +154,7 @@ def _advance(position: np.ndarray, flat: np.ndarray, curvatures: np.ndarray, cou
     return count + 1
 
 
-@partial(kernel, _nrt=False)
+@leaf_kernel
 def _climb(
     problem: Problem,
     work: Work,

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.mixture.layout import TAU, WIDTH
 
 
@@ -61,7 +61,7 @@ def smooth_backward(
             counts[g, j] += tile[j, at] if opens[i] else 0.0
 
 
-@kernel
+@leaf_kernel
 def _viterbi(logs: np.ndarray, log_chances: np.ndarray, opens: np.ndarray, path: np.ndarray) -> None:
     n, g = logs.shape
     for i in range(n):  # logs becomes the log probability of the best path to each label

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import inline, leaf
+from simstudy.kernels.jit import inline, leaf, summing
 from simstudy.kernels.special import exp, log, scaled_tail
 from simstudy.mixture.layout import (
     DISTANCE,
@@ -26,7 +26,6 @@ from simstudy.mixture.layout import (
     SLOPE,
     THIRD,
     WIDTH,
-    summing,
 )
 
 _PHI_ZERO = 1 / math.sqrt(2 * math.pi)

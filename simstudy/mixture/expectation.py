@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import leaf
+from simstudy.kernels.jit import leaf, summing
+from simstudy.kernels.linalg import dot
 from simstudy.kernels.special import exp, log
 from simstudy.mixture import densities
 from simstudy.mixture.chain import filter_forward, smooth_backward
@@ -30,24 +31,16 @@ from simstudy.mixture.layout import (
     Problem,
     Work,
     nu_at_angle,
-    summing,
 )
 
 LEAST_CHANCE = 1e-150  # stands in for a probability of zero, so that no sequence is impossible
 
 
-@summing
-def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += x[i] * y[i]
-    return total
-
-
 @leaf
 def clear(array: np.ndarray) -> None:
+    entries = array.flat
     for i in range(array.size):
-        array.flat[i] = 0.0
+        entries[i] = 0.0
 
 
 @leaf

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.jit import leaf, leaf_kernel
 
 
 class Partition(NamedTuple):
@@ -54,7 +54,7 @@ def _pick(weights: np.ndarray, uniform: float) -> int:
     return 0
 
 
-@kernel
+@leaf_kernel
 def _lloyd(
     columns: np.ndarray,
     uniforms: np.ndarray,

@@ -15,8 +15,7 @@ limits as the angle's sine. No entry is constrained, and a maximum at a limit is
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,16 +29,6 @@ LOG, TAU, KAPPA, ETA, SCORE, SECOND_SCORE = range(0, 6 * WIDTH, WIDTH)
 DISTANCE, SLOPE, FIRST, SECOND, THIRD = range(0, 5 * WIDTH, WIDTH)
 LOCATION, SLANT, ROOTS, FACTOR = range(4)
 ANGLES = 0
-
-
-def inline_early(function: Callable[..., Any]) -> Any:
-    """Inline a helper before it is compiled. Otherwise each level of calls compiles the E-step again."""
-    return leaf(function, inline="always")
-
-
-def summing(function: Callable[..., Any]) -> Any:
-    """Compile a helper whose sums may be taken in any order, hence by vector instructions."""
-    return leaf(function, fastmath={"contract", "reassoc", "nsz"})
 
 
 class Problem(NamedTuple):

@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from simstudy.kernels.jit import leaf
-from simstudy.mixture.expectation import LEAST_CHANCE, clear, dot
+from simstudy.kernels.linalg import dot
+from simstudy.mixture.expectation import LEAST_CHANCE, clear
 from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, Work, nu_at_angle
 
 

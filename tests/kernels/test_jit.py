@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.kernels import jit
+from simstudy.kernels import jit, linalg
 
 
 def test_an_edit_to_any_source_file_changes_the_key(tmp_path):
@@ -32,3 +32,22 @@ def test_the_cache_moves_to_a_private_temporary_folder_if_home_cannot_be_written
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     root = jit._cache_root()
     assert root.parent == tmp_path and root.stat().st_mode & 0o077 == 0
+
+
+def test_a_kernel_calls_its_own_copy_of_each_helper_which_is_compiled_once_for_all_constants(monkeypatch):
+    """Copies can round differently, so a shared one makes results depend on what the process loaded first."""
+    monkeypatch.setattr(jit, "_cache_folder", lambda: None)
+    compiled = jit._variant(two_dots, (), {})
+    assert compiled(np.arange(4.0)) == 1 + 14
+    library = compiled.overloads[compiled.signatures[0]].library
+    shared = [each.name for each in library.get_defined_functions() if each.linkage.name != "internal"]
+    assert all("two_dots" in name for name in shared if name.startswith("_Z"))
+    [helper] = own_dot.overloads.values()
+    assert not library.get_pointer_to_function(helper.fndesc.mangled_name)
+
+
+own_dot = jit.summing(linalg.dot.py_func)
+
+
+def two_dots(values):
+    return own_dot(values, values, 2) + own_dot(values, values, 4)

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from simstudy.kernels.jit import kernel
+from simstudy.kernels.jit import leaf_kernel
 from simstudy.kernels.lanes import MASK, WIDTH
 
 WORD = 64
@@ -45,7 +45,7 @@ def from_bits(bits: np.ndarray, size: int | None = None) -> np.ndarray:
     return answers.view(bool).reshape(*leading, *answers.shape[1:])
 
 
-@kernel
+@leaf_kernel
 def _pack(answers: np.ndarray, bits: np.ndarray) -> None:
     for level in range(len(answers)):
         for replicate in range(answers.shape[1]):
@@ -54,7 +54,7 @@ def _pack(answers: np.ndarray, bits: np.ndarray) -> None:
                 word[test] |= np.int64(row[test]) << (replicate % WORD)
 
 
-@kernel
+@leaf_kernel
 def _unpack(bits: np.ndarray, answers: np.ndarray) -> None:
     for level in range(len(answers)):
         for replicate in range(answers.shape[1]):
@@ -70,7 +70,7 @@ def tally(bits: np.ndarray, marked: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return (counts[0] + counts[1]).ravel(), counts[1].ravel()
 
 
-@kernel
+@leaf_kernel
 def _tally(bits: np.ndarray, marked: np.ndarray, counts: np.ndarray) -> None:
     for word in range(len(bits)):
         for test in range(len(marked)):

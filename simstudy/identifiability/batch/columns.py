@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.lanes import WIDTH, set_lane, splat, total, view
 
 TILE = 15  # blocks of observations held in the cache at once; odd, so that its rows share no cache sets
@@ -85,7 +85,7 @@ def _scale(values: np.ndarray, scatter: np.ndarray, scales: np.ndarray) -> None:
             x[b, i] = x[b, i] * scales[i]
 
 
-@kernel
+@leaf_kernel
 def _standardise(
     rows: np.ndarray,
     stays: np.ndarray,

@@ -14,7 +14,7 @@ from simstudy.identifiability.batch import bits
 from simstudy.identifiability.batch.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes, linalg
-from simstudy.kernels.jit import inline, kernel
+from simstudy.kernels.jit import inline, leaf_kernel
 from simstudy.kernels.lanes import first, local, splat, view
 from simstudy.kernels.linalg import (
     cholesky,
@@ -158,7 +158,7 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, siz
     return any_kept
 
 
-@kernel
+@leaf_kernel
 def _walk_packs(
     packs: np.ndarray, graph: Any, rules: Any, answers: np.ndarray, records: Any, scratch: Any, size: Any
 ) -> None:

@@ -13,7 +13,7 @@ from simstudy.identifiability import criteria
 from simstudy.identifiability.batch import variable_sets as sets
 from simstudy.identifiability.batch.bits import WORD
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.kernels.jit import inline, kernel
+from simstudy.kernels.jit import inline, leaf_kernel
 from simstudy.kernels.linalg import of_size
 
 
@@ -96,7 +96,7 @@ def _list_sets(
     return count, keep_others
 
 
-@kernel
+@leaf_kernel
 def _fill_each(
     given: _Given,
     kept: np.ndarray,

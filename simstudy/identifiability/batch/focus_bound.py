@@ -9,7 +9,6 @@ from simstudy.identifiability.batch.groups import (
     Space,
     gather_cross,
     gather_own,
-    leaf_kernel,
     least_eigenvalue,
     least_whitened_square,
     list_variables,
@@ -17,7 +16,7 @@ from simstudy.identifiability.batch.groups import (
     store,
 )
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.kernels.jit import leaf
+from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.lanes import WIDTH, sqrt, view, where
 
 
@@ -54,9 +53,9 @@ def _bound(correlation: np.ndarray, members: np.ndarray, q: int, space: Space, b
         for before in range(c + 1):
             gram[c, before] = gram[before, c] = dot(rows, c, rows, before, space.variables[:q])
     excess = sqrt(least_eigenvalue(k, space.small, view(space.vectors))) - norms[1]
-    gather_cross(correlation, members, q, space, rows, np.int64(0))
+    gather_cross(correlation, members, q, space, rows, 0)
     gather_own(correlation, members, space.tests, view(space.small[0]))
-    least = least_whitened_square(rows, np.int64(0), q, k, space.small, view(space.vectors))
+    least = least_whitened_square(rows, 0, q, k, space.small, view(space.vectors))
     return where(excess > 0.0, least * norms[0] / (excess * excess), 1.0)
 
 
@@ -65,7 +64,7 @@ def _walk(samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, fou
     (correlations, wanted), (members, free, pattern), vectors = samples, tests, view(space.vectors)
     for r in range(len(wanted)):
         set_m(correlations[r], pattern, m)
-        count, norms = next_group(wanted[r], np.int64(0), space.tests), _norms(correlations[r], pattern)
+        count, norms = next_group(wanted[r], 0, space.tests), _norms(correlations[r], pattern)
         while count:
             q = list_variables(free, space)
             choose_columns(m[0], m[1], space.variables[:q], vectors, bases)

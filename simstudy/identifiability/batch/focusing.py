@@ -14,7 +14,6 @@ from simstudy.identifiability.batch.groups import (
     SPARE,
     Space,
     gather_own,
-    leaf_kernel,
     list_variables,
     next_group,
     score_one_direction,
@@ -25,7 +24,7 @@ from simstudy.identifiability.batch.groups import (
 )
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import inline, leaf
+from simstudy.kernels.jit import inline, leaf, leaf_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, sqrt, view, where
 
 _TIE = 1e-9
@@ -191,7 +190,7 @@ def _walk(
     """Fill `found` with r² and, given values, T. Fill `saved` with W if it has room."""
     (correlations, wanted), (members, free, pattern), vectors = samples, tests, view(space.vectors)
     for r in range(len(wanted)):
-        count = next_group(wanted[r], np.int64(0), space.tests)
+        count = next_group(wanted[r], 0, space.tests)
         if count:
             set_m(correlations[r], pattern, m)
         while count:

@@ -7,18 +7,16 @@ when some edge disagrees with the parities of its ends.
 A *mask* is an int64 with one bit for each of the 64 replicates (see `bits`).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.identifiability import criteria
 from simstudy.identifiability.criteria import all_of, reach_free_set
 from simstudy.identifiability.minor_graph import MinorGraph, find_skips, next_neighbour
-from simstudy.kernels.jit import inline, kernel, leaf
+from simstudy.kernels.jit import inline, leaf, leaf_kernel
 
-# As NumPy's integers: numba would compile a helper once more for each literal that it is called with.
-ZERO: Any = np.int64(0)
-ALL: Any = np.int64(-1)
+ALL = -1  # the mask of all 64 replicates
 
 
 class KeptGraph(NamedTuple):
@@ -95,7 +93,7 @@ def search(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = No
     return KeptGraph(graph, kept if by_vertex else ends, ends, *verdicts)
 
 
-@kernel
+@leaf_kernel
 def _search_each_word(
     graph: _Graph,
     kept: np.ndarray,
@@ -106,7 +104,7 @@ def _search_each_word(
     verdicts: np.ndarray,
 ) -> None:
     for word in range(len(kept)):
-        live = ZERO
+        live = 0
         if graph.by_vertex:
             live = _list_live_vertices(graph, kept[word], lists, ends[word])
         else:
@@ -143,7 +141,7 @@ def _search(
             return cover, closure, sign_violation
         _clear(marks.held)
         _clear(marks.known)
-        head, odd_cycle = ZERO, ZERO
+        head, odd_cycle = 0, 0
         while head != tail:
             vertex, head = lists.queue[head], _next_place(lists.queue, head)
             mask, marks.queued[vertex] = marks.queued[vertex] & unsettled, 0
@@ -295,6 +293,3 @@ def _next_place(queue: np.ndarray, place: int) -> int:
 def _clear(masks: np.ndarray) -> None:
     for i in range(len(masks)):
         masks[i] = 0
-
-
-CRITERIA = ("cover", "closure")

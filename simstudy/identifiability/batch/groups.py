@@ -5,23 +5,19 @@ up to 16 wanted tests. Its *variables* are those in the F of any of them, and a 
 which belong to each lane. So all lanes multiply by the same matrix, and unwanted tests cost nothing.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import inline, kernel, leaf
+from simstudy.kernels.jit import inline, leaf
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, total, view, where
 from simstudy.kernels.linalg import back_substitute, diagonalise, factorise
 
 # Rows of `Space.vectors`. Both sets of coefficients have an entry for each of their own variables; the mask
-# and the coefficients of z have one for each of the n. They are NumPy's integers, since numba compiles a
-# function anew for each Python constant that it is passed.
-MASK, OF_MEMBERS, OF_OTHERS, OF_Z, SPARE = np.arange(5)
+# and the coefficients of z have one for each of the n.
+MASK, OF_MEMBERS, OF_OTHERS, OF_Z, SPARE = range(5)
 _CACHED_VALUES = 3500  # what the fastest cache holds
-
-leaf_kernel = partial(kernel, _nrt=False)  # a kernel that creates no arrays, which compiles sooner
 
 
 class Space(NamedTuple):

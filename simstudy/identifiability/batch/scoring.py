@@ -22,7 +22,6 @@ from simstudy.identifiability.batch.groups import (
     gather_cross,
     gather_own,
     gram_of_rows,
-    leaf_kernel,
     list_variables,
     next_group,
     score_one_direction,
@@ -31,7 +30,7 @@ from simstudy.identifiability.batch.groups import (
     weakest_pair,
 )
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import leaf
+from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 from simstudy.kernels.linalg import factorise
 
@@ -100,7 +99,7 @@ def _statistic(q: int, k: int, space: Space) -> Any:
             w += own[i, j] * vectors[OF_MEMBERS, j]
         inner[k, i] = w
     factorise(inner, k, k + 1)
-    gram_of_rows(inner, k, np.int64(1), k, own)
+    gram_of_rows(inner, k, 1, k, own)
     return 1.0 / own[0, 0]
 
 
@@ -108,7 +107,7 @@ def _statistic(q: int, k: int, space: Space) -> Any:
 def _walk(sample: Any, tests: Any, bound: bool, found: np.ndarray, space: Space, scratch: Any) -> None:
     (correlations, values, wanted), (members, free), vectors = sample, tests, view(space.vectors)
     for r in range(len(wanted)):
-        count = next_group(wanted[r], np.int64(0), space.tests)
+        count = next_group(wanted[r], 0, space.tests)
         while count:
             q, k = list_variables(free, space), members.shape[1]
             _fill_block(correlations[r], members, q, space)

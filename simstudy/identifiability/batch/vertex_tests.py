@@ -12,7 +12,7 @@ import numpy as np
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes, linalg
-from simstudy.kernels.jit import inline, kernel
+from simstudy.kernels.jit import inline, leaf_kernel
 from simstudy.kernels.lanes import local, splat, view
 from simstudy.kernels.linalg import cholesky, eigenvalues_exceed, invert, record, tridiagonalise
 
@@ -105,7 +105,7 @@ def _odds_matrix(root: Any, precision: Any, odds: Any, size: Any) -> None:
             odds[i, j] = total
 
 
-@kernel
+@leaf_kernel
 def _walk_packs(
     packs: np.ndarray,
     members: np.ndarray,

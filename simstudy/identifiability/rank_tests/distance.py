@@ -14,7 +14,8 @@ import math
 import numpy as np
 
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.kernels.jit import inline, kernel
+from simstudy.kernels.jit import leaf_kernel
+from simstudy.kernels.linalg import dot
 
 _RIDGE, _TINY = 1e-9, 1e-200
 
@@ -26,7 +27,7 @@ def distance(g: np.ndarray, omega: np.ndarray, others: np.ndarray) -> np.ndarray
     return found
 
 
-@kernel
+@leaf_kernel
 def _distances(omegas: np.ndarray, all_rows: np.ndarray, found: np.ndarray) -> None:
     """Whiten the rows of C and g by Ω's Cholesky factor. T is then g's squared distance from C's span."""
     for test in range(len(found)):
@@ -34,24 +35,16 @@ def _distances(omegas: np.ndarray, all_rows: np.ndarray, found: np.ndarray) -> N
         for i in range(len(root)):
             root[i, i] = root[i, i] * (1 + _RIDGE) + _TINY
             for j in range(i + 1):
-                rest = root[i, j] - _dot(root[i], root[j], j)
+                rest = root[i, j] - dot(root[i], root[j], j)
                 root[i, j] = rest / root[j, j] if j < i else math.sqrt(rest)
             for row in rows:
-                row[i] = (row[i] - _dot(root[i], row, i)) / root[i, i]
+                row[i] = (row[i] - dot(root[i], row, i)) / root[i, i]
         for i in range(len(rows)):
-            found[test] = _dot(rows[i], rows[i], len(root))
+            found[test] = dot(rows[i], rows[i], len(root))
             for later in range(i + 1, len(rows)):
-                share = _dot(rows[later], rows[i], len(root)) / (found[test] + _TINY)
+                share = dot(rows[later], rows[i], len(root)) / (found[test] + _TINY)
                 for j in range(len(root)):
                     rows[later, j] -= share * rows[i, j]
-
-
-@inline
-def _dot(left: np.ndarray, right: np.ndarray, length: int) -> float:
-    total = 0.0
-    for j in range(length):
-        total += left[j] * right[j]
-    return total
 
 
 def free_lists(graph: MinorGraph) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,60 @@
+"""Linking helpers into kernels, so that each kernel is optimised as a whole and runs only its own code.
+
+Left to itself, numba optimises every helper and makes machine code for it, and does both again for the copy
+that it links into each caller. That is slow. Worse, a kernel then calls whichever copy the process loaded
+first, and the copies can round differently. Results would depend on whether a kernel was compiled in this
+process or came from the cache.
+"""
+
+import gc
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
+
+
+class _HelperLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Set the code aside for callers to link, and leave none to be turned into machine code."""
+        for function in self.get_defined_functions():
+            if function.linkage == llvm.Linkage.external:
+                function.linkage = llvm.Linkage.linkonce_odr
+        self._shared_module = self._final_module.clone()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(self._final_module, self._codegen._pass_builder())
+
+
+class _KernelLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Make the helpers private to this kernel. Their names start with _Z, unlike numba's C routines."""
+        for function in self.get_defined_functions():
+            if function.linkage == llvm.Linkage.linkonce_odr and function.name.startswith("_Z"):
+                function.linkage = llvm.Linkage.internal
+        super()._optimize_final_module()
+
+
+class Pipeline(Compiler):
+    """numba's compiler, with the libraries above. A helper is a function that Python cannot call."""
+
+    def compile_extra(self, func: Any) -> Any:
+        kind = _HelperLibrary if self.state.flags.no_cpython_wrapper else _KernelLibrary
+        self.state.library = kind(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        collecting = gc.isenabled()
+        gc.disable()  # searching numba's many small objects for cycles would take a tenth of the time
+        try:
+            return super().compile_extra(func)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class Helper(CPUDispatcher):
+    """A function for kernels to call. numba would compile a plain one anew for each constant argument."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
