@@ -19,7 +19,7 @@ from simstudy.data.totals import left_out, summary_rows
 from simstudy.engine.store.schema import offsets
 from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.results import measures
-from simstudy.results.evaluate import FAILURES, NUMBERS, WINDOW, Chunk, evaluate, packed, taken
+from simstudy.results.evaluate import CHUNK_ROWS, FAILURES, NUMBERS, Chunk, evaluate, packed, taken
 from simstudy.results.measure import Measure, Source
 from simstudy.results.view import labelled
 
@@ -115,7 +115,7 @@ def summarize(
     firsts = offsets(lengths)
 
     def chunks() -> Iterator[Chunk]:
-        for start, stop in packed(np.arange(len(lengths)), lengths, WINDOW):
+        for start, stop in packed(np.arange(len(lengths)), lengths, CHUNK_ROWS):
             rows = order[firsts[start] : firsts[start] + lengths[start:stop].sum()]
             paired = {which: taken(columns, at[rows], at[rows] >= 0) for which, at in partners.items()}
             kept = None if complete is None else complete[rows]

@@ -14,7 +14,7 @@ from simstudy.engine.store.schema import offsets
 from simstudy.results.measure import Z95, Measure, wilson
 from simstudy.results.moments import Moments
 
-WINDOW = 1 << 17
+CHUNK_ROWS = 1 << 17
 """About how many rows make a chunk."""
 FAILURES = Measure(name="failures", kind="failures", inputs=())
 NUMBERS = ("estimate", "mcse", "lower", "upper", "replicates")

@@ -14,7 +14,7 @@ from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_par
 from simstudy.engine.store.long import lengthened, row_counts
 from simstudy.engine.store.reading import CODED_LISTS
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span, group_keys, lengths_of, offsets, ranges
+from simstudy.engine.store.schema import offsets, ranges
 from simstudy.errors import InputError, unknown
 from simstudy.results.evaluate import packed
 from simstudy.results.memory import free_memory
@@ -50,11 +50,12 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
     """The stored rows among each group's first `replicates`, one for each parameter if a column has any."""
     schema, (columns, names) = store.schema, _wanted(store, columns)
     results = [name for name in columns if name not in (*groups.column_names, "replicate")]
-    counts = enumerate(zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True))
-    found = [(i, part) for i, (key, count) in counts for part in store.ledger.present(Span(key, 0, count))]
-    spans, levels = [span for _, span in found], groups.take(np.array([i for i, _ in found], np.int64))
-    selection, replicates = store.catalogue.locate(spans), lengths_of(spans)
-    sizes = {name: store.catalogue.index.sizes(selection, [name]).sum() for name in results}
+    index = store.catalogue.index
+    selection, group, first = index.locate(
+        store.catalogue.numbers(groups), 0, groups["replicates"].to_numpy()
+    )
+    replicates, levels = selection.length, groups.select([n for n in columns if n in groups.column_names])
+    sizes = {name: index.sizes(selection, [name]).sum() for name in results}
     texts = [name for name in levels.column_names if levels[name].type == pa.string()]
     width = sum(2 if name in texts else 8 for name in columns if name not in results)  # bytes in a row
     with _in_memory(needed := sum(sizes.values()) + width * replicates.sum()):
@@ -76,13 +77,13 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
             del table
             pa.default_memory_pool().release_unused()
         if "replicate" in columns:
-            numbers = ranges(np.array([span.start for span in spans], np.int64), replicates)
+            numbers = ranges(first, replicates)
             frame["replicate"] = numbers if lists is None else numbers.repeat(repeats)
-        for name, level in (
-            levels.select([n for n in columns if n in levels.column_names]).to_pandas().items()
-        ):
+        rows_in_group = np.bincount(group, lengths, len(groups)).astype(np.int64)
+        for name, level in levels.filter(rows_in_group > 0).to_pandas().items():
             level = level.astype("category") if many and name in texts else level
-            frame[name] = (level.array if name in texts else level.to_numpy()).repeat(lengths)
+            repeatable = level.array if name in texts else level.to_numpy()
+            frame[name] = repeatable.repeat(rows_in_group[rows_in_group > 0])
         return pd.DataFrame({name: frame[name] for name in columns}, copy=False)
 
 

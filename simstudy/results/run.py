@@ -17,7 +17,8 @@ from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import with_counts
 from simstudy.errors import InputError
 from simstudy.results.loading import matching, rows_of
-from simstudy.results.summary import read_summary, so_far, stored_defaults
+from simstudy.results.summary import so_far, stored_defaults
+from simstudy.results.summary_file import read_summary
 from simstudy.results.troubles import troubles
 
 
@@ -114,7 +115,7 @@ class Run:
         table = self.folder.groups()
         counts = np.zeros(len(table), np.int64)
         counts[chosen] = table["replicates"].to_numpy()[chosen].clip(0, first)
-        return with_counts(table.drop_columns("replicates"), counts.tolist())
+        return with_counts(table.drop_columns("replicates"), counts)
 
 
 def load(

@@ -1,58 +1,100 @@
-"""Summarising a store, and `summary.csv`."""
+"""Summarising a store: the lines of `summary.csv`, and the errors by which `precision` is judged."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
 
 from simstudy import atomic
-from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter, result_types
+from simstudy.engine.store.columns import parameter_column, per_parameter, result_types
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span, group_keys, with_counts
-from simstudy.errors import InputError
-from simstudy.files.writing import FORMULA_START
-from simstudy.results import windows
+from simstudy.engine.store.schema import with_counts
 from simstudy.results.declared import check_types, default_measures
 from simstudy.results.evaluate import FAILURES, NUMBERS, Lines, Spread, evaluate
 from simstudy.results.measure import Z95, Measure
-from simstudy.results.windows import Windows
+from simstudy.results.summary_file import as_csv
+from simstudy.results.tasks import tasks_for
+from simstudy.results.windows import WINDOW_FIELDS, Windows
 
-_NEEDS_APOSTROPHE = f"^({FORMULA_START}|')"
+LINES_IN_A_TASK = 4000
+_TASKS_FOR_EACH_WORKER = 4
 
 
 def summarise(
-    store: Store,
-    groups: pa.Table,
-    measures: Sequence[Measure],
-    *,
-    workers: int = 1,
-    spread: Spread = map,
+    store: Store, groups: pa.Table, measures: Sequence[Measure], *, workers: int = 1, spread: Spread = map
 ) -> pd.DataFrame:
     """The lines of `summary.csv` for each group's first `replicates` replicates, all of which must be stored.
 
-    `spread` runs the tasks, of which there are enough for `workers`. Neither changes a bit of the result.
+    `spread` runs the tasks, on so many `workers`. Neither changes a bit of the result.
     """
+    lines = _lines(store, groups, measures, workers, spread)
+    return _labelled(groups.drop_columns(["arm_id", "replicates"]), lines).to_pandas()
+
+
+def save_summary(
+    store: Store,
+    groups: pa.Table,
+    measures: Sequence[Measure],
+    path: Path,
+    *,
+    workers: int = 1,
+    spread: Spread = map,
+) -> None:
+    """Write what `summarise` gives as a CSV file, whole or not at all. The workers make the text too."""
+    lines = _lines(store, groups, measures, workers, spread)
+    (labels,) = groups.drop_columns(["arm_id", "replicates"]).combine_chunks().to_batches()
+    tasks = []
+    for start in range(0, len(lines["group"]), LINES_IN_A_TASK):
+        some = {name: column[start : start + LINES_IN_A_TASK] for name, column in lines.items()}
+        first, last = some["group"][[0, -1]]
+        packed = labels[first : last + 1].serialize()  # pickling a slice would send all the rows
+        tasks.append((packed, some | {"group": some["group"] - first}))
+    header = as_csv(_labelled(pa.table(labels), {name: column[:0] for name, column in lines.items()}))
+    atomic.replace(path, b"".join([header, *spread(partial(_text, labels.schema.remove_metadata()), tasks)]))
+
+
+def write_summary(frame: pd.DataFrame, path: Path) -> None:
+    atomic.replace(Path(path), as_csv(pa.Table.from_pandas(frame, preserve_index=False)))
+
+
+def _text(schema: pa.Schema, task: tuple[pa.Buffer, Lines]) -> bytes:
+    labels, lines = task
+    return as_csv(_labelled(pa.table(pa.ipc.read_record_batch(labels, schema)), lines), header=False)
+
+
+def _lines(
+    store: Store, groups: pa.Table, measures: Sequence[Measure], workers: int, spread: Spread
+) -> Lines:
+    """All lines, in order. They have a `parameter` only if some result has parameters."""
     measures = measures or stored_defaults(store)
-    lines = _in_order(
-        [*_passes(store, groups, measures, workers, spread), _seconds(store, groups, measures)], measures
-    )
-    table = groups.drop_columns(["arm_id", "replicates"]).take(lines["group"])
-    for name in ["parameter", "measure"] if parameter_column(store.results) else ["measure"]:
+    parts = [*_passes(store, groups, measures, workers, spread), _seconds(store, groups, measures)]
+    lines = _in_order(parts, measures)
+    if not parameter_column(store.results):
+        del lines["parameter"]
+    return lines
+
+
+def _labelled(labels: pa.Table, lines: Lines) -> pa.Table:
+    """The lines, each with the row of `labels` that its `group` names."""
+    table = labels.take(lines["group"])
+    for name in [name for name in ("parameter", "measure") if name in lines]:
         table = table.append_column(name, pa.array(lines[name], pa.string()))
-    return table.to_pandas().assign(**{name: lines[name] for name in NUMBERS})
+    for name in NUMBERS:
+        table = table.append_column(name, pa.array(lines[name], from_pandas=True))  # NaN becomes empty
+    return table
 
 
 def so_far(store: Store, groups: pa.Table) -> pa.Table:
     """The groups, with `replicates` cut at the first that is not stored. A group with none gets no lines."""
-    wanted = zip(group_keys(groups), groups["replicates"].to_pylist(), strict=True)
-    counts = [next((gap.start for gap in store.ledger.missing(Span(key, 0, n))), n) for key, n in wanted]
-    return with_counts(groups.drop_columns("replicates"), counts)
+    unbroken, _ = store.catalogue.counts(groups)
+    return with_counts(
+        groups.drop_columns("replicates"), np.minimum(unbroken, groups["replicates"].to_numpy())
+    )
 
 
 def stored_defaults(store: Store) -> list[Measure]:
@@ -71,14 +113,15 @@ def _passes(
         by_parameter = any(per_parameter(types[name]) for name in _columns(measure, types))
         passes[by_parameter, bool(measure.statistic)].append(measure)
     for (_, whole), chosen in passes.items():
-        tasks = windows.tasks(
+        is_slow = any(measure.kind == "custom" for measure in chosen)  # its bootstrap repays small tasks
+        tasks = tasks_for(
             store,
             groups,
             list(dict.fromkeys(name for measure in chosen for name in _columns(measure, types))),
             references=list(dict.fromkeys(measure.reference for measure in chosen if measure.reference)),
             complete=any(measure.complete for measure in chosen),
             whole=whole,
-            workers=workers,
+            at_least=_TASKS_FOR_EACH_WORKER * workers if is_slow and workers > 1 else 1,
         )
         yield evaluate(chosen, tasks, spread)
 
@@ -90,6 +133,9 @@ def _columns(measure: Measure, every: Iterable[str]) -> list[str]:
 
 def _in_order(parts: Sequence[Lines], measures: Sequence[Measure]) -> Lines:
     """Join lines in the order of the groups and then of the measures, with `failures` and `seconds` last."""
+    parts = [part for part in parts if len(part["group"])] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
     lines = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     rank = {measure.name: i for i, measure in enumerate((*measures, FAILURES))}
     codes, names = pd.factorize(lines["measure"])
@@ -106,9 +152,8 @@ def seconds_name(store: Store, taken: Sequence[str]) -> str:
 @np.errstate(all="ignore")
 def _seconds(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> Lines:
     """The mean time that `analyse` took for a replicate, in each group that was timed."""
-    name, timed = seconds_name(store, [measure.name for measure in measures]), store.catalogue.seconds
-    sums = [timed.get(key, (0, 0, 0)) for key in group_keys(groups)] if timed else np.zeros((len(groups), 3))
-    count, total, squares = np.array(sums, float).T
+    name = seconds_name(store, [measure.name for measure in measures])
+    count, total, squares = store.catalogue.seconds(store.catalogue.numbers(groups))
     mean = total / count
     error = np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
     shown = np.minimum(count.astype(np.int64), groups["replicates"].to_numpy())
@@ -132,8 +177,10 @@ def estimates(measure: Measure, rows: pa.Table, settings: Mapping[str, Any]) -> 
         for name in columns
         if name in settings
     }
-    one = Windows({"group": np.array([0]), "length": np.array([len(rows)])}, levels, {}, names)
-    chunk = one.chunk(rows.select([*stored, "error", *([names] if names else [])]))
+    window = np.zeros(1, WINDOW_FIELDS)
+    window["length"] = len(rows)
+    wanted = rows.select([*stored, "error", *([names] if names else [])])
+    chunk = Windows(window, levels, {}, names).chunk(wanted)
     return evaluate([measure], [lambda: [chunk]])
 
 
@@ -165,49 +212,3 @@ def _cautious(lines: pd.DataFrame, measures: Sequence[Measure]) -> np.ndarray:
     share = np.where(is_rate, np.clip(0.5, lines["lower"], lines["upper"]), 0)
     error = np.where(is_rate, np.sqrt(share * (1 - share) / count), np.where(error == 0, Z95 / count, error))
     return np.where(np.isnan(error) | (lines["measure"] == "failures"), np.inf, error)
-
-
-def write_summary(frame: pd.DataFrame, path: Path) -> None:
-    """Write `summary.csv`, whole or not at all.
-
-    A label that a spreadsheet would run as a formula gets an apostrophe in front. So does one that begins
-    with an apostrophe, which lets `read_summary` undo this exactly.
-    """
-    sink = pa.BufferOutputStream()
-    csv.write_csv(
-        _replaced(pa.Table.from_pandas(frame, preserve_index=False), _NEEDS_APOSTROPHE, r"'\1"), sink
-    )
-    atomic.replace(Path(path), memoryview(sink.getvalue()))
-
-
-def read_summary(path: Path, design: Mapping[str, str]) -> pd.DataFrame:
-    """Read `summary.csv` back, given each design column's type by name."""
-    numbers = dict.fromkeys(("estimate", "mcse", "lower", "upper"), "float")
-    types = {"cell_id": "str", "parameter": "str", **design, "measure": "str", **numbers, "replicates": "int"}
-    options = csv.ConvertOptions(
-        column_types={name: ARROW_TYPES[dtype] for name, dtype in types.items()},
-        null_values=[""],
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=False,
-    )
-    try:
-        table = csv.read_csv(
-            path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options
-        )
-        table = table.select([n for n in table.column_names if n in types])
-        table.select([name for name in types if name != "parameter"])
-    except (pa.ArrowInvalid, KeyError):
-        raise InputError(
-            f"{path} is not as simstudy wrote it. Move it away and run the design again."
-        ) from None
-    return _replaced(table, "^'", "").to_pandas()
-
-
-def _replaced(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
-    """Apply a regular expression to the distinct values of each text column."""
-    for i, column in enumerate(table.columns):
-        if column.type in (pa.string(), pa.large_string()):
-            coded = column.combine_chunks().dictionary_encode()
-            levels = pc.replace_substring_regex(coded.dictionary, pattern, replacement, max_replacements=1)
-            table = table.set_column(i, table.column_names[i], levels.take(coded.indices))
-    return table

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import ranges
-from simstudy.results import windows
 from simstudy.results.evaluate import truths
+from simstudy.results.tasks import tasks_for
 
 _KINDS = ("error", "warning")
 _TRACKED, _LISTED = 1000, 10
@@ -16,7 +16,7 @@ _TRACKED, _LISTED = 1000, 10
 def troubles(store: Store, groups: pa.Table) -> pd.DataFrame:
     """The commonest messages in each group's first `replicates`. Numbers in them are ignored."""
     found = pd.DataFrame(columns=["kind", "message", "rows", "group", "replicate"])
-    for task in windows.tasks(store, groups, _KINDS):
+    for task in tasks_for(store, groups, _KINDS):
         table = task.read()
         group, starts, lengths = (task.windows.table[name] for name in ("group", "start", "length"))
         for kind in [kind for kind in _KINDS if table[kind].null_count < len(table)]:

@@ -11,7 +11,7 @@ from simstudy import InputError
 from simstudy import measures as m
 from simstudy.engine.execution import outcomes
 from simstudy.engine.execution.outcomes import Outcome, tabulate
-from simstudy.results import memory, windows
+from simstudy.results import memory, tasks
 from tests.engine.toys import study, summary
 
 QUIET = {"workers": 1, "report": False, "progress": False}
@@ -58,7 +58,7 @@ def test_measures_by_parameter_equal_those_of_one_parameter_at_a_time(form, run,
         vectors, scalars = fit(x, method)
         return {name: FORMS[form](name, values) for name, values in vectors.items()} | scalars
 
-    monkeypatch.setattr(windows, "LONGEST_WINDOW", 25)
+    monkeypatch.setattr(tasks, "LONGEST_WINDOW", 25)
     done = run(model(together), replicates=60)
     for j in (0, 3):
 

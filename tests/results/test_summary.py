@@ -4,13 +4,14 @@ import time
 import cloudpickle
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import special
 
 import simstudy
 from simstudy import InputError, axes
 from simstudy import measures as m
-from simstudy.results import resampling, summary, windows
+from simstudy.results import resampling, summary, summary_file, tasks
 from tests.engine import toys
 from tests.engine.toys import study
 
@@ -56,7 +57,7 @@ def test_a_run_and_its_rows_summarise_alike(z_test, run):
 
 @pytest.mark.parametrize("window", [130, 1 << 17])
 def test_summary_is_bit_identical_however_the_rows_lie(z_test, run, monkeypatch, window):
-    monkeypatch.setattr(windows, "LONGEST_WINDOW", window)
+    monkeypatch.setattr(tasks, "LONGEST_WINDOW", window)
     fresh = run(z_test(), replicates=730, out="fresh")
     run(z_test(), "grid.method=shrunk", "grid.N=40,7", replicates=333)
     run(z_test(), "grid.shift=0.5", replicates=900)
@@ -76,9 +77,9 @@ def test_labels_stay_text_in_spreadsheets_and_read_back_unchanged(tmp_path):
         ("estimate", "mcse", "lower", "upper"), np.resize([0.1 + 0.2, np.nan, -np.inf, 1], 14)
     )
     frame = pd.DataFrame({"cell_id": "695e0514", "x": labels, "measure": "=m", **values, "replicates": 3})
-    summary.write_summary(frame, tmp_path / "summary.csv")
+    (tmp_path / "summary.csv").write_bytes(summary_file.as_csv(pa.Table.from_pandas(frame)))
     pd.testing.assert_frame_equal(
-        summary.read_summary(tmp_path / "summary.csv", {"x": "str"}), frame, check_exact=True
+        summary_file.read_summary(tmp_path / "summary.csv", {"x": "str"}), frame, check_exact=True
     )
     with (tmp_path / "summary.csv").open(newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -111,23 +112,27 @@ def test_wilson_interval_inverts_the_score_test():
         np.testing.assert_allclose((share - end) ** 2, m.Z95**2 * end * (1 - end) / count, atol=1e-15)
 
 
-def test_the_summary_is_the_same_on_any_number_of_workers(z_test, run, monkeypatch):
+def test_the_summary_is_the_same_in_any_number_of_tasks(z_test, run, monkeypatch, tmp_path):
     study = z_test()
     done, measures = run(study, replicates=700), [*study.measures, m.median_bias("estimate", "shift")]
     store, groups, counts = done.folder.store(), done.folder.groups(), []
     store.scan()
 
-    def spread(function, tasks):
-        counts.append(len(tasks))
-        return [cloudpickle.loads(cloudpickle.dumps((function, task)))[0](task) for task in tasks]
+    def spread(function, items):
+        counts.append(len(items))
+        return [
+            copy(item) for copy, item in cloudpickle.loads(cloudpickle.dumps([(function, i) for i in items]))
+        ]
 
-    monkeypatch.setattr(windows, "LONGEST_WINDOW", 130)
+    monkeypatch.setattr(tasks, "LONGEST_WINDOW", 130)
     alone = summary.summarise(store, groups, measures)
-    monkeypatch.setattr(windows, "_LEAST_TASK_BYTES", 1)
-    pd.testing.assert_frame_equal(
-        summary.summarise(store, groups, measures, workers=64, spread=spread), alone, check_exact=True
-    )
-    assert max(counts) == 4 * 6
+    monkeypatch.setattr(tasks, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(tasks, "_REOPENING_BYTES", 0)
+    monkeypatch.setattr(summary, "LINES_IN_A_TASK", 20)
+    summary.save_summary(store, groups, measures, tmp_path / "saved.csv", workers=64, spread=spread)
+    saved = summary_file.read_summary(tmp_path / "saved.csv", store.axes | store.methods)
+    pd.testing.assert_frame_equal(saved, alone, check_exact=True)
+    assert counts[0] > 20 and counts[-1] == -(-len(alone) // 20)
 
 
 def test_measures_of_whole_groups_and_of_complete_cases(z_test, run):

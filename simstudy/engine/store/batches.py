@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.engine.store.columns import conformed, result_schema, result_types, widened
-from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.schema import Batch, Group, Seconds, Span, add_seconds, lengths_of, offsets, ranges
 
 _LONG_RANGE = 1000
@@ -74,15 +73,6 @@ def filtered(batch: Batch, wanted: np.ndarray) -> Batch:
         edges = start + np.flatnonzero(np.diff(wanted[row : row + stop - start], prepend=False, append=False))
         spans += [Span(group, *ends) for ends in edges.reshape(-1, 2).tolist()]
     return Batch(spans, batch.table.filter(wanted), batch.seconds)
-
-
-def unrecorded(batch: Batch, ledger: Ledger) -> Batch:
-    """The rows that the ledger does not have."""
-    wanted = np.zeros(len(batch.table), bool)
-    for span, row in zip(batch.spans, _first_rows(batch).tolist(), strict=True):
-        for gap in ledger.missing(span):
-            wanted[row + gap.start - span.start : row + gap.stop - span.start] = True
-    return filtered(batch, wanted)
 
 
 def _first_rows(batch: Batch) -> np.ndarray:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from types import EllipsisType
 from typing import Any
@@ -109,10 +110,12 @@ class Folder:
             found = results
         store = replace(self, manifest=self.manifest | {"results": results}).store(None)
         results = manifests.extended_results(store, found, declared=declared)
-        if (manifest := self.manifest | manifests.axis_types(design) | {"results": results}) != self.manifest:
-            manifest["format_version"] = FORMAT_VERSION
-            atomic.replace(self.path / "manifest.json", json.dumps(manifest, indent=2).encode())
+        manifest = self.manifest | manifests.axis_types(design) | {"results": results}
+        if manifest != self.manifest:
             self.discard_summaries()
+        manifest["format_version"] = FORMAT_VERSION  # an earlier release could not read the files to come
+        if manifest != self.manifest:
+            atomic.replace(self.path / "manifest.json", json.dumps(manifest, indent=2).encode())
 
     def _unrecorded(self, design: Design) -> Design:
         """The design's cells with the arms that are not on record for them."""
@@ -138,18 +141,12 @@ class Folder:
     def groups(self) -> pa.Table:
         """The current design: each group's keys, design columns and number of `replicates`."""
         try:
-            content = (self.path / "design.parquet").read_bytes()
+            table = _parsed((self.path / "design.parquet").read_bytes())
         except FileNotFoundError:
-            content = b""
-        try:
-            # Without threads: one that lets go of Python's bytes while Python exits aborts the process.
-            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, pre_buffer=False)
-            table = file.read(use_threads=False)
-            if {b"simstudy", b"progress"} <= (table.schema.metadata or {}).keys():
-                return table
-        except (pa.ArrowException, OSError, ValueError):
-            pass
-        raise InputError(f"{self.path} has no readable design.parquet; run its design again")
+            table = None
+        if table is None:
+            raise InputError(f"{self.path} has no readable design.parquet; run its design again")
+        return table
 
     def notes(self) -> dict[str, Any]:
         """What was recorded beside the design, such as a description of its measures."""
@@ -198,6 +195,18 @@ class Folder:
 
     def _summary_checksum(self) -> int:
         return zlib.crc32((self.path / "summary.csv").read_bytes())
+
+
+@lru_cache(maxsize=1)
+def _parsed(content: bytes) -> pa.Table | None:
+    """The table in a `design.parquet`, or None if the file is damaged."""
+    try:
+        # Without threads: one that lets go of Python's bytes while Python exits aborts the process.
+        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, pre_buffer=False)
+        table = file.read(use_threads=False)
+    except (pa.ArrowException, OSError, ValueError):
+        return None
+    return table if {b"simstudy", b"progress"} <= (table.schema.metadata or {}).keys() else None
 
 
 def _has_rows_of(path: Path, design: Design) -> bool:

@@ -19,39 +19,25 @@ class Entry(NamedTuple):
 
 
 class Ledger:
-    """Entries by group. Those of a group are kept in order, and must not overlap.
+    """Entries by group. Those of a group are kept in order, and must not overlap."""
 
-    Neighbouring entries are joined, so that a long run's ledger stays short. With `apart`, entries that
-    have failures are not, so that a search for the failed rows need not read the others.
-    """
-
-    def __init__(self, *, apart: bool = False) -> None:
+    def __init__(self) -> None:
         self.entries: dict[Group, list[Entry]] = {}
-        self._apart = apart
 
     def add(self, group: Group, entry: Entry) -> None:
+        """Add an entry, joined to its neighbours so that a long run's ledger stays short."""
         entries, (start, stop, failed) = self.entries.setdefault(group, []), entry
-        if entries and entries[-1].stop == start and not (failed or entries[-1].failed):  # the usual case
-            entries[-1] = Entry(entries[-1].start, stop, 0)
+        if not entries:
+            entries.append(entry)
             return
         first = last = bisect_right(entries, start, key=_STOP)
-        if first and entries[first - 1].stop == start and self._may_join(entry, entries[first - 1]):
+        if first and entries[first - 1].stop == start:
             first -= 1
             start, failed = entries[first].start, failed + entries[first].failed
-        if last < len(entries) and entries[last].start == stop and self._may_join(entry, entries[last]):
+        if last < len(entries) and entries[last].start == stop:
             stop, failed = entries[last].stop, failed + entries[last].failed
             last += 1
         entries[first:last] = [Entry(start, stop, failed)]
-
-    def _may_join(self, one: Entry, other: Entry) -> bool:
-        return not (self._apart and (one.failed or other.failed))
-
-    def holds_any(self, group: Group, start: int, stop: int) -> bool:
-        """Whether any of these replicates is there."""
-        entries = self.entries.get(group)
-        if not entries or entries[-1].stop <= start:
-            return False
-        return entries[bisect_right(entries, start, key=_STOP)].start < stop
 
     def cover(self, span: Span, failed: int = 0) -> None:
         """Add those replicates of the span that are missing, of which at most `failed` failed."""
@@ -84,11 +70,6 @@ class Ledger:
     def all_failed(self, span: Span) -> bool:
         """Whether every replicate of the span is there, and failed."""
         return not self.any_succeeded(span) and not self.missing(span)
-
-    def copy(self) -> "Ledger":
-        other = Ledger(apart=self._apart)
-        other.entries = {group: list(entries) for group, entries in self.entries.items()}
-        return other
 
     def tally(self) -> "Ledger":
         """A copy in which all neighbouring entries are joined."""

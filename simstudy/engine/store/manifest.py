@@ -4,6 +4,7 @@ import logging
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ def axis_types(design: Design) -> dict[str, Types]:
     return {kind: {name: axis.dtype.__name__ for name, axis in each.items()} for kind, each in kinds.items()}
 
 
+@cache
 def package_versions() -> dict[str, str]:
     ours = {"simstudy": __version__, "python": platform.python_version()}
     return ours | {name: version(name) for name in _PACKAGES}

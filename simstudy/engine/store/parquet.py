@@ -5,14 +5,15 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.engine.store.batches import failures
-from simstudy.engine.store.columns import Types, conformed, result_types
-from simstudy.engine.store.schema import Batch, Group, Seconds, Span
+from simstudy.engine.store.columns import conformed, result_types
+from simstudy.engine.store.footer import Footer
+from simstudy.engine.store.schema import Batch, Group, Seconds
 
 _KEY = b"simstudy"
 _MARK = b'"crc32":"'
@@ -24,24 +25,6 @@ Content = bytes | bytearray
 
 class Unusable(Exception):
     """A file that is damaged, or is not of this run. The message completes "the file ..."."""
-
-
-class Footer(NamedTuple):
-    """What a file holds. Format 1 has only the `spans`.
-
-    Attributes:
-        spans: The cell_id, arm_id, start, stop and failures of each span, in the order of the rows.
-        results: The type of each result that has a value in the file.
-        widths: The mean bytes that a row takes in memory, for each column of text or lists.
-        seconds: The time that each group's replicates took.
-        timeout: In a file of timed-out rows, the seconds that they were allowed.
-    """
-
-    spans: list[tuple[str, str, int, int, int]]
-    results: Types
-    widths: dict[str, float]
-    seconds: Mapping[Group, Seconds]
-    timeout: float | None
 
 
 def encode(
@@ -68,9 +51,8 @@ def encode(
                 spans.append((*span.group, span.start, span.stop, failed))
         widths = {name: round(size / max(rows, 1), 1) for name, size in sizes.items()}
         types = {name: dtype for name, dtype in result_types(results).items() if name in filled}
-        footer = Footer(spans, types, widths, seconds or {}, timeout)
-        timed = [[*group, *each] for group, each in footer.seconds.items()]
-        text = {"owner": owner, **footer._asdict(), "seconds": timed, "crc32": _BLANK}
+        footer = Footer.of(spans, seconds or {}, types, widths, timeout)
+        text = {"owner": owner, **footer.to_json(), "crc32": _BLANK}
         writer.add_key_value_metadata({_KEY: json.dumps(text, separators=(",", ":"))})
     content = bytearray(sink.getvalue())
     place, checksum = _checksum(content)
@@ -123,14 +105,10 @@ def _footer(file: Any, owner: str) -> Footer:
         text = json.loads((metadata.metadata or {}).get(_KEY, b"{}"))
         if text.get("owner") != owner:
             raise Unusable("is not from this run")
-        if sum(stop - start for _, _, start, stop, _ in text["spans"]) != metadata.num_rows:
-            raise Unusable("is damaged")
-        seconds = {
-            (cell, arm): (n, total, squares) for cell, arm, n, total, squares in text.get("seconds", ())
-        }
-    return Footer(
-        text["spans"], text.get("results", {}), text.get("widths", {}), seconds, text.get("timeout")
-    )
+        footer = Footer.from_json(text)
+    if footer.rows != metadata.num_rows:
+        raise Unusable("is damaged")
+    return footer
 
 
 @contextmanager
@@ -146,11 +124,11 @@ def _or_unusable(reason: str) -> Iterator[None]:
 
 def decode(content: Content, footer: Footer) -> Iterator[Batch]:
     """The row groups that `encode` was given."""
-    file, listed = pq.ParquetFile(pa.BufferReader(content)), iter(footer.spans)
+    file, listed = pq.ParquetFile(pa.BufferReader(content)), iter(footer.listed_spans())
     for number in range(file.num_row_groups):
         table, spans, rows = file.read_row_group(number, use_threads=False), [], 0
         while rows < len(table):
-            cell_id, arm_id, start, stop, _ = next(listed)
-            spans.append(Span((cell_id, arm_id), start, stop))
-            rows += stop - start
+            span, _ = next(listed)
+            spans.append(span)
+            rows += span.stop - span.start
         yield Batch(spans, table)

@@ -30,8 +30,9 @@ from simstudy.engine.store.columns import (
     schema_of,
     widened,
 )
+from simstudy.engine.store.footer import Footer
 from simstudy.engine.store.ledger import Ledger
-from simstudy.engine.store.parquet import Content, Footer, Unusable
+from simstudy.engine.store.parquet import Content, Unusable
 from simstudy.engine.store.schema import Span
 from simstudy.errors import InputError
 
@@ -96,11 +97,19 @@ class Store:
 
     def scan(self, *, verify: bool = False) -> dict[Path, str]:
         """Take in the files that are new since the last scan. Return those that are unusable, with why."""
+        unusable = self._scan(verify, one_by_one=False)
+        if self.catalogue.has_repeats():
+            self._forget()
+            unusable = self._scan(verify, one_by_one=True)
+        return unusable
+
+    def _scan(self, verify: bool, one_by_one: bool) -> dict[Path, str]:
+        """With `one_by_one`, leave out each file that repeats rows. That is slow if there are many files."""
         unusable = {}
         for path in self._listing():
             try:
                 if path.name not in self._seen:
-                    self._take_in(path, verify)
+                    self._take_in(path, verify=verify, check_repeats=one_by_one)
             except Unusable as reason:
                 unusable[path] = str(reason)
             except FileNotFoundError:  # as when another process has just set it aside
@@ -119,14 +128,14 @@ class Store:
     def _numbered(self, number: int) -> Path:
         return self.folder / f"{number:08d}.parquet"
 
-    def _take_in(self, path: Path, verify: bool) -> None:
+    def _take_in(self, path: Path, *, verify: bool, check_repeats: bool) -> None:
         committed = path.parent == self.folder
         if committed and not _NUMBERED.fullmatch(path.name):
             raise Unusable("is not one that simstudy wrote")
         footer = parquet.read_footer(path, self.owner, verify=verify)
         if committed != (footer.timeout is None):
             raise Unusable("belongs in another folder")
-        if committed and self.catalogue.repeats(footer):
+        if committed and check_repeats and self.catalogue.repeats(footer):
             raise Unusable("repeats rows of another file")
         try:
             self._note(path, footer)
@@ -231,7 +240,7 @@ class Store:
                 self._note(path, footer)
                 return True
             try:
-                self._take_in(path, verify=False)
+                self._take_in(path, verify=False, check_repeats=True)
             except (Unusable, FileNotFoundError):
                 self.repair()
         return False
@@ -239,15 +248,12 @@ class Store:
     def _commit_new_rows(self, part: Part) -> None:
         content, footer = bytearray(part.path.read_bytes()), part.footer
         while True:
-            new = [
-                batches.unrecorded(batch, self.catalogue.committed)
-                for batch in parquet.decode(content, footer)
-            ]
+            stored = parquet.decode(content, footer)
+            new = [batches.filtered(batch, ~self.catalogue.committed(batch.spans)) for batch in stored]
             if not (new := [batch for batch in new if batch.spans]):
                 return
-            content, footer = parquet.encode(
-                new, self.schema_with(footer.results), self.owner, footer.seconds
-            )
+            schema = self.schema_with(footer.results)
+            content, footer = parquet.encode(new, schema, self.owner, footer.listed_seconds())
             with atomic.scratch(self.folder, content) as written:
                 if self._link(written, footer):
                     return
@@ -282,13 +288,13 @@ class Store:
         spans = []
         for path in self.checkpoints():  # first, since rows move from there to the numbered files
             try:
-                spans += parquet.read_footer(path, self.owner, verify=False).spans
+                spans += parquet.read_footer(path, self.owner, verify=False).listed_spans()
             except (Unusable, OSError):
                 continue  # its writer may be replacing it
         self.scan(verify=True)
         tally = self.ledger.tally()
-        for cell_id, arm_id, start, stop, failed in spans:
-            tally.cover(Span((cell_id, arm_id), start, stop), failed)
+        for span, failed in spans:
+            tally.cover(span, failed)
         return tally
 
 

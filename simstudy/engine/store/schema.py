@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from simstudy.engine.design.axes import Axis, Level
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import key, labels
+from simstudy.engine.design.study import Settings, key, values
 from simstudy.engine.store.columns import ARROW_TYPES
 
 _CHUNK = 10_000
@@ -56,25 +59,42 @@ def add_seconds(totals: dict[Group, Seconds], more: Mapping[Group, Seconds]) -> 
 
 def design_table(design: Design) -> pa.Table:
     """One row for each group: its keys and design columns."""
-    study = design.study
-    groups = [(key(cell), key(arm)) for cell, arms in design.cells.items() for arm in arms]
-    table = {"cell_id": pa.array([g[0] for g in groups]), "arm_id": pa.array([g[1] for g in groups])}
-    cells = [labels(cell) for cell in design.cells]
-    repeats = np.repeat(np.arange(len(cells)), [len(arms) for arms in design.cells.values()])
-    for name, axis in study.axes.items():
-        table[name] = pa.array([cell[name] for cell in cells], ARROW_TYPES[axis.dtype.__name__]).take(repeats)
-    arms = {arm: labels(arm) for arms in set(design.cells.values()) for arm in arms}
-    for name, axis in study.methods.items():
-        levels = [arms[arm][name] for its_arms in design.cells.values() for arm in its_arms]
+    cells, arms = list(design.cells), list(chain.from_iterable(design.cells.values()))
+    arm_ids = list(map(key, arms))
+    distinct = dict(zip(arm_ids, arms, strict=True))
+    position = {arm_id: i for i, arm_id in enumerate(distinct)}
+    by_cell = _labels("cell_id", cells, design.study.axes).take(
+        np.repeat(np.arange(len(cells)), list(map(len, design.cells.values())))
+    )
+    by_arm = _labels("arm_id", list(distinct.values()), design.study.methods).take(
+        np.fromiter(map(position.__getitem__, arm_ids), np.int64, len(arm_ids))
+    )
+    ids = {"cell_id": by_cell["cell_id"], "arm_id": by_arm["arm_id"]}
+    return pa.table(ids | {name: each[name] for each in (by_cell, by_arm) for name in each.column_names[1:]})
+
+
+def _labels(id_column: str, settings: Sequence[Settings], axes: Mapping[str, Axis]) -> pa.Table:
+    """A row for each of some cells or arms: its id, and the label of its level on each axis."""
+    table, given = {id_column: pa.array(list(map(key, settings)), pa.string())}, list(map(values, settings))
+    for name, axis in axes.items():
+        levels = list(map(itemgetter(name), given))
+        if axis.dtype is str:
+            levels = [level.label if isinstance(level, Level) else level for level in levels]
         table[name] = pa.array(levels, ARROW_TYPES[axis.dtype.__name__])
     return pa.table(table)
+
+
+def coded(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Number a column's values in the order in which they first appear. Also give each number's value."""
+    encoded = column.combine_chunks().dictionary_encode()
+    return encoded.indices.to_numpy().astype(np.int64), encoded.dictionary
 
 
 def group_keys(groups: pa.Table) -> list[Group]:
     return list(zip(groups["cell_id"].to_numpy(), groups["arm_id"].to_numpy(), strict=True))
 
 
-def with_counts(groups: pa.Table, counts: Sequence[int]) -> pa.Table:
+def with_counts(groups: pa.Table, counts: Sequence[int] | np.ndarray) -> pa.Table:
     return groups.append_column("replicates", pa.array(counts, pa.int64()))
 
 

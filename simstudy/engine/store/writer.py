@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from simstudy import atomic
 from simstudy.engine.store import batches, parquet
 from simstudy.engine.store.columns import result_types
-from simstudy.engine.store.parquet import Footer
+from simstudy.engine.store.footer import Footer
 from simstudy.engine.store.replicates import Part, Store
 from simstudy.engine.store.schema import TIMED_OUT, Batch, Labeller
 from simstudy.errors import InputError
