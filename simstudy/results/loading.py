@@ -39,7 +39,7 @@ def matching(design: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
             elif shown(level) in levels:
                 for_axis |= (column == levels[shown(level)]).to_numpy()
             else:
-                raise unknown(f"level of {name}", level, levels)
+                raise unknown(f"level of {config_name(name)}", level, levels)
         chosen &= for_axis
     if not chosen.any():
         raise InputError("no cell of the design has all of these levels together")

@@ -15,7 +15,7 @@ from simstudy.engine.store.columns import parameter_column, per_parameter, resul
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import with_counts
 from simstudy.results.declared import check_types, default_measures
-from simstudy.results.evaluate import FAILURES, NUMBERS, Lines, Spread, evaluate
+from simstudy.results.evaluate import FAILURES, NUMBERS, Lines, Spread, arrays, evaluate
 from simstudy.results.measure import Z95, Measure
 from simstudy.results.summary_file import as_csv
 from simstudy.results.tasks import tasks_for
@@ -163,25 +163,34 @@ def _seconds(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> Lin
     return {"group": group, **labels} | {column: values[group] for column, values in numbers}
 
 
-def estimates(measure: Measure, rows: pa.Table, settings: Mapping[str, Any]) -> Lines:
+def estimates(
+    measure: Measure,
+    rows: pa.Table,
+    settings: Mapping[str, Any],
+    others: Sequence[tuple[pa.Table, Mapping[str, Any]]] = (),
+) -> Lines:
     """The lines of one measure, for rows of one cell and arm as `tabulate` gives them.
 
-    There is one line, or one for each `parameter`, or none if the measure does not apply.
+    There is one line, or one for each `parameter`, or none if the measure does not apply. A paired or
+    complete-case measure needs the `others`: further arms' rows of the same replicates, with their settings.
     """
-    types = result_types(rows.schema)
+    table = pa.concat_tables([rows, *(each for each, _ in others)], promote_options="permissive")
+    arms, types = [settings, *(each for _, each in others)], result_types(table.schema)
     columns = dict.fromkeys(_columns(measure, [*settings, *types]))
     stored = [name for name in columns if name in types]
     names = parameter_column(types) if any(per_parameter(types[name]) for name in stored) else None
-    levels = {
-        name: (np.array([settings[name] or 0]), np.array([settings[name] is not None]))
-        for name in columns
-        if name in settings
-    }
-    window = np.zeros(1, WINDOW_FIELDS)
-    window["length"] = len(rows)
-    wanted = rows.select([*stored, "error", *([names] if names else [])])
-    chunk = Windows(window, levels, {}, names).chunk(wanted)
-    return evaluate([measure], [lambda: [chunk]])
+    wanted = [name for name in columns if name in settings]
+    levels = arrays(pa.table({name: [arm[name] for arm in arms] for name in wanted}), wanted)
+    reference = {**settings, **dict(measure.reference)}
+    partner = arms.index(reference) if reference in arms else -1
+    partners = {measure.reference: np.full(len(arms), partner)} if measure.reference else {}
+    slab = np.zeros(len(arms), WINDOW_FIELDS)
+    slab["group"] = slab["arm"] = np.arange(len(arms))
+    slab["length"], slab["arms"] = len(rows), len(arms)
+    windows = Windows(slab, levels, partners, names, measure.complete)
+    chunk = windows.chunk(table.select([*stored, "error", *([names] if names else [])]))
+    lines = evaluate([measure], [lambda: [chunk]])
+    return {name: column[lines["group"] == 0] for name, column in lines.items()}
 
 
 def worst_errors(

@@ -149,7 +149,9 @@ def _type(read: Any) -> tuple[str, int | None]:
 
 def _reason(steps: Steps, block: int, result: Any) -> str:
     """What a replicate does in place of giving results, and on which line of the study."""
-    if isinstance(result, Died | TimedOut):  # calling the study again would crash or hang
+    if isinstance(result, TimedOut):  # calling the study again would hang
+        return f"{describe(result)}. Raise `timeout`, and move any import to the top of the study's file."
+    if isinstance(result, Died):  # or crash
         return describe(result)
     try:
         return f"analyse returned {steps.analyse(steps.generate(block, steps.block), block, 0)!r:.60}"

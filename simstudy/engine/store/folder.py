@@ -45,7 +45,9 @@ class Folder:
             newer = manifest["format_version"] > FORMAT_VERSION
             whole = all(name in manifest for name in manifests.REQUIRED)
         except (FileNotFoundError, NotADirectoryError):
-            raise _NoManifest(f"{path} is not a run: it has no manifest.json") from None
+            usual = Path("runs", path.name)
+            hint = f". Did you mean {usual}?" if (usual / "manifest.json").exists() else ""
+            raise _NoManifest(f"{path} is not a run: it has no manifest.json{hint}") from None
         except (ValueError, KeyError, TypeError):
             newer = whole = False
         if newer:

@@ -124,7 +124,8 @@ def _or_unusable(reason: str) -> Iterator[None]:
 
 def decode(content: Content, footer: Footer) -> Iterator[Batch]:
     """The row groups that `encode` was given."""
-    file, listed = pq.ParquetFile(pa.BufferReader(content)), iter(footer.listed_spans())
+    # Without threads: one that lets go of Python's bytes while Python exits aborts the process.
+    file, listed = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False), iter(footer.listed_spans())
     for number in range(file.num_row_groups):
         table, spans, rows = file.read_row_group(number, use_threads=False), [], 0
         while rows < len(table):
