@@ -43,10 +43,8 @@ def corners(
             product[count], squares[count], integral[count] = h * k, (h * h + k * k) / 2, 0.0
             count += 1
     root = math.sqrt(1 - rho * rho)
-    rule, end = (
-        (abs(rho) >= _SWITCHES[0]) + (abs(rho) >= _SWITCHES[1]) + (abs(rho) >= _SWITCHES[2]),
-        rho / (1 + root),
-    )
+    rule = (abs(rho) >= _SWITCHES[0]) + (abs(rho) >= _SWITCHES[1]) + (abs(rho) >= _SWITCHES[2])
+    end = rho / (1 + root)
     for node in range(_STARTS[rule], _STARTS[rule + 1] if rho else 0):
         t = end * _NODES[node]
         sine, weight = 2 * t / (1 + t * t), end * _WEIGHTS[node] / (math.pi * (1 + t * t))

@@ -6,7 +6,7 @@ It maximises the pair's likelihood with the margins held fixed (Olsson's two-ste
 
 import numpy as np
 
-from simstudy.kernels.jit import kernel
+from simstudy.kernels.jit import leaf_kernel
 from simstudy.moments import continuous, polychoric, roots
 from simstudy.moments.margins import Margins, margins
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
@@ -78,7 +78,7 @@ def _pairs(m: Margins) -> tuple[np.ndarray, np.ndarray]:
     return pairs[both], pairs[~both]
 
 
-@kernel
+@leaf_kernel
 def _estimate_ordinal(
     m: Margins, pairs: np.ndarray, table: np.ndarray, work: Work, found: np.ndarray, filled: np.ndarray
 ) -> None:
@@ -87,12 +87,12 @@ def _estimate_ordinal(
         polychoric.count(m, i, j, table)
         filled[i, j] = m.categories[i] == m.categories[j] == 2 and polychoric.fill_empty_cell(table)
         while not search.done:
-            slope, information, _ = polychoric.score(m, i, j, search.rho, table, np.bool_(True), work)
-            search = roots.step(search, slope, information)
+            slope, information, _ = polychoric.score(m, i, j, search.rho, table, True, work)
+            search = roots.step(search, slope, information, False)
         found[i, j] = found[j, i] = search.rho
 
 
-@kernel
+@leaf_kernel
 def _prepare_ordinal(
     m: Margins,
     pairs: np.ndarray,
@@ -102,21 +102,20 @@ def _prepare_ordinal(
     information: np.ndarray,
 ) -> None:
     for p in range(len(pairs)):
-        i, j, table = pairs[p, 0], pairs[p, 1], terms[pairs[p, 2]]
+        i, j, at = pairs[p, 0], pairs[p, 1], pairs[p, 2]
+        table, rho = terms[at], correlation[i, j]
         polychoric.count(m, i, j, table)
-        information[pairs[p, 2]] = polychoric.score(m, i, j, correlation[i, j], table, np.bool_(False), work)[
-            1
-        ]
-        polychoric.influences(m, i, j, correlation[i, j], 1.0, work, table)
+        information[at] = polychoric.score(m, i, j, rho, table, False, work)[1]
+        polychoric.influences(m, i, j, rho, 1.0, work, table)
 
 
-@kernel
+@leaf_kernel
 def _influence_ordinal(m: Margins, pairs: np.ndarray, terms: np.ndarray, psi: np.ndarray) -> None:
     for p in range(len(pairs)):
         polychoric.add_by_answers(m, pairs[p, 0], pairs[p, 1], terms[pairs[p, 2]], psi[pairs[p, 2]])
 
 
-@kernel
+@leaf_kernel
 def _estimate_others(m: Margins, pairs: np.ndarray, terms: np.ndarray, found: np.ndarray) -> None:
     for p in range(len(pairs)):
         i, j = pairs[p, 0], pairs[p, 1]
@@ -126,11 +125,11 @@ def _estimate_others(m: Margins, pairs: np.ndarray, terms: np.ndarray, found: np
                 slope, information = continuous.polyserial_score(m, i, j, search.rho)
             else:
                 slope, information = continuous.pearson_score(m, i, j, search.rho, terms)
-            search = roots.step(search, slope, information)
+            search = roots.step(search, slope, information, m.categories[j] > 0)
         found[i, j] = found[j, i] = search.rho
 
 
-@kernel
+@leaf_kernel
 def _prepare_others(
     m: Margins, pairs: np.ndarray, correlation: np.ndarray, terms: np.ndarray, information: np.ndarray
 ) -> None:
@@ -143,7 +142,7 @@ def _prepare_others(
             information[at] = continuous.pearson_score(m, i, j, correlation[i, j], terms[at])[1]
 
 
-@kernel
+@leaf_kernel
 def _influence_others(
     m: Margins, pairs: np.ndarray, correlation: np.ndarray, terms: np.ndarray, psi: np.ndarray
 ) -> None:

@@ -70,9 +70,8 @@ def looks_ordinal(values: np.ndarray) -> np.ndarray:
     >>> looks_ordinal(np.array([[1, 0.3], [2, 1.1], [2, 0.7], [1, 2.5]]))
     array([ True, False])
     """
-    found = (
-        distinct(values[: 2 * FEW_VALUES]) <= FEW_VALUES
-    )  # the first rows rule out most continuous columns
+    first_rows = values[: 2 * FEW_VALUES]  # they rule out most continuous columns
+    found = distinct(first_rows) <= FEW_VALUES
     if found.any():
         count, answers = distinct(values[:, found]), np.count_nonzero(~np.isnan(values[:, found]), axis=0)
         found[found] = (count <= FEW_VALUES) & (2 * count <= answers)

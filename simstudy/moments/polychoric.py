@@ -93,8 +93,8 @@ def score(
 def influences(m: Margins, i: int, j: int, rho: float, weight: float, work: Work, out: np.ndarray) -> None:
     """Set `out[a, b]` to weight × Jψ_t, for a row with answers a and b. `work` is as `score` left it."""
     by_first, by_second = work.flat[1], work.flat[2]
-    _through_thresholds(m, i, j, rho, work.ratios, np.bool_(False), work.flat[0], by_first)
-    _through_thresholds(m, j, i, rho, work.ratios, np.bool_(True), work.flat[0], by_second)
+    _through_thresholds(m, i, j, rho, work.ratios, False, work.flat[0], by_first)
+    _through_thresholds(m, j, i, rho, work.ratios, True, work.flat[0], by_second)
     for a in range(len(out)):
         for b in range(len(out)):
             s = work.scores[a, b] if a < m.categories[i] and b < m.categories[j] else 0.0

@@ -27,18 +27,20 @@ def start(rho: float) -> Search:
 
 
 @leaf
-def step(search: Search, slope: float, information: float) -> Search:
+def step(search: Search, slope: float, information: float, observed: bool) -> Search:
     """Go on from U and J at `search.rho`. If J is zero from the start, the answer is NaN.
 
-    A step is Fisher's U/J at first, and the secant's when near. If it leaves the bracket, that is halved.
+    If J is `observed`, that is −∂U/∂ρ, every step is Newton's U/J. Otherwise the secant takes over near the
+    root. If a step leaves the bracket, that is halved.
     """
     rho, _, low, high, last_rho, last_slope, steps = search
     if steps == 0 and not information > 0:
         return Search(math.nan, True, low, high, rho, slope, 1)
-    near = steps > 0 and abs(rho - last_rho) < 0.1 * (1 - rho * rho)
-    new = rho + slope / ((last_slope - slope) / (rho - last_rho) if near else information)
+    secant = not observed and steps > 0 and abs(rho - last_rho) < 0.1 * (1 - rho * rho)
+    new = rho + slope / ((last_slope - slope) / (rho - last_rho) if secant else information)
+    # Both kinds of step leave an error far below their length, so the last need not be tiny.
+    tolerance = 2e-4 * (1 - new * new) if observed else 2e-6 * (1 - new * new) if secant else 1e-9
     low, high = (rho, high) if slope > 0 or (slope == 0 and rho > 0) else (low, rho)
     if not low <= new <= high or steps >= 30:
-        new, near = (low + high) / 2, False
-    tolerance = 2e-6 * (1 - new * new) if near else 1e-9  # a secant step leaves an error far below its length
+        new, tolerance = (low + high) / 2, 1e-9
     return Search(new, abs(new - rho) < tolerance, low, high, rho, slope, steps + 1)

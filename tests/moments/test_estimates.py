@@ -92,6 +92,14 @@ def test_a_rows_influence_is_the_change_when_it_is_left_out(ordinal, missing):
     assert np.linalg.norm(psi - changes) < 0.07 * np.linalg.norm(psi)
 
 
+def test_polyserial_influences_do_not_assume_a_normal_column():
+    values, marked = normal_rows(6, 4000, 2), np.array([True, False])
+    values = np.c_[np.digitize(values[:, 0], [0.3, 1]), np.exp(values[:, 1] / 2)]
+    found = moments.of_rows(values, marked)
+    left_out = [moments.of_rows(np.delete(values, t, 0), marked).correlation[0, 1] for t in range(8)]
+    assert_allclose(found.influence()[0, :8], found.correlation[0, 1] - left_out, rtol=0.01, atol=5e-7)
+
+
 def test_the_e_step_gives_the_likelihood_and_its_derivatives():
     values, rng = normal_rows(3, 40, 5, 0.3), np.random.default_rng(0)
     values = values[~np.isnan(values).all(axis=1)]

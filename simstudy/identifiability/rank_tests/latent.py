@@ -24,7 +24,7 @@ from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import focused
 from simstudy.identifiability.rank_tests.distance import distance, free_lists
 from simstudy.identifiability.rank_tests.samples import Rows
-from simstudy.kernels.jit import inline, kernel
+from simstudy.kernels.jit import inline, leaf_kernel
 from simstudy.moments import polychoric, roots
 from simstudy.moments.margins import FEW_VALUES, Margins, distinct, margins
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
@@ -139,28 +139,25 @@ def _place(i: int, j: int) -> int:
     return j * (j - 1) // 2 + i
 
 
-@kernel
+@leaf_kernel
 def _step_one(m: Margins, work: Work, tables: np.ndarray, estimates: np.ndarray) -> None:
     size, n, _ = estimates.shape
     for r in range(size):
         for second in range(n):
             for first in range(second):
-                i, j, table, search = (
-                    r * n + first,
-                    r * n + second,
-                    tables[r, _place(first, second)],
-                    roots.start(0.0),
-                )
+                i, j, table = r * n + first, r * n + second, tables[r, _place(first, second)]
+                search = roots.start(0.0)
                 polychoric.count(m, i, j, table)
                 while not search.done:
                     rho, rest = search.rho, 1 - search.rho**2
-                    slope, information, _ = polychoric.score(m, i, j, rho, table, np.bool_(True), work)
+                    slope, information, _ = polychoric.score(m, i, j, rho, table, True, work)
                     curvature = 2 * (1 + rho * rho) / rest**2 if information > 0 else 0.0
-                    search = roots.step(search, slope - 2 * rho / rest, information + curvature)
+                    slope, information = slope - 2 * rho / rest, information + curvature
+                    search = roots.step(search, slope, information, False)
                 estimates[r, first, second] = estimates[r, second, first] = search.rho
 
 
-@kernel
+@leaf_kernel
 def _step_four(
     m: Margins,
     tables: np.ndarray,
@@ -177,7 +174,7 @@ def _step_four(
                 first, second = min(members[v, x], free[v, y]), max(members[v, x], free[v, y])
                 i, j, table = r * n + first, r * n + second, tables[r, _place(first, second)]
                 rho, weight = null[v, x, y], a[v, x]
-                slope, information, squares = polychoric.score(m, i, j, rho, table, np.bool_(True), work)
+                slope, information, squares = polychoric.score(m, i, j, rho, table, True, work)
                 if information > LEAST_INFORMATION:
                     g[v, y] += weight * (rho + slope / information)
                     diagonal[v, y] += weight**2 * max(0.0, 1 - squares / information) / information
