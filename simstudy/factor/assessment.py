@@ -16,7 +16,7 @@ STATISTICS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """How well a `solution` fits, by the `test` (`scaled` or `normal`). `asked_se` may be `auto`."""
+    """How well a `solution` fits, by a `test` from `goodness.TESTS`. `asked_se` may be `auto`."""
 
     solution: Solution = field(repr=False)
     test: str
@@ -58,7 +58,7 @@ class Assessment:
             return self.asked_se
         if not solution.has_normal_theory:
             return "robust"
-        normal = self.test == "normal" or (not solution.full and looks_normal(solution.moments))
+        normal = self.test != "scaled" or (not solution.full and looks_normal(solution.moments))
         return "normal" if normal else "robust"
 
     @cached_property

@@ -56,9 +56,7 @@ def estimate(
     `first` is a guess at Θ to start from. `starts` fixes the number of starts, in place of the adaptive rule.
     """
     root, indefinite = dpotrf(correlation, lower=True)
-    if (
-        indefinite
-    ):  # latent correlations may be. Only ULS fits them, and it needs the root only for its starts
+    if indefinite:  # as latent correlations may be. ULS fits them, and needs the root only for its starts
         ridge = 0.0 if method in ("ml", "gls") else 0.2 - np.linalg.eigvalsh(correlation)[0]
         root = np.linalg.cholesky(correlation + ridge * np.eye(len(root)))
     whitener = np.ascontiguousarray(dtrtri(root, lower=True)[0])

@@ -62,9 +62,9 @@ def check_model(n: int, k: int, edges: int, method: str = "ml", model: Model | N
         )
     if not model and (k >= n or count > covariances):
         largest = sum(counted_df(n, fewer, edges) >= 0 for fewer in range(1, n))
-        size = f"{n} variable{'s' * (n != 1)}" + f" and {edges} residual edge{'s' * (edges != 1)}" * (
-            edges > 0
-        )
+        size = f"{n} variable{'s' * (n != 1)}"
+        if edges:
+            size += f" and {edges} residual edge{'s' * (edges != 1)}"
         remedy = "Drop some edges or add variables" if edges else "One factor needs at least 3 variables"
         raise InputError(
             f"k = {k} is too many for {size}: the degrees of freedom would be negative. "

@@ -4,6 +4,8 @@ The `normal` test refers the method's statistic T to χ². The `scaled` test fir
 variance of χ² (Asparouhov and Muthén's scaling and shift), with t₁ and t₂ from `influence.py`:
 
     χ² = df + √(df / t₂) (T − t₁)
+
+The `small_sample` test does the same for the likelihood ratio of normal data, with `_normal_moments`.
 """
 
 import math
@@ -11,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, digamma, zeta
 
 from simstudy.data.names import default_names
 from simstudy.factor.algebra import invert
@@ -25,7 +27,8 @@ from simstudy.moments import Moments
 if TYPE_CHECKING:
     import networkx as nx
 
-TESTS = ("scaled", "normal")
+TESTS = ("scaled", "normal", "small_sample")
+BARTLETT_ERROR = 0.3  # in standard deviations of χ². A test that is this far off rejects 9% of true models
 QUICK_WORK = 5e10  # the floating-point operations that `goodness_of_fit` may spend on Newton steps
 QUICK_STEPS = 8, 600  # but no fewer steps than this, and no more
 QUICK_ENTRIES = 2000  # the most variables and edges that it takes on
@@ -35,7 +38,7 @@ QUICK_ENTRIES = 2000  # the most variables and edges that it takes on
 class FitTest:
     """The χ² test of a factor model against any covariance matrix.
 
-    `method` is the estimator (`fiml` for ML on incomplete rows), and `test` is `scaled` or `normal`.
+    `method` is the estimator (`fiml` for ML on incomplete rows), and `test` is one of `TESTS`.
     """
 
     chi_square: float
@@ -51,6 +54,8 @@ class FitTest:
         """How the test was made, as a phrase."""
         if self.test == "scaled":
             return f"by {self.method}, scaled to hold without normality"
+        if self.test == "small_sample":
+            return f"by {self.method}, assuming normality, and scaled for the small sample"
         valid = self.df <= 0 or not math.isnan(self.p_value)
         return f"by {self.method}, " + ("assuming normality" if valid else "unadjusted, so with no p-value")
 
@@ -93,12 +98,12 @@ def goodness_of_fit(
     solution = solve(moments, Specification(k, method, edges, model, steps=steps, compiled=False))
     if solution.freedom.df <= 0:
         return None
-    test = default_test(moments)
+    test = default_test(solution)
     return summarised(solution, test, statistic(solution, test))
 
 
 def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None" = None) -> FitTest | None:
-    """`goodness_of_fit` for a matrix: the likelihood ratio test, with Bartlett's correction.
+    """`goodness_of_fit` for a matrix: the likelihood ratio test, corrected for the size of the sample.
 
     >>> fit_test(np.full((4, 4), 0.5) + np.eye(4) / 2, 100, 1).df
     2
@@ -108,8 +113,30 @@ def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None
     return goodness_of_fit(moments, k, graph)
 
 
-def default_test(moments: Moments) -> str:
-    return "normal" if moments.values is None else "scaled"
+def default_test(solution: Solution) -> str:
+    """`scaled` for observations. For a matrix `normal`, unless N is too small for Bartlett's correction."""
+    if solution.moments.values is not None:
+        return "scaled"
+    df = solution.freedom.df
+    if solution.method != "ml" or df <= 0:
+        return "normal"
+    excess = multiplier(solution) * _normal_moments(solution)[0] - df
+    return "small_sample" if excess > BARTLETT_ERROR * math.sqrt(2 * df) else "normal"
+
+
+def _normal_moments(solution: Solution) -> tuple[float, float]:
+    """The mean and variance of ML's discrepancy F, for a true model of normal data.
+
+    Given the factors, F is nearly −ln|R| for p = n − k independent variables, with ν = N − 1 − k. That is a
+    sum of −ln Beta((ν − i)/2, i/2) over 0 < i < p, whose moments are exact. Bartlett's correction is their
+    limit for large ν. Each degree of freedom beyond those p(p − 1)/2 adds a χ²₁/ν.
+    """
+    n, k = solution.estimate.loadings.shape
+    p, nu = max(n - k, 0), max(solution.moments.n_obs - 1 - k, 1)
+    halves, beyond = (nu - np.arange(1, p)) / 2, solution.freedom.df - math.comb(p, 2)
+    mean = (digamma(nu / 2) - digamma(halves)).sum() + beyond / nu
+    variance = (zeta(2, halves) - zeta(2, nu / 2)).sum() + 2 * beyond / nu**2
+    return float(mean), float(variance)
 
 
 def summarised(solution: Solution, test: str, found: Statistic) -> FitTest:
@@ -125,11 +152,15 @@ def rmsea(noncentrality: float, df: int, n_obs: int) -> float:
 
 
 def statistic(solution: Solution, test: str) -> Statistic:
-    """The `scaled` or the `normal` test. A model with no degrees of freedom has no p-value."""
+    """One of the `TESTS`. A model with no degrees of freedom has no p-value."""
     df = solution.freedom.df
     if test == "normal" or df <= 0:
         value = normal_statistic(solution)
         return Statistic(value, tail(value, df) if solution.has_normal_theory else math.nan)
+    if test == "small_sample":
+        mean, variance = _normal_moments(solution)
+        scaled = max(df + (solution.estimate.discrepancy - mean) * math.sqrt(2 * df / variance), 0.0)
+        return Statistic(scaled, tail(scaled, df))
     first, second = influence(solution, residuals_only=True).traces()
     if solution.full:  # the influence is that of the completed rows, so T must measure their misfit
         value = residual_statistic(solution)

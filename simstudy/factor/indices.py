@@ -26,9 +26,9 @@ def comparative(solution: Solution, test: str, found: Statistic, robust: bool) -
         chance, value, worst = 1.0, found.chi_square, statistic(baseline, test).chi_square
     excess, excess_baseline = value - chance * df, worst - chance * df_baseline
     cfi = 1 - excess / max(excess, excess_baseline) if excess > 0 else 1.0
-    return cfi, 1 - (excess / df) / (
-        excess_baseline / df_baseline
-    ) if df > 0 and excess_baseline else math.nan
+    if df <= 0 or not excess_baseline:
+        return cfi, math.nan
+    return cfi, 1 - (excess / df) / (excess_baseline / df_baseline)
 
 
 def _independence(solution: Solution) -> Solution:

@@ -4,14 +4,15 @@ import codecs
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.data.names import positions
 from simstudy.errors import InputError, Problems, listing, option
 
 MAX_CHARACTERS = 1_000_000
@@ -68,6 +69,23 @@ class Model:
         for f, g in self.correlations:
             free[f, g] = free[g, f] = True
         return free
+
+    def only(self, names: Sequence[str]) -> "Model":
+        """The model without its other variables, once `exclude` has left these. They are in its order."""
+        if len(names) == len(self.variables):
+            return self
+        place = {old: new for new, old in enumerate(positions(names, self.variables))}
+        loadings = tuple((place[i], f) for i, f in self.loadings if i in place)
+        indicators = [[i for i, g in loadings if g == f] for f in range(self.k)]
+        if short := [factor for factor, own in zip(self.factors, indicators, strict=True) if len(own) < 2]:
+            raise InputError(f"{option('exclude')} leaves fewer than two indicators of {listing(short)}")
+        return replace(
+            self,
+            variables=tuple(self.variables[i] for i in place),
+            loadings=loadings,
+            edges=tuple((place[i], place[j]) for i, j in self.edges if i in place and j in place),
+            markers=tuple(place.get(i, own[0]) for i, own in zip(self.markers, indicators, strict=False)),
+        )
 
 
 class _Term(NamedTuple):

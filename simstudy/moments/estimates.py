@@ -76,9 +76,25 @@ class Moments:
         blocks = np.array_split(np.arange(self.n_obs), self.n_obs // 256 + 1)
         return np.sum([np.vecdot(psi, psi) for psi in map(self.influence, blocks)], axis=0)
 
-    @cached_property
+    @property
     def em(self) -> Em:
         """The saturated normal model, with every column taken as numbers."""
+        if isinstance(self._em_or_failure, str):
+            raise NotConverged(self._em_or_failure)
+        return self._em_or_failure
+
+    @property
+    def em_failure(self) -> str | None:
+        """If rows are incomplete and EM finds no maximum: why, and what to do."""
+        return self._em_or_failure if self.incomplete and isinstance(self._em_or_failure, str) else None
+
+    @property
+    def has_correlations(self) -> bool:
+        """False if they would come from EM, and that fails."""
+        return self.kind != "em" or not self.em_failure
+
+    @cached_property
+    def _em_or_failure(self) -> Em | str:
         self.require_answers()
         try:
             return em(self._rows)
@@ -89,7 +105,7 @@ class Moments:
             if complete > 2 * len(self.names):
                 advice += f", or use the {complete:,} complete rows with {option('missing', 'listwise')}"
             sparsest = f"{self.names[answers.argmin()]!r} has the fewest values, {answers.min():,}"
-            raise NotConverged(f"{error}. {sparsest} of {self.n_obs:,}. {advice}.") from None
+            return f"{error}. {sparsest} of {self.n_obs:,}. {advice}."
 
     @property
     def thresholds(self) -> dict[str, np.ndarray]:

@@ -50,14 +50,13 @@ def _fitted(solution: Solution, p_value: float) -> Row:
 def confirmatory(moments: Moments, model: Model, truth: np.ndarray) -> Row:
     """The default fit of `fit factor --model`, with each factor signed like the true one."""
     solution = solve(moments, Specification(model.k, default_method(moments), edge_array(model.edges), model))
-    fit = Assessment(solution=solution, test=default_test(moments), asked_se="auto")
+    fit = Assessment(solution=solution, test=default_test(solution), asked_se="auto")
     row, found = _fitted(solution, fit.p_value), solution.estimate
     if "loadings" in row:
         signs, pattern = np.copysign(1.0, (found.loadings * truth).sum(axis=0)), model.pattern
         row["loading"] = (found.loadings * signs / solution.scale[:, None])[pattern]
-        row["loading_se"] = standard_errors(solution, fit.se == "robust", "none", 0, found.loadings)[0][
-            pattern
-        ]
+        errors, _ = standard_errors(solution, fit.se == "robust", "none", 0, found.loadings)
+        row["loading_se"] = errors[pattern]
         values, vectors = np.linalg.eigh(found.phi)
         row["loadings"] = found.loadings @ vectors * np.sqrt(values.clip(0))  # on uncorrelated factors
     return row

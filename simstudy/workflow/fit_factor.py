@@ -65,7 +65,8 @@ def fit(
         correlation: `auto`, `pearson` or `polychoric`. See `simstudy.moments.choose`, also for the next two.
         ordinal: The ordinal columns.
         missing: `auto` or `listwise`.
-        test: `scaled`, which holds without normality, or `normal`. `auto` is `scaled`, except for a matrix.
+        test: `scaled`, which holds without normality, `normal` or `small_sample`. `auto` is `scaled`,
+            except for a matrix.
         se: The standard errors: `robust` or `normal`. `auto` is `robust` unless the rows look normal.
         rotation: `varimax` (the default), `promax`, `oblimin`, `geomin`, `none`, `raw_varimax` or
             `normalised_promax`.
@@ -103,6 +104,7 @@ def fit(
         counts, reading["columns"] = [model.k], model.variables
 
     seen = sample(data, n_obs=n_obs, missing="keep" if missing == "auto" else missing, **reading)
+    model = model and model.only(seen.names)
     moments = choose(seen, correlation=correlation, ordinal=ordinal)
     graph = None if edges is None else residual_graph(edges, seen.names)
     pairs = edge_array(model.edges if model else graph)
@@ -115,7 +117,7 @@ def fit(
         solution = solve(
             moments, Specification(count, method, pairs, model, starts, seed, compiled=compiled), start
         )
-        chosen = default_test(moments) if test == "auto" else test
+        chosen = default_test(solution) if test == "auto" else test
         return _result(solution, seen, graph, "none" if model else rotation or "varimax", power, chosen, se)
 
     if model or not isinstance(k, Iterable) or (isinstance(k, str) and k.strip().isdecimal()):
@@ -168,6 +170,8 @@ def _check_against_data(moments: Moments, method: str, test: str, se: str) -> No
             problems.add(f"{option(name, value)} needs the observations, not a matrix")
     if se == "normal" and not has_normal_theory(moments, method):
         problems.add(f"{option('se', se)} does not hold for {method} on {moments.description}")
+    if test == "small_sample" and (method, moments.kind) != ("ml", "pearson"):
+        problems.add(f"{option('test', test)} is only for ml on complete, continuous data, or on a matrix")
     if moments.kind == "em" and method != "ml" and not moments.em.exact:
         problems.add(
             f"{method} has no valid test for so many incomplete variables; use {option('method', 'ml')}, "

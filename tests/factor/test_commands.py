@@ -74,6 +74,18 @@ def test_a_model_file_gives_the_variables_in_its_own_order(cli, data):
     assert found["identified"] is True
 
 
+def test_exclude_takes_variables_out_of_a_model(cli, data):
+    data.assign(a=1).to_csv("data.csv")
+    whole, rest = (
+        "F =~ A + c + e + g; G =~ b + d + f; A ~~ b; c ~~ d",
+        "F =~ c + e + g; G =~ b + d + f; c ~~ d",
+    )
+    for command in (["fit", "factor", "data.csv", "--json"], ["check", "data.csv", "--json"]):
+        assert "--exclude" in cli(*command, "--model", whole).err
+        assert cli(*command, "--model", whole, "--exclude", "a").json == cli(*command, "--model", rest).json
+        assert "two indicators of G" in cli(*command, "--model", whole, "--exclude", "a,b,d").err
+
+
 def test_pca_gives_what_python_gives(cli, data):
     saving = ["--scores", "s.csv", "--reconstruction", "r.csv", "--plot", "p.svg", "--components", 3]
     printed = cli("fit", "pca", "data.csv", "--on", "covariance", *saving, "--json").json
@@ -106,6 +118,7 @@ def test_pca_gives_what_python_gives(cli, data):
         ("factor -k 6-8", "The largest k that would do is 4"),
         ("factor -k 1-2 --scores s.csv", "one number of factors"),
         ("factor -k 2 --test exact", "unknown test"),
+        ("factor -k 2 --test small_sample", "only for ml on complete"),
         ("factor -k 2 --method uls --se normal", "does not hold for uls"),
         ("factor --model F=~a+b+c -k 2", "the model has 1"),
         ("factor --model F=~a+b+c --rotation promax", "cannot be used with a model"),

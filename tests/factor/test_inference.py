@@ -125,6 +125,19 @@ def test_the_default_test_and_intervals_hold_their_levels(kind):
     assert factor.fit(draw(kind, 400), 1).p_value < 1e-3
 
 
+@pytest.mark.parametrize("asked", [{"k": 1}, {"model": "F =~ " + " + ".join(f"x{i + 1}" for i in range(20))}])
+def test_the_test_of_a_matrix_holds_its_level_with_few_rows(asked):
+    matrices = [np.cov(draw("normal", 23, seed, 20, 1).T) for seed in range(60)]
+    fits = [factor.fit(matrix, n_obs=23, starts=1, **asked) for matrix in matrices]
+    assert sum(fit.p_value < 0.5 for fit in fits) == pytest.approx(30, abs=3 * 4)
+    assert (fits[0].test, fits[0].se) == ("small_sample", "normal")
+    assert factor.fit(matrices[0], n_obs=23, test="normal", **asked).chi_square > fits[0].chi_square
+    bartlett, scaled = (
+        factor.fit(matrices[0], n_obs=2000, test=t, **asked) for t in ("auto", "small_sample")
+    )
+    assert bartlett.test == "normal" and scaled.chi_square == pytest.approx(bartlett.chi_square, rel=2e-3)
+
+
 def test_standard_errors_are_robust_unless_the_rows_look_normal():
     assert [factor.fit(draw(kind, 400), 2).se for kind in ("normal", "t")] == ["normal", "robust"]
     assert factor.fit(np.exp(draw("normal", 400) / 4), 2).se == "robust"

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from simstudy import moments
+from simstudy import factor, moments
 from simstudy.factor.populations import simple, two_indicators, with_correlated_factors
 from simstudy.identifiability import check
 from simstudy.identifiability.batch import bits
@@ -129,6 +129,17 @@ def test_a_simulation_keeps_the_vertices_that_check_does(ordinal, missing):
             focused_robust.keep(graph, Samples.of(matrices, 150, Rows(values, marked)), levels), 4
         )
         assert (kept == (p_values < np.array(levels)[:, None, None])).all() and 0.05 < kept.mean() < 0.95
+
+
+@pytest.mark.parametrize("ordinal", [True, False])
+def test_rows_too_sparse_for_em_still_get_an_answer(ordinal):
+    values = draw(np.random.default_rng(8), simple(12, 1), 30, ordinal=ordinal, missing=0.3)
+    result = check(values, 1)
+    assert (result.verdict, result.reason, result.generic) == ("not_shown", "too_sparse", "identified")
+    assert "EM did not converge" in " ".join(result.notes) and not result.table()["kept"].any()
+    assert (result.to_dict()["fit"] is not None) == ordinal == ("No test of fit" not in str(result))
+    if ordinal:
+        assert "gaps are too many to certify" in str(factor.fit(values, 1, compiled=False))
 
 
 @pytest.mark.filterwarnings("error")

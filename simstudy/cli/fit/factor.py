@@ -23,7 +23,9 @@ from simstudy.errors import InputError
     default="auto",
     help="ml, dwls, uls, gls or principal_axis.  [default: dwls for ordinal items, else ml]",
 )
-@click.option("--test", default="auto", help="scaled or normal.  [default: scaled; normal for a matrix]")
+@click.option(
+    "--test", default="auto", help="scaled, normal or small_sample.  [default: scaled, except for a matrix]"
+)
 @click.option("--se", default="auto", help="robust or normal.  [default: robust unless the rows look normal]")
 @click.option(
     "--rotation",

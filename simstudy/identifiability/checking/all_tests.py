@@ -16,7 +16,9 @@ from simstudy.identifiability.confirmatory_tests import BlockTest, PairTests, ax
 from simstudy.identifiability.minor_graph import apart, induced
 from simstudy.identifiability.minor_tests import MinorTests
 from simstudy.identifiability.p_values import PValues, RankTest
+from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.rank_tests.wald import edge_statistics
+from simstudy.moments import Moments
 
 CRITERION, ALPHA = "fill", 0.05
 _COLUMNS = ["rows", "columns", "minor", "lower", "upper", "correlation", "p_value", "p_adjusted", "kept"]
@@ -25,6 +27,13 @@ _COLUMNS = ["rows", "columns", "minor", "lower", "upper", "correlation", "p_valu
 def default_method(*, has_rows: bool) -> str:
     """The strongest method that holds its level on observations, or on a matrix."""
     return "focused_robust" if has_rows else "focused"
+
+
+def rank_test_of(moments: Moments, method: str) -> RankTest:
+    """The method on this sample. If EM finds no covariance matrix, the test keeps nothing."""
+    if moments.values is None or not moments.em_failure:
+        return RankTest.of(moments, method)
+    return RankTest(np.eye(len(moments.names)), moments.n_obs, method, Rows(moments.values[None]))
 
 
 @dataclass(frozen=True)
@@ -116,11 +125,11 @@ class AllTests:
         graph = induced(unjoined, np.concatenate([anchors(unjoined, k, rng) for _ in range(draws)]))
         return certificate(PValues.perfect(graph), self.criterion, 1.0)
 
-    def table(self, covariance: np.ndarray) -> pd.DataFrame:
-        """One row for each test that was run. `covariance` gives the minors their units."""
+    def table(self, moments: Moments) -> pd.DataFrame:
+        """One row for each test that was run. `moments` give the minors their units."""
         names = np.array(self.model.names, object)
         tests = [*(self.pairs.tests if self.pairs else ()), *self.ranks]
-        parts = [self._minor_tests(self.minors.p_values, covariance)] if self.minors else []
+        parts = [self._minor_tests(self.minors.p_values, moments)] if self.minors else []
         if tests:
             listed = pd.DataFrame(tests)
             sides = listed[["rows", "columns"]].map(lambda side: " ".join(names[list(side)]))
@@ -128,7 +137,7 @@ class AllTests:
         table = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=_COLUMNS)
         return table.assign(kept=table["p_adjusted"] < self.alpha)
 
-    def _minor_tests(self, p_values: PValues, covariance: np.ndarray) -> pd.DataFrame:
+    def _minor_tests(self, p_values: PValues, moments: Moments) -> pd.DataFrame:
         graph, names = p_values.graph, np.array(self.model.names, object)
         subsets = np.array([" ".join(members) for members in names[graph.members]], object)
         tested = {
@@ -140,7 +149,7 @@ class AllTests:
             return pd.DataFrame(
                 {"rows": subsets, "columns": [" ".join(names[f]) for f in graph.free], **tested}
             )
-        found = edge_statistics(graph, covariance, self.rank_test.n_obs)
+        found = edge_statistics(graph, moments.covariance, self.rank_test.n_obs)
         half = -special.ndtri(self.alpha / max(p_values.family, 1) / 2) * np.sqrt(found.variance)
         sides = {"rows": subsets[graph.edges[:, 0]], "columns": subsets[graph.edges[:, 1]]}
         minors = {"minor": found.minor, "lower": found.minor - half, "upper": found.minor + half}

@@ -142,6 +142,8 @@ def _verdict(check: Findings) -> str:
 def _obstacle(check: Findings) -> str:
     """What the kept tests lack."""
     missed = "any variable" if len(check.unreached) == len(check.variables) else listing(check.unreached)
+    if check.reason == "too_sparse":
+        return "No test could be run, since EM finds no covariance matrix for so few rows with so many gaps."
     if check.reason == "rank":
         return "A rank condition of the cross-loadings is not shown: two factors may be perfectly correlated."
     if check.reason == "unreached":
@@ -155,10 +157,8 @@ def _obstacle(check: Findings) -> str:
 
 def _could_data_certify(check: Findings) -> str:
     """Whether data, or more of them, could help."""
-    has_data, by = (
-        check.sample is not None,
-        "" if check.model.confirmatory else f" by the criterion {check.criterion}",
-    )
+    has_data = check.sample is not None
+    by = "" if check.model.confirmatory else f" by the criterion {check.criterion}"
     if check.certifiable is None:
         return f"Whether {'more rows' if has_data else 'data'} could certify it{by} is not known."
     if check.certifiable and has_data:
@@ -178,6 +178,8 @@ def _could_data_certify(check: Findings) -> str:
 
 def _fit(check: Findings) -> str:
     fit = check.fit
+    if check.moments and not check.moments.has_correlations:
+        return "No test of fit: EM finds no covariance matrix to fit."
     if fit is None:
         model, n = check.model, len(check.variables)
         count = parameter_count(n, min(check.k, n), model.graph.number_of_edges(), model.confirmatory)

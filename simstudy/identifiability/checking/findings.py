@@ -27,7 +27,8 @@ class Findings:
         certified: Whether the kept tests certify the model. The sign check overrules it in the verdict.
         p_value: The least α that certifies; an upper bound if `searched`.
         generic: The answer for almost all parameters, and `at_loadings` the answer at given ones.
-        reason: Why nothing is certified: `graph`, `no_odd_cycle`, `unreached`, `rank` or `no_data`.
+        reason: Why nothing is certified: `graph`, `no_odd_cycle`, `unreached`, `rank`, `too_sparse` or
+            `no_data`.
         certifiable: Whether enough data could certify the model; None if a search could not tell.
         tests: The number that Bonferroni's rule divides α by. `kept` counts those kept, of those run.
         certificate: The proof as a graph on tuples of variables. Its attributes list the proof's parts:
@@ -81,11 +82,10 @@ class Findings:
 
     @cached_property
     def fit(self) -> FitTest | None:
-        """The test of fit, run on first use. None without data, or without degrees of freedom to spare."""
-        model = self.model
-        return (
-            goodness_of_fit(self.moments, self.k, model.graph, model.confirmatory) if self.moments else None
-        )
+        """The test of fit, run on first use. None without a matrix to fit, or degrees of freedom to spare."""
+        if self.moments is None or not self.moments.has_correlations:
+            return None
+        return goodness_of_fit(self.moments, self.k, self.model.graph, self.model.confirmatory)
 
     @property
     def misfit(self) -> bool:

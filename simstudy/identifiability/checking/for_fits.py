@@ -59,6 +59,8 @@ def identification(
     usually = "The model is identified for almost all loadings, but"
     if len(names) > MAX_VARIABLES or (k > MAX_K and not model):
         return Identification(False, "identified", (), f"{usually} is too large to certify from data.")
+    if moments.em_failure:
+        return Identification(False, "identified", (), f"{usually} the gaps are too many to certify it.")
     rank_test = RankTest.of(moments, default_method(has_rows=moments.values is not None))
     tests = AllTests(asked, rank_test, CRITERION, ALPHA)
     if tests.certified:

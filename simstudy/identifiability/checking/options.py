@@ -66,7 +66,7 @@ def check_combination(has_data: bool, options: dict[str, Any]) -> None:
     if not given & {"k", "model", "loadings"}:
         problems.add(f"give the number of factors, {option('k')}, or a confirmatory {model}")
     if "model" in given:
-        for name in sorted(given & {"edges", "columns", "exclude", "loadings"}):
+        for name in sorted(given & {"edges", "columns", "loadings"}):
             problems.add(f"{option(name)} cannot be used with {model}, which gives the variables and edges")
     if "theta" in given and "loadings" not in given:
         problems.add(f"{option('theta')} needs {loadings}")

@@ -35,7 +35,7 @@ class Check(Findings):
         Only `wald` and `exact` test minors, and so fill `minor` and the paper's simultaneous interval.
         """
         if self.all_tests and self.moments:
-            return self.all_tests.table(self.moments.covariance)
+            return self.all_tests.table(self.moments)
         zeros, rows = self.model.confirmatory, []
         free = {
             "loadings": zeros.pattern if zeros else np.ones((len(self.variables), self.k), bool),

@@ -12,7 +12,13 @@ from simstudy.identifiability.algebraic import Decision, decide_at_loadings
 from simstudy.identifiability.algebraic.limits import SECONDS
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import options
-from simstudy.identifiability.checking.all_tests import ALPHA, CRITERION, AllTests, default_method
+from simstudy.identifiability.checking.all_tests import (
+    ALPHA,
+    CRITERION,
+    AllTests,
+    default_method,
+    rank_test_of,
+)
 from simstudy.identifiability.checking.findings import certificate_graph, decision_fields, named_link
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.checking.result import Check
@@ -82,8 +88,10 @@ def check(
         return _without_data(options.agreed(asked, n, k), criterion, alpha)
     method = method or default_method(has_rows=n_obs is None)
     found, moments = options.read_sample(data, n_obs, method, chosen, reading)
+    if asked and asked.confirmatory:
+        asked = FactorModel.of(asked.confirmatory.only(found.names))
     asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
-    return _with_data(AllTests(asked, RankTest.of(moments, method), criterion, alpha), found, moments)
+    return _with_data(AllTests(asked, rank_test_of(moments, method), criterion, alpha), found, moments)
 
 
 def _at_loadings(model: FactorModel, criterion: str, alpha: float) -> Check:
@@ -147,7 +155,7 @@ def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
         generic=decision.answer,
         tests=tests.family,
         kept=tests.kept,
-        reason=None if certified else _reason(tests, certifiable),
+        reason=None if certified else _reason(tests, certifiable, moments),
         unreached=model.named(unreached),
         certifiable=certifiable,
         searched=bool(minors and not minors.p_values.graph.whole),
@@ -180,9 +188,11 @@ def _best_case(tests: AllTests, decision: Decision) -> tuple[bool | None, Certif
     return None if decision.answer == "undecided" else False, None
 
 
-def _reason(tests: AllTests, certifiable: bool | None) -> str:
+def _reason(tests: AllTests, certifiable: bool | None, moments: Moments) -> str:
     if certifiable is False:
         return "graph"
+    if moments.em_failure:
+        return "too_sparse"
     main = tests.pairs or tests.minors
     if main and main.p_value < tests.alpha:
         return "rank"
@@ -204,7 +214,9 @@ def _trimmed(rows: Rows | None, found: Sample) -> tuple[Any, ...]:
 def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
     """Sentences on what in the data defeats the tests that were run."""
     sentences = []
-    if rows and not _trimming(rows)[1]:
+    if moments.em_failure:
+        sentences.append(moments.em_failure)
+    elif rows and not _trimming(rows)[1]:
         sentences.append(
             "Without the trimmed rows some variable is constant or depends on the others, so no test is kept."
         )
