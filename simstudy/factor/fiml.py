@@ -13,9 +13,12 @@ import numpy as np
 from simstudy.factor.estimation import Estimate
 from simstudy.factor.structure import Structure, bending, framed
 from simstudy.factor.weights import inverse_root
+from simstudy.kernels import lanes
+from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.lanes import WIDTH, total, view
 from simstudy.moments import Expectation, Moments, NotConverged, Patterns, climb
 
-BLOCK_VALUES = 4_000_000
+BLOCK_VALUES = 300_000  # of the patterns' K at once, so that they stay in the cache
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def maximise(
         last = climb(patterns, point, np.ones_like(point), restrict, tolerance=1e-7, cycles=min(cycles, 300))
     except (NotConverged, np.linalg.LinAlgError):
         last, latest = patterns.expect(np.zeros(n), latest.fitted), replace(latest, converged=False)
-    answers = np.count_nonzero(~patterns.missing, axis=0)
+    answers = patterns.answers
     log_likelihood = float(last.log_likelihood - answers @ np.log(scale))
     independent = float(-answers @ (np.log(2 * np.pi * np.nanvar(moments.values, axis=0)) + 1) / 2)
     ratio = max(2 * (moments.em.log_likelihood - log_likelihood), 0.0)
@@ -68,24 +71,76 @@ def sandwich(
 
     The means are profiled out of both.
     """
-    (n, size), u, v = frame.shape, structure.u, structure.v
-    residuals, total = last.residuals, last.total_precision
-    information = bending(structure, phi, framed(frame, total - residuals.T @ residuals))
-    with_means, scores = np.zeros((len(u), n)), np.empty((len(residuals), len(u)))
-    step = BLOCK_VALUES // size**2 + 1
-    for first in range(0, len(residuals), step):
-        rows = last.patterns.order[first : first + step]
-        chosen, starts, which, counts = np.unique(last.patterns.which[rows], True, True, True)
-        r, k = residuals[rows] @ frame, frame.T @ last.precisions(chosen) @ frame  # both in the frame
-        scores[rows] = r[:, u] * r[:, v] - k[:, u, v][which]
-        sums = np.add.reduceat(r, starts).T
-        q = 2 * np.add.reduceat(r[:, :, None] * r[:, None], starts) - counts[:, None, None] * k
-        k, q = (np.ascontiguousarray(each.transpose(1, 0, 2)) for each in (k, q))  # (frame, patterns, frame)
-        for a, (i, j) in enumerate(zip(u, v, strict=True)):
-            image = k[i].T @ q[j] + k[j].T @ q[i]  # Σ_t K Σ_a (2rr' − K)
-            information[a] += (image[u, v] + image[v, u]) / 2
-            with_means[a] += (sums[j] @ k[i] + sums[i] @ k[j])[:n]  # Σ_t K Σ_a r
-    slopes = np.linalg.solve(total, with_means.T)
+    (n, size), u, v, patterns = frame.shape, structure.u, structure.v, last.patterns
+    residuals, precision = last.residuals, last.total_precision
+    scores, with_means, lower = (
+        np.empty((len(residuals), len(u))),
+        np.zeros((len(u), n)),
+        np.zeros((len(u),) * 2),
+    )
+    rows, starts = residuals[patterns.order] @ frame, np.append(0, patterns.counts.cumsum())
+    space, step = lanes.empty(3, size, size), WIDTH * max(1, BLOCK_VALUES // (WIDTH * size**2))
+    for first in range(0, len(patterns.gaps), step):
+        precisions = last.precisions(slice(first, first + step), frame)
+        _add_patterns(
+            precisions, starts[first : first + step + 1], rows, u, v, space, scores, with_means, lower
+        )
+    information = lower + np.tril(lower, -1).T
+    information += bending(structure, phi, framed(frame, precision - residuals.T @ residuals))
+    slopes = np.linalg.solve(precision, with_means.T)
     root = inverse_root(information - with_means @ slopes)
-    followed = (scores - residuals @ slopes) @ root
-    return root, followed.T @ followed
+    scores -= rows[:, :n] @ slopes
+    return root, root.T @ (scores.T @ scores) @ root
+
+
+@leaf_kernel
+def _add_patterns(
+    precisions: np.ndarray,
+    starts: np.ndarray,
+    rows: np.ndarray,
+    u: np.ndarray,
+    v: np.ndarray,
+    space: np.ndarray,
+    scores: np.ndarray,
+    with_means: np.ndarray,
+    lower: np.ndarray,
+) -> None:
+    """Set the `scores` of some patterns' rows, and add to the sums that make the information.
+
+    Everything is in the frame. Pattern p has K = `precisions[p]`, and its r_t are the `rows` from
+    `starts[p]` to `starts[p + 1]`. `with_means` sums K Σ_a r, and `lower` sums ½ tr(Σ_a K Σ_b Q) for b ≤ a,
+    where Q = 2rr' − K.
+    """
+    for p in range(len(precisions)):
+        for t in range(starts[p], starts[p + 1]):
+            for a in range(len(u)):
+                scores[t, a] = rows[t, u[a]] * rows[t, v[a]] - precisions[p, u[a], v[a]]
+    k, q, r = view(space[0]), view(space[1]), view(space[2])
+    for first in range(0, len(precisions), WIDTH):
+        _pack(precisions[first : first + WIDTH], starts[first:], rows, space)
+        for a in range(len(u)):
+            i, j = u[a], v[a]
+            for m in range(with_means.shape[1]):
+                with_means[a, m] += total(r[0, j] * k[i, m] + r[0, i] * k[j, m])
+            for b in range(a + 1):
+                x, y = u[b], v[b]
+                trace = k[i, x] * q[j, y] + k[i, y] * q[j, x] + k[j, x] * q[i, y] + k[j, y] * q[i, x]
+                lower[a, b] += total(trace) / 2
+
+
+@leaf
+def _pack(precisions: np.ndarray, starts: np.ndarray, rows: np.ndarray, space: np.ndarray) -> None:
+    """Give each of up to 16 patterns a lane of `space`: its K, and its rows' sums of Q and of r."""
+    size = rows.shape[1]
+    k, q, r = view(space[0]), view(space[1]), view(space[2])
+    for i in range(size):
+        for j in range(size):
+            k[i, j] = q[i, j] = r[0, i] = 0.0
+        for p in range(len(precisions)):
+            count = starts[p + 1] - starts[p]
+            for j in range(size):
+                space[0, i, j, p], space[1, i, j, p] = precisions[p, i, j], -count * precisions[p, i, j]
+            for t in range(starts[p], starts[p + 1]):
+                space[2, 0, i, p] += rows[t, i]
+                for j in range(size):
+                    space[1, i, j, p] += 2 * rows[t, i] * rows[t, j]

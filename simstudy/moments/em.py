@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import linalg
-from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from simstudy.errors import InputError
+from simstudy.kernels.jit import leaf_kernel
 from simstudy.moments.patterns import Expectation, Patterns
 
 EXACT_VARIABLES = 50
@@ -33,16 +33,15 @@ def em(values: np.ndarray) -> "Em":
     array([3. , 2.7])
     """
     patterns = Patterns(values)
-    answers = np.count_nonzero(~patterns.missing, axis=0)
     with np.errstate(all="ignore"):
-        mean = patterns.values.sum(axis=0) / answers
-        scale = np.sqrt((np.where(patterns.missing, 0, values - mean) ** 2).sum(axis=0) / answers)
+        ones = np.ones(len(values))
+        mean = ones @ np.where(patterns.missing, 0, values) / patterns.answers
+        scale = np.sqrt(ones @ np.where(patterns.missing, 0, values - mean) ** 2 / patterns.answers)
     if not (scale > 0).all():
         raise NotConverged("EM needs two different values in each column")
+    start, units = _stacked(mean, np.diag(scale**2)), _stacked(scale, scale * scale[:, None])
     try:
-        return Em(
-            climb(patterns, np.vstack([mean, np.diag(scale**2)]), np.vstack([scale, np.outer(scale, scale)]))
-        )
+        return Em(climb(patterns, start, units))
     except np.linalg.LinAlgError:
         raise NotConverged(
             "EM did not converge: the covariance matrix became singular. Either a column is a combination of "
@@ -71,7 +70,7 @@ def climb(
         found = patterns.expect(at[0], restrict(at[1:]))
         if not (found.precision.diagonal() * at[1:].diagonal()).max() < 1 / _LEAST_UNEXPLAINED:
             raise np.linalg.LinAlgError
-        return found, np.vstack([found.mean, (found.covariance + found.covariance.T) / 2])
+        return found, _stacked(found.mean, (found.covariance + found.covariance.T) / 2)
 
     for _ in range(cycles):
         found, once = step(point)
@@ -89,6 +88,10 @@ def climb(
     raise NotConverged(
         f"EM did not converge in {3 * cycles} steps: too few rows have the same columns filled in"
     )
+
+
+def _stacked(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return np.concatenate([mean[None], covariance])
 
 
 @lru_cache(maxsize=8)
@@ -140,10 +143,12 @@ class Em:
 
     def influence(self, rows: np.ndarray | None = None) -> np.ndarray:
         """ψ (pairs i ≤ j, rows) of the covariances. Unless `exact`, it is that of the `equivalent_rows`."""
+        rows = np.arange(len(self.last.residuals)) if rows is None else rows
         if self.exact:
-            return np.hstack([self._inverse_information @ scores.T for scores in self._scores(rows)])
-        chosen = self.equivalent_rows if rows is None else self.equivalent_rows[rows]
-        return covariance_influence(chosen, self.equivalent_covariance, len(self.equivalent_rows))
+            return np.hstack([self._inverse_information @ scores.T for scores, _ in self._scores(rows)])
+        return covariance_influence(
+            self.equivalent_rows[rows], self.equivalent_covariance, len(self.equivalent_rows)
+        )
 
     @cached_property
     def normal_errors(self) -> np.ndarray:
@@ -154,7 +159,7 @@ class Em:
     def sandwich_errors(self) -> np.ndarray:
         """The same for data of any law: ψψ'."""
         inverse = self._inverse_information
-        return inverse @ sum(scores.T @ scores for scores in self._scores()) @ inverse.T
+        return inverse @ self._sums[0] @ inverse.T
 
     @cached_property
     def equivalent_covariance(self) -> np.ndarray:
@@ -173,6 +178,8 @@ class Em:
         So their sampling variances, over λ, bound those of the estimates. Lanczos's method finds it from
         a few products with H.
         """
+        from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
         n = len(self.mean)
         root = np.linalg.cholesky(self.equivalent_covariance)
 
@@ -192,39 +199,81 @@ class Em:
                 return float(least)
         raise NotConverged(_UNDETERMINED)
 
-    def _parts(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For some of the rows at a time: r, and the entries i ≤ j of rr' and of K."""
-        n_obs, n = self.last.residuals.shape
-        (i, j, _), rows = _pairs(n), np.arange(n_obs) if rows is None else rows
-        for some in np.array_split(rows, len(rows) * n**2 // _VALUES_AT_ONCE + 1):
-            r = self.last.residuals[some]
-            chosen, each = np.unique(self.patterns.which[some], return_inverse=True)
-            yield r, r.take(i, 1) * r.take(j, 1), self.last.precisions(chosen)[:, i, j].take(each, 0)
+    def _scores(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For some rows at a time: the scores of the means and covariances, and the entries i ≤ j of K."""
+        n = len(self.mean)
+        step = max(1, _VALUES_AT_ONCE // n**2)
+        for start in range(0, len(rows), step):
+            some, pairs = rows[start : start + step], n * (n + 1) // 2
+            chosen, which = np.unique(self.patterns.which[some], return_inverse=True)
+            scores, entries = np.empty((len(some), n + pairs)), np.empty((len(some), pairs))
+            _row_scores(self.last.residuals[some], self.last.precisions(chosen), which, scores, entries)
+            yield scores, entries
 
-    def _scores(self, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-        """For some rows at a time, the scores of the means and then of the covariances i ≤ j."""
-        half = _pairs(len(self.mean))[2]
-        return (np.hstack([r, half * (products - k)]) for r, products, k in self._parts(rows))
+    @cached_property
+    def _sums(self) -> tuple[np.ndarray, np.ndarray]:
+        """Σ_t score score', and H."""
+        n = len(self.mean)
+        size, half = n * (n + 3) // 2, _pairs(n)[2]
+        squares, with_k = np.zeros((size, size)), np.zeros((size - n, size))
+        for scores, entries in self._scores(self.patterns.order):
+            squares += scores.T @ scores
+            scores[:, n:] += half / 2 * entries
+            with_k += entries.T @ scores
+        with_k[:, n:] /= half
+        information = np.zeros((size, size))
+        information[:n, :n] = self.last.total_precision
+        _information(with_k, pair_places(n), *_pairs(n), information)
+        return squares, information
 
     @cached_property
     def _inverse_information(self) -> np.ndarray:
         """The covariances' rows of H⁻¹."""
-        n = len(self.mean)
-        (i, j, half), at = _pairs(n), pair_places(n)
-        sums = np.zeros((len(i), n + len(i)))
-        for r, products, k in self._parts():
-            sums += k.T @ np.hstack([r, products - k / 2])
-        with_r, with_products = sums[:, :n], sums[:, n:]
-        ii, ij, ji, jj = (at[x[:, None], y] for x in (i, j) for y in (i, j))
-        within = with_products[ii, jj] + with_products[ij, ji] + with_products[ji, ij] + with_products[jj, ii]
-        between = half * (with_r[at[:, i], j] + with_r[at[:, j], i])
-        information = np.block(
-            [[self.last.total_precision, between], [between.T, np.outer(half, half) * within]]
-        )
-        try:
-            return linalg.cho_solve(linalg.cho_factor(information), np.eye(len(information)))[n:]
-        except np.linalg.LinAlgError:
-            raise NotConverged(_UNDETERMINED) from None
+        root, failure = dpotrf(self._sums[1], lower=True)
+        if failure or not np.isfinite(root.trace()):
+            raise NotConverged(_UNDETERMINED)
+        inverse = dtrtri(root, lower=True, overwrite_c=True)[0]
+        return (inverse.T @ inverse)[len(self.mean) :]
+
+
+@leaf_kernel
+def _row_scores(
+    residuals: np.ndarray, precisions: np.ndarray, which: np.ndarray, scores: np.ndarray, entries: np.ndarray
+) -> None:
+    """Row t's scores are r, and then r_i r_j − K_ij for i ≤ j, halved for a variance."""
+    n = residuals.shape[1]
+    for t in range(len(residuals)):
+        r, k, pair = residuals[t], precisions[which[t]], 0
+        for i in range(n):
+            scores[t, i] = r[i]
+            for j in range(i, n):
+                scores[t, n + pair] = (r[i] * r[j] - k[i, j]) * (0.5 if i == j else 1.0)
+                entries[t, pair] = k[i, j]
+                pair += 1
+
+
+@leaf_kernel
+def _information(
+    with_k: np.ndarray,
+    at: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    half: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill the covariances' rows of H's lower triangle, from `with_k`.
+
+    That has a row for each entry of K, and holds the sums of its products with r, and then with rr' − K/2.
+    """
+    n = len(at)
+    for a in range(len(half)):
+        i, j = first[a], second[a]
+        for u in range(n):
+            out[n + a, u] = half[a] * (with_k[at[u, i], j] + with_k[at[u, j], i])
+        for b in range(a + 1):
+            iu, iv, ju, jv = at[i, first[b]], at[i, second[b]], at[j, first[b]], at[j, second[b]]
+            total = with_k[iu, n + jv] + with_k[iv, n + ju] + with_k[ju, n + iv] + with_k[jv, n + iu]
+            out[n + a, n + b] = half[a] * half[b] * total
 
 
 def covariance_influence(rows: np.ndarray, covariance: np.ndarray, n_obs: int) -> np.ndarray:

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
-from simstudy.kernels.jit import kernel, leaf
+from simstudy.kernels.jit import inline, leaf, leaf_kernel, summing
 
 
 class Patterns:
@@ -21,6 +22,8 @@ class Patterns:
         gaps: (patterns, n), true where a pattern lacks a value.
         which: (N,), each row's pattern.
         counts: (patterns,), the number of rows of each.
+        order: (N,), the rows, sorted by pattern.
+        answers: (n,), the number of values in each column.
 
     >>> rows = Patterns(np.array([[1.0, np.nan], [2.0, 1.0]]))
     >>> rows.expect(np.zeros(2), np.array([[1.0, 0.5], [0.5, 1.0]])).completed
@@ -29,43 +32,46 @@ class Patterns:
     """
 
     def __init__(self, values: np.ndarray) -> None:
-        self.missing = np.ascontiguousarray(np.isnan(values))
-        self.values, packed = np.where(self.missing, 0.0, values), np.packbits(self.missing, axis=1)
+        self.values = np.require(values, float, ["C", "W"])
+        self.missing = np.isnan(self.values)
+        packed = np.packbits(self.missing, axis=1)
         self.order = np.lexsort(packed.T)
         packed = packed[self.order]
-        starts = np.flatnonzero(np.r_[True, (packed[1:] != packed[:-1]).any(axis=1)])
+        starts = np.flatnonzero(np.append(True, (packed[1:] != packed[:-1]).any(axis=1)))
         self.gaps, self.counts = self.missing[self.order[starts]], np.diff(starts, append=len(values))
         self.which = np.empty(len(values), int)
         self.which[self.order] = np.repeat(np.arange(len(starts)), self.counts)
+        self.answers = len(values) - self.counts @ self.gaps
+        self._constant = int(self.answers.sum()) * math.log(2 * math.pi)
 
     def expect(self, mean: np.ndarray, covariance: np.ndarray) -> "Expectation":
         """The E step at this μ and Σ. Raises `LinAlgError` unless Σ is positive definite."""
-        log_determinant = 2 * np.log(np.linalg.cholesky(covariance).diagonal()).sum()
-        precision, deviations = np.linalg.inv(covariance), self.values - mean
-        log_gaps, conditional, _ = self.complete(deviations, precision)
-        (n_obs, n), scatter = deviations.shape, deviations.T @ deviations
-        deviance = n_obs * log_determinant + log_gaps + np.vdot(precision, scatter)
-        deviance += (n_obs * n - self.counts @ self.gaps.sum(axis=1)) * math.log(2 * math.pi)
-        shift = np.ones(n_obs) @ deviations / n_obs
-        expected = (scatter + conditional) / n_obs - np.outer(shift, shift)
+        n_obs, n = self.values.shape
+        root, inverse, failure = dposv(covariance, np.eye(n))
+        if failure:
+            raise np.linalg.LinAlgError
+        precision, deviations = inverse.T, self.values - mean
+        log_gaps, total, conditional, _ = self.complete(deviations, precision)
+        scatter, shift = deviations.T @ deviations, total / n_obs
+        log_determinants = 2 * n_obs * np.log(root.diagonal()).sum() + log_gaps
+        deviance = log_determinants + np.vdot(precision, scatter) + self._constant
+        expected = (scatter + conditional) / n_obs - shift * shift[:, None]
         return Expectation(
             self, -deviance / 2, mean + shift, expected, mean, precision, deviations, conditional
         )
 
     def complete(
         self, deviations: np.ndarray, precision: np.ndarray, middle: np.ndarray | None = None
-    ) -> tuple[float, np.ndarray, np.ndarray]:
+    ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
         """Overwrite the gaps in `deviations` (N, n) with their regression on the rest of each row.
 
-        Returns the sums over the rows of log |P_mm|, of C, and of C `middle` C.
+        Returns the sums over the rows of log |P_mm|, of the completed rows, of C, and of C `middle` C.
         """
         n = len(precision)
-        deviations[self.missing] = 0
-        sums, middle = np.zeros((2, n, n)), np.empty((0, n)) if middle is None else middle
-        scratch = np.empty(n, np.uint64), np.empty((4, n, n))
-        rows = (self.gaps, self.counts, self.order)
-        log_gaps = _complete(*rows, precision, middle, deviations @ precision, *scratch, deviations, sums)
-        return log_gaps, sums[0], sums[1]
+        total, sums, middle = np.zeros(n), np.zeros((2, n, n)), np.empty((0, n)) if middle is None else middle
+        rows, scratch = (self.gaps, self.counts, self.order), (np.empty(n, np.uint64), np.empty((4, n, n)))
+        log_gaps = _complete(*rows, precision, middle, *scratch, deviations, total, sums)
+        return log_gaps, total, sums[0], sums[1]
 
 
 @dataclass(frozen=True)
@@ -102,11 +108,14 @@ class Expectation:
         """The sum of K over the rows."""
         return len(self.deviations) * self.precision - self.precision @ self.conditional @ self.precision
 
-    def precisions(self, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """K for each pattern, or for the chosen ones: (patterns, n, n)."""
+    def precisions(
+        self, chosen: np.ndarray | slice = slice(None), frame: np.ndarray | None = None
+    ) -> np.ndarray:
+        """K for each pattern or for the chosen ones, (patterns, n, n). With a `frame` B = [I, ...], B'KB."""
         gaps = self.patterns.gaps[chosen]
-        found = np.empty((len(gaps), *self.precision.shape))
-        _precisions(gaps, self.precision, np.empty(gaps.shape[1]), found)
+        precision = self.precision if frame is None else frame.T @ self.precision @ frame
+        found = np.empty((len(gaps), *precision.shape))
+        _precisions(gaps, precision, np.empty(len(precision)), found)
         return found
 
     def information(self, d_mean: np.ndarray, d_covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,26 +125,24 @@ class Expectation:
         """
         precision, moved = self.precision, d_mean + self.residuals @ d_covariance
         middle = precision @ d_covariance @ precision
-        around = self.patterns.complete(moved, precision, middle)[2]
+        _, total, _, around = self.patterns.complete(moved, precision, middle)
         half = precision @ (moved.T @ self.residuals + self.conditional @ middle)
-        return precision @ moved.sum(axis=0), (
-            half + half.T - len(moved) * middle - precision @ around @ precision
-        ) / 2
+        return precision @ total, (half + half.T - len(moved) * middle - precision @ around @ precision) / 2
 
 
 @leaf
 def _sweep(matrix: np.ndarray, size: int, p: int, column: np.ndarray) -> float:
     """Sweep a symmetric matrix on place p and return the pivot. Sweeping all gives minus its inverse."""
-    pivot = matrix[p, p]
+    pivot, inverse = matrix[p, p], 1 / matrix[p, p]
     for i in range(size):
         column[i] = matrix[p, i]
     for i in range(size):
-        factor = column[i] / pivot
+        factor = column[i] * inverse
         for j in range(size):
             matrix[i, j] -= factor * column[j]
     for i in range(size):
-        matrix[i, p] = matrix[p, i] = column[i] / pivot
-    matrix[p, p] = -1 / pivot
+        matrix[i, p] = matrix[p, i] = column[i] * inverse
+    matrix[p, p] = -inverse
     return pivot
 
 
@@ -150,55 +157,85 @@ def _multiply(left: np.ndarray, right: np.ndarray, size: int, out: np.ndarray) -
                 out[i, j] += factor * right[p, j]
 
 
-@kernel
+@inline
+def _take(matrix: np.ndarray, places: np.ndarray, size: int, block: np.ndarray) -> None:
+    """Copy the rows and columns at the first `size` places into `block`."""
+    for i in range(size):
+        for j in range(size):
+            block[i, j] = matrix[places[i], places[j]]
+
+
+@inline
+def _add_at(matrix: np.ndarray, places: np.ndarray, size: int, weight: float, block: np.ndarray) -> None:
+    """Add weight × `block` to the rows and columns at the first `size` places."""
+    for i in range(size):
+        for j in range(size):
+            matrix[places[i], places[j]] += weight * block[i, j]
+
+
+@summing
+def _fill(
+    row: np.ndarray,
+    places: np.ndarray,
+    size: int,
+    precision: np.ndarray,
+    minus_c: np.ndarray,
+    pulls: np.ndarray,
+) -> None:
+    """Set a row's gaps to their expected values, −CPd, where d is the row with zeros in its gaps."""
+    for i in range(size):
+        row[places[i]] = 0.0
+    for i in range(size):
+        pull = 0.0
+        for j in range(len(row)):
+            pull += precision[places[i], j] * row[j]
+        pulls[i] = pull
+    for i in range(size):
+        value = 0.0
+        for j in range(size):
+            value += minus_c[i, j] * pulls[j]
+        row[places[i]] = value
+
+
+@leaf_kernel
 def _complete(
     gaps: np.ndarray,
     counts: np.ndarray,
     order: np.ndarray,
     precision: np.ndarray,
     middle: np.ndarray,
-    pulls: np.ndarray,
     places: np.ndarray,
     space: np.ndarray,
     deviations: np.ndarray,
+    total: np.ndarray,
     sums: np.ndarray,
 ) -> float:
-    """`pulls` is `deviations` P, with zeros in the gaps, so the gaps' expected values are −C `pulls`."""
     minus_c, block, product, column = space[0], space[1], space[2], space[3, 0]
     log_gaps, stop = 0.0, 0
     for pattern in range(len(gaps)):
-        size = 0
-        for i in range(gaps.shape[1]):
+        size, count = 0, counts[pattern]
+        for i in range(len(precision)):
             places[size] = i
             size += gaps[pattern, i]
-        for i in range(size):
-            for j in range(size):
-                minus_c[i, j] = precision[places[i], places[j]]
+        _take(precision, places, size, minus_c)
         for p in range(size):
-            log_gaps += counts[pattern] * math.log(_sweep(minus_c, size, p, column))
-        start, stop = stop, stop + counts[pattern]
-        for t in order[start:stop]:
-            for i in range(size):
-                total = 0.0
-                for j in range(size):
-                    total += minus_c[i, j] * pulls[t, places[j]]
-                deviations[t, places[i]] = total
-        for i in range(size):
-            for j in range(size):
-                sums[0, places[i], places[j]] -= counts[pattern] * minus_c[i, j]
+            log_gaps += count * math.log(_sweep(minus_c, size, p, column))
+        start, stop = stop, stop + count
+        for at in range(start, stop):
+            row = deviations[order[at]]
+            _fill(row, places, size, precision, minus_c, column)
+            for i in range(len(row)):
+                total[i] += row[i]
+        _add_at(sums[0], places, size, -count, minus_c)
         if len(middle):
-            for i in range(size):
-                for j in range(size):
-                    block[i, j] = middle[places[i], places[j]]
+            _take(middle, places, size, block)
             _multiply(minus_c, block, size, product)
             _multiply(product, minus_c, size, block)
-            for i in range(size):
-                for j in range(size):
-                    sums[1, places[i], places[j]] += counts[pattern] * block[i, j]
+            _add_at(sums[1], places, size, count, block)
     return log_gaps
 
 
-@kernel
+@leaf_kernel
 def _precisions(gaps: np.ndarray, precision: np.ndarray, column: np.ndarray, found: np.ndarray) -> None:
     """Sweeping P on a pattern's gaps leaves K in the other rows and columns."""
     n = len(precision)
@@ -207,7 +244,7 @@ def _precisions(gaps: np.ndarray, precision: np.ndarray, column: np.ndarray, fou
         for i in range(n):
             for j in range(n):
                 matrix[i, j] = precision[i, j]
-        for p in range(n):
+        for p in range(gaps.shape[1]):
             if gaps[pattern, p]:
                 _sweep(matrix, n, p, column)
                 for i in range(n):

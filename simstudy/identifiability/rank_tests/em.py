@@ -10,6 +10,7 @@ freedom, for two estimates of Ω, and the larger p-value counts:
 If trimming the completed rows drops any, both are repeated on the rest. Where EM fails, p is 1.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -21,17 +22,24 @@ from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.identifiability.rank_tests.distance import distance, free_lists
 from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.rank_tests.trimming import trim
-from simstudy.kernels.jit import kernel
+from simstudy.kernels.jit import leaf_kernel
 from simstudy.moments.em import Em, NotConverged, em, pair_places
 from simstudy.scaling import standardised
 
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE = 1 << 19
 
 
 @lru_cache(maxsize=1)
 def of(rows: Rows) -> "EmTest":
     """The test on a single replicate. It is kept, because a search calls for it many times."""
     return EmTest(rows.values[0], rows.em)
+
+
+def p_values(values: np.ndarray, graph: MinorGraph, level: float | None = None) -> np.ndarray:
+    """`EmTest.p_values`, (replicates, V), for many samples (replicates, N, n) at once."""
+    step = max(1, 4 * _VALUES_AT_ONCE // graph.n**4)  # each fit holds several matrices of side n²/2
+    parts = (values[start : start + step] for start in range(0, len(values), step))
+    return np.concatenate([_Fits([*map(EmTest, part)]).p_values(graph, level) for part in parts])
 
 
 class EmTest:
@@ -54,48 +62,74 @@ class EmTest:
 
     def p_values(self, graph: MinorGraph, level: float | None = None) -> np.ndarray:
         """Each vertex's p-value. With a `level`, it may be an upper bound on the same side of the level."""
-        p_values, step = np.ones(graph.vertex_count), max(1, _VALUES_AT_ONCE // graph.n**2)
-        with suppress(NotConverged):
-            for start in range(0, graph.vertex_count if self.fits else 0, step):
-                some = np.arange(start, min(start + step, graph.vertex_count))
-                p_values[some] = self._p_values(graph.part(some), level)
-        return p_values
+        return _Fits([self]).p_values(graph, level)[0]
+
+
+class _Fits:
+    """The fits of several samples, which are tested together. Fit f belongs to the sample `owners[f]`."""
+
+    def __init__(self, samples: Sequence[EmTest]) -> None:
+        counts = np.array([len(sample.fits) for sample in samples])
+        self.fitted, self.owners = counts > 0, np.repeat(np.arange(len(samples)), counts)
+        self.fits = [fit for sample in samples for fit in sample.fits]
+        self.correlations = np.array([fit.correlation for fit in self.fits])
+        self.joint_counts = np.array([fit.joint_counts for fit in self.fits])
+
+    def p_values(self, graph: MinorGraph, level: float | None) -> np.ndarray:
+        found = np.ones((len(self.fitted), graph.vertex_count))
+        step = max(1, _VALUES_AT_ONCE // (len(found) * graph.n**2))
+        for start in range(0, graph.vertex_count if self.fits else 0, step):
+            some = np.arange(start, min(start + step, graph.vertex_count))
+            found[:, some] = self._p_values(graph.part(some), level)
+        return found
 
     def _p_values(self, graph: MinorGraph, level: float | None) -> np.ndarray:
         """The wide sandwich test is the slow one, so it is run last, and only where it could matter."""
-        (narrow, wide), narrowed = np.ones((2, graph.vertex_count)), graph.free_sizes > graph.k
-        if narrowed.any():
-            blocks = [_Block(fit, graph.part(narrowed), narrow=True) for fit in self.fits]
-            narrow[narrowed] = np.max([np.maximum(each.normal(), each.sandwich()) for each in blocks], axis=0)
-        at_worst = focused.combine(graph, narrow, wide)
-        if (waiting := at_worst >= (level or 0)).any():
-            wide[waiting] = np.max([_Block(fit, graph.part(waiting)).normal() for fit in self.fits], axis=0)
-        at_best = focused.combine(graph, narrow, wide)
-        if (helps := at_best < np.where(narrowed, np.minimum(at_worst, level or 1), 1)).any():
-            sandwiches = [_Block(fit, graph.part(helps)).sandwich() for fit in self.fits]
-            wide[helps] = np.max([wide[helps], *sandwiches], axis=0)
-        return focused.combine(graph, narrow, np.where(helps, wide, 1))
+        fitted, narrowed = self.fitted[:, None], graph.free_sizes > graph.k
+        narrow = self._largest(graph, fitted & narrowed, _Block.both, narrow=True)
+        at_worst = focused.combine(graph, narrow, np.ones_like(narrow))
+        normal = self._largest(graph, fitted & (at_worst >= (level or 0)), _Block.normal)
+        helps = focused.combine(graph, narrow, normal) < np.where(
+            narrowed, np.minimum(at_worst, level or 1), 1
+        )
+        return focused.combine(
+            graph, narrow, np.maximum(normal, self._largest(graph, helps, _Block.sandwich))
+        )
+
+    def _largest(
+        self,
+        graph: MinorGraph,
+        wanted: np.ndarray,
+        test: Callable[["_Block"], np.ndarray],
+        narrow: bool = False,
+    ) -> np.ndarray:
+        """The largest p-value over each sample's fits, (samples, V), and 1 where it is not `wanted`."""
+        found, (which, vertices) = 1.0 - wanted, np.nonzero(wanted[self.owners])
+        if len(which):
+            block = _Block(self, which, graph.part(vertices), narrow)
+            np.maximum.at(found, (self.owners[which], vertices), test(block))
+        return found
 
 
 class _Fit:
     """EM's estimates, and the sampling covariance matrices Ω (V, d, d) of a'SB, for a (V, k) and B (V, n, d).
 
     Beyond 50 variables, Ω is bounded by that of the equivalent complete rows, divided by their efficiency.
+    Raises `NotConverged` if the rows do not determine Ω.
     """
 
     def __init__(self, fit: Em) -> None:
         seen = 1.0 - fit.patterns.missing
         self.em, self.n_obs, self.joint_counts = fit, len(seen), seen.T @ seen
         self.correlation, self.deviations = standardised(fit.covariance)
+        _ = fit.normal_errors if fit.exact else fit.efficiency
 
     def normal(self, members: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         if self.em.exact:
             return self._contracted(self.em.normal_errors, members, a, b)
         v = self.em.equivalent_covariance
-        cross, own = (
-            a[:, None] @ v[members] @ b,
-            a[:, None] @ v[members[..., None], members[:, None]] @ a[..., None],
-        )
+        cross = a[:, None] @ v[members] @ b
+        own = a[:, None] @ v[members[..., None], members[:, None]] @ a[..., None]
         return (own * (b.mT @ v @ b) + cross.mT @ cross) / (self.n_obs * self.em.efficiency)
 
     def sandwich(self, members: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -121,7 +155,7 @@ class _Fit:
         return b.mT @ combined @ b
 
 
-@kernel
+@leaf_kernel
 def _combine(errors: np.ndarray, at: np.ndarray, members: np.ndarray, a: np.ndarray, out: np.ndarray) -> None:
     """Set `out[v]` to the covariance matrix of a'S_I·, from that of the covariances at the places `at`."""
     for v in range(len(out)):
@@ -135,35 +169,44 @@ def _combine(errors: np.ndarray, at: np.ndarray, members: np.ndarray, a: np.ndar
 
 
 class _Block:
-    """The covariances of X_I with Z = XB, for each vertex of `graph`."""
+    """The covariances of X_I with Z = XB, for each vertex v of `graph` in the fit `which[v]`."""
 
-    def __init__(self, fit: _Fit, graph: MinorGraph, *, narrow: bool = False) -> None:
-        members, correlation = graph.members, fit.correlation
+    def __init__(self, fits: _Fits, which: np.ndarray, graph: MinorGraph, narrow: bool) -> None:
+        members, correlation = graph.members, fits.correlations
+        correlation = correlation[which] if len(correlation) > 1 else correlation
         if narrow:
-            b = np.nan_to_num(focused.directions(correlation[None], graph, np.zeros(len(members), int)))
+            b = np.nan_to_num(focused.directions(fits.correlations, graph, which))
         else:
             free, real = free_lists(graph)
-            b = (np.eye(graph.n)[free] * real[..., None]).mT
-        left = np.linalg.inv(np.linalg.cholesky(correlation[members[..., None], members[:, None]]))
-        cross = left @ correlation[members] @ b
-        within = b.mT @ correlation @ b + 1e-12 * np.eye(b.shape[2])
+            b = np.ascontiguousarray((np.eye(graph.n)[free] * real[..., None]).mT)
+        tests, image = np.arange(len(which))[:, None], correlation @ b
+        own = fits.correlations[which[:, None, None], members[..., None], members[:, None]]
+        left = np.linalg.inv(np.linalg.cholesky(own))
+        cross, within = left @ image[tests, members], b.mT @ image + 1e-12 * np.eye(b.shape[2])
         vectors = np.linalg.eigh(cross @ np.linalg.solve(within, cross.mT))[1].mT  # the weakest first
-        self.fit, self.rows = fit, vectors @ cross
-        a = (vectors[:, :1] @ left)[:, 0]
-        self.form = members, a / fit.deviations[members], b / fit.deviations[:, None]
+        self.rows, a = vectors @ cross, (vectors[:, :1] @ left)[:, 0]
         self.df = 1 if narrow else graph.free_sizes - graph.k + 1
-        self.joint = np.where(graph.free, fit.joint_counts[members].min(axis=1), np.inf).min(axis=1)
+        self.n_obs = np.array([fit.n_obs for fit in fits.fits])[which]
+        counts = fits.joint_counts[which[:, None], members].min(axis=1)
+        self.joint = np.where(graph.free, counts, np.inf).min(axis=1)
+        ends = np.searchsorted(which, np.arange(len(fits.fits) + 1)).tolist()
+        self.forms = [
+            (fit, members[at], a[at] / fit.deviations[members[at]], b[at] / fit.deviations[:, None])
+            for fit, at in zip(fits.fits, map(slice, ends, ends[1:]), strict=True)
+            if at.start < at.stop
+        ]
 
     def normal(self) -> np.ndarray:
-        statistic, n_obs = (
-            distance(self.rows[:, 0], self.fit.normal(*self.form), self.rows[:, 1:]),
-            self.fit.n_obs,
-        )
-        return Beta(self.df / 2, (n_obs - self.df) / 2).upper_tail(statistic / n_obs)
+        statistic = self._statistic(_Fit.normal)
+        return Beta(self.df / 2, (self.n_obs - self.df) / 2).upper_tail(statistic / self.n_obs)
 
     def sandwich(self) -> np.ndarray:
-        statistic = distance(self.rows[:, 0], self.fit.sandwich(*self.form), self.rows[:, 1:])
-        p_values = Beta(self.df / 2, (self.joint - self.df) / 2).upper_tail(
-            statistic / (self.joint + statistic)
-        )
-        return np.where(self.joint > self.df, p_values, 1)
+        statistic, law = self._statistic(_Fit.sandwich), Beta(self.df / 2, (self.joint - self.df) / 2)
+        return np.where(self.joint > self.df, law.upper_tail(statistic / (self.joint + statistic)), 1)
+
+    def both(self) -> np.ndarray:
+        return np.maximum(self.normal(), self.sandwich())
+
+    def _statistic(self, omega: Callable[..., np.ndarray]) -> np.ndarray:
+        omegas = np.concatenate([omega(*form) for form in self.forms])
+        return distance(self.rows[:, 0], omegas, self.rows[:, 1:])
