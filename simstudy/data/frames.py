@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy.data.cells import are_labels, numbers
 from simstudy.data.names import default_names, require_distinct
-from simstudy.errors import InputError, Problems
+from simstudy.errors import InputError, listing
 
 
 def is_array(data: Any) -> bool:
@@ -71,12 +71,18 @@ def row_labels(frame: pd.DataFrame) -> pd.Index:
 
 
 def as_floats(frame: pd.DataFrame, labels: pd.Index) -> np.ndarray:
-    """A table as floats (N, n), with NaN for missing values; or an error for each column that holds text."""
+    """A table as floats (N, n), with NaN for missing values. An error names the columns that hold text."""
     if is_numeric(frame):
         return frame.to_numpy(dtype=float)
-    problems, values = Problems(), np.empty(frame.shape, order="F")
-    for place, (_, column) in enumerate(frame.items()):
-        with problems.noted():
+    values, errors = np.empty(frame.shape, order="F"), {}
+    for place, (name, column) in enumerate(frame.items()):
+        try:
             values[:, place] = numbers(column, labels)
-    problems.raise_any()
+        except InputError as error:
+            errors[repr(name)] = error
+    if errors:
+        first, *others = errors
+        raise InputError(
+            f"{errors[first]}" + (f" There is text also in {listing(others)}." if others else "")
+        )
     return values

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.data.cells import MISSING, is_numeral, is_word
+from simstudy.data.cells import is_numeral, is_word
 from simstudy.data.names import default_names, matches
 from simstudy.errors import InputError, option
 from simstudy.files import delimited, numerals
 from simstudy.files.delimited import SPACES, Row
 from simstudy.files.layout import Layout, is_comment, layout_of
 
-HEAD = 200  # the rows from which a file's layout is judged
+# Arrow is slow to set up each column for many marks. A column with any other mark is converted from text.
+_USUAL_MISSING = ("", "NA", "NaN", "nan", "N/A", "NULL", ".")
 _FOOTNOTE = re.compile(r"(?i)(notes?|sources?)\b|n\s?=|[*†‡]+\s?(p\b|correlation|signif)")
 _HINTS = {",": "Is a comma used within a value?", SPACES: "Quote labels, and write NA for gaps."}
 
@@ -35,7 +36,7 @@ class Format:
 
 def header_and_columns(text: delimited.Text, form: Format) -> tuple[Row | None, list[pa.Array]]:
     """The table in `text`, which `delimited.prepared` has returned."""
-    top = list(islice(delimited.records(text, form.separator), HEAD))
+    top = delimited.head(delimited.records(text, form.separator))
     head = delimited.cells_of(top, form.separator)
     marked = [["NA" if cell in form.codes else cell for cell in row] for row in head] if form.codes else head
     layout = layout_of(marked, delimited.widths(top, form.separator), form.header)
@@ -43,8 +44,8 @@ def header_and_columns(text: delimited.Text, form: Format) -> tuple[Row | None, 
     names = layout.header or default_names(max(map(len, head)))
     as_text = {place for name in form.text_columns for place in matches(name, names)}
     columns, proved = None, set[str]()
-    if len(top) == HEAD and layout.start < HEAD:
-        columns, proved = _even_columns(memoryview(text)[start:], top[layout.start :], layout, as_text, form)
+    if layout.start < len(top) and sum(map(len, top)) < len(text):
+        columns, proved = _even_columns(text, start, top[layout.start :], layout, as_text, form)
     if columns is None:
         columns = _uneven_columns(list(delimited.records(text, form.separator, start)), layout, form)
     pending = [at for at, cells in enumerate(columns) if cells.type == pa.string() and at not in as_text]
@@ -55,12 +56,12 @@ def header_and_columns(text: delimited.Text, form: Format) -> tuple[Row | None, 
 
 
 def _even_columns(
-    body: memoryview, top: list[bytes], layout: Layout, as_text: set[int], form: Format
+    text: delimited.Text, start: int, top: list[bytes], layout: Layout, as_text: set[int], form: Format
 ) -> tuple[list[pa.Array] | None, set[str]]:
     """Let Arrow parse a long table at full speed, or return None if it has anything but even rows of data.
 
-    Columns that are plainly numbers in the `top` rows are parsed as numbers, and the others stay text. Also
-    return the decimal marks that those rows prove.
+    The data begin at the byte `start`. Columns that are plainly numbers in their `top` rows are parsed as
+    numbers, and the others stay text. Also return the decimal marks that those rows prove.
     """
     first = delimited.columns_of(top, form.separator)
     if numerals.points_only(first, form.separator):
@@ -70,20 +71,21 @@ def _even_columns(
     proved = set[str]().union(*marks)
     mark = form.decimal or ("," if proved == {","} else ".")
     points = mark == "." and "," not in proved and form.separator != ";"
-    types: list[pa.DataType | None] = []
-    for place, cells in enumerate(numerals.typed(first, form.separator, mark, form.codes, proved)):
-        if place not in as_text and cells.type == pa.int64():
-            types.append(None)  # whole numbers so far, but fractions may follow
-        elif place not in as_text and cells.type == pa.float64() and (points or marks[place] == {mark}):
-            types.append(pa.float64())
-        else:
-            types.append(pa.string())
-    missing = [*MISSING, *map(str.upper, MISSING), "NaN", "None", *form.codes]
+    missing = [*_USUAL_MISSING, *form.codes]
+    parse = partial(delimited.parse, longest=max(map(len, top)), decimal_point=mark, null_values=missing)
+
+    def type_at(place: int, inferred: pa.DataType) -> pa.DataType | None:
+        if place not in as_text and inferred == pa.int64():
+            return None  # whole numbers so far, but fractions may follow
+        is_real = inferred == pa.float64() and (points or marks[place] == {mark})
+        return pa.float64() if is_real and place not in as_text else pa.string()
+
     try:
-        table = delimited.parse(
-            body, form.separator, types, max(map(len, top)), decimal_point=mark, null_values=missing
-        )
+        inferred = parse(b"".join(top), 0, form.separator, [None] * len(first)).schema.types
+        table = parse(text, start, form.separator, [type_at(*each) for each in enumerate(inferred)])
     except pa.ArrowInvalid:
+        return None, proved
+    if form.separator == SPACES and len(layout.header or first) != len(first):
         return None, proved
     beyond = table.columns[len(layout.header) :] if layout.header else []
     even = all(_empty(cells).all() for cells in beyond) and not _may_have_remarks(table.columns)

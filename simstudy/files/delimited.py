@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
-from mmap import mmap
+from mmap import ACCESS_READ, mmap
+from pathlib import Path
 from statistics import mode
 from typing import Any
 
@@ -22,7 +23,32 @@ SPACES = " "  # as a separator: any run of spaces and tabs
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)
 _NAMED = {"tab": "\t", "\\t": "\t", "space": SPACES, "comma": ",", "semicolon": ";"}
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-_QUOTED = rb'"(?:[^"]++|"")*+"'
+_REST_OF_QUOTED = rb'(?:[^"]++|"")*+"'
+_QUOTED = b'"' + _REST_OF_QUOTED
+_HEAD_ROWS, _LEAST_HEAD_ROWS, _HEAD_BYTES = 200, 16, 2**17
+
+
+class Mapped(mmap):
+    """A large file mapped into memory, which is faster than copying it there."""
+
+    path: Path
+
+    def __new__(cls, path: Path) -> "Mapped":
+        with path.open("rb") as file:
+            mapped = super().__new__(cls, file.fileno(), 0, access=ACCESS_READ)
+        mapped.path = path
+        return mapped
+
+
+def head(rows: Iterable[bytes]) -> list[bytes]:
+    """The first rows, from which a file's form is judged: 200 of them, or fewer if they are very long."""
+    taken, size = list[bytes](), 0
+    for row in islice(rows, _HEAD_ROWS):
+        taken.append(row)
+        size += len(row)
+        if size > _HEAD_BYTES and len(taken) >= _LEAST_HEAD_ROWS:
+            break
+    return taken
 
 
 def after_lines(text: Text, count: int) -> Text:
@@ -45,8 +71,8 @@ def separator_of(text: Text) -> str:
     >>> separator_of(b"a;b\\n1,5;2,5\\n3,5;4,5\\n")
     ';'
     """
-    top = b"".join(line[0] for line in islice(_LINE.finditer(text), 200))
-    unquoted = re.sub(rb"(?<![^\s,;|])" + _QUOTED, b"quoted", top).decode()
+    top = b"".join(head(line[0] for line in _LINE.finditer(text)))
+    unquoted = re.sub(rb'"(?<![^\s,;|]")' + _REST_OF_QUOTED, b"quoted", top).decode()
     lines = [line for line in unquoted.splitlines() if line.strip() and not line.startswith("#")]
     if _is_one_column(lines):
         return "\t"
@@ -92,22 +118,30 @@ def prepared(text: Text, separator: str, skipped: int = 0) -> Text:
     """The text without the spaces that only align it, once its quotes are known to be closed."""
     mark = separator.encode()
     if separator == SPACES:
-        text = _single_spaced(text[:]).replace(b'\\"', b'""')  # R's write.table escapes a quote as \"
+        text = _single_spaced(text)
+        if text.find(b"\\") >= 0:  # R's write.table escapes a quote as \"
+            text = text[:].replace(b'\\"', b'""')
     elif mark + b' "' in text[: 2**16]:
         text = text[:].replace(mark + b' "', mark + b'"')
     _require_closed_quotes(text, separator, skipped)
     return text
 
 
-def _single_spaced(text: bytes) -> bytes:
+def _single_spaced(text: Text) -> Text:
     """The text with one space between cells, and none at either end of a line."""
-    blank = np.frombuffer(text, np.uint8) <= ord(" ")
-    if b"\t" in text or (blank[1:] & blank[:-1]).any():
-        text = text.replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        while b"  " in text:
-            text = text.replace(b"  ", b" ")
-        text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n")
-    return text.strip(b" ")
+    if text.find(b"\t") >= 0:
+        text = text[:].replace(b"\t", b" ")
+    parts, start = [], 0
+    while start < len(text):  # a few lines at a time, which stay in the processor's cache
+        stop = text.find(b"\n", start + 2**16) + 1 or len(text)
+        codes = np.frombuffer(text, np.uint8, stop - start, start)
+        for neighbour in (slice(2, None), slice(-2)):  # drop the spaces before a blank, then those after one
+            blank = np.concatenate([[True], codes <= ord(" "), [True]])
+            spare = (codes == ord(" ")) & blank[neighbour]
+            codes = codes[~spare] if spare.any() else codes
+        parts.append(codes.data)
+        start = stop
+    return text if sum(map(len, parts)) == len(text) else b"".join(parts)
 
 
 def _inside_cell(separator: str) -> bytes:
@@ -122,7 +156,7 @@ def _require_closed_quotes(text: Text, separator: str, skipped: int) -> None:
         return
     within_lines = re.compile(rb'(?:[^"]++|%s|"(?:[^"\r\n]++|"")*+")*+' % _inside_cell(separator))
     whole_cell = re.compile(rb"%s *(?![^\r\n%s])" % (_QUOTED, re.escape(separator.encode())))
-    width = mode(widths(list(islice(records(text, separator), 200)), separator) or [1])
+    width = mode(widths(head(records(text, separator)), separator) or [1])
     while (passed := within_lines.match(text, place, end)) and passed.end() < end:
         cell = whole_cell.match(text, passed.end())
         if not cell or _spans_rows(text, cell, separator, width):
@@ -167,7 +201,7 @@ def records(text: Text, separator: str, start: int = 0) -> Iterator[bytes]:
 def widths(rows: list[bytes], separator: str) -> list[int]:
     """How many cells each row has, empty ones included."""
     mark = separator.encode()
-    quoted = re.compile(rb"(?<![^%s])%s" % (re.escape(mark), _QUOTED))
+    quoted = re.compile(rb'"(?<![^%s]")%s' % (re.escape(mark), _REST_OF_QUOTED))
     return [(quoted.sub(b"", row) if b'"' in row else row).count(mark) + 1 for row in rows]
 
 
@@ -177,7 +211,7 @@ def columns_of(rows: list[bytes], separator: str) -> list[pa.ChunkedArray]:
     most = max(counts) + 1  # with one cell to spare, so that no line is empty
     padded = (row.rstrip(b"\r\n") + mark * (most - count) for row, count in zip(rows, counts, strict=True))
     text = b"\n".join([*padded, b""])
-    return parse(text, separator, [pa.string()] * most, longest=max(map(len, rows))).columns[:-1]
+    return parse(text, 0, separator, [pa.string()] * most, max(map(len, rows))).columns[:-1]
 
 
 def cells_of(rows: list[bytes], separator: str) -> list[Row]:
@@ -188,17 +222,31 @@ def cells_of(rows: list[bytes], separator: str) -> list[Row]:
 
 
 def parse(
-    text: Any, separator: str, types: list[pa.DataType | None], longest: int, **convert: Any
+    text: Text, start: int, separator: str, types: list[pa.DataType | None], longest: int, **convert: Any
 ) -> pa.Table:
-    """Parse rows that all have one cell for each of `types`. Arrow infers a type that is None.
+    """Parse the rows from the byte `start` on, which all have one cell for each of `types`.
 
-    `longest` is the length in bytes of a long row, which must fit several times into one of Arrow's blocks.
+    Arrow infers a type that is None. `longest` is the length in bytes of a long row, which must fit several
+    times into one of Arrow's blocks.
     """
     names = [str(place) for place in range(len(types))]
     known = {name: kind for name, kind in zip(names, types, strict=True) if kind}
     return csv.read_csv(
-        pa.py_buffer(text),
+        _arrow_owned(text, start),
         csv.ReadOptions(column_names=names, block_size=max(2**20, 2**13 * len(types), 4 * longest)),
         csv.ParseOptions(delimiter=separator, newlines_in_values=pa.string() in types),
         csv.ConvertOptions(column_types=known, check_utf8=False, **convert),
     )
+
+
+def _arrow_owned(text: Text, start: int) -> pa.Buffer:
+    """The text from the byte `start` on, in memory that Python does not own.
+
+    Arrow's threads can outlive a read. One that frees Python's memory while Python exits aborts the process.
+    """
+    if isinstance(text, Mapped):
+        with pa.memory_map(str(text.path)) as file:
+            return file.read_buffer()[start:]
+    copy = pa.allocate_buffer(len(text) - start)
+    memoryview(copy).cast("B")[:] = memoryview(text)[start:]
+    return copy

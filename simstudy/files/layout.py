@@ -47,7 +47,8 @@ def layout_of(head: list[Row], widths: list[int], header: bool | None) -> Layout
             None, min([place for place in above if _filled(rows[place]) >= width] + [first]), numeric
         )
     if not above and first and _filled(head[first - 1]) == width and is_comment(head[first - 1], numeric):
-        return Layout(_commented_names(head[first - 1]), first, numeric)
+        name, *others = head[first - 1]  # NumPy writes its header as a comment
+        return Layout([name.lstrip("# "), *others], first, numeric)
     if not above and body and (header or _numbers_are_names(body, numeric)):
         above = {first: body[0]}
     if not above:
@@ -56,6 +57,8 @@ def layout_of(head: list[Row], widths: list[int], header: bool | None) -> Layout
     body = [row for place, row in rows.items() if place >= start]
     if _lacks_corner(names, body, short=widths[start - 1] < max(widths[start:], default=0)):
         names = ["", *names]
+    elif names[0] == "#" and len(names) > max(widths[start:], default=0):  # NumPy's, between spaces
+        names = names[1:]
     return Layout(names, start, numeric)
 
 
@@ -137,12 +140,6 @@ def _names(above: dict[int, Row], body: list[Row], numeric: set[int]) -> tuple[R
         for name, *cells in zip_longest(names, *header_rows, fillvalue="")
     ]
     return names, start
-
-
-def _commented_names(row: Row) -> Row:
-    """NumPy writes its header as a comment."""
-    first = row[0].lstrip("# ")
-    return [first, *row[1:]] if first else row[1:]
 
 
 def _numbers_are_names(rows: list[Row], numeric: set[int]) -> bool:

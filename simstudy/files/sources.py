@@ -2,7 +2,6 @@
 
 import csv
 import io
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,13 +12,13 @@ import pandas as pd
 from simstudy.data.cells import is_numeral
 from simstudy.data.names import matches, position
 from simstudy.errors import InputError, option
-from simstudy.files.delimited import Text
+from simstudy.files.delimited import Mapped, Text
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 STATISTICAL = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
 _FOREIGN = (".rds", ".rda", ".rdata", ".json", ".gz", ".zip")
-_MAPPED = 2**24  # bytes from which a file is mapped into memory, which is faster than copying it there
+_MAPPED = 2**24  # the size in bytes from which a file is mapped into memory
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -44,9 +43,7 @@ def read_text(path: str | Path, encoding: str | None = None) -> str:
 
 def utf8(path: Path, encoding: str | None) -> Text:
     """A text file's content in UTF-8, without a byte-order mark."""
-    with path.open("rb") as file:
-        large = path.stat().st_size >= _MAPPED
-        content: Text = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if large else file.read()
+    content: Text = Mapped(path) if path.stat().st_size >= _MAPPED else path.read_bytes()
     if encoding or np.frombuffer(content, np.uint8).max(initial=0) > 127:  # ASCII is UTF-8 already
         content = _decoded(content[:], encoding).removeprefix("\ufeff").encode()
     if b"\0" in content[:4096]:
@@ -78,7 +75,10 @@ def typed_table(path: Path, encoding: str | None) -> pd.DataFrame:
     """A Parquet, SPSS, Stata or SAS file. Codes that it declares as missing become NaN."""
     suffix = path.suffix.lower()
     if suffix not in STATISTICAL:
-        return pd.read_parquet(path)
+        from pyarrow.fs import LocalFileSystem
+
+        # Otherwise Arrow's threads get a Python file, and one that frees it at exit aborts the process.
+        return pd.read_parquet(path, filesystem=LocalFileSystem())
     import pyreadstat
 
     kind = {".zsav": "sav", ".xpt": "xport"}.get(suffix, suffix[1:])

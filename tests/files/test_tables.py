@@ -55,6 +55,8 @@ WAYS = {
     "title and spaces": lambda t: "Results of the second wave\n" + t.replace(",", " "),
     "comments": lambda t: "# made by hand, really, truly\n" + t + "# the end\n",
     "numpy's header": lambda t: "# " + t,
+    "numpy's header and spaces": lambda t: "# " + t.replace(",", " "),
+    "numbered under #": lambda t: each(t, lambda i, line: f"{i},{line}", "#,a,b,c").replace(",", " "),
     "footnote": lambda t: t + "\nSource: our own survey\n",
     "trailing separators": lambda t: t.replace("\n", ",\n"),
     "trailing on data only": lambda t: each(t, lambda i, line: line + "," * bool(i)),
@@ -149,6 +151,27 @@ def test_missing_values_are_counted(saved, missing, rows):
     assert (len(seen.values), seen.dropped) == (rows, 3)
 
 
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize("shape", [(20, 600), (4000, 3)], ids=["wide", "tall"])
+def test_large_files_are_read_from_memory_that_arrow_owns(saved, monkeypatch, shape, separator):
+    values = np.random.default_rng(0).normal(size=shape)
+    path = saved(pd.DataFrame(values).add_prefix("v").to_csv(index=False, sep=separator))
+    assert_array_equal(read_table(path), values)
+    monkeypatch.setattr("simstudy.files.sources._MAPPED", 1)
+    monkeypatch.setattr("pyarrow.py_buffer", None)  # which, in Arrow's threads, can abort Python's exit
+    monkeypatch.setattr("simstudy.files.delimited._quotes_close_in_their_lines", lambda *_: True)
+    assert_array_equal(read_table(path), values)
+
+
+def test_the_label_none_stays_text_throughout_a_long_file(saved):
+    assert set(read_table(saved("x,how\n" + "1,none\n" * 300))["how"]) == {"none"}
+
+
+def test_many_columns_of_text_get_one_message(saved):
+    with pytest.raises(InputError, match=r"^column 'b' has 'Agree' in row 1.* also in 'c', 'd'\.$"):
+        observations(read_table(saved("a,b,c,d\n1,Agree,No,No\n2,Agree,Yes,No\n")))
+
+
 def test_types_can_change_far_down_a_file(saved):
     table = read_table(saved("a;b\n" + "1;2\n" * 300 + "0,5;oops\n"))
     assert table["a"].iloc[-1] == 0.5
@@ -177,6 +200,7 @@ def test_types_can_change_far_down_a_file(saved):
         ("a,a\n1,2\n3,5\n", "repeated: 'a'"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 values"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 2 has 4 values.*comma"),
+        ("a b c\n" + "1.5 2\n" * 300, "line 2 has 2 values"),
         ("a b c\n1 2 3\n4 5\n6 7 8\n", "line 3 has 2 values"),
         ("a,b\n1.5,2\n2.5x,3\n3.5,5\n", "'a' has '2.5x' in row 2"),
         ("a,b\noops,2\n2.5,3\n3.5,5\n", "'a' has 'oops' in row 1"),
