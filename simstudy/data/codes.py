@@ -11,10 +11,12 @@ from simstudy.data.cells import shown
 from simstudy.data.names import positions
 from simstudy.errors import InputError, listing, option
 
-USUAL = (-9999, -999, -99, -9, 9, 99, 999, 9999, 99999)
+_USUAL = (-9999, -999, -99, -9, 9, 99, 999, 9999, 99999)
 # Surveys number their other kinds of non-response just below a usual code, or as 66, 77 and 88.
 _RELATED = (66, 77, 88, 97, 98, 666, 777, 888, 997, 998, 7777, 8888, 9997, 9998)
-_CODES = frozenset([*USUAL, *_RELATED, *(-code for code in _RELATED), -8])
+_CODES = frozenset([*_USUAL, *_RELATED, *(-code for code in _RELATED), -8])
+_ENDS = _CODES.union(range(-7, 0))  # a column whose least and greatest values are not among these has no code
+_FEWEST_ANSWERS = 20  # with fewer, a variable may look like a questionnaire's item by chance
 
 
 def declared(na: Any) -> list[tuple[str, str]]:
@@ -63,7 +65,7 @@ def require_no_codes(
         return
     found: dict[int, list[str]] = {}
     for place, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        if not _CODES.isdisjoint(ends):
+        if not _ENDS.isdisjoint(ends):
             for code in _suspects(values[:, place]):
                 found.setdefault(code, []).append(names[place])
     if not found:
@@ -100,4 +102,16 @@ def _suspects(column: np.ndarray) -> list[int]:
     is_item = high == 9 and 0 <= low < answers.max(initial=0) and np.mean(answers % 1 == 0) > 0.8
     if is_item and (answers.max() <= 7 or not ((answers > 5) & (answers != 8)).any()):
         apart += [int(code) for code in ordinary if code > 7]
-    return apart if set(apart) & set(USUAL) else []
+    if counts.sum() >= _FEWEST_ANSWERS and _are_answers(ordinary[ordinary >= 0]):
+        # Without a 0, negative values are codes, unless they mirror the answers, as in −3 to 3.
+        if 0 not in ordinary and low != -high and (ordinary % 1 == 0).all() and low >= -7:
+            return [int(value) for value in values if value < 0 or value in apart]
+        if low >= 0:
+            return apart
+    return apart if set(apart) & set(_USUAL) else []
+
+
+def _are_answers(values: np.ndarray) -> bool:
+    """Whether sorted, distinct values are those of a rating scale: 1, 2, 3 and so on, up to 10 at most."""
+    positive = values[values > 0].tolist()
+    return 3 <= len(positive) <= 10 and positive == list(range(1, len(positive) + 1))

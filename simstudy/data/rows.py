@@ -122,6 +122,7 @@ def checked_rows(
     values = as_floats(chosen, labels)
     _require_no_counter(values[:, :unnamed], names)
     low, high = _extremes(values, names, labels)
+    require_no_unlabelled_total(values)
     require_no_codes(values, low, high, names, na)
     rows = _usable_rows(values, names, keep_incomplete)
     if dropped := len(values) - len(rows):
@@ -130,7 +131,6 @@ def checked_rows(
         values = values[rows]
         low, high = _extremes(values, names, labels)
     _require_variation(low, high, np.array(names, object))
-    require_no_unlabelled_total(values)
     return Observations(tuple(names), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
 
 

@@ -34,13 +34,17 @@ def require_no_unlabelled_total(values: np.ndarray) -> None:
     """Stop if the last row of `values` (N, n) holds the sums or the means of the rows above it."""
     if len(values) <= _FEWEST_SUMMED or values.shape[1] < 2:
         return
-    for name, divisor in (("sum", 1), ("mean", len(values) - 1)):
-        # The first column alone rules out nearly every table. A centre point of zeros is no summary.
-        if all(
-            last != 0 and abs(above.sum() / divisor - last) <= 1e-6 * abs(last)
-            for above, last in zip(values[:-1].T, values[-1], strict=True)
-        ):
+    for name in ("sum", "mean"):
+        # The first column alone rules out nearly every table.
+        if all(_is_summary(column, name) for column in values.T):
             raise InputError(f"the last row is the {name} of the others. Delete it, or label it Total.")
+
+
+def _is_summary(column: np.ndarray, name: str) -> bool:
+    """Gaps are skipped, as a spreadsheet skips them. A last value of 0 is rather a design's centre point."""
+    above, last = column[:-1][~np.isnan(column[:-1])], column[-1]
+    summary = above.sum() / (max(len(above), 1) if name == "mean" else 1)
+    return bool(last != 0 and abs(summary - last) <= 1e-6 * abs(last))
 
 
 def left_out(labels: list[str]) -> list[str]:

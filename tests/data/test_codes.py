@@ -15,6 +15,9 @@ ANSWERS = [1, 2, 3, 4, 5] * 4
     ("values", "codes"),
     [
         *[(ANSWERS, [code]) for code in (-9, -99, -999, 9, 99, 999, 9999)],
+        *[(ANSWERS, [code]) for code in (77, 88, 98, 998, -1, -7, -8)],
+        (ANSWERS, [-2, -1]),
+        ([0, *ANSWERS], [88]),
         (ANSWERS, [-99, 999]),
         (ANSWERS, [8, 9]),
         (ANSWERS, [98, 99]),
@@ -45,6 +48,10 @@ def test_a_code_stops_until_it_is_declared(values, codes):
         [0.5, 2.5, 9],
         [9, 12, 15, 12],
         [96, 97, 98, 99] * 5,
+        [-3, -2, -1, 1, 2, 3] * 5,
+        [-1, 0, 1, 2, 3] * 5,
+        [-1, 1] * 15,
+        [*range(18, 50), 88] * 2,
     ],
 )
 def test_a_real_value_is_not_taken_for_a_code(values):

@@ -52,10 +52,11 @@ def test_a_last_column_without_a_name_does_not_shift_the_names(saved):
         read_table(saved("id,a,b,\n" + rows("{},{},{},{}")))
 
 
-@pytest.mark.parametrize("summary", [np.sum, np.mean])
+@pytest.mark.parametrize("summary", [np.nansum, np.nanmean])
 def test_an_unlabelled_total_is_not_taken_for_a_respondent(summary):
-    with pytest.raises(InputError, match=f"last row is the {summary.__name__}"):
-        observations(np.vstack([ANSWERS, summary(ANSWERS, axis=0)]))
+    answers = np.vstack([[np.nan, 2, 3], ANSWERS])
+    with pytest.raises(InputError, match=f"last row is the {summary.__name__[3:]}"):
+        observations(np.vstack([answers, summary(answers, axis=0)]))
 
 
 def test_two_stray_quotes_do_not_swallow_rows_that_are_mostly_text(saved):
