@@ -6,9 +6,9 @@ A search is a generator. It yields the replicates that it needs next, and is sen
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -77,7 +77,7 @@ class Search:
     """`cell_at` gives the cell at a level of the axis, or None if the study or `exclude` rules that out.
 
     Attributes:
-        arms: The arm to plan for, and then its reference if the measure is paired.
+        arms: The arm to plan for, and then any others that the measure needs, such as its reference.
         parameter: The parameter to plan for, if the measure has one value for each.
         errors: For each point tried, the error if every replicate failed there, and else None.
     """
@@ -139,12 +139,8 @@ class Search:
 
     def _measured(self, cell: Settings, tables: Rows) -> tuple[float, float, int]:
         """The estimate, its Monte Carlo error, and the number of replicates that count."""
-        measure, rows, settings = self.goal.measure, tables[0], labels(cell) | labels(self.arms[0])
-        if measure.reference:
-            if len(tables) == 1:
-                return math.nan, math.nan, 0
-            measure, rows = _beside_reference(measure, rows, tables[1], settings | labels(self.arms[1]))
-        lines = estimates(measure, rows, settings)
+        own, *others = zip(tables, (labels(cell) | labels(arm) for arm in self.arms), strict=True)
+        lines = estimates(self.goal.measure, *own, others)
         for parameter, *found in zip(*(lines[name] for name in _NUMBERS), strict=True):
             if self.parameter in (None, parameter):
                 return found[0], found[1], found[2]
@@ -216,21 +212,8 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
 
 
 def arms_for(measure: Measure, arm: Settings, arms: tuple[Settings, ...]) -> tuple[Settings, ...]:
-    """The arm, followed by its reference if the measure is paired and the cell has that arm."""
-    wanted: dict[str, Any] = labels(arm) | dict(measure.reference)
-    return arm, *(other for other in arms if measure.reference and labels(other) == wanted)
-
-
-def _beside_reference(
-    measure: Measure, rows: pa.Table, reference: pa.Table, settings: dict[str, Any]
-) -> tuple[Measure, pa.Table]:
-    """Add the reference arm's columns to the rows, and rewrite a paired measure as a plain one of those."""
-    rows, reference = (each.filter(reference["error"].is_null()) for each in (rows, reference))
-    for name in dict.fromkeys(measure.columns):
-        column = reference[name] if name in reference.column_names else pa.repeat(settings[name], len(rows))
-        rows = rows.append_column(f"{name} of the reference", column)
-    inputs = [f"{each} of the reference" if isinstance(each, str) else each for each in measure.inputs]
-    where = [(f"{name} of the reference", wanted) for name, wanted in measure.where]
-    return replace(
-        measure, inputs=(*measure.inputs, *inputs), where=(*measure.where, *where), reference=()
-    ), rows
+    """The arm, followed by the others of its cell whose rows the measure needs."""
+    reference = labels(arm) | dict(measure.reference)
+    return arm, *(
+        other for other in arms if other != arm and (measure.complete or labels(other) == reference)
+    )

@@ -12,16 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
-from tqdm import tqdm
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.execution.executors import WorkersLost
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execution.runner import progress_bar
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.store.columns import parameter_column, per_parameter
-from simstudy.errors import InputError
 from simstudy.results.measure import Measure
 from simstudy.workflow.plan_search import Answer, Rows, Search, joined
 
@@ -46,7 +45,7 @@ def run_searches(
             answers[i] = end.value
             bar.update()
 
-    with tqdm(total=len(searches), unit="search", disable=not progress, delay=0.5) as bar:
+    with progress_bar(progress, len(searches)) as bar:
         while waiting or active:
             while waiting and len(active) < at_once:
                 i, search = waiting.popleft()
@@ -75,8 +74,6 @@ def parameters_of(search: Search, guard: Guard, columns: Mapping[str, str]) -> S
     """The parameters that the search's first replicates have, or [None] if its measure has none."""
     if not any(per_parameter(columns.get(name, "")) for name in _columns_read(search.goal.measure, columns)):
         return [None]
-    if search.goal.measure.reference:
-        raise InputError("plan cannot solve for a measure that is paired and has parameters")
     for point in search.scale.ladder():
         if cell := search.cell_at(search.scale.level(point)):
             batch, _ = guard.simulate(columns, [Piece(cell, search.arms[:1], 0, 20)])

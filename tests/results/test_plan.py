@@ -124,13 +124,15 @@ class Mean:
         m.empirical_se("estimate"),
         m.mse("both", 0).named("both_mse"),
         m.difference(m.mse("estimate", "shift"), {"method": "z"}),
+        m.difference(m.mse("both", 0).named("both_mse"), {"method": "z"}),
     )
 
     def generate(rng, size, N, shift, sd):
         return rng.normal(0, sd / N**0.5, size)
 
     def analyse(error, N, shift, sd, method):
-        estimate = shift + error * (1 if method == "z" else 2)
+        error = error * (1 if method == "z" else 2)
+        estimate = shift + error
         p_value = special.ndtr(-estimate * N**0.5 / sd) if shift < 0.7 else np.nan
         return {"p_value": p_value, "estimate": estimate, "both": np.outer(error, [1, 2])}
 
@@ -153,12 +155,29 @@ EFFECT = (special.ndtri(0.95) + special.ndtri(0.8)) / 5
         ({"measure": "empirical_se", "target": 0.05, "axis": "sd"}, "sd", [0.25]),
         ({"measure": "both_mse", "target": 0.01}, "n_obs", [100, 400]),
         ({"measure": "mse_difference", "target": 0.01, "grid": {"method": ["z", "noisy"]}}, "n_obs", [300]),
+        (
+            {"measure": "both_mse_difference", "target": 0.01, "grid": {"method": ["z", "noisy"]}},
+            "n_obs",
+            [300, 1200],
+        ),
     ],
 )
 def test_other_axes_and_measures_agree_with_their_formulas(options, column, expected):
     found = simstudy.plan(Mean, replicates=20_000, **options, **QUIET).query("status == 'found'")
     assert found[column].tolist() == pytest.approx(expected, rel=0.05)
     assert ((found["lower"] <= expected) & (found["upper"] >= expected)).all()
+
+
+def test_a_measure_of_complete_cases_leaves_out_the_replicates_that_another_method_fails(z_test):
+    study = z_test(
+        axes={"N": 10},
+        methods={"method": ["sound", "frail"]},
+        generate=lambda rng, size, N: np.resize([1.0, 3.0], size) / N,
+        analyse=lambda x, N, method: {"x": np.where((x > 2 / N) & (method == "frail"), np.nan, x)},
+        measures=m.complete_cases(m.mean("x")),
+    )
+    found = simstudy.plan(study, measure="x_complete", target=0.0101, **QUIET)
+    assert found["n_obs"].tolist() == [100, 100]
 
 
 def test_levels_that_fail_or_are_excluded_end_the_search():
