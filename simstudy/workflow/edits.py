@@ -23,7 +23,7 @@ from simstudy.engine.store.replicates import Store
 from simstudy.errors import InputError, listing
 from simstudy.studies._version import PREFIX
 from simstudy.workflow.preparing import prepare
-from simstudy.workflow.spot_check import spot_check
+from simstudy.workflow.spot_check import UNREPEATABLE, spot_check
 
 log = logging.getLogger("simstudy")
 
@@ -114,13 +114,14 @@ def _continued(
             if before.get(name, now[name]) != now[name]
         ]
         changes += [f"the processor {path.name}" for path in provenance.other_processors(folder.path)]
-        if last_version and changes:
+        if last_version and changes and difference != UNREPEATABLE:
             log.warning(
                 f"The study is unchanged, but {difference}. The run has also used "
                 f"{listing(changes)}, which may be why. Going on."
             )
             return replace(record, unchecked=_stored_so_far(store))
-        edit = f"the study, or something that it reads, has changed: {difference}"
+        changed = "the study, or something that it reads, has changed: "
+        edit = difference if difference == UNREPEATABLE else changed + difference
         _refuse_unless_trusted(edit, options)
     log.warning(f"Going on with trust_edits, although {edit}.")
     sentence = f"On {date.today()} the run went on with trust_edits, although {edit}."

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import length_hint
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from simstudy.engine.store.schema import TIMED_OUT
 from simstudy.errors import InputError, listing, unknown
 from simstudy.workflow.edits import version_last_run
 from simstudy.workflow.preparing import prepare
-from simstudy.workflow.spot_check import Row, differences
+from simstudy.workflow.spot_check import Row, bypasses_rng, differences, unequal
 from simstudy.workflow.status import Status, take_stock
 
 log = logging.getLogger("simstudy")
@@ -101,7 +102,8 @@ def replay(
             return guard.simulate(store.results, [piece])[0].table
 
         results = replayed()
-        matches = _matches(store, piece, results, lambda: replayed().to_pylist())
+        is_random = partial(guard, bypasses_rng, store.results, piece)
+        matches = _matches(store, piece, results, lambda: replayed().to_pylist(), is_random)
     errors = results["error"].to_pylist()
     with threadpool_limits(1):
         data, tracebacks = _traced(design, piece, errors)
@@ -247,13 +249,20 @@ def _from_the_study(error: BaseException) -> str:
 
 
 def _matches(
-    store: Store, piece: Piece, results: pa.Table, again: Callable[[], list[Row]]
+    store: Store,
+    piece: Piece,
+    results: pa.Table,
+    again: Callable[[], list[Row]],
+    is_random: Callable[[], bool],
 ) -> list[bool | None]:
     """For each arm, whether its row equals the stored one in every digit, or None if none is stored."""
     read, new = store.reader(result_schema(store.results).names), results.to_pylist()
     stored = [read([span]).to_pylist() for span in piece.spans()]
     either = [old[0] if old else row for old, row in zip(stored, new, strict=True)]
-    differing = {i for i, _ in differences(either, new, again, exact=True)}
+    found = unequal(either, new, 0)
+    if found and not is_random():  # so a result that differs between replays is a timing, or the like
+        found = differences(either, new, again, exact=True)
+    differing = {i for i, _ in found}
     return [i not in differing if old else None for i, old in enumerate(stored)]
 
 

@@ -1,11 +1,18 @@
 """Computing a few stored replicates again, to find edits that a study's version cannot see."""
 
 import math
+import os
+import pickle
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from random import Random
+from types import FrameType
 from typing import Any
+
+import numpy as np
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key
@@ -16,8 +23,13 @@ from simstudy.engine.store.columns import result_schema
 from simstudy.engine.store.provenance import Provenance
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import TIMED_OUT, Span
+from simstudy.studies._version import reachable
 
 SECONDS = 2.0
+UNREPEATABLE = (
+    "the study draws from a generator other than `rng`, so its rows cannot be computed again, "
+    "and an edit would go unnoticed"
+)
 _REPLICATES, _LEAST_IN_A_CELL, _FINISHED_CELLS, _ROWS_READ = 24, 3, 20, 256
 # Relative tolerances: against stored rows, and between immediate replays, where a clock has barely moved.
 _ROUNDING, _LAST_DIGITS = 1e-6, 1e-13
@@ -29,7 +41,8 @@ Sample = tuple[Piece, list[Row]]
 def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool) -> str | None:
     """Describe the first stored value that does not come out again, or return None.
 
-    It stops before `SECONDS` have passed, but not before it has tried each arm once.
+    If the cause is a random generator of the study's own, the description is `UNREPEATABLE`. The check stops
+    before `SECONDS` have passed, but not before it has tried each arm once.
 
     Args:
         strict: Whether an arm that has only failed must fail again. Otherwise only successes are tried.
@@ -52,6 +65,8 @@ def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool
                 break
             untried.difference_update(piece.arms)
             new = replayed(piece)
+            if unequal(stored, new, _ROUNDING) and guard(bypasses_rng, store.results, piece):
+                return UNREPEATABLE
             for i, name in differences(stored, new, partial(replayed, piece))[:1]:
                 arm, offset = divmod(i, piece.stop - piece.start)
                 where = ", ".join(filter(None, map(str, (piece.cell, piece.arms[arm]))))
@@ -73,16 +88,40 @@ def differences(
     >>> differences(stored, new, lambda: [{"mean": 2.0, "took": 0.7}])
     [(0, 'mean')]
     """
-    found, began = _unequal(stored, new, 0 if exact else _ROUNDING), time.perf_counter()
+    found, began = unequal(stored, new, 0 if exact else _ROUNDING), time.perf_counter()
     for _ in range(5):  # two quick timings can be equal by chance
         if found and time.perf_counter() - began < 0.2:
-            unsteady = {name for _, name in _unequal(new, again(), 0 if exact else _LAST_DIGITS)}
+            unsteady = {name for _, name in unequal(new, again(), 0 if exact else _LAST_DIGITS)}
             found = [(i, name) for i, name in found if name not in unsteady]
     return found
 
 
-def _unequal(first: Sequence[Row], second: Sequence[Row], tolerance: float) -> list[tuple[int, str]]:
-    """Warnings and the wording of errors count only at a tolerance of 0. A row that timed out never does."""
+def bypasses_rng(design: Design, columns: Mapping[str, str], piece: Piece) -> bool:
+    """Whether computing the piece advances a generator that the study holds, or seeds one from the system.
+
+    Results that differ between replays are then random. Otherwise they are taken for timings.
+    """
+    parts = [part for _, part in reachable([design.study.generate, design.study.analyse])]
+    held = [part for part in parts if type(part) in (np.random.Generator, np.random.RandomState, Random)]
+    before, seeded = pickle.dumps(held), False
+
+    def notice(frame: FrameType, event: str, called: Any) -> None:
+        nonlocal seeded
+        seeded |= called is os.urandom
+
+    sys.setprofile(notice)
+    try:
+        _replayed(design, columns, piece)
+    finally:
+        sys.setprofile(None)
+    return seeded or pickle.dumps(held) != before
+
+
+def unequal(first: Sequence[Row], second: Sequence[Row], tolerance: float) -> list[tuple[int, str]]:
+    """The row and column of each value that differs by more than the relative `tolerance`.
+
+    Warnings and the wording of errors count only at a tolerance of 0. A row that timed out never does.
+    """
     found, exact = [], not tolerance
     for i, (one, other) in enumerate(zip(first, second, strict=True)):
         errors = [one.get("error"), other.get("error")]

@@ -178,11 +178,22 @@ def test_other_libraries_or_processors_excuse_a_difference_once(what, caplog):
 
 def test_a_timing_is_skipped_by_the_spot_check_and_by_replay():
     text = "import time\n" + STUDY.replace("(data)}", "(data), 'took': time.perf_counter()}")
+    text = text.replace("return rng.", "return np.random.default_rng(rng.integers(99)).")  # seeded from rng
     run(text)
     assert run(text, 12).computed == 8
     assert simstudy.replay("runs/mine", N=9, replicate=3).matches
     Path("shift.txt").write_text("2")
     assert simstudy.replay("runs/mine", N=9, replicate=3).matches is False
+
+
+@pytest.mark.parametrize("generator", ["np.random.default_rng()", "SEEDED", "UNSEEDED"])
+def test_a_generator_of_the_studys_own_is_not_taken_for_a_timing(generator):
+    text = STUDY.replace("(data)}", f"(data) + {generator}.random()}}")
+    text += "SEEDED, UNSEEDED = np.random.default_rng(1), np.random.RandomState()"
+    run(text, 3)
+    with pytest.raises(InputError, match="generator other than `rng`"):
+        run(text, 4)
+    assert simstudy.replay("runs/mine", N=9, replicate=2).matches is False
 
 
 def test_a_time_of_day_is_skipped_although_it_barely_moves_between_replays():
