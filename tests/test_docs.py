@@ -1,10 +1,12 @@
 """Every `sh` and `python` block of the README and docs runs, and every link leads somewhere."""
 
-import os
 import re
+import runpy
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -12,31 +14,46 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# Stands in for the command, and prints its arguments as bash has split them.
+RECORDER = """simstudy() { printf '%s\\0' "$@"; printf '\\1'; }"""
 
 
-def script(page):
-    """One Python program for the page, so that its Python blocks share their variables."""
-    lines = ["import runpy, subprocess", "runpy.run_path('examples/make_data.py', run_name='__main__')"]
-    for language, code in BLOCK.findall(page.read_text("utf-8")):
-        lines.append(
-            code if language == "python" else f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
-        )
-    return "\n".join(lines)
+def commands(block):
+    """Let bash do the rest of a block, such as writing files, and return the calls of `simstudy` in it.
+
+    They are then made in this process, which saves loading the libraries and kernels for each.
+    """
+    python = f'python() {{ {shlex.quote(sys.executable)} "$@" >&2; }}'
+    printed = subprocess.check_output(["bash", "-ec", f"{RECORDER}\n{python}\n{block}"], encoding="utf-8")
+    return [call.split("\0")[:-1] for call in printed.split("\1")[:-1]]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """The folders that the examples use, with the data that the README generates."""
+    folder = tmp_path_factory.mktemp("project")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    with chdir(folder):
+        runpy.run_path("examples/make_data.py", run_name="__main__")
+    return folder
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, project, cli, tmp_path, monkeypatch):
     if page.name == "r.md" and not shutil.which("Rscript"):
         pytest.skip("needs R")
-    for folder in ("examples", "analysis"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        [sys.executable, "-c", script(page)], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    shutil.copytree(project, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    variables = {"__name__": "__main__"}  # which the page's Python blocks share
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            exec(code, variables)
+            continue
+        for arguments in commands(code):
+            printed = cli(*arguments)
+            assert printed.status == 0, printed.err
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
