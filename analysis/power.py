@@ -23,9 +23,10 @@ if "alpha" in power and (power["alpha"] == 0.05).any():
     power = power[power["alpha"] == 0.05]
 
 # An arm is one way of analysing the data. A setting is a cell, apart from the axis that runs across.
-axes = power[run.axes].T.drop_duplicates().T  # without an axis that repeats another, as true_k may repeat k
+names = [name for name in power if name in (*run.axes, "parameter")]
+axes = power[names].T.drop_duplicates().T  # without an axis that repeats another, as true_k may repeat k
 varying = [name for name in axes if axes[name].nunique(dropna=False) > 1]
-across = "n_obs" if "n_obs" in power else (varying or run.axes)[0]
+across = "n_obs" if "n_obs" in power else (varying or names)[0]
 methods = [name for name in run.methods if power[name].nunique() > 1] or run.methods
 power["arm"] = [", ".join(map(str, levels)) for levels in power[methods].to_numpy()]
 power["setting"] = [

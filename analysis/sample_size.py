@@ -36,7 +36,8 @@ def sample_size(curve):
     return str(int(np.ceil(np.interp(norm.ppf(target), probits, np.sqrt(pair["n_obs"])) ** 2)))
 
 
-varying = [name for name in run.axes if name != "n_obs" and power[name].nunique(dropna=False) > 1]
+axes = [name for name in power if name in (*run.axes, "parameter")]
+varying = [name for name in axes if name != "n_obs" and power[name].nunique(dropna=False) > 1]
 methods = [name for name in run.methods if power[name].nunique() > 1] or run.methods
 power["arm"] = [", ".join(map(str, levels)) for levels in power[methods].to_numpy()]
 curves = power.groupby([*varying, "arm"], sort=False, dropna=False)[["n_obs", "estimate", "replicates"]]

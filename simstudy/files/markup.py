@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -26,13 +27,28 @@ def markdown(table: pd.DataFrame) -> str:
 
 
 def latex(table: pd.DataFrame) -> str:
-    """A `tabular` for the package booktabs, or a `longtable` if it has many rows."""
+    """A `tabular` for the package booktabs, or a `longtable` if it has many rows.
+
+    If the columns have two levels of names, each upper name spans its columns.
+    """
+    spanning = _spanning(table.columns.get_level_values(0)) if table.columns.nlevels == 2 else []
+    table = table.set_axis(table.columns.get_level_values(-1), axis=1)
     header, *rows = [" & ".join(map(_latex_entry, row)) + r" \\" for row in _texts(table)]
     numeric = [all(re.match(r"-?\d|$", _text(value)) for value in column) for _, column in table.items()]
     kind, repeated = ("longtable", [r"\endhead"]) if len(rows) > _LONG else ("tabular", [])
     opening = rf"\begin{{{kind}}}{{{''.join('r' if right else 'l' for right in numeric)}}}"
-    lines = [opening, r"\toprule", header, r"\midrule", *repeated, *rows, r"\bottomrule", rf"\end{{{kind}}}"]
-    return "\n".join(lines) + "\n"
+    top = [opening, r"\toprule", *spanning, header, r"\midrule", *repeated]
+    return "\n".join([*top, *rows, r"\bottomrule", rf"\end{{{kind}}}"]) + "\n"
+
+
+def _spanning(names: pd.Index) -> list[str]:
+    """A row in which each run of equal names is one heading, and the rules under those headings."""
+    headings, rules, last = [], [], 0
+    for name, run in groupby(names):
+        first, last = last + 1, last + len([*run])
+        headings.append(rf"\multicolumn{{{last - first + 1}}}{{c}}{{{_latex_entry(_text(name))}}}")
+        rules += [rf"\cmidrule(lr){{{first}-{last}}}"] if name else []
+    return [" & ".join(headings) + r" \\", " ".join(rules)]
 
 
 def _latex_entry(text: str) -> str:

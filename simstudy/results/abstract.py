@@ -158,9 +158,10 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
         table[name] = _medians(view).map(lambda each: in_words(view, each))
     table[f"mean {view.title}" if view.is_power else "mean"] = ranked.map(written)
     if view.fault == "far":  # errors in both directions cancel in the mean
-        table["mean distance from nominal"] = view.badness.groupby(view.arm).mean().map(written)
-    if view.along:
-        by_level = view.lines["estimate"].groupby([view.arm, view.lines[view.along]]).mean().unstack()
+        table[f"mean distance from {tables.aim(view)}"] = view.badness.groupby(view.arm).mean().map(written)
+    whole = _at_every_level(view)
+    if view.along and whole:
+        by_level = whole.lines["estimate"].groupby([whole.arm, whole.lines[view.along]]).mean().unstack()
         spaced = np.unique(np.linspace(0, by_level.shape[1] - 1, _MOST_COLUMNS).round().astype(int))
         for place, (level, means) in enumerate(by_level.iloc[:, spaced].items()):
             table[f"{config_name(view.along)}=" * (place == 0) + shown(level)] = means.map(written)
@@ -171,9 +172,22 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
         text += " in shared cells"
     if len(arms) < len(ranked):
         text += f", for the first {len(arms)} of {len(ranked):,} arms"
-    if (largest := view.errors_of_means([*view.methods, *filter(None, [view.along])]).max()) > 0:
+    across = [view.along] if view.along and whole else []
+    if (largest := (whole or view).errors_of_means([*view.methods, *across]).max()) > 0:
         text += f"; MCSE ≤ {largest:.2g}"
+    if whole and whole.cell_count < view.cell_count:
+        axis = config_name(str(view.along))
+        text += f". The columns for {axis} use only the settings that have every {axis}"
     return Paragraph(f"{text}:", table.fillna(""))
+
+
+def _at_every_level(view: View) -> View | None:
+    """The settings that have every level of the main axis, if any do. Only their means trace a curve."""
+    if not view.along:
+        return view
+    levels = view.lines[view.along]
+    keep = levels.groupby(codes(view.lines, view.other_axes)).transform("nunique") == levels.nunique()
+    return view.only(keep) if keep.any() else None
 
 
 def _needs(view: View, best: str, shares: pd.Series) -> Iterator[Paragraph]:
@@ -216,4 +230,4 @@ def _level(view: View) -> str:
 def _explained(view: View, shares: pd.Series) -> str:
     largest = shares[shares >= min(0.01, shares.max())].head(5)
     parts = ", ".join(f"{config_name(name)} {share:.0%}" for name, share in largest.items())
-    return f"Shares of the variation in {view.title} that each axis explains alone: {parts}."
+    return f"Share of the variation in {view.title} that each axis explains: {parts}."

@@ -26,7 +26,7 @@ def render(run: Run) -> str:
         heading = "Other measures, as estimate (Monte Carlo error) [95% interval]:"
         parts.append(f"\n{heading}\n{text(tables.by_measure(others))}\n")
     if any(view.off.any() for view in [*[*found.values()][:1], *others]):
-        parts.append("'off' counts, and * marks, the values that miss their nominal one beyond chance.")
+        parts.append("A value is 'off', or has a *, if it misses its nominal value by more than chance.")
     parts += [_wrapped(note) for note in (*cautions(run), timing(run), failures(run.summary)) if note]
     return "\n".join(parts).replace("\n\n\n", "\n\n").strip("\n")
 
@@ -47,6 +47,8 @@ def timing(run: Run) -> str:
 def cautions(run: Run) -> list[str]:
     """What a reader must know before trusting the numbers."""
     found = [*run.trusted_edits]
+    if run.measures and all(measure.get("complete") for measure in run.measures):
+        found.append("Every measure uses only the replicates in which all methods succeeded.")
     if not run.finished:
         stored = run.summary.loc[run.summary["measure"] == "failures", "replicates"].sum()
         found.append(

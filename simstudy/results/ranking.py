@@ -3,11 +3,13 @@
 `levels` are the other measures that are rates with a nominal value, such as size and coverage.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from simstudy.results import tables
 from simstudy.results.findings import quoted
 from simstudy.results.labels import codes, counted, labelled
 from simstudy.results.view import DRAW, View
@@ -35,12 +37,14 @@ def verdict(view: View, levels: list[View]) -> Iterator[str]:
     if ranked.nunique() < 2 or (view.is_level and view.fault != "far"):  # a size is no better for being low
         return
     first, best = ranked.index[0], recommended(view, levels)
-    end = {"high": "Lowest", "far": "Nearest to nominal in", "low": "Highest", None: "Highest"}[view.fault]
-    title = view.title + f" ({view.scope})" * bool(view.scope)
+    lead = f"{'Lowest' if view.fault == 'high' else 'Highest'} {view.title}"
+    if view.fault == "far":
+        lead = f"{view.capitalised} nearest to {tables.aim(view)}"
+    lead += f" ({view.scope})" * bool(view.scope)
     among = " among the methods that hold their level" * (best != first)
     cells = view.lines["cell_id"].nunique()
     where = f", on average over {counted(cells, 'shared cell')}" * (cells > 1)
-    yield f"{end} {title}{among}{where}: {quoted([best])}."
+    yield f"{lead}{among}{where}: {quoted([best])}."
     if rivals := [arm for arm in ranked.index[1:_MOST_RIVALS] if arm != best and _is_close(view, arm, best)]:
         yield f"Within Monte Carlo error of it: {quoted(rivals)}."
     if best != first:
@@ -57,6 +61,9 @@ def _is_close(view: View, arm: str, best: str) -> bool:
     The arms see the same data, so adding their variances overstates the error. So does the spread of their
     differences over the cells, part of which is real. The smaller of the two is used.
     """
+    # Noise alone puts an imprecise arm further from the nominal value, which says nothing against it.
+    if view.fault == "far" and not view.off[view.arm == arm].any():
+        return True
     if DRAW in view.averaged:  # most of the error is then between draws, and cancels in a difference
         return False
     pair = view.only(view.arm.isin([arm, best]))
@@ -65,7 +72,8 @@ def _is_close(view: View, arm: str, best: str) -> bool:
     error = np.linalg.norm(pair.errors_of_means(view.methods))
     if len(by_cell) >= _FEWEST_PAIRED:
         error = min(error, (by_cell[0] - by_cell[1]).sem())
-    return bool(np.ptp(scores.groupby(codes(pair.lines, view.methods)).mean()) <= 2 * error)
+    first, second = scores.groupby(codes(pair.lines, view.methods)).mean()
+    return math.isclose(first, second, abs_tol=2 * error)  # its relative tolerance allows for rounding
 
 
 def _sizes(levels: list[View]) -> list[View]:

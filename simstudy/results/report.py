@@ -74,7 +74,8 @@ def _save_tables(
         for suffix in formats:
             if stem == "table" or suffix in ("md", "tex"):
                 numbers = suffix not in ("md", "tex")
-                table = tables.every_value(its_views, choices.rows, choices.columns, numbers=numbers)
+                layout = its_views, choices.rows, choices.columns
+                table = tables.every_value(*layout, numbers=numbers, grouped=suffix == "tex")
             else:
                 table = _long_table(its_views[0])
             writing.write_table(table, folder / f"{stem}.{suffix}")
@@ -99,7 +100,11 @@ def _folder_name(where: Mapping[str, Any]) -> str:
 
 def table_caption(found: Sequence[View]) -> str:
     """What a table of these measures shows, and what its marks mean."""
-    text = "; ".join(view.heading for view in found) + ", with Monte Carlo errors."
+    text = "; ".join(view.heading for view in found)
+    if len({view.scope for view in found}) == 1:  # which then is said once
+        text = ", ".join([found[0].capitalised, *(view.title for view in found[1:])])
+        text += f" ({found[0].scope})" * bool(found[0].scope)
+    text += ", with Monte Carlo errors."
     if any(view.off.any() for view in found):
         text += " A star marks a value that misses its nominal one by more than chance explains."
     if any(view.with_lost(view.lines)[FAILED].any() for view in found):

@@ -54,12 +54,14 @@ def every_value(
     *,
     interval: bool = False,
     numbers: bool = False,
+    grouped: bool = False,
 ) -> pd.DataFrame:
     """Lay out all values of these measures, and beside them the number that `failed` if any did.
 
     `rows` and `columns` name axes, methods and `measure`. Given only `rows`, all else goes across; otherwise
     all else goes down. Given neither, there is a row for each cell and a column for each measure and arm.
     Entries are text, `estimate (MCSE)`. With `numbers` they are unrounded, and errors get their own columns.
+    With `grouped`, columns that run over several axes get two rows of names: the first axis, and the others.
     """
     keys = list(dict.fromkeys(name for view in views for name in (*view.all_axes, *view.all_methods)))
     lines = pd.concat([_texts(view, interval) for view in views], ignore_index=True).reindex(
@@ -91,7 +93,11 @@ def every_value(
         body = np.full((len(down), len(across)), "", object)
         body[row, column] = lines[_TEXT]
         down, values = down.astype(object).map(shown), pd.DataFrame(body, columns=heads.tolist())
-    return pd.concat([down.rename(columns=config_name), values], axis=1)
+    table = pd.concat([down.rename(columns=config_name), values], axis=1)
+    if grouped and len(columns) > 1:
+        upper, lower = (labelled(across, names, bare=True) for names in (columns[:1], columns[1:]))
+        table.columns = [[""] * down.shape[1] + [*upper], [*table.columns[: down.shape[1]], *lower]]
+    return table
 
 
 def _texts(view: View, interval: bool) -> pd.DataFrame:

@@ -91,3 +91,38 @@ def test_arms_without_a_shared_cell_are_named_and_the_rest_compared(z_test, run)
     grids = [{"shift": 0.3, "method": ["exact", "rash"]}, {"shift": [0.4, 0.5], "method": "shrunk"}]
     text = said(run({"study": z_test(), "grid": grids}, replicates=100))
     assert "2 shared cells: “rash”" in text and "shared with the others: “shrunk”" in text
+
+
+def test_arms_that_differ_by_rounding_or_by_noise_alone_are_tied(z_test, run):
+    def analyse(mean, method):
+        return {"x": mean * {"precise": 1, "twin": 1 + 1e-15, "noisy": 9}[method] + 0.1}
+
+    axes, methods = {"N": [*range(10, 40)], "shift": [0.0]}, {"method": ["precise", "twin", "noisy"]}
+    for measure, tied in ((m.bias("x", 0.1), 2), (m.mse("x", 0.1), 1)):
+        study = z_test(analyse=analyse, axes=axes, methods=methods, measures=[measure])
+        rivals = said(run(study, replicates=50)).partition("Within Monte Carlo error of it:")[2]
+        assert rivals.partition(".")[0].count("“") == tied
+
+
+def test_means_along_the_main_axis_come_from_the_same_settings_at_every_level(z_test, run):
+    study = z_test(
+        analyse=lambda mean, shift: {"x": shift + 0 * mean},
+        axes={"N": SIZES, "shift": [1, 5]},
+        methods={},
+        measures=[m.mean("x")],
+    )
+    text = said(run(study, "exclude=shift == 5 and N < 80", replicates=10))
+    assert "only the settings that have every N" in text and text.count(" 1.00") == len(SIZES)
+
+
+def test_a_design_can_keep_to_complete_cases(z_test, run):
+    def analyse(mean, method):
+        return {"x": np.where((mean > 0) & (method == "frail"), np.nan, mean)}
+
+    methods, axes = {"method": ["sound", "frail"]}, {"N": 10, "shift": 0.0}
+    study = z_test(analyse=analyse, axes=axes, methods=methods, measures=[m.mean("x")])
+    sound, frail = run(study, replicates=100).summary.query("measure == 'x'")["estimate"]
+    done = run(study, replicates=100, complete_cases=True)
+    assert done.computed == 0 and "only the replicates in which all methods succeeded" in said(done)
+    assert done.summary.query("measure == 'x'")["estimate"].tolist() == pytest.approx([frail, frail])
+    assert run(study, replicates=100).summary["estimate"][0] == sound != frail

@@ -12,10 +12,12 @@ from scipy import special
 import simstudy
 from simstudy import measures as m
 from simstudy.errors import InputError
+from simstudy.files.markup import latex
 from simstudy.results import console
 from simstudy.results.abstract import variance_shares
 from simstudy.results.figures import plots
 from simstudy.results.selection import EVERYTHING, Choices, views
+from simstudy.results.tables import every_value
 from simstudy.results.thresholds import thresholds
 
 QUIET = {"workers": 1, "report": False, "progress": False}
@@ -40,6 +42,21 @@ def test_the_sample_sizes_are_those_of_the_closed_form(curves, monkeypatch, caps
     monkeypatch.setattr(sys, "argv", ["sample_size.py", str(curves.path)])
     runpy.run_path(str(Path(__file__).parents[2] / "analysis/sample_size.py"), run_name="__main__")
     assert {f"{each:.0f}" for each in found["threshold"]} <= set(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(("script", "last"), [("sample_size.py", ">20"), ("power.py", "0.0")])
+def test_the_scripts_keep_parameters_apart(z_test, run, monkeypatch, capsys, script, last):
+    study = z_test(
+        generate=lambda rng: 0,
+        analyse=lambda data: {"p_value": {"strong": 0.0, "weak": 1.0}},
+        axes={"N": [10, 20]},
+        methods={},
+        measures=[m.rejection_rate("p_value").named("power")],
+    )
+    monkeypatch.setattr(sys, "argv", [script, str(run(study, replicates=5).path)])
+    runpy.run_path(str(Path(__file__).parents[2] / "analysis" / script), run_name="__main__")
+    (weak,) = [line for line in capsys.readouterr().out.splitlines() if "weak" in line]
+    assert weak.split()[-1] == last
 
 
 def test_a_method_that_misses_its_level_is_not_recommended(curves):
@@ -95,6 +112,16 @@ def test_the_usual_journal_table_comes_out_whole(cli, curves, tmp_path):
     assert table.loc[(20, "rash"), "coverage"] == pytest.approx(cells["estimate"].mean())
     assert table.loc[(20, "rash"), "coverage (MCSE)"] == pytest.approx(np.linalg.norm(cells["mcse"]) / 10)
     assert (tmp_path / "table.tex").read_text().count("\\\\") == 5
+
+
+def test_a_latex_table_groups_its_columns_under_spanning_headings(curves):
+    chosen = views(curves, Choices(measures=("bias", "coverage"), average_over=("shift", "label")))
+    table = every_value([*chosen.values()], ["n_obs"], ["method", "measure"], grouped=True)
+    assert latex(table).splitlines()[2:5] == [
+        r"\multicolumn{1}{c}{} & \multicolumn{2}{c}{rash} & \multicolumn{2}{c}{exact} \\",
+        r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}",
+        r"N & bias & coverage & bias & coverage \\",
+    ]
 
 
 @pytest.mark.parametrize(

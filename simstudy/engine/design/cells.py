@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,7 @@ _KEYS = {
     "replicates": REPLICATES,
     "precision": axes.real(None, low=0, closed=False),
     "timeout": axes.real(None, low=0, high=1e9, closed=False),
+    "complete_cases": axes.flag(False),
     "trust_edits": axes.flag(False),
     "out": axes.text("runs/design"),
     "workers": axes.whole(None, low=1, high=4096),
@@ -112,6 +113,10 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     executor = read_executor(config.get("executor"), problems)
     if top["shard"] and executor.get("name") == "slurm":
         problems.add("executor=slurm divides the work itself: set executor.tasks, and leave out `shard`")
+    if top["complete_cases"]:
+        if not study.measures:
+            problems.add("complete_cases applies to the study's `measures`, so the study must list them")
+        study = replace(study, measures=[replace(measure, complete=True) for measure in study.measures])
     exclusion = Exclusion()
     with problems.noted("exclude"):
         exclusion = Exclusion.read(config.get("exclude"), [*study.axes, *study.methods])
@@ -136,6 +141,7 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
             for name in ("seed", "replicates", "precision", "timeout")
             if top[name] is not None
         },
+        **({"complete_cases": True} if top["complete_cases"] else {}),
         **({"exclude": config["exclude"]} if exclusion.conditions else {}),
         "grid": typed[0] if len(typed) == 1 else typed,
     }
