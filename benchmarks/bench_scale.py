@@ -95,7 +95,7 @@ def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
         measured(design, 1, 1, out)  # compiles
         short, longer = (measured(design, count, 1, out).total for count in (replicates, 2 * replicates))
         counts[name] = int(replicates * max(2, 1 + (seconds - short) / max(longer - short, 0.1)))
-    with patch.object(local, "WORTH_PROCESSES_SECONDS", 0.0):  # as for a job of a minute
+    with patch.object(local, "WORTH_PROCESSES", 0.0):  # as for a job of a minute
         for workers in dict.fromkeys((1, 2, many)):
             for name, (design, replicates) in chosen.items():
                 if workers > 1:

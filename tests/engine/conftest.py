@@ -21,5 +21,5 @@ def small_files(monkeypatch):
 @pytest.fixture
 def eager_processes(monkeypatch):
     """Start worker processes however little there is to do."""
-    monkeypatch.setattr(local, "WORTH_PROCESSES_SECONDS", -1)
+    monkeypatch.setattr(local, "WORTH_PROCESSES", -1)
     monkeypatch.setattr(local, "TRIAL_SECONDS", -1)

@@ -202,7 +202,7 @@ def test_a_crossing_just_short_of_the_levels_that_fail_is_found(z_test):
 
 
 def test_the_answers_are_the_same_on_worker_processes(monkeypatch):
-    monkeypatch.setattr("simstudy.engine.execution.executors.local.WORTH_PROCESSES_SECONDS", 0)
+    monkeypatch.setattr("simstudy.engine.execution.executors.local.WORTH_PROCESSES", 0)
     alone, spread = (
         simstudy.plan(Mean, "grid.shift=0.2,0.5", replicates=2000, progress=False, workers=workers)
         for workers in (1, 2)

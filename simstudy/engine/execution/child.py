@@ -19,14 +19,15 @@ from typing import Any
 
 import cloudpickle
 import joblib  # noqa: F401 (registers the start method "loky")
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from simstudy.engine.execution import watch
 from simstudy.errors import on_command_line
 
 _UNSAFE_AFTER_FORK = (
     *("polars", "duckdb", "jax", "torch", "tensorflow", "cupy"),
-    *("rpy2", "jpype", "juliacall", "numba.np.ufunc.omppool"),
+    *("rpy2", "jpype", "juliacall"),
+    *(f"numba.np.ufunc.{pool}" for pool in ("omppool", "tbbpool", "workqueue")),
 )
 """These keep threads of their own, without which they can deadlock in a forked process."""
 
@@ -109,7 +110,8 @@ def _serve(
     _end_with_parent(lifeline)
     on_command_line.set(for_command_line)
     subject = pickle.loads(subject) if isinstance(subject, bytes) else subject
-    threadpool_limits(1)
+    if any(pool["num_threads"] > 1 for pool in threadpool_info()):  # in a fork, this starts BLAS's threads
+        threadpool_limits(1)
     gc.freeze()  # or each collection would scan, and copy, all that the parent had imported
     watch.current.board = board.buf if isinstance(board, SharedMemory) else board
     watch.current.timeout = timeout or float("inf")

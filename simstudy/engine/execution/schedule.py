@@ -39,8 +39,8 @@ def tasks(pieces: Sequence[Piece], costs: Costs, pool: Pool) -> Iterator[Task]:
         while piece.start < piece.stop:
             pace = costs.pace(piece)
             if not packed:
-                seconds = min(left * pace / (2 * pool.workers), costs.spent, LONGEST_SECONDS * pool.crowding)
-                room = seconds = max(seconds, SHORTEST_SECONDS * pool.crowding)
+                seconds = min(left * pace / (2 * pool.workers), costs.spent, LONGEST_SECONDS)
+                room = seconds = max(seconds, SHORTEST_SECONDS)
             packed.append(part := _head(piece, room / (estimate * pace), block))
             cost = estimate * (part.stop - part.start)
             room, left = room - cost * pace, left - cost

@@ -54,7 +54,7 @@ class Worker:
     Args:
         columns: Each result's type by name.
         open_writer: Makes the writer. It is None for workers that cannot reach the run's folder.
-        crowding: How many workers share a core. Batches last that much longer, to do as much work each.
+        crowding: How many worker processes share a core. Their copies count time as if each had its own.
     """
 
     def __init__(
@@ -66,25 +66,25 @@ class Worker:
     ) -> None:
         self.guard, self.columns, self.open_writer, self.crowding = guard, columns, open_writer, crowding
         self.writer = open_writer() if open_writer else None
-        self._closed = False
+        self._sharing, self._closed = 1.0, False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Worker, (self.guard, self.columns, self.open_writer, self.crowding)
+        return Worker, (self.guard, self.columns, self.open_writer), {"_sharing": self.crowding}
 
     def __call__(self, task: Task) -> Report:
-        deadline, left = time.monotonic() + task.seconds, list(task.pieces)
+        deadline, left = time.monotonic() + task.seconds * self._sharing, list(task.pieces)
         progress: list[Progress] = []
         unwritten: list[Batch] = []
         while left and not self._closed:
-            seconds = min(BATCH_SECONDS * self.crowding, task.seconds)
+            seconds = min(BATCH_SECONDS, task.seconds) * self._sharing
             batch, timings = self.guard.simulate(self.columns, left, seconds)
             if self.writer:
                 self.writer.add(batch)
             else:
                 unwritten.append(batch)
             failures = iter(batches.failures(batch))
-            for piece, (stop, taken) in zip(left, timings, strict=False):
-                failed = [next(failures) for _ in piece.arms]
+            for piece, (stop, elapsed) in zip(left, timings, strict=False):
+                taken, failed = elapsed / self._sharing, [next(failures) for _ in piece.arms]
                 if progress and progress[-1][0] < task.pieces[len(progress) - 1].stop:  # the same piece
                     _, taken_before, failed_before = progress.pop()
                     taken += taken_before

@@ -13,13 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.engine.execution import interrupts
 from simstudy.engine.execution.executors import Answers, Function, WorkersLost
-from simstudy.engine.execution.executors.processes import Processes
+from simstudy.engine.execution.executors.processes import Processes, start_seconds
 from simstudy.engine.execution.guard import DEATHS_ALLOWED
 from simstudy.errors import InputError
 
 log = logging.getLogger("simstudy")
-WORTH_PROCESSES_SECONDS = 3.0
-"""The work, on one core, that repays starting processes: four times this if threads can share it."""
+WORTH_PROCESSES = 3.0
+"""The work that repays starting processes, over the time to start them. Four times this for threads' work."""
 TRIAL_SECONDS, TRIAL_ITEMS = 0.2, 3
 """How long to work here, or on how many items, before trusting an estimate of what lies ahead."""
 _MOST_THREADS = 8  # more would only wait for the GIL
@@ -92,7 +92,7 @@ class LocalPool:
         self, function: Function, items: Iterator[Any], ahead: Callable[[], float], threads: bool
     ) -> Answers:
         if self._processes is None:
-            worth = WORTH_PROCESSES_SECONDS * (4 if threads else 1)
+            worth = WORTH_PROCESSES * start_seconds(self.workers) * (4 if threads else 1)
             if threads and ahead() > worth:  # try it on one thread, so that few tasks hold up the processes
                 yield from self._here(function, items, lambda: True, 1)
             yield from self._here(function, items, lambda: ahead() > worth, self._threads if threads else 1)

@@ -1,6 +1,7 @@
 """joblib's worker processes, each kept on one long call and sent its work through a pipe.
 
 joblib alone cannot address a particular worker, which sending a study once and flushing each writer need.
+Where it is safe the workers are forks, which share this process's libraries and loaded kernels.
 """
 
 import gc
@@ -9,6 +10,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -20,33 +22,51 @@ from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
-from joblib import Parallel, delayed, parallel_config
+from joblib.externals.loky import ProcessPoolExecutor
 
 from simstudy.engine.execution import interrupts
-from simstudy.engine.execution.child import reply_to, unpacked
+from simstudy.engine.execution.child import can_fork, reply_to, unpacked
 from simstudy.engine.execution.executors import Answers, Function, WorkersLost
 from simstudy.errors import on_command_line
 
 _STOP = b""
 _GRACE_SECONDS = 5.0
 _IDLE_SECONDS = 30
+_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")}
+_ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"
+
+
+def _forks() -> bool:
+    """joblib refuses to fork one of its own workers."""
+    return can_fork() and multiprocessing.parent_process() is None
+
+
+def start_seconds(count: int) -> float:
+    """About how long it takes until `count` workers are at work."""
+    return 0.1 + 0.01 * count if _forks() else 1.0
 
 
 class Processes:
     """`count` worker processes. A method raises `WorkersLost` if one of them has died."""
 
     def __init__(self, count: int) -> None:
-        pipes = [multiprocessing.Pipe() for _ in range(count)]
-        self._connections: list[Any] = [ours for ours, _ in pipes]
+        count = min(count, 60) if sys.platform == "win32" else count  # Windows can wait for no more
+        self._executor = ProcessPoolExecutor(
+            count,
+            timeout=_IDLE_SECONDS,
+            context=multiprocessing.get_context("fork" if _forks() else "loky"),
+            initializer=_set_up,
+            initargs=(on_command_line.get(),),
+            env=_ONE_THREAD,
+        )
+        multiprocessing.current_process().daemon = False  # a daemon may have no children
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads and forks
+            self._executor.submit(int)  # starts them all now, so that none inherits another's pipe
+        self._starting = dict(multiprocessing.Pipe() for _ in range(count))  # each worker's end, by ours
+        self._connections: list[Any] = list(self._starting)
+        self._calls = [self._executor.submit(_serve, theirs) for theirs in self._starting.values()]
         self._functions: list[Function] = []
         self._given: set[tuple[Connection, int]] = set()
-        serve = partial(_serve, os.getcwd(), on_command_line.get())  # noqa: PTH109
-        with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=_IDLE_SECONDS):
-            parallel = Parallel(
-                count, return_as="generator", batch_size=1, pre_dispatch="all", max_nbytes=None
-            )
-        self._calls = parallel(delayed(serve)(theirs) for _, theirs in pipes)
-        self._theirs, self._starting = [theirs for _, theirs in pipes], set(self._connections)
 
     def unordered(self, function: Function, items: Iterable[Any]) -> Answers:
         """Give each worker its next item as soon as it has answered the last."""
@@ -87,23 +107,19 @@ class Processes:
             with suppress(OSError):
                 connection.send_bytes(_STOP)
         deadline = time.monotonic() + _GRACE_SECONDS * max(1, len(self._connections) / (os.cpu_count() or 1))
-        left = set(self._connections) - self._starting
+        left = set(self._connections) - self._starting.keys()
         try:
             while left and (ready := wait(left, max(0, deadline - time.monotonic()))):
                 left -= {connection for connection in ready if _has_stopped(connection)}
-            if not left and not self._starting:
-                with suppress(Exception):  # a death was reported when its pipe closed
-                    list(self._calls)
         finally:
-            with warnings.catch_warnings(action="ignore"):  # of calls that are cancelled
-                self._calls.close()
-            for connection in [*self._connections, *self._theirs]:
+            self._executor.shutdown(kill_workers=bool(left or self._starting))
+            for connection in [*self._connections, *self._starting.values()]:
                 connection.close()
 
     def _ready(self, connections: list[Connection]) -> list[Any]:
         """Wait for a message. A worker that dies before it has taken its pipe cannot close it."""
         while not (ready := wait(connections, 1.0 if self._starting else None)):
-            if not any(child.name.startswith("Loky") for child in multiprocessing.active_children()):
+            if any(call.done() for call in self._calls):
                 raise WorkersLost
         return ready
 
@@ -119,8 +135,7 @@ class Processes:
         except (EOFError, OSError):
             raise WorkersLost from None
         if connection in self._starting:  # it has its own copy of its end, so ours can go
-            self._starting.remove(connection)
-            self._theirs[self._connections.index(connection)].close()
+            self._starting.pop(connection).close()
         return unpacked(reply)
 
 
@@ -131,13 +146,18 @@ def _has_stopped(connection: Any) -> bool:
         return True
 
 
-def _serve(folder: str, for_command_line: bool, connection: Connection) -> None:
-    """A worker's one call: answer requests until the parent says to stop. Signals are left to the parent."""
+def _set_up(for_command_line: bool) -> None:
+    """Leave signals to the parent, and give one thread to each library that is loaded from now on."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
-    os.chdir(folder)
+    gc.freeze()  # or each collection would scan, and copy, all that the parent had imported
+    os.environ.update(_ONE_THREAD)
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
+
+
+def _serve(connection: Connection) -> None:
+    """A worker's one call: answer requests until the parent says to stop."""
     requests: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
     functions: dict[int, Any] = {}
@@ -157,7 +177,6 @@ def _serve(folder: str, for_command_line: bool, connection: Connection) -> None:
         for function in functions.values():
             getattr(function, "close", lambda: None)()
         connection.send_bytes(_STOP)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _listen(connection: Connection, requests: SimpleQueue[bytes]) -> None:
