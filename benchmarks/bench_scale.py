@@ -2,11 +2,13 @@
 
     python -m benchmarks.bench_scale [--seconds 60] [--many 64] [JOB ...]
 
-The targets are for jobs of a minute. The default is shorter, which makes the parent's share look larger.
-Start-up is left out: each design is read, and the workers are started and have run it briefly, beforehand.
+The targets are for jobs of a minute. The default is shorter, which makes fixed costs look larger.
+Start-up is left out: reading the design, loading its kernels, and starting the workers. What that costs the
+workers themselves is measured as the extra CPU time that they take on a job of about three seconds.
 """
 
 import argparse
+import os
 import shutil
 import tempfile
 import threading
@@ -21,6 +23,7 @@ import psutil
 from benchmarks.bench_engine import PLAIN
 from benchmarks.timing import at_least, table, under
 from simstudy.engine.execution.executors import local
+from simstudy.engine.execution.executors.processes import Processes
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.running import executed
 
@@ -44,18 +47,16 @@ def jobs(folder: Path) -> dict[str, tuple[object, int]]:
 
 
 class Used(NamedTuple):
-    """Seconds of wall time, of CPU time in this process and in all, and the most private MB of a worker."""
+    """Seconds of wall time, of CPU time in this process and in the others, and the most MB of a worker."""
 
     wall: float
     parent: float
-    total: float
+    others: float
     megabytes: float
 
-
-def cpu_seconds() -> float:
-    """Of this process and all its descendants, alive or ended."""
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return sum(sum(process.cpu_times()[:4]) for process in family)
+    @property
+    def total(self) -> float:
+        return self.parent + self.others
 
 
 def private_megabytes() -> float:
@@ -70,63 +71,75 @@ def private_megabytes() -> float:
 
 def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
     settings = {"replicates": replicates, "workers": workers, "out": out, "report": False}
-    prepared, ended, sizes, watching = prepare(design, (), settings), threading.Event(), [0.0], [0.0]
+    prepared, ended, sizes = prepare(design, (), settings), threading.Event(), [0.0]
+    left_out = []  # CPU seconds of this process
 
     def watch_memory() -> None:
-        while workers > 1 and not ended.wait(2):
+        while workers > 2 and not ended.wait(10):
             sizes.append(private_megabytes())
-        watching[0] = time.thread_time()
+        left_out.append(time.thread_time())
+
+    def start(count: int) -> Processes:
+        began = time.thread_time()
+        started = Processes(count)
+        left_out.append(time.thread_time() - began)
+        return started
 
     (watcher := threading.Thread(target=watch_memory)).start()
-    total, parent, wall = cpu_seconds(), time.process_time(), time.perf_counter()
-    with executed(*prepared, progress=False):
+    others, parent, wall = sum(os.times()[2:4]), time.process_time(), time.perf_counter()
+    with patch.object(local, "Processes", start), executed(*prepared, progress=False):
         wall = time.perf_counter() - wall
     ended.set()
     watcher.join()
-    parent, total = time.process_time() - parent - watching[0], cpu_seconds() - total - watching[0]
+    parent, others = time.process_time() - parent - sum(left_out), sum(os.times()[2:4]) - others
     shutil.rmtree(out)
-    return Used(wall, parent, total, max(sizes))
+    return Used(wall, parent, others, max(sizes))
+
+
+def start_up_seconds(design: object, replicates: int, many: int, out: Path) -> float:
+    """The CPU time that `many` workers take before they work at full speed."""
+    one = measured(design, replicates, 1, out)
+    with patch.object(local, "WORTH_PROCESSES", 0.0):
+        return measured(design, replicates, many, out).others - one.total
 
 
 def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
-    chosen = {name: job for name, job in jobs(folder).items() if not names or name in names}
-    out, counts, used = folder / "out", {}, {}
-    for name, (design, replicates) in chosen.items():
-        measured(design, 1, 1, out)  # compiles
+    every, out, rows = jobs(folder), folder / "out", []
+    for name, (design, replicates) in every.items():
+        if names and name not in names:
+            continue
+        smallest, its_replicates = every[name if name == "plain Python" else "one small cell"]
+        measured(smallest, 1, 1, out)  # compiles
+        start_up = start_up_seconds(smallest, 3 * its_replicates, many, out)
+        measured(design, 1, 1, out)
         short, longer = (measured(design, count, 1, out).total for count in (replicates, 2 * replicates))
-        counts[name] = int(replicates * max(2, 1 + (seconds - short) / max(longer - short, 0.1)))
-    with patch.object(local, "WORTH_PROCESSES", 0.0):  # as for a job of a minute
-        for workers in dict.fromkeys((1, 2, many)):
-            for name, (design, replicates) in chosen.items():
-                if workers > 1:
-                    measured(design, replicates * (1 if workers == 2 else 3), workers, out)
-                used[name, workers] = measured(design, counts[name], workers, out)
-    rows = []
-    for name in chosen:
-        one, two, crowd = (used[name, workers] for workers in (1, 2, many))
-        on_many = crowd.parent + (crowd.total - crowd.parent) / many
+        count = int(replicates * max(2, 1 + (seconds - short) / max(longer - short, 0.1)))
+        with patch.object(local, "WORTH_PROCESSES", 0.0):  # as for a job of a minute
+            one, two, crowd = (measured(design, count, workers, out) for workers in (1, 2, many))
+        working = crowd.others - start_up
         rows.append(
             [
                 name,
                 f"{one.total:.0f} s",
                 under(100 * two.parent / two.total, 0.4, "%"),
                 at_least(one.wall / two.wall, 1.9),
-                under(crowd.total / one.total, 1.15, "×"),
+                under((crowd.parent + working) / one.total, 1.15, "×"),
+                f"{start_up / many:.2f} s",
                 under(crowd.megabytes, 150, " MB"),
-                f"{one.total / on_many:.0f}×",
+                at_least(one.total / (crowd.parent + working / many), 45),
             ]
         )
     header = ["job", "one worker", "parent's share", "two workers", f"CPU time of {many} workers"]
     table(
         f"Scale. The projection gives each of {many} workers a core, idle while the parent works",
-        [*header, "private memory of each", "projected gain"],
+        [*header, "start-up of each", "private memory", "projected gain"],
         rows,
     )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=6, help="the length of each job on one worker")
+    parser.add_argument("--seconds", type=float, default=15, help="the length of each job on one worker")
     parser.add_argument("--many", type=int, default=64, help="the largest number of workers")
     parser.add_argument("names", nargs="*", metavar="JOB")
     with tempfile.TemporaryDirectory() as scratch:

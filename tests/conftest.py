@@ -1,12 +1,20 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from simstudy.cli import main
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def unsynced():
+    """Waiting for the disk guards only against a power cut, which no test makes."""
+    with patch("os.fsync", lambda descriptor: None):
+        yield
 
 
 @pytest.fixture

@@ -10,15 +10,17 @@ import pyarrow as pa
 
 from simstudy import __version__
 from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.design.study import key
 from simstudy.engine.execution import missing, schedule
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.executors.slurm import require_slurm
 from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.runner import Workplace
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.schema import design_table, group_keys, with_counts
+from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.schema import Span, design_table, group_keys, with_counts
 from simstudy.results.run import Run
-from simstudy.results.summary import summarise, write_summary
+from simstudy.results.summary import save_summary
 from simstudy.workflow.edits import admit
 from simstudy.workflow.occupying import occupied
 from simstudy.workflow.preparing import prepare
@@ -121,17 +123,26 @@ def _whole(place: Workplace, local: LocalPool, options: Options) -> Executed:
         executor = {"name": "local"}  # summarising needs no scheduler
     with pool_for(executor, local) as pool:
         computed, finished = work(place, pool, missing.whole(design), "all")
-    spans = {span.group: span for piece in finished for span in piece.spans()}
-    counted = with_counts(groups, [spans[group].stop for group in group_keys(groups)])
+    reached = {(key(cell), key(arm)): stop for cell, arms, _, stop in finished for arm in arms}
+    counted = with_counts(groups, [reached[group] for group in group_keys(groups)])
     if computed or not _is_summarised(design, folder, counted):
-        summary = summarise(store, counted, design.study.measures, **spread_over(local, design))
         (folder.path / "report.html").unlink(missing_ok=True)
-        write_summary(summary, folder.path / "summary.csv")
+        path = folder.path / "summary.csv"
+        save_summary(store, counted, design.study.measures, path, **spread_over(local, design))
         folder.record(design, counted, _notes(design), done=True)
-    succeeded = [store.ledger.any_succeeded(span) for span in spans.values()]
+    succeeded = _any_succeeded(store, counted)
     if not all(succeeded):
         log.warning(never_succeeded(take_stock(folder, store)))
     return Executed(Run(folder.path, computed), all_failed=not any(succeeded))
+
+
+def _any_succeeded(store: Store, counted: pa.Table) -> list[bool]:
+    """For each group, whether one of its replicates in this design succeeded."""
+    wanted, (_, failed) = counted["replicates"].to_numpy(), store.catalogue.counts(counted)
+    if (failed < wanted).all():
+        return [True] * len(wanted)
+    spans = (Span(group, 0, stop) for group, stop in zip(group_keys(counted), wanted.tolist(), strict=True))
+    return list(map(store.ledger.any_succeeded, spans))
 
 
 def _is_summarised(design: Design, folder: Folder, counted: pa.Table) -> bool:

@@ -1,11 +1,13 @@
 """Worker processes, and commands that share a folder."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from simstudy import InputError
+from simstudy.engine.execution.executors import processes
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.simulate import BATCH_BYTES, Piece, Simulator
 from simstudy.workflow import occupying
@@ -19,7 +21,11 @@ def test_a_short_job_stays_in_this_process():
         assert set(pool.map(lambda _: os.getpid(), range(50))) == {os.getpid()}
 
 
-def test_a_worker_receives_the_function_once_and_results_keep_their_order(eager_processes):
+@pytest.mark.parametrize("forks", [True, False])
+def test_a_worker_receives_the_function_once_and_results_keep_their_order(
+    forks, eager_processes, monkeypatch
+):
+    monkeypatch.setattr(processes, "can_fork", lambda: forks)
     seen = []
 
     def count(item):
@@ -33,6 +39,19 @@ def test_a_worker_receives_the_function_once_and_results_keep_their_order(eager_
     assert items == tuple(range(200))
     assert os.getpid() not in pids
     assert max(counts) == max(map(pids.count, pids))
+
+
+def test_workers_are_not_forked_beside_another_thread():
+    with ThreadPoolExecutor(1) as threads:
+        assert not threads.submit(processes._forks).result()
+        assert not processes._forks()
+
+
+def test_workers_that_die_as_they_start_end_the_work_with_a_message(eager_processes, monkeypatch):
+    monkeypatch.setattr(processes, "_forks", lambda: True)
+    monkeypatch.setattr(processes, "_set_up", lambda _: os._exit(1))
+    with pytest.raises(InputError, match="died 3 times"), LocalPool(2) as pool:
+        list(pool.map(abs, range(5)))
 
 
 def test_precision_and_summaries_are_the_same_on_worker_processes(eager_processes):

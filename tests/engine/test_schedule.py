@@ -65,3 +65,16 @@ def test_tasks_and_the_time_left_follow_the_clock(error):
     assert max(lengths[2:]) < max(1.1 * schedule.LONGEST_SECONDS, 2 * error * 400e-6 * 32)
     assert len(lengths) < 60 + 4 * sum(lengths)
     assert forecasts[2] == pytest.approx(sum(lengths[3:]), rel=0.01)
+
+
+def test_the_share_done_never_falls_whatever_the_timings():
+    rng, toy = np.random.default_rng(4), design("grid.N=100,200,400", "replicates=20000")
+    costs, pieces, shares = Costs(toy.study), missing.whole(toy), [0.0]
+    costs.expect(pieces)
+    for task, _ in schedule.tasks(pieces, costs, LocalPool(2)):
+        for piece in task:
+            costs.observe(piece, costs.estimate(piece) * rng.lognormal(0, 2))
+        costs.update(now=True)
+        shares.append(costs.share_done)
+    assert np.all(np.diff(shares) > 0)
+    assert shares[-1] == pytest.approx(1)

@@ -136,7 +136,7 @@ def test_ctrl_c_while_summarising_keeps_every_row(cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("simstudy.workflow.running.summarise", interrupted)
+        patch.setattr("simstudy.workflow.running.save_summary", interrupted)
         printed = cli("run", BLOCKS, "out=out", "replicates=100")
     assert printed.status == 130
     assert "run the same command again" in printed.err

@@ -49,8 +49,6 @@ def is_done(piece: Piece, ledger: Ledger) -> bool:
 
 def gaps(pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
     """What the ledger lacks of these pieces. Arms that lack the same replicates stay together."""
-    if not ledger.entries:
-        return list(pieces)
     left = []
     for piece in pieces:
         arms_of = defaultdict(list)
@@ -79,7 +77,21 @@ def without(piece: Piece, arms: tuple[Settings, ...]) -> list[Piece]:
 
 def lacking(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:
     """What the ledger lacks of the pieces, leaving out arms that are given up."""
+    if not ledger.entries:
+        return list(pieces)
     return [kept for gap in gaps(pieces, ledger) for kept in without(gap, given_up(design, gap, ledger))]
+
+
+def split_first_rounds(design: Design, pieces: Iterable[Piece]) -> tuple[list[Piece], list[Piece]]:
+    """The parts of the pieces that lie in their cells' first rounds, and the parts after those."""
+    firsts, later = [], []
+    for cell, arms, start, stop in pieces:
+        middle = min(max(start, design.study.probe(cell)), stop)
+        if start < middle:
+            firsts.append(Piece(cell, arms, start, middle))
+        if middle < stop:
+            later.append(Piece(cell, arms, middle, stop))
+    return firsts, later
 
 
 def undecided(design: Design, pieces: Iterable[Piece], ledger: Ledger) -> list[Piece]:

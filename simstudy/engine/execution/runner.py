@@ -16,7 +16,7 @@ from simstudy.engine.execution.guard import Guard
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.execution.worker import Report, Task, Worker
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.ledger import Entry
+from simstudy.engine.store.ledger import Entry, Ledger
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import Labeller
 from simstudy.engine.store.writer import Writer
@@ -24,7 +24,7 @@ from simstudy.engine.store.writer import Writer
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
 
 
-def progress_bar(shown: bool, total: float = 0) -> tqdm:
+def progress_bar(shown: bool, total: float = 1) -> tqdm:
     bar = tqdm(total=total, bar_format=_BAR, disable=not shown, delay=0.5, smoothing=0, miniters=0)
     if shown and not bar.fp.isatty():
         bar.delay = bar.mininterval = bar.maxinterval = 10  # a log file wants few lines
@@ -63,7 +63,7 @@ class Runner:
 
     def __exit__(self, kind: type | None, *error: object) -> None:
         if kind is None:
-            self._bar.total = self._bar.n
+            self._bar.n = self._bar.total
         self._bar.close()
         if kind is not None:
             self.pool.close()
@@ -74,7 +74,6 @@ class Runner:
     def complete(self, pieces: Sequence[Piece]) -> None:
         """Compute and store what is missing of the pieces, or as much as is saved when workers die."""
         self.store.prove()
-        self._done = self.store.ledger.tally()
         try:
             self._compute(pieces)
             parts = [part for each in self.pool.flush(self._worker) for part in each]
@@ -91,46 +90,48 @@ class Runner:
 
         One success settles that, so a shard that lacks the start of a cell seldom repeats more than a block.
         """
-        design, study = self.design, self.design.study
-        left = missing.lacking(design, pieces, self._done)
+        design, done = self.design, self.store.ledger.tally()
+        left = missing.lacking(design, pieces, done)
         self._costs.expect(left)
-        heads = [Piece(p.cell, p.arms, p.start, min(p.stop, study.probe(p.cell))) for p in left]
-        self._fill([head for head in heads if head.start < head.stop])
-        rounds = missing.undecided(design, pieces, self._done)
-        first_blocks = [each._replace(stop=min(each.stop, study.block(each.cell))) for each in rounds]
-        self._fill(missing.gaps(first_blocks, self._done))
-        self._fill(missing.gaps(missing.undecided(design, rounds, self._done), self._done))
-        left = missing.lacking(design, left, self._done)
-        if rounds:  # some arms may have been given up
-            self._costs.expect(left)
-        self._fill(left)
+        firsts, later = missing.split_first_rounds(design, left)
+        self._fill(firsts, done)
+        if rounds := missing.undecided(design, pieces, done):
+            blocks = [each._replace(stop=min(each.stop, design.study.block(each.cell))) for each in rounds]
+            self._fill(missing.gaps(blocks, done), done)
+            self._fill(missing.gaps(missing.undecided(design, rounds, done), done), done)
+            later = missing.lacking(design, later, done)
+            self._costs.expect(later)
+        self._fill(later)
 
-    def _fill(self, pieces: Sequence[Piece]) -> None:
+    def _fill(self, pieces: Sequence[Piece], done: Ledger | None = None) -> None:
         """Compute these pieces, in passes: a task that proves slow comes back with part of its work."""
         while pieces:
             tasks, pieces = schedule.tasks(pieces, self._costs, self.pool), []
             with closing(self.pool.unordered(self._worker, tasks, lambda: self._costs.left)) as answers:
                 for task, report in answers:
-                    pieces += self._take_in(task, report)
+                    self._store(report)
+                    pieces += self._note(task, report, done)
+                    self._costs.update()
+                    self._bar.update(self._costs.share_done - self._bar.n)
 
-    def _take_in(self, task: Task, report: Report) -> list[Piece]:
-        """Note what a worker did, and return what it left undone."""
+    def _store(self, report: Report) -> None:
         for batch in report.batches:
             self._writer.add(batch)
         for part in [*report.parts, *self._writer.take_parts()]:
             self.store.commit_part(part)
-        undone, spent_before = task.pieces[len(report.progress) :], self._costs.spent
+
+    def _note(self, task: Task, report: Report, done: Ledger | None) -> list[Piece]:
+        """Note what a worker did, in `done` too if it is given. Return what the worker left undone."""
+        undone = task.pieces[len(report.progress) :]
         for piece, (stop, seconds, failures) in zip(task.pieces, report.progress, strict=False):
             if stop < piece.stop:
                 undone.insert(0, piece._replace(start=stop))
                 piece = piece._replace(stop=stop)
-            for arm, failed in zip(piece.arms, failures, strict=True):
-                self._done.add((key(piece.cell), key(arm)), Entry(piece.start, stop, failed))
+            if done is not None:
+                for arm, failed in zip(piece.arms, failures, strict=True):
+                    done.add((key(piece.cell), key(arm)), Entry(piece.start, stop, failed))
             self._costs.observe(piece, seconds)
             self.rows += (stop - piece.start) * len(piece.arms)
-        self._costs.update()
-        self._bar.total = self._costs.spent + self._costs.left  # in workers' seconds
-        self._bar.update(self._costs.spent - spent_before)
         return undone
 
 

@@ -10,46 +10,53 @@ from simstudy.engine.execution.executors import Pool
 from simstudy.engine.execution.simulate import Piece
 from simstudy.engine.execution.worker import Task
 
-SHORTEST_SECONDS, LONGEST_SECONDS = 0.02, 2.0
+FIRST_SECONDS, SHORTEST_SECONDS, LONGEST_SECONDS = 0.005, 0.02, 2.0
 _OVERRUN = 4  # a worker leaves a task that takes this many times as long as predicted
 
 
-def _head(piece: Piece, length: float, block: int) -> Piece:
-    """The start of a piece, about `length` replicates long and ending with a block."""
-    stop = piece.start - piece.start % block + max(1, round(length / block)) * block
-    return piece if stop >= piece.stop else piece._replace(stop=stop)
+def _stop_after(start: int, length: float, block: int) -> int:
+    """The end of a block, about `length` replicates after `start`."""
+    return start - start % block + max(1, round(length / block)) * block
 
 
 def cut(piece: Piece, length: float, block: int) -> Iterator[Piece]:
     """Cut a piece at block boundaries into parts of about `length` replicates."""
-    while piece.start < piece.stop:
-        yield (part := _head(piece, length, block))
-        piece = piece._replace(start=part.stop)
+    cell, arms, start, stop = piece
+    while start < stop:
+        end = min(stop, _stop_after(start, length, block))
+        yield Piece(cell, arms, start, end)
+        start = end
 
 
 def tasks(pieces: Sequence[Piece], costs: Costs, pool: Pool) -> Iterator[Task]:
-    """Cut and pack pieces into tasks, each by the timings known when it is asked for.
-
-    Tasks start short and grow as work is timed. They shrink again at the end, so that workers end together.
-    """
+    """Cut and pack pieces into tasks, each by the timings known when it is asked for."""
     packed: list[Piece] = []
-    left, room, seconds = sum(map(costs.estimate, pieces)), 0.0, 0.0
-    for piece in pieces:
-        block, estimate = costs.study.block(piece.cell), costs.estimate(piece) / (piece.stop - piece.start)
-        while piece.start < piece.stop:
-            pace = costs.pace(piece)
+    kinds = [costs.kind(piece) for piece in pieces]
+    left = sum(kind.estimate * (piece.stop - piece.start) for piece, kind in zip(pieces, kinds, strict=True))
+    room = seconds = 0.0
+    for (cell, arms, start, stop), kind in zip(pieces, kinds, strict=True):
+        while start < stop:
+            pace = kind.pace or costs.pace
             if not packed:
-                seconds = min(left * pace / (2 * pool.workers), costs.spent, LONGEST_SECONDS)
-                room = seconds = max(seconds, SHORTEST_SECONDS)
-            packed.append(part := _head(piece, room / (estimate * pace), block))
-            cost = estimate * (part.stop - part.start)
-            room, left = room - cost * pace, left - cost
-            piece = Piece(piece.cell, piece.arms, part.stop, piece.stop)
+                room = seconds = _task_seconds(costs.spent, left * pace, pool.workers)
+            end = min(stop, _stop_after(start, room / (kind.estimate * pace), kind.block))
+            packed.append(Piece(cell, arms, start, end))
+            estimate, start = kind.estimate * (end - start), end
+            room, left = room - estimate * pace, left - estimate
             if room <= 0.3 * seconds or not costs.spent:
                 yield Task(packed, _OVERRUN * seconds)
                 packed = []
     if packed:
         yield Task(packed, _OVERRUN * seconds)
+
+
+def _task_seconds(spent: float, left: float, workers: int) -> float:
+    """Tasks start short, and grow as work is timed. They shrink at the end, so that workers end together.
+
+    In a long job they do not shrink below a hundredth of the time that it has taken.
+    """
+    wanted = max(left / (2 * workers), spent / (100 * workers), SHORTEST_SECONDS)
+    return min(wanted, max(spent, FIRST_SECONDS), LONGEST_SECONDS)
 
 
 def shares(design: Design, pieces: Sequence[Piece], count: int) -> list[list[Piece]]:

@@ -1,5 +1,6 @@
 """This machine's cores. Work starts in this process, and moves to others if it will repay starting them."""
 
+import gc
 import logging
 import time
 import warnings
@@ -9,7 +10,6 @@ from itertools import chain
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
-from threadpoolctl import threadpool_limits
 
 from simstudy.engine.execution import interrupts
 from simstudy.engine.execution.executors import Answers, Function, WorkersLost
@@ -43,12 +43,14 @@ class LocalPool:
         self._spent, self._answered, self._deaths = 0.0, 0, 0
 
     def __enter__(self) -> "LocalPool":
-        self._limits = threadpool_limits(1)
+        gc.freeze()  # spares each collection a scan of all that was imported
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.close()
-        self._limits.restore_original_limits()
+        try:
+            self.close()
+        finally:
+            gc.unfreeze()
 
     def close(self) -> None:
         processes, self._processes = self._processes, None

@@ -37,8 +37,9 @@ _ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"
 
 
 def _forks() -> bool:
-    """joblib refuses to fork one of its own workers."""
-    return can_fork() and multiprocessing.parent_process() is None
+    """joblib refuses to fork its own workers, and another of the program's threads may be holding a lock."""
+    others = [thread for thread in threading.enumerate() if not thread.daemon]
+    return can_fork() and multiprocessing.parent_process() is None and others == [threading.current_thread()]
 
 
 def start_seconds(count: int) -> float:
@@ -60,6 +61,7 @@ class Processes:
             env=_ONE_THREAD,
         )
         multiprocessing.current_process().daemon = False  # a daemon may have no children
+        gc.freeze()  # or a collection, here or in a fork, would touch and so copy all the shared pages
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads and forks
             self._executor.submit(int)  # starts them all now, so that none inherits another's pipe
         self._starting = dict(multiprocessing.Pipe() for _ in range(count))  # each worker's end, by ours
@@ -150,7 +152,6 @@ def _set_up(for_command_line: bool) -> None:
     """Leave signals to the parent, and give one thread to each library that is loaded from now on."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
-    gc.freeze()  # or each collection would scan, and copy, all that the parent had imported
     os.environ.update(_ONE_THREAD)
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
