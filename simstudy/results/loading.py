@@ -21,6 +21,7 @@ from simstudy.results.memory import free_memory
 
 CATEGORICAL_ROWS = 1_000_000
 _READ_BYTES = 64 << 20  # columns are read a few at a time, since each is copied on its way to pandas
+_BYTES_FROM_EACH_FILE = 64 << 10  # or opening the files would take longer than reading them
 _HEADROOM = 1.4
 
 
@@ -64,8 +65,9 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
     lengths = replicates if lists is None else np.add.reduceat(repeats, offsets(replicates))
     many = lengths.sum() > CATEGORICAL_ROWS
     frame: dict[str, Any] = {}
+    at_once = max(_READ_BYTES, _BYTES_FROM_EACH_FILE * len(selection.paths))
     with _in_memory(needed + (width + 8 * len(results)) * (lengths - replicates).sum()):
-        for start, stop in packed(np.arange(len(results)), np.array([*sizes.values()]), _READ_BYTES):
+        for start, stop in packed(np.arange(len(results)), np.array([*sizes.values()]), at_once):
             some = results[start:stop]
             table = selection.read(pa.schema(_as_read(schema.field(n), sizes[n]) for n in some))
             if names and lists is not None:

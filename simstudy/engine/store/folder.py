@@ -190,13 +190,20 @@ class Folder:
             "summary": self._summary_checksum() if done else None,
         }
         metadata = {"simstudy": json.dumps(notes), "progress": json.dumps(progress)}
-        sink = pa.BufferOutputStream()
-        pq.write_table(groups.replace_schema_metadata(metadata), sink, write_page_checksum=True)
-        atomic.replace(self.path / "design.parquet", memoryview(sink.getvalue()))
+        atomic.replace(self.path / "design.parquet", _encoded(groups, metadata))
         atomic.replace(self.path / "config.yaml", design.text.encode())
 
     def _summary_checksum(self) -> int:
         return zlib.crc32((self.path / "summary.csv").read_bytes())
+
+
+def _encoded(groups: pa.Table, metadata: dict[str, str]) -> bytes:
+    sink = pa.BufferOutputStream()
+    options = {"write_page_checksum": True, "write_statistics": False, "store_schema": False}
+    with pq.ParquetWriter(sink, groups.schema.remove_metadata(), **options) as writer:
+        writer.write_table(groups)
+        writer.add_key_value_metadata(metadata)
+    return sink.getvalue().to_pybytes()
 
 
 @lru_cache(maxsize=1)
@@ -205,7 +212,7 @@ def _parsed(content: bytes) -> pa.Table | None:
     try:
         # Without threads: one that lets go of Python's bytes while Python exits aborts the process.
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True, pre_buffer=False)
-        table = file.read(use_threads=False)
+        table = file.read(use_threads=False).replace_schema_metadata(file.metadata.metadata)
     except (pa.ArrowException, OSError, ValueError):
         return None
     return table if {b"simstudy", b"progress"} <= (table.schema.metadata or {}).keys() else None

@@ -1,6 +1,7 @@
 """Finding stored rows. A row's key is its group's number and its replicate, packed into one integer."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,6 +89,11 @@ class Index:
 
     def sizes(self, selection: Selection, columns: Sequence[str]) -> np.ndarray:
         """About how many bytes of memory these columns take, in each range of a selection."""
-        names = set(columns)
-        extra = [sum(width - 8 for name, width in f.widths.items() if name in names) for f in self.files]
-        return selection.length * (8.0 * len(names) + np.array(extra)[selection.file])
+        in_a_row = sum((self._widths.get(name, 8.0) for name in columns), np.zeros(len(self.files)))
+        return selection.length * in_a_row[selection.file]
+
+    @cached_property
+    def _widths(self) -> dict[str, np.ndarray]:
+        """The bytes in a row of each file, for the columns of text or lists."""
+        names = {name for file in self.files for name in file.widths}
+        return {name: np.array([file.widths.get(name, 8.0) for file in self.files]) for name in names}

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from simstudy.engine.design.axes import Axis, Level
+from simstudy.engine.design.axes import Axis
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, values
 from simstudy.engine.store.columns import ARROW_TYPES
@@ -79,7 +79,7 @@ def _labels(id_column: str, settings: Sequence[Settings], axes: Mapping[str, Axi
     for name, axis in axes.items():
         levels = list(map(itemgetter(name), given))
         if axis.dtype is str:
-            levels = [level.label if isinstance(level, Level) else level for level in levels]
+            levels = list(map(getattr, levels, repeat("label"), levels))  # a `Level` has one
         table[name] = pa.array(levels, ARROW_TYPES[axis.dtype.__name__])
     return pa.table(table)
 
