@@ -257,6 +257,21 @@ def test_results_that_a_measure_cannot_match_are_refused(tmp_path, est, true, sa
         simstudy.run(toy, out=tmp_path, replicates=2, **QUIET)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, named])
+@pytest.mark.parametrize("length", [1, 2, 4])
+def test_arrays_that_differ_only_after_the_trial_are_refused_unless_the_row_failed(run, wrap, length):
+    def toy(odd):
+        def analyse(x):
+            return {"est": wrap(np.full(length, odd) if x > 1.5 else np.ones(3)), "true": np.ones(3)}
+
+        return study(analyse=analyse, measures=[m.bias("est", "true")], axes={"N": 5})
+
+    failed = run(toy(np.nan), replicates=60, out="failed").rows().dropna(subset="error")["replicate"]
+    assert failed.min() > 0
+    with pytest.raises(InputError, match=f"in replicate {failed.min()}, .*=5, the measure bias cannot match"):
+        run(toy(1.0), replicates=60)
+
+
 def test_a_vector_as_long_as_both_the_block_and_the_parameters_is_refused(tmp_path):
     def toy(true):
         return SimpleNamespace(

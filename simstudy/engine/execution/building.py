@@ -7,14 +7,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from simstudy.engine.execution.matching import Pairs, mismatch
 from simstudy.engine.execution.values import Parameters, type_of, with_names
 from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter, result_schema, widened
 from simstudy.engine.store.schema import offsets
+from simstudy.errors import InputError
 
 _NUMPY_TYPES = {"bool": bool, "int": np.int64, "float": float, "str": object, "unknown": bool}
 Rows = slice | np.ndarray
 Piece = tuple[Rows, np.ndarray]
 """Some places in a column, and their values."""
+
+
+class Unmatched(InputError):
+    """A measure would pair the wrong entries of a row. The arguments are the reason and the row's number."""
 
 
 class _ListPiece(NamedTuple):
@@ -44,8 +50,9 @@ class Notes:
 class TableBuilder:
     """A table of `length` rows, null wherever nothing is `put`. `columns` gives each result's type."""
 
-    def __init__(self, length: int, columns: Mapping[str, str]) -> None:
-        self.length, self.columns = length, columns
+    def __init__(self, length: int, columns: Mapping[str, str], pairs: Pairs) -> None:
+        self.length, self.columns, self.pairs = length, columns, pairs
+        self._unmatched: list[tuple[Rows, str]] = []
         self.errors, self.warnings = Notes(length), Notes(length)
         self._types = dict(columns)
         self._scalars: dict[str, list[Piece]] = defaultdict(list)
@@ -65,6 +72,10 @@ class TableBuilder:
                 self._scalars[name].append((rows, value))
         if listed:
             listed = with_names(listed)
+            if mismatch(self.pairs, listed):
+                given = {name: value for name, value in listed.items() if np.ma.count(value.values)}
+                if reason := mismatch(self.pairs, given):
+                    self._unmatched.append((rows, reason))
             names = dict.fromkeys(name for value in listed.values() for name in value.names)
             place = {name: i for i, name in enumerate(names)}
             codes = np.array([self._codes.setdefault(name, len(self._codes)) for name in names], np.int64)
@@ -74,8 +85,14 @@ class TableBuilder:
                 self._lists[name].append(_ListPiece(rows, len(names), places, value.values))
 
     def finished(self) -> pa.Table:
-        """The table, in which each row with a NaN has an error that names the first."""
+        """The table, in which each row with a NaN has an error that names the first. Raises `Unmatched`."""
         arrays = [self._column(name) for name in reversed(self._types)][::-1]
+        for rows, reason in self._unmatched:
+            for row in np.arange(self.length)[rows].tolist():
+                if (
+                    self.errors.texts is None or self.errors.texts[row] is None
+                ):  # no measure uses a failed row
+                    raise Unmatched(reason, row)
         if parameter_column(self._types):
             bounds, pieces = self._flattened(self._names)
             codes, _ = _filled(pieces, bounds[-1], "int")

@@ -2,7 +2,8 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,11 @@ import pyarrow as pa
 
 from simstudy.engine.execution import values
 from simstudy.engine.execution.building import TableBuilder
+from simstudy.engine.execution.matching import Pairs
 from simstudy.engine.execution.values import SCALARS, Misfit, Parameters
 from simstudy.engine.store.schema import TIMED_OUT
+
+Results = dict[str, Any]
 
 
 class Outcome(NamedTuple):
@@ -39,7 +43,11 @@ def snapshot(result: Any) -> Any:
     """A copy of what `analyse` returned, since its next call may reuse the same dict or arrays."""
     if type(result) is not dict and not isinstance(result, Mapping):
         return result
-    return {name: v if type(v) in SCALARS else values.frozen(v) for name, v in result.items()}
+    copy = dict(result)
+    for name, value in copy.items():
+        if type(value) not in SCALARS:
+            copy[name] = values.frozen(value)
+    return copy
 
 
 def nbytes(result: Any) -> int:
@@ -52,32 +60,54 @@ def nbytes(result: Any) -> int:
     return sys.getsizeof(result) + (sum(map(nbytes, inner)) if isinstance(inner, list | tuple) else 0)
 
 
-def tabulate(outcomes: Sequence[Outcome], columns: Mapping[str, str]) -> pa.Table:
+def tabulate(outcomes: Sequence[Outcome], columns: Mapping[str, str], pairs: Pairs | None = None) -> pa.Table:
     """Lay outcomes end to end, under `result_schema`. An `unknown` column takes the type of its values.
 
     Single replicates whose results have one form are converted together, which spares checking each value.
+    Raises `Unmatched` if the arrays of one of the `pairs` of results differ in shape.
 
     >>> tabulate([Outcome({"x": {"a": 1, "b": 2}})], {"x": "float[]"}).to_pylist()[0]
     {'parameter': ['a', 'b'], 'x': [1.0, 2.0], 'error': None, 'warning': None}
     """
-    table = TableBuilder(sum([len(outcome.keep) for outcome in outcomes]), columns)
-    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
-    singles, row = {}, 0
+    table = TableBuilder(sum(map(len, map(attrgetter("keep"), outcomes))), columns, pairs or {})
+    names, singles, single_rows, row = columns.keys(), [], [], 0
     for result, warning, size, keep, block in outcomes:
-        start, row = row, row + len(keep)
+        start = row
+        row += len(keep)
         if warning:
             table.warnings.put(slice(start, row), warning)
-        if type(result) is not dict or result.keys() != columns.keys():
+        if type(result) is not dict or result.keys() != names:
             table.errors.put(slice(start, row), _why_no_results(result, columns))
         elif block:
             _put_block(table, slice(start, row), result, size, slice(keep.start, keep.stop))
         else:
-            forms = [type(v) if type(v) in SCALARS else values.form(v) for v in result.values()]
-            alike[(*result, *forms)].append(start)
-            singles[start] = result
-    for rows in alike.values():
-        _put_singles(table, rows, [singles[row] for row in rows])
+            singles.append(result)
+            single_rows.append(start)
+    for rows, results in _by_form(single_rows, singles):
+        _put_singles(table, rows, results)
     return table.finished()
+
+
+def _by_form(rows: list[int], results: list[Results]) -> Iterable[tuple[list[int], list[Results]]]:
+    """Group some rows' results, so that in each group every column has values of one form."""
+    if not results:
+        return []
+    traits = [list(map(tuple, results))]  # the order of the names
+    for name in results[0]:
+        traits += values.forms(_column(results, name))
+    varying = [trait for trait in traits if trait.count(trait[0]) < len(trait)]
+    if not varying:
+        return [(rows, results)]
+    groups: dict[Any, tuple[list[int], list[Results]]] = defaultdict(lambda: ([], []))
+    for row, result, form in zip(rows, results, zip(*varying, strict=True), strict=True):
+        its_rows, its_results = groups[form]
+        its_rows.append(row)
+        its_results.append(result)
+    return groups.values()
+
+
+def _column(results: list[Results], name: str) -> list[Any]:
+    return list(map(itemgetter(name), results))
 
 
 def _why_no_results(result: Any, columns: Mapping[str, str]) -> str:
@@ -88,7 +118,7 @@ def _why_no_results(result: Any, columns: Mapping[str, str]) -> str:
     return f"analyse changed its columns from {list(columns)} to {list(result)}"
 
 
-def _put_block(table: TableBuilder, rows: slice, result: dict[str, Any], size: int, keep: slice) -> None:
+def _put_block(table: TableBuilder, rows: slice, result: Results, size: int, keep: slice) -> None:
     found: dict[str, Any] = {}
     for name, value in result.items():
         try:
@@ -105,11 +135,11 @@ def _put_block(table: TableBuilder, rows: slice, result: dict[str, Any], size: i
     table.put(rows, found)
 
 
-def _put_singles(table: TableBuilder, rows: list[int], results: list[dict[str, Any]]) -> None:
+def _put_singles(table: TableBuilder, rows: list[int], results: list[Results]) -> None:
     found = {}
     for name, first in results[0].items():
         try:
-            if (read := values.stack([result[name] for result in results], table.columns[name])) is not None:
+            if (read := values.stack(_column(results, name), table.columns[name])) is not None:
                 values.require_fit(read, table.columns[name], first)
                 found[name] = read
         except Misfit as misfit:

@@ -16,9 +16,11 @@ import numpy as np
 
 from simstudy.engine.design.study import Settings, Study, key
 from simstudy.engine.execution import interrupts, watch
+from simstudy.engine.execution.building import Unmatched
+from simstudy.engine.execution.matching import compared
 from simstudy.engine.execution.outcomes import Outcome, nbytes, tabulate
 from simstudy.engine.execution.steps import Steps
-from simstudy.engine.store.schema import Batch, Group, Span, timing
+from simstudy.engine.store.schema import Batch, Group, Span, lengths_of, offsets, timing
 from simstudy.errors import InputError
 
 BATCH_BYTES = 8_000_000
@@ -55,8 +57,7 @@ class _Budget:
 
     def spent(self) -> bool:
         """A batch also ends after a call that crashed or hung, since each such call repeats the batch."""
-        limited = self.deadline < math.inf
-        return limited and (
+        return self.deadline < math.inf and (
             self.room <= 0 or watch.current.met_culprit or time.perf_counter() > self.deadline
         )
 
@@ -94,22 +95,29 @@ class Simulator:
                 if budget.spent():
                     break
         seconds_by_group = {group: timing(*calls) for group, calls in times.items()}
-        return Batch(spans, tabulate(outcomes, self.columns), seconds=seconds_by_group), timings
+        try:
+            table = tabulate(outcomes, self.columns, compared(self.study.measures))
+        except Unmatched as error:
+            reason, row = error.args
+            raise InputError(f"in {_place(row, spans, pieces)}, {reason}") from None
+        return Batch(spans, table, seconds=seconds_by_group), timings
 
     def _blocks(
         self, piece: Piece, budget: _Budget, caught: list[Any]
     ) -> tuple[Steps, list[list[Outcome]], int]:
         """Run at least one block. Return the steps, each arm's outcomes, and the replicate to do next."""
         steps = Steps(self.study, self.seed, piece.cell, piece.arms)
-        by_arm: list[list[Outcome]] = [[] for _ in piece.arms]
-        block, done, weight = steps.block, piece.start, 0
-        while done < piece.stop:
-            number, first = divmod(done, block)
-            keep = range(first, min(block, first + piece.stop - done))
-            size = keep.stop if self.study.part_blocks else block
+        outcomes: list[Outcome] = []
+        block, done, stop, weight = steps.block, piece.start, piece.stop, 0
+        size, keep, vectorised = 1, range(1), steps.vectorised
+        while done < stop:
+            number = done // block
+            if vectorised:
+                keep = range(done % block, min(block, stop - number * block))
+                size = keep.stop if self.study.part_blocks else block
             results = steps.run(number, size, caught)
-            for its_outcomes, (result, warning) in zip(by_arm, results, strict=True):
-                its_outcomes.append(Outcome(result, warning, size, keep, steps.vectorised))
+            for result, warning in results:
+                outcomes.append(Outcome(result, warning, size, keep, vectorised))
             if not weight or number % 64 == 0:  # weighing every result would slow a quick study
                 weight = sum(nbytes(result) + _ROW_BYTES * size for result, _ in results)
             budget.room -= weight
@@ -117,7 +125,17 @@ class Simulator:
             interrupts.check()
             if budget.spent():
                 break
-        return steps, by_arm, done
+        arms = len(piece.arms)
+        return steps, [outcomes[arm::arms] for arm in range(arms)], done
+
+
+def _place(row: int, spans: Sequence[Span], pieces: Sequence[Piece]) -> str:
+    """Name the replicate, cell and arm of one row of a batch."""
+    settings = [(piece.cell, arm) for piece in pieces for arm in piece.arms]
+    lengths = lengths_of(spans)
+    nth = lengths.cumsum().searchsorted(row, "right")
+    replicate, levels = spans[nth].start + row - offsets(lengths)[nth], filter(None, map(str, settings[nth]))
+    return ", ".join([f"replicate {replicate}", *levels])
 
 
 @contextmanager

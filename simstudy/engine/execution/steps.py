@@ -11,6 +11,7 @@ from simstudy.engine.design.axes import python_name
 from simstudy.engine.design.study import Settings, Study, key, values
 from simstudy.engine.execution.outcomes import describe, snapshot
 from simstudy.engine.execution.streams import stream
+from simstudy.engine.execution.values import SCALARS
 from simstudy.engine.execution.watch import Step, attempt
 
 
@@ -26,7 +27,7 @@ class Steps:
 
     def __init__(self, study: Study, seed: int, cell: Settings, arms: Sequence[Settings]) -> None:
         self.study, self.cell, self.arms, self.block = study, cell, arms, study.block(cell)
-        self.stream = partial(stream, seed, key(cell))
+        self._seed, self._cell_id = seed, key(cell)
         self.vectorised, self.together = study.vectorised, "arms" in study.parameters["analyse"]
         self.wants_rng = "rng" in study.parameters["analyse"]
         self._generate = self._bound("generate", {})
@@ -46,18 +47,23 @@ class Steps:
         return Step(function, name, lambda: f"{key(cell)} " + ", ".join(filter(None, (str(cell), str(arm)))))
 
     def generate(self, block: int, size: int) -> Any:
-        rng = self.stream(block)
+        rng = stream(self._seed, self._cell_id, block)
         return self._generate(rng, size=size) if self.vectorised else self._generate(rng)
 
     def analyse(self, data: Any, block: int, arm: int) -> Any:
-        return self._analyse(block, data, arm)
-
-    def _analyse(self, block: int, data: Any, arm: int) -> Any:
         result = self._call(self._analysers[arm], block, data)
         return result[0] if self.together else result
 
     def _call(self, analyse: Callable[..., Any], block: int, data: Any) -> Any:
-        return analyse(data, rng=self.stream(block, "analyse")) if self.wants_rng else analyse(data)
+        if self.wants_rng:
+            return analyse(data, rng=stream(self._seed, self._cell_id, block, "analyse"))
+        return analyse(data)
+
+    def _analyse(self, block: int, data: Any, arm: int) -> Any:
+        """`analyse` as a `Step` calls it. The usual case takes the shortest way."""
+        if self.wants_rng or self.together:
+            return self.analyse(data, block, arm)
+        return self._analysers[arm](data)
 
     def run(self, block: int, size: int, caught: list[Any]) -> list[tuple[Any, str | None]]:
         """Return each arm's result, or the exception that it raised, with its first warning.
@@ -65,24 +71,27 @@ class Steps:
         `caught` is the list to which Python appends warnings.
         """
         data = self._drawing(block, size)
-        drawing = _first(caught)
+        drawing = _first(caught) if caught else None
         if isinstance(data, BaseException):
             return [(data, drawing)] * len(self.arms)
         if self.together and len(self.arms) > 1:
             results = self._all_arms(block, data)
-            if not _first(caught) and isinstance(results, list) and len(results) == len(self.arms):
+            if not caught and isinstance(results, list) and len(results) == len(self.arms):
                 return [(snapshot(result), drawing) for result in results]
             data = self._drawn_again(block, size, caught)  # to find which arm failed or warned, go one by one
         self.sizes.append(size)
         outcomes, last = [], len(self.arms) - 1
         for arm, step in enumerate(self.each_arm):
-            own = data if arm == last else attempt(_copied, data)  # an arm may sort its data in place
-            if isinstance(own, BaseException):  # such as an iterator, which has no copy
-                own = self._drawn_again(block, size, caught)
+            own = data if arm == last else self._copy(data, block, size, caught)
             result = snapshot(step(block, own, arm))
-            warning = _first(caught)
+            warning = _first(caught) if caught else None
             outcomes.append((result, drawing or warning))
         return outcomes
+
+    def _copy(self, data: Any, block: int, size: int, caught: list[Any]) -> Any:
+        """Data that one arm may sort in place. What has no copy, such as an iterator, is drawn again."""
+        own = attempt(_copied, data)
+        return self._drawn_again(block, size, caught) if isinstance(own, BaseException) else own
 
     def _drawn_again(self, block: int, size: int, caught: list[Any]) -> Any:
         data = self._drawing(block, size)
@@ -90,10 +99,8 @@ class Steps:
         return data
 
 
-def _first(caught: list[Any]) -> str | None:
+def _first(caught: list[Any]) -> str:
     """Empty the list of warnings, and return the first as text."""
-    if not caught:
-        return None
     warning = describe(caught[0].message)
     caught.clear()
     return warning
@@ -102,5 +109,7 @@ def _first(caught: list[Any]) -> str | None:
 def _copied(data: Any) -> Any:
     """A deep copy, made quickly for the usual arrays and tuples of them."""
     if type(data) is tuple:
-        return tuple(_copied(item) for item in data)
-    return data.copy("K") if type(data) is np.ndarray else deepcopy(data)
+        return tuple(map(_copied, data))
+    if type(data) is np.ndarray and not data.dtype.hasobject:
+        return data.copy("K")
+    return data if type(data) in SCALARS else deepcopy(data)

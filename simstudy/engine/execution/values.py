@@ -1,8 +1,10 @@
 """Reading one result of `analyse` as an array: a value for each replicate, or for each parameter too."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import product
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,10 +48,10 @@ def frozen(value: Any) -> Any:
     """A copy of a result that later calls of the study cannot change, with no pandas objects in it."""
     if type(value) is np.ndarray:
         return value.copy()
-    if type(value) is dict and _FLOATS.issuperset(map(type, entries := tuple(value.values()))):
-        return Floats(tuple(value), struct.pack(f"{len(entries)}d", *entries))
+    if type(value) is dict and _FLOATS.issuperset(map(type, value.values())):
+        return Floats(tuple(value), _packer(len(value))(*value.values()))
     if hasattr(type(value), "iloc"):
-        if hasattr(type(value), "dtype") and value.dtype is _FLOAT64:  # the usual Series, at half the cost
+        if value.ndim == 1 and value.dtype is _FLOAT64:  # the usual Series, at half the cost
             return Labelled((_labels(value.index),), value.to_numpy().copy())
         values = value.values
         values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
@@ -61,32 +63,41 @@ def frozen(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray | list) else value
 
 
-_last_index: list[tuple[Any, Sequence[Any]]] = [(None, ())]
+@cache
+def _packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}d").pack
 
 
-def _labels(index: Any) -> Sequence[Any]:
+_last_index: list[tuple[Any, tuple[Any, ...]]] = [(None, ())]
+
+
+def _labels(index: Any) -> tuple[Any, ...]:
     """An index's labels. Results often share one index, so the last is remembered."""
     last, labels = _last_index[0]
-    if index is not last:
+    if not index.is_(last):  # `is_` sees through the views that pandas makes
         as_arrow = getattr(index.values, "__arrow_array__", None)  # four times faster for text
         labels = tuple(as_arrow().to_pylist() if as_arrow else index.tolist())
         _last_index[0] = index, labels
     return labels
 
 
-def form(value: Any) -> Any:
-    """Values of one form, each from a single replicate, can be joined by `stack`."""
-    if type(value) is np.ndarray:
-        return value.shape, value.dtype.char
-    if type(value) is Floats:
-        return value.labels
-    if type(value) is dict:
-        return dict, *value
-    if type(value) is Labelled:
-        return Labelled, value.axes, form(value.values)
-    if isinstance(value, np.ndarray):
-        return type(value), form(np.asarray(value))
-    return (list, len(value)) if isinstance(value, list | tuple) else type(value)
+def forms(values: Sequence[Any]) -> list[list[Any]]:
+    """Each value's type, and its shape or labels. Values that agree in both can be joined by `stack`."""
+    types = list(map(type, values))
+    readers = {kind: _reader_of_form(kind) for kind in set(types)}
+    if len(readers) > 1:
+        return [types, [readers[type(value)](value) for value in values]]
+    return [types] if types[0] in SCALARS else [types, list(map(readers[types[0]], values))]
+
+
+def _reader_of_form(kind: type) -> Callable[[Any], Any]:
+    if kind is Floats:
+        return attrgetter("labels")
+    if kind is Labelled:
+        return attrgetter("axes", "values.shape", "values.dtype")
+    if issubclass(kind, np.ndarray):
+        return attrgetter("shape", "dtype")
+    return tuple if kind is dict else len if issubclass(kind, list | tuple) else type
 
 
 def stack(values: Sequence[Any], dtype: str) -> np.ndarray | Parameters | None:
