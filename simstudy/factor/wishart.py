@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import kernel, leaf
-from simstudy.kernels.lanes import WIDTH, splat, sqrt, view
+from simstudy.kernels.jit import leaf, plain_kernel
+from simstudy.kernels.lanes import WIDTH, set_lane, splat, sqrt, view
+from simstudy.kernels.variates import gamma, normal, normals
 
 
 def draw_covariances(rng: np.random.Generator, root: np.ndarray, n_obs: int, size: int) -> np.ndarray:
@@ -24,16 +25,19 @@ def draw_covariances(rng: np.random.Generator, root: np.ndarray, n_obs: int, siz
     return packs
 
 
-@kernel
+@plain_kernel
 def _bartlett(rng: Any, root: np.ndarray, dof: int, packs: np.ndarray, scratch: np.ndarray) -> None:
     """S = (LA)(LA)', where A is lower triangular with χ(ν − i) on its diagonal and normals below."""
-    n, factor = len(root), view(scratch)
+    n, factor, source = len(root), view(scratch), rng.bit_generator
     for p in range(len(packs)):
         for lane in range(WIDTH):
             for i in range(n):
                 for j in range(i):
-                    scratch[i, j, lane] = rng.standard_normal()
-                scratch[i, i, lane] = np.sqrt(2 * rng.standard_gamma((dof - i) / 2))
+                    set_lane(factor, i, j, lane, normal(source))
+                shape = (dof - i) / 2
+                set_lane(factor, i, i, lane, gamma(source, shape) if shape > 1 else rng.standard_gamma(shape))
+        for i in range(n):
+            factor[i, i] = sqrt(2 * factor[i, i])
         for i in range(n - 1, -1, -1):  # from the bottom, so that LA can overwrite A
             for j in range(i + 1):
                 total = splat(0.0)
@@ -60,10 +64,10 @@ def rows_with_covariance(rng: np.random.Generator, covariances: np.ndarray, n_ob
 
     X = Z A'⁻¹ B', where Z holds standard normals whose scatter matrix is AA', and (N − 1) S = BB'.
     """
-    normals = rng.standard_normal((len(covariances), n_obs, covariances.shape[-1]))
-    have, want = lanes.pack(scatters(normals)), lanes.pack((n_obs - 1) * covariances)
+    white = normals(rng, (len(covariances), n_obs, covariances.shape[-1]))
+    have, want = lanes.pack(scatters(white)), lanes.pack((n_obs - 1) * covariances)
     _divide_roots(have, want)
-    return normals @ lanes.unpack(want, len(covariances))
+    return white @ lanes.unpack(want, len(covariances))
 
 
 @leaf
@@ -77,7 +81,7 @@ def _cholesky(matrix: Any, n: int) -> None:
             matrix[i, j] = sqrt(rest) if i == j else rest / matrix[i, i]
 
 
-@kernel
+@plain_kernel
 def _divide_roots(have: np.ndarray, want: np.ndarray) -> None:
     """Given packs of AA' and BB', with A and B lower triangular, overwrite the second with A'⁻¹B'."""
     n = have.shape[1]

@@ -66,6 +66,11 @@ class MinorGraph:
         edges = np.empty((self.edge_count if self.whole else comb(self.vertex_count, 2), 2), np.int32)
         return edges[: _list_edges(self.members, self.free, np.empty_like(self.members), edges)]
 
+    @cached_property
+    def edge_starts(self) -> np.ndarray:
+        """(V + 1,). The edges whose lesser end is v are those from entry v up to entry v + 1."""
+        return np.searchsorted(self.edges[:, 0], np.arange(self.vertex_count + 1)).astype(np.uint64)
+
     def part(self, chosen: np.ndarray) -> "MinorGraph":
         """The part on the vertices marked in `chosen`, (V,)."""
         return MinorGraph(self.members[chosen], self.free[chosen], self.unjoined, whole=False)

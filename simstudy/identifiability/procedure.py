@@ -22,6 +22,10 @@ _Part = tuple[slice | np.ndarray, Samples, list[Rule]]
 _SINGULAR = 1e-10
 _WORDS_AT_ONCE = 1 << 16
 
+# Once glibc has freed an array this large, it reuses the memory of smaller ones, and does not ask the system
+# for fresh pages each time. That saves up to a fifth of a simulation's time.
+np.empty(30 << 20, np.uint8)
+
 
 class Block(Protocol):
     """`size` samples, as `studies._draws.Draws` gives them."""
@@ -74,7 +78,7 @@ def kept_tests(
             for rule, kept in zip(asked, method.keep(graph, samples, levels), strict=True):
                 yield rule, kept, None
     if edge_rules:
-        all_kept, negative = keep_edges(graph, samples.packs, samples.n_obs, edge_rules)
+        all_kept, negative = keep_edges(graph, samples.packs, edge_rules)
         for rule, kept in zip(edge_names, all_kept, strict=True):
             yield rule, kept, negative
 
@@ -94,10 +98,6 @@ def _parts(graph: MinorGraph, block: Block, n_obs: int, rules: list[Rule]) -> It
                 on_matrices,
             )
     stop = 0
-    if (
-        on_rows
-    ):  # Once glibc has freed a block this large, it keeps smaller ones for reuse. That saves a fifth.
-        np.empty(30 << 20, np.uint8)
     for values in block.rows() if on_rows else ():
         replicates = np.arange(stop, stop := stop + len(values))
         if continuous:

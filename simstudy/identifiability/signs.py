@@ -32,12 +32,12 @@ def negative_cycle(graph: MinorGraph, rank_test: RankTest, level: float) -> tupl
     """
     method = METHODS[rank_test.method]
     rule = (method if isinstance(method, EdgeMethod) else exact.METHOD).rule(graph.k, rank_test.n_obs, level)
-    kept, negative = keep_edges(graph, rank_test.sample.packs, rank_test.n_obs, [[rule]])
+    kept, negative = keep_edges(graph, rank_test.sample.packs, [[rule]])
     kept, rows = kept[0] & 1, rank_test.rows
     if rows and rows.ordinal is not None and _violated(graph, kept, negative):
         # The normal-theory rule is too lenient for latent correlations, but it is a quick first sieve.
         packs = lanes.pack(latent.of(rows).correlations)
-        also, its_negative = keep_edges(graph, packs, rank_test.n_obs, [[rule]])
+        also, its_negative = keep_edges(graph, packs, [[rule]])
         kept &= also[0] & ~(negative ^ its_negative)
     if rows and _violated(graph, kept, negative):
         kept = _confirmed(graph, kept, negative, rows, level)

@@ -1,6 +1,7 @@
 """Compiling with numba, behind a disk cache that is safe to share between processes and machines.
 
-`kernel` marks a function that Python calls; the other decorators mark those that only kernels call.
+`kernel`, `leaf_kernel` and `plain_kernel` mark functions that Python calls. The other decorators mark those
+that only kernels call.
 """
 
 import hashlib
@@ -18,7 +19,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 
-from simstudy.kernels.linking import Helper, Pipeline
+from simstudy.kernels.linking import Helper, Pipeline, PlainPipeline
 
 # Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
 _OPTIONS: dict[str, Any] = {
@@ -73,6 +74,14 @@ def leaf_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, _nrt=False)
 
 
+def plain_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a `leaf_kernel` whose loops stay as written. That suits short loops over lanes or masks.
+
+    Unrolling and vectorising those gains nothing, and takes LLVM three times as long.
+    """
+    return kernel(function, _nrt=False, pipeline_class=PlainPipeline)
+
+
 def _type_key(value: Any) -> Any:
     """What numba would compile separately for. This is much quicker than asking it for the type."""
     if isinstance(value, np.ndarray):
@@ -89,7 +98,7 @@ def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Ca
     config: Any = numba.config
     usual, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
     try:
-        return numba.njit(copy, cache=folder is not None, pipeline_class=Pipeline, **_OPTIONS | options)
+        return numba.njit(copy, cache=folder is not None, **_OPTIONS | {"pipeline_class": Pipeline} | options)
     finally:
         config.CACHE_DIR = usual
 

@@ -123,6 +123,20 @@ def invert(matrix: Any, rows: int) -> None:
 
 
 @inline
+def positive_definite(matrix: Any, size: Any) -> Any:
+    """Whether all pivots of a symmetric matrix are positive. It reads and overwrites the lower triangle."""
+    k, positive = len(size), matrix[0, 0] > 0.0
+    for p in range(k - 1):
+        scale = 1.0 / matrix[p, p]
+        for i in range(p + 1, k):
+            factor = matrix[i, p] * scale
+            for j in range(p + 1, i + 1):
+                matrix[i, j] = matrix[i, j] - factor * matrix[j, p]
+        positive &= matrix[p + 1, p + 1] > 0.0
+    return positive
+
+
+@inline
 def determinant(matrix: Any, size: Any) -> Any:
     """Gaussian elimination with partial pivoting, down to the last 2 × 2 block. It overwrites the matrix."""
     k, product = len(size), splat(1.0)

@@ -34,14 +34,27 @@ class _KernelLibrary(JITCodeLibrary):
         for function in self.get_defined_functions():
             if function.linkage == llvm.Linkage.linkonce_odr and function.name.startswith("_Z"):
                 function.linkage = llvm.Linkage.internal
+        self._optimize_whole()
+
+    def _optimize_whole(self) -> None:
         super()._optimize_final_module()
+
+
+class _PlainLibrary(_KernelLibrary):
+    def _optimize_whole(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class Pipeline(Compiler):
     """numba's compiler, with the libraries above. A helper is a function that Python cannot call."""
 
+    kernel_library = _KernelLibrary
+
     def compile_extra(self, func: Any) -> Any:
-        kind = _HelperLibrary if self.state.flags.no_cpython_wrapper else _KernelLibrary
+        kind = _HelperLibrary if self.state.flags.no_cpython_wrapper else self.kernel_library
         self.state.library = kind(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
         collecting = gc.isenabled()
@@ -51,6 +64,12 @@ class Pipeline(Compiler):
         finally:
             if collecting:
                 gc.enable()
+
+
+class PlainPipeline(Pipeline):
+    """The same, but LLVM neither unrolls nor vectorises the kernel's loops."""
+
+    kernel_library = _PlainLibrary
 
 
 class Helper(CPUDispatcher):

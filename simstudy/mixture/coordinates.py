@@ -1,4 +1,4 @@
-"""Between a `Mixture` in the data's units and the parameters θ of a fit, which sees only sphered rows."""
+"""Sphering the rows for a fit, and turning its parameters θ into a `Mixture` in the data's units."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.data import require_independent
 from simstudy.mixture.families import Family
-from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, blank_theta, read_nu
+from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, read_nu
 from simstudy.mixture.model import Mixture, polar_rotation
 
 
@@ -54,20 +54,6 @@ class Sphering:
             weights=chances[g],
             transition=chances[:g] if len(problem.opens) else None,
         )
-
-
-def as_theta(mixture: Mixture) -> np.ndarray:
-    """A mixture as θ, for a problem in the data's own units that holds ν fixed."""
-    g, p = mixture.g, mixture.p
-    theta, (lower, slant) = blank_theta(g, p), mixture.factors
-    diagonal = np.diagonal(lower, axis1=1, axis2=2)
-    inverse = np.tril(np.linalg.inv(lower / diagonal[:, :, None])) / diagonal[:, None, :]
-    theta[:g, LOCATION, :p], theta[:g, FACTOR:, :p] = mixture.locations, inverse
-    theta[:g, SLANT, :p] = np.einsum("jab,ja->jb", inverse, slant)
-    theta[:, ROOTS, :g] = np.sqrt(mixture.weights)
-    if mixture.transition is not None:
-        theta[:g, ROOTS, :g] = np.sqrt(mixture.transition)
-    return theta
 
 
 def _middle(values: np.ndarray) -> float:

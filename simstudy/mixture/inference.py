@@ -1,17 +1,13 @@
-"""What a mixture with given parameters says about rows: their density, and their classes."""
+"""What a mixture with given parameters says about the classes of rows."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import logsumexp
 
-from simstudy.errors import InputError
-from simstudy.mixture.ascent import Point, climb
 from simstudy.mixture.chain import viterbi
-from simstudy.mixture.coordinates import as_theta
-from simstudy.mixture.families import FAMILIES
-from simstudy.mixture.layout import LOG, TAU, Work, lane, lay_out, workspace
+from simstudy.mixture.evaluation import e_step
+from simstudy.mixture.layout import LOG, TAU, lane
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.tables import Table
 
@@ -61,25 +57,6 @@ class Classification:
         added = {"class": self.labels + 1} | ({} if self.path is None else {"viterbi": self.path + 1})
         added |= {f"probability_{j + 1}": column for j, column in enumerate(self.posterior.T)}
         return self.data.to_frame(added)
-
-
-def e_step(mixture: Mixture, rows: np.ndarray, opens: np.ndarray | None = None) -> tuple[float, Work]:
-    """The log-likelihood of rows (N, p), and all else that the E-step finds. `opens` is as in `Problem`."""
-    problem = lay_out(FAMILIES[mixture.family], rows, opens, mixture.nu)
-    work = workspace(problem, mixture.g)
-    loglik = climb(problem, work, Point(as_theta(mixture))).loglik
-    if not np.isfinite(loglik):
-        raise InputError("a row lies too far from every component for its density to be computed")
-    return loglik, work
-
-
-def log_density(mixture: Mixture, rows: Any) -> np.ndarray:
-    values = np.asarray(rows, dtype=float)
-    if values.ndim < 2 and mixture.p in (1, values.size):
-        values = values.reshape(-1, mixture.p)
-    if values.shape[1:] != (mixture.p,) or not np.isfinite(values).all():
-        raise InputError(f"the rows must be finite numbers in {mixture.p} columns")
-    return logsumexp(lane(e_step(mixture, values)[1], LOG, len(values)), b=mixture.weights, axis=1)
 
 
 def classify(mixture: Mixture, table: Table) -> Classification:

@@ -115,7 +115,7 @@ class Mixture:
 
     def log_density(self, rows: Any) -> np.ndarray:
         """log Σ w_j f_j(y) for each of the rows (N, p). It takes no account of a chain."""
-        from simstudy.mixture.inference import log_density
+        from simstudy.mixture.evaluation import log_density  # here, since sampling needs no compiler
 
         return log_density(self, rows)
 

@@ -62,6 +62,12 @@ def test_the_inverse_the_root_and_the_determinant(matrices):
     np.testing.assert_allclose(square[0, 0], np.linalg.det(squares))
 
 
+def test_positive_definite_agrees_with_the_eigenvalues(matrices):
+    run = numba.njit(lambda pack, size: linalg.positive_definite(view(pack), size))
+    positive, shifted = np.linalg.eigvalsh(matrices)[:, 0] > 0.7, matrices - 0.7 * np.eye(K)
+    assert 0 < run(packed(shifted), linalg.of_size(K)) == positive @ 2 ** np.arange(16) < 2**16 - 1
+
+
 def test_the_tridiagonal_form_answers_for_the_eigenvalues(matrices):
     @numba.njit
     def run(pack, sums, bands, size):

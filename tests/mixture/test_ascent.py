@@ -5,7 +5,7 @@ import pytest
 
 from simstudy.mixture import FAMILIES, Mixture
 from simstudy.mixture.ascent import CONVERGED, Point, climb
-from simstudy.mixture.coordinates import as_theta
+from simstudy.mixture.evaluation import as_theta
 from simstudy.mixture.layout import ANGLES, LOCATION, angles, lay_out, workspace
 
 pytestmark = [pytest.mark.parametrize("family", FAMILIES), pytest.mark.parametrize("markov", [False, True])]

@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 from simstudy.errors import InputError
 from simstudy.mixture import FAMILIES, Mixture, fit
 from simstudy.mixture.chain import viterbi
+from simstudy.mixture.evaluation import e_step
 from simstudy.mixture.figures import marginal
-from simstudy.mixture.inference import e_step
 from simstudy.mixture.layout import LOG, TAU, lane
 
 STICKY = [[0.9, 0.1], [0.2, 0.8]]

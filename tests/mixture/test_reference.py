@@ -8,8 +8,7 @@ import pytest
 
 from simstudy.mixture import FAMILIES, Mixture, fit
 from simstudy.mixture.chain import viterbi
-from simstudy.mixture.coordinates import as_theta
-from simstudy.mixture.inference import e_step
+from simstudy.mixture.evaluation import as_theta, e_step
 from simstudy.mixture.layout import ETA, KAPPA, LOG, SLANT, TAU, lane
 
 pytestmark = pytest.mark.reference

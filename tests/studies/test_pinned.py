@@ -92,9 +92,11 @@ def rows_of(name, out):
 def test_the_rows_are_those_pinned(name, tmp_path):
     pinned = pd.read_parquet(PINNED / f"{name}.parquet")
     rows = rows_of(name, tmp_path)[pinned.columns]
-    # A mixture's climb stops about 1e-5 away when its kernels come from the cache, and not fresh from numba.
-    margin = 1e-4 if name == "classification" else 1e-7
-    pd.testing.assert_frame_equal(rows, pinned, check_dtype=False, rtol=1e-5, atol=margin)
+    # Another processor rounds differently, and a mixture's climb then stops up to 1e-5 away on a flat top.
+    for column in {"mean_error", "share_error"} & set(pinned) if name == "classification" else ():
+        pd.testing.assert_series_equal(rows.pop(column), pinned.pop(column), rtol=0, atol=1e-4)
+    relative = 1e-8 if name == "classification" else 1e-5
+    pd.testing.assert_frame_equal(rows, pinned, check_dtype=False, rtol=relative, atol=1e-7)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, set_lane, splat, total, view
 
 TILE = 15  # blocks of observations held in the cache at once; odd, so that its rows share no cache sets
@@ -31,7 +31,7 @@ def standardise(rows: np.ndarray, stays: np.ndarray | None = None) -> Columns:
     size, n_obs, n = rows.shape
     stays, blocks = np.ones((size, n_obs), bool) if stays is None else stays, -(-n_obs // WIDTH)
     columns = Columns(lanes.empty(size, blocks, n), np.empty((size, n, n)), stays.sum(axis=1))
-    scratch = np.empty(n), np.arange(n, dtype=np.uint32), np.ones((1, blocks, WIDTH)), lanes.empty(n, TILE)
+    scratch = np.empty(n), np.arange(n, dtype=np.uint32), lanes.empty(1, blocks), lanes.empty(n, TILE)
     _standardise(np.require(rows, float, ["C", "W"]), stays, *columns, scratch)
     return columns
 
@@ -60,17 +60,23 @@ def weighted_scatter(
 
 
 @leaf
-def _centre(rows: np.ndarray, stays: np.ndarray, count: int, values: np.ndarray, means: np.ndarray) -> None:
-    x, (n_obs, n) = view(values), rows.shape
+def _centre(rows: np.ndarray, stays: np.ndarray, count: int, values: np.ndarray, present: Any) -> None:
+    """Copy the rows into `values`, less their means. `present` (1, blocks) gets 1 for each row that stays."""
+    x, (n_obs, n), blocks = view(values), rows.shape, len(values)
+    for b in range(blocks):
+        for which in range(WIDTH):
+            t = b * WIDTH + which
+            row = rows[min(t, n_obs - 1)]
+            set_lane(present, 0, b, which, np.float64(t < n_obs and stays[t]))
+            for j in range(n):
+                set_lane(x, b, j, which, row[j])
     for j in range(n):
-        means[j], x[len(values) - 1, j] = 0.0, 0.0
-    for t in range(n_obs):
-        share = stays[t] / count
-        for j in range(n):
-            means[j] += share * rows[t, j]
-    for t in range(n_obs):
-        for j in range(n):
-            set_lane(x, t >> 4, j, t & 15, (rows[t, j] - means[j]) * stays[t])
+        sums = splat(0.0)
+        for b in range(blocks):
+            sums += x[b, j] * present[0, b]
+        mean = total(sums) / count
+        for b in range(blocks):
+            x[b, j] = (x[b, j] - mean) * present[0, b]
 
 
 @leaf
@@ -85,7 +91,7 @@ def _scale(values: np.ndarray, scatter: np.ndarray, scales: np.ndarray) -> None:
             x[b, i] = x[b, i] * scales[i]
 
 
-@leaf_kernel
+@plain_kernel
 def _standardise(
     rows: np.ndarray,
     stays: np.ndarray,
@@ -94,8 +100,8 @@ def _standardise(
     counts: np.ndarray,
     scratch: Any,
 ) -> None:
-    vector, variables, ones, tile = scratch
+    scales, variables, present, tile = scratch
     for r in range(len(rows)):
-        _centre(rows[r], stays[r], counts[r], values[r], vector)
-        weighted_scatter(values[r], view(ones), variables, view(tile), correlations[r])
-        _scale(values[r], correlations[r], vector)
+        _centre(rows[r], stays[r], counts[r], values[r], view(present))
+        weighted_scatter(values[r], view(present), variables, view(tile), correlations[r])
+        _scale(values[r], correlations[r], scales)

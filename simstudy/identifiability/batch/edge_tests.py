@@ -5,10 +5,10 @@ inverse Cholesky factor of S_II and M = W_I S_IJ W_J', the r_i² are the eigenva
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.batch.vertex_tests import keep_vertices
@@ -40,7 +40,7 @@ class EdgeRule(NamedTuple):
 
 
 def keep_edges(
-    graph: MinorGraph, packs: np.ndarray, n_obs: int, rules: Sequence[Sequence[EdgeRule]]
+    graph: MinorGraph, packs: np.ndarray, rules: Sequence[Sequence[EdgeRule]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Apply rules, listed by method, to every edge in every replicate.
 
@@ -53,7 +53,7 @@ def keep_edges(
     flat = [rule for each in rules for rule in each]
     weights = np.array([rule.weights for rule in flat if rule.weights is not None]).reshape(-1, graph.k + 1)
     squares = np.array([rule.least_square for rule in flat if rule.weights is None], float)
-    screen = _screen(graph, packs, n_obs, min(rule.least_square for rule in flat))
+    screen = _screen(graph, packs, min(rule.least_square for rule in flat))
     answers = _walk(graph, packs, screen, (weights, squares), _NO_RECORDS)
     return answers[1:], answers[0]
 
@@ -71,27 +71,34 @@ def walk_cost(graph: MinorGraph, n_obs: int) -> float:
     return graph.edge_count * (0.12 * graph.k**3 + 0.3) * 1e-9
 
 
+_EDGES_PER_VERTEX = 6  # testing a vertex takes about as long as testing this many edges
 _NO_RECORDS = np.empty((0, 2, 0)), np.empty(0)
 
 
-def _screen(graph: MinorGraph, packs: np.ndarray, n_obs: int, least_square: float) -> np.ndarray:
+def _screen(graph: MinorGraph, packs: np.ndarray, least_square: float) -> np.ndarray:
     """Bits (words, vertices), clear only where no edge of the vertex can have r_k² > `least_square`.
 
-    An edge's r_k is at most that of either end with its whole free set. This screen is used where it costs
-    little beside the edges, and would clear most null vertices in all 16 replicates of a pack.
+    An edge's r_k is at most that of either end with its whole free set. An edge is spared if one end is
+    clear in all 16 replicates of a pack. The screen is used if a trial suggests that this repays its cost.
     """
-    bound = 0.99 * least_square  # a margin for rounding
-    if graph.edge_count > 16 * graph.vertex_count:
-        by_chance = special.chdtrc(graph.free_sizes.mean() - graph.k + 1, (n_obs - 1) * bound / (1 - bound))
-        if by_chance < 1 / lanes.WIDTH:
-            return keep_vertices(graph, packs, np.full((1, graph.n), bound))[0]
+    bounds = np.full((1, graph.n), 0.99 * least_square)  # a margin for rounding
+    cost = _EDGES_PER_VERTEX * graph.vertex_count
+    if graph.edge_count > 2 * cost:
+        passing = np.mean(keep_vertices(_some_vertices(graph), packs[:1], bounds) != 0)
+        if graph.edge_count * (1 - passing**2) > cost:
+            return keep_vertices(graph, packs, bounds)[0]
     return ~bits.blank(1, len(packs), graph.vertex_count)[0]
+
+
+@lru_cache(maxsize=16)
+def _some_vertices(graph: MinorGraph) -> MinorGraph:
+    return graph.part(np.arange(graph.vertex_count) % 11 == 0)
 
 
 def _walk(graph: MinorGraph, packs: np.ndarray, screen: np.ndarray, rules: Any, records: Any) -> np.ndarray:
     k, answers = graph.k, bits.blank(1 + sum(map(len, rules)), len(packs), len(graph.edges))
     scratch = lanes.empty(graph.vertex_count * k, k), lanes.empty(graph.n, k)
-    arrays = graph.members, graph.free, graph.edges, bits.by_pack(screen)
+    arrays = graph.members, graph.free, graph.edges, graph.edge_starts, bits.by_pack(screen)
     _walk_packs(packs, arrays, rules, bits.by_pack(answers), records, scratch, linalg.of_size(k))
     return answers
 
@@ -140,7 +147,7 @@ def _gram(cross: Any, gram: Any, size: Any) -> None:
 def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, size: Any) -> bool:
     """Store each rule's verdicts at `at` = (word, edge, pack). Return whether any keeps the edge."""
     (weights, squares), k, sums = rules, len(size), local((*size, 0))
-    any_kept, word, edge, slot = False, np.uint64(at[0]), np.uint64(at[1]), np.uint64(at[2])
+    (word, edge, slot), any_kept = at, False
     symmetric_sums(tridiagonal, sums, size)
     for rule in range(len(weights)):
         bound = splat(weights[rule, 0])
@@ -163,28 +170,29 @@ def _walk_packs(
     packs: np.ndarray, graph: Any, rules: Any, answers: np.ndarray, records: Any, scratch: Any, size: Any
 ) -> None:
     """Fill `answers` with the signs and then each rule's verdicts, and fill `records` if they have room."""
-    (members, free, edges, screen), (bands, minors) = graph, records
+    (members, free, edges, starts, screen), (bands, minors) = graph, records
     whiteners, half, cross, gram = view(scratch[0]), view(scratch[1]), local(size), local(size)
     for p in range(len(packs)):
-        covariance, word, slot, v = view(packs[p]), p // bits.PACKS, p % bits.PACKS, -1
-        for w in range(len(members)):
-            if screen[word, w, slot]:
-                _whiten(covariance, members, w, whiteners, size)
-        for e in range(len(edges)):
-            if not screen[word, np.uint32(edges[e, 0]), slot] & screen[word, np.uint32(edges[e, 1]), slot]:
+        covariance, word, slot = view(packs[p]), np.uint64(p // bits.PACKS), np.uint64(p % bits.PACKS)
+        for v in range(len(members) - 1, -1, -1):  # from the last, so that each J is whitened before its I
+            passing = screen[word, v, slot]
+            if not passing:
                 continue
-            if edges[e, 0] != v:  # S_·I W_I' serves all the edges of I
-                v = edges[e, 0]
-                for variable in range(members[v, 0], free.shape[1]):
-                    if free[v, variable]:
-                        _apply(whiteners, v, covariance, members, variable, half, variable, size)
-            for i in range(len(size)):
-                _apply(whiteners, np.uint32(edges[e, 1]), half, members, i, cross, i, size)
-            _gram(cross, gram, size)
-            tridiagonalise(gram, size)
-            if _apply_rules(gram, rules, answers, (word, e, slot), size) or len(minors):
-                minor = determinant(cross, size)
-                answers[0, word, e, slot] = splat(0.0) > minor
-                if len(minors):
-                    record(gram, bands, e, size)
-                    minors[e] = first(minor)
+            _whiten(covariance, members, v, whiteners, size)
+            for variable in range(members[v, 0], free.shape[1]):  # S_·I W_I' serves all the edges of I
+                if free[v, variable]:
+                    _apply(whiteners, v, covariance, members, variable, half, variable, size)
+            for e in range(starts[v], starts[v + 1]):
+                other = np.uint32(edges[e, 1])  # unsigned indices are quicker
+                if not passing & screen[word, other, slot]:
+                    continue
+                for i in range(len(size)):
+                    _apply(whiteners, np.int64(other), half, members, i, cross, i, size)
+                _gram(cross, gram, size)
+                tridiagonalise(gram, size)
+                if _apply_rules(gram, rules, answers, (word, e, slot), size) or len(minors):
+                    minor = determinant(cross, size)
+                    answers[0, word, e, slot] = splat(0.0) > minor
+                    if len(minors):
+                        record(gram, bands, e, size)
+                        minors[e] = first(minor)

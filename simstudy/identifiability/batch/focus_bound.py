@@ -16,7 +16,7 @@ from simstudy.identifiability.batch.groups import (
     store,
 )
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, sqrt, view, where
 
 
@@ -59,7 +59,7 @@ def _bound(correlation: np.ndarray, members: np.ndarray, q: int, space: Space, b
     return where(excess > 0.0, least * norms[0] / (excess * excess), 1.0)
 
 
-@leaf_kernel
+@plain_kernel
 def _walk(samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, found: np.ndarray) -> None:
     (correlations, wanted), (members, free, pattern), vectors = samples, tests, view(space.vectors)
     for r in range(len(wanted)):

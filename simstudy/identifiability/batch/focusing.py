@@ -24,7 +24,7 @@ from simstudy.identifiability.batch.groups import (
 )
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import inline, leaf, leaf_kernel
+from simstudy.kernels.jit import inline, leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, sqrt, view, where
 
 _TIE = 1e-9
@@ -183,7 +183,7 @@ def _correlate(correlation: np.ndarray, members: np.ndarray, q: int, space: Spac
     return squares
 
 
-@leaf_kernel
+@plain_kernel
 def _walk(
     samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, values: Any, found: Any, saved: Any
 ) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from simstudy.identifiability import criteria
 from simstudy.identifiability.criteria import all_of, reach_free_set
 from simstudy.identifiability.minor_graph import MinorGraph, find_skips, next_neighbour
-from simstudy.kernels.jit import inline, leaf, leaf_kernel
+from simstudy.kernels.jit import inline, leaf, plain_kernel
 
 ALL = -1  # the mask of all 64 replicates
 
@@ -93,7 +93,7 @@ def search(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = No
     return KeptGraph(graph, kept if by_vertex else ends, ends, *verdicts)
 
 
-@leaf_kernel
+@plain_kernel
 def _search_each_word(
     graph: _Graph,
     kept: np.ndarray,

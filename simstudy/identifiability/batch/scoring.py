@@ -30,7 +30,7 @@ from simstudy.identifiability.batch.groups import (
     weakest_pair,
 )
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 from simstudy.kernels.linalg import factorise
 
@@ -103,7 +103,7 @@ def _statistic(q: int, k: int, space: Space) -> Any:
     return 1.0 / own[0, 0]
 
 
-@leaf_kernel
+@plain_kernel
 def _walk(sample: Any, tests: Any, bound: bool, found: np.ndarray, space: Space, scratch: Any) -> None:
     (correlations, values, wanted), (members, free), vectors = sample, tests, view(space.vectors)
     for r in range(len(wanted)):

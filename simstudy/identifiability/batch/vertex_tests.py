@@ -1,7 +1,8 @@
 """Walking the vertices I of the minor graph, for 16 replicates at once.
 
-It finds r, the k-th canonical correlation of X_I and X_F, where F is the whole free set. If S_II = LL' and
-Q is the inverse covariance of X_I given X_F, the eigenvalues of L'QL − I are the odds r_i² / (1 − r_i²).
+It finds r, the k-th canonical correlation of X_I and X_F, where F is the whole free set. With C the
+covariance of X_I given X_F, the eigenvalues of S_II⁻¹ C are the 1 − r_i². So r² > θ exactly when
+(1 − θ) S_II − C is positive definite.
 """
 
 from functools import lru_cache
@@ -13,29 +14,29 @@ from simstudy.identifiability.batch import bits
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes, linalg
 from simstudy.kernels.jit import inline, leaf_kernel
-from simstudy.kernels.lanes import local, splat, view
-from simstudy.kernels.linalg import cholesky, eigenvalues_exceed, invert, record, tridiagonalise
+from simstudy.kernels.lanes import first, local, view
+from simstudy.kernels.linalg import invert, positive_definite
 
 
 def keep_vertices(graph: MinorGraph, packs: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Whether r² > bounds[b, q], where q is the size of the free set: bits (bounds, words, vertices)."""
-    with np.errstate(divide="ignore"):
-        odds = bounds / (1 - bounds)
-    return _walk(graph, packs, lanes.empty(graph.n, graph.n), odds, np.empty((0, 2, graph.k)))
+    return _walk(graph, packs, lanes.empty(graph.n, graph.n), bounds, np.empty((0, graph.k, graph.k)))
 
 
 def vertex_correlations(graph: MinorGraph, pack: np.ndarray, inverse: np.ndarray) -> np.ndarray:
     """Each vertex's r in the first replicate, given one pack of S and one of S⁻¹, both (1, n, n, 16)."""
-    bands = np.empty((graph.vertex_count, 2, graph.k))
-    _walk(graph, pack, inverse[0], np.empty((0, graph.n)), bands)
-    odds = linalg.eigenvalues(bands)[:, -1]
-    return np.sqrt(odds / (1 + odds))
+    members, conditional = graph.members, np.empty((graph.vertex_count, graph.k, graph.k))
+    _walk(graph, pack, inverse[0], np.empty((0, graph.n)), conditional)
+    whitener = np.linalg.inv(np.linalg.cholesky(pack[0, members[:, :, None], members[:, None, :], 0]))
+    unexplained = np.linalg.eigvalsh(whitener @ conditional @ whitener.mT)[:, -1]
+    return np.sqrt(np.clip(1 - unexplained, 0, 1))
 
 
 @lru_cache(maxsize=16)
 def _elimination_plan(graph: MinorGraph) -> tuple[np.ndarray, ...]:
-    """Choose the shorter way to each Q: eliminate F from S (`direct`), or I's residual neighbours from S⁻¹.
+    """Choose the shorter way to each C.
 
+    Eliminating F from S gives C (`direct`). Eliminating I's residual neighbours from S⁻¹ gives C⁻¹.
     Returns each vertex's q and way, and where its variables to eliminate start in one long list.
     """
     direct = 2 * graph.free_sizes < graph.n - graph.k
@@ -47,12 +48,12 @@ def _elimination_plan(graph: MinorGraph) -> tuple[np.ndarray, ...]:
 
 
 def _walk(
-    graph: MinorGraph, packs: np.ndarray, inverse: np.ndarray, odds: np.ndarray, bands: np.ndarray
+    graph: MinorGraph, packs: np.ndarray, inverse: np.ndarray, bounds: np.ndarray, saved: np.ndarray
 ) -> np.ndarray:
-    kept, plan = bits.blank(len(odds), len(packs), graph.vertex_count), _elimination_plan(graph)
+    kept, plan = bits.blank(len(bounds), len(packs), graph.vertex_count), _elimination_plan(graph)
     scratch, size = (inverse, lanes.empty(graph.n, graph.n)), linalg.of_size(graph.k)
     if graph.vertex_count:
-        _walk_packs(packs, graph.members, plan, odds, bits.by_pack(kept), bands, scratch, size)
+        _walk_packs(packs, graph.members, plan, bounds, bits.by_pack(kept), saved, scratch, size)
     return kept
 
 
@@ -88,23 +89,6 @@ def _eliminate(
                 rest[i, j] = rest[i, j] - column[0, max(i, j)] * scale * column[0, min(i, j)]
 
 
-@inline
-def _odds_matrix(root: Any, precision: Any, odds: Any, size: Any) -> None:
-    """Set the lower triangle of `odds` to L'QL − I."""
-    k, product = len(size), local(size)
-    for j in range(k):
-        for i in range(k):
-            total = splat(0.0)
-            for m in range(j, k):
-                total += precision[i, m] * root[m, j]
-            product[i, j] = total
-        for i in range(j, k):
-            total = splat(-1.0 if i == j else 0.0)
-            for m in range(i, k):
-                total += root[m, i] * product[m, j]
-            odds[i, j] = total
-
-
 @leaf_kernel
 def _walk_packs(
     packs: np.ndarray,
@@ -112,32 +96,34 @@ def _walk_packs(
     plan: Any,
     bounds: np.ndarray,
     kept: np.ndarray,
-    bands: np.ndarray,
+    saved: np.ndarray,
     scratch: Any,
     size: Any,
 ) -> None:
-    """Fill `kept`, and `bands` if it has room. In that case the first scratch matrix already holds S⁻¹."""
+    """Fill `kept`. If `saved` has room, it gets each C, and the first scratch matrix already holds S⁻¹."""
     free_sizes, direct, starts, variables = plan
-    n, inverse, block = packs.shape[1], view(scratch[0]), view(scratch[1])
-    root, precision, odds = local(size), local(size), local(size)
+    n, k, inverse, block = packs.shape[1], len(size), view(scratch[0]), view(scratch[1])
+    conditional, excess = local(size), local(size)
     for p in range(len(packs)):
         covariance = view(packs[p])
-        if not len(bands):
+        if not len(saved):
             for i in range(n):
-                for j in range(n):
+                for j in range(i + 1):
                     inverse[i, j] = covariance[i, j]
             invert(inverse, n)
         for v in range(len(members)):
             source = covariance if direct[v] else inverse
-            _eliminate(source, members, v, variables[starts[v] : starts[v + 1]], block, precision, size)
-            if direct[v]:
-                invert(precision, len(size))
-            cholesky(covariance, members, v, root, size)
-            _odds_matrix(root, precision, odds, size)
-            tridiagonalise(odds, size)
+            _eliminate(source, members, v, variables[starts[v] : starts[v + 1]], block, conditional, size)
+            if not direct[v]:
+                invert(conditional, k)
             for level in range(len(bounds)):
-                kept[level, p // bits.PACKS, v, p % bits.PACKS] = eigenvalues_exceed(
-                    odds, bounds[level, free_sizes[v]], size
-                )
-            if len(bands):
-                record(odds, bands, v, size)
+                unexplained = 1 - bounds[level, free_sizes[v]]
+                for i in range(k):
+                    for j in range(k):
+                        excess[i, j] = (
+                            unexplained * covariance[members[v, i], members[v, j]] - conditional[i, j]
+                        )
+                kept[level, p // bits.PACKS, v, p % bits.PACKS] = positive_definite(excess, size)
+            for i in range(k if len(saved) else 0):
+                for j in range(k):
+                    saved[v, i, j] = first(conditional[i, j])

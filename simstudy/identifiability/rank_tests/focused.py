@@ -26,6 +26,7 @@ from simstudy.identifiability.rank_tests.samples import Samples
 from simstudy.kernels import lanes
 
 NARROW_SHARE, WIDE_SHARE = 0.9, 0.1
+_LEAST_N_FOR_BOUND = 16  # with fewer variables the bound takes nearly as long as the test that it spares
 
 
 def null_law(k: int, n_obs: int) -> Beta:
@@ -56,7 +57,8 @@ def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.nda
 def screen(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
     """Bits (levels, words, V): the vertices that `pooled` keeps at its share, and those that Z might keep.
 
-    Z is made of X_F, so X_I's correlation with Z is at most that with X_F. `bound_squares` clears more.
+    Z is made of X_F, so X_I's correlation with Z is at most that with X_F. `bound_squares` clears more. It
+    costs half as much as the test, so it is used if it clears over half in the first two replicates.
     """
     k, n, n_obs, narrowed = graph.k, graph.n, samples.n_obs, np.arange(graph.n) > graph.k
     shared, whole = (
@@ -65,18 +67,17 @@ def screen(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> tupl
     narrow = critical_squares(k, n_obs, tuple(levels))[:, 0]
     by_free_size = np.concatenate([np.where(narrowed, shared, whole), np.where(narrowed, narrow, np.nan)])
     wide, possible = np.split(keep_vertices(graph, samples.packs, by_free_size), 2)
-
-    undecided, least = _undecided(wide, possible, samples.size), 0.99 * narrow.min()  # a margin for rounding
-
-    def cleared(count: int) -> np.ndarray:
-        return undecided[:count] & (
-            bound_squares(graph, samples.correlations[:count], undecided[:count]) < least
-        )
-
-    trial = undecided[:2].sum()  # use the bound if it pays in the first two replicates
-    if trial > 2 * lanes.WIDTH and cleared(2).sum() > trial / 2:
-        possible &= ~bits.to_bits(cleared(samples.size))
+    if n >= _LEAST_N_FOR_BOUND:
+        undecided, least = _undecided(wide, possible, samples.size), 0.99 * narrow.min()  # 1% for rounding
+        trial = undecided[:2]
+        if trial.sum() > 2 * lanes.WIDTH and _cleared(graph, samples, trial, least).sum() > trial.sum() / 2:
+            possible &= ~bits.to_bits(_cleared(graph, samples, undecided, least))
     return wide, possible
+
+
+def _cleared(graph: MinorGraph, samples: Samples, wanted: np.ndarray, least: float) -> np.ndarray:
+    """Which of the wanted vertices of the first replicates, (replicates, V), surely have r² under `least`."""
+    return wanted & (bound_squares(graph, samples.correlations[: len(wanted)], wanted) < least)
 
 
 def _undecided(wide: np.ndarray, possible: np.ndarray, size: int) -> np.ndarray:

@@ -61,7 +61,7 @@ def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.nda
     assert rows
     only = levels[0] if len(levels) == 1 else None
     if rows.incomplete:
-        kept = np.stack([em.EmTest(each).p_values(graph, only) < bounds for each in rows.values], axis=1)
+        kept = em.p_values(rows.values, graph, only) < bounds[..., None]
     else:
         kept = _keep_complete(graph, samples, levels)
     if rows.ordinal is not None and (some := kept[0].any(axis=1)).any():

@@ -11,7 +11,7 @@ import numpy as np
 from simstudy.identifiability.batch.columns import Columns, standardise
 from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 
 MIN_LEVERAGE = 0.2
@@ -105,7 +105,7 @@ def _drop(basis: Any, n_obs: int, n: int, t: int, length: float, dropped: np.nda
         basis[b, n + 1] = new_length
 
 
-@leaf_kernel
+@plain_kernel
 def _trim(
     values: np.ndarray,
     correlations: np.ndarray,
