@@ -1,5 +1,7 @@
 """Monte Carlo simulation studies, and checks and fits of your own data."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -20,6 +22,8 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # Windows would write files and pipes in its code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if arguments is None:  # so this process is the command, and not a caller's program
+        _collect_less_garbage()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("simstudy").setLevel(logging.INFO)
     before = on_command_line.set(True)
@@ -40,6 +44,13 @@ def main(arguments: list[str] | None = None) -> None:
     finally:
         on_command_line.reset(before)
     sys.exit(status or 0)
+
+
+def _collect_less_garbage() -> None:
+    """Searching the imported libraries for reference cycles takes a quarter of a short command's time."""
+    atexit.register(gc.freeze)
+    if {"run", "plan", "replay"}.isdisjoint(sys.argv[1:2]):  # a user's study may hold large arrays in cycles
+        gc.set_threshold(200_000)
 
 
 def _fail(message: str) -> NoReturn:

@@ -96,6 +96,8 @@ def shown(value: Any) -> str:
     >>> shown(2.0), shown(True), shown(None)
     ('2', 'true', '')
     """
+    if isinstance(value, str):
+        return value
     if pd.isna(value):
         return ""
     if isinstance(value, bool | np.bool_):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -33,8 +34,9 @@ def latex(table: pd.DataFrame) -> str:
     """
     spanning = _spanning(table.columns.get_level_values(0)) if table.columns.nlevels == 2 else []
     table = table.set_axis(table.columns.get_level_values(-1), axis=1)
-    header, *rows = [" & ".join(map(_latex_entry, row)) + r" \\" for row in _texts(table)]
-    numeric = [all(re.match(r"-?\d|$", _text(value)) for value in column) for _, column in table.items()]
+    texts = _texts(table)
+    header, *rows = [" & ".join(map(_latex_entry, row)) + r" \\" for row in texts]
+    numeric = [all(re.match(r"-?\d|$", text) for text in column[1:]) for column in zip(*texts, strict=True)]
     kind, repeated = ("longtable", [r"\endhead"]) if len(rows) > _LONG else ("tabular", [])
     opening = rf"\begin{{{kind}}}{{{''.join('r' if right else 'l' for right in numeric)}}}"
     top = [opening, r"\toprule", *spanning, header, r"\midrule", *repeated]
@@ -51,6 +53,7 @@ def _spanning(names: pd.Index) -> list[str]:
     return [" & ".join(headings) + r" \\", " ".join(rules)]
 
 
+@lru_cache(maxsize=4096)
 def _latex_entry(text: str) -> str:
     text = re.sub(r"(^|[ (\[])-(?=\d)", r"\1$-$", unicodedata.normalize("NFC", text).translate(_LATEX))
     text = re.sub("([^\\W\\d_])([\u0302\u0303\u0304])|[^\\x00-\\x7f]", _latex_symbol, text)
@@ -70,7 +73,7 @@ def _latex_symbol(found: re.Match[str]) -> str:
 
 
 def _texts(table: pd.DataFrame) -> list[list[str]]:
-    return [[_text(entry) for entry in row] for row in [table.columns, *table.itertuples(index=False)]]
+    return [[_text(entry) for entry in row] for row in [table.columns, *table.to_numpy(object)]]
 
 
 def _text(entry: Any) -> str:

@@ -1,6 +1,6 @@
 """The levels of a design's columns: which vary, their order, and their wording."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,18 +40,24 @@ def labelled(table: pd.DataFrame, names: Sequence[str], *, bare: bool = False) -
     if not names:
         return pd.Series("", table.index, dtype=object)
     number = codes(table, names)
-    firsts = table[list(names)].iloc[np.unique(number, return_index=True)[1]].to_dict("records")
-    return pd.Series(np.array([_label(row, bare) for row in firsts], object)[number], table.index)
+    firsts = table[list(names)].iloc[np.unique(number, return_index=True)[1]]
+    parts = zip(*(_settings(firsts, name, bare) for name in names), strict=True)
+    labels = [", ".join(filter(None, row)) for row in parts]
+    return pd.Series(np.array(labels, object)[number], table.index)
 
 
-def _label(row: Mapping[str, Any], bare: bool) -> str:
-    return ", ".join(
-        shown(level)
-        if bare and isinstance(level, str) and not name.startswith("true_")
-        else f"{config_name(name)}={shown(level)}"
-        for name, level in row.items()
-        if not pd.isna(level) and not (name.startswith("true_") and shown(level) == shown(row.get(name[5:])))
-    )
+def _settings(table: pd.DataFrame, name: str, bare: bool) -> np.ndarray:
+    """One axis's part of each row's label. It is empty for no level, and for a `true_k` equal to `k`."""
+    is_truth, model = name.startswith("true_"), name.removeprefix("true_")
+    number, levels = pd.factorize(table[name])
+    words = [
+        level if bare and isinstance(level, str) and not is_truth else f"{config_name(name)}={shown(level)}"
+        for level in levels.tolist()
+    ]
+    texts = np.array([*words, ""], object)[number]  # a missing level has the number −1
+    if is_truth and model in table:
+        texts[[shown(a) == shown(b) for a, b in zip(table[name], table[model], strict=True)]] = ""
+    return texts
 
 
 def counted(number: float, noun: str) -> str:

@@ -113,6 +113,8 @@ def _lost(counts: pd.DataFrame, lines: pd.DataFrame) -> pd.DataFrame | None:
     A cell in which another arm succeeded, yet has none of the measure's `lines`, is not one of its cells.
     """
     lost = counts["estimate"] == counts["replicates"]
+    if not lost.any():
+        return None
     lost &= counts["cell_id"].isin(lines["cell_id"]) | ~counts["cell_id"].isin(counts["cell_id"][~lost])
     empty = dict.fromkeys(["estimate", "mcse", "lower", "upper"], np.nan)
     return (

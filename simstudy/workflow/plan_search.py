@@ -21,9 +21,10 @@ from simstudy.results.measure import Measure
 from simstudy.results.summary import estimates
 
 _FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 3
-_NUMBERS = ("parameter", "estimate", "mcse", "replicates")
 Rows = list[pa.Table]
 """A piece's rows, in one table for each of its arms."""
+Measured = tuple[float, float, int]
+"""An estimate, its Monte Carlo error, and the number of replicates that count."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Search:
         arms: The arm to plan for, and then any others that the measure needs, such as its reference.
         parameter: The parameter to plan for, if the measure has one value for each.
         errors: For each point tried, the error if every replicate failed there, and else None.
+        measured: Every parameter's measure, by cell and number of replicates. One arm's searches share it.
     """
 
     design: Design
@@ -90,6 +92,7 @@ class Search:
     replicates: int
     parameter: str | None = None
     errors: dict[int, str | None] = field(default_factory=dict)
+    measured: dict[tuple[Settings, int], dict[str | None, Measured]] = field(default_factory=dict)
     why_not: str | None = None
 
     def run(self) -> Generator[Piece, Rows, Answer]:
@@ -137,14 +140,13 @@ class Search:
             return crossing.estimate_trial(estimate, error, goal.target, last=last)
         return Trial(BELOW)
 
-    def _measured(self, cell: Settings, tables: Rows) -> tuple[float, float, int]:
-        """The estimate, its Monte Carlo error, and the number of replicates that count."""
-        own, *others = zip(tables, (labels(cell) | labels(arm) for arm in self.arms), strict=True)
-        lines = estimates(self.goal.measure, *own, others)
-        for parameter, *found in zip(*(lines[name] for name in _NUMBERS), strict=True):
-            if self.parameter in (None, parameter):
-                return found[0], found[1], found[2]
-        return math.nan, math.nan, 0
+    def _measured(self, cell: Settings, tables: Rows) -> Measured:
+        if (key := (cell, len(tables[0]))) not in self.measured:
+            own, *others = zip(tables, (labels(cell) | labels(arm) for arm in self.arms), strict=True)
+            lines = estimates(self.goal.measure, *own, others)
+            numbers = zip(lines["estimate"], lines["mcse"], lines["replicates"], strict=True)
+            self.measured[key] = dict(zip(lines["parameter"], numbers, strict=True))
+        return self.measured[key].get(self.parameter, (math.nan, math.nan, 0))
 
     def _why_not(self, rows: pa.Table) -> str:
         """Why the measure applies to none of these rows, in the study's words if it has any."""

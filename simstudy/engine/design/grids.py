@@ -47,20 +47,16 @@ class Grid:
         self, settings: Mapping[str, Any], exclusion: Exclusion
     ) -> Iterator[tuple[Settings, tuple[Settings, ...]]]:
         """Yield the cell that one combination gives (or each, if it gives several), with the arms kept."""
-        if not exclusion.kept(settings, self.arms):  # before `resolve`, which may refuse these settings
+        if not (kept := exclusion.kept(settings, self.arms)):  # before `resolve`, which may refuse them
             return
         resolved = self.study.resolve(dict(settings)) if self.study.resolve else settings
         given = {name: level for name, level in settings.items() if level is not None}
         for each in resolved if isinstance(resolved, list) else [resolved]:
             if not (isinstance(each, Mapping) and each.keys() >= settings.keys()):
                 raise InputError(f"the study's `resolve` must return a dict of every axis, not {each!r:.60}")
-            if arms := exclusion.kept({**each, **given}, self.arms):
-                yield (
-                    Settings(
-                        hashlib.sha256(_canonical(each, self._defaults).encode()).hexdigest()[:16], each
-                    ),
-                    arms,
-                )
+            if arms := kept if each is settings else exclusion.kept({**each, **given}, self.arms):
+                cell_id = hashlib.sha256(_canonical(each, self._defaults).encode()).hexdigest()[:16]
+                yield Settings(cell_id, each), arms
 
     def ignored_axes(self, cells: Collection[Settings]) -> dict[str, str]:
         """The axes with an `if_ignored` reason that have several levels, but no value in any of the cells."""

@@ -114,14 +114,15 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
         limits = {"vmin": 0, "vmax": 1}
     drawn = axes.imshow(image, "viridis", marks.scale(view), aspect="auto", interpolation="nearest", **limits)
     if annotated:
+        shades = drawn.norm(image)
         for i, j in np.argwhere(np.isfinite(image)):
-            ink = "black" if drawn.norm(image[i, j]) > 0.55 else "white"
+            ink = "black" if shades[i, j] > 0.55 else "white"
             number = (
                 f"{image[i, j]:.{2 if limits['vmax'] > 0.2 else 3}f}"
                 if view.measure["is_rate"]
                 else f"{image[i, j]:z.2g}"
             )
-            axes.text(j, i, number, ha="center", va="center", fontsize=7, color=ink)
+            axes.text(j, i, number, ha="center", va="center", fontsize=7, color=ink, in_layout=False)
     axes.set_yticks([-1, *range(len(labels))], [header, *labels], family="monospace", fontsize=7)
     axes.get_yticklabels()[0].set_fontweight("bold")
     axes.set_ylim(len(labels) - 0.5, -1)
@@ -211,7 +212,7 @@ def _loop_steps(axes: Any, view: View, cells: pd.DataFrame, loops: list[str]) ->
     for depth, name in enumerate(loops):
         _, firsts, rank = np.unique(marks.ranks(view, cells, name), return_index=True, return_inverse=True)
         steps = 0.4 * rank / max(rank.max(), 1) - depth
-        axes.stairs(steps, baseline=None, color=GREY, linewidth=0.7)
+        axes.step(np.arange(len(steps) + 1), [*steps, steps[-1]], where="post", color=GREY, linewidth=0.7)
         levels = ", ".join(shown(level) or "none" for level in cells[name].iloc[firsts])
         axes.text(0, 0.54 - depth, marks.wrapped(f"{config_name(name)}: {levels}", 130, 1), fontsize=SMALL)
     axes.set(xlim=(0, len(cells)), ylim=(0.95 - len(loops), 0.85))
