@@ -66,9 +66,7 @@ def _relative_noise(moments: "Moments") -> np.ndarray:
     """Each correlation's standard error (n, n) over (1 − r²)/√N, which normal rows give. At least 1."""
     noise, pairs = np.ones(moments.correlation.shape), np.triu_indices(len(moments.names), 1)
     if moments.kind == "em":
-        assert moments.values is not None
-        seen = 1.0 * ~np.isnan(moments.values)
-        noise[pairs] = np.sqrt(moments.n_obs / (seen.T @ seen)[pairs])
+        noise[pairs] = np.sqrt(moments.n_obs / moments.joint_counts[pairs])
     elif moments.values is not None:
         normal = np.maximum(1 - moments.correlation[pairs] ** 2, 0.2)
         noise[pairs] = np.sqrt(moments.n_obs * moments.variances) / normal

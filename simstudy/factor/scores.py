@@ -29,9 +29,12 @@ def score_rows(
 ) -> np.ndarray:
     """The scores (N, k) of standardised rows (N, n), which have NaN for missing."""
     patterns, scores = Patterns(rows), np.empty((len(rows), len(phi)))
-    for gaps, alike in zip(
-        patterns.gaps, np.split(patterns.order, patterns.counts.cumsum()[:-1]), strict=True
-    ):
+    if method == "regression":  # the same as scoring each row with its gaps at their expected values
+        precision, completed = np.linalg.inv(loadings @ phi @ loadings.T + theta), patterns.values.copy()
+        patterns.complete(completed, precision)
+        return completed @ (precision @ loadings @ phi)
+    groups = np.split(patterns.order, patterns.counts.cumsum()[:-1])
+    for gaps, alike in zip(patterns.gaps, groups, strict=True):
         weights = model_weights(method, loadings[~gaps], phi, theta[~gaps][:, ~gaps])
         scores[alike] = rows[alike][:, ~gaps] @ weights
     return scores

@@ -89,20 +89,27 @@ def polyserial_score(m: Margins, i: int, j: int, rho: float) -> tuple[float, flo
 
 
 @leaf
-def polyserial_terms(m: Margins, i: int, j: int, rho: float, terms: np.ndarray) -> None:
-    """Row 0 of `terms` gets the effects of column i's mean and spread, and row 1 that of each answer to j."""
+def polyserial_terms(m: Margins, i: int, j: int, rho: float, terms: np.ndarray) -> float:
+    """Row 0 of `terms` gets the effects of column i's mean and spread, and row 1 that of each answer to j.
+
+    Returns J, but at most 1.5 Σ s². The two agree in large normal samples. With a rare answer Σ s² can be far
+    too small by chance, and the variance Σ s² / J² would then be too.
+    """
+    information = squares = 0.0
     by_answer, by_threshold = terms[1], terms[2]
     for c in range(len(terms)):
         terms[0, c] = by_answer[c] = by_threshold[c] = 0.0
     for t in range(m.z.shape[1]):
         row = _polyserial_row(m.bounds[0, j, t], m.bounds[1, j, t], m.z[i, t], rho)
         if not math.isnan(row.score):
+            information, squares = information - row.by_rho, squares + row.score**2
             by_threshold[m.codes[j, t]] -= row.by_lower
             by_threshold[m.codes[j, t] + 1] -= row.by_upper
             terms[0, 0] += row.by_z / m.answers[i]
             terms[0, 1] += row.by_z / m.answers[i] * m.z[i, t]
     for c in range(1, m.categories[j]):
         add_threshold(m, j, c, by_threshold[c] / normal_density(m.thresholds[j, c]), by_answer)
+    return min(information, 1.5 * squares) if information > 0 else squares
 
 
 @leaf

@@ -13,6 +13,9 @@ from simstudy.moments.margins import Margins, distinct, margins
 from simstudy.moments.roots import LIMIT
 from simstudy.scaling import standardised
 
+FEW_ROWS = 20
+"""A correlation from fewer rows than this has no usable estimate of its own variance."""
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -36,7 +39,7 @@ class Moments:
     def incomplete(self) -> bool:
         return self.values is not None and bool(np.isnan(self.values).any())
 
-    @property
+    @cached_property
     def kind(self) -> str:
         """`latent` if a column is ordinal, or else `em` if a value is missing, or else `pearson`."""
         return "latent" if self.ordinal.any() else "em" if self.incomplete else "pearson"
@@ -72,9 +75,23 @@ class Moments:
 
     @cached_property
     def variances(self) -> np.ndarray:
-        """The sampling variances of the correlations i < j, Σ_t ψ_t²."""
+        """The sampling variances of the correlations i < j, Σ_t ψ_t².
+
+        Where gaps leave a pair only M < `FEW_ROWS` rows, it is at least 1/M. The estimate can be near ±1 by chance, and
+        would then seem very precise.
+        """
         blocks = np.array_split(np.arange(self.n_obs), self.n_obs // 256 + 1)
-        return np.sum([np.vecdot(psi, psi) for psi in map(self.influence, blocks)], axis=0)
+        found = np.sum([np.vecdot(psi, psi) for psi in map(self.influence, blocks)], axis=0)
+        if self.kind != "latent" or not self.incomplete:
+            return found
+        counts = self.joint_counts[np.triu_indices(len(self.names), 1)]
+        return np.maximum(found, (counts < FEW_ROWS) / counts)
+
+    @cached_property
+    def joint_counts(self) -> np.ndarray:
+        """(n, n), the number of rows that have both values."""
+        seen = 1.0 - np.isnan(self._rows)
+        return seen.T @ seen
 
     @property
     def em(self) -> Em:
@@ -148,6 +165,8 @@ class Moments:
         if self.kind != "latent":
             return self.remarks
         (correlation, filled), found = self._latent, list(self.remarks)
+        if self.incomplete and (few := self.joint_counts < FEW_ROWS).any():
+            found.append(f"Under {FEW_ROWS} rows have values for both {self._pairs(few)}.")
         if filled.any():
             found.append(
                 f"Half a count was moved to the empty cell of the 2 × 2 table of {self._pairs(filled)}."
@@ -168,8 +187,7 @@ class Moments:
                 f"these columns have only one value or none, so they cannot correlate: {listing(constant)}. "
                 f"Leave them out with {option('exclude')}."
             )
-        seen = (~np.isnan(self._rows)).astype(np.float32)
-        if (apart := seen.T @ seen == 0).any():
+        if (apart := self.joint_counts == 0).any():
             raise InputError(
                 f"no row has values for both {self._pairs(apart)}, so their correlation cannot be estimated. "
                 f"Leave one of each pair out with {option('exclude')}."

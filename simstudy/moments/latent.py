@@ -136,8 +136,7 @@ def _prepare_others(
     for p in range(len(pairs)):
         i, j, at = pairs[p, 0], pairs[p, 1], pairs[p, 2]
         if m.categories[j]:
-            information[at] = continuous.polyserial_score(m, i, j, correlation[i, j])[1]
-            continuous.polyserial_terms(m, i, j, correlation[i, j], terms[at])
+            information[at] = continuous.polyserial_terms(m, i, j, correlation[i, j], terms[at])
         else:
             information[at] = continuous.pearson_score(m, i, j, correlation[i, j], terms[at])[1]
 

@@ -170,6 +170,24 @@ def test_every_route_to_the_traces_agrees(kind, method, monkeypatch):
     assert rows.traces() == (pytest.approx(first), pytest.approx(second, rel=0.1))
 
 
+@pytest.mark.parametrize("ordinal", [0, 7], ids=["polyserial", "pearson"])
+def test_a_pair_with_almost_no_rows_cannot_steer_a_fit(ordinal):
+    for seed in range(4):
+        rows = draw("normal", 400, seed)
+        rows[:, ordinal] = np.digitize(rows[:, ordinal], [-1, 0, 1])
+        rows[1:200, 0] = rows[200:, 2] = np.nan
+        result = factor.fit(rows, model=MODEL)
+        assert abs(result.loadings.sum(axis=1) - 0.7).max() < 0.2 and result.p_value > 0.001
+    assert "Under 20 rows have values for both 'x1' and 'x3'." in result.notes
+
+
+def test_a_rare_answer_among_continuous_columns_does_not_reject_a_true_model():
+    samples = [draw("normal", 400, seed) for seed in range(10)]
+    for rows in samples:
+        rows[:, 0] = rows[:, 0] > np.sort(rows[:, 0])[-3]
+    assert sum(factor.fit(rows, model=MODEL).p_value < 0.05 for rows in samples) <= 2
+
+
 def test_an_indefinite_latent_matrix_is_fitted_by_dwls_and_refused_by_ml():
     rows = 1.0 * (draw("normal", 60, n=12) > 0.6)
     result = factor.fit(rows, 2)
