@@ -33,15 +33,13 @@ def matching(design: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
             raise unknown("axis", name, map(config_name, design.columns))
         column = design[python_name(name)]
         levels = {shown(level): level for level in column.dropna().unique()}
-        for_axis = np.zeros(len(design), bool)
-        for level in [wanted] if np.ndim(wanted) == 0 and not isinstance(wanted, set) else wanted:
-            if level is None:
-                for_axis |= column.isna().to_numpy()
-            elif shown(level) in levels:
-                for_axis |= (column == levels[shown(level)]).to_numpy()
-            else:
+        listed = [wanted] if np.ndim(wanted) == 0 and not isinstance(wanted, set) else list(wanted)
+        named = [level for level in listed if level is not None]
+        for level in named:
+            if shown(level) not in levels:
                 raise unknown(f"level of {config_name(name)}", level, levels)
-        chosen &= for_axis
+        at_level = column.isin([levels[shown(level)] for level in named])
+        chosen &= (at_level | column.isna() if len(named) < len(listed) else at_level).to_numpy()
     if not chosen.any():
         raise InputError("no cell of the design has all of these levels together")
     return chosen
@@ -92,9 +90,11 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
 def _wanted(store: Store, columns: Sequence[str] | None) -> tuple[list[str], str | None]:
     """The columns to load, and among them the one that names the parameters, if they are loaded by those."""
     known, names = store.schema.names, parameter_column(store.results)
-    columns = list(dict.fromkeys([columns] if isinstance(columns, str) else columns or known))
-    for name in set(columns) - set(known):
-        raise unknown("column", name, known)
+    typed = [columns] if isinstance(columns, str) else known if columns is None else list(columns) or known
+    columns = list(dict.fromkeys(name if name in known else python_name(name) for name in typed))
+    for name in columns:
+        if name not in known:
+            raise unknown("column", config_name(name), known)
     if names and (names in columns or any(per_parameter(store.results.get(name, "")) for name in columns)):
         return (columns if names in columns else [names, *columns]), names
     return columns, None

@@ -17,10 +17,17 @@ def median(values: np.ndarray) -> tuple[float, float]:
 
     That interval runs between the quantiles at 1/2 ± z/(2√R), for R values.
     """
-    half = min(Z95 / (2 * len(values) ** 0.5), 0.5)
-    lower, upper = np.quantile(values, [0.5 - half, 0.5 + half])
-    error = (upper - lower) / (4 * half * len(values) ** 0.5) if len(values) > 1 else np.nan
-    return float(np.median(values)), error
+    count, ordered = len(values), np.sort(values)
+    half = min(Z95 / (2 * count**0.5), 0.5)
+    lower, upper = (_quantile(ordered, share) for share in (0.5 - half, 0.5 + half))
+    return _quantile(ordered, 0.5), (upper - lower) / (4 * half * count**0.5) if count > 1 else np.nan
+
+
+def _quantile(ordered: np.ndarray, share: float) -> float:
+    """What `np.quantile` gives, which takes thirty times as long for a few values."""
+    place, weight = divmod(share * (len(ordered) - 1), 1)
+    below = float(ordered[int(place)])
+    return (1 - weight) * below + weight * float(ordered[int(place) + 1]) if weight else below
 
 
 def bootstrap(name: str, function: Callable[[Any], float], rows: Any) -> tuple[float, float]:

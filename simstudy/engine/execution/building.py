@@ -130,7 +130,7 @@ def _filled(pieces: list[Piece], length: int, dtype: str) -> tuple[pa.Array, np.
         absent[places], array = np.ma.getmask(array), np.asarray(array)
         if dtype != "float" and array.dtype.kind == "f":
             nan[places], array = np.isnan(array), np.where(np.isnan(array), 0.0, array)
-        filled[places] = array.astype(str) if dtype == "str" else array
+        filled[places] = array.astype(str) if dtype == "str" and array.dtype.kind != "T" else array
     nan_places = np.flatnonzero((np.isnan(filled) if dtype == "float" else nan) & ~absent)
     if dtype == "unknown":
         return pa.nulls(length), nan_places

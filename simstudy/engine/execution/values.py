@@ -14,8 +14,8 @@ from simstudy.engine.store.columns import per_parameter
 SCALARS = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.bool_})
 _FLOATS = frozenset({float, np.float64})
 _FLOAT64 = np.dtype(float)
-_TYPE_OF_KIND = {"b": "bool", "U": "str", "i": "float", "u": "float", "f": "float"}
-_KINDS_HELD = {"bool": "b", "int": "biu", "float": "biuf", "unknown": "biufU"}
+_TYPE_OF_KIND = {"b": "bool", "U": "str", "T": "str", "i": "float", "u": "float", "f": "float"}
+_KINDS_HELD = {"bool": "b", "int": "biu", "float": "biuf", "unknown": "biufUT"}
 
 
 class Misfit(ValueError):
@@ -105,6 +105,8 @@ def stack(values: Sequence[Any], dtype: str) -> np.ndarray | Parameters | None:
     first = values[0]
     if first is None:
         return None
+    if type(first) is str:
+        return _texts(values)
     if type(first) is Floats:
         entries = np.frombuffer(b"".join([each.values for each in values]))
         return _named(first.labels, entries.reshape(len(values), len(first.labels)))
@@ -143,6 +145,14 @@ def of_block(value: Any, size: int, dtype: str) -> np.ndarray | Parameters | Non
     if array.ndim < 2 or len(array) not in (1, size):
         return _per_replicate(array, size)
     return _positional(array) if labels is None else _named(labels, array)
+
+
+def _texts(values: Sequence[str]) -> np.ndarray:
+    """NumPy's usual type for text would make each as long as the longest."""
+    try:
+        return np.array(values, np.dtypes.StringDType())
+    except UnicodeError:
+        raise Misfit("is text with a character that UTF-8 cannot hold") from None
 
 
 def _per_replicate(array: np.ndarray, size: int) -> np.ndarray:
