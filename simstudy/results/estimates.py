@@ -19,7 +19,7 @@ from simstudy.data.totals import left_out, summary_rows
 from simstudy.engine.store.schema import offsets
 from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.results import measures
-from simstudy.results.evaluate import CHUNK_ROWS, FAILURES, NUMBERS, Chunk, evaluate, packed, taken
+from simstudy.results.evaluate import FAILURES, NUMBERS, Chunk, chunked, evaluate, taken
 from simstudy.results.measure import Measure, Source
 from simstudy.results.view import labelled
 
@@ -108,22 +108,18 @@ def summarize(
             complete = np.bincount(data_set, ~failed)[data_set] == methods[setting]
             chosen = [replace(measure, complete=True) for measure in chosen]
 
-    order, lengths = (
-        np.argsort(group.astype(np.min_scalar_type(group.max())), kind="stable"),
-        np.bincount(group),
-    )
-    firsts = offsets(lengths)
+    parts = list(chunked(group))
 
     def chunks() -> Iterator[Chunk]:
-        for start, stop in packed(np.arange(len(lengths)), lengths, CHUNK_ROWS):
-            rows = order[firsts[start] : firsts[start] + lengths[start:stop].sum()]
+        for groups, lengths, rows in parts:
             paired = {which: taken(columns, at[rows], at[rows] >= 0) for which, at in partners.items()}
             kept = None if complete is None else complete[rows]
             both = {(): taken(columns, rows), **paired}
-            yield Chunk(np.arange(start, stop), lengths[start:stop], failed[rows], both, complete=kept)
+            yield Chunk(np.arange(groups.start, groups.stop), lengths, failed[rows], both, complete=kept)
 
+    firsts = np.concatenate([rows[offsets(lengths)] for _, lengths, rows in parts])
     lines = pd.DataFrame(evaluate([*chosen, FAILURES], [chunks]))
-    labels = data[keys].iloc[order[firsts[lines["group"]]]].reset_index(drop=True)
+    labels = data[keys].iloc[firsts[lines["group"]]].reset_index(drop=True)
     _warn_of_near_twins(labels)
     if parameter and "parameter" not in keys:
         labels = labels.rename(columns={parameter: "parameter"})
@@ -240,8 +236,9 @@ def _replicates(data: pd.DataFrame, keys: list[str], group: np.ndarray, replicat
     codes = pd.factorize(data[replicate])[0]
     if (codes < 0).any():
         raise InputError(f"column {replicate!r} is empty in row {codes.argmin() + 1}")
-    repeated = pd.Index(group * len(data) + codes).duplicated()
-    if repeated.any():
+    pairs = group * len(data) + codes
+    if not np.diff(np.sort(pairs)).all():
+        repeated = pd.Index(pairs).duplicated()
         which = labelled(data.iloc[[repeated.argmax()]], [replicate, *keys]).iloc[0]
         raise InputError(f"{which} occurs twice. Group by every column that tells its rows apart.")
     return codes

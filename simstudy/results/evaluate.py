@@ -1,6 +1,6 @@
 """Applying measures to rows that arrive in chunks, from a store or from any table."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -218,6 +218,14 @@ def packed(slabs: np.ndarray, sizes: np.ndarray, limit: float) -> list[tuple[int
     firsts = np.flatnonzero(np.diff(slabs, prepend=-1))
     cuts = firsts[np.flatnonzero(np.diff(offsets(sizes)[firsts] // limit, prepend=-1))]
     return list(pairwise([*cuts.tolist(), len(slabs)]))
+
+
+def chunked(run: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Sort rows by their `run`, a number from 0. Yield each chunk's runs, their lengths, and its rows."""
+    order, lengths = np.argsort(run.astype(np.min_scalar_type(run.max())), kind="stable"), np.bincount(run)
+    firsts = np.append(offsets(lengths), len(run))
+    for start, stop in packed(np.arange(len(lengths)), lengths, CHUNK_ROWS):
+        yield slice(start, stop), lengths[start:stop], order[firsts[start] : firsts[stop]]
 
 
 def taken(columns: Columns, at: np.ndarray | slice, usable: np.ndarray | None = None) -> Columns:

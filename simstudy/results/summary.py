@@ -58,10 +58,6 @@ def save_summary(
     atomic.replace(path, b"".join([header, *spread(partial(_text, labels.schema.remove_metadata()), tasks)]))
 
 
-def write_summary(frame: pd.DataFrame, path: Path) -> None:
-    atomic.replace(Path(path), as_csv(pa.Table.from_pandas(frame, preserve_index=False)))
-
-
 def _text(schema: pa.Schema, task: tuple[pa.Buffer, Lines]) -> bytes:
     labels, lines = task
     return as_csv(_labelled(pa.table(pa.ipc.read_record_batch(labels, schema)), lines), header=False)
@@ -188,8 +184,8 @@ def estimates(
     slab["group"] = slab["arm"] = np.arange(len(arms))
     slab["length"], slab["arms"] = len(rows), len(arms)
     windows = Windows(slab, levels, partners, names, measure.complete)
-    chunk = windows.chunk(table.select([*stored, "error", *([names] if names else [])]))
-    lines = evaluate([measure], [lambda: [chunk]])
+    chunks = list(windows.chunks(table.select([*stored, "error", *([names] if names else [])])))
+    lines = evaluate([measure], [lambda: chunks])
     return {name: column[lines["group"] == 0] for name, column in lines.items()}
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.engine.store.columns import parameter_column, per_parameter
-from simstudy.engine.store.index import Found, Index
+from simstudy.engine.store.index import Index
 from simstudy.engine.store.long import row_counts
 from simstudy.engine.store.reading import CODED_LISTS, Selection
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import coded, offsets, ranges
+from simstudy.engine.store.writer import ROW_GROUP_ROWS
 from simstudy.results.evaluate import CHUNK_ROWS, Chunk, Reference, arrays, packed, taken
 from simstudy.results.windows import WINDOW_FIELDS, Windows
 
@@ -19,8 +20,8 @@ LONGEST_WINDOW = 1 << 14
 _SLAB_VALUES, _MANY_PARAMETERS = 1 << 21, 256
 _USUAL_TASKS = 32
 _LEAST_BYTES, _MOST_BYTES = 4 << 20, 16 << 20
-_MOST_BYTES_IF_SCATTERED = 64 << 20
-_REOPENING_BYTES = 512 << 10  # reading a file in two tasks wastes about the time to summarise this much
+_BYTES_IF_SCATTERED = 64 << 20
+_OPENING_ROWS = 10_000  # opening a file takes about as long as reading so many rows
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Task:
         firsts, names = offsets(lengths), self.windows.names
         sizes = np.add.reduceat(row_counts(rows[names]), firsts) if names else lengths
         for start, stop in packed(self.windows.table["slab"], sizes, CHUNK_ROWS):
-            yield self.windows.part(start, stop).chunk(rows.slice(firsts[start], lengths[start:stop].sum()))
+            its_rows = rows.slice(firsts[start], lengths[start:stop].sum())
+            yield from self.windows.part(start, stop).chunks(its_rows)
 
 
 def tasks_for(
@@ -77,30 +79,30 @@ def tasks_for(
     partners = {reference: _partner_arms(groups, list(store.methods), reference) for reference in references}
     windows = Windows(table, levels, partners, names, complete)
 
-    truths = [field.name for field in schema if field.type == pa.bool_()]  # which take a byte each
+    truths = [field.name for field in schema if field.type == pa.bool_()]  # each is half the work of a number
     sizes = index.sizes(found.selection, [name for name in stored if name not in truths])
-    sizes = np.bincount(found.span, sizes, len(table)) + (len(truths) + 1) * table["length"]
-    return [
-        Task(windows.part(start, stop), selection, schema)
-        for start, stop, selection in _divided(table["slab"], sizes, found, at_least)
-    ]
+    sizes = np.bincount(found.span, sizes, len(table)) + (4 * len(truths) + 1) * table["length"]
 
-
-def _divided(
-    slabs: np.ndarray, sizes: np.ndarray, found: Found, at_least: int
-) -> list[tuple[int, int, Selection]]:
-    """Ranges of windows, with their rows. They are longer where each would open many files for few rows."""
-    total, files = sizes.sum(), np.count_nonzero(np.bincount(found.selection.file))
-    limit = min(np.clip(total / _USUAL_TASKS, _LEAST_BYTES, _MOST_BYTES), total / at_least + 1)
-    while True:
-        parts = [
-            (start, stop, found.selection.part(*found.span.searchsorted([start, stop])))
-            for start, stop in packed(slabs, sizes, limit)
+    def divided(limit: float) -> list[Task]:
+        return [
+            Task(
+                windows.part(start, stop),
+                found.selection.part(*found.span.searchsorted([start, stop])),
+                schema,
+            )
+            for start, stop in packed(table["slab"], sizes, limit)
         ]
-        reopened = sum(len(selection.paths) for _, _, selection in parts) - files
-        if at_least > 1 or reopened * _REOPENING_BYTES <= total or limit >= _MOST_BYTES_IF_SCATTERED:
-            return parts
-        limit = min(4 * limit, _MOST_BYTES_IF_SCATTERED)
+
+    usual = _MOST_BYTES if names else np.clip(sizes.sum() / _USUAL_TASKS, _LEAST_BYTES, _MOST_BYTES)
+    tasks = divided(min(usual, sizes.sum() / at_least + 1))
+    return divided(_BYTES_IF_SCATTERED) if at_least == 1 and _are_scattered(tasks, found.selection) else tasks
+
+
+def _are_scattered(tasks: Sequence[Task], whole: Selection) -> bool:
+    """Whether the tasks would spend most of their time rereading files, as after many extensions."""
+    rows, files = whole.length.sum(), np.count_nonzero(np.bincount(whole.file))
+    reopened = sum(len(task.selection.paths) for task in tasks) - files
+    return reopened > 0 and reopened * (_OPENING_ROWS + min(rows / files, ROW_GROUP_ROWS)) > 3 * rows
 
 
 def _windows(groups: pa.Table, values_in_a_row: int | None, index: Index, numbers: np.ndarray) -> np.ndarray:

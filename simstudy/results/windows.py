@@ -4,7 +4,7 @@ A window is a fixed range of one group's replicates, and its rows are summed tog
 depend on how the rows lie in files. The windows of a cell's arms over the same range form a slab.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from simstudy.engine.store.long import lengthened
 from simstudy.engine.store.schema import offsets, ranges
-from simstudy.results.evaluate import Chunk, Columns, Reference, arrays, taken, truths
+from simstudy.results.evaluate import Chunk, Columns, Reference, arrays, chunked, taken, truths
 
 WINDOW_FIELDS = np.dtype([(name, np.int64) for name in ("group", "slab", "start", "length", "arm", "arms")])
 
@@ -40,42 +40,36 @@ class Windows:
     def part(self, start: int, stop: int) -> "Windows":
         return replace(self, table=self.table[start:stop], levels=taken(self.levels, slice(start, stop)))
 
-    def chunk(self, rows: pa.Table) -> Chunk:
-        """Prepare the windows' rows for `evaluate`."""
-        groups, lengths = self.table["group"].copy(), self.table["length"].copy()
+    def chunks(self, rows: pa.Table) -> Iterator[Chunk]:
+        """Prepare the windows' rows for `evaluate`: in runs of one window, and one parameter if wanted."""
+        lengths = self.table["length"].copy()
         failed = _failed_rows(rows, lengths.sum())
         complete = self._all_succeeded(failed) if self.complete else None
         partners = {reference: self._partner_rows(arms, failed) for reference, arms in self.partners.items()}
         stored = [name for name in rows.column_names if name not in ("error", self.names)]
         if self.names is None:
-            columns = self._columns(arrays(rows, stored), np.arange(len(lengths)), lengths, partners)
-            return Chunk(groups, lengths, failed, columns, None, complete)
+            levels = taken(self.levels, np.repeat(np.arange(len(lengths)), lengths)) if self.levels else {}
+            own = {**arrays(rows, stored), **levels}
+            paired = {reference: taken(own, at, at >= 0) for reference, at in partners.items()}
+            yield Chunk(self.table["group"].copy(), lengths, failed, {(): own, **paired}, None, complete)
+            return
 
-        # One row for each replicate and parameter, sorted into runs of one window and parameter.
-        rows, source = lengthened(rows.select([self.names, *stored]), self.names)
-        codes, names = _coded(rows[self.names])
-        run, pairs = pd.factorize(np.repeat(np.arange(len(lengths)) * len(names), lengths)[source] + codes)
-        window, parameter = np.divmod(pairs, len(names))
-        order = np.argsort(run.astype(np.min_scalar_type(len(pairs))), kind="stable")
-        source, lengths = source[order], np.bincount(run)
-        if partners:
-            codes = codes[order]
-            index = pd.Index(source * len(names) + codes)
-            partners = {to: index.get_indexer(at[source] * len(names) + codes) for to, at in partners.items()}
-        columns = self._columns(taken(arrays(rows, stored), order), window, lengths, partners)
-        complete = None if complete is None else complete[source]
-        return Chunk(groups[window], lengths, failed[source], columns, names[parameter], complete)
+        long, source = lengthened(rows.select([self.names, *stored]), self.names)
+        (codes, names), values = _coded(long[self.names]), arrays(long, stored)
+        window = np.repeat(np.arange(len(lengths)), lengths)
+        run, keys = pd.factorize(window[source] * len(names) + codes)
+        groups, parameters = self.table["group"][keys // len(names)], names[keys % len(names)]
+        partners = {reference: _same_parameter(at, source, codes) for reference, at in partners.items()}
 
-    def _columns(
-        self,
-        stored: Columns,
-        window: np.ndarray,
-        lengths: np.ndarray,
-        partners: Mapping[Reference, np.ndarray],
-    ) -> dict[Reference, Columns]:
-        """Add the design columns, and each reference arm's values. Run i has `lengths[i]` of `window[i]`."""
-        own = {**stored, **taken(self.levels, np.repeat(window, lengths))} if self.levels else stored
-        return {(): own} | {reference: taken(own, at, at >= 0) for reference, at in partners.items()}
+        def columns(at: np.ndarray, usable: np.ndarray | None = None) -> Columns:
+            levels = taken(self.levels, window[source[at]], usable) if self.levels else {}
+            return {**taken(values, at, usable), **levels}
+
+        for runs, lengths, at in chunked(run):
+            paired = {reference: columns(to[at], to[at] >= 0) for reference, to in partners.items()}
+            kept = None if complete is None else complete[source[at]]
+            both = {(): columns(at), **paired}
+            yield Chunk(groups[runs], lengths, failed[source[at]], both, parameters[runs], kept)
 
     def _all_succeeded(self, failed: np.ndarray) -> np.ndarray:
         """For each row, whether every arm of its cell succeeded in its replicate."""
@@ -93,6 +87,21 @@ class Windows:
         ends = np.where(partner < 0, 0, lengths.cumsum()[partner])  # a partner may have fewer replicates
         rows[rows >= np.repeat(ends, lengths)] = -1
         return np.where(failed[rows], -1, rows)
+
+
+def _same_parameter(partner: np.ndarray, source: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """For each long row, that of the same parameter in its replicate's `partner`, or -1.
+
+    `source` gives the replicate of each long row, and `codes` its parameter.
+    """
+    first, other = offsets(np.bincount(source)), partner[source]
+    found = np.minimum(np.arange(len(source)) + (first[partner] - first)[source], len(source) - 1)
+    found[other < 0] = -1
+    moved = np.flatnonzero(((source[found] != other) | (codes[found] != codes)) & (other >= 0))
+    if len(moved):  # as a rule, both list their parameters in the same order
+        width = int(codes.max()) + 1
+        found[moved] = pd.Index(source * width + codes).get_indexer(other[moved] * width + codes[moved])
+    return found
 
 
 def _coded(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

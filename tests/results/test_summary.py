@@ -127,7 +127,7 @@ def test_the_summary_is_the_same_in_any_number_of_tasks(z_test, run, monkeypatch
     monkeypatch.setattr(tasks, "LONGEST_WINDOW", 130)
     alone = summary.summarise(store, groups, measures)
     monkeypatch.setattr(tasks, "_LEAST_BYTES", 1)
-    monkeypatch.setattr(tasks, "_REOPENING_BYTES", 0)
+    monkeypatch.setattr(tasks, "_BYTES_IF_SCATTERED", 1)
     monkeypatch.setattr(summary, "LINES_IN_A_TASK", 20)
     summary.save_summary(store, groups, measures, tmp_path / "saved.csv", workers=64, spread=spread)
     saved = summary_file.read_summary(tmp_path / "saved.csv", store.axes | store.methods)

@@ -38,7 +38,7 @@ class Selection:
         """These columns of the ranges, end to end."""
         if not len(self.file):
             return schema.empty_table()
-        order = np.lexsort((self.row, self.file))
+        order = np.argsort(self.file * (self.row.max() + 1) + self.row)
         file, row, length = self.file[order], self.row[order], self.length[order]
         places = np.empty_like(order)
         places[order] = offsets(length)

@@ -1,5 +1,6 @@
 """Gathering results into large files, with a checkpoint meanwhile so that a kill costs little."""
 
+import os
 import threading
 from dataclasses import replace
 
@@ -16,6 +17,12 @@ from simstudy.errors import InputError
 FILE_ROWS, FILE_BYTES = 1_000_000, 24 << 20
 ROW_GROUP_ROWS, ROW_GROUP_BYTES = 100_000, 4 << 20
 CHECKPOINT_SECONDS = 10.0
+
+_NO_FORK = threading.Lock()  # a fork must not copy a lock that a checkpoint's thread holds inside Arrow
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_NO_FORK.acquire, after_in_parent=_NO_FORK.release, after_in_child=_NO_FORK.release
+    )
 
 
 class Writer:
@@ -84,7 +91,7 @@ class Writer:
             self._timer.start()
 
     def _save_checkpoint(self) -> None:
-        with self._lock:
+        with _NO_FORK, self._lock:
             if self._timer is threading.current_thread():
                 self._timer = None
                 try:
