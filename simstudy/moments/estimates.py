@@ -77,8 +77,8 @@ class Moments:
     def variances(self) -> np.ndarray:
         """The sampling variances of the correlations i < j, Σ_t ψ_t².
 
-        Where gaps leave a pair only M < `FEW_ROWS` rows, it is at least 1/M. The estimate can be near ±1 by chance, and
-        would then seem very precise.
+        Where gaps leave a pair only M < `FEW_ROWS` rows, it is at least 1/M. The estimate can be near ±1 by
+        chance, and would then seem very precise.
         """
         blocks = np.array_split(np.arange(self.n_obs), self.n_obs // 256 + 1)
         found = np.sum([np.vecdot(psi, psi) for psi in map(self.influence, blocks)], axis=0)
