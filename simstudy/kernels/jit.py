@@ -19,7 +19,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 
-from simstudy.kernels.linking import Helper, Pipeline, PlainPipeline
+from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
 
 # Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
 _OPTIONS: dict[str, Any] = {
@@ -94,13 +94,15 @@ def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Ca
     """Give each variant a name, hence a cache index, of its own: racing writers mix up a shared index."""
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
     copy.__qualname__ = f"{function.__qualname__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
-    folder = _cache_folder()
-    config: Any = numba.config
-    usual, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
-    try:
-        return numba.njit(copy, cache=folder is not None, **_OPTIONS | {"pipeline_class": Pipeline} | options)
-    finally:
-        config.CACHE_DIR = usual
+    compiled: Any = numba.njit(copy, **_OPTIONS | {"pipeline_class": Pipeline} | options)
+    if folder := _cache_folder():
+        config: Any = numba.config
+        usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+        try:
+            compiled._cache = KernelCache(copy)
+        finally:
+            config.CACHE_DIR = usual
+    return compiled
 
 
 @cache

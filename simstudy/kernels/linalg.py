@@ -1,7 +1,7 @@
 """Small-matrix algebra on 16 replicates at once (see `simstudy.kernels.lanes`).
 
-`size` is a tuple of length k. That makes k known at compile time, so the loops unroll into registers.
-The functions that take plain integers instead are compiled once for all sizes.
+The `inline` functions are meant for a kernel that knows k at compile time: their loops then unroll, and their
+matrices stay in registers. The others are compiled once for all sizes.
 """
 
 from typing import Any
@@ -13,6 +13,7 @@ from simstudy.kernels.lanes import first, splat, sqrt, where
 
 
 def of_size(k: int) -> tuple[int, ...]:
+    """A tuple of length k. A kernel that is passed one is compiled for that length."""
     return (0,) * k
 
 
@@ -26,10 +27,10 @@ def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
 
 
 @inline
-def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, size: Any) -> None:
+def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, k: int) -> None:
     """Set the lower triangle of `root` to the Cholesky factor of S_II, where I is vertex v."""
-    for i in range(len(size)):
-        for j in range(len(size)):
+    for i in range(k):
+        for j in range(k):
             if j <= i:
                 rest = covariance[members[v, i], members[v, j]]
                 for m in range(j):
@@ -123,9 +124,9 @@ def invert(matrix: Any, rows: int) -> None:
 
 
 @inline
-def positive_definite(matrix: Any, size: Any) -> Any:
+def positive_definite(matrix: Any, k: int) -> Any:
     """Whether all pivots of a symmetric matrix are positive. It reads and overwrites the lower triangle."""
-    k, positive = len(size), matrix[0, 0] > 0.0
+    positive = matrix[0, 0] > 0.0
     for p in range(k - 1):
         scale = 1.0 / matrix[p, p]
         for i in range(p + 1, k):
@@ -137,9 +138,9 @@ def positive_definite(matrix: Any, size: Any) -> Any:
 
 
 @inline
-def determinant(matrix: Any, size: Any) -> Any:
+def determinant(matrix: Any, k: int) -> Any:
     """Gaussian elimination with partial pivoting, down to the last 2 × 2 block. It overwrites the matrix."""
-    k, product = len(size), splat(1.0)
+    product = splat(1.0)
     if k == 1:
         return matrix[0, 0]
     for p in range(k - 2):
@@ -160,12 +161,11 @@ def determinant(matrix: Any, size: Any) -> Any:
 
 
 @inline
-def tridiagonalise(matrix: Any, size: Any) -> None:
+def tridiagonalise(matrix: Any, k: int) -> None:
     """Rotate a symmetric matrix, held in its lower triangle, to tridiagonal form. Its eigenvalues stay.
 
     The subdiagonal is left *squared*, which is all that they depend on, and spares a root when k = 3.
     """
-    k = len(size)
     for column in range(k - 1):
         p = column + 1
         x = matrix[p, column] + 1e-150 if p + 1 < k else matrix[p, column]
@@ -187,26 +187,26 @@ def tridiagonalise(matrix: Any, size: Any) -> None:
 
 
 @inline
-def eigenvalues_exceed(tridiagonal: Any, bound: float, size: Any) -> Any:
+def eigenvalues_exceed(tridiagonal: Any, bound: float, k: int) -> Any:
     """Whether every eigenvalue is above the bound: whether all leading minors of T − bound·I are positive."""
     before, minor = splat(1.0), tridiagonal[0, 0] - bound
     above = minor > 0.0
-    for i in range(1, len(size)):
+    for i in range(1, k):
         before, minor = minor, (tridiagonal[i, i] - bound) * minor - tridiagonal[i, i - 1] * before
         above &= minor > 0.0
     return above
 
 
 @inline
-def symmetric_sums(tridiagonal: Any, sums: Any, size: Any) -> None:
+def symmetric_sums(tridiagonal: Any, sums: Any, k: int) -> None:
     """Set entry (k, j) of `sums` to e_j, the sum of all products of j eigenvalues.
 
     Row i holds the coefficients of det(I + tT_i), for the leading i × i block T_i.
     """
     sums[0, 0] = 1.0
-    for i in range(len(size)):
+    for i in range(k):
         sums[i + 1, 0] = 1.0
-        for j in range(1, len(size) + 1):
+        for j in range(1, k + 1):
             if j <= i + 1:
                 total = tridiagonal[i, i] * sums[i, j - 1]
                 if j <= i:
@@ -217,9 +217,9 @@ def symmetric_sums(tridiagonal: Any, sums: Any, size: Any) -> None:
 
 
 @inline
-def record(tridiagonal: Any, bands: np.ndarray, test: int, size: Any) -> None:
+def record(tridiagonal: Any, bands: np.ndarray, test: int, k: int) -> None:
     """Save the first replicate's diagonal and subdiagonal, for `eigenvalues`."""
-    for i in range(len(size)):
+    for i in range(k):
         bands[test, 0, i] = first(tridiagonal[i, i])
         bands[test, 1, i] = np.sqrt(first(tridiagonal[i, i - 1])) if i else 0.0
 

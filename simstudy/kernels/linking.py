@@ -11,9 +11,11 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
 
 
 class _HelperLibrary(JITCodeLibrary):
@@ -77,3 +79,13 @@ class Helper(CPUDispatcher):
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+
+class KernelCache(FunctionCache):
+    """numba's disk cache. It would first import all that compiling needs, which takes a fifth of a second."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+        return None

@@ -1,21 +1,21 @@
 """The procedure written the slow, plain way: one SVD for each test, and networkx for the graph."""
 
+from functools import lru_cache
 from itertools import combinations
 from math import factorial, perm
 
 import networkx as nx
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from tests.identifiability.test_fill import plain_fill
 
 
 def free_set(graph, subset):
-    return tuple(
-        v for v in sorted(graph) if v not in subset and not any(graph.has_edge(v, i) for i in subset)
-    )
+    return tuple(sorted(set(graph).difference(subset, *(graph[i] for i in subset))))
 
 
+@lru_cache(maxsize=4)
 def minor_graph(graph, k):
     subsets = combinations(sorted(graph), k)
     return nx.Graph((a, b) for a in subsets for b in combinations(free_set(graph, a), k))
@@ -35,12 +35,12 @@ def wald(cov, a, b, n_obs):
         p = np.convolve(p, [1 - each**2, each**2])
     bracket = p[k] * (perm(dof + 2, k) - perm(dof, k))
     bracket += sum(factorial(k - m) * perm(dof + 2, m) * p[m] for m in range(k))
-    return 2 * stats.norm.sf(np.sqrt(dof ** (2 * k) / perm(dof, k) * p[k] / bracket))
+    return 2 * special.ndtr(-np.sqrt(dof ** (2 * k) / perm(dof, k) * p[k] / bracket))
 
 
 def beta(cov, a, b, n_obs):
     k, q = len(a), len(b)
-    return stats.beta.sf(canonical(cov, a, b)[0][-1] ** 2, (q - k + 1) / 2, (n_obs - 1 - q) / 2)
+    return special.betaincc((q - k + 1) / 2, (n_obs - 1 - q) / 2, canonical(cov, a, b)[0][-1] ** 2)
 
 
 def score(rows, a, b):
@@ -48,7 +48,7 @@ def score(rows, a, b):
     _, left, right = canonical(np.cov(rows.T), a, b)
     m = (rows[:, a] @ left[:, -1:]) * (rows[:, b] @ right[:, len(a) - 1 :])
     statistic = m.sum(axis=0) @ np.linalg.solve(m.T @ m, m.sum(axis=0))
-    return stats.beta.sf(statistic / len(rows), m.shape[1] / 2, (len(rows) - m.shape[1]) / 2)
+    return special.betaincc(m.shape[1] / 2, (len(rows) - m.shape[1]) / 2, statistic / len(rows))
 
 
 def trimmed(rows):
@@ -56,7 +56,7 @@ def trimmed(rows):
         (count, n), centred = rows.shape, rows - rows.mean(axis=0)
         leverage = (centred @ np.linalg.inv(centred.T @ centred) * centred).sum(axis=1)
         if leverage.max() <= max(
-            0.2, (count - 1) / count * stats.beta.isf(0.01 / count, n / 2, (count - n - 1) / 2)
+            0.2, (count - 1) / count * special.betainccinv(n / 2, (count - n - 1) / 2, 0.01 / count)
         ):
             break
         rows = np.delete(rows, leverage.argmax(), axis=0)
@@ -85,7 +85,7 @@ def narrow(rows, graph, a):
     z = (rows / rows.std(axis=0))[:, free] @ directions(np.cov(rows.T), graph, free, k)
     both, ends = np.column_stack([rows[:, a], z]), (range(k), range(k, 2 * k))
     r = canonical(np.cov(both.T), *ends)[0][-1]
-    return stats.beta.sf(r**2, 1 / 2, (len(rows) - 2 * k) / 2), score(both, *ends)
+    return special.betaincc(1 / 2, (len(rows) - 2 * k) / 2, r**2), score(both, *ends)
 
 
 def p_values(rows, graph, k, method):
@@ -95,8 +95,8 @@ def p_values(rows, graph, k, method):
         test = wald if method == "wald" else beta
         return {(a, b): test(cov, a, b, len(rows)) for a, b in sorted(map(sorted, minors.edges))}
     found = {a: beta(cov, a, free_set(graph, a), len(rows)) for a in sorted(minors)}
-    parts = rows, trimmed(rows)
-    if "robust" in method:
+    parts = (rows, trimmed(rows)) if "robust" in method else ()
+    if parts:
         found = {a: max(p, *(score(part, a, free_set(graph, a)) for part in parts)) for a, p in found.items()}
     for a in found if "focused" in method else ():
         if len(free_set(graph, a)) > k:

@@ -33,7 +33,7 @@ def plain_fill(graph, kept_vertices):
 
 
 @pytest.mark.parametrize(
-    ("n", "k", "density"), [(7, 1, 0.5), (6, 2, 0.15), (8, 2, 0.25), (8, 3, 0.03), (66, 1, 0.8)]
+    ("n", "k", "density"), [(7, 1, 0.5), (6, 2, 0.15), (8, 2, 0.25), (8, 3, 0.03), (66, 1, 0.88)]
 )
 def test_fill_matches_its_definition_and_contains_closure(n, k, density):
     rng, graph = np.random.default_rng(n), nx.gnp_random_graph(n, density, seed=1)

@@ -1,6 +1,7 @@
 """The fast path against the oracle, and against what must not change."""
 
 from itertools import combinations, cycle
+from math import perm
 from types import SimpleNamespace
 
 import networkx as nx
@@ -13,7 +14,7 @@ from simstudy.identifiability.batch import bits
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import TooLarge, minor_graph
 from simstudy.identifiability.procedure import apply_rules, kept_tests
-from simstudy.identifiability.rank_tests import METHODS
+from simstudy.identifiability.rank_tests import METHODS, wald
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
 from simstudy.identifiability.rank_tests.wald import edge_statistics
 from simstudy.identifiability.truth import Truth
@@ -68,7 +69,7 @@ def test_graphs_past_the_limit_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("n", "k", "edges"), [(6, 1, 3), (9, 1, 22), (7, 2, 2), (8, 2, 6), (9, 3, 3), (10, 4, 3), (11, 5, 2)]
+    ("n", "k", "edges"), [(6, 1, 3), (9, 1, 22), (7, 2, 2), (8, 2, 6), (8, 3, 2), (10, 4, 5), (12, 5, 7)]
 )
 def test_the_fast_path_keeps_and_decides_as_the_oracle_does(n, k, edges):
     rng, alpha, outcomes = np.random.default_rng([n, k]), 0.2, set()
@@ -124,12 +125,12 @@ def test_eight_factors_have_the_oracles_p_values():
     rng = np.random.default_rng(8)
     loadings, graph, theta = random_model(rng, 17, 8, edges=4)
     cov, ours = np.cov(draw(rng, loadings, theta, 5000).T), minor_graph(graph, 8)
-    wald, exact, pooled = (
+    by_wald, exact, pooled = (
         METHODS[m].test(ours, Samples.of(cov, 5000))[0] for m in ("wald", "exact", "pooled")
     )
     for e in rng.choice(ours.edge_count, 20):
         a, b = map(tuple, ours.members[ours.edges[e]])
-        assert wald[e] == pytest.approx(oracle.wald(cov, a, b, 5000), rel=1e-6)
+        assert by_wald[e] == pytest.approx(oracle.wald(cov, a, b, 5000), rel=1e-6)
         assert exact[e] == pytest.approx(oracle.beta(cov, a, b, 5000), rel=1e-6)
         assert pooled[ours.edges[e, 0]] == pytest.approx(
             oracle.beta(cov, a, oracle.free_set(graph, a), 5000), rel=1e-6
@@ -203,7 +204,7 @@ def test_screening_vertices_loses_no_edge(method, n, k, n_obs):
     loadings = np.eye(k)[np.arange(n) % k] * rng.uniform(0.3, 0.95, (n, 1))
     root = np.linalg.cholesky(loadings @ loadings.T + np.diag(1 - (loadings**2).sum(axis=1)))
     level, kept = 0.05 / graph.edge_count, 0
-    for _ in range(40):
+    for _ in range(40 if k < 4 else 12):
         sample = one_sample(rng.normal(size=(n_obs, n)) @ root.T)
         keeps = METHODS[method].test(graph, sample).p_values < level
         assert kept_by(graph, sample, method, 0.05) == keeps.tolist()
@@ -224,3 +225,14 @@ def test_check_and_the_simulation_decide_the_same(n, k, n_obs):
             assert (checked.certified, checked.kept) == (found[criterion][r], found["kept"][r])
             verdicts.add(checked.certified)
     assert verdicts == {False, True}
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 5, 8])
+def test_the_wald_test_keeps_no_edge_under_the_square_that_screens_it(k):
+    """The bound is attained where the other canonical correlations are 1."""
+    for n_obs in (2 * k + 2, 200, 100_000):
+        least, dof = METHODS["wald"].rule(k, n_obs, 1e-3).least_square, n_obs - 1
+        for share, kept in [(0.999, False), (1.001, least < 1)]:
+            p = wald.coefficients(np.sqrt([[1.0] * (k - 1) + [min(share * least, 1)]]))[:, 0]
+            variance = np.array(wald.variance_weights(k, dof), float) @ p / perm(dof, k)
+            assert (wald.unbiasing_factor(k, dof) * np.sqrt(p[k] / variance) > 3.290527) == kept

@@ -48,36 +48,36 @@ def test_diagonalise_gives_orthonormal_eigenvectors(matrices):
 
 def test_the_inverse_the_root_and_the_determinant(matrices):
     @numba.njit
-    def run(pack, members, root, square, size):
-        linalg.cholesky(view(pack), members, 0, view(root), size)
+    def run(pack, members, root, square):
+        linalg.cholesky(view(pack), members, 0, view(root), K)
         linalg.invert(view(pack), K)
-        view(square)[0, 0] = linalg.determinant(view(square), size)
+        view(square)[0, 0] = linalg.determinant(view(square), K)
 
     squares = np.random.default_rng(1).normal(size=(16, K, K))
     squares[0, 0, 0] = 0  # needs a pivot
     pack, root, square = packed(matrices), np.zeros((K, K, 16)), packed(squares)
-    run(pack, np.arange(K)[None], root, square, linalg.of_size(K))
+    run(pack, np.arange(K)[None], root, square)
     np.testing.assert_allclose(unpacked(root), np.linalg.cholesky(matrices))
     np.testing.assert_allclose(unpacked(pack), np.linalg.inv(matrices), atol=1e-14)
     np.testing.assert_allclose(square[0, 0], np.linalg.det(squares))
 
 
 def test_positive_definite_agrees_with_the_eigenvalues(matrices):
-    run = numba.njit(lambda pack, size: linalg.positive_definite(view(pack), size))
+    run = numba.njit(lambda pack: linalg.positive_definite(view(pack), K))
     positive, shifted = np.linalg.eigvalsh(matrices)[:, 0] > 0.7, matrices - 0.7 * np.eye(K)
-    assert 0 < run(packed(shifted), linalg.of_size(K)) == positive @ 2 ** np.arange(16) < 2**16 - 1
+    assert 0 < run(packed(shifted)) == positive @ 2 ** np.arange(16) < 2**16 - 1
 
 
 def test_the_tridiagonal_form_answers_for_the_eigenvalues(matrices):
     @numba.njit
-    def run(pack, sums, bands, size):
-        linalg.tridiagonalise(view(pack), size)
-        linalg.symmetric_sums(view(pack), view(sums), size)
-        linalg.record(view(pack), bands, 0, size)
-        return linalg.eigenvalues_exceed(view(pack), 0.7, size)
+    def run(pack, sums, bands):
+        linalg.tridiagonalise(view(pack), K)
+        linalg.symmetric_sums(view(pack), view(sums), K)
+        linalg.record(view(pack), bands, 0, K)
+        return linalg.eigenvalues_exceed(view(pack), 0.7, K)
 
     matrices, sums, bands = matrices[::-1], lanes.empty(K + 1, K + 1), np.empty((1, 2, K))
-    values, above = np.linalg.eigvalsh(matrices), run(packed(matrices), sums, bands, linalg.of_size(K))
+    values, above = np.linalg.eigvalsh(matrices), run(packed(matrices), sums, bands)
     assert 0 < above == (values[:, 0] > 0.7) @ 2 ** np.arange(16) < 2**16 - 1
     np.testing.assert_allclose(sums[K].T, [np.poly(-each) for each in values])
     np.testing.assert_allclose(linalg.eigenvalues(bands)[0], values[0, ::-1])

@@ -25,6 +25,8 @@ from simstudy.kernels.linalg import (
     tridiagonalise,
 )
 
+_EDGES_PER_VERTEX = 6  # testing a vertex takes about as long as testing this many edges
+
 
 class EdgeRule(NamedTuple):
     """Which edges to keep.
@@ -54,7 +56,7 @@ def keep_edges(
     weights = np.array([rule.weights for rule in flat if rule.weights is not None]).reshape(-1, graph.k + 1)
     squares = np.array([rule.least_square for rule in flat if rule.weights is None], float)
     screen = _screen(graph, packs, min(rule.least_square for rule in flat))
-    answers = _walk(graph, packs, screen, (weights, squares), _NO_RECORDS)
+    answers = _walk(graph, packs, screen, (weights, squares), None)
     return answers[1:], answers[0]
 
 
@@ -69,10 +71,6 @@ def edge_correlations(graph: MinorGraph, packs: np.ndarray) -> tuple[np.ndarray,
 def walk_cost(graph: MinorGraph, n_obs: int) -> float:
     """Roughly the seconds for one replicate."""
     return graph.edge_count * (0.12 * graph.k**3 + 0.3) * 1e-9
-
-
-_EDGES_PER_VERTEX = 6  # testing a vertex takes about as long as testing this many edges
-_NO_RECORDS = np.empty((0, 2, 0)), np.empty(0)
 
 
 def _screen(graph: MinorGraph, packs: np.ndarray, least_square: float) -> np.ndarray:
@@ -104,10 +102,9 @@ def _walk(graph: MinorGraph, packs: np.ndarray, screen: np.ndarray, rules: Any, 
 
 
 @inline
-def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, size: Any) -> None:
+def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, root: Any, k: int) -> None:
     """Store W_I in rows vk to vk + k − 1, by forward substitution."""
-    k, root = len(size), local(size)
-    cholesky(covariance, members, v, root, size)
+    cholesky(covariance, members, v, root, k)
     for i in range(k):
         scale = whiteners[v * k + i, i] = 1.0 / root[i, i]
         for j in range(i):
@@ -119,10 +116,9 @@ def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, size: 
 
 @inline
 def _apply(
-    whiteners: Any, v: int, source: Any, members: np.ndarray, column: int, out: Any, row: int, size: Any
+    whiteners: Any, v: int, source: Any, members: np.ndarray, column: int, out: Any, row: int, k: int
 ) -> None:
     """Set a row of `out` to W_I times the entries (I, column) of `source`, where I is vertex v."""
-    k = len(size)
     for i in range(k):
         total = whiteners[v * k + i, 0] * source[members[v, 0], column]
         for m in range(1, k):
@@ -132,23 +128,22 @@ def _apply(
 
 
 @inline
-def _gram(cross: Any, gram: Any, size: Any) -> None:
+def _gram(cross: Any, gram: Any, k: int) -> None:
     """Set the lower triangle of `gram` to MM'."""
-    for i in range(len(size)):
-        for j in range(len(size)):
+    for i in range(k):
+        for j in range(k):
             if j <= i:
                 total = cross[i, 0] * cross[j, 0]
-                for m in range(1, len(size)):
+                for m in range(1, k):
                     total += cross[i, m] * cross[j, m]
                 gram[i, j] = total
 
 
 @inline
-def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, size: Any) -> bool:
+def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, sums: Any, k: int) -> bool:
     """Store each rule's verdicts at `at` = (word, edge, pack). Return whether any keeps the edge."""
-    (weights, squares), k, sums = rules, len(size), local((*size, 0))
-    (word, edge, slot), any_kept = at, False
-    symmetric_sums(tridiagonal, sums, size)
+    (weights, squares), (word, edge, slot), any_kept = rules, at, False
+    symmetric_sums(tridiagonal, sums, k)
     for rule in range(len(weights)):
         bound = splat(weights[rule, 0])
         for j in range(1, k + 1):
@@ -158,7 +153,7 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, siz
             break
         answers[1 + rule, word, edge, slot], any_kept = kept, True
     for rule in range(len(squares)):
-        kept = eigenvalues_exceed(tridiagonal, squares[rule], size)
+        kept = eigenvalues_exceed(tridiagonal, squares[rule], k)
         if not kept:
             break
         answers[1 + len(weights) + rule, word, edge, slot], any_kept = kept, True
@@ -169,30 +164,32 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, siz
 def _walk_packs(
     packs: np.ndarray, graph: Any, rules: Any, answers: np.ndarray, records: Any, scratch: Any, size: Any
 ) -> None:
-    """Fill `answers` with the signs and then each rule's verdicts, and fill `records` if they have room."""
-    (members, free, edges, starts, screen), (bands, minors) = graph, records
-    whiteners, half, cross, gram = view(scratch[0]), view(scratch[1]), local(size), local(size)
+    """Fill `answers` with the signs and then each rule's verdicts, or else `records`: bands and minors."""
+    members, free, edges, starts, screen = graph
+    k, whiteners, half = len(size), view(scratch[0]), view(scratch[1])
+    root, cross, gram, sums = local(size), local(size), local(size), local((*size, 0))
     for p in range(len(packs)):
         covariance, word, slot = view(packs[p]), np.uint64(p // bits.PACKS), np.uint64(p % bits.PACKS)
-        for v in range(len(members) - 1, -1, -1):  # from the last, so that each J is whitened before its I
+        for v in range(len(members)):
+            if screen[word, v, slot]:
+                _whiten(covariance, members, v, whiteners, root, k)
+        for v in range(len(members)):
             passing = screen[word, v, slot]
             if not passing:
                 continue
-            _whiten(covariance, members, v, whiteners, size)
             for variable in range(members[v, 0], free.shape[1]):  # S_·I W_I' serves all the edges of I
                 if free[v, variable]:
-                    _apply(whiteners, v, covariance, members, variable, half, variable, size)
+                    _apply(whiteners, v, covariance, members, variable, half, variable, k)
             for e in range(starts[v], starts[v + 1]):
                 other = np.uint32(edges[e, 1])  # unsigned indices are quicker
                 if not passing & screen[word, other, slot]:
                     continue
-                for i in range(len(size)):
-                    _apply(whiteners, np.int64(other), half, members, i, cross, i, size)
-                _gram(cross, gram, size)
-                tridiagonalise(gram, size)
-                if _apply_rules(gram, rules, answers, (word, e, slot), size) or len(minors):
-                    minor = determinant(cross, size)
-                    answers[0, word, e, slot] = splat(0.0) > minor
-                    if len(minors):
-                        record(gram, bands, e, size)
-                        minors[e] = first(minor)
+                for i in range(k):
+                    _apply(whiteners, np.int64(other), half, members, i, cross, i, k)
+                _gram(cross, gram, k)
+                tridiagonalise(gram, k)
+                if records is not None:  # settled when the kernel is compiled
+                    record(gram, records[0], e, k)
+                    records[1][e] = first(determinant(cross, k))
+                elif _apply_rules(gram, rules, answers, (word, e, slot), sums, k):
+                    answers[0, word, e, slot] = splat(0.0) > determinant(cross, k)

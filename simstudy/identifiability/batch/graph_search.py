@@ -62,7 +62,7 @@ class _Lists(NamedTuple):
 
     Each row of `links` is a neighbour and the test that keeps the edge to it. Where edges are tested, those
     of vertex v are rows `starts[v]` to `starts[v + 1]`. Where vertices are tested, edges are too many to
-    store, so one vertex's are listed at a time from the `live` vertices: those that any replicate keeps.
+    store, so one vertex's are listed at a time. `live` lists the tests that any replicate keeps.
     """
 
     links: np.ndarray
@@ -82,7 +82,7 @@ def search(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = No
         links=np.empty((max(2 * len(edges), count), 2), np.int32),
         starts=np.empty(count + 2, np.int64),
         queue=np.empty(count + 1, np.int32),
-        live=np.empty(count, np.int32),
+        live=np.empty(kept.shape[1], np.uint32),
         live_members=np.empty_like(graph.members),
         skips=np.empty_like(graph.members),
     )
@@ -267,21 +267,22 @@ def _list_live_vertices(graph: _Graph, kept: np.ndarray, lists: _Lists, ends: np
 @leaf
 def _list_kept_edges(edges: np.ndarray, kept: np.ndarray, lists: _Lists, ends: np.ndarray) -> None:
     """Sort the edges that any replicate keeps by each of their ends, with a counting sort, and set `ends`."""
-    links, starts = lists.links, lists.starts
+    links, starts, live = lists.links, lists.starts, 0
+    for edge in range(len(edges)):  # without a branch, which would often be guessed wrong
+        lists.live[np.uint64(live)] = edge
+        live += kept[edge] != 0
     _clear(starts)
-    for edge in range(len(edges)):
-        if kept[edge]:
-            for end in range(2):
-                starts[edges[edge, end] + 2] += 1
-                ends[edges[edge, end]] |= kept[edge]
+    for edge in lists.live[:live]:
+        for end in range(2):
+            starts[edges[edge, end] + 2] += 1
+            ends[edges[edge, end]] |= kept[edge]
     for vertex in range(1, len(starts)):
         starts[vertex] += starts[vertex - 1]
-    for edge in range(len(edges)):
-        if kept[edge]:
-            for end in range(2):
-                row = starts[edges[edge, end] + 1]
-                links[row, 0], links[row, 1] = edges[edge, 1 - end], edge
-                starts[edges[edge, end] + 1] = row + 1
+    for edge in lists.live[:live]:
+        for end in range(2):
+            row = starts[edges[edge, end] + 1]
+            links[row, 0], links[row, 1] = edges[edge, 1 - end], edge
+            starts[edges[edge, end] + 1] = row + 1
 
 
 @inline

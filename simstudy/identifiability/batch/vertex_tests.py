@@ -59,14 +59,13 @@ def _walk(
 
 @inline
 def _eliminate(
-    source: Any, members: np.ndarray, v: int, others: np.ndarray, block: Any, rest: Any, size: Any
+    source: Any, members: np.ndarray, v: int, others: np.ndarray, block: Any, rest: Any, column: Any, k: int
 ) -> None:
     """Set `rest` to the Schur complement on vertex v, in the block of `source` on v and the `others`.
 
     Row p of `block` keeps pivot p's entries for v's members, then its reciprocal, then its entries for
     the earlier pivots.
     """
-    k, column = len(size), local(size)
     for i in range(k):
         for j in range(k):
             rest[i, j] = source[members[v, max(i, j)], members[v, min(i, j)]]
@@ -103,7 +102,7 @@ def _walk_packs(
     """Fill `kept`. If `saved` has room, it gets each C, and the first scratch matrix already holds S⁻¹."""
     free_sizes, direct, starts, variables = plan
     n, k, inverse, block = packs.shape[1], len(size), view(scratch[0]), view(scratch[1])
-    conditional, excess = local(size), local(size)
+    conditional, excess, column = local(size), local(size), local(size)
     for p in range(len(packs)):
         covariance = view(packs[p])
         if not len(saved):
@@ -113,7 +112,9 @@ def _walk_packs(
             invert(inverse, n)
         for v in range(len(members)):
             source = covariance if direct[v] else inverse
-            _eliminate(source, members, v, variables[starts[v] : starts[v + 1]], block, conditional, size)
+            _eliminate(
+                source, members, v, variables[starts[v] : starts[v + 1]], block, conditional, column, k
+            )
             if not direct[v]:
                 invert(conditional, k)
             for level in range(len(bounds)):
@@ -123,7 +124,7 @@ def _walk_packs(
                         excess[i, j] = (
                             unexplained * covariance[members[v, i], members[v, j]] - conditional[i, j]
                         )
-                kept[level, p // bits.PACKS, v, p % bits.PACKS] = positive_definite(excess, size)
+                kept[level, p // bits.PACKS, v, p % bits.PACKS] = positive_definite(excess, k)
             for i in range(k if len(saved) else 0):
                 for j in range(k):
                     saved[v, i, j] = first(conditional[i, j])
