@@ -85,7 +85,7 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
         left_out.append(time.thread_time() - began)
         return started
 
-    (watcher := threading.Thread(target=watch_memory)).start()
+    (watcher := threading.Thread(target=watch_memory, daemon=True)).start()
     others, parent, wall = sum(os.times()[2:4]), time.process_time(), time.perf_counter()
     with patch.object(local, "Processes", start), executed(*prepared, progress=False):
         wall = time.perf_counter() - wall

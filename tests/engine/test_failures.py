@@ -42,6 +42,16 @@ def test_an_arm_that_succeeds_once_in_twenty_is_not_given_up():
     assert 0.95 ** design.study.probe(next(iter(design.cells))) < 1e-4
 
 
+def test_an_arm_that_raises_in_half_its_blocks_is_not_given_up():
+    def analyse(draws):
+        if draws[0] < 0.5:
+            raise ArithmeticError("singular")
+        return {"x": draws}
+
+    toy = study(lambda rng, size: rng.random(size), analyse, axes={"copy": [*range(20)]}, block_size=200)
+    assert {*run(toy, "out", replicates=4000).design["replicates"]} == {4000}
+
+
 def test_giving_up_does_not_depend_on_earlier_runs():
     def analyse(x):
         return {"x": x if x > 2.7 else np.nan}

@@ -49,4 +49,4 @@ def test_a_failing_arm_is_given_up_and_holds_nothing_back(z_test, run):
 
     done = run(z_test(analyse=analyse, measures=[]), "grid.N=10", precision=0.01, replicates=10**5)
     counts = done.design.groupby("method")["replicates"].max()
-    assert counts["rash"] == 200 and 900 < counts["exact"] < 1500
+    assert counts["rash"] == 15 * 100 and 900 < counts["exact"] < 1500

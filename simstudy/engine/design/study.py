@@ -146,10 +146,11 @@ class Study:
     def probe(self, cell: Settings) -> int:
         """How many replicates make a cell's first round. An arm that fails them all is given up.
 
-        An arm that succeeds 5% of the time fails 200 in a row in 3.5 of 100,000 cells.
+        An arm that succeeds 5% of the time fails 200 in a row in 3.5 of 100,000 cells. One exception
+        fails a whole block, so a study that may raise gets 15: if half do, the chance is about the same.
         """
         block = self.block(cell)
-        return block * -(-200 // block)
+        return block * max(-(-200 // block), 1 if self.part_blocks else 15)
 
 
 def _declared_axes(group: str, declared: Any, problems: Problems) -> dict[str, Axis]:
