@@ -79,15 +79,22 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
             sizes.append(private_megabytes())
         left_out.append(time.thread_time())
 
-    def start(count: int) -> Processes:
-        began = time.thread_time()
-        started = Processes(count)
-        left_out.append(time.thread_time() - began)
-        return started
+    class Timed(Processes):
+        """Leaves out the time to start the workers, and to send each the study."""
+
+        def __init__(self, count: int) -> None:
+            began = time.thread_time()
+            super().__init__(count)
+            left_out.append(time.thread_time() - began)
+
+        def _send(self, connection: object, number: int, function: bytes | None, *request: object) -> None:
+            began = time.thread_time()
+            super()._send(connection, number, function, *request)
+            left_out.append(time.thread_time() - began if function else 0.0)
 
     (watcher := threading.Thread(target=watch_memory, daemon=True)).start()
     others, parent, wall = sum(os.times()[2:4]), time.process_time(), time.perf_counter()
-    with patch.object(local, "Processes", start), executed(*prepared, progress=False):
+    with patch.object(local, "Processes", Timed), executed(*prepared, progress=False):
         wall = time.perf_counter() - wall
     ended.set()
     watcher.join()
