@@ -1,7 +1,9 @@
 """Dividing a store's rows into tasks of bounded memory. A task reads whole slabs (see `windows`)."""
 
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +34,10 @@ class Task:
     selection: Selection
     schema: pa.Schema
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task is plain data, which pickle writes in half the time that cloudpickle takes."""
+        return _unpickled, (pickle.dumps((self.windows, self.selection, self.schema)),)
+
     def read(self) -> pa.Table:
         return self.selection.read(self.schema) if len(self.schema) else pa.table({})
 
@@ -42,6 +48,10 @@ class Task:
         for start, stop in packed(self.windows.table["slab"], sizes, CHUNK_ROWS):
             its_rows = rows.slice(firsts[start], lengths[start:stop].sum())
             yield from self.windows.part(start, stop).chunks(its_rows)
+
+
+def _unpickled(fields: bytes) -> Task:
+    return Task(*pickle.loads(fields))
 
 
 def tasks_for(

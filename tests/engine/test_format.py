@@ -43,6 +43,7 @@ def test_a_run_of_format_1_can_be_read_and_extended():
     assert simstudy.status("old").done == 9 * 4
     assert run(PINNED, "old", replicates=11).computed == 2 * 4
     assert not Path("old/set_aside").exists()
+    assert simstudy.Run(Path("old")).folder.manifest["format_version"] == 2
     assert_same("old", run(PINNED, "new", replicates=11))
 
 

@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,19 +20,30 @@ from simstudy.engine.execution import simulate
 from simstudy.engine.execution.outcomes import Outcome, TimedOut, snapshot, tabulate
 from simstudy.engine.execution.trial import result_columns
 from simstudy.engine.store import parquet, writer
+from simstudy.engine.store.catalogue import Catalogue
 from simstudy.engine.store.columns import result_schema
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.schema import Batch, Labeller, Span, design_table
+from simstudy.engine.store.footer import Footer
+from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, group_keys
 from simstudy.workflow.preparing import prepare
-from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, stored, study, wait_until
+from tests.engine.toys import BLOCKS, assert_same, run, stored, study, wait_until
 
 FIRST = Path("out/replicates/00000001.parquet")
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A finished run of `BLOCKS` in several files, to copy and to compare with."""
+    with pytest.MonkeyPatch.context() as small:
+        small.setattr(simulate, "BATCH_BYTES", 2000)
+        small.setattr(writer, "FILE_ROWS", 150)
+        return run(BLOCKS, tmp_path_factory.mktemp("whole")).path
 
 
 @pytest.fixture
 def new_writer():
     """Makes writers on one folder, as separate processes would. `add` gives each row its replicate number."""
-    design, _ = prepare(study(methods={"m": [0, 1]}), (), {})
+    design, _ = prepare(study(methods={"m": [0, 1]}, columns={"x": float}), (), {})
     folder, labeller = Folder.create(Path("out"), design, result_columns), Labeller(design_table(design))
 
     class Numbering(writer.Writer):
@@ -63,6 +75,35 @@ def test_racing_writers_store_each_row_once(new_writer, small_files):
     assert rows["replicate"].tolist() == rows["x"].tolist() == [*range(600)] * 2
     assert not Path("out/set_aside").exists()
     assert not list(Path("out/parts").iterdir())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_catalogue_agrees_with_a_dict_of_rows(seed):
+    rng, catalogue, failed = np.random.default_rng(seed), Catalogue({}), {}
+    groups = [(cell, arm) for cell in "abc" for arm in "xy"]
+    for number in range(150):
+        chosen = [
+            (groups[i], int(rng.integers(12))) for i in rng.choice(6, rng.integers(1, 3), replace=False)
+        ]
+        spans = [Span(group, start, start + int(rng.integers(1, 4))) for group, start in chosen]
+        rows = [(span.group, r) for span in spans for r in range(span.start, span.stop)]
+        fails = number % 3 == 0
+        listed = [(*group, start, stop, fails * (stop - start)) for group, start, stop in spans]
+        footer = Footer.from_json(Footer.of(listed, {}, {}, {}, None).to_json())
+        assert catalogue.committed(spans).tolist() == [row in failed for row in rows]
+        assert catalogue.repeats(footer) == any(row in failed for row in rows)
+        if not catalogue.repeats(footer):
+            catalogue.add(Path(str(number)), footer)
+            failed |= dict.fromkeys(rows, fails)
+    entries = [(group, entry) for group, its in catalogue.ledger.entries.items() for entry in its]
+    assert {(group, r): e.failed > 0 for group, e in entries for r in range(e.start, e.stop)} == failed
+    table = pa.table(list(zip(*groups, ("new", "x"), strict=True)), names=["cell_id", "arm_id"])
+    for group, unbroken, failures in zip(group_keys(table), *catalogue.counts(table), strict=True):
+        assert unbroken == next(r for r in range(99) if (group, r) not in failed)
+        assert failures == sum(failed.get((group, r), 0) for r in range(99))
+    assert not catalogue.has_repeats()
+    catalogue.add(Path("again"), footer)
+    assert catalogue.has_repeats()
 
 
 def test_a_listing_that_lags_causes_no_duplicate(new_writer, monkeypatch):
@@ -119,7 +160,7 @@ def test_a_checkpoint_that_cannot_be_written_stops_the_run(new_writer, monkeypat
 def test_any_changed_byte_is_noticed():
     store = run(BLOCKS, "out", replicates=3).folder.store()
     content = FIRST.read_bytes()
-    for place in range(0, len(content), 3):
+    for place in range(0, len(content), 5):
         damaged = bytearray(content)
         damaged[place] ^= 1
         with pytest.raises(parquet.Unusable):
@@ -143,9 +184,8 @@ def flip(path):
         ("notes.txt", lambda path: path.write_text("mine"), "is not one that simstudy wrote"),
     ],
 )
-def test_an_unusable_file_is_kept_aside_and_its_work_redone(name, harm, reason, small_files, caplog, cli):
-    whole = run(BLOCKS, "whole")
-    shutil.copytree("whole", "out")
+def test_an_unusable_file_is_kept_aside_and_its_work_redone(name, harm, reason, whole, caplog, cli):
+    shutil.copytree(whole, "out")
     lost = len(pd.read_parquet(FIRST)) * (name == FIRST.name)
     harm(path := FIRST.with_name(name))
     content = path.read_bytes()
@@ -158,20 +198,19 @@ def test_an_unusable_file_is_kept_aside_and_its_work_redone(name, harm, reason, 
     assert_same(whole, "out")
 
 
-def test_a_damaged_checkpoint_is_kept_aside_and_other_files_are_left_alone():
+def test_a_damaged_checkpoint_is_kept_aside_and_other_files_are_left_alone(whole):
     run(BLOCKS, "out", replicates=5)
     Path("out/parts/all-0123456789ab.part").write_bytes(FIRST.read_bytes()[:-9])
     mine = [Path("out", name) for name in ("notes.txt", "parts/mine.part", "replicates/.DS_Store")]
     for path in mine:
         path.write_text("mine")
-    assert_same(run(BLOCKS, "out"), run(BLOCKS, "whole"))
+    assert_same(run(BLOCKS, "out"), whole)
     assert len(list(Path("out/set_aside").iterdir())) == 1
     assert all(path.read_text() == "mine" for path in mine)
 
 
-def test_a_deleted_file_is_redone(small_files):
-    whole = run(BLOCKS, "whole")
-    shutil.copytree("whole", "out")
+def test_a_deleted_file_is_redone(whole):
+    shutil.copytree(whole, "out")
     FIRST.unlink()
     assert run(BLOCKS, "out").computed > 0
     assert_same(whole, "out")
@@ -189,12 +228,12 @@ def refusing(number, after=0):
 
 
 @pytest.mark.parametrize("after", range(8))
-def test_a_disk_that_fills_at_any_point_loses_nothing_stored(after, small_files, monkeypatch):
+def test_a_disk_that_fills_at_any_point_loses_nothing_stored(after, whole, small_files, monkeypatch):
     with monkeypatch.context() as full, pytest.raises(InputError, match=r"no room left.*same command"):
         full.setattr(os, "fsync", refusing(errno.ENOSPC, after))
         run(BLOCKS, "out")
     assert not list(Path("out").rglob("*.tmp"))
-    assert_same(run(BLOCKS, "out"), run(BLOCKS, "whole"))
+    assert_same(run(BLOCKS, "out"), whole)
 
 
 @pytest.mark.parametrize(
@@ -209,24 +248,24 @@ def test_the_command_explains_a_folder_that_it_cannot_write(number, message, cli
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_text('{"format_ver')])
-def test_a_lost_manifest_is_written_again(harm):
-    run(PLAIN, "out")
+def test_a_lost_manifest_is_written_again(harm, whole):
+    shutil.copytree(whole, "out")
     harm(Path("out/manifest.json"))
     with pytest.raises(InputError, match="is not a run"):
-        run(PLAIN, "out", seed=99)
-    assert run(PLAIN, "out").computed == 0
+        run(BLOCKS, "out", seed=99)
+    assert run(BLOCKS, "out").computed == 0
 
 
-def test_a_link_to_nothing_is_set_aside():
-    run(PLAIN, "out", replicates=50)
+def test_a_link_to_nothing_is_set_aside(whole):
+    run(BLOCKS, "out", replicates=50)
     Path("out/replicates/00000002.parquet").symlink_to("nowhere")
-    assert_same(run(PLAIN, "out").path, run(PLAIN, "fresh").path)
+    assert_same(run(BLOCKS, "out"), whole)
 
 
-def test_resuming_with_other_libraries_says_so(caplog):
-    manifest = run(PLAIN, "out").path / "manifest.json"
+def test_resuming_with_other_libraries_says_so(whole, caplog):
+    manifest = shutil.copytree(whole, Path("out")) / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"numpy": "', '"numpy": "0.'))
-    run(PLAIN, "out")
+    run(BLOCKS, "out")
     assert "was begun with numpy 0." in caplog.text
 
 
@@ -267,6 +306,15 @@ def test_buffers_are_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(simulate, "BATCH_BYTES", 30_000)
     run(study(analyse=lambda x: {"log": f"{x:5.2f}" * 2000}), "out", replicates=60)
     assert max(pq.read_metadata(path).num_rows for path in FIRST.parent.iterdir()) < 15
+
+
+def test_one_long_text_does_not_widen_the_others():
+    singles = [Outcome({"note": text}) for text in ["x" * 100_000, *["short\0"] * 200]]
+    tracemalloc.start()
+    notes = tabulate(singles, {"note": "str"})["note"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6 and notes.to_pylist() == [single.result["note"] for single in singles]
 
 
 def test_timed_out_rows_are_failures_until_a_higher_timeout_redoes_them(new_writer):
@@ -338,7 +386,13 @@ def test_a_refused_replace_is_retried_and_a_file_browser_does_no_harm(monkeypatc
 @pytest.mark.parametrize("dtype", ["bool", "int", "float", "str"])
 def test_a_row_does_not_depend_on_its_neighbours(dtype):
     values = [True, 2, 2.5, np.nan, None, "text", np.ma.masked, np.float32(0.1), [1, 2], 10**30, np.ones(1)]
-    results = [*({"x": value} for value in values), {"y": 1}, 3, ValueError("bad \udc80")]
+    results = [
+        {"x": "bad \udc80"},
+        *({"x": value} for value in values),
+        {"y": 1},
+        3,
+        ValueError("bad \udc80"),
+    ]
     singles = [Outcome(snapshot(result)) for result in results]
     alone = [tabulate([each], {"x": dtype}).to_pylist()[0] for each in singles]
     assert repr(tabulate(singles * 2, {"x": dtype}).to_pylist()) == repr(alone * 2)

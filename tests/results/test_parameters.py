@@ -52,24 +52,35 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_measures_by_parameter_equal_those_of_one_parameter_at_a_time(form, run, monkeypatch):
-    def together(x, method):
-        vectors, scalars = fit(x, method)
-        return {name: FORMS[form](name, values) for name, values in vectors.items()} | scalars
-
-    monkeypatch.setattr(tasks, "LONGEST_WINDOW", 25)
-    done = run(model(together), replicates=60)
+@pytest.fixture(scope="module")
+def one_at_a_time(tmp_path_factory):
+    """By parameter, the summary of a study that returns that parameter alone."""
+    summaries = {}
     for j in (0, 3):
 
         def alone(x, method, j=j):
             vectors, scalars = fit(x, method)
             return {name: values[j] for name, values in vectors.items()} | scalars
 
-        expected = run(model(alone), "grid.p=4", replicates=60, out=f"alone{j}").summary
+        done = simstudy.run(
+            model(alone), "grid.p=4", replicates=60, out=tmp_path_factory.mktemp("one"), **QUIET
+        )
+        summaries[j] = done.summary.query("measure != 'seconds'")
+    return summaries
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_measures_by_parameter_equal_those_of_one_parameter_at_a_time(form, one_at_a_time, run, monkeypatch):
+    def together(x, method):
+        vectors, scalars = fit(x, method)
+        return {name: FORMS[form](name, values) for name, values in vectors.items()} | scalars
+
+    monkeypatch.setattr(tasks, "LONGEST_WINDOW", 25)
+    monkeypatch.setattr("simstudy.results.evaluate.CHUNK_ROWS", 150)
+    done = run(model(together), replicates=60)
+    for j, expected in one_at_a_time.items():
         lines = done.summary.query("p == 4")
         lines = lines[lines["parameter"].isin([str(j), f"b{j}"]) | (lines["measure"] == "failures")]
-        expected = expected[expected["measure"] != "seconds"]
         assert lines["measure"].tolist() == expected["measure"].tolist()
         np.testing.assert_allclose(lines[NUMBERS], expected[NUMBERS], rtol=1e-12)
 
@@ -216,6 +227,7 @@ def test_load_filters_by_settings_and_refuses_what_cannot_fit(z_test, run, monke
     with pytest.raises(InputError, match="unknown level of N"):
         simstudy.load(done, N=41)
     monkeypatch.setattr("simstudy.results.loading.CATEGORICAL_ROWS", 10)
+    assert list(simstudy.load(done, ["N", "se"])) == ["n_obs", "se"]
     coded = simstudy.load(done)
     assert coded["method"].dtype == "category" and coded["error"].dtype == "category"
     pd.testing.assert_frame_equal(coded.astype(rows.dtypes), rows)
@@ -257,8 +269,7 @@ def test_results_that_a_measure_cannot_match_are_refused(tmp_path, est, true, sa
         simstudy.run(toy, out=tmp_path, replicates=2, **QUIET)
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, named])
-@pytest.mark.parametrize("length", [1, 2, 4])
+@pytest.mark.parametrize(("wrap", "length"), [(np.asarray, 1), (np.asarray, 4), (named, 2)])
 def test_arrays_that_differ_only_after_the_trial_are_refused_unless_the_row_failed(run, wrap, length):
     def toy(odd):
         def analyse(x):

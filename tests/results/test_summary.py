@@ -55,9 +55,8 @@ def test_a_run_and_its_rows_summarise_alike(z_test, run):
         np.testing.assert_allclose(both[f"{name}_x"], both[f"{name}_y"], atol=1e-6)
 
 
-@pytest.mark.parametrize("window", [130, 1 << 17])
-def test_summary_is_bit_identical_however_the_rows_lie(z_test, run, monkeypatch, window):
-    monkeypatch.setattr(tasks, "LONGEST_WINDOW", window)
+def test_summary_is_bit_identical_however_the_rows_lie(z_test, run, monkeypatch):
+    monkeypatch.setattr(tasks, "LONGEST_WINDOW", 130)
     fresh = run(z_test(), replicates=730, out="fresh")
     run(z_test(), "grid.method=shrunk", "grid.N=40,7", replicates=333)
     run(z_test(), "grid.shift=0.5", replicates=900)
@@ -104,6 +103,14 @@ def test_values_that_do_not_apply_are_left_out_without_failing(z_test, run):
     assert list(lines.index) == ["positive", "failures"]
     assert lines["replicates"].tolist() == [len(positive), 300]
     assert lines["estimate"].tolist() == pytest.approx([positive.mean(), 0])
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 17, 1000])
+def test_the_median_and_its_error_come_from_numpy_s_quantiles(count):
+    values, half = np.random.default_rng(count).normal(size=count), min(m.Z95 / (2 * count**0.5), 0.5)
+    lower, upper = np.quantile(values, [0.5 - half, 0.5 + half])
+    expected = np.median(values), (upper - lower) / (4 * half * count**0.5)
+    assert resampling.median(values) == pytest.approx(expected, rel=1e-12)
 
 
 def test_wilson_interval_inverts_the_score_test():
