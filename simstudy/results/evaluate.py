@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,6 +47,23 @@ Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 """Like `map`, but it may use other threads or processes."""
 
 
+class _Runs(NamedTuple):
+    """The group and parameter of some runs, and for each measure their `Moments` or their statistics."""
+
+    groups: np.ndarray
+    parameters: np.ndarray
+    found: list[Any]
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Runs"]) -> "_Runs":
+        groups, parameters, found = zip(*parts, strict=True)
+        by_measure = [
+            Moments.joined(each) if isinstance(each[0], Moments) else np.concatenate(each)
+            for each in zip(*found, strict=True)
+        ]
+        return cls(np.concatenate(groups), np.concatenate(parameters), by_measure)
+
+
 def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread = map) -> Lines:
     """One line for each `group`, `measure` and `parameter` that any row bears on, in that order.
 
@@ -57,19 +74,18 @@ def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread 
         types = {"group": int, "measure": object, "parameter": object, **dict.fromkeys(NUMBERS, float)}
         return {name: np.empty(0, dtype) for name, dtype in (types | {"replicates": int}).items()}
     first = [replace(m, terms=_error) if m.centred else m for m in measures]
-    groups, names, found = zip(
-        *spread(partial(_of_task, first), [(task, None) for task in tasks]), strict=True
-    )
-    unit, groups_of_units, names_of_units = _units(np.concatenate(groups), np.concatenate(names))
-    totals = [_pooled(parts, unit) for parts in zip(*found, strict=True)]
-    if again := [i for i, measure in enumerate(measures) if measure.centred]:
-        centres = np.array([totals[i].mean[0][unit] for i in again])
-        by_task = np.split(centres, np.cumsum([len(each) for each in groups])[:-1], axis=1)
-        second = spread(
-            partial(_of_task, [measures[i] for i in again]), list(zip(tasks, by_task, strict=True))
-        )
-        for i, parts in zip(again, zip(*(each[2] for each in second), strict=True), strict=True):
-            totals[i] = _pooled(parts, unit)
+    by_task = list(spread(partial(_runs_of_task, first), [(task, None) for task in tasks]))
+    runs = _Runs.joined(by_task)
+    unit, groups_of_units, names_of_units = _units(runs.groups, runs.parameters)
+    totals = [each.pooled(unit) if isinstance(each, Moments) else each for each in runs.found]
+    if centred := [i for i, measure in enumerate(measures) if measure.centred]:
+        # These need a second pass, since their terms depend on the mean error that the first pass found.
+        centres = np.array([totals[i].mean[0][unit] for i in centred])
+        shares = np.split(centres, np.cumsum([len(each.groups) for each in by_task])[:-1], axis=1)
+        second = partial(_runs_of_task, [measures[i] for i in centred])
+        runs = _Runs.joined(list(spread(second, list(zip(tasks, shares, strict=True)))))
+        for i, moments in zip(centred, runs.found, strict=True):
+            totals[i] = moments.pooled(unit)
     numbers = np.array([*map(_line, measures, totals)])  # (measures, NUMBERS, units)
     which, units = np.nonzero(numbers[:, -1])
     order = np.argsort(groups_of_units[units], kind="stable")
@@ -95,38 +111,24 @@ def _units(groups: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return unit, groups[firsts], names[firsts]
 
 
-def _of_task(measures: Sequence[Measure], work: tuple[Task, np.ndarray | None]) -> tuple[Any, Any, list[Any]]:
-    """The group and parameter of each run in a task, and for each measure the runs' moments or statistics."""
-    (task, centres), groups, names, found, done = work, [], [], [], 0
+def _runs_of_task(measures: Sequence[Measure], work: tuple[Task, np.ndarray | None]) -> _Runs:
+    """Apply the measures to a task's chunks. For centred measures, `work` has the centre of each run too."""
+    (task, centres), parts, start = work, [], 0
     for chunk in task():
-        runs = slice(done, done := done + len(chunk.groups))
-        groups.append(chunk.groups)
-        names.append(np.full(len(chunk.groups), None) if chunk.parameters is None else chunk.parameters)
-        found.append(
-            [
-                _statistics(m, chunk)
-                if m.statistic
-                else moments_of(m, chunk, None if centres is None else centres[i, runs])
-                for i, m in enumerate(measures)
-            ]
-        )
-    return (
-        np.concatenate(groups),
-        np.concatenate(names),
-        [_joined(parts) for parts in zip(*found, strict=True)],
-    )
-
-
-def _joined(parts: Sequence[Any]) -> Any:
-    return Moments.joined(parts) if isinstance(parts[0], Moments) else np.concatenate(parts)
-
-
-def _pooled(parts: Sequence[Any], unit: np.ndarray) -> Any:
-    return _joined(parts).pooled(unit) if isinstance(parts[0], Moments) else _joined(parts)
+        stop = start + len(chunk.groups)
+        own = [None] * len(measures) if centres is None else centres[:, start:stop]
+        found = [
+            _statistics(measure, chunk) if measure.statistic else _moments(measure, chunk, centre)
+            for measure, centre in zip(measures, own, strict=True)
+        ]
+        parameters = np.full(len(chunk.groups), None) if chunk.parameters is None else chunk.parameters
+        parts.append(_Runs(chunk.groups, parameters, found))
+        start = stop
+    return _Runs.joined(parts)
 
 
 @np.errstate(all="ignore")
-def moments_of(measure: Measure, chunk: Chunk, centres: np.ndarray | None = None) -> Moments:
+def _moments(measure: Measure, chunk: Chunk, centres: np.ndarray | None) -> Moments:
     """The moments of the measure's terms in each run of a chunk, over the rows that count."""
     if measure.kind == "failures":
         return Moments.of([chunk.failed], np.ones_like(chunk.failed), chunk.lengths)
@@ -169,10 +171,7 @@ def _statistics(measure: Measure, chunk: Chunk) -> np.ndarray:
     """(runs, 3): the estimate, its error, and the number of rows, which is 0 if there is no estimate."""
     assert measure.statistic
     if measure.kind == "custom":
-        values, valid = (
-            _frame(chunk, measure.columns if measure.inputs else chunk.columns[()]),
-            _counted(measure, chunk),
-        )
+        values, valid = _frame(chunk, measure.columns if measure.inputs else None), _counted(measure, chunk)
     else:
         (values, *_), valid = _terms(measure, chunk, [])
     found = np.zeros((len(chunk.lengths), 3))
@@ -186,18 +185,15 @@ def _statistics(measure: Measure, chunk: Chunk) -> np.ndarray:
     return found
 
 
-def _frame(chunk: Chunk, names: Iterable[str]) -> Any:
-    columns = {name: chunk.columns[()][name] for name in names}
-    return pd.DataFrame(
-        {
-            n: v if present is None else _with_nan(v, present | chunk.failed)
-            for n, (v, present) in columns.items()
-        }
-    )
-
-
-def _with_nan(values: np.ndarray, present: np.ndarray) -> Any:
-    return values if present.all() else np.where(present, values, np.nan)
+def _frame(chunk: Chunk, names: Iterable[str] | None) -> Any:
+    """These columns of a chunk, or all, as a DataFrame with NaN where a value does not apply."""
+    frame = {}
+    for name in names or chunk.columns[()]:
+        values, present = chunk.columns[()][name]
+        if present is not None and not (present | chunk.failed).all():
+            values = np.where(present, values, np.nan)
+        frame[name] = values
+    return pd.DataFrame(frame)
 
 
 @np.errstate(all="ignore")

@@ -76,7 +76,8 @@ def _with_half_width(
 
     def from_se(*values: np.ndarray) -> np.ndarray:
         z = critical(np.array(np.inf) if df is None else values[last + 1])
-        return term(*values[:last], z * values[last], *values[len(inputs) :])
+        found = term(*values[:last], z * values[last], *values[len(inputs) :])
+        return np.where(np.isnan(z), np.nan, found) if np.isnan(z).any() else found  # no interval if df <= 0
 
     inputs = sources if df is None else (*sources, df)
     return make(kind, inputs, from_se, detail=f"level {level}", **more)

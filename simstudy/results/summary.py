@@ -78,8 +78,9 @@ def _lines(
 def _labelled(labels: pa.Table, lines: Lines) -> pa.Table:
     """The lines, each with the row of `labels` that its `group` names."""
     table = labels.take(lines["group"])
-    for name in [name for name in ("parameter", "measure") if name in lines]:
-        table = table.append_column(name, pa.array(lines[name], pa.string()))
+    if "parameter" in lines:
+        table = table.append_column("parameter", pa.array(lines["parameter"], pa.string()))
+    table = table.append_column("measure", pa.array(lines["measure"], pa.string()))
     for name in NUMBERS:
         table = table.append_column(name, pa.array(lines[name], from_pandas=True))  # NaN becomes empty
     return table

@@ -110,16 +110,13 @@ def tasks_for(
 
 def _are_scattered(tasks: Sequence[Task], whole: Selection) -> bool:
     """Whether the tasks would spend most of their time rereading files, as after many extensions."""
-    rows, files = whole.length.sum(), np.count_nonzero(np.bincount(whole.file))
+    rows, files = int(whole.length.sum()), int(np.count_nonzero(np.bincount(whole.file)))
     reopened = sum(len(task.selection.paths) for task in tasks) - files
     return reopened > 0 and reopened * (_OPENING_ROWS + min(rows / files, ROW_GROUP_ROWS)) > 3 * rows
 
 
 def _windows(groups: pa.Table, values_in_a_row: int | None, index: Index, numbers: np.ndarray) -> np.ndarray:
-    """Cut the groups into windows, which are shorter where a slab would be large. None leaves them whole.
-
-    The slabs follow their rows on disk, so that a task needs few files, but those of a cell stay in order.
-    """
+    """Cut the groups into windows, which are shorter where a slab would be large. None leaves them whole."""
     cell, arm = coded(groups["cell_id"])[0], coded(groups["arm_id"])[0]
     counts, arms = groups["replicates"].to_numpy(), np.bincount(cell)[cell]
     if values_in_a_row is None:
@@ -130,20 +127,28 @@ def _windows(groups: pa.Table, values_in_a_row: int | None, index: Index, number
     group, nth = np.repeat(np.arange(len(counts)), in_group), ranges(np.zeros_like(in_group), in_group)
     start = nth * size[group]
     length = np.minimum(size[group], counts[group] - start)
+    slab = _slabs(cell[group], nth, index.places(numbers[group], start + length - 1))
 
-    in_cell = np.zeros(cell.max(initial=0) + 1, np.int64)
-    np.maximum.at(in_cell, cell, in_group)
-    slab, place = offsets(in_cell)[cell[group]] + nth, np.zeros(in_cell.sum(), np.int64)
-    np.maximum.at(place, slab, index.places(numbers[group], start + length - 1))
-    lift = np.repeat(np.arange(len(in_cell)), in_cell) * (place.max(initial=0) + 1)
-    place = np.maximum.accumulate(place + lift) - lift  # the running maximum within each cell
-    turn = np.argsort(np.argsort(place, kind="stable"))[slab]
-
-    table, order = np.empty(len(group), WINDOW_FIELDS), np.argsort(turn, kind="stable")
-    table["group"], table["slab"] = group[order], turn[order]
+    table, order = np.empty(len(group), WINDOW_FIELDS), np.argsort(slab, kind="stable")
+    table["group"], table["slab"] = group[order], slab[order]
     table["start"], table["length"] = start[order], length[order]
     table["arm"], table["arms"] = arm[table["group"]], arms[table["group"]]
     return table
+
+
+def _slabs(cell: np.ndarray, nth: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """The slab of each window, given its cell, which of its group's windows it is, and its `place` on disk.
+
+    Slabs are numbered as they lie on disk, so that a task needs few files. But those of one cell keep the
+    order of their replicates, in which their sums must be pooled.
+    """
+    in_cell = np.zeros(cell.max(initial=0) + 1, np.int64)
+    np.maximum.at(in_cell, cell, nth + 1)
+    by_cell, slab_place = offsets(in_cell)[cell] + nth, np.zeros(in_cell.sum(), np.int64)
+    np.maximum.at(slab_place, by_cell, place)
+    lift = np.repeat(np.arange(len(in_cell)), in_cell) * (place.max(initial=0) + 1)
+    latest_so_far = np.maximum.accumulate(slab_place + lift) - lift  # the lift restarts it in each cell
+    return np.argsort(np.argsort(latest_so_far, kind="stable"))[by_cell]
 
 
 def _partner_arms(groups: pa.Table, methods: Sequence[str], reference: Reference) -> np.ndarray:

@@ -6,6 +6,7 @@ from scipy import special
 
 import simstudy
 from simstudy import measures as m
+from simstudy.engine.execution.guard import Guard
 
 
 def generate(rng, size, N, shift):
@@ -48,3 +49,11 @@ def run(tmp_path):
         return simstudy.run(study, *overrides, out=tmp_path / out, **quiet | settings)
 
     return call
+
+
+@pytest.fixture
+def unsupervised(monkeypatch):
+    """Call studies in this process, which spares a fork or two in each run."""
+    monkeypatch.setattr(
+        Guard, "__call__", lambda guard, function, *arguments: function(guard.design, *arguments)
+    )

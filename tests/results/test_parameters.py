@@ -14,6 +14,7 @@ from simstudy.engine.execution.outcomes import Outcome, tabulate
 from simstudy.results import memory, tasks
 from tests.engine.toys import study, summary
 
+pytestmark = pytest.mark.usefixtures("unsupervised")
 QUIET = {"workers": 1, "report": False, "progress": False}
 NUMBERS = ["estimate", "mcse", "lower", "upper", "replicates"]
 MEASURES = [

@@ -4,6 +4,8 @@ import pytest
 from simstudy import measures as m
 from tests.engine.toys import summary
 
+pytestmark = pytest.mark.usefixtures("unsupervised")
+
 
 def test_each_cell_stops_soon_after_it_is_precise_enough(z_test, run):
     done = run(z_test(), precision=0.005, replicates=100_000)

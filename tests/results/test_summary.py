@@ -15,6 +15,8 @@ from simstudy.results import resampling, summary, summary_file, tasks
 from tests.engine import toys
 from tests.engine.toys import study
 
+pytestmark = pytest.mark.usefixtures("unsupervised")
+
 
 def test_measures_agree_with_theory(z_test, run):
     lines = run(z_test(), replicates=4000, grid={"N": 10, "shift": 0.5}).summary.set_index(
@@ -111,6 +113,14 @@ def test_the_median_and_its_error_come_from_numpy_s_quantiles(count):
     lower, upper = np.quantile(values, [0.5 - half, 0.5 + half])
     expected = np.median(values), (upper - lower) / (4 * half * count**0.5)
     assert resampling.median(values) == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_row_without_degrees_of_freedom_has_no_interval(z_test, run):
+    study = z_test(
+        analyse=lambda mean: {"df": mean > 0, "one": 1}, measures=[m.coverage("one", 0, "one", df="df")]
+    )
+    done = run(study, "grid.N=10", "grid.shift=0", "grid.method=exact", replicates=100)
+    assert done.summary.loc[0, ["estimate", "replicates"]].tolist() == [1, done.rows()["df"].sum()]
 
 
 def test_wilson_interval_inverts_the_score_test():

@@ -133,9 +133,9 @@ def _place(row: int, spans: Sequence[Span], pieces: Sequence[Piece]) -> str:
     """Name the replicate, cell and arm of one row of a batch."""
     settings = [(piece.cell, arm) for piece in pieces for arm in piece.arms]
     lengths = lengths_of(spans)
-    nth = lengths.cumsum().searchsorted(row, "right")
-    replicate, levels = spans[nth].start + row - offsets(lengths)[nth], filter(None, map(str, settings[nth]))
-    return ", ".join([f"replicate {replicate}", *levels])
+    nth = int(lengths.cumsum().searchsorted(row, "right"))
+    replicate = spans[nth].start + row - offsets(lengths)[nth]
+    return ", ".join([f"replicate {replicate}", *filter(None, map(str, settings[nth]))])
 
 
 @contextmanager

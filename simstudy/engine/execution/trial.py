@@ -1,7 +1,7 @@
 """Finding a study's result columns, by trying its first replicates."""
 
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -105,9 +105,8 @@ class _Seen:
                 raise UnequalColumns(f"the study returns {first}, but {listing(result)} for {arm}")
             self._first = self._first or arm
             require_matching(steps.study.measures, result, steps.block if steps.vectorised else None)
-            for name, dtype in (
-                _block_types(result, steps.block) if steps.vectorised else self._types(result)
-            ).items():
+            types = _block_types(result, steps.block) if steps.vectorised else self._types(result)
+            for name, dtype in types.items():
                 before = self.types.get(name, "unknown")
                 longer = before == _SINGLE and per_parameter(dtype)
                 self.types[name] = dtype if longer else wider(before, dtype) or before
@@ -136,15 +135,14 @@ def _block_types(result: Mapping[str, Any], size: int) -> Types:
     }
 
 
-def _type(read: Any) -> tuple[str, int | None]:
+def _type(read: Callable[[], Any]) -> tuple[str, int | None]:
     """The type of the value that `read` gives, and its number of parameters if it has any."""
     try:
         value = read()
     except values.Misfit:
         return "unknown", None
-    return values.type_of(value) or "unknown", len(value.names) if isinstance(
-        value, values.Parameters
-    ) else None
+    count = len(value.names) if isinstance(value, values.Parameters) else None
+    return values.type_of(value) or "unknown", count
 
 
 def _reason(steps: Steps, block: int, result: Any) -> str:

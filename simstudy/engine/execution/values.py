@@ -225,5 +225,6 @@ def with_names(results: dict[str, Parameters]) -> dict[str, Parameters]:
     for name, each in results.items():
         if each.named:
             names[len(each.names)] = each.names
-        found[name] = each._replace(names=names.get(len(each.names), each.names))
+        has_names = len(each.names) in names
+        found[name] = Parameters(names[len(each.names)], each.values, True) if has_names else each
     return found

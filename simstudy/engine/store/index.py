@@ -89,7 +89,9 @@ class Index:
 
     def sizes(self, selection: Selection, columns: Sequence[str]) -> np.ndarray:
         """About how many bytes of memory these columns take, in each range of a selection."""
-        in_a_row = sum((self._widths.get(name, 8.0) for name in columns), np.zeros(len(self.files)))
+        in_a_row = np.zeros(len(self.files))
+        for name in columns:
+            in_a_row += self._widths.get(name, 8.0)
         return selection.length * in_a_row[selection.file]
 
     @cached_property
