@@ -1,5 +1,7 @@
 """Worker processes, and commands that share a folder."""
 
+import errno
+import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -7,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from simstudy import InputError
-from simstudy.engine.execution.executors import processes
+from simstudy.engine.execution.executors import launch
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.simulate import BATCH_BYTES, Piece, Simulator
 from simstudy.workflow import occupying
 from simstudy.workflow.preparing import prepare
 from simstudy.workflow.running import executed
-from tests.engine.toys import BLOCKS, assert_same, run, study, summary
+from tests.engine.toys import BLOCKS, assert_same, run, study, summary, wait_until
 
 
 def test_a_short_job_stays_in_this_process():
@@ -25,7 +27,7 @@ def test_a_short_job_stays_in_this_process():
 def test_a_worker_receives_the_function_once_and_results_keep_their_order(
     forks, eager_processes, monkeypatch
 ):
-    monkeypatch.setattr(processes, "can_fork", lambda: forks)
+    monkeypatch.setattr(launch, "can_fork", lambda: forks)
     seen = []
 
     def count(item):
@@ -43,15 +45,40 @@ def test_a_worker_receives_the_function_once_and_results_keep_their_order(
 
 def test_workers_are_not_forked_beside_another_thread():
     with ThreadPoolExecutor(1) as threads:
-        assert not threads.submit(processes._forks).result()
-        assert not processes._forks()
+        assert not threads.submit(launch._forks).result()
+        assert not launch._forks()
 
 
 def test_workers_that_die_as_they_start_end_the_work_with_a_message(eager_processes, monkeypatch):
-    monkeypatch.setattr(processes, "_forks", lambda: True)
-    monkeypatch.setattr(processes, "_set_up", lambda _: os._exit(1))
+    monkeypatch.setattr(launch, "_forks", lambda: True)
+    monkeypatch.setattr(launch, "_set_up", lambda _: os._exit(1))
     with pytest.raises(InputError, match="died 3 times"), LocalPool(2) as pool:
         list(pool.map(abs, range(5)))
+
+
+def test_workers_are_ended_if_the_others_cannot_be_started(eager_processes, monkeypatch):
+    def refused(count, start=launch.executor):
+        held.append(start(count))
+        raise OSError(errno.ENOMEM, "no memory")
+
+    before, held = multiprocessing.active_children(), []
+    monkeypatch.setattr(launch, "executor", refused)
+    with pytest.raises(OSError, match="no memory"), LocalPool(2) as pool:
+        list(pool.map(abs, range(5)))
+    wait_until(lambda: {*multiprocessing.active_children()} <= {*before}, 20)
+    held[0].shutdown()
+
+
+@pytest.mark.parametrize(
+    ("limits", "raised", "count"),
+    [((1024, 4096), 1480, 256), ((1024, -1), 1480, 256), ((256, 1024), 1024, 164)],
+)
+def test_a_large_node_gets_the_open_files_that_it_needs(limits, raised, count, monkeypatch):
+    asked = []
+    monkeypatch.setattr("resource.getrlimit", lambda _: limits)
+    monkeypatch.setattr("resource.setrlimit", lambda _, new: asked.append(new))
+    assert launch.room_for(256) == count
+    assert asked == [(raised, limits[1])]
 
 
 def test_precision_and_summaries_are_the_same_on_worker_processes(eager_processes):

@@ -13,7 +13,8 @@ from joblib import Parallel, cpu_count, delayed
 
 from simstudy.engine.execution import interrupts
 from simstudy.engine.execution.executors import Answers, Function, WorkersLost
-from simstudy.engine.execution.executors.processes import Processes, start_seconds
+from simstudy.engine.execution.executors.launch import start_seconds
+from simstudy.engine.execution.executors.processes import Processes
 from simstudy.engine.execution.guard import DEATHS_ALLOWED
 from simstudy.errors import InputError
 
@@ -100,8 +101,8 @@ class LocalPool:
             yield from self._here(function, items, lambda: ahead() > worth, self._threads if threads else 1)
         if (first := next(items, self)) is self:
             return
-        self._processes = self._processes or Processes(self.workers)
         try:
+            self._processes = self._processes or Processes(self.workers)
             yield from self._processes.unordered(function, chain([first], items))
         except WorkersLost:
             self._note_death()

@@ -1,11 +1,9 @@
 """joblib's worker processes, each kept on one long call and sent its work through a pipe.
 
 joblib alone cannot address a particular worker, which sending a study once and flushing each writer need.
-Where it is safe the workers are forks, which share this process's libraries and loaded kernels.
 """
 
 import gc
-import logging
 import multiprocessing
 import os
 import pickle
@@ -13,89 +11,72 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Iterable
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection, wait
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
-from joblib.externals.loky import ProcessPoolExecutor
 
 from simstudy.engine.execution import interrupts
-from simstudy.engine.execution.child import can_fork, reply_to, unpacked
-from simstudy.engine.execution.executors import Answers, Function, WorkersLost
-from simstudy.errors import on_command_line
+from simstudy.engine.execution.child import reply_to, unpacked
+from simstudy.engine.execution.executors import Answers, Function, WorkersLost, launch
 
-_STOP = b""
+_STOP, _NO_ITEM = b"", object()
 _GRACE_SECONDS = 5.0
-_IDLE_SECONDS = 30
-_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")}
-_ONE_THREAD["VECLIB_MAXIMUM_THREADS"] = "1"
-
-
-def _forks() -> bool:
-    """joblib refuses to fork its own workers, and another of the program's threads may be holding a lock."""
-    others = [thread for thread in threading.enumerate() if not thread.daemon]
-    return can_fork() and multiprocessing.parent_process() is None and others == [threading.current_thread()]
-
-
-def start_seconds(count: int) -> float:
-    """About how long it takes until `count` workers are at work."""
-    return 0.1 + 0.01 * count if _forks() else 1.0
 
 
 class Processes:
     """`count` worker processes. A method raises `WorkersLost` if one of them has died."""
 
     def __init__(self, count: int) -> None:
-        count = min(count, 60) if sys.platform == "win32" else count  # Windows can wait for no more
-        self._executor = ProcessPoolExecutor(
-            count,
-            timeout=_IDLE_SECONDS,
-            context=multiprocessing.get_context("fork" if _forks() else "loky"),
-            initializer=_set_up,
-            initargs=(on_command_line.get(),),
-            env=_ONE_THREAD,
-        )
-        multiprocessing.current_process().daemon = False  # a daemon may have no children
-        gc.freeze()  # or a collection, here or in a fork, would touch and so copy all the shared pages
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of threads and forks
-            self._executor.submit(int)  # starts them all now, so that none inherits another's pipe
-        self._starting = dict(multiprocessing.Pipe() for _ in range(count))  # each worker's end, by ours
-        self._connections: list[Any] = list(self._starting)
-        self._calls = [self._executor.submit(_serve, theirs) for theirs in self._starting.values()]
+        count = launch.room_for(count)
         self._functions: list[Function] = []
         self._given: set[tuple[Connection, int]] = set()
+        before = set(multiprocessing.active_children())
+        try:
+            self._executor = launch.executor(count)  # before there are pipes for forks to inherit
+            self._starting = dict(multiprocessing.Pipe() for _ in range(count))  # each worker's end, by ours
+            self._connections: list[Any] = list(self._starting)
+            self._calls = [self._executor.submit(_serve, theirs) for theirs in self._starting.values()]
+        except BrokenExecutor:
+            raise WorkersLost from None
+        except BaseException:  # Python would wait for them before it exits
+            for worker in set(multiprocessing.active_children()) - before:
+                os.kill(cast(int, worker.pid), signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)
+            raise
 
     def unordered(self, function: Function, items: Iterable[Any]) -> Answers:
         """Give each worker its next item as soon as it has answered the last."""
         if function not in self._functions:
             self._functions.append(function)
-        number, pickled, items = self._functions.index(function), b"", iter(items)
+        number, pickled = self._functions.index(function), cache(partial(cloudpickle.dumps, function))
+        items, exhausted = iter(items), False
         idle = [each for each in self._connections if each not in self._starting]
         busy: dict[Connection, Any] = {}
         answers: list[tuple[Any, Any]] = []
-        exhausted = False
-        while busy or answers or not exhausted:
+        while True:
             while idle and not exhausted:
-                if exhausted := (item := next(items, _STOP)) is _STOP:
-                    break
-                connection, is_new = idle[-1], (idle.pop(), number) not in self._given
-                pickled = pickled or (cloudpickle.dumps(function) if is_new else b"")
-                self._given.add((connection, number))
-                self._send(connection, number, pickled if is_new else None, "__call__", item)
-                busy[connection] = item
-            if answers:  # only now, so that no worker waits while the caller handles them
-                yield from answers
-                answers = []
-            elif busy or not exhausted:
-                for connection in self._ready([*busy, *self._starting]):
-                    result = self._receive(connection)
-                    answers += [(busy.pop(connection), result)] if connection in busy else []
-                    idle.append(connection)
+                item = next(items, _NO_ITEM)
+                exhausted = item is _NO_ITEM
+                if not exhausted:
+                    connection = idle.pop()
+                    is_new = (connection, number) not in self._given
+                    self._send(connection, number, pickled() if is_new else None, "__call__", item)
+                    self._given.add((connection, number))
+                    busy[connection] = item
+            yield from answers  # only now, so that no worker waits while the caller handles them
+            if exhausted and not busy:
+                return
+            answers = []
+            for connection in self._ready([*busy, *self._starting]):
+                result = self._receive(connection)
+                if connection in busy:  # or it has only said that it has started
+                    answers.append((busy.pop(connection), result))
+                idle.append(connection)
 
     def flush(self, function: Function) -> list[Any]:
         holders = [(each, number) for each, number in self._given if self._functions[number] is function]
@@ -146,15 +127,6 @@ def _has_stopped(connection: Any) -> bool:
         return connection.recv_bytes() == _STOP
     except (EOFError, OSError):
         return True
-
-
-def _set_up(for_command_line: bool) -> None:
-    """Leave signals to the parent, and give one thread to each library that is loaded from now on."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    os.environ.update(_ONE_THREAD)
-    logging.basicConfig(format="%(message)s")
-    on_command_line.set(for_command_line)
 
 
 def _serve(connection: Connection) -> None:
