@@ -92,14 +92,12 @@ def _parts(graph: MinorGraph, block: Block, n_obs: int, rules: list[Rule]) -> It
         step = bits.WORD * max(1, _WORDS_AT_ONCE // max(tests, 1))
         for start in range(0, block.size, step):
             packs = block.packs[start // lanes.WIDTH : (start + step) // lanes.WIDTH]
-            yield (
-                slice(start, start + step),
-                Samples(packs, n_obs, min(step, block.size - start)),
-                on_matrices,
-            )
+            samples = Samples(packs, n_obs, min(step, block.size - start))
+            yield slice(start, start + step), samples, on_matrices
     stop = 0
     for values in block.rows() if on_rows else ():
-        replicates = np.arange(stop, stop := stop + len(values))
+        replicates = stop + np.arange(len(values))
+        stop += len(values)
         if continuous:
             yield replicates, Samples.of_rows(Rows(values)), on_rows
         else:
@@ -119,10 +117,8 @@ def _questionnaires(
         unknown = np.full((len(some), n, n), np.nan)
         yield replicates[some], Samples.of(unknown, n_obs, Rows(values[some], ordinal)), with_gaps
     for count in np.unique(counts[counts > n]).tolist():
-        some, its_rules = (
-            np.flatnonzero(counts == count),
-            [r for r in rules if count == n_obs or r not in with_gaps],
-        )
+        some = np.flatnonzero(counts == count)
+        its_rules = [rule for rule in rules if count == n_obs or rule not in with_gaps]
         rows = values[some][is_complete[some]].reshape(len(some), count, n)
         varied = np.ptp(rows, axis=1).all(axis=1)
         some, rows = some[varied], rows[varied]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.errors import listing
+from simstudy.errors import listing, option
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.tables import Table
@@ -56,7 +56,9 @@ def diverging(mixture: Mixture) -> np.ndarray:
 def cautions(mixture: Mixture, *, converged: bool, spurious: bool) -> list[str]:
     found = []
     if not converged:
-        found.append("The fit had not converged when it stopped; allow more iterations with --max-iter.")
+        found.append(
+            f"The fit had not converged when it stopped; allow more iterations with {option('max_iter')}."
+        )
     if (endless := diverging(mixture)).any():
         found.append(
             f"The skewness of class {listing(np.flatnonzero(endless) + 1)} runs to infinity: it ends at "

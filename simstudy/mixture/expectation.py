@@ -175,10 +175,8 @@ def expect(problem: Problem, theta: np.ndarray, work: Work) -> float:
     law, skewed, _, limits, rows, present, opens = problem
     tiles, sums, counts, chances, scores, scratch, lanes, series, small = work
     g, p, markov = len(sums), rows.shape[1], len(opens) > 0
-    nu, second_nu = (
-        nu_at_angle(limits[0], theta[g, ANGLES, 0])[0],
-        nu_at_angle(limits[1], theta[g, ANGLES, 1])[0],
-    )
+    nu = nu_at_angle(limits[0], theta[g, ANGLES, 0])[0]
+    second_nu = nu_at_angle(limits[1], theta[g, ANGLES, 1])[0]
     prepared = densities.prepare_gamma(nu, p, series) if law == GAMMA else (0, 0.0, 0.0, 0.0)
     _read_chances(theta, chances)
     bases, weights, loglik = small[0], small[1], 0.0

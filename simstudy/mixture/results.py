@@ -86,10 +86,8 @@ class MixtureFit(Classification):
 
     def classify(self, data: Any, *, sequence: Any = None, time: Any = None) -> Classification:
         """Classify the complete rows of new data. With a chain they form new sequences, as in `fit`."""
-        table, model = (
-            for_classifying(data, self.data.names, self.markov, sequence, time, self.data.na),
-            self.model,
-        )
+        table = for_classifying(data, self.data.names, self.markov, sequence, time, self.data.na)
+        model = self.model
         if self.data.opens is not None:
             # Fitted to one sequence, the initial law is certain of its first label, and would force that
             # label on every new one. So count one more sequence, which starts as an average row does.

@@ -68,11 +68,6 @@ def _walk(samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, fou
         while count:
             q = list_variables(free, space)
             choose_columns(m[0], m[1], space.variables[:q], vectors, bases)
-            store(
-                _bound(correlations[r], members, q, space, bases, norms),
-                count,
-                space.tests,
-                vectors,
-                found[r],
-            )
+            bound = _bound(correlations[r], members, q, space, bases, norms)
+            store(bound, count, space.tests, vectors, found[r])
             count = next_group(wanted[r], space.tests[WIDTH - 1] + 1, space.tests)

@@ -68,36 +68,40 @@ class Focused(NamedTuple):
 
 
 def focus(
-    graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray, values: np.ndarray | None = None
+    graph: MinorGraph,
+    correlations: np.ndarray,
+    wanted: np.ndarray,
+    values: np.ndarray | None = None,
+    least: float = 0.0,
 ) -> Focused:
-    """Test the wanted vertices (replicates, V) in correlation matrices, or in `Columns` and their values."""
+    """Test the wanted vertices (replicates, V) in correlation matrices, or in `Columns` and their values.
+
+    T may be left at 0 where r² is at most `least`.
+    """
     values = np.empty((0, 0, 0, WIDTH)) if values is None else values
-    return _run(graph, correlations, wanted, values, np.empty((0, graph.n, graph.k)))
+    return _run(graph, correlations, wanted, (values, float(least)), np.empty((0, graph.n, graph.k)))
 
 
 def directions(matrices: np.ndarray, graph: MinorGraph, which: np.ndarray) -> np.ndarray:
     """W, (V, n, k). Vertex v uses `matrices[which[v]]`, which is symmetric with a unit diagonal."""
     found, used = np.zeros((graph.vertex_count, graph.n, graph.k)), np.arange(which.min(), which.max() + 1)
-    _run(graph, matrices[used], which == used[:, None], np.empty((0, 0, 0, WIDTH)), found)
+    _run(graph, matrices[used], which == used[:, None], (np.empty((0, 0, 0, WIDTH)), 0.0), found)
     return found
 
 
 def _run(
-    graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray, values: np.ndarray, saved: np.ndarray
+    graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray, scored: Any, saved: np.ndarray
 ) -> Focused:
     found = np.zeros((2, *wanted.shape))
     if wanted.any():
-        _walk(*walk_arguments(graph, correlations, wanted), values, found, saved)
+        _walk(*walk_arguments(graph, correlations, wanted), scored, found, saved)
     return Focused(*found)
 
 
 def walk_arguments(graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray) -> tuple[Any, ...]:
     """The samples, the tests, and room for a group, for M with its entries' squares, and for W and MW."""
-    n, k, samples = (
-        graph.n,
-        graph.k,
-        (np.require(correlations, float, ["C", "W"]), np.ascontiguousarray(wanted)),
-    )
+    n, k = graph.n, graph.k
+    samples = np.require(correlations, float, ["C", "W"]), np.ascontiguousarray(wanted)
     tests = graph.members, graph.free, graph.unjoined + np.eye(n)
     return samples, tests, space_for(n, k, k), np.empty((2, n, n)), lanes.empty(2, k, n)
 
@@ -185,10 +189,11 @@ def _correlate(correlation: np.ndarray, members: np.ndarray, q: int, space: Spac
 
 @plain_kernel
 def _walk(
-    samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, values: Any, found: Any, saved: Any
+    samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, scored: Any, found: Any, saved: Any
 ) -> None:
-    """Fill `found` with r² and, given values, T. Fill `saved` with W if it has room."""
+    """Fill `found` with r² and T. Fill `saved` with W if it has room. `scored` is (values, least)."""
     (correlations, wanted), (members, free, pattern), vectors = samples, tests, view(space.vectors)
+    values, least = scored
     for r in range(len(wanted)):
         count = next_group(wanted[r], 0, space.tests)
         if count:
@@ -199,7 +204,7 @@ def _walk(
             _multiply_six_times(m[0], space.variables[:q], vectors, bases)
             squares = _correlate(correlations[r], members, q, space, bases)
             store(squares, count, space.tests, vectors, found[0, r])
-            if len(values):
+            if len(values) and squares > least:
                 score_one_direction(values[r], members, count, q, space, squares, found[1, r])
             for which in range(count if len(saved) else 0):
                 for j in space.variables[:q]:

@@ -8,7 +8,7 @@ That costs N q² / 2 steps. T is also the greatest (Σ u_t z_t)² / Σ (u_t z_t)
 spans, so the k-th canonical variate of X_F gives a lower bound, in N q steps.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,16 @@ from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
 from simstudy.kernels.linalg import factorise
 
 
+class _Scratch(NamedTuple):
+    """Room for one test's Ω. `free` lists its F, and `places` their places among the group's variables."""
+
+    u: np.ndarray
+    tile: np.ndarray
+    omega: np.ndarray
+    free: np.ndarray
+    places: np.ndarray
+
+
 def score_statistics(
     columns: Columns, members: np.ndarray, free: np.ndarray, wanted: np.ndarray, *, bound: bool = False
 ) -> np.ndarray:
@@ -42,7 +52,8 @@ def score_statistics(
     found, (_, blocks, n, _) = np.zeros(wanted.shape), columns.values.shape
     if wanted.any():
         sample = columns.correlations, columns.values, np.ascontiguousarray(wanted)
-        scratch = lanes.empty(1, blocks), lanes.empty(n, TILE), np.empty((n, n)), *np.empty((2, n), np.uint32)
+        indices = np.empty((2, n), np.uint32)
+        scratch = _Scratch(lanes.empty(1, blocks), lanes.empty(n, TILE), np.empty((n, n)), *indices)
         tests = np.require(members, np.int32, ["C", "W"]), np.require(free, bool, ["C", "W"])
         _walk(sample, tests, bound, found, space_for(n, members.shape[1], n), scratch)
     return found
@@ -63,11 +74,11 @@ def _fill_block(correlation: np.ndarray, members: np.ndarray, q: int, space: Spa
 
 @leaf
 def _set_omega(
-    values: np.ndarray, members: np.ndarray, q: int, which: int, space: Space, scratch: Any
+    values: np.ndarray, members: np.ndarray, q: int, which: int, space: Space, scratch: _Scratch
 ) -> None:
     """Put Ω in the place of S_FF, in one lane."""
-    x, block, vectors, u = view(values), view(space.block), view(space.vectors), view(scratch[0])
-    omega, free, places, size = scratch[2], scratch[3], scratch[4], 0
+    x, block, vectors, u = view(values), view(space.block), view(space.vectors), view(scratch.u)
+    omega, free, places, size = scratch.omega, scratch.free, scratch.places, 0
     for b in range(len(values)):
         variate = splat(0.0)
         for i in range(members.shape[1]):
@@ -76,7 +87,7 @@ def _set_omega(
     for at in range(q):
         free[size], places[size] = space.variables[at], at
         size += lane(vectors, MASK, space.variables[at], which) > 0
-    weighted_scatter(values, u, free[:size], view(scratch[1]), omega)
+    weighted_scatter(values, u, free[:size], view(scratch.tile), omega)
     for i in range(size):
         for j in range(i + 1):
             set_lane(block, places[i], places[j], which, omega[i, j])
@@ -85,12 +96,8 @@ def _set_omega(
 @leaf
 def _statistic(q: int, k: int, space: Space) -> Any:
     """T, from a block of Ω and S_IF."""
-    block, vectors, own, inner = (
-        view(space.block),
-        view(space.vectors),
-        view(space.small[0]),
-        view(space.small[1]),
-    )
+    block, vectors = view(space.block), view(space.vectors)
+    own, inner = view(space.small[0]), view(space.small[1])
     factorise(block, q, q + k)
     gram_of_rows(block, q, k, q, inner)  # S_IF Ω⁻¹ S_FI
     for i in range(k):
@@ -104,7 +111,7 @@ def _statistic(q: int, k: int, space: Space) -> Any:
 
 
 @plain_kernel
-def _walk(sample: Any, tests: Any, bound: bool, found: np.ndarray, space: Space, scratch: Any) -> None:
+def _walk(sample: Any, tests: Any, bound: bool, found: np.ndarray, space: Space, scratch: _Scratch) -> None:
     (correlations, values, wanted), (members, free), vectors = sample, tests, view(space.vectors)
     for r in range(len(wanted)):
         count = next_group(wanted[r], 0, space.tests)

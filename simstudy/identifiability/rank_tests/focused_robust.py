@@ -85,11 +85,14 @@ def _keep_complete(graph: MinorGraph, samples: Samples, levels: Sequence[float])
 def _keep_narrow(graph: MinorGraph, rows: Rows, possible: np.ndarray, levels: Sequence[float]) -> np.ndarray:
     """Which of the possible vertices, (levels, replicates, V), pass all three tests against Z."""
     kept, shares = possible & ~rows.singular[:, None], [NARROW_SHARE * level for level in levels]
+    critical = focused.critical_squares(graph.k, rows.values.shape[1], tuple(levels))
     for replicates, columns in rows.all_and_trimmed:
-        found = focus(graph, columns.correlations, kept[:, replicates].any(axis=0), columns.values)
+        least = critical if columns is rows.columns else np.zeros(1)  # r is tested on all rows only
+        found = focus(
+            graph, columns.correlations, kept[:, replicates].any(axis=0), columns.values, least.min()
+        )
+        kept[:, replicates] &= found.squares > least
         kept[:, replicates] &= found.scores > score.critical_values(np.array([1]), columns.counts, shares)
-        if columns is rows.columns:
-            kept &= found.squares > focused.critical_squares(graph.k, int(columns.counts[0]), tuple(levels))
     return kept
 
 

@@ -51,8 +51,10 @@ def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.nda
 
 def pass_score_tests(graph: MinorGraph, rows: Rows, kept: np.ndarray, levels: Sequence[float]) -> np.ndarray:
     """Which of the vertices kept so far, (levels, replicates, V), pass both score tests too."""
+    if not kept.any():
+        return kept
     kept, d = kept & ~rows.singular[:, None], graph.free_sizes - graph.k + 1
-    for replicates, columns in rows.all_and_trimmed if kept.any() else ():
+    for replicates, columns in rows.all_and_trimmed:
         asked, critical = kept[:, replicates], score.critical_values(d, columns.counts, levels)
         passed = score_statistics(columns, graph.members, graph.free, asked.any(0), bound=True) > critical
         passed |= score_statistics(columns, graph.members, graph.free, (asked & ~passed).any(0)) > critical

@@ -8,6 +8,8 @@ import numpy as np
 from simstudy.identifiability.batch.columns import Columns, standardise
 from simstudy.identifiability.rank_tests.trimming import trim
 from simstudy.kernels import lanes
+from simstudy.kernels.jit import plain_kernel
+from simstudy.kernels.lanes import WIDTH, lane, view
 from simstudy.moments.em import Em
 
 
@@ -83,11 +85,24 @@ class Samples:
     @cached_property
     def correlations(self) -> np.ndarray:
         """(size, n, n)."""
-        scales = np.einsum("piil->pil", self.packs) ** -0.5
-        scaled = self.packs * scales[:, None]
-        return lanes.unpack(np.multiply(scaled, scales[:, :, None], out=scaled), self.size)
+        n = self.packs.shape[1]
+        found = np.empty((self.size, n, n))
+        _unpack_correlations(self.packs, np.empty(n), found)
+        return found
 
     @cached_property
     def inverse_packs(self) -> np.ndarray:
         """The inverse matrices, kept because a search tests one sample many times."""
-        return lanes.pack(np.linalg.inv(self.covariances))
+        inverses = np.linalg.inv(self.covariances)
+        # If S is nearly singular, the rounding errors of the two triangles cancel only in their mean.
+        return lanes.pack((inverses + inverses.mT) / 2)
+
+
+@plain_kernel
+def _unpack_correlations(packs: np.ndarray, scales: np.ndarray, found: np.ndarray) -> None:
+    for r in range(len(found)):
+        covariance, which = view(packs[r // WIDTH]), r % WIDTH
+        for i in range(len(scales)):
+            scales[i] = 1 / np.sqrt(lane(covariance, i, i, which))
+            for j in range(i + 1):
+                found[r, i, j] = found[r, j, i] = lane(covariance, i, j, which) * scales[i] * scales[j]
