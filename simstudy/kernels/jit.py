@@ -20,6 +20,7 @@ import numba
 import numpy as np
 
 from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
+from simstudy.kernels.waiting import first_or_wait
 
 # Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
 _OPTIONS: dict[str, Any] = {
@@ -63,7 +64,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
         key = tuple(map(_type_key, arguments))
         if key not in variants:
             with _COMPILING:
-                variants.setdefault(key, _variant(function, key, options))
+                if key not in variants:
+                    variants[key] = _variant(function, arguments, options)
         return variants[key](*arguments)
 
     return update_wrapper(call, function)
@@ -90,11 +92,16 @@ def _type_key(value: Any) -> Any:
     return tuple(map(_type_key, value)) if isinstance(value, tuple) else type(value).__name__
 
 
-def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
-    """Give each variant a name, hence a cache index, of its own: racing writers mix up a shared index."""
+def _variant(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
+    """Load or compile the function for these arguments' types.
+
+    Each variant has a name, hence a cache index, of its own, since racing writers mix up a shared index.
+    """
+    digest = hashlib.sha256(repr(_type_key(arguments)).encode()).hexdigest()[:12]
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    copy.__qualname__ = f"{function.__qualname__}_{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}"
-    compiled: Any = numba.njit(copy, **_OPTIONS | {"pipeline_class": Pipeline} | options)
+    copy.__qualname__ = f"{function.__qualname__}_{digest}"
+    options = _OPTIONS | {"pipeline_class": Pipeline} | options
+    compiled: Any = numba.njit(copy, **options)
     if folder := _cache_folder():
         config: Any = numba.config
         usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
@@ -102,6 +109,8 @@ def _variant(function: Any, key: tuple[Any, ...], options: dict[str, Any]) -> Ca
             compiled._cache = KernelCache(copy)
         finally:
             config.CACHE_DIR = usual
+        with first_or_wait(folder / f"{function.__module__}.{copy.__qualname__}.lock"):
+            compiled.compile(tuple(map(numba.typeof, arguments)))
     return compiled
 
 

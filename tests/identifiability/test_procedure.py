@@ -236,3 +236,14 @@ def test_the_wald_test_keeps_no_edge_under_the_square_that_screens_it(k):
             p = wald.coefficients(np.sqrt([[1.0] * (k - 1) + [min(share * least, 1)]]))[:, 0]
             variance = np.array(wald.variance_weights(k, dof), float) @ p / perm(dof, k)
             assert (wald.unbiasing_factor(k, dof) * np.sqrt(p[k] / variance) > 3.290527) == kept
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_nearly_collinear_variables_have_accurate_canonical_correlations(seed):
+    rng, graph = np.random.default_rng(seed), minor_graph(nx.gnm_random_graph(10, 2, seed=seed), 3)
+    rows = 30_000 * rng.normal(size=(200, 3))[:, np.arange(10) % 3] + rng.normal(size=(200, 10))
+    rows -= rows.mean(axis=0)
+    bases = [[np.linalg.qr(rows[:, each])[0] for each in sets] for sets in (graph.members, graph.free)]
+    expected = [np.linalg.svdvals(own.T @ free)[-1] ** 2 for own, free in zip(*bases, strict=True)]
+    found = METHODS["pooled"].test(graph, Samples.of(np.corrcoef(rows.T), 200)).correlations
+    np.testing.assert_allclose(found**2, expected, atol=1e-4)

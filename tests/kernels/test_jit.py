@@ -1,8 +1,13 @@
 """The cache of compiled code."""
 
-import numpy as np
+import subprocess
+import sys
+from types import SimpleNamespace
 
-from simstudy.kernels import jit, linalg
+import numpy as np
+import pytest
+
+from simstudy.kernels import jit, linalg, waiting
 
 
 def test_an_edit_to_any_source_file_changes_the_key(tmp_path):
@@ -37,7 +42,7 @@ def test_the_cache_moves_to_a_private_temporary_folder_if_home_cannot_be_written
 def test_a_kernel_calls_its_own_copy_of_each_helper_which_is_compiled_once_for_all_constants(monkeypatch):
     """Copies can round differently, so a shared one makes results depend on what the process loaded first."""
     monkeypatch.setattr(jit, "_cache_folder", lambda: None)
-    compiled = jit._variant(two_dots, (), {})
+    compiled = jit._variant(two_dots, (np.arange(4.0),), {})
     assert compiled(np.arange(4.0)) == 1 + 14
     library = compiled.overloads[compiled.signatures[0]].library
     shared = [each.name for each in library.get_defined_functions() if each.linkage.name != "internal"]
@@ -51,3 +56,30 @@ own_dot = jit.summing(linalg.dot.py_func)
 
 def two_dots(values):
     return own_dot(values, values, 2) + own_dot(values, values, 4)
+
+
+HOLD = """
+import pathlib, sys
+from simstudy.kernels.waiting import first_or_wait
+with first_or_wait(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it locks no files there")
+@pytest.mark.parametrize("finishes", [True, False])
+def test_a_process_waits_until_the_one_that_compiles_finishes_or_dies(finishes, tmp_path, monkeypatch):
+    marker, pauses = tmp_path / "kernel.lock", []
+    with subprocess.Popen([sys.executable, "-c", HOLD, marker], stdin=-1, stdout=-1) as other:
+        other.stdout.readline()
+
+        def pause(seconds):
+            pauses.append(seconds)
+            other.communicate(b"\n") if finishes else other.kill()
+            other.wait()
+
+        monkeypatch.setattr(waiting, "time", SimpleNamespace(sleep=pause))
+        with waiting.first_or_wait(marker):
+            assert len(pauses) == 1 and bool(marker.stat().st_size) == finishes
+    assert marker.read_bytes() == b"done"
