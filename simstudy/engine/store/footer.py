@@ -1,5 +1,6 @@
 """What a file of rows holds, as its footer lists it. The lists are arrays, so that many are quick to read."""
 
+import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -57,7 +58,7 @@ class Footer(NamedTuple):
 
     @classmethod
     def from_json(cls, text: Mapping[str, Any]) -> "Footer":
-        """Read a footer of either format. Raises `KeyError`, `TypeError` or `ValueError` if it is damaged."""
+        """Read a footer of either format. A damaged one raises whatever error decoding it meets."""
         if "cells" not in text:  # format 1
             return cls.of(text["spans"], {}, {}, {}, None)
         footer = cls(**{name: text[name] for name in cls._fields})
@@ -88,11 +89,11 @@ class Footer(NamedTuple):
 
 
 def _packed(array: np.ndarray) -> str:
-    return b64encode(array.tobytes()).decode()
+    return b64encode(zlib.compress(array.tobytes(), 1)).decode()
 
 
 def _unpacked(text: str, dtype: np.dtype, limits: tuple[int, int]) -> np.ndarray:
-    array = np.frombuffer(b64decode(text), dtype).reshape(-1, 5)
+    array = np.frombuffer(zlib.decompress(b64decode(text)), dtype).reshape(-1, 5)
     if len(array) and not ((array[:, :2] >= 0) & (array[:, :2] < limits)).all():
         raise ValueError("there is no such cell or arm")
     return array

@@ -116,7 +116,7 @@ def _or_unusable(reason: str) -> Iterator[None]:
     """Turn an error in a file's content into `Unusable`. Errors of the disk have an `errno`, and pass."""
     try:
         yield
-    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, zlib.error) as error:
         if getattr(error, "errno", None):
             raise
         raise Unusable(reason) from None
