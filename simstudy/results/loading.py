@@ -1,6 +1,6 @@
 """Reading stored rows into a DataFrame, with no more memory than the DataFrame needs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +12,7 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter
 from simstudy.engine.store.long import lengthened, row_counts
-from simstudy.engine.store.reading import CODED_LISTS
+from simstudy.engine.store.reading import CODED_LISTS, Selection
 from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import offsets, ranges
 from simstudy.errors import InputError, unknown
@@ -38,8 +38,8 @@ def matching(design: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
         for level in named:
             if shown(level) not in levels:
                 raise unknown(f"level of {config_name(name)}", level, levels)
-        at_level = column.isin([levels[shown(level)] for level in named])
-        chosen &= (at_level | column.isna() if len(named) < len(listed) else at_level).to_numpy()
+        at_level = column.isin([levels[shown(level)] for level in named]).to_numpy()
+        chosen &= at_level | (column.isna().to_numpy() & (None in listed))
     if not chosen.any():
         raise InputError("no cell of the design has all of these levels together")
     return chosen
@@ -47,51 +47,68 @@ def matching(design: pd.DataFrame, where: Mapping[str, Any]) -> np.ndarray:
 
 def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd.DataFrame:
     """The stored rows among each group's first `replicates`, one for each parameter if a column has any."""
-    schema, (columns, names) = store.schema, _wanted(store, columns)
-    results = [name for name in columns if name not in (*groups.column_names, "replicate")]
-    index = store.catalogue.index
-    selection, group, first = index.locate(
-        store.catalogue.numbers(groups), 0, groups["replicates"].to_numpy()
-    )
-    replicates, levels = selection.length, groups.select([n for n in columns if n in groups.column_names])
+    columns, names = _wanted(store, columns)
+    labels = groups.select([name for name in columns if name in groups.column_names])
+    results = [name for name in columns if name not in (*labels.column_names, "replicate")]
+    index, counts = store.catalogue.index, groups["replicates"].to_numpy()
+    selection, group, first = index.locate(store.catalogue.numbers(groups), 0, counts)
+
+    replicates = selection.length  # in each range of the selection
     sizes = {name: index.sizes(selection, [name]).sum() for name in results}
-    texts = [name for name in levels.column_names if levels[name].type == pa.string()]
-    width = sum(2 if name in texts else 8 for name in columns if name not in results)  # bytes in a row
-    with _in_memory(needed := sum(sizes.values()) + width * replicates.sum()):
+    label_bytes = sum(2 if field.type == pa.string() else 8 for field in labels.schema)
+    row_bytes = label_bytes + 8 * ("replicate" in columns)
+    needed = sum(sizes.values()) + row_bytes * replicates.sum()
+    with _in_memory(needed):
         lists = selection.read(pa.schema({names: CODED_LISTS})) if names else None
     repeats = 1 if lists is None else row_counts(lists[names])
-    lengths = replicates if lists is None else np.add.reduceat(repeats, offsets(replicates))
-    many = lengths.sum() > CATEGORICAL_ROWS
-    frame: dict[str, Any] = {}
-    at_once = max(_READ_BYTES, _BYTES_FROM_EACH_FILE * len(selection.paths))
-    with _in_memory(needed + (width + 8 * len(results)) * (lengths - replicates).sum()):
-        for start, stop in packed(np.arange(len(results)), np.array([*sizes.values()]), at_once):
-            some = results[start:stop]
-            table = selection.read(pa.schema(_as_read(schema.field(n), sizes[n]) for n in some))
-            if names and lists is not None:
-                table = lengthened(
-                    table if names in some else table.append_column(names, lists[names]), names
-                )[0]
-            coded = [name for name in some if many and name in ("error", "warning", names)]
-            frame.update(table.select(some).to_pandas(categories=coded).items())
-            del table
-            pa.default_memory_pool().release_unused()
+    rows = replicates if lists is None else np.add.reduceat(repeats, offsets(replicates))
+    many = rows.sum() > CATEGORICAL_ROWS
+
+    with _in_memory(needed + (row_bytes + 8 * len(results)) * (rows - replicates).sum()):
+        categoricals = ["error", "warning", names] if many else []
+        frame = dict(_results(selection, store.schema, sizes, lists, categoricals))
         if "replicate" in columns:
             numbers = ranges(first, replicates)
             frame["replicate"] = numbers if lists is None else numbers.repeat(repeats)
-        rows_in_group = np.bincount(group, lengths, len(groups)).astype(np.int64)
-        for name, level in levels.filter(rows_in_group > 0).to_pandas().items():
-            level = level.astype("category") if many and name in texts else level
-            repeatable = level.array if name in texts else level.to_numpy()
-            frame[name] = repeatable.repeat(rows_in_group[rows_in_group > 0])
+        frame.update(_labels(labels, np.bincount(group, rows, len(groups)).astype(np.int64), many))
         return pd.DataFrame({name: frame[name] for name in columns}, copy=False)
+
+
+def _results(
+    selection: Selection,
+    schema: pa.Schema,
+    sizes: Mapping[str, float],
+    lists: pa.Table | None,
+    categoricals: Container[str | None],
+) -> Iterator[tuple[str, Any]]:
+    """Read the columns whose `sizes` are given. With `lists` of the parameters' names, make them long."""
+    columns, at_once = list(sizes), max(_READ_BYTES, _BYTES_FROM_EACH_FILE * len(selection.paths))
+    for start, stop in packed(np.arange(len(columns)), np.array([*sizes.values()]), at_once):
+        some = columns[start:stop]
+        table = selection.read(pa.schema(_as_read(schema.field(name), sizes[name]) for name in some))
+        if lists is not None:
+            (names,) = lists.column_names
+            table = table if names in some else table.append_column(names, lists[names])
+            table = lengthened(table, names)[0].select(some)
+        yield from table.to_pandas(categories=[name for name in some if name in categoricals]).items()
+        del table
+        pa.default_memory_pool().release_unused()
+
+
+def _labels(labels: pa.Table, rows: np.ndarray, categorical: bool) -> Iterator[tuple[str, Any]]:
+    """The design columns, with each group's labels repeated for its number of `rows`."""
+    for name, column in labels.filter(rows > 0).to_pandas().items():
+        if labels[name].type == pa.string():
+            yield name, (column.astype("category") if categorical else column).array.repeat(rows[rows > 0])
+        else:
+            yield name, column.to_numpy().repeat(rows[rows > 0])
 
 
 def _wanted(store: Store, columns: Sequence[str] | None) -> tuple[list[str], str | None]:
     """The columns to load, and among them the one that names the parameters, if they are loaded by those."""
     known, names = store.schema.names, parameter_column(store.results)
-    typed = [columns] if isinstance(columns, str) else known if columns is None else list(columns) or known
-    columns = list(dict.fromkeys(name if name in known else python_name(name) for name in typed))
+    typed = [columns] if isinstance(columns, str) else [] if columns is None else list(columns)
+    columns = list(dict.fromkeys(name if name in known else python_name(name) for name in typed)) or known
     for name in columns:
         if name not in known:
             raise unknown("column", config_name(name), known)

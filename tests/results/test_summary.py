@@ -103,6 +103,7 @@ def test_values_that_do_not_apply_are_left_out_without_failing(z_test, run):
     done = run(study, "grid.method=exact", replicates=300)
     lines, positive = done.summary.set_index("measure").drop("seconds"), done.rows()["positive"].dropna()
     assert list(lines.index) == ["positive", "failures"]
+    assert len(simstudy.load(done, cut=[None])) == 300
     assert lines["replicates"].tolist() == [len(positive), 300]
     assert lines["estimate"].tolist() == pytest.approx([positive.mean(), 0])
 

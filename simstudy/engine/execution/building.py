@@ -31,6 +31,10 @@ class _ListPiece(NamedTuple):
     places: list[int]
     values: np.ndarray
 
+    @property
+    def is_in_order(self) -> bool:
+        return self.places == list(range(self.length))
+
 
 class Notes:
     """A text column that is nearly always empty."""
@@ -86,6 +90,7 @@ class TableBuilder:
 
     def finished(self) -> pa.Table:
         """The table, in which each row with a NaN has an error that names the first. Raises `Unmatched`."""
+        # Backwards, since each column's error replaces that of the one before.
         arrays = [self._column(name) for name in reversed(self._types)][::-1]
         for rows, reason in self._unmatched:
             for row in np.arange(self.length)[rows].tolist():
@@ -119,6 +124,8 @@ class TableBuilder:
         for piece in pieces:
             lengths[piece.rows] = piece.length
         bounds = offsets(lengths)
+        if len(pieces) == 1 and pieces[0].values.size == bounds[-1] and pieces[0].is_in_order:  # as is usual
+            return bounds, [(slice(None), pieces[0].values.reshape(-1))]
         return bounds, [(bounds[p.rows][:, None] + np.array(p.places, np.int64), p.values) for p in pieces]
 
 
