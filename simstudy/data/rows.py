@@ -105,7 +105,8 @@ def variables(
             frame = frame.assign(**{label: frame.index})
     if not chosen:
         raise InputError(f"no column is left to analyse; name the variables in {option('columns')}")
-    return frame if chosen == frame.columns.tolist() else frame[chosen], notes
+    place = {name: at for at, name in enumerate(frame.columns.tolist())}  # quicker than pandas' own look-up
+    return frame if chosen == list(place) else frame.take([place[name] for name in chosen], axis=1), notes
 
 
 def checked_rows(
