@@ -46,6 +46,7 @@ def test_the_examples_run(page, project, cli, tmp_path, monkeypatch):
         pytest.skip("needs R")
     shutil.copytree(project, tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # one worker by default, since more take seconds to start
     variables = {"__name__": "__main__"}  # which the page's Python blocks share
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

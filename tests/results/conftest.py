@@ -57,3 +57,9 @@ def unsupervised(monkeypatch):
     monkeypatch.setattr(
         Guard, "__call__", lambda guard, function, *arguments: function(guard.design, *arguments)
     )
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Leaves the figures, which take most of the time, out of the reports of a test of text or tables."""
+    monkeypatch.setattr("simstudy.results.report.plots", lambda *_, **__: [])

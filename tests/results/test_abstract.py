@@ -56,7 +56,7 @@ def test_failures_and_infinite_values_are_named_beside_the_answer(z_test, run):
     assert "Left out as infinite: 4 values under “wild”" in text and "failed under “frail”." in text
 
 
-def test_axes_may_have_the_names_that_the_report_uses(z_test, run, tmp_path):
+def test_axes_may_have_the_names_that_the_report_uses(z_test, run, tmp_path, no_figures):
     axes = {"N": SIZES, "shift": [0.3], "failed": [3, 4], "threshold": [1, 2], "text": ["a"], "arm": ["b"]}
     done = run(z_test(axes=axes, measures=[POWER]), replicates=50)
     assert "threshold=2" in said(done) and "failed=4" in said(done)

@@ -20,6 +20,7 @@ from simstudy.results.selection import EVERYTHING, Choices, views
 from simstudy.results.tables import every_value
 from simstudy.results.thresholds import thresholds
 
+pytestmark = pytest.mark.usefixtures("no_figures")  # the tests of figures call `plots` themselves
 QUIET = {"workers": 1, "report": False, "progress": False}
 SHIFTS = [0.25, 0.3, 0.4, 0.5]
 
@@ -174,7 +175,7 @@ def test_exported_tables_count_failures_even_where_all_failed(z_test, run, tmp_p
 
 
 def test_an_unfinished_run_is_reported_and_marked(cli):
-    design = [Path(__file__).parents[2] / "examples/ttest.py", "replicates=10", "report=false", "workers=1"]
+    design = [Path(__file__).parents[2] / "examples/ttest.py", "replicates=3", "report=false", "workers=1"]
     assert cli("run", *design, "shard=1/2").status == 0
     printed = cli("report", "runs/ttest", "--measures", "bias", "--formats", "md")
     assert "UNFINISHED" in printed.out

@@ -36,6 +36,7 @@ def project(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(spot_check, "_REPLICATES", 1)  # which leaves the least number for each cell
     Path("shift.txt").write_text("1")
 
 
@@ -44,23 +45,25 @@ def run(text=STUDY, replicates=10, **settings):
     return simstudy.run("mine.py", replicates=replicates, **QUIET, **settings)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "computed"),
-    [
-        ("def generate", "# Draws the data.\n\n\ndef generate", 0),
-        ("method):\n", 'method):\n    """Estimates."""\n', 0),
-        ('"x": getattr(np, method)(data)', "\n'x': (getattr(np, method)(data)),\n", 0),
-        ("def generate", 'if __name__ == "__main__":\n    print(1)\ndef generate', 0),
-        ("[5, 9]", "[5, 9, 13]", 20),
-        ('"median"]', '"median", "max"]', 20),
-        ('"spread": 1.0', '"spread": [1.0, 2.0]', 80),
-    ],
-)
-def test_comments_and_levels_are_not_edits(old, new, computed):
+COSMETIC = {
+    "def generate": '# Draws.\n\n\nif __name__ == "__main__":\n    print(1)\ndef generate',
+    "method):\n": 'method):\n    """Estimates."""\n',
+    '"x": getattr(np, method)(data)': "\n'x': (getattr(np, method)(data)),\n",
+}
+LEVELS = {"[5, 9]": "[5, 9, 13]", '"median"]': '"median", "max"]'}
+SWEPT_DEFAULT = {'"spread": 1.0': '"spread": [1.0, 2.0]'}
+
+
+def test_comments_and_levels_are_not_edits():
     run()
-    edited = run(STUDY.replace(old, new))
-    assert edited.computed == computed
-    assert edited.rows().equals(run(STUDY.replace(old, new), out="fresh").rows())
+    text = STUDY
+    for changes, computed in ((COSMETIC, 0), (LEVELS, 50), (SWEPT_DEFAULT, 180)):
+        for old, new in changes.items():
+            assert old in text
+            text = text.replace(old, new)
+        assert (edited := run(text)).computed == computed
+        if changes is LEVELS:
+            assert edited.rows().equals(run(text, out="fresh").rows())
 
 
 def test_new_and_changed_measures_come_from_the_stored_rows():

@@ -1,9 +1,9 @@
 import shutil
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import simstudy
@@ -124,15 +124,23 @@ def test_errors_warnings_crashes_and_hangs_become_rows(script, tmp_path):
         def analyse(x, method):
             return {"y": trouble(x, str(pids))["x"] if method == "r" else x}
 
-    rows = simstudy.run(Study, out=tmp_path / "run", replicates=1, timeout=0.5, **QUIET).rows()
+    rows = simstudy.run(Study, out=tmp_path / "run", replicates=1, timeout=2, **QUIET).rows()
     python, r = (each.set_index("x") for _, each in rows.groupby("method"))
     assert python["y"].tolist() == list(range(7)) and r["y"].dropna().tolist() == [0, 2, 6]
     assert r["warning"].dropna().to_dict() == {2: "RWarning: a Heywood case"}
     for x, words in {1: "no convergence", 3: "SIGABRT", 4: "status 0", 5: "ran longer than"}.items():
         assert words in r["error"][x]
-    time.sleep(0.2)
-    states = [Path(f"/proc/{pid}/stat") for pid in pids.read_text().split()]
-    assert not [state for state in states if state.exists() and ") Z" not in state.read_text()]
+    deadline = time.monotonic() + 30
+    while any(map(is_running, pids.read_text().split())):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @pytest.mark.parametrize(

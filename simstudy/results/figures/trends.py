@@ -1,5 +1,6 @@
 """Figures of how a measure moves over the design: curves, heat maps and nested loops."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -114,14 +115,9 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
         limits = {"vmin": 0, "vmax": 1}
     drawn = axes.imshow(image, "viridis", marks.scale(view), aspect="auto", interpolation="nearest", **limits)
     if annotated:
-        shades = drawn.norm(image)
+        shades, style = drawn.norm(image), _number_style(view)
         for i, j in np.argwhere(np.isfinite(image)):
-            ink = "black" if shades[i, j] > 0.55 else "white"
-            number = (
-                f"{image[i, j]:.{2 if limits['vmax'] > 0.2 else 3}f}"
-                if view.measure["is_rate"]
-                else f"{image[i, j]:z.2g}"
-            )
+            ink, number = "black" if shades[i, j] > 0.55 else "white", format(image[i, j], style)
             axes.text(j, i, number, ha="center", va="center", fontsize=7, color=ink, in_layout=False)
     axes.set_yticks([-1, *range(len(labels))], [header, *labels], family="monospace", fontsize=7)
     axes.get_yticklabels()[0].set_fontweight("bold")
@@ -145,6 +141,16 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
     bar = figure.colorbar(drawn, shrink=min(1, 3 / figure.get_figheight()), fraction=0.04, pad=0.02)
     bar.set_label(marks.title(view))
     return figure
+
+
+def _number_style(view: View) -> str:
+    """A format short enough for a heat map's cell: the decimals that give the largest value two digits."""
+    largest = view.lines["estimate"].abs().max()
+    if view.measure["is_rate"]:
+        return ".2f" if largest > 0.2 else ".3f"
+    if marks.scale(view) == "log" or not 0.001 < largest < 10_000:
+        return "z.2g"
+    return f"z.{max(0, 1 - math.floor(math.log10(largest)))}f"
 
 
 def _block_title(arm: str, width: int) -> str:
