@@ -76,7 +76,7 @@ def plan(
         )
     with Guard(base) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
         columns = checked_columns(base, guard)
-        goal = _goal(_measure(study, columns, measure), power, target, base.precision)
+        goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
         scale = replace(scale, rises=goal.is_power and scale.name == "N")
         searches = [
             (i, replace(search, parameter=parameter, errors={}))

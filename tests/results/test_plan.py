@@ -174,9 +174,9 @@ def test_a_measure_of_complete_cases_leaves_out_the_replicates_that_another_meth
         methods={"method": ["sound", "frail"]},
         generate=lambda rng, size, N: np.resize([1.0, 3.0], size) / N,
         analyse=lambda x, N, method: {"x": np.where((x > 2 / N) & (method == "frail"), np.nan, x)},
-        measures=m.complete_cases(m.mean("x")),
+        measures=[m.mean("x")],
     )
-    found = simstudy.plan(study, measure="x_complete", target=0.0101, **QUIET)
+    found = simstudy.plan(study, measure="x", target=0.0101, complete_cases=True, **QUIET)
     assert found["n_obs"].tolist() == [100, 100]
 
 
