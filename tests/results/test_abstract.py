@@ -10,6 +10,7 @@ from simstudy.results import console
 from simstudy.results.selection import Choices, views
 from simstudy.results.thresholds import median
 
+pytestmark = pytest.mark.usefixtures("unsupervised")
 SIZES = [10, 20, 40, 80, 160, 320, 640]
 POWER = m.rejection_rate("p_value").when(shift=True).named("power")
 

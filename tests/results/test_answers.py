@@ -20,7 +20,7 @@ from simstudy.results.selection import EVERYTHING, Choices, views
 from simstudy.results.tables import every_value
 from simstudy.results.thresholds import thresholds
 
-pytestmark = pytest.mark.usefixtures("no_figures")  # the tests of figures call `plots` themselves
+pytestmark = pytest.mark.usefixtures("no_figures", "unsupervised")  # tests of figures call `plots`
 QUIET = {"workers": 1, "report": False, "progress": False}
 SHIFTS = [0.25, 0.3, 0.4, 0.5]
 

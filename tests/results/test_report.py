@@ -24,6 +24,7 @@ from simstudy.results.figures import plots
 from simstudy.results.findings import findings
 from simstudy.results.selection import EVERYTHING, Choices, views
 
+pytestmark = pytest.mark.usefixtures("unsupervised")
 QUIET = {"workers": 1, "report": False, "progress": False}
 AWKWARD = ["<script>console.error(1)</script>", "_a_b 5% $x^$ & \\", "=1+1"]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
