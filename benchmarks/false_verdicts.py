@@ -110,7 +110,7 @@ def worst(law, samples):
     """The worst shares: of false certificates at each N, then of false rejections, and of refusals."""
     cells = list(product(SIZES, SHAPES))
     null = np.array([shares(law, two_indicators(*shape), n_obs, samples) for n_obs, shape in cells])
-    true = np.array([shares(law, simple(*shape), n_obs, samples // 4) for n_obs, shape in cells])
+    true = np.array([shares(law, simple(*shape), n_obs, -(-samples // 4)) for n_obs, shape in cells])
     return [*null[:, 0].reshape(len(SIZES), -1).max(axis=1), *np.vstack([null, true])[:, 1:].max(axis=0)]
 
 

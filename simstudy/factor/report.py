@@ -110,9 +110,8 @@ def _statistics(fit: dict[str, Any], test: FitTest) -> list[str]:
     line, indices = f"χ² = {test.chi_square:.2f} on {test.df:,} df", figures("cfi", "tli", "srmr", digits=3)
     if not math.isnan(test.p_value):
         line += f", p = {test.p_value:.3g}"
-        indices.insert(
-            0, "RMSEA {:.3f} (90% interval {:.3f} to {:.3f})".format(test.rmsea, *fit["rmsea_interval"])
-        )
+        low, high = fit["rmsea_interval"]
+        indices.insert(0, f"RMSEA {test.rmsea:.3f} (90% interval {low:.3f} to {high:.3f})")
     starts = f"the best of {fit['starts']} starts" if fit["starts"] > 1 else "one start"
     lines = [
         f"{line}, {test.description if test.df > 0 else 'so there is no test'}",

@@ -99,10 +99,9 @@ class Solution:
     @cached_property
     def frame(self) -> np.ndarray:
         """`structure.frame_of` at the `parameters`."""
-        found = self.estimate
-        return frame_of(
-            *((found.loadings, found.phi) if self.specification.model else common_part(*self.parameters))
-        )
+        if self.specification.model:
+            return frame_of(self.estimate.loadings, self.estimate.phi)
+        return frame_of(*common_part(*self.parameters))
 
     @cached_property
     def freedom(self) -> Freedom:

@@ -47,8 +47,8 @@ def standard_errors(
 
     They are NaN if the parameters are not determined, or number more than `MAX_PARAMETERS`.
     """
-    (n, k), structure = pattern.shape, solution.parameters[0]
-    errors, (_, _, u, v, theta_at, phi_at) = np.zeros((n + k, k)), structure
+    n, k, u, v, theta_at, phi_at = solution.parameters[0]
+    errors = np.zeros((n + k, k))
     known = solution.freedom.determined and len(u) <= MAX_PARAMETERS
     root, middle = _covariance(solution, robust) if known else (np.zeros((len(u), 0)), 1.0)
     if root.shape[1] < len(u):
@@ -66,9 +66,8 @@ def standard_errors(
     else:
         changes = np.zeros((len(u), n, k))
         changes[:, rows, columns] = slopes.T
-        errors = _deviations(_rotated(solution, changes, root, rotation, power, pattern).T, middle).reshape(
-            -1, k
-        )
+        rotated = _rotated(solution, changes, root, rotation, power, pattern)
+        errors = _deviations(rotated.T, middle).reshape(-1, k)
         errors[errors < 1e-8] = 0.0
     return errors[:n], errors[n:]
 
@@ -129,10 +128,8 @@ def _rotated(
 
     here, units = vector[:, None], STEP * np.eye(k * k).reshape(-1, k, k)
     by_turn = conditions(centre, turn + units, here) - conditions(centre, turn - units, here)
-    newton, at_centre = (
-        np.linalg.pinv(by_turn.reshape(k * k, -1) / (2 * STEP)),
-        conditions(centre, turn, here),
-    )
+    newton = np.linalg.pinv(by_turn.reshape(k * k, -1) / (2 * STEP))
+    at_centre = conditions(centre, turn, here)
 
     def reported(some: slice, steps: np.ndarray) -> np.ndarray:
         loadings = centre + steps[:, None, None] * changes[some]

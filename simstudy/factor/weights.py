@@ -44,10 +44,8 @@ class MatrixWeights:
         """`whole` and `followed` for changes (pairs, rows) in the correlations."""
         half = np.zeros((changes.shape[1], self.structure.n, self.structure.n))
         half[:, *np.triu_indices(self.structure.n, 1)] = changes.T
-        white, (i, j) = (
-            self.whitener @ (half + half.mT) @ self.whitener.T,
-            np.triu_indices(len(self.whitener)),
-        )
+        white = self.whitener @ (half + half.mT) @ self.whitener.T
+        i, j = np.triu_indices(len(self.whitener))
         return white[:, i, j] * np.where(i == j, math.sqrt(0.5), 1.0), self.slopes(white) @ self.root
 
     def residual_square(self, change: np.ndarray) -> float:

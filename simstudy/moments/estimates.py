@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.errors import InputError, listing, option
 from simstudy.moments import latent
 from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
-from simstudy.moments.margins import Margins, distinct, margins
+from simstudy.moments.margins import Margins, margins
 from simstudy.moments.roots import LIMIT
 from simstudy.scaling import standardised
 
@@ -182,12 +182,13 @@ class Moments:
 
     def require_answers(self) -> None:
         """Raise `InputError` if a column has under two different values, or a pair is never seen together."""
-        if constant := [repr(self.names[i]) for i in np.flatnonzero(distinct(self._rows) < 2)]:
+        varies = np.fmin.reduce(self._rows) < np.fmax.reduce(self._rows)
+        if constant := [repr(self.names[i]) for i in np.flatnonzero(~varies)]:
             raise InputError(
                 f"these columns have only one value or none, so they cannot correlate: {listing(constant)}. "
                 f"Leave them out with {option('exclude')}."
             )
-        if (apart := self.joint_counts == 0).any():
+        if self.incomplete and (apart := self.joint_counts == 0).any():
             raise InputError(
                 f"no row has values for both {self._pairs(apart)}, so their correlation cannot be estimated. "
                 f"Leave one of each pair out with {option('exclude')}."

@@ -68,6 +68,8 @@ def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
 
 def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]]:
     asked, truth, graph = {arm.method for arm in arms}, _populations.population(cell), _graph(cell, "ml")
+    same = {"ml_no_edges": "ml"} if "ml" in asked and not graph.number_of_edges() else {}
+    asked -= same.keys()
     rows: dict[str, list[Row]] = {method: [] for method in asked}
     true_loadings, model = _true_model(cell) if "cfa" in asked else (np.empty(0), None)
     edges = {method: edge_array(_graph(cell, method)) for method in asked}
@@ -104,7 +106,7 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
         return found | _each_loading(rows[method], confirmatory, true_loadings)
 
     by_method = {method: results(method) for method in asked}
-    return [by_method[arm.method] for arm in arms]
+    return [by_method[same.get(arm.method, arm.method)] for arm in arms]
 
 
 def check(cell: Any, arms: Sequence[Any]) -> None:
@@ -148,10 +150,11 @@ def _samples(draws: Draws, asked: set[str]) -> Iterator[tuple[Any, Any]]:
             yield from zip(matrices, matrices, strict=True)
         return
     for rows in (rows for some in draws.rows() for rows in some):
-        as_numbers = (
-            _estimators.usable(of_rows(rows, False)) if draws.ordinal is None or asked - {*LATENT} else None
-        )
-        yield as_numbers, as_numbers if draws.ordinal is None else _estimators.usable(of_rows(rows, True))
+        if draws.ordinal is None:
+            yield (_estimators.usable(of_rows(rows, False)),) * 2
+        else:  # each is estimated only if a method asks for it
+            as_numbers = _estimators.usable(of_rows(rows, False)) if asked - {*LATENT} else None
+            yield as_numbers, _estimators.usable(of_rows(rows, True)) if asked & {*LATENT} else None
 
 
 def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
@@ -173,10 +176,8 @@ def _each_loading(rows: list[Row], model: Model | None, truth: np.ndarray) -> di
     """The results that have a value for each free loading, under names such as `F1=~x3`."""
     if model is None:
         return dict.fromkeys(("loading", "true_loading", "loading_se"))
-    names, absent = (
-        [f"{model.factors[f]}=~{model.variables[i]}" for i, f in model.loadings],
-        np.full(len(model.loadings), np.nan),
-    )
+    names = [f"{model.factors[f]}=~{model.variables[i]}" for i, f in model.loadings]
+    absent = np.full(len(names), np.nan)
     values, errors = (
         np.ma.masked_invalid([row.get(name, absent) for row in rows]) for name in ("loading", "loading_se")
     )
