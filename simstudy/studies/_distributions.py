@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.engine.design import axes
 from simstudy.engine.design.axes import Level
 from simstudy.kernels.jit import kernel
+from simstudy.kernels.variates import normal
 from simstudy.mixture.families import BETA, FAMILIES, GAMMA, TWO_POINT
 
 _SKEWNESS = {"skewness": axes.real(5.0, low=-1000, high=1000)}
@@ -71,13 +72,13 @@ def _draw(
     out: np.ndarray,
 ) -> None:
     """Take from `rng` what `Family.draw` does, for one sample after another, and standardise it."""
-    n_obs, n = out.shape[1:]
+    (n_obs, n), source = out.shape[1:], rng.bit_generator
     factors, e = np.ones(n_obs), 1 / math.sqrt(n)
     scale, stretch = 1 / math.sqrt(spread), 1 / math.sqrt(1 - mean**2 / spread)
     for rows in out:
         for t in range(n_obs):
             for i in range(n):
-                rows[t, i] = rng.standard_normal()
+                rows[t, i] = normal(source)
         for t in range(n_obs):
             if law == GAMMA:
                 factors[t] = 1 / math.sqrt(rng.gamma(nu[0] / 2, 2 / nu[0]))
@@ -90,7 +91,7 @@ def _draw(
             if skewed:
                 for i in range(n):
                     along += rows[t, i]
-                factor = math.copysign(factor, along * e * skewness - rng.standard_normal())
+                factor = math.copysign(factor, along * e * skewness - normal(source))
                 along *= e * factor
                 shift = ((along - mean) * stretch - along) * e
             for i in range(n):
