@@ -1,14 +1,16 @@
 """Indices of fit: CFI, TLI, SRMR, the interval of RMSEA, and the log-likelihood."""
 
 import math
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import chndtr, chndtrinc, ndtri
 
 from simstudy.factor.estimation import NO_EDGES, Estimate
+from simstudy.factor.fiml import FullInformation
 from simstudy.factor.goodness import Statistic, rmsea, statistic, uncorrected_statistic
-from simstudy.factor.solution import Solution, Specification
+from simstudy.factor.solution import Solution, Specification, dwls_weights
+from simstudy.moments import Moments
 
 
 def comparative(solution: Solution, test: str, found: Statistic, robust: bool) -> tuple[float, float]:
@@ -17,13 +19,13 @@ def comparative(solution: Solution, test: str, found: Statistic, robust: bool) -
     ML and GLS on Pearson correlations use the uncorrected statistics. If `robust`, the χ² that a true model
     would have by chance comes from the scaled test. Every other fit uses the χ² of its own test.
     """
-    baseline, df = _independence(solution), solution.freedom.df
-    df_baseline = math.comb(len(solution.target), 2)
+    df, df_baseline = solution.freedom.df, math.comb(len(solution.target), 2)
+    moments, method = solution.moments, solution.specification.method
     if solution.is_efficient:
-        chance = found.mean if robust else 1.0
-        value, worst = uncorrected_statistic(solution), uncorrected_statistic(baseline)
+        chance, value = found.mean if robust else 1.0, uncorrected_statistic(solution)
+        worst = uncorrected_statistic(_independence(moments, method, solution.full))
     else:
-        chance, value, worst = 1.0, found.chi_square, statistic(baseline, test).chi_square
+        chance, value, worst = 1.0, found.chi_square, _independence_chi_square(moments, method, test)
     excess, excess_baseline = value - chance * df, worst - chance * df_baseline
     cfi = 1 - excess / max(excess, excess_baseline) if excess > 0 else 1.0
     if df <= 0 or not excess_baseline:
@@ -31,24 +33,27 @@ def comparative(solution: Solution, test: str, found: Statistic, robust: bool) -
     return cfi, 1 - (excess / df) / (excess_baseline / df_baseline)
 
 
-def _independence(solution: Solution) -> Solution:
+@lru_cache(maxsize=1)
+def _independence_chi_square(moments: Moments, method: str, test: str) -> float:
+    """It is kept, because it can take as long as a model's test, and a range of k shares it."""
+    return statistic(_independence(moments, method, None), test).chi_square
+
+
+def _independence(moments: Moments, method: str, full: FullInformation | None) -> Solution:
     """The same method's fit of the model without factors or edges."""
-    correlation, n = solution.moments.correlation, len(solution.target)
-    if solution.full:
-        lost = solution.moments.em.log_likelihood - solution.full.independent_log_likelihood
-        discrepancy = 2 * lost / solution.moments.n_obs
-    elif solution.method == "ml":
+    correlation, n = moments.correlation, len(moments.names)
+    weights = dwls_weights(moments) if method == "dwls" else None
+    if full:
+        discrepancy = 2 * (moments.em.log_likelihood - full.independent_log_likelihood) / moments.n_obs
+    elif method == "ml":
         discrepancy = -np.linalg.slogdet(correlation)[1]
-    elif solution.method == "gls":
+    elif method == "gls":
         inverse = np.linalg.inv(correlation)
         discrepancy = (n - inverse.diagonal() @ np.linalg.solve(inverse**2, inverse.diagonal())) / 2
     else:
-        weights = 1.0 if solution.weights is None else solution.weights
-        discrepancy = (weights * np.triu(correlation, 1) ** 2).sum()
+        discrepancy = ((1.0 if weights is None else weights) * np.triu(correlation, 1) ** 2).sum()
     found = Estimate(np.zeros((n, 0)), np.eye(0), np.eye(n), float(discrepancy), True, 1)
-    return replace(
-        solution, specification=Specification(0, solution.specification.method, NO_EDGES), estimate=found
-    )
+    return Solution(moments, Specification(0, method, NO_EDGES), found, correlation, weights, full)
 
 
 def srmr(solution: Solution) -> float:

@@ -27,22 +27,22 @@ EXACT_VALUES = 25_000_000
 
 
 class Influence:
-    """The rows' influence, in blocks of `whole` (rows, size) and `followed` (rows, rank)."""
+    """The rows' influence, in blocks of `whole` (rows, size) and `slopes` (rows, q)."""
 
     n_obs: int
     size: int
     root: np.ndarray
 
     def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `followed`, for the rows at these positions."""
+        """`whole` and `slopes`, for the rows at these positions."""
         raise NotImplementedError
 
     def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """⟨ψ_s, ψ_t⟩ (rows, rows), and `followed`."""
-        whole, followed = self.coordinates(rows)
-        return whole @ whole.T, followed
+        """⟨ψ_s, ψ_t⟩ (rows, rows), and `slopes`."""
+        whole, slopes = self.coordinates(rows)
+        return whole @ whole.T, slopes
 
-    def followed(self, rows: np.ndarray) -> np.ndarray:
+    def slopes(self, rows: np.ndarray) -> np.ndarray:
         return self.coordinates(rows)[1]
 
     def blocks(self, most: int) -> Iterator[np.ndarray]:
@@ -56,10 +56,10 @@ class Influence:
 
     def spread(self) -> np.ndarray:
         """The covariance (rank, rank) of the estimates, in the coordinates of `root`."""
-        total = np.zeros((self.root.shape[1],) * 2)
-        for followed in map(self.followed, self.blocks(self.block_rows)):
-            total += followed.T @ followed
-        return total * (self.n_obs / (self.n_obs - 1))
+        total = np.zeros((len(self.root),) * 2)
+        for slopes in map(self.slopes, self.blocks(self.block_rows)):
+            total += slopes.T @ slopes
+        return self.root.T @ total @ self.root * (self.n_obs / (self.n_obs - 1))
 
     def traces(self) -> tuple[float, float]:
         """t₁ and t₂. A large problem estimates the sum over s ≠ t from the pairs of rows within blocks."""
@@ -67,7 +67,8 @@ class Influence:
         if width < n_obs and n_obs * width**2 / 2 < EXACT_WORK:
             total = np.zeros((width, width))
             for rows in self.blocks(self.block_rows):
-                both = np.hstack(self.coordinates(rows))
+                whole, slopes = self.coordinates(rows)
+                both = np.hstack([whole, slopes @ self.root])
                 total += both.T @ both
             # ⟨e_s, e_t⟩ is the product of the `whole` coordinates less that of the `followed` ones.
             signs = np.where(np.arange(width) < self.size, 1.0, -1.0)
@@ -75,7 +76,8 @@ class Influence:
         at_once = n_obs * max(n_obs, width) < EXACT_VALUES and n_obs**2 * width / 2 < EXACT_WORK
         first = own = others = pairs = 0.0
         for rows in self.blocks(n_obs if at_once else self.block_rows):
-            products, followed = self.products(rows)
+            products, slopes = self.products(rows)
+            followed = slopes @ self.root
             products -= followed @ followed.T
             squares = products.diagonal() @ products.diagonal()
             first, own = first + products.trace(), own + squares
@@ -112,20 +114,20 @@ class CovarianceInfluence(Influence):
     def _mean_slopes(self) -> Any:
         return self.weights.slopes(self.mean)
 
-    def followed(self, rows: np.ndarray) -> np.ndarray:
+    def slopes(self, rows: np.ndarray) -> np.ndarray:
         structure, framed = self.weights.structure, self.weights.frame.T @ self.white[rows].T
-        return ((framed[structure.u] * framed[structure.v]).T - self._mean_slopes) @ self.root
+        return (framed[structure.u] * framed[structure.v]).T - self._mean_slopes
 
     def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         white, (i, j) = self.white[rows].T.copy(), np.triu_indices(len(self.mean))
         whole = white[i] * white[j] - self.mean[i, j, None]
         whole[i == j] *= math.sqrt(0.5)
-        return whole.T, self.followed(rows)
+        return whole.T, self.slopes(rows)
 
     def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         white = self.white[rows]
         with_mean = ((white @ self.mean) * white).sum(axis=1) - np.vdot(self.mean, self.mean) / 2
-        return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.followed(rows)
+        return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.slopes(rows)
 
 
 def matrix_weights(solution: Solution, inverse: np.ndarray | None, *, residuals_only: bool) -> MatrixWeights:

@@ -1,8 +1,8 @@
 """The inner products that the methods' weights give to changes in the fitted matrix.
 
-Each splits a change in two ways: `whole` are its coordinates in an orthonormal basis, and `followed` those of
-its projection on the changes that the model can follow. `root` (q, rank) turns `followed` into the
-parameters' change.
+Each describes a change in two ways: `whole` are its coordinates in an orthonormal basis, and `slopes` its
+products with the model's derivatives Σ_a. With L = `root` (q, rank), its projection on the changes that the
+model can follow has the coordinates `followed` = `slopes` L, and the parameters change by L `followed`.
 """
 
 import math
@@ -41,12 +41,12 @@ class MatrixWeights:
         return (self.frame.T @ white @ self.frame)[..., self.structure.u, self.structure.v]
 
     def of_pairs(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `followed` for changes (pairs, rows) in the correlations."""
+        """`whole` and `slopes` for changes (pairs, rows) in the correlations."""
         half = np.zeros((changes.shape[1], self.structure.n, self.structure.n))
         half[:, *np.triu_indices(self.structure.n, 1)] = changes.T
         white = self.whitener @ (half + half.mT) @ self.whitener.T
         i, j = np.triu_indices(len(self.whitener))
-        return white[:, i, j] * np.where(i == j, math.sqrt(0.5), 1.0), self.slopes(white) @ self.root
+        return white[:, i, j] * np.where(i == j, math.sqrt(0.5), 1.0), self.slopes(white)
 
     def residual_square(self, change: np.ndarray) -> float:
         """⟨e, e⟩ for the part e of a change (n, n) that the model cannot follow."""
@@ -78,6 +78,6 @@ class PairWeights:
         self.jacobian = sparse.csr_array((values, where), (len(entries), self.size))  # √w Σ_a in row a
 
     def of_pairs(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `followed` for changes (pairs, rows) in the correlations."""
+        """`whole` and `slopes` for changes (pairs, rows) in the correlations."""
         whole = self.scale * changes
-        return whole.T, (self.jacobian @ whole).T @ self.root
+        return whole.T, (self.jacobian @ whole).T

@@ -17,7 +17,7 @@ FEW_ROWS = 20
 """A correlation from fewer rows than this has no usable estimate of its own variance."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Moments:
     """Estimates are made on first use, and raise `InputError` if the data do not allow them.
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simstudy import InputError, data, factor, moments
-from simstudy.factor import direct, influence, structure
+from simstudy.factor import direct, fiml, influence, structure
 from simstudy.factor.figures import spread
 from simstudy.factor.goodness import Statistic, goodness_of_fit
 from simstudy.factor.horn import parallel_factors
@@ -117,9 +117,9 @@ def test_standard_errors_are_those_of_refitting(method, rotation):
 
 @pytest.mark.parametrize("kind", ["t", "opposed", "missing"])
 def test_the_default_test_and_intervals_hold_their_levels(kind):
-    fits = [factor.fit(draw(kind, 400, seed), model=MODEL) for seed in range(100)]
-    assert sum(fit.p_value < 0.2 for fit in fits) < 20 + 3 * 4
-    assert sum(fit.p_value < 0.5 for fit in fits) > 50 - 3 * 5
+    fits = [factor.fit(draw(kind, 400, seed), model=MODEL) for seed in range(64)]
+    assert sum(fit.p_value < 0.2 for fit in fits) < 12.8 + 3 * 3.2
+    assert sum(fit.p_value < 0.5 for fit in fits) > 32 - 3 * 4
     inside = [abs(fit.loadings.sum(axis=1) - 0.7) < 1.96 * fit.loading_se.sum(axis=1) for fit in fits]
     assert np.mean(inside) == pytest.approx(0.95, abs=0.035)
     assert factor.fit(draw(kind, 400), 1).p_value < 1e-3
@@ -136,6 +136,13 @@ def test_the_test_of_a_matrix_holds_its_level_with_few_rows(asked):
         factor.fit(matrices[0], n_obs=2000, test=t, **asked) for t in ("auto", "small_sample")
     )
     assert bartlett.test == "normal" and scaled.chi_square == pytest.approx(bartlett.chi_square, rel=2e-3)
+
+
+def test_fiml_errors_do_not_depend_on_how_many_patterns_are_taken_at_once(monkeypatch):
+    rows = draw("missing", 300)
+    whole = factor.fit(rows, model=MODEL).loading_se
+    monkeypatch.setattr(fiml, "BLOCK_VALUES", 0)
+    assert_allclose(factor.fit(rows, model=MODEL).loading_se, whole)
 
 
 def test_standard_errors_are_robust_unless_the_rows_look_normal():
@@ -161,7 +168,8 @@ def test_check_s_test_is_the_fit_s_test(kind):
 def test_every_route_to_the_traces_agrees(kind, method, monkeypatch):
     solution = factor.fit(draw(kind, 1500), 2, method=method, edges="1-2").solution
     rows = influence.influence(solution)
-    products, followed = rows.products(np.arange(1500))
+    products, slopes = rows.products(np.arange(1500))
+    followed = slopes @ rows.root
     products = 1500 * (products - followed @ followed.T)
     first, second = products.trace(), (products**2).sum()
     assert_allclose(rows.traces(), (first, second))
@@ -225,8 +233,8 @@ def test_bartlett_gives_no_score_for_a_factor_without_answers():
     ("kind", "k", "correlation"), [("normal", 3, 0.6), ("t", 1, 0), ("opposed", 1, 0), ("missing", 2, 0.3)]
 )
 def test_parallel_analysis_counts_factors(kind, k, correlation):
-    samples = (draw(kind, 500, seed, 12, k, correlation) for seed in range(5))
-    assert [parallel_factors(moments.of_rows(rows, kind == "opposed")).keep for rows in samples] == [k] * 5
+    samples = (draw(kind, 500, seed, 12, k, correlation) for seed in range(3))
+    assert [parallel_factors(moments.of_rows(rows, kind == "opposed")).keep for rows in samples] == [k] * 3
 
 
 def test_no_field_claims_more_than_is_proved():

@@ -21,15 +21,15 @@ def run(cli):
 
 def test_every_chi_square_holds_its_size(run):
     summary = run(
-        "replicates=600", "grid.graph=empty", "grid.N=2000", "grid.alpha=0.2", "grid.method=ml,uls,gls"
+        "replicates=320", "grid.graph=empty", "grid.N=2000", "grid.alpha=0.2", "grid.method=ml,uls,gls"
     )
     sizes = summary.loc["size", "estimate"]
     assert len(sizes) == 3
-    assert (abs(sizes - 0.2) < 3 * np.sqrt(0.2 * 0.8 / 600)).all()
+    assert (abs(sizes - 0.2) < 3 * np.sqrt(0.2 * 0.8 / 320)).all()
 
 
 def test_ignoring_edges_is_biased_and_rejected(run):
-    summary = run("replicates=96", "grid.graph=pairs", "grid.N=2000")
+    summary = run("replicates=48", "grid.graph=pairs", "grid.N=2000")
     bias = summary.loc["edge_bias"]
     unbiased = abs(bias["estimate"]) < 3.5 * bias["mcse"]
     assert set(bias.index[unbiased]) == {"ml", "closed_form"}

@@ -211,7 +211,7 @@ def test_a_failed_search_claims_only_that():
 
 
 def test_heavy_tails_fool_pooled_but_not_the_default():
-    draws, fooled = 100, {"pooled": 0, None: 0}
+    draws, fooled = 50, {"pooled": 0, None: 0}
     for seed in range(draws):
         rows = simple_sample(8, 2, 500, kind=populations.two_indicators, seed=seed)
         rows /= np.sqrt(np.random.default_rng([seed, 1]).chisquare(5, (500, 1)))

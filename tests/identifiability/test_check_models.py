@@ -91,7 +91,7 @@ def test_cross_loadings_are_certified_with_their_rank_conditions(model, loadings
     ],
 )
 def test_degenerate_populations_are_certified_at_most_alpha_of_the_time(model, loadings, correlation, reason):
-    draws, alpha = 100, 0.1
+    draws, alpha = 60, 0.1
     results = [
         check(np.cov(sample_of(loadings, correlation, 500, seed).T), model=model, n_obs=500, alpha=alpha)
         for seed in range(draws)

@@ -15,7 +15,7 @@ from simstudy.factor.populations import simple, two_indicators, with_correlated_
 from simstudy.identifiability import check
 from simstudy.identifiability.batch import bits
 from simstudy.identifiability.minor_graph import minor_graph
-from simstudy.identifiability.rank_tests import focused_robust
+from simstudy.identifiability.rank_tests import em, focused_robust
 from simstudy.identifiability.rank_tests.distance import distance
 from simstudy.identifiability.rank_tests.em import EmTest
 from simstudy.identifiability.rank_tests.latent import LatentTest
@@ -107,6 +107,15 @@ def test_the_em_test_trims_an_outlier():
     values[7] = 30
     test = EmTest(values)
     assert np.flatnonzero(~test.stays).tolist() == [7] and test.p_values(graph).min() > 0.05
+
+
+def test_the_em_test_gives_each_sample_its_own_p_values_in_a_batch():
+    rng, graph = np.random.default_rng(9), minor_graph(RESIDUALS, 2)
+    values = np.array([draw(rng, simple(8, 2), 120, missing=0.1) for _ in range(4)])
+    values[1, :, 0], values[2, 5] = 1, 30  # EM fails on one, and another is trimmed
+    alone = [EmTest(each) for each in values]
+    assert [len(each.fits) for each in alone][1:3] == [0, 2]
+    assert_allclose(em.p_values(values, graph), [each.p_values(graph) for each in alone], 1e-6)
 
 
 @pytest.mark.parametrize(("ordinal", "missing"), [(True, 0.0), (True, 0.15), (False, 0.15)])
