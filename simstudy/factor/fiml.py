@@ -73,18 +73,13 @@ def sandwich(
     """
     (n, size), u, v, patterns = frame.shape, structure.u, structure.v, last.patterns
     residuals, precision = last.residuals, last.total_precision
-    scores, with_means, lower = (
-        np.empty((len(residuals), len(u))),
-        np.zeros((len(u), n)),
-        np.zeros((len(u),) * 2),
-    )
+    scores = np.empty((len(residuals), len(u)))
+    with_means, lower = np.zeros((len(u), n)), np.zeros((len(u), len(u)))
     rows, starts = residuals[patterns.order] @ frame, np.append(0, patterns.counts.cumsum())
     space, step = lanes.empty(3, size, size), WIDTH * max(1, BLOCK_VALUES // (WIDTH * size**2))
     for first in range(0, len(patterns.gaps), step):
-        precisions = last.precisions(slice(first, first + step), frame)
-        _add_patterns(
-            precisions, starts[first : first + step + 1], rows, u, v, space, scores, with_means, lower
-        )
+        precisions, own = last.precisions(slice(first, first + step), frame), starts[first:]
+        _add_patterns(precisions, own, rows, u, v, space, scores, with_means, lower)
     information = lower + np.tril(lower, -1).T
     information += bending(structure, phi, framed(frame, precision - residuals.T @ residuals))
     slopes = np.linalg.solve(precision, with_means.T)

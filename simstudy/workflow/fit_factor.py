@@ -111,7 +111,7 @@ def fit(
     method = default_method(moments) if method == "auto" else method
     _check_against_data(moments, method, test, se)
 
-    def fitted(count: int) -> FactorFit:
+    def fitted(count: int, test: str) -> FactorFit:
         check_model(len(seen.names), count, len(pairs), method, model)
         start = _closed_form(moments, count, graph) if graph is not None and len(pairs) else None
         solution = solve(
@@ -120,11 +120,13 @@ def fit(
         chosen = default_test(solution) if test == "auto" else test
         return _result(solution, seen, graph, "none" if model else rotation or "varimax", power, chosen, se)
 
+    first = fitted(counts[0], test)
     if model or not isinstance(k, Iterable) or (isinstance(k, str) and k.strip().isdecimal()):
-        return fitted(counts[0])
+        return first
     n = len(seen.names)
     skipped = tuple(count for count in counts[1:] if count >= n or counted_df(n, count, len(pairs)) < 0)
-    return Comparison({count: fitted(count) for count in counts if count not in skipped}, skipped)
+    others = {count: fitted(count, first.test) for count in counts[1:] if count not in skipped}
+    return Comparison({counts[0]: first} | others, skipped)
 
 
 def _factor_counts(k: Any, problems: Problems) -> list[int]:

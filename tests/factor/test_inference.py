@@ -138,6 +138,13 @@ def test_the_test_of_a_matrix_holds_its_level_with_few_rows(asked):
     assert bartlett.test == "normal" and scaled.chi_square == pytest.approx(bartlett.chi_square, rel=2e-3)
 
 
+def test_a_range_has_one_kind_of_test():
+    matrix = np.cov(draw("normal", 200, 0, 20, 1).T)
+    alone = {factor.fit(matrix, k, n_obs=33, starts=1).test for k in (1, 10)}
+    together = {fit.test for fit in factor.fit(matrix, [1, 10], n_obs=33, starts=1).fits.values()}
+    assert alone == {"small_sample", "normal"} and together == {"small_sample"}
+
+
 def test_fiml_errors_do_not_depend_on_how_many_patterns_are_taken_at_once(monkeypatch):
     rows = draw("missing", 300)
     whole = factor.fit(rows, model=MODEL).loading_se

@@ -199,16 +199,12 @@ def _reason(tests: AllTests, certifiable: bool | None, moments: Moments) -> str:
     return "unreached" if tests.unreached else "no_odd_cycle"
 
 
-def _trimming(rows: Rows) -> tuple[np.ndarray, bool]:
-    """The mask (N,) of the rows that trimming keeps, and whether the tests can be run on those."""
-    if rows.incomplete:
-        return em.of(rows).stays, bool(em.of(rows).fits)
-    (stays,), (singular,) = rows.trimming
-    return stays, not singular
-
-
 def _trimmed(rows: Rows | None, found: Sample) -> tuple[Any, ...]:
-    return () if rows is None or found.labels is None else tuple(found.labels[~_trimming(rows)[0]].tolist())
+    """The labels of the rows that trimming drops."""
+    if rows is None or found.labels is None:
+        return ()
+    stays = em.of(rows).stays if rows.incomplete else rows.trimming[0][0]
+    return tuple(found.labels[~stays].tolist())
 
 
 def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
@@ -216,7 +212,12 @@ def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
     sentences = []
     if moments.em_failure:
         sentences.append(moments.em_failure)
-    elif rows and not _trimming(rows)[1]:
+    elif rows and rows.incomplete and not em.of(rows).fits:
+        sentences.append(
+            "The incomplete rows, or those that trimming leaves, do not determine every covariance, so no "
+            "test is kept."
+        )
+    elif rows and not rows.incomplete and rows.singular[0]:
         sentences.append(
             "Without the trimmed rows some variable is constant or depends on the others, so no test is kept."
         )

@@ -89,12 +89,10 @@ class _Fits:
         narrow = self._largest(graph, fitted & narrowed, _Block.both, narrow=True)
         at_worst = focused.combine(graph, narrow, np.ones_like(narrow))
         normal = self._largest(graph, fitted & (at_worst >= (level or 0)), _Block.normal)
-        helps = focused.combine(graph, narrow, normal) < np.where(
-            narrowed, np.minimum(at_worst, level or 1), 1
-        )
-        return focused.combine(
-            graph, narrow, np.maximum(normal, self._largest(graph, helps, _Block.sandwich))
-        )
+        at_best = focused.combine(graph, narrow, normal)
+        helps = at_best < np.where(narrowed, np.minimum(at_worst, level or 1), 1)
+        wide = np.maximum(normal, self._largest(graph, helps, _Block.sandwich))
+        return focused.combine(graph, narrow, wide)
 
     def _largest(
         self,
@@ -122,7 +120,7 @@ class _Fit:
         seen = 1.0 - fit.patterns.missing
         self.em, self.n_obs, self.joint_counts = fit, len(seen), seen.T @ seen
         self.correlation, self.deviations = standardised(fit.covariance)
-        _ = fit.normal_errors if fit.exact else fit.efficiency
+        _ = fit.normal_errors if fit.exact else fit.efficiency  # so that it fails here, if at all
 
     def normal(self, members: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         if self.em.exact:
