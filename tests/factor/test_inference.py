@@ -140,8 +140,8 @@ def test_the_test_of_a_matrix_holds_its_level_with_few_rows(asked):
 
 def test_a_range_has_one_kind_of_test():
     matrix = np.cov(draw("normal", 200, 0, 20, 1).T)
-    alone = {factor.fit(matrix, k, n_obs=33, starts=1).test for k in (1, 10)}
-    together = {fit.test for fit in factor.fit(matrix, [1, 10], n_obs=33, starts=1).fits.values()}
+    alone = {factor.fit(matrix, k, n_obs=34, starts=1).test for k in (1, 10)}
+    together = {fit.test for fit in factor.fit(matrix, [1, 10], n_obs=34, starts=1).fits.values()}
     assert alone == {"small_sample", "normal"} and together == {"small_sample"}
 
 
