@@ -18,7 +18,21 @@ from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
 
-class _HelperLibrary(JITCodeLibrary):
+class _Library(JITCodeLibrary):
+    def add_ir_module(self, ir_module: Any) -> None:
+        """Start each function's stack on a cache line.
+
+        Otherwise vectors saved there straddle lines or pages, and a kernel's speed varies by half between
+        processes, with the address at which their stacks happen to begin.
+        """
+        for function in ir_module.functions:
+            if not function.is_declaration:
+                function.attributes.alignstack = 64
+                set.add(function.attributes, '"stackrealign"')  # llvmlite's own `add` does not know it
+        super().add_ir_module(ir_module)
+
+
+class _HelperLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """Set the code aside for callers to link, and leave none to be turned into machine code."""
         for function in self.get_defined_functions():
@@ -30,7 +44,7 @@ class _HelperLibrary(JITCodeLibrary):
         passes.run(self._final_module, self._codegen._pass_builder())
 
 
-class _KernelLibrary(JITCodeLibrary):
+class _KernelLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """Make the helpers private to this kernel. Their names start with _Z, unlike numba's C routines."""
         for function in self.get_defined_functions():
