@@ -25,7 +25,6 @@ def test_the_ledger_agrees_with_a_set():
         span = Span(group, start, start + int(rng.integers(1, 12)))
         wanted = set(range(span.start, span.stop))
         assert {r for gap in ledger.missing(span) for r in range(gap.start, gap.stop)} == wanted - have
-        assert {r for part in ledger.present(span) for r in range(part.start, part.stop)} == wanted & have
         ledger.cover(span)
         have |= wanted
         assert len(ledger.entries[group]) == sum(r - 1 not in have for r in have)

@@ -52,9 +52,6 @@ class Ledger:
                 break
             yield entries[i]
 
-    def present(self, span: Span) -> list[Span]:
-        return [Span(span.group, max(e.start, span.start), min(e.stop, span.stop)) for e in self.within(span)]
-
     def missing(self, span: Span) -> list[Span]:
         gaps, reached = [], span.start
         for entry in self.within(span):
