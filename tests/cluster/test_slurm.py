@@ -91,6 +91,7 @@ def test_tasks_run_the_design_as_it_was_submitted():
     whole = run("toy.py", "whole")
     submit("toy.py", executor={"tasks": 3, "array_size": 2, "time": "00:01:00", "sbatch": HELD})
     assert len({job.partition("_")[0] for job in queue()}) == 2
+    assert "--signal=USR2@0" in next(Path("out/slurm").glob("*_submission.sh")).read_text()  # no warning
     Path("toy.py").rename("kept.py")
     slurm("scontrol", "release", ",".join(queue()))
     wait_until(lambda: not queue())

@@ -3,13 +3,15 @@
 import errno
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from simstudy import InputError
-from simstudy.engine.execution.executors import launch
+from simstudy.engine.execution.executors import launch, local
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.simulate import BATCH_BYTES, Piece, Simulator
 from simstudy.workflow import occupying
@@ -18,7 +20,8 @@ from simstudy.workflow.running import executed
 from tests.engine.toys import BLOCKS, assert_same, run, study, summary, wait_until
 
 
-def test_a_short_job_stays_in_this_process():
+def test_a_short_job_stays_in_this_process(monkeypatch):
+    monkeypatch.setattr(local, "start_seconds", lambda _: 60)
     with LocalPool(2) as pool:
         assert set(pool.map(lambda _: os.getpid(), range(50))) == {os.getpid()}
 
@@ -67,6 +70,12 @@ def test_workers_are_ended_if_the_others_cannot_be_started(eager_processes, monk
         list(pool.map(abs, range(5)))
     wait_until(lambda: {*multiprocessing.active_children()} <= {*before}, 20)
     held[0].shutdown()
+
+
+def test_workers_that_have_no_work_yet_end_with_their_parent():
+    script = f"import os, {launch.__name__} as launch; held = launch.executor(3); os.kill(os.getpid(), 9)"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=25)
+    assert ended.returncode == -9
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_twenty_kills_leave_the_rows_of_an_unbroken_run(launch):
     assert killed > 10
     saved = simstudy.status("out").done
     assert saved > 0
-    assert run("blocks.py", "out", replicates=12000).computed == 48_000 - saved
+    assert run("blocks.py", "out", replicates=12000).computed <= 48_000 - saved  # a dying worker may add
     assert_same("out", run("blocks.py", "whole", replicates=12000))
     assert not Path("out/set_aside").exists()
 

@@ -70,3 +70,11 @@ def _set_up(for_command_line: bool) -> None:
     os.environ.update(_ONE_THREAD)
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A fork that has no pipe yet would outlive its parent, and keep its lock on the run's folder."""
+    if (parent := multiprocessing.parent_process()) and parent.sentinel:
+        parent.join()
+        os._exit(1)

@@ -90,6 +90,7 @@ class Slurm:
             array_parallelism=len(shares),
             stderr_to_stdout=True,
             wckey=None,
+            signal_delay_s=0,  # or Slurm's early warning could kill a task with a short limit as it starts
             srun_args=[f"--cpus-per-task={flags['cpus_per_task']}"],  # Slurm 22.05 does not hand it on
             additional_parameters=flags,
         )
@@ -175,7 +176,7 @@ def _squeue(clusters: str | None) -> Iterator[tuple[str, int, str]]:
 
 
 def _perform(task: Task, name: str) -> Any:
-    """Undo submitit's handlers, which would ignore SIGTERM and end the task 90 s before its time limit."""
+    """Undo submitit's handlers, which would ignore SIGTERM, and end the task on Slurm's warning signal."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     return task(name)
