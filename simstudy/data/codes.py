@@ -99,12 +99,13 @@ def _suspects(column: np.ndarray) -> list[int]:
     ]
     # Items stop at 7 or below, with at most a few imputed fractions. After answers up to 5, 8 is a code too.
     answers = column[column < 9]
-    is_item = high == 9 and 0 <= low < answers.max(initial=0) and np.mean(answers % 1 == 0) > 0.8
+    is_item = high == 9 and -7 <= low < answers.max(initial=0) and np.mean(answers % 1 == 0) > 0.8
     if is_item and (answers.max() <= 7 or not ((answers > 5) & (answers != 8)).any()):
         apart += [int(code) for code in ordinary if code > 7]
+        ordinary = ordinary[ordinary <= 7]
     if counts.sum() >= _FEWEST_ANSWERS and _are_answers(ordinary[ordinary >= 0]):
         # Without a 0, negative values are codes, unless they mirror the answers, as in −3 to 3.
-        if 0 not in ordinary and low != -high and (ordinary % 1 == 0).all() and low >= -7:
+        if 0 not in ordinary and low != -ordinary[-1] and (ordinary % 1 == 0).all() and low >= -7:
             return [int(value) for value in values if value < 0 or value in apart]
         if low >= 0:
             return apart
