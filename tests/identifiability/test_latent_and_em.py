@@ -169,3 +169,13 @@ def test_the_sign_check_spares_a_true_ordinal_model_and_rejects_a_false_one(miss
     false = np.c_[np.cos(angles), np.sin(angles)] @ rng.normal(size=(2, 1500)) + rng.normal(size=(6, 1500))
     false = np.where(rng.random(false.shape) < missing, np.nan, false.round().clip(-2, 2))
     assert check(false.T, 1).verdict == "model_rejected"
+
+
+@pytest.mark.parametrize("unit", [1e-90, 1e90])
+def test_incomplete_rows_give_the_same_p_value_in_any_units(unit):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(100, 1)) + rng.normal(size=(100, 6))
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    usual = check(rows, k=1)
+    assert usual.certified
+    assert check(rows * unit, k=1).p_value == pytest.approx(usual.p_value, rel=1e-3)

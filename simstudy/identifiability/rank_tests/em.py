@@ -32,7 +32,11 @@ _VALUES_AT_ONCE = 1 << 19
 @lru_cache(maxsize=1)
 def of(rows: Rows) -> "EmTest":
     """The test on a single replicate. It is kept, because a search calls for it many times."""
-    return EmTest(rows.values[0], rows.em)
+    values = rows.values[0]
+    sizes = np.nanmax(np.abs(values), axis=0)
+    if sizes.max() > 1e50 or sizes.min() < 1e-50:  # fourth moments would overflow. The test ignores units
+        return EmTest(values / sizes)
+    return EmTest(values, rows.em)
 
 
 def p_values(values: np.ndarray, graph: MinorGraph, level: float | None = None) -> np.ndarray:
