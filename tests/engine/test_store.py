@@ -149,6 +149,17 @@ def test_a_checkpoint_outlives_its_writer(new_writer, monkeypatch):
     assert not store.checkpoints()
 
 
+def test_rows_that_fill_a_row_group_are_saved_once_as_a_file(new_writer, monkeypatch):
+    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
+    monkeypatch.setattr(writer, "ROW_GROUP_ROWS", 5)
+    mine = new_writer()
+    for start in (0, 6):
+        mine.put(0, start, start + 6)
+        wait_until(lambda: [*map(mine.store.commit_part, mine.take_parts())])
+    assert not mine.store.checkpoints()
+    assert stored("out")["x"].tolist() == [*range(12)]
+
+
 def test_a_checkpoint_that_cannot_be_written_stops_the_run(new_writer, monkeypatch):
     monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
     mine, starts = new_writer(), itertools.count(0, 2)

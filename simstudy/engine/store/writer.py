@@ -26,7 +26,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Writer:
-    """Takes batches from any thread, and stages a file whenever it holds `FILE_ROWS` or `FILE_BYTES`.
+    """Takes batches from any thread, and stages a file at `FILE_ROWS` or `FILE_BYTES`, or at a checkpoint.
 
     It reads nothing of the store. Give what `take_parts` returns to `Store.commit_part`, in any process.
     Each batch is kept until its file is on disk, so `flush` saves every row whenever it is called.
@@ -35,7 +35,7 @@ class Writer:
     def __init__(self, store: Store, labeller: Labeller, name: str) -> None:
         self.store, self.labeller = store, labeller
         self._name, self._checkpoint = name, store.new_checkpoint(name)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._open: list[Batch] = []
         self._closed: dict[int, list[Batch]] = {}
         self._parts: list[Part] = []
@@ -91,15 +91,20 @@ class Writer:
             self._timer.start()
 
     def _save_checkpoint(self) -> None:
+        """A checkpoint is encoded again each time, so rows that would fill a row group become a file."""
         with _NO_FORK, self._lock:
-            if self._timer is threading.current_thread():
-                self._timer = None
-                try:
+            if self._timer is not threading.current_thread():
+                return
+            self._timer = None
+            try:
+                if self._rows >= ROW_GROUP_ROWS or self._bytes >= ROW_GROUP_BYTES:
+                    self._write(self._close())
+                else:
                     batch = batches.joined(self._open)
                     self._open = [replace(batch, table=batch.table.combine_chunks())]
                     atomic.replace(self._checkpoint, self._encoded(self._open[0])[0])
-                except (OSError, InputError) as error:
-                    self._trouble = error
+            except (OSError, InputError) as error:
+                self._trouble = error
 
     def _close(self) -> list[Batch]:
         """Make the open batches a file that waits to be written."""
