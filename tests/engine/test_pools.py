@@ -46,6 +46,15 @@ def test_a_worker_receives_the_function_once_and_results_keep_their_order(
     assert max(counts) == max(map(pids.count, pids))
 
 
+def test_workers_start_where_standard_error_is_not_a_file():
+    script = f"""
+import io, sys, {launch.__name__} as launch
+sys.stderr = io.StringIO()  # as in a notebook
+print(launch.executor(2).submit(abs, -7).result())
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "7\n"
+
+
 def test_workers_are_not_forked_beside_another_thread():
     with ThreadPoolExecutor(1) as threads:
         assert not threads.submit(launch._forks).result()

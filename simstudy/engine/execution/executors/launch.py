@@ -1,5 +1,6 @@
 """Starting joblib's worker processes: as forks where that is safe, which share our libraries and kernels."""
 
+import faulthandler
 import gc
 import logging
 import multiprocessing
@@ -67,6 +68,7 @@ def _set_up(for_command_line: bool) -> None:
     """Leave signals to the parent, and give one thread to each library that is loaded from now on."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)
+    faulthandler.enable(file=2)  # joblib would ask `sys.stderr`, which in a notebook is not a file
     os.environ.update(_ONE_THREAD)
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
