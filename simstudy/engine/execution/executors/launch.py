@@ -10,6 +10,7 @@ import sys
 import threading
 import warnings
 
+import pyarrow as pa
 from joblib.externals.loky import ProcessPoolExecutor
 
 from simstudy.engine.execution.child import can_fork
@@ -70,6 +71,7 @@ def _set_up(for_command_line: bool) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     faulthandler.enable(file=2)  # joblib would ask `sys.stderr`, which in a notebook is not a file
     os.environ.update(_ONE_THREAD)
+    pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own keeps about twice as much memory
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
     threading.Thread(target=_end_with_parent, daemon=True).start()
