@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings
+from simstudy.engine.execution import schedule
 from simstudy.engine.execution.executors import WorkersLost
 from simstudy.engine.execution.executors.local import LocalPool
 from simstudy.engine.execution.guard import Guard
@@ -101,9 +102,9 @@ def _parts(design: Design, pieces: Sequence[Piece], workers: int) -> dict[Piece,
 
 
 def _cut(piece: Piece, count: int, block: int) -> Iterator[Piece]:
+    """About `count` parts, or more if they would be long."""
     length = block * math.ceil(min((piece.stop - piece.start) / count, _TASK_ROWS) / block)
-    for start in range(piece.start, piece.stop, length):
-        yield piece._replace(start=start, stop=min(start + length, piece.stop))
+    return schedule.cut(piece, length, block)
 
 
 @dataclass(frozen=True)

@@ -110,8 +110,8 @@ def _serve(
     _end_with_parent(lifeline)
     on_command_line.set(for_command_line)
     subject = pickle.loads(subject) if isinstance(subject, bytes) else subject
-    if any(pool["num_threads"] > 1 for pool in threadpool_info()):  # in a fork, this starts BLAS's threads
-        threadpool_limits(1)
+    if any(pool["num_threads"] > 1 for pool in threadpool_info()):
+        threadpool_limits(1)  # only if needed, since in a fork any limit starts all of BLAS's threads
     gc.freeze()  # or each collection would scan, and copy, all that the parent had imported
     watch.current.board = board.buf if isinstance(board, SharedMemory) else board
     watch.current.timeout = timeout or float("inf")
