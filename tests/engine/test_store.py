@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import shutil
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +16,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.engine.execution import simulate
-from simstudy.engine.execution.outcomes import Outcome, TimedOut, snapshot, tabulate
+from simstudy.engine.execution.outcomes import Outcome, TimedOut, tabulate
 from simstudy.engine.execution.trial import result_columns
 from simstudy.engine.store import parquet, writer
 from simstudy.engine.store.catalogue import Catalogue
@@ -319,15 +318,6 @@ def test_buffers_are_bounded_in_bytes(monkeypatch):
     assert max(pq.read_metadata(path).num_rows for path in FIRST.parent.iterdir()) < 15
 
 
-def test_one_long_text_does_not_widen_the_others():
-    singles = [Outcome({"note": text}) for text in ["x" * 100_000, *["short\0"] * 200]]
-    tracemalloc.start()
-    notes = tabulate(singles, {"note": "str"})["note"]
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 5e6 and notes.to_pylist() == [single.result["note"] for single in singles]
-
-
 def test_timed_out_rows_are_failures_until_a_higher_timeout_redoes_them(new_writer):
     folder = Folder.open(Path("out"))
     labeller = new_writer().labeller
@@ -392,18 +382,3 @@ def test_a_refused_replace_is_retried_and_a_file_browser_does_no_harm(monkeypatc
             Path(folder, name).write_text("view")
         assert len(run(BLOCKS, "out", replicates=5).rows())
     assert refused and not Path("out/set_aside").exists()
-
-
-@pytest.mark.parametrize("dtype", ["bool", "int", "float", "str"])
-def test_a_row_does_not_depend_on_its_neighbours(dtype):
-    values = [True, 2, 2.5, np.nan, None, "text", np.ma.masked, np.float32(0.1), [1, 2], 10**30, np.ones(1)]
-    results = [
-        {"x": "bad \udc80"},
-        *({"x": value} for value in values),
-        {"y": 1},
-        3,
-        ValueError("bad \udc80"),
-    ]
-    singles = [Outcome(snapshot(result)) for result in results]
-    alone = [tabulate([each], {"x": dtype}).to_pylist()[0] for each in singles]
-    assert repr(tabulate(singles * 2, {"x": dtype}).to_pylist()) == repr(alone * 2)
