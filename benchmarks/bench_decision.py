@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.timing import best, table, under
 from simstudy.identifiability import check
-from simstudy.identifiability.algebraic import decide_graph
+from simstudy.identifiability.generic import decide_graph
 
 ANSWERS = ("identified", "several", "infinite")
 EXPECTED = {1: (924, 4, 324), 2: (190, 19, 1043), 3: (7, 3, 1242)}

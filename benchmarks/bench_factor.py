@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.timing import at_least, best, command, table, under
 from simstudy import factor
-from simstudy.factor.estimation import edge_array, estimate
+from simstudy.factor.estimation.exploratory import edge_array, estimate
 from simstudy.factor.populations import GRAPHS, simple
 
 TIMER = """

@@ -15,7 +15,7 @@ from benchmarks import baseline
 from benchmarks.timing import at_least, best, command, table, under
 from simstudy.cli import main
 from simstudy.factor.wishart import draw_covariances
-from simstudy.identifiability.batch.bits import from_bits
+from simstudy.identifiability._kernels.bits import from_bits
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.samples import Samples
 from simstudy.studies import identifiability as study

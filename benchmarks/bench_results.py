@@ -11,8 +11,8 @@ import pandas as pd
 import simstudy
 from benchmarks.timing import best, command, table, under
 from simstudy.measures import estimator
-from simstudy.results.summary import summarise
 from simstudy.studies import find_study
+from simstudy.summary.summarise import summarise
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SIMDESIGN_MICROSECONDS = 149

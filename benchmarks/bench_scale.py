@@ -22,10 +22,10 @@ import psutil
 
 from benchmarks.bench_engine import PLAIN
 from benchmarks.timing import at_least, table, under
-from simstudy.engine.execution.executors import local
-from simstudy.engine.execution.executors.processes import Processes
-from simstudy.workflow.preparing import prepare
-from simstudy.workflow.running import executed
+from simstudy.api.preparing import prepare
+from simstudy.api.run import executed
+from simstudy.engine.execute.executors import local
+from simstudy.engine.execute.executors.processes import Processes
 
 SMALL = {"n": 6, "k": 1, "N": 60, "graph": "path"}
 

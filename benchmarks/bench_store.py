@@ -13,13 +13,13 @@ import pandas as pd
 
 import simstudy
 from benchmarks.timing import _LAUNCHER, command, table, under
-from simstudy.engine.execution.outcomes import Outcome, tabulate
-from simstudy.engine.execution.trial import result_columns
+from simstudy.api.preparing import prepare
+from simstudy.engine.simulate.outcomes import Outcome, tabulate
+from simstudy.engine.simulate.trial import result_columns
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, group_keys, with_counts
 from simstudy.engine.store.writer import Writer
 from simstudy.measures import estimator
-from simstudy.workflow.preparing import prepare
 
 CELLS, REPLICATES = 125, 40_000
 NAMES, TRUE, SE = [f"b{j}" for j in range(20)], np.arange(1.0, 21), np.ones(20)
@@ -40,7 +40,7 @@ def generate(rng): return rng.random()
 def analyse(u): return {"u": u, "log": f"{u:.17f} " * 500}
 """
 SUMMARISE = """
-from simstudy.results.summary import summarise
+from simstudy.summary.summarise import summarise
 folder = simstudy.Run(out).folder
 store = folder.store()
 store.scan()
@@ -54,7 +54,7 @@ def cpu():
 
 def measured(code, out):
     """The CPU time of some code that reads the run `out`, imports aside, and its process's peak MB."""
-    timed = f"import simstudy.results.run, sys, time\nout, t = {str(out)!r}, time.process_time()\n{code}"
+    timed = f"import simstudy.summary.run, sys, time\nout, t = {str(out)!r}, time.process_time()\n{code}"
     script = f"{timed}\nprint(time.process_time() - t, file=sys.stderr)"
     launch = [sys.executable, "-c", _LAUNCHER, sys.executable, "-c", script]
     done = subprocess.run(launch, capture_output=True, text=True, check=True)

@@ -1,3 +1,3 @@
 """The performance measures, under the name by which a user's study imports them."""
 
-from simstudy.results.measures import *  # noqa: F403
+from simstudy.summary.measures import *  # noqa: F403

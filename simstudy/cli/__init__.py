@@ -11,7 +11,7 @@ import click
 
 from simstudy import __version__
 from simstudy.cli._group import group
-from simstudy.engine.execution import interrupts
+from simstudy.engine.execute import interrupts
 from simstudy.errors import InputError, on_command_line
 
 command = click.version_option(__version__, prog_name="simstudy")(group(__name__, __doc__))

@@ -27,9 +27,9 @@ def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options:
         simstudy plan quick grid.n=12 replicates=10000 --power 0.9
         simstudy plan quick grid.N=100 --axis strength
     """
+    from simstudy.api.plan import plan
+    from simstudy.api.preparing import files_named
     from simstudy.files import write_table
-    from simstudy.workflow.planning import plan
-    from simstudy.workflow.preparing import files_named
 
     design, overrides = _shared.design_and_overrides(words)
     if save:
@@ -46,8 +46,8 @@ def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options:
 def _described(table: Any, axis: str, measure: str, target: float) -> str:
     """`plan`'s table as text, with the settings that do not vary named once in the heading."""
     from simstudy.data.cells import shown
-    from simstudy.results.console import text
-    from simstudy.results.labels import labelled, varying
+    from simstudy.reporting.console import text
+    from simstudy.reporting.labels import labelled, varying
 
     def level(value: Any) -> str:
         return shown(float(f"{value:.4g}") if isinstance(value, float) else value)

@@ -9,7 +9,7 @@ from simstudy.cli import _shared
 from simstudy.errors import InputError
 
 if TYPE_CHECKING:
-    from simstudy.workflow.replaying import Replay
+    from simstudy.api.replay import Replay
 
 _VERDICTS = {
     True: "The results equal the stored rows.",
@@ -40,7 +40,7 @@ def command(
     \b
         simstudy replay runs/mine N=100 method=welch --replicate 17
     """
-    from simstudy.workflow.replaying import replay
+    from simstudy.api.replay import replay
 
     named = [word.split("=", 1) if "=" in word else ["cell_id", word] for word in words]
     settings: dict[str, Any] = {"cell_id": cell_id, "replicate": replicate, "study": study}

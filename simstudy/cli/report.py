@@ -32,10 +32,10 @@ def command(
     \b
         simstudy report runs/mine --measures bias,coverage --rows N,method --formats tex
     """
-    from simstudy.results import console, tables
-    from simstudy.results.report import export_folder, table_caption, write_report
-    from simstudy.results.selection import views
-    from simstudy.workflow.reporting import checked
+    from simstudy.api.report import checked
+    from simstudy.reporting import console, tables
+    from simstudy.reporting.page import export_folder, table_caption, write_report
+    from simstudy.reporting.selection import views
 
     levels: dict[str, list[str]] = {}
     for name, equals, level in (typed.partition("=") for typed in where):

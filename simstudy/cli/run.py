@@ -8,7 +8,7 @@ import click
 from simstudy.cli import _shared
 
 if TYPE_CHECKING:
-    from simstudy.workflow.forecasting import Forecast
+    from simstudy.api.dry_run import Forecast
 
 _MOST_LINES = 60
 
@@ -24,10 +24,10 @@ def command(words: tuple[str, ...], dry_run: bool) -> None:
     \b
         simstudy run quick grid.N=100,200 replicates=5000 out=runs/mine
     """
-    from simstudy.results.console import render
-    from simstudy.workflow.forecasting import forecast
-    from simstudy.workflow.preparing import prepare
-    from simstudy.workflow.running import executed
+    from simstudy.api.dry_run import forecast
+    from simstudy.api.preparing import prepare
+    from simstudy.api.run import executed
+    from simstudy.reporting.console import render
 
     design, options = prepare(*_shared.design_and_overrides(words), {})
     if dry_run:

@@ -10,7 +10,7 @@ import click
 from simstudy.cli import _shared
 
 if TYPE_CHECKING:
-    from simstudy.workflow.status import Status
+    from simstudy.api.status import Status
 
 _MOST_SHOWN = 5
 
@@ -20,7 +20,7 @@ _MOST_SHOWN = 5
 @_shared.json_option
 def command(run: Path, as_json: bool) -> None:
     """Show the done, missing and failed work of a run."""
-    from simstudy.workflow.status import status
+    from simstudy.api.status import status
 
     state = status(run)
     if not as_json:
@@ -33,7 +33,7 @@ def command(run: Path, as_json: bool) -> None:
 
 
 def _lines(state: "Status") -> Iterator[str]:
-    from simstudy.workflow.status import by_error, never_succeeded
+    from simstudy.api.status import by_error, never_succeeded
 
     groups, most = state.groups, "at most " if state.precision and not state.finished else ""
     lacking = groups[groups["missing"] > 0]

@@ -42,10 +42,10 @@ def command(
     **options: Any,
 ) -> None:
     """Measure bias, MSE, coverage and more in any table of estimates, with Monte Carlo errors."""
+    from simstudy.api.summarize import summarize
     from simstudy.data.names import matches
     from simstudy.files import write_table
-    from simstudy.results import console
-    from simstudy.results.estimates import summarize
+    from simstudy.reporting import console
 
     if more_by and not by:
         raise InputError(f"unexpected {more_by[0]!r}: give one file, and put --by before grouping columns")

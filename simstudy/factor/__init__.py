@@ -3,13 +3,13 @@
 from simstudy.lazy import exports
 
 _HOMES = {
-    "fit": ".workflow.fit_factor",
-    "FactorFit": "model",
+    "fit": "fitting",
+    "FactorFit": "result",
     "Comparison": "comparison",
-    "fit_test": "goodness",
-    "FitTest": "goodness",
-    "read_model": "syntax",
-    "Model": "syntax",
+    "fit_test": "inference.goodness",
+    "FitTest": "inference.goodness",
+    "read_model": ".sem.syntax",
+    "Model": ".sem.syntax",
     "pca": "principal",
     "Components": "principal",
     "parallel_analysis": "horn",

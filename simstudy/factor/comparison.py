@@ -7,9 +7,9 @@ import pandas as pd
 
 from simstudy.data.display import aligned
 from simstudy.factor import report
-from simstudy.factor.figures import scree_figure
 from simstudy.factor.horn import ParallelAnalysis
-from simstudy.factor.model import FactorFit
+from simstudy.factor.plots import scree_figure
+from simstudy.factor.result import FactorFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

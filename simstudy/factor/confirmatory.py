@@ -5,11 +5,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from simstudy.factor import direct
-from simstudy.factor.discrepancy import BOUND
-from simstudy.factor.estimation import Estimate, edge_array
+from simstudy.factor.estimation import direct
+from simstudy.factor.estimation.discrepancy import BOUND
+from simstudy.factor.estimation.exploratory import Estimate, edge_array
 from simstudy.factor.structure import Structure, structure_of, vector_of
-from simstudy.factor.syntax import Model
+from simstudy.sem.syntax import Model
 
 ROUGH_STARTS = 10  # how many starts to try where rival minima are likely
 POOR_FIT = 0.25  # a residual correlation
@@ -29,7 +29,7 @@ def model_structure(model: Model) -> Structure:
 def descend(task: direct.Task, start: np.ndarray, steps: int, compiled: bool) -> Estimate:
     """`direct.minimise`, as machine code or as it stands."""
     if compiled:
-        from simstudy.factor.compiled import minimise
+        from simstudy.factor.estimation.compiled import minimise
     else:
         minimise = direct.minimise
     at, converged, information = minimise(task, start, steps)

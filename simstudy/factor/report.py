@@ -9,8 +9,8 @@ import pandas as pd
 
 from simstudy.data.display import aligned
 from simstudy.errors import listing
-from simstudy.factor.freedom import MAX_PARAMETERS
-from simstudy.factor.goodness import FitTest
+from simstudy.factor.inference.freedom import MAX_PARAMETERS
+from simstudy.factor.inference.goodness import FitTest
 
 ALPHA = 0.05
 IMPROPER = (

@@ -45,7 +45,7 @@ def row_lengths(loadings: np.ndarray) -> np.ndarray:
 
 def varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
     if compiled:
-        from simstudy.factor.compiled import maximise_varimax as maximise
+        from simstudy.factor.estimation.compiled import maximise_varimax as maximise
     else:
         maximise = maximise_varimax
     factors = loadings.T.copy()

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr
 
-from simstudy.factor import fiml
 from simstudy.factor.confirmatory import descend, estimate_confirmatory, model_structure
-from simstudy.factor.direct import GENERALISED, LIKELIHOOD, WEIGHTED, Task
-from simstudy.factor.estimation import Estimate, at_bound, estimate
-from simstudy.factor.freedom import Freedom, confirmatory_freedom, freedom
+from simstudy.factor.estimation import fiml
+from simstudy.factor.estimation.direct import GENERALISED, LIKELIHOOD, WEIGHTED, Task
+from simstudy.factor.estimation.exploratory import Estimate, at_bound, estimate
+from simstudy.factor.inference.freedom import Freedom, confirmatory_freedom, freedom
+from simstudy.factor.inference.weights import inverse_root
 from simstudy.factor.structure import (
     Structure,
     common_part,
@@ -23,9 +24,8 @@ from simstudy.factor.structure import (
     vector_of,
     weighted_information,
 )
-from simstudy.factor.syntax import Model
-from simstudy.factor.weights import inverse_root
 from simstudy.moments import Moments
+from simstudy.sem.syntax import Model
 
 METHODS = ("ml", "dwls", "uls", "gls", "principal_axis")
 ROUGH_STARTS = 6  # of exploratory DWLS, where its first minimum is at the bound or was not reached

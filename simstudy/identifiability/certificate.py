@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from simstudy.identifiability import cycles
-from simstudy.identifiability.batch.filling import fill_steps
-from simstudy.identifiability.batch.graph_search import search
+from simstudy.identifiability._kernels.filling import fill_steps
+from simstudy.identifiability._kernels.graph_search import search
 from simstudy.identifiability.p_values import PValues
 
 Subset = tuple[int, ...]

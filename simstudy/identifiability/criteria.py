@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.batch import variable_sets as sets
+from simstudy.identifiability._kernels import variable_sets as sets
 from simstudy.kernels.jit import inline, leaf
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.filling import filled
-from simstudy.identifiability.batch.graph_search import KeptGraph, search
+from simstudy.identifiability._kernels import bits
+from simstudy.identifiability._kernels.filling import filled
+from simstudy.identifiability._kernels.graph_search import KeptGraph, search
 from simstudy.identifiability.minor_graph import MinorGraph
 
 

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.edge_tests import keep_edges
+from simstudy.identifiability._kernels import bits
+from simstudy.identifiability._kernels.edge_tests import keep_edges
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import METHODS

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.algebraic.proof import anchors
 from simstudy.identifiability.certificate import cycle_certificate
+from simstudy.identifiability.generic.proof import anchors
 from simstudy.identifiability.minor_graph import MinorGraph, induced
 from simstudy.identifiability.p_values import PValues, RankTest
 from simstudy.identifiability.rank_tests import pooled

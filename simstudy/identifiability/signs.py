@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.identifiability.batch.edge_tests import keep_edges
+from simstudy.identifiability._kernels.edge_tests import keep_edges
 from simstudy.identifiability.certificate import Subset
 from simstudy.identifiability.cycles import flipping_cycles
 from simstudy.identifiability.judge import judge

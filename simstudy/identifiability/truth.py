@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.identifiability.batch import bits
+from simstudy.identifiability._kernels import bits
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.scaling import standardised

@@ -9,7 +9,7 @@ _HOMES = {
     "FAMILIES": "families",
     "Classification": "inference",
     "Mixture": "model",
-    "MixtureFit": "results",
+    "MixtureFit": "result",
     "fit": "fitting",
 }
 __all__ = list(_HOMES)

@@ -15,7 +15,7 @@ from simstudy.mixture.ascent import CONVERGED
 from simstudy.mixture.coordinates import Sphering
 from simstudy.mixture.families import FAMILIES, Family, find_family
 from simstudy.mixture.inference import classify
-from simstudy.mixture.results import MixtureFit
+from simstudy.mixture.result import MixtureFit
 from simstudy.mixture.search import Effort, Search
 from simstudy.mixture.tables import Table, for_fitting
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from simstudy.engine.design.study import Study
 from simstudy.errors import unknown
-from simstudy.studies import _own
-from simstudy.studies._checking import checked
+from simstudy.userstudy import load
+from simstudy.userstudy.validation import checked
 
 
 def built_in() -> list[str]:
@@ -27,15 +27,15 @@ def find_study(source: Any) -> Study:
     if isinstance(source, Study):
         return source
     if not isinstance(source, str | os.PathLike):
-        return _own.from_object(source)
+        return load.from_object(source)
     name = os.fspath(source)
     if name.endswith(".py"):
-        return _own.from_file(Path(name))
+        return load.from_file(Path(name))
     if name not in built_in():
         raise unknown("study", name, [*built_in(), "FILE.py"])
     module = import_module(f"{__name__}.{name}")
     study = checked(module, name, str(module.version))
-    return _own.Portable(**vars(study), recipe=lambda: (_on_worker, (name, study.version)))
+    return load.Portable(**vars(study), recipe=lambda: (_on_worker, (name, study.version)))
 
 
 @cache

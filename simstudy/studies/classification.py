@@ -16,11 +16,11 @@ from simstudy.engine.design.study import Settings
 from simstudy.errors import InputError
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
-from simstudy.results.measures import mean, rate
 from simstudy.studies._distributions import family_axis, shape
+from simstudy.summary.measures import mean, rate
 
 if TYPE_CHECKING:
-    from simstudy.mixture.results import MixtureFit
+    from simstudy.mixture.result import MixtureFit
 
 CHAINED = "_markov"
 FITTED = [*FAMILIES, "bic"]  # `bic` fits every family, and keeps the one that BIC prefers

@@ -18,7 +18,7 @@ from simstudy.regression.least_squares import critical_t, standard_errors
 from simstudy.regression.methods import METHODS, Estimate, Settings, estimate, require_rows
 from simstudy.regression.problem import Problem, reduced
 from simstudy.regression.validation import split
-from simstudy.results.measures import bias, empirical_se, mean, mse, rate
+from simstudy.summary.measures import bias, empirical_se, mean, mse, rate
 
 LEVEL = 0.95
 MOST_VALUES = 10**8  # in one replicate's predictors

@@ -13,9 +13,9 @@ from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
 from simstudy.identifiability.procedure import Rule, apply_rules
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.truth import Truth
-from simstudy.results.measures import rate
 from simstudy.studies import _populations
 from simstudy.studies._draws import Draws
+from simstudy.summary.measures import rate
 
 version = 1
 threads = True

@@ -11,20 +11,20 @@ import numpy as np
 from simstudy.data.names import default_names
 from simstudy.engine.design.axes import choice, real
 from simstudy.errors import InputError
-from simstudy.factor.estimation import edge_array
-from simstudy.factor.freedom import check_model
+from simstudy.factor.estimation.exploratory import edge_array
+from simstudy.factor.inference.freedom import check_model
 from simstudy.factor.populations import Population, with_correlated_factors
 from simstudy.factor.rotation import congruence, procrustes
 from simstudy.factor.solution import Specification
-from simstudy.factor.syntax import Model
 from simstudy.identifiability import closed_form
 from simstudy.moments import Moments, of_rows
 from simstudy.moments.em import EXACT_VARIABLES
-from simstudy.results.measures import bias, coverage, mean, rate, rejection_rate, rmse
 from simstudy.scaling import standardised
+from simstudy.sem.syntax import Model
 from simstudy.studies import _estimators, _populations
 from simstudy.studies._draws import Draws
 from simstudy.studies._estimators import Row
+from simstudy.summary.measures import bias, coverage, mean, rate, rejection_rate, rmse
 
 ESTIMATORS = {"ml": "ml", "ml_no_edges": "ml", "uls": "uls", "gls": "gls", "principal_axis": "principal_axis"}
 LATENT = ("dwls", "cfa")  # these read ordinal answers as ordinal, and the others as numbers

@@ -1,7 +1,7 @@
 import pytest
 
-from simstudy.engine.execution import simulate
-from simstudy.engine.execution.executors import local
+from simstudy.engine.execute.executors import local
+from simstudy.engine.simulate import replicates as simulate
 from simstudy.engine.store import writer
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine.execution import simulate
-from simstudy.workflow import forecasting
+from simstudy.api import dry_run as forecasting
+from simstudy.engine.simulate import replicates as simulate
 from tests.engine.toys import BLOCKS, PLAIN, run, snapshot, stored, study
 
 

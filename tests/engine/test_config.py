@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
+from simstudy.api.preparing import prepare
 from simstudy.engine.design import axes
 from simstudy.engine.design.config import compose, presets
 from simstudy.engine.design.overrides import read_override
 from simstudy.engine.design.study import key
-from simstudy.workflow.preparing import prepare
 from tests.engine.toys import PLAIN, assert_same, run, study
 
 

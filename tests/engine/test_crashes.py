@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import simstudy
-from simstudy.engine.execution import child, guard, watch
+from simstudy.engine.execute import child, guard
+from simstudy.engine.simulate import watch
 from tests.engine.test_signals import is_alive
 from tests.engine.toys import assert_same, run, start, stored, study, wait_until
 

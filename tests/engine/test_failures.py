@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
-from simstudy.workflow.preparing import prepare
+from simstudy.api.preparing import prepare
 from tests.engine.toys import PLAIN, run, study, summary
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.api.preparing import prepare
 from simstudy.engine.design.axes import kinds, whole
 from simstudy.engine.design.study import Study, key
-from simstudy.engine.execution.streams import stream
-from simstudy.results.measures import mean
-from simstudy.workflow.preparing import prepare
+from simstudy.engine.simulate.streams import stream
+from simstudy.summary.measures import mean
 from tests.engine.toys import assert_same, run, stored, study, summary
 
 FORMAT_1 = Path(__file__).parent / "format1"

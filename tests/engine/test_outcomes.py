@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from simstudy.engine.execution.outcomes import Outcome, snapshot, tabulate
+from simstudy.engine.simulate.outcomes import Outcome, snapshot, tabulate
 
 
 def test_one_long_text_does_not_widen_the_others():

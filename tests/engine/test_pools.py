@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from simstudy import InputError
-from simstudy.engine.execution.executors import launch, local
-from simstudy.engine.execution.executors.local import LocalPool
-from simstudy.engine.execution.simulate import BATCH_BYTES, Piece, Simulator
-from simstudy.workflow import occupying
-from simstudy.workflow.preparing import prepare
-from simstudy.workflow.running import executed
+from simstudy.api.preparing import prepare
+from simstudy.api.run import executed
+from simstudy.engine.execute.executors import launch, local
+from simstudy.engine.execute.executors.local import LocalPool
+from simstudy.engine.simulate.replicates import BATCH_BYTES, Piece, Simulator
+from simstudy.engine.store import lock as occupying
 from tests.engine.toys import BLOCKS, assert_same, run, study, summary, wait_until
 
 

@@ -139,7 +139,7 @@ def test_the_report_is_written_when_something_has_changed(monkeypatch):
         written.append(len(finished.rows()))
         (finished.path / "report.html").touch()
 
-    monkeypatch.setattr("simstudy.results.report.write_report", write_report)
+    monkeypatch.setattr("simstudy.reporting.page.write_report", write_report)
     for replicates, report in [(1, False), (1, True), (1, True), (2, True), (3, False)]:
         run(BLOCKS, "out", replicates=replicates, report=report)
     assert written == [4, 8]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from simstudy import InputError
-from simstudy.engine.execution.executors.slurm import Slurm, sbatch_settings
-from simstudy.workflow.preparing import prepare
+from simstudy.api.preparing import prepare
+from simstudy.engine.execute.executors.slurm import Slurm, sbatch_settings
 from tests.engine.toys import PLAIN
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from simstudy.engine.execution import missing, schedule
-from simstudy.engine.execution.costs import Costs
-from simstudy.engine.execution.executors.local import LocalPool
+from simstudy.api.preparing import prepare
+from simstudy.engine.execute import missing, schedule
+from simstudy.engine.execute.costs import Costs
+from simstudy.engine.execute.executors.local import LocalPool
 from simstudy.engine.store.ledger import Ledger
 from simstudy.engine.store.schema import Span
-from simstudy.workflow.preparing import prepare
 from tests.engine.toys import BLOCKS
 
 

@@ -29,7 +29,7 @@ def launch(monkeypatch):
         f"{Path(BLOCKS).read_text()}\nif os.getpid() != {os.getpid()}:\n exec({HURRIED!r})"
     )
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["simstudy.cli", "simstudy.workflow.running", "simstudy.results.console"])
+    context.set_forkserver_preload(["simstudy.cli", "simstudy.api.run", "simstudy.reporting.console"])
 
     def started(*words):
         process = context.Process(target=main, args=(["run", "blocks.py", "report=false", *words],))
@@ -136,7 +136,7 @@ def test_ctrl_c_while_summarising_keeps_every_row(cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("simstudy.workflow.running.save_summary", interrupted)
+        patch.setattr("simstudy.api.run.save_summary", interrupted)
         printed = cli("run", BLOCKS, "out=out", "replicates=100")
     assert printed.status == 130
     assert "run the same command again" in printed.err

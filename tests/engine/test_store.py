@@ -15,16 +15,16 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine.execution import simulate
-from simstudy.engine.execution.outcomes import Outcome, TimedOut, tabulate
-from simstudy.engine.execution.trial import result_columns
+from simstudy.api.preparing import prepare
+from simstudy.engine.simulate import replicates as simulate
+from simstudy.engine.simulate.outcomes import Outcome, TimedOut, tabulate
+from simstudy.engine.simulate.trial import result_columns
 from simstudy.engine.store import parquet, writer
 from simstudy.engine.store.catalogue import Catalogue
 from simstudy.engine.store.columns import result_schema
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.footer import Footer
 from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, group_keys
-from simstudy.workflow.preparing import prepare
 from tests.engine.toys import BLOCKS, assert_same, run, stored, study, wait_until
 
 FIRST = Path("out/replicates/00000001.parquet")

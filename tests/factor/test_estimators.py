@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from simstudy import InputError, factor
-from simstudy.factor import discrepancy
-from simstudy.factor.estimation import edge_array, estimate, pose
-from simstudy.factor.freedom import counted_df, freedom
+from simstudy.factor.estimation import discrepancy
+from simstudy.factor.estimation.exploratory import edge_array, estimate, pose
+from simstudy.factor.inference.freedom import counted_df, freedom
 from simstudy.factor.populations import GRAPHS, LOADINGS, residual_correlations, with_unit_variances
 
 METHODS = ("ml", "uls", "gls", "principal_axis")

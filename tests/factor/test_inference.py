@@ -6,11 +6,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simstudy import InputError, data, factor, moments
-from simstudy.factor import direct, fiml, influence, structure
-from simstudy.factor.figures import spread
-from simstudy.factor.goodness import Statistic, goodness_of_fit
+from simstudy.factor import structure
+from simstudy.factor.estimation import direct, fiml
 from simstudy.factor.horn import parallel_factors
-from simstudy.factor.indices import rmsea_interval
+from simstudy.factor.inference import influence
+from simstudy.factor.inference.goodness import Statistic, goodness_of_fit
+from simstudy.factor.inference.indices import rmsea_interval
+from simstudy.factor.plots import spread
 from simstudy.factor.populations import simple, two_indicators
 
 MODEL = "A =~ x1 + x3 + x5 + x7; B =~ x2 + x4 + x6 + x8"

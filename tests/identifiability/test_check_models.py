@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from simstudy import InputError, data, moments
-from simstudy.factor.syntax import read_model
 from simstudy.identifiability import check, identification
+from simstudy.sem.syntax import read_model
 from tests.identifiability.models import draw
 from tests.identifiability.test_check import CASES, assert_proves, words
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from benchmarks.bench_decision import EXPECTED, counts
-from simstudy.factor.syntax import Model, read_model
-from simstudy.identifiability.algebraic import decide_at_loadings, decide_graph, decide_model, modular
+from simstudy.identifiability.generic import decide_at_loadings, decide_graph, decide_model, modular
+from simstudy.sem.syntax import Model, read_model
 
 CASES = Path(__file__).with_name("cases")
 UNRESTRICTED = json.loads((CASES / "unrestricted.json").read_text())

@@ -9,7 +9,7 @@ import pytest
 
 import simstudy
 from simstudy.identifiability import p_values
-from simstudy.identifiability.batch import bits
+from simstudy.identifiability._kernels import bits
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import apart, minor_graph
 from simstudy.identifiability.minor_tests import MinorTests

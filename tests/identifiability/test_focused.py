@@ -10,11 +10,11 @@ import pytest
 
 from simstudy.factor.wishart import draw_covariances
 from simstudy.identifiability import check
-from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.columns import standardise
-from simstudy.identifiability.batch.focus_bound import bound_squares
-from simstudy.identifiability.batch.focusing import focus
-from simstudy.identifiability.batch.scoring import score_statistics
+from simstudy.identifiability._kernels import bits
+from simstudy.identifiability._kernels.columns import standardise
+from simstudy.identifiability._kernels.focus_bound import bound_squares
+from simstudy.identifiability._kernels.focusing import focus
+from simstudy.identifiability._kernels.scoring import score_statistics
 from simstudy.identifiability.minor_graph import apart, induced, minor_graph
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.samples import Rows, Samples

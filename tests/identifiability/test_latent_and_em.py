@@ -13,7 +13,7 @@ from scipy import stats
 from simstudy import factor, moments
 from simstudy.factor.populations import simple, two_indicators, with_correlated_factors
 from simstudy.identifiability import check
-from simstudy.identifiability.batch import bits
+from simstudy.identifiability._kernels import bits
 from simstudy.identifiability.minor_graph import minor_graph
 from simstudy.identifiability.rank_tests import em, focused_robust
 from simstudy.identifiability.rank_tests.distance import distance

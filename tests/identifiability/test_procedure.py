@@ -10,7 +10,7 @@ import pytest
 
 from simstudy.factor.wishart import draw_covariances, rows_with_covariance
 from simstudy.identifiability import check
-from simstudy.identifiability.batch import bits
+from simstudy.identifiability._kernels import bits
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import TooLarge, minor_graph
 from simstudy.identifiability.procedure import apply_rules, kept_tests

@@ -11,8 +11,8 @@ from simstudy.errors import InputError
 from simstudy.mixture import FAMILIES, Mixture, fit
 from simstudy.mixture.chain import viterbi
 from simstudy.mixture.evaluation import e_step
-from simstudy.mixture.figures import marginal
 from simstudy.mixture.layout import LOG, TAU, lane
+from simstudy.mixture.plots import marginal
 
 STICKY = [[0.9, 0.1], [0.2, 0.8]]
 

@@ -8,7 +8,7 @@ from scipy import linalg, special, stats
 
 from simstudy.errors import InputError
 from simstudy.mixture import FAMILIES, Mixture
-from simstudy.mixture.figures import marginal
+from simstudy.mixture.plots import marginal
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 

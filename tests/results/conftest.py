@@ -6,7 +6,7 @@ from scipy import special
 
 import simstudy
 from simstudy import measures as m
-from simstudy.engine.execution.guard import Guard
+from simstudy.engine.execute.guard import Guard
 
 
 def generate(rng, size, N, shift):
@@ -62,4 +62,4 @@ def unsupervised(monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Leaves the figures, which take most of the time, out of the reports of a test of text or tables."""
-    monkeypatch.setattr("simstudy.results.report.plots", lambda *_, **__: [])
+    monkeypatch.setattr("simstudy.reporting.page.plots", lambda *_, **__: [])

@@ -6,9 +6,9 @@ import pytest
 
 import simstudy
 from simstudy import measures as m
-from simstudy.results import console
-from simstudy.results.selection import Choices, views
-from simstudy.results.thresholds import median
+from simstudy.reporting import console
+from simstudy.reporting.selection import Choices, views
+from simstudy.reporting.thresholds import median
 
 pytestmark = pytest.mark.usefixtures("unsupervised")
 SIZES = [10, 20, 40, 80, 160, 320, 640]

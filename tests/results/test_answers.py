@@ -13,12 +13,12 @@ import simstudy
 from simstudy import measures as m
 from simstudy.errors import InputError
 from simstudy.files.markup import latex
-from simstudy.results import console
-from simstudy.results.abstract import variance_shares
-from simstudy.results.figures import plots
-from simstudy.results.selection import EVERYTHING, Choices, views
-from simstudy.results.tables import every_value
-from simstudy.results.thresholds import thresholds
+from simstudy.reporting import console
+from simstudy.reporting.abstract import variance_shares
+from simstudy.reporting.figures import plots
+from simstudy.reporting.selection import EVERYTHING, Choices, views
+from simstudy.reporting.tables import every_value
+from simstudy.reporting.thresholds import thresholds
 
 pytestmark = pytest.mark.usefixtures("no_figures", "unsupervised")  # tests of figures call `plots`
 QUIET = {"workers": 1, "report": False, "progress": False}

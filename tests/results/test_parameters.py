@@ -9,9 +9,9 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy import measures as m
-from simstudy.engine.execution import outcomes
-from simstudy.engine.execution.outcomes import Outcome, tabulate
-from simstudy.results import memory, tasks
+from simstudy.engine.simulate import outcomes
+from simstudy.engine.simulate.outcomes import Outcome, tabulate
+from simstudy.summary import memory, tasks
 from tests.engine.toys import study, summary
 
 pytestmark = pytest.mark.usefixtures("unsupervised")
@@ -77,7 +77,7 @@ def test_measures_by_parameter_equal_those_of_one_parameter_at_a_time(form, one_
         return {name: FORMS[form](name, values) for name, values in vectors.items()} | scalars
 
     monkeypatch.setattr(tasks, "LONGEST_WINDOW", 25)
-    monkeypatch.setattr("simstudy.results.evaluate.CHUNK_ROWS", 150)
+    monkeypatch.setattr("simstudy.summary.evaluate.CHUNK_ROWS", 150)
     done = run(model(together), replicates=60)
     for j, expected in one_at_a_time.items():
         lines = done.summary.query("p == 4")
@@ -227,7 +227,7 @@ def test_load_filters_by_settings_and_refuses_what_cannot_fit(z_test, run, monke
     pd.testing.assert_frame_equal(some, expected)
     with pytest.raises(InputError, match="unknown level of N"):
         simstudy.load(done, N=41)
-    monkeypatch.setattr("simstudy.results.loading.CATEGORICAL_ROWS", 10)
+    monkeypatch.setattr("simstudy.summary.loading.CATEGORICAL_ROWS", 10)
     assert list(simstudy.load(done, ["N", "se"])) == ["n_obs", "se"]
     coded = simstudy.load(done)
     assert coded["method"].dtype == "category" and coded["error"].dtype == "category"

@@ -7,7 +7,7 @@ from scipy import special
 import simstudy
 from simstudy import InputError, axes
 from simstudy import measures as m
-from simstudy.results.crossing import CLOSE, crossing, next_point, rate_trial
+from simstudy.summary.crossing import CLOSE, crossing, next_point, rate_trial
 
 QUIET = {"workers": 1, "progress": False}
 
@@ -202,7 +202,7 @@ def test_a_crossing_just_short_of_the_levels_that_fail_is_found(z_test):
 
 
 def test_the_answers_are_the_same_on_worker_processes(monkeypatch):
-    monkeypatch.setattr("simstudy.engine.execution.executors.local.WORTH_PROCESSES", 0)
+    monkeypatch.setattr("simstudy.engine.execute.executors.local.WORTH_PROCESSES", 0)
     alone, spread = (
         simstudy.plan(Mean, "grid.shift=0.2,0.5", replicates=2000, progress=False, workers=workers)
         for workers in (1, 2)

@@ -19,10 +19,10 @@ import simstudy
 from simstudy import axes
 from simstudy import measures as m
 from simstudy.files import markup
-from simstudy.results import console, tables
-from simstudy.results.figures import plots
-from simstudy.results.findings import findings
-from simstudy.results.selection import EVERYTHING, Choices, views
+from simstudy.reporting import console, tables
+from simstudy.reporting.figures import plots
+from simstudy.reporting.findings import findings
+from simstudy.reporting.selection import EVERYTHING, Choices, views
 
 pytestmark = pytest.mark.usefixtures("unsupervised")
 QUIET = {"workers": 1, "report": False, "progress": False}

@@ -81,7 +81,7 @@ def test_matches_rsimsum(cli, reference, shuffled):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_pairs_by_replicate_despite_gaps_shuffles_and_chunks(seed, monkeypatch):
-    monkeypatch.setattr("simstudy.results.evaluate.CHUNK_ROWS", 37 + seed)
+    monkeypatch.setattr("simstudy.summary.evaluate.CHUNK_ROWS", 37 + seed)
     data = table(seed).sample(frac=0.9, random_state=seed)
     data.loc[data.sample(9, random_state=1).index, "b"] = np.nan
     data.loc[data.sample(5, random_state=2).index, "se"] = np.inf

@@ -11,7 +11,8 @@ from scipy import special
 import simstudy
 from simstudy import InputError, axes
 from simstudy import measures as m
-from simstudy.results import resampling, summary, summary_file, tasks
+from simstudy.summary import resampling, summary_file, tasks
+from simstudy.summary import summarise as summary
 from tests.engine import toys
 from tests.engine.toys import study
 

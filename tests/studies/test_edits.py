@@ -7,8 +7,8 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.api import spot_check
 from simstudy.engine.store import provenance
-from simstudy.workflow import spot_check
 
 QUIET = {"workers": 1, "report": False, "progress": False}
 RELEASED = Path(__file__).parent / "released"

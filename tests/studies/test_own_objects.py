@@ -11,7 +11,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.studies import find_study
-from simstudy.studies._sources import is_library
+from simstudy.userstudy.sources import is_library
 
 QUIET = {"workers": 1, "report": False, "progress": False, "replicates": 20}
 NOTEBOOK = """

@@ -12,7 +12,7 @@ from simstudy.errors import InputError, listing
 if TYPE_CHECKING:
     import pandas as pd
 
-    from simstudy.mixture.results import MixtureFit
+    from simstudy.mixture.result import MixtureFit
 
 MOST_ROWS = 30
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from simstudy.identifiability.algebraic.arithmetic import Floating
-from simstudy.identifiability.algebraic.confirmatory import Pattern
-from simstudy.identifiability.algebraic.proof import anchors
 from simstudy.identifiability.certificate import Certificate, certificate
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.confirmatory_tests import BlockTest, PairTests, axis_tests, marker_tests, route
+from simstudy.identifiability.generic.arithmetic import Floating
+from simstudy.identifiability.generic.confirmatory import Pattern
+from simstudy.identifiability.generic.proof import anchors
 from simstudy.identifiability.minor_graph import apart, induced
 from simstudy.identifiability.minor_tests import MinorTests
 from simstudy.identifiability.p_values import PValues, RankTest

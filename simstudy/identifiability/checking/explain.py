@@ -1,7 +1,7 @@
 """A check in plain words: the headline, what it means and assumes, and then the proof."""
 
 from simstudy.errors import listing, option
-from simstudy.factor.freedom import parameter_count
+from simstudy.factor.inference.freedom import parameter_count
 from simstudy.identifiability.checking import explain_proof
 from simstudy.identifiability.checking.explain_proof import p_text, wrapped
 from simstudy.identifiability.checking.findings import Findings

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data import Sample
-from simstudy.factor.goodness import FitTest, goodness_of_fit
-from simstudy.identifiability.algebraic import Decision
+from simstudy.factor.inference.goodness import FitTest, goodness_of_fit
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking.all_tests import AllTests
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.confirmatory_tests import BlockTest
+from simstudy.identifiability.generic import Decision
 from simstudy.moments import Moments
 
 

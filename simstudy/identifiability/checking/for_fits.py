@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import networkx as nx
 
 from simstudy.errors import listing
-from simstudy.factor.syntax import Model
 from simstudy.identifiability.checking.all_tests import ALPHA, CRITERION, AllTests, default_method
 from simstudy.identifiability.checking.model import MAX_VARIABLES, FactorModel
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.p_values import RankTest
 from simstudy.moments import Moments
+from simstudy.sem.syntax import Model
 
 _SECONDS = 5.0
 _OF_THE_MODEL = {

@@ -7,9 +7,9 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from simstudy.factor.syntax import Model
-from simstudy.identifiability.algebraic import Decision, decide_graph, decide_model
-from simstudy.identifiability.algebraic.decision import Parameter
+from simstudy.identifiability.generic import Decision, decide_graph, decide_model
+from simstudy.identifiability.generic.decision import Parameter
+from simstudy.sem.syntax import Model
 
 MAX_VARIABLES = 500
 MAX_FACTORS = 50  # of a confirmatory model

@@ -12,9 +12,9 @@ from simstudy.data import Sample, SampleOptions, residual_graph, sample
 from simstudy.data.frames import has_labels
 from simstudy.data.names import default_names
 from simstudy.errors import InputError, Problems, listing, option
-from simstudy.identifiability.algebraic.arithmetic import ZERO
 from simstudy.identifiability.checking.all_tests import default_method
 from simstudy.identifiability.checking.model import MAX_FACTORS, MAX_VARIABLES, FactorModel
+from simstudy.identifiability.generic.arithmetic import ZERO
 from simstudy.identifiability.judge import CRITERIA
 from simstudy.identifiability.minor_graph import MAX_K, apart
 from simstudy.identifiability.rank_tests import METHODS

@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from simstudy.identifiability.algebraic.decision import parameters
 from simstudy.identifiability.checking import explain
 from simstudy.identifiability.checking.findings import Findings
+from simstudy.identifiability.generic.decision import parameters
 from simstudy.identifiability.minor_graph import apart
 
 if TYPE_CHECKING:

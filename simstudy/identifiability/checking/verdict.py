@@ -7,9 +7,6 @@ import numpy as np
 
 from simstudy.data import Sample, SampleOptions
 from simstudy.errors import listing
-from simstudy.factor.syntax import read_model
-from simstudy.identifiability.algebraic import Decision, decide_at_loadings
-from simstudy.identifiability.algebraic.limits import SECONDS
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import options
 from simstudy.identifiability.checking.all_tests import (
@@ -22,6 +19,8 @@ from simstudy.identifiability.checking.all_tests import (
 from simstudy.identifiability.checking.findings import certificate_graph, decision_fields, named_link
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.checking.result import Check
+from simstudy.identifiability.generic import Decision, decide_at_loadings
+from simstudy.identifiability.generic.limits import SECONDS
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.p_values import RankTest
 from simstudy.identifiability.rank_tests import em
@@ -29,6 +28,7 @@ from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.recovery import recover
 from simstudy.moments import Moments
 from simstudy.moments.margins import looks_ordinal
+from simstudy.sem.syntax import read_model
 
 
 def check(

@@ -3,7 +3,7 @@
 It depends only on r, the k-th canonical correlation of X_I and X_J.
 """
 
-from simstudy.identifiability.batch.edge_tests import EdgeRule, edge_correlations, walk_cost
+from simstudy.identifiability._kernels.edge_tests import EdgeRule, edge_correlations, walk_cost
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.identifiability.rank_tests.method import EdgeMethod, Tested

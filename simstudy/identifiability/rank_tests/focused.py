@@ -13,11 +13,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.focus_bound import bound_squares
-from simstudy.identifiability.batch.focusing import directions as directions  # for `latent` and `em`
-from simstudy.identifiability.batch.focusing import focus
-from simstudy.identifiability.batch.vertex_tests import keep_vertices
+from simstudy.identifiability._kernels import bits
+from simstudy.identifiability._kernels.focus_bound import bound_squares
+from simstudy.identifiability._kernels.focusing import directions as directions  # for `latent` and `em`
+from simstudy.identifiability._kernels.focusing import focus
+from simstudy.identifiability._kernels.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import pooled
 from simstudy.identifiability.rank_tests.beta import Beta

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.focusing import focus
+from simstudy.identifiability._kernels import bits
+from simstudy.identifiability._kernels.focusing import focus
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import em, focused, latent, pooled, robust, score
 from simstudy.identifiability.rank_tests.focused import NARROW_SHARE, WIDE_SHARE

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from simstudy.identifiability.batch.edge_tests import EdgeRule
+from simstudy.identifiability._kernels.edge_tests import EdgeRule
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests.samples import Samples
 

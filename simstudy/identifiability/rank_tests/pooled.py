@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.batch.vertex_tests import keep_vertices, vertex_correlations
+from simstudy.identifiability._kernels.vertex_tests import keep_vertices, vertex_correlations
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.identifiability.rank_tests.method import Tested, VertexMethod

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy.identifiability.batch import bits
-from simstudy.identifiability.batch.scoring import score_statistics
+from simstudy.identifiability._kernels import bits
+from simstudy.identifiability._kernels.scoring import score_statistics
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests import pooled, score
 from simstudy.identifiability.rank_tests.method import Tested, VertexMethod

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.identifiability.batch.columns import Columns, standardise
+from simstudy.identifiability._kernels.columns import Columns, standardise
 from simstudy.identifiability.rank_tests.trimming import trim
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import plain_kernel

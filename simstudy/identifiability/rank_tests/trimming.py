@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.batch.columns import Columns, standardise
+from simstudy.identifiability._kernels.columns import Columns, standardise
 from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import leaf, plain_kernel

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from simstudy.identifiability.batch.edge_tests import EdgeRule, edge_correlations, walk_cost
+from simstudy.identifiability._kernels.edge_tests import EdgeRule, edge_correlations, walk_cost
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests.method import EdgeMethod, Tested
 from simstudy.identifiability.rank_tests.samples import Samples

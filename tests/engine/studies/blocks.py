@@ -3,7 +3,7 @@
 import os
 import time
 
-from simstudy.results.measures import bias, rate
+from simstudy.summary.measures import bias, rate
 
 axes = {"N": [5, 9], "shift": 0.0}
 methods = {"trim": [0, 1]}

@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from simstudy.engine.design.axes import choice
-from simstudy.results.measures import bias, rate
+from simstudy.summary.measures import bias, rate
 
 axes = {"N": [5, 9], "shift": 0.0}
 methods = {"method": choice(["mean", "median", "flaky", "broken"], ["mean", "flaky"])}

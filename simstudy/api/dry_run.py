@@ -1,0 +1,113 @@
+"""A dry run: what a design amounts to, how much of it is stored, and how long the rest would take."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simstudy.api.edits import admit
+from simstudy.api.preparing import prepare
+from simstudy.api.rounds import outstanding
+from simstudy.api.working import checked_columns
+from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.execute import missing
+from simstudy.engine.execute.costs import Costs
+from simstudy.engine.execute.guard import Guard
+from simstudy.engine.simulate.replicates import Piece
+from simstudy.engine.store.folder import Folder
+
+_TRIALS, _FEWEST_TRIALS = 24, 3
+_TRIAL_SECONDS, _ALL_TRIALS_SECONDS = 0.03, 3.0
+_STORING_SECONDS = 1e-8  # for each value, summary included
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """With `precision`, the rows and times are upper bounds.
+
+    Attributes:
+        design: The resolved design, as YAML.
+        stored: How many of the `rows` are already in `out`.
+        missing: How many rows the whole design still needs.
+        core_seconds: The time that this command's work would take on one core, compiling aside.
+        workers: The cores that would share it, or None if a Dask scheduler decides.
+    """
+
+    design: str
+    out: Path
+    cells: int
+    rows: int
+    stored: int
+    missing: int
+    core_seconds: float
+    workers: int | None
+    precision: float | None
+
+    @property
+    def seconds(self) -> float:
+        return self.core_seconds / (self.workers or 1)
+
+
+def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any) -> Forecast:
+    """Check a design and time a few of its replicates. Takes the arguments of `run`; writes nothing.
+
+    >>> found = dry_run("quick", replicates=50, out="runs/not-yet")
+    >>> found.cells, found.rows, found.stored
+    (4, 1800, 0)
+    """
+    return forecast(*prepare(design, overrides, settings))
+
+
+def forecast(design: Design, options: Options) -> Forecast:
+    design = admit(design, options, dry=True).design
+    folder = Folder.existing(options.out, design)
+    left = whole = missing.whole(design)
+    stored = 0
+    if folder:
+        store = folder.store(timeout=design.timeout)
+        tally = store.tally()
+        left = missing.lacking(design, outstanding(design, store), tally)
+        stored = design.rows - missing.count_rows(missing.gaps(whole, tally))
+    rows = missing.count_rows(left)
+    with Guard(design) as guard:
+        columns = folder.results if folder else checked_columns(design, guard)
+        seconds = _timed(guard, columns, left)
+    seconds += _STORING_SECONDS * rows * (len(columns) + len(design.study.axes) + len(design.study.methods))
+    seconds /= options.shard[1] if options.shard else 1
+    executor = options.executor
+    workers = {"local": options.workers, "slurm": executor.get("tasks", 1) * executor.get("cores", 1)}
+    return Forecast(
+        design.text,
+        options.out,
+        len(design.cells),
+        design.rows,
+        stored,
+        rows,
+        seconds,
+        workers.get(executor["name"]),
+        design.precision,
+    )
+
+
+def _timed(guard: Guard, columns: Mapping[str, str], pieces: Sequence[Piece]) -> float:
+    """Scale the estimated cost by trials of pieces, which are drawn in proportion to that cost."""
+    if not pieces:
+        return 0.0
+    estimate = Costs(guard.design.study).estimate
+    ends = np.cumsum([estimate(piece) for piece in pieces])
+    points = (0.5 + np.arange(_TRIALS) * (np.sqrt(5) - 1) / 2) % 1  # even, however early we stop
+    chosen = ends.searchsorted(points * ends[-1]).tolist()
+    factors: dict[int, float] = {}
+    began = time.monotonic()
+    for i in dict.fromkeys(chosen):
+        if len(factors) >= _FEWEST_TRIALS and time.monotonic() - began > _ALL_TRIALS_SECONDS:
+            break
+        guard.simulate(columns, [pieces[i]._replace(start=0, stop=1)])  # compiles and imports
+        _, [timing] = guard.simulate(columns, [pieces[i]], _TRIAL_SECONDS)
+        factors[i] = timing.seconds / estimate(pieces[i]._replace(stop=timing.stop))
+    if len(factors) == len(pieces):
+        return sum(factor * estimate(pieces[i]) for i, factor in factors.items())
+    return float(ends[-1] * np.mean([factors[i] for i in chosen if i in factors]))

@@ -1,0 +1,190 @@
+"""For each cell and arm, the level of one axis, such as N, at which a measure reaches a target."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from simstudy.api.plan_search import Goal, Scale, Search, arms_for
+from simstudy.api.plan_work import parameters_of, run_searches
+from simstudy.api.preparing import config_and_study
+from simstudy.api.working import checked_columns
+from simstudy.engine.design.axes import config_name, python_name
+from simstudy.engine.design.cells import Design, read_design
+from simstudy.engine.design.config import Config
+from simstudy.engine.design.exclusion import Exclusion
+from simstudy.engine.design.grids import Grid
+from simstudy.engine.design.study import Settings, Study, values
+from simstudy.engine.execute.executors.local import LocalPool
+from simstudy.engine.execute.guard import Guard
+from simstudy.engine.store.schema import design_table
+from simstudy.errors import InputError, Problems, option, unknown
+from simstudy.summary import declared
+from simstudy.summary.measure import Measure
+
+
+def plan(
+    design: Any = None,
+    *overrides: str | Sequence[str],
+    power: float | None = None,
+    target: float | None = None,
+    limit: float = 10_000,
+    measure: str | None = None,
+    axis: str = "N",
+    progress: bool = True,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Find the smallest N, or level of another axis, at which each cell and arm reaches a target.
+
+    Nothing is stored. The measure must rise or fall steadily along the axis.
+
+    Args:
+        design: As for `simstudy.run`, and so are `overrides` and `settings`. Its `replicates` is the most
+            spent on one level, so that more of them narrow the interval.
+        power: The rate to reach, 0.8 by default. A failed replicate counts as a miss.
+        target: In place of `power`, the value of any measure to reach. Failed replicates are left out.
+        limit: The largest level to try. A negative limit searches a real-valued axis downwards from 0.
+        measure: The measure's name: by default `power`, or else the study's first rate with no nominal value.
+        axis: The axis to solve along, whose levels are whole or real numbers.
+        progress: Whether to show a progress bar on standard error.
+
+    Returns:
+        The design columns, the level found, its 95% interval `lower` to `upper`, and `status`: `found`, or
+        why not. The level's column is `n_obs` for an axis of whole numbers, and else has the axis's name.
+
+    Examples:
+        >>> from simstudy.measures import mean
+        >>> class Width:
+        ...     axes, measures = {"N": 10}, [mean("width")]
+        ...     generate = lambda rng, N: N
+        ...     analyse = lambda N: {"width": 3.92 / N**0.5}
+        >>> plan(Width, measure="width", target=0.5, progress=False)
+           n_obs  lower  upper status
+        0     62     62     62  found
+    """
+    config, study = config_and_study(design, overrides, settings)
+    scale, start = _scale(config, study, config_name(axis), limit)
+    grids = [grid | {scale.name: start} for grid in config["grid"]]
+    base, options = read_design(config | {"grid": grids}, study)
+    name = python_name(scale.name)
+    if all(values(cell)[name] is None for cell in base.cells):
+        raise InputError(
+            f"{scale.name} has no effect here: {study.axes[name].if_ignored or 'the study ignores it'}"
+        )
+    with Guard(base) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
+        columns = checked_columns(base, guard)
+        goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
+        scale = replace(scale, rises=goal.is_power and scale.name == "N")
+        searches = [
+            (i, replace(search, parameter=parameter, errors={}))
+            for i, search in enumerate(_searches(base, goal, scale))
+            for parameter in parameters_of(search, guard, columns)
+        ]
+        answers = run_searches([search for _, search in searches], guard, columns, pool, progress)
+    found = "n_obs" if isinstance(scale.step, int) else name
+    table = pd.DataFrame(answers, columns=[found, "lower", "upper", "status"])
+    table = table.astype(dict.fromkeys(table.columns[:3], "Int64" if isinstance(scale.step, int) else float))
+    if scale.step < 0:
+        table[["lower", "upper"]] = table[["upper", "lower"]].to_numpy()
+    levels = design_table(base).drop_columns(["cell_id", "arm_id", name]).take([i for i, _ in searches])
+    shown = levels.to_pandas().rename(columns={found: config_name(found), "status": "status_level"})
+    if any(search.parameter is not None for _, search in searches):
+        shown["parameter"] = [search.parameter for _, search in searches]
+    table = pd.concat([shown, table], axis=1)
+    table.attrs = {"axis": scale.name, "measure": goal.measure.name, "target": goal.target}
+    return table
+
+
+def _scale(config: Config, study: Study, name: str, limit: float) -> tuple[Scale, float]:
+    """The levels to search, and the one at which to check the design.
+
+    Whole numbers start at 64. Real ones start at the design's largest level, and have five digits of that.
+    """
+    if python_name(name) not in study.axes:
+        hint = f"Name the axis to solve along with {option('axis')}."
+        raise InputError(f"{unknown('axis of the data', name, map(config_name, study.axes))} {hint}")
+    axis, problems = study.axes[python_name(name)], Problems()
+    if axis.dtype is int:
+        limit = int(limit) if isinstance(limit, float) and limit.is_integer() else limit
+        problems.whole("limit", limit, 1, 10**9)
+        problems.raise_any()
+        return Scale(name, 1, min(64, int(limit)), int(limit), rises=False), limit
+    if axis.dtype is not float:
+        raise InputError(f"plan cannot solve along {name}, whose levels are not numbers")
+    problems.real("limit", abs(limit), 0, closed=False)
+    problems.raise_any()
+    typed = [axis.default if grid.get(name) is None else grid[name] for grid in config["grid"]]
+    levels = [level for each in typed for level in (each if isinstance(each, list) else [each])]
+    levels = [level for level in levels if isinstance(level, int | float) and math.isfinite(level) and level]
+    sign = -1 if limit < 0 or (levels and max(levels) < 0) else 1
+    start = min(abs(limit), max((sign * level for level in levels if sign * level > 0), default=0.5))
+    step = 10.0 ** (math.floor(math.log10(start)) - 4)
+    scale = Scale(name, sign * step, round(start / step), round(abs(limit) / step), rises=False)
+    return scale, scale.level(scale.first)
+
+
+def _measure(study: Study, results: Mapping[str, str], name: str | None) -> Measure:
+    settings = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()}
+    measures = {m.name: m for m in study.measures or declared.default_measures(results, settings)}
+    if name and name not in measures:
+        raise unknown("measure", name, measures)
+    rates = [m.name for m in measures.values() if m.is_rate and m.nominal is None]
+    if not (name or rates or "power" in measures):
+        raise InputError(
+            f"the study {study.name} has no power or other rate to reach. Declare one in `measures`, "
+            f"or give {option('measure')} and {option('target')}."
+        )
+    return measures[name or ("power" if "power" in measures else rates[0])]
+
+
+def _goal(measure: Measure, power: float | None, target: float | None, precision: float | None) -> Goal:
+    if power is not None and target is not None:
+        raise InputError(f"give {option('power')} or {option('target')}, not both")
+    value = power if target is None else target
+    if not measure.is_rate:
+        if value is None or not math.isfinite(value):
+            raise InputError(
+                f"{measure.name} is not a rate, so give the value to reach as {option('target')}"
+            )
+        return Goal(measure, value, False, lambda replicates: max(replicates, 200))
+    rate, problems = 0.8 if value is None else value, Problems()
+    problems.real("power" if target is None else "target", rate, 0.001, 0.999)
+    problems.raise_any()
+    least = math.ceil(50 / min(rate, 1 - rate))  # with fewer, no test could decide
+    enough = math.ceil(rate * (1 - rate) / precision**2) if precision else 10**10
+    return Goal(measure, rate, target is None, lambda replicates: max(least, min(replicates, enough)))
+
+
+def _searches(design: Design, goal: Goal, scale: Scale) -> Iterator[Search]:
+    """One search for each cell and arm, in the design's order."""
+    origins: dict[Settings, tuple[Grid, dict[str, Any], int]] = {}
+    for grid in design.grids:
+        for settings in grid.combinations():
+            if design.exclusion.kept(settings, grid.arms):
+                for place, (cell, _) in enumerate(grid.cells_at(settings, Exclusion())):
+                    origins.setdefault(cell, (grid, settings, place))
+
+    def cell_at(cell: Settings, arm: Settings, level: float) -> Settings | None:
+        grid, settings, place = origins[cell]
+        name, study = python_name(scale.name), design.study
+        try:
+            moved, _ = list(grid.cells_at(settings | {name: study.axes[name].parse(level)}, Exclusion()))[
+                place
+            ]
+            if not design.exclusion.kept(values(moved), (arm,)):
+                return None
+            if study.check:
+                study.check(moved, (arm,))
+        except InputError:
+            return None
+        return moved
+
+    for cell, arms in design.cells.items():
+        for arm in arms:
+            paired = arms_for(goal.measure, arm, arms)
+            yield Search(
+                design, goal, scale, partial(cell_at, cell, arm), paired, design.replicates_of(cell, arm)
+            )

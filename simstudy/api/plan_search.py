@@ -1,0 +1,221 @@
+"""Searching one axis, for one cell and arm, for the level at which a measure reaches its target.
+
+A search is a generator. It yields the replicates that it needs next, and is sent their rows, so that
+`planning.py` can compute those of many searches together.
+"""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.study import Settings, labels
+from simstudy.engine.simulate.replicates import Piece
+from simstudy.summary import crossing
+from simstudy.summary.crossing import ABOVE, BELOW, CLOSE, Trial
+from simstudy.summary.measure import Measure
+from simstudy.summary.summarise import estimates
+
+_FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 3
+Rows = list[pa.Table]
+"""A piece's rows, in one table for each of its arms."""
+Measured = tuple[float, float, int]
+"""An estimate, its Monte Carlo error, and the number of replicates that count."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What to reach.
+
+    Attributes:
+        is_power: Whether a failed replicate counts as a miss. Otherwise it is left out, as in a summary.
+        most: The most replicates to spend at one level, given the design's number.
+    """
+
+    measure: Measure
+    target: float
+    is_power: bool
+    most: Callable[[int], int]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The levels of an axis that can be tried: `step` times each whole number, or point, from 1 to `last`.
+
+    Attributes:
+        first: The point to try first.
+        rises: Whether the measure is known to rise along the axis, as power does with N.
+    """
+
+    name: str
+    step: float
+    first: int
+    last: int
+    rises: bool
+
+    def level(self, point: int) -> float:
+        return point if isinstance(self.step, int) else float(f"{point * self.step:.12g}")
+
+    def ladder(self) -> Iterator[int]:
+        """Points ever further to each side of the first, and in the end both limits."""
+        for factor in (1, 2, 4, 16, 256, 2**64):
+            yield from (min(self.last, self.first * factor), max(1, self.first // factor))
+
+
+class Answer(NamedTuple):
+    level: float | None
+    lower: float | None
+    upper: float | None
+    status: str
+
+
+@dataclass
+class Search:
+    """`cell_at` gives the cell at a level of the axis, or None if the study or `exclude` rules that out.
+
+    Attributes:
+        arms: The arm to plan for, and then any others that the measure needs, such as its reference.
+        parameter: The parameter to plan for, if the measure has one value for each.
+        errors: For each point tried, the error if every replicate failed there, and else None.
+        measured: Every parameter's measure, by cell and number of replicates. One arm's searches share it.
+    """
+
+    design: Design
+    goal: Goal
+    scale: Scale
+    cell_at: Callable[[float], Settings | None]
+    arms: tuple[Settings, ...]
+    replicates: int
+    parameter: str | None = None
+    errors: dict[int, str | None] = field(default_factory=dict)
+    measured: dict[tuple[Settings, int], dict[str | None, Measured]] = field(default_factory=dict)
+    why_not: str | None = None
+
+    def run(self) -> Generator[Piece, Rows, Answer]:
+        trials: dict[int, Trial] = {}
+        while not self.why_not and (point := self._next_point(trials)):
+            trials[point] = yield from self._trial(point)
+        return self._answer(trials)
+
+    def _direction(self, trials: dict[int, Trial]) -> int | None:
+        return 1 if self.scale.rises else crossing.direction(trials)
+
+    def _next_point(self, trials: dict[int, Trial]) -> int | None:
+        if trials and (direction := self._direction(trials)):
+            return crossing.next_point(_rising(trials, direction), self.scale.last)
+        points = chain(self.scale.ladder(), _towards_edges(trials))
+        return next((point for point in points if point not in trials), None)
+
+    def _trial(self, point: int) -> Generator[Piece, Rows, Trial]:
+        """Add replicates until the measure's side of the target is clear, or no more are allowed."""
+        cell, goal = self.cell_at(self.scale.level(point)), self.goal
+        if cell is None:
+            return Trial(BELOW)
+        block, most, done = self.design.study.block(cell), goal.most(self.replicates), 0
+        tables: Rows = []
+        while True:
+            stop = max(_FIRST_RATE_LOOK if goal.measure.is_rate else _FIRST_LOOK, done * _GROWTH)
+            stop = min(most, block * -(-stop // block))
+            new = yield Piece(cell, self.arms, done, stop)
+            tables = [joined(pair) for pair in zip(tables, new, strict=True)] if tables else new
+            trial, done = self._judged(point, cell, tables, last=stop == most), stop
+            if trial.side != CLOSE or done == most:
+                return trial
+
+    def _judged(self, point: int, cell: Settings, tables: Rows, *, last: bool) -> Trial:
+        goal, rows = self.goal, tables[0]
+        estimate, error, count = self._measured(cell, tables)
+        failed = len(rows) - rows["error"].null_count
+        if not count and failed < len(rows) and not self.errors:
+            self.why_not = self._why_not(rows)
+        self.errors[point] = rows["error"][0].as_py() if failed == len(rows) else None
+        if count and goal.measure.is_rate:
+            trials = count + failed * goal.is_power
+            return crossing.rate_trial(round(estimate * count), trials, goal.target, last=last)
+        if count and math.isfinite(estimate + error):
+            return crossing.estimate_trial(estimate, error, goal.target, last=last)
+        return Trial(BELOW)
+
+    def _measured(self, cell: Settings, tables: Rows) -> Measured:
+        if (key := (cell, len(tables[0]))) not in self.measured:
+            own, *others = zip(tables, (labels(cell) | labels(arm) for arm in self.arms), strict=True)
+            lines = estimates(self.goal.measure, *own, others)
+            numbers = zip(lines["estimate"], lines["mcse"], lines["replicates"], strict=True)
+            self.measured[key] = dict(zip(lines["parameter"], numbers, strict=True))
+        return self.measured[key].get(self.parameter, (math.nan, math.nan, 0))
+
+    def _why_not(self, rows: pa.Table) -> str:
+        """Why the measure applies to none of these rows, in the study's words if it has any."""
+        for name, phrase in self.design.study.why_not.items():
+            needed = (name, True) in self.goal.measure.where and name in rows.column_names
+            if needed and not any(rows[name].to_pylist()):
+                return phrase
+        return f"{self.goal.measure.name} does not apply"
+
+    def _answer(self, trials: dict[int, Trial]) -> Answer:
+        if self.why_not:
+            return Answer(None, None, None, self.why_not)
+        if self.errors and all(self.errors.values()):
+            return Answer(None, None, None, f"every replicate failed: {[*self.errors.values()][-1]}")
+        scale, name = self.scale, self.goal.measure.name
+        is_size = self.goal.is_power and isinstance(scale.step, int)  # whose least valid level may be enough
+        direction = self._direction(trials) or int(is_size)
+        sides = {trial.side for trial in _known(trials).values()}
+        loses_power = self.goal.is_power and direction < 0
+        never_crosses = sides in ({ABOVE}, {BELOW}) and (not direction or sides == {direction} or loses_power)
+        if never_crosses and not (is_size and direction > 0):
+            return Answer(
+                None, None, None, f"{name} stays {'above' if ABOVE in sides else 'below'} the target"
+            )
+        if not direction:
+            return Answer(None, None, None, f"{name} does not change with {scale.name}")
+        rising = _rising(trials, direction)
+        ends = [point for point, trial in rising.items() if trial.side == ABOVE and math.isnan(trial.excess)]
+        point, lower, upper = crossing.crossing({p: t for p, t in rising.items() if p not in ends})
+        if point is None:
+            limit = scale.level(min(ends, default=scale.last + 1) - 1)
+            return Answer(None, scale.level(lower), None, f"no {scale.name} up to the limit of {limit:,.10g}")
+        back = int(loses_power)  # a falling power is last enough one point earlier
+        return Answer(
+            scale.level(point - back), scale.level(lower - back), upper and scale.level(upper - back), "found"
+        )
+
+
+def _known(trials: dict[int, Trial]) -> dict[int, Trial]:
+    return {point: trial for point, trial in trials.items() if not math.isnan(trial.excess)}
+
+
+def _towards_edges(trials: dict[int, Trial]) -> Iterator[int]:
+    """Points halfway from the outermost that have an estimate to the next that have none."""
+    known = _known(trials)
+    for first, second in reversed(list(pairwise(sorted(trials)))):
+        if (first in known) != (second in known):
+            yield (first + second) // 2
+
+
+def _rising(trials: dict[int, Trial], direction: int) -> dict[int, Trial]:
+    """The trials as those of a rising measure.
+
+    A point without an estimate, such as too small an N or a loading above 1, lies outside the range to be
+    searched. It counts as `ABOVE` if it is past every point that has one, and else as `BELOW`.
+    """
+    known = _known(trials)
+    outside = {point: Trial(ABOVE if point > max(known, default=math.inf) else BELOW) for point in trials}
+    return outside | {point: trial if direction > 0 else trial.mirrored() for point, trial in known.items()}
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """Lay rows end to end. A result that is None throughout one table takes its type from the others."""
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def arms_for(measure: Measure, arm: Settings, arms: tuple[Settings, ...]) -> tuple[Settings, ...]:
+    """The arm, followed by the others of its cell whose rows the measure needs."""
+    reference = labels(arm) | dict(measure.reference)
+    return arm, *(
+        other for other in arms if other != arm and (measure.complete or labels(other) == reference)
+    )

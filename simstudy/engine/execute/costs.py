@@ -1,0 +1,96 @@
+"""How long work takes: by the study's estimate at first, and by the clock as timings come in."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import median
+
+from simstudy.engine.design.study import Study, key
+from simstudy.engine.simulate.replicates import Piece
+
+_GUESS_SECONDS = 1e-3
+_RECENT = 15
+
+
+@dataclass(slots=True)
+class Kind:
+    """What is known of one cell with some of its arms.
+
+    Attributes:
+        estimate: The seconds for a replicate by the design alone, on which every process agrees.
+        pace: The seconds taken for each second estimated, or 0 until that is known.
+        ahead: How many replicates are expected and not yet observed.
+    """
+
+    estimate: float
+    block: int
+    pace: float = 0.0
+    timed: bool = False
+    ahead: int = 0
+
+
+class Costs:
+    """Predicts seconds on one core: the study's estimate of a piece, times the pace seen so far.
+
+    Attributes:
+        pace: That of recent work, which stands in where a kind's own is not known.
+        spent: The seconds of all the work observed.
+        left: The predicted seconds of the work that is expected and not yet observed.
+        share_done: From 0 to 1. It falls only when more work is expected.
+    """
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.pace, self.spent, self.left, self.share_done = 1.0, 0.0, 0.0, 0.0
+        self._kinds: dict[tuple[str, str, int], Kind] = {}
+        self._recent: deque[float] = deque(maxlen=_RECENT)
+        self._stale_at = 0.0
+
+    def kind(self, piece: Piece) -> Kind:
+        cell, arms, _, _ = piece
+        which = key(cell), key(arms[0]), len(arms)
+        if which not in self._kinds:
+            seconds = self.study.cost(cell, arms) if self.study.cost else _GUESS_SECONDS * len(arms)
+            self._kinds[which] = Kind(max(seconds, 1e-9), self.study.block(cell))
+        return self._kinds[which]
+
+    def estimate(self, piece: Piece) -> float:
+        """The seconds by the design alone."""
+        return self.kind(piece).estimate * (piece.stop - piece.start)
+
+    def expect(self, pieces: Iterable[Piece]) -> None:
+        """Say what work lies ahead."""
+        for kind in self._kinds.values():
+            kind.ahead = 0
+        for piece in pieces:
+            self.kind(piece).ahead += piece.stop - piece.start
+        self.update(now=True)
+        self.share_done = self.spent / (self.spent + self.left) if self.spent else 0.0
+
+    def observe(self, piece: Piece, seconds: float) -> None:
+        """A cell's first timing may include compiling, so it does not overrule a study's own estimate."""
+        kind, count, seconds = self.kind(piece), piece.stop - piece.start, seconds + 1e-9
+        predicted = count * kind.estimate * (kind.pace or self.pace)
+        self.left = max(self.left, predicted)
+        self.share_done += (1 - self.share_done) * predicted / self.left
+        self.left -= predicted
+        if self.spent:
+            self._recent.append(pace := seconds / (count * kind.estimate))
+            if kind.timed or not self.study.cost:
+                kind.pace = pace
+        kind.timed = True
+        kind.ahead -= count
+        self.spent += seconds
+
+    def update(self, *, now: bool = False) -> None:
+        """Predict again from the timings observed. With many cells that is slow, so it is done rarely."""
+        before, self.pace = self.pace, median(self._recent or [1.0])
+        surprised = len(self._recent) < _RECENT and not 0.5 < self.pace / before < 2
+        if (began := time.monotonic()) >= self._stale_at or now or surprised:
+            self.left = sum(
+                kind.ahead * kind.estimate * (kind.pace or self.pace)
+                for kind in self._kinds.values()
+                if kind.ahead > 0
+            )
+            self._stale_at = began + 2000 * (time.monotonic() - began)

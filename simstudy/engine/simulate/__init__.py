@@ -1,0 +1,1 @@
+"""Calling a study's `generate` and `analyse`, and turning the results into rows."""

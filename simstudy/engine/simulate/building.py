@@ -1,0 +1,149 @@
+"""Building the Arrow table of a batch from arrays that each fill some of its rows."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from simstudy.engine.simulate.matching import Pairs, mismatch
+from simstudy.engine.simulate.values import Parameters, type_of, with_names
+from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter, result_schema, widened
+from simstudy.engine.store.schema import offsets
+from simstudy.errors import InputError
+
+_NUMPY_TYPES = {"bool": bool, "int": np.int64, "float": float, "str": object, "unknown": bool}
+Rows = slice | np.ndarray
+Piece = tuple[Rows, np.ndarray]
+"""Some places in a column, and their values."""
+
+
+class Unmatched(InputError):
+    """A measure would pair the wrong entries of a row. The arguments are the reason and the row's number."""
+
+
+class _ListPiece(NamedTuple):
+    """Some `rows` whose lists have this `length`, with the `values` at some `places` in each list."""
+
+    rows: Rows
+    length: int
+    places: list[int]
+    values: np.ndarray
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.places == list(range(self.length))
+
+
+class Notes:
+    """A text column that is nearly always empty."""
+
+    def __init__(self, length: int) -> None:
+        self.length = length
+        self.texts: np.ndarray | None = None
+
+    def put(self, rows: Rows, text: str) -> None:
+        self.texts = np.full(self.length, None) if self.texts is None else self.texts
+        self.texts[rows] = text
+
+    def column(self) -> pa.Array:
+        return pa.nulls(self.length, pa.string()) if self.texts is None else pa.array(self.texts, pa.string())
+
+
+class TableBuilder:
+    """A table of `length` rows, null wherever nothing is `put`. `columns` gives each result's type."""
+
+    def __init__(self, length: int, columns: Mapping[str, str], pairs: Pairs) -> None:
+        self.length, self.columns, self.pairs = length, columns, pairs
+        self._unmatched: list[tuple[Rows, str]] = []
+        self.errors, self.warnings = Notes(length), Notes(length)
+        self._types = dict(columns)
+        self._scalars: dict[str, list[Piece]] = defaultdict(list)
+        self._lists: dict[str, list[_ListPiece]] = defaultdict(list)
+        self._names: list[_ListPiece] = []
+        self._codes: dict[str, int] = {}
+
+    def put(self, rows: Rows, results: Mapping[str, np.ndarray | Parameters]) -> None:
+        """Set some rows. Their parameters are all those that any of the results names."""
+        listed = {}
+        for name, value in results.items():
+            if self.columns[name].startswith("unknown"):
+                self._types = widened(self._types, {name: type_of(value) or "unknown"})
+            if isinstance(value, Parameters):
+                listed[name] = value
+            else:
+                self._scalars[name].append((rows, value))
+        if listed:
+            listed = with_names(listed)
+            if mismatch(self.pairs, listed):
+                given = {name: value for name, value in listed.items() if np.ma.count(value.values)}
+                if reason := mismatch(self.pairs, given):
+                    self._unmatched.append((rows, reason))
+            names = dict.fromkeys(name for value in listed.values() for name in value.names)
+            place = {name: i for i, name in enumerate(names)}
+            codes = np.array([self._codes.setdefault(name, len(self._codes)) for name in names], np.int64)
+            self._names.append(_ListPiece(rows, len(names), [*place.values()], codes))
+            for name, value in listed.items():
+                places = [place[each] for each in value.names]
+                self._lists[name].append(_ListPiece(rows, len(names), places, value.values))
+
+    def finished(self) -> pa.Table:
+        """The table, in which each row with a NaN has an error that names the first. Raises `Unmatched`."""
+        # Backwards, since each column's error replaces that of the one before.
+        arrays = [self._column(name) for name in reversed(self._types)][::-1]
+        for rows, reason in self._unmatched:
+            for row in np.arange(self.length)[rows].tolist():
+                if (
+                    self.errors.texts is None or self.errors.texts[row] is None
+                ):  # no measure uses a failed row
+                    raise Unmatched(reason, row)
+        if parameter_column(self._types):
+            bounds, pieces = self._flattened(self._names)
+            codes, _ = _filled(pieces, bounds[-1], "int")
+            arrays.insert(0, _lists(bounds, pa.array(list(self._codes), pa.string()).take(codes)))
+        arrays += [self.errors.column(), self.warnings.column()]
+        return pa.table(arrays, schema=result_schema(self._types))
+
+    def _column(self, name: str) -> pa.Array:
+        dtype = self._types[name]
+        if per_parameter(dtype):
+            bounds, pieces = self._flattened(self._lists[name])
+            entries, places = _filled(pieces, bounds[-1], dtype.removesuffix("[]"))
+            _, whole = _filled(self._scalars[name], self.length, "unknown")  # one NaN for all parameters
+            array, nan_rows = _lists(bounds, entries), np.r_[bounds.searchsorted(places, "right") - 1, whole]
+        else:
+            array, nan_rows = _filled(self._scalars[name], self.length, dtype)
+        if len(nan_rows):
+            self.errors.put(nan_rows, f"{name} is NaN (return None for a value that does not apply)")
+        return array
+
+    def _flattened(self, pieces: list[_ListPiece]) -> tuple[np.ndarray, list[Piece]]:
+        """With all rows' lists laid end to end, the bounds of each, and the places of each piece."""
+        lengths = np.zeros(self.length + 1, np.int64)
+        for piece in pieces:
+            lengths[piece.rows] = piece.length
+        bounds = offsets(lengths)
+        if len(pieces) == 1 and pieces[0].values.size == bounds[-1] and pieces[0].is_in_order:  # as is usual
+            return bounds, [(slice(None), pieces[0].values.reshape(-1))]
+        return bounds, [(bounds[p.rows][:, None] + np.array(p.places, np.int64), p.values) for p in pieces]
+
+
+def _filled(pieces: list[Piece], length: int, dtype: str) -> tuple[pa.Array, np.ndarray]:
+    """An array with each piece in its places and nulls elsewhere, and the places of the NaNs."""
+    filled: np.ndarray = np.zeros(length, _NUMPY_TYPES[dtype])
+    absent, nan = np.ones(length, bool), np.zeros(length, bool)
+    for places, array in pieces:
+        absent[places], array = np.ma.getmask(array), np.asarray(array)
+        if dtype != "float" and array.dtype.kind == "f":
+            nan[places], array = np.isnan(array), np.where(np.isnan(array), 0.0, array)
+        filled[places] = array.astype(str) if dtype == "str" and array.dtype.kind != "T" else array
+    nan_places = np.flatnonzero((np.isnan(filled) if dtype == "float" else nan) & ~absent)
+    if dtype == "unknown":
+        return pa.nulls(length), nan_places
+    absent |= nan
+    return pa.array(filled, ARROW_TYPES[dtype], mask=absent if absent.any() else None), nan_places
+
+
+def _lists(bounds: np.ndarray, entries: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(bounds.astype(np.int32), entries, mask=pa.array(np.diff(bounds) == 0))

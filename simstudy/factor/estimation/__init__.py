@@ -1,0 +1,1 @@
+"""Estimating a factor model's parameters."""

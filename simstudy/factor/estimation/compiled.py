@@ -1,0 +1,71 @@
+"""The fitting loops as machine code.
+
+The loops are plain Python, so that a single fit need not wait for numba. For many fits, the same functions
+are compiled here. Only LAPACK's two routines need another form, since numba cannot call SciPy's wrappers.
+"""
+
+from types import FunctionType, ModuleType
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from numba import types
+from numba.extending import get_cython_function_address
+
+from simstudy.factor import algebra, structure, varimax
+from simstudy.factor.estimation import direct, discrepancy, newton, starts
+from simstudy.kernels.jit import helper, kernel
+
+_LOWER, _VECTORS = b"LV"
+
+
+def _lapack(name: str, arguments: int) -> Any:
+    """One of SciPy's routines. It is linked by name, since code that holds an address cannot be cached."""
+    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    llvmlite.binding.add_symbol(f"simstudy_{name}", address)
+    return types.ExternalFunction(f"simstudy_{name}", types.void(*[types.voidptr] * arguments))
+
+
+_dsyevd, _dposv = _lapack("dsyevd", 11), _lapack("dposv", 8)
+
+
+@helper
+def _scalar(value: int) -> np.ndarray:
+    """Fortran takes numbers and letters by address."""
+    held = np.empty(1, np.int32)
+    held[0] = value
+    return held
+
+
+@helper
+def dsyevd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    n = len(matrix)
+    values, vectors, size, failure = np.empty(n), matrix.copy(), _scalar(n).ctypes, _scalar(0)
+    work, whole = np.empty(1 + 6 * n + 2 * n * n), np.empty(3 + 5 * n, np.int32)
+    job = _scalar(_VECTORS).ctypes, _scalar(_LOWER).ctypes
+    space = work.ctypes, _scalar(len(work)).ctypes, whole.ctypes, _scalar(len(whole)).ctypes
+    _dsyevd(*job, size, vectors.ctypes, size, values.ctypes, *space, failure.ctypes)
+    return values, vectors.T, failure[0]
+
+
+@helper
+def dposv(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    factor, solution, size, failure = matrix.copy(), vector.copy(), _scalar(len(vector)).ctypes, _scalar(0)
+    shape = _scalar(_LOWER).ctypes, size, _scalar(vector.size // len(vector)).ctypes
+    _dposv(*shape, factor.ctypes, size, solution.ctypes, size, failure.ctypes)
+    return factor, solution, failure[0]
+
+
+def _compiled(entry: Any, *modules: ModuleType) -> Any:
+    """Compile `entry` in a namespace where every function of these modules is a helper."""
+    namespace = {name: value for module in modules for name, value in vars(module).items()}
+    for name, value in namespace.items():
+        if isinstance(value, FunctionType):
+            namespace[name] = helper(FunctionType(value.__code__, namespace))
+    namespace |= {"dsyevd": dsyevd, "dposv": dposv, "along": range}
+    return kernel(FunctionType(entry.__code__, namespace))
+
+
+search = _compiled(starts.search, algebra, discrepancy, newton, starts)
+minimise = _compiled(direct.minimise, algebra, structure, direct)
+maximise_varimax = _compiled(varimax.maximise_varimax, algebra, varimax)

@@ -1,0 +1,1 @@
+"""From a run's summary to findings, tables, figures and the report."""

@@ -1,0 +1,233 @@
+"""What a paper's abstract would say of a run: which method does best, what it needs, and what matters most.
+
+Arms are compared at one α, and only on the cells that they all have.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simstudy.data.cells import shown
+from simstudy.engine.design.axes import config_name
+from simstudy.reporting import ranking, tables
+from simstudy.reporting.findings import quoted
+from simstudy.reporting.labels import codes, counted, labelled, varying
+from simstudy.reporting.thresholds import TARGET, has_thresholds, in_words, median, thresholds
+from simstudy.reporting.view import FAILED, View
+
+_MOST_ARMS, _MOST_COLUMNS, _MOST_ROWS = 12, 10, 4
+_SMALL = 18  # rows, up to which a design's main measure is listed in full
+_MANY_FAILURES = 0.05  # of one cell's replicates, beyond which the abstract warns of them
+
+
+class Paragraph(NamedTuple):
+    """A sentence or two, which may introduce a table of text."""
+
+    text: str
+    table: pd.DataFrame | None = None
+
+
+def abstract(found: Mapping[str, View]) -> list[Paragraph]:
+    """The answer for the first measure, and whether each nominal level held."""
+    if not found:
+        return []
+    main, *others = found.values()
+    levels = [view for view in others if view.is_level]
+    held = [Paragraph(_level(view)) for view in levels_of_note(found)]
+    if len(main.with_lost(main.lines)) == 1:
+        return [Paragraph(f"{main.heading}: {tables.value(main, 0)}."), *held]
+    listed = (
+        [Paragraph(f"{main.heading}, with Monte Carlo errors:", by_main_axis(main))] if is_small(main) else []
+    )
+    finite = main.only(np.isfinite(main.lines["estimate"]))
+    if finite.lines.empty:
+        return [*listed, *_gaps(main), *held]
+    everywhere = finite.at_usual_alpha()
+    view = everywhere.shared()
+    best = ranking.recommended(view, levels)
+    sentences = [*ranking.verdict(view, levels), *_reach(view, best)]
+    if apart := [arm for arm in everywhere.arm.unique() if arm not in set(view.arm.unique())]:
+        sentences.append(f"Not compared, for lack of cells shared with the others: {quoted(apart)}.")
+    answer = [*([Paragraph(" ".join(sentences))] if sentences else []), *_gaps(main)]
+    if listed:
+        return [*listed, *answer, *held]
+    shares = variance_shares(view)
+    return [
+        *answer,
+        _comparison(view, everywhere),
+        *_needs(view, best, shares),
+        *held,
+        *([Paragraph(_explained(view, shares))] if len(shares) > 1 else []),
+    ]
+
+
+def levels_of_note(found: Mapping[str, View]) -> list[View]:
+    """The measures of which the abstract says whether they held: the first three with a nominal level."""
+    return [view for view in found.values() if view.is_level][:3]
+
+
+def is_small(view: View) -> bool:
+    """Whether `by_main_axis` fits a screen."""
+    if view.along is None:
+        return len(view.lines) <= _SMALL
+    rows = codes(view.lines, [*view.other_axes, *view.methods]).max() + 1
+    return rows <= _SMALL and view.lines[view.along].nunique() <= 6
+
+
+def by_main_axis(view: View) -> pd.DataFrame:
+    """Every value, with the main numeric axis across and the methods down."""
+    rows = [*view.other_axes, *view.methods]
+    return tables.every_value(
+        [view], rows, [view.along] if view.along else ["measure"], interval=not view.along
+    )
+
+
+def variance_shares(view: View) -> pd.Series:
+    """Each axis's sum of squares between its levels, as a share of the total. The largest comes first."""
+    deviations = view.lines["estimate"] - view.lines["estimate"].mean()
+    between = {
+        name: deviations.groupby(codes(view.lines, [name])).transform("mean").pow(2).sum()
+        for name in (*view.axes, *view.methods)
+    }
+    total = deviations.pow(2).sum()
+    return (pd.Series(between if total else {}, dtype=float) / total).sort_values(ascending=False)
+
+
+def _reach(view: View, best: str) -> Iterator[str]:
+    """Where the best arm reaches the target power, and where the neediest arm does."""
+    if not has_thresholds(view) or best not in (medians := _medians(view)):
+        return
+    own = thresholds(view).groupby(view.arm).get_group(best)
+    subject = quoted([best])
+    if not view.methods:  # no sentence before this one has named the measure
+        subject = f"{view.heading} with {subject}" if best else view.heading
+    axis, at = config_name(str(view.along)), in_words(view, medians[best])
+    if medians[best] == np.inf:
+        text = f"{subject} does not reach {TARGET:.0%} by {axis} = {at.lstrip('>')}"
+    else:
+        text = f"{subject} reaches {TARGET:.0%} at {axis} {'≈ ' * bool(np.isfinite(medians[best]))}{at}"
+    if len(own) > 1:
+        spread = f"{in_words(view, own.min())} to {in_words(view, own.max())}"
+        text += f" in the median of {len(own):,} settings ({spread})"
+    medians = medians.reindex(ranking.means(view).index[::-1])  # of equals, name the worst on average
+    if medians.max() > medians[best]:
+        text += f", where {quoted([medians.idxmax()])} needs {in_words(view, medians.max())}"
+    yield text + "."
+
+
+def _medians(view: View) -> pd.Series:
+    """Each arm's median threshold over the settings."""
+    return thresholds(view).groupby(view.arm).agg(median)
+
+
+def _gaps(view: View) -> Iterator[Paragraph]:
+    """Name the arms whose values are infinite, or rest on only some of the replicates."""
+    sentences, lines = [], view.with_lost(view.lines)
+    if (infinite := np.isinf(view.lines["estimate"])).any():
+        where = counted(infinite.sum(), "value") + _under(view.arm[infinite])
+        sentences.append(f"Left out as infinite: {where}.")
+    share = lines[FAILED] / (lines[FAILED] + lines["replicates"])
+    if (many := share > _MANY_FAILURES).any():
+        arms = labelled(lines, varying(lines, view.all_methods), bare=True)
+        sentences.append(
+            f"Up to {share.max():.0%} of a cell's replicates failed{_under(arms[many])}. "
+            f"The {view.title} is that of the rest, and may mislead."
+        )
+    if sentences:
+        yield Paragraph(" ".join(sentences))
+
+
+def _under(arms: pd.Series) -> str:
+    return f" under {quoted(arms.unique())}" if any(arms) else ""
+
+
+def _comparison(view: View, everywhere: View) -> Paragraph:
+    """A row for each arm, the best first, with its means along the main axis.
+
+    `view` is the part of `everywhere` that the arms share.
+    """
+    ranked = ranking.means(view)
+    arms = ranked.index[:_MOST_ARMS]
+    style = "z#.3g" if not view.measure["is_rate"] else ".2f" if ranked.max() > 0.2 else ".3f"
+    written = ("{:" + style + "}").format
+    table = pd.DataFrame({"": arms}, arms)
+    if has_thresholds(view):
+        name = "median " * bool(view.other_axes) + f"{config_name(str(view.along))} for {TARGET:.0%}"
+        table[name] = _medians(view).map(lambda each: in_words(view, each))
+    table[f"mean {view.title}" if view.is_power else "mean"] = ranked.map(written)
+    if view.fault == "far":  # errors in both directions cancel in the mean
+        table[f"mean distance from {tables.aim(view)}"] = view.badness.groupby(view.arm).mean().map(written)
+    whole = _at_every_level(view)
+    if view.along and whole:
+        by_level = whole.lines["estimate"].groupby([whole.arm, whole.lines[view.along]]).mean().unstack()
+        spaced = np.unique(np.linspace(0, by_level.shape[1] - 1, _MOST_COLUMNS).round().astype(int))
+        for place, (level, means) in enumerate(by_level.iloc[:, spaced].items()):
+            table[f"{config_name(view.along)}=" * (place == 0) + shown(level)] = means.map(written)
+    text = view.heading
+    if view.other_axes:
+        text += f", averaged over {', '.join(map(config_name, view.other_axes))}"
+    if view.cell_count < everywhere.cell_count:
+        text += " in shared cells"
+    if len(arms) < len(ranked):
+        text += f", for the first {len(arms)} of {len(ranked):,} arms"
+    across = [view.along] if view.along and whole else []
+    if (largest := (whole or view).errors_of_means([*view.methods, *across]).max()) > 0:
+        text += f"; MCSE ≤ {largest:.2g}"
+    if whole and whole.cell_count < view.cell_count:
+        axis = config_name(str(view.along))
+        text += f". The columns for {axis} use only the settings that have every {axis}"
+    return Paragraph(f"{text}:", table.fillna(""))
+
+
+def _at_every_level(view: View) -> View | None:
+    """The settings that have every level of the main axis, if any do. Only their means trace a curve."""
+    if not view.along:
+        return view
+    levels = view.lines[view.along]
+    keep = levels.groupby(codes(view.lines, view.other_axes)).transform("nunique") == levels.nunique()
+    return view.only(keep) if keep.any() else None
+
+
+def _needs(view: View, best: str, shares: pd.Series) -> Iterator[Paragraph]:
+    """What the best arm needs, by the two axes that matter most."""
+    if not has_thresholds(view):
+        return
+    own = thresholds(view).loc[lambda found: view.arm[found.index] == best]
+    lines = view.lines.loc[own.index]
+    counts = {name: lines[name].nunique(dropna=False) for name in shares.index if name in view.other_axes}
+    names = [name for name, count in counts.items() if 1 < count <= _MOST_ROWS][:2]
+    if not names:
+        return
+    names.sort(key=lambda name: -counts[name])
+    labels = [
+        lines[name].map(lambda level, name=name: f"{config_name(name)}={shown(level)}") for name in names
+    ]
+    medians = own.groupby(labels, sort=False).agg(median).map(lambda each: in_words(view, each))
+    table = medians.unstack(0, sort=False).fillna("") if len(names) > 1 else medians.to_frame("").T
+    whose = f" with {quoted([best])}" * bool(best)
+    rest = ", as the median of the other settings" * (len(own) > len(medians))
+    text = f"The {config_name(str(view.along))} for {TARGET:.0%} {view.title}{whose}{rest}:"
+    yield Paragraph(text, table.rename_axis(index="", columns=None).reset_index())
+
+
+def _level(view: View) -> str:
+    """Whether a rate kept to its nominal value, and its worst cell."""
+    worst, aim = view.badness.idxmax(), tables.aim(view)
+    value = tables.formatted(view.lines.loc[worst], rate=True, interval=False)
+    if isinstance(name := view.measure["nominal"], str):
+        value += f" at {config_name(name)}={shown(view.lines[name][worst])}"
+    if not view.off.any():
+        return f"{view.capitalised} held ({aim}) in every cell, up to chance: the worst is {value}."
+    missed = f"{view.off.sum():,} of {counted(len(view.lines), 'value')}{_under(view.arm[view.off])}"
+    return (
+        f"{view.capitalised} MISSED its nominal value ({aim}) in {missed}. "
+        f"The worst is {tables.value(view, worst)}, for {tables.place(view, worst, ' at ')}."
+    )
+
+
+def _explained(view: View, shares: pd.Series) -> str:
+    largest = shares[shares >= min(0.01, shares.max())].head(5)
+    parts = ", ".join(f"{config_name(name)} {share:.0%}" for name, share in largest.items())
+    return f"Share of the variation in {view.title} that each axis explains: {parts}."

@@ -1,0 +1,93 @@
+"""The text that the commands print, above all that with which a run ends."""
+
+from textwrap import fill, indent
+
+import numpy as np
+import pandas as pd
+
+from simstudy.data.cells import shown
+from simstudy.data.display import aligned
+from simstudy.reporting import tables
+from simstudy.reporting.abstract import abstract, levels_of_note
+from simstudy.reporting.labels import counted
+from simstudy.reporting.selection import Choices, timing_of, views
+from simstudy.summary.run import Run
+
+_WIDTH = 110
+
+
+def render(run: Run) -> str:
+    """The answer for the main measure, then the worst cell of each measure that it does not mention."""
+    found, parts = views(run), []
+    for paragraph, table in abstract(found):
+        parts.append(_wrapped(paragraph) if table is None else f"\n{_wrapped(paragraph)}\n{text(table)}\n")
+    told = [view.name for view in levels_of_note(found)]
+    if others := [view for view in [*found.values()][1:] if view.name not in told]:
+        heading = "Other measures, as estimate (Monte Carlo error) [95% interval]:"
+        parts.append(f"\n{heading}\n{text(tables.by_measure(others))}\n")
+    if any(view.off.any() for view in [*[*found.values()][:1], *others]):
+        parts.append("A value is 'off', or has a *, if it misses its nominal value by more than chance.")
+    parts += [_wrapped(note) for note in (*cautions(run), timing(run), failures(run.summary)) if note]
+    return "\n".join(parts).replace("\n\n\n", "\n\n").strip("\n")
+
+
+def timing(run: Run) -> str:
+    """The mean seconds of each method in a sentence, if they differ. Methods that share a call do not."""
+    name = timing_of(run)["name"]
+    if not (run.summary["measure"] == name).any():
+        return ""
+    view = views(run, Choices(measures=(name,)))[name].comparable()[0].shared()
+    means = view.lines["estimate"].groupby(view.arm, sort=False).mean()
+    if means.max() <= means.min() * 1.001:
+        return ""
+    parts = "; ".join(f"{arm} {seconds:.2g}" for arm, seconds in means.items())
+    return f"Seconds for one replicate, which depend on the machine: {parts}."
+
+
+def cautions(run: Run) -> list[str]:
+    """What a reader must know before trusting the numbers."""
+    found = [*run.trusted_edits]
+    if run.measures and all(measure.get("complete") for measure in run.measures):
+        found.append("Every measure uses only the replicates in which all methods succeeded.")
+    if not run.finished:
+        stored = run.summary.loc[run.summary["measure"] == "failures", "replicates"].sum()
+        found.append(
+            f"UNFINISHED: these results rest on {stored:,} of the design's "
+            f"{run.design['replicates'].sum():,} rows, and leave out the cells that have none."
+        )
+    return found
+
+
+def failures(summary: pd.DataFrame) -> str:
+    """How many rows failed, in a sentence."""
+    lines = summary[summary["measure"] == "failures"]
+    failed, total = lines["estimate"].sum(), lines["replicates"].sum()
+    if not failed:
+        return f"No failures in {counted(total, 'row')}."
+    worst = (lines["estimate"] / lines["replicates"]).max()
+    return (
+        f"{failed:,.0f} of {counted(total, 'row')} failed and are left out of the measures: "
+        f"up to {100 * worst:.3g}% in one cell and arm."
+    )
+
+
+def estimates(table: pd.DataFrame) -> str:
+    """What `summarize` found, one measure after another."""
+    keys = table.columns[: table.columns.get_loc("measure")]
+    table = table.iloc[np.argsort(pd.factorize(table["measure"])[0], kind="stable")]
+    values = [tables.formatted(line) for line in table.drop(columns=keys).itertuples()]
+    shown_table = table[["measure", *keys]].astype(object).map(shown)
+    shown_table["measure"] = shown_table["measure"].mask(shown_table["measure"].duplicated(), "")
+    counts = table["replicates"].map(str).to_numpy()
+    return text(shown_table.assign(**{"estimate (MCSE) [95% interval]": values, "replicates": counts}))
+
+
+def text(table: pd.DataFrame) -> str:
+    """A table of text, aligned and indented."""
+    return indent(aligned(table, index=False), "  ")
+
+
+def _wrapped(paragraph: str) -> str:
+    """Wrap to the width, with any control characters of a label spelt out."""
+    printable = "".join(each if each.isprintable() else repr(each)[1:-1] for each in paragraph)
+    return fill(printable, _WIDTH, subsequent_indent="  ")

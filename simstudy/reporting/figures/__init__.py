@@ -1,0 +1,170 @@
+"""The figures that a measure calls for, chosen so that they stay legible however large the design is."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from simstudy.data.cells import shown
+from simstudy.engine.design.axes import config_name
+from simstudy.reporting.figures import _marks as marks
+from simstudy.reporting.figures import intervals, trends
+from simstudy.reporting.labels import codes, labelled
+from simstudy.reporting.selection import Choices, for_figures
+from simstudy.reporting.view import View
+from simstudy.summary.run import Run
+
+_PANELS, _CHOSEN_PANELS, _HEAT_ROWS, _HEAT_MAPS, _LOOP_CELLS = 12, 36, 80, 3, 1000
+_LOLLIPOPS, _BAND_PANELS, _BAND_ARMS, _ZIPPED = 48, 6, 40, 1000
+_BAND = "Bands are 95% Monte Carlo intervals."
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure that `draw` makes when asked. `kind` tells it from the measure's other figures."""
+
+    kind: str
+    caption: str
+    draw: Callable[[], Any]
+
+
+def plots(run: Run, view: View, choices: Choices, *, main: bool) -> list[Plot]:
+    """Every figure that suits the main measure, or the one or two that best suit another.
+
+    If the user chose the x axis or the panels, every measure gets its curves.
+    """
+    view = view.only(np.isfinite(view.lines["estimate"]))
+    if view.lines.empty or (not main and len(view.lines) > 1 and view.lines["estimate"].nunique() == 1):
+        return []
+    found = [*_against_nominal(view), *_zipper(run, view)]
+    few, note = for_figures(view, choices).comparable()
+    if (choices.x or choices.facet) and few.along:
+        trend = [*_curves(few, most=_CHOSEN_PANELS)]
+    elif main:
+        trend = [*_curves(few), *_heat_maps(few), *_nested_loop(few), *_lollipop(few)]
+    elif found and not view.off.any():
+        trend = []
+    else:  # the one figure that shows every cell best
+        curves = [*_curves(few, complete=True)]
+        dense = curves if len(few.lines) > _LOLLIPOPS / 2 else []
+        maps = [*_heat_maps(few)]
+        trend = [*dense, *_lollipop(few), *curves, *(maps if len(maps) == 1 else []), *_nested_loop(few)][:1]
+    return [Plot(plot.kind, f"{plot.caption} {note}".strip(), plot.draw) for plot in trend] + found
+
+
+def _curves(view: View, *, most: int = _PANELS, complete: bool = False) -> Iterator[Plot]:
+    """At `most` so many panels. With `complete`, no figure unless it can show every cell."""
+    if (along := view.along) is None:
+        return
+    others = view.other_axes
+    scenario = codes(view.lines, others)
+    points = view.lines[along].groupby(scenario).nunique()
+    ordered = [each for each in scenario[marks.cells_in_order(view, others).index] if points[each] > 1]
+    if not ordered or (complete and (len(ordered) < len(points) or len(points) > most)):
+        return
+    arms = view.arm.groupby(scenario).nunique()
+    if len(fullest := [each for each in ordered if arms[each] == arms.max()]) >= most:
+        ordered = fullest
+    spaced = np.linspace(0, len(ordered) - 1, min(len(ordered), most)).round().astype(int)
+    chosen = np.array(ordered)[spaced]
+    part = view.only(np.isin(scenario, chosen))
+    caption = f"{part.heading} against {config_name(along)}. {_BAND}"
+    if len(chosen) < len(points):
+        caption += f" The panels are {len(chosen)} of {len(points):,} settings, spread over the design."
+    yield Plot("curves", caption, partial(trends.curves, part, along))
+
+
+def _heat_maps(view: View) -> Iterator[Plot]:
+    along = view.along
+    others = view.other_axes
+    scenario = codes(view.lines, others)
+    ordered = scenario[marks.cells_in_order(view, others).index]
+    if not 3 <= len(ordered) <= _HEAT_ROWS * _HEAT_MAPS:
+        return
+    pages = np.array_split(ordered, -(-len(ordered) // _HEAT_ROWS))
+    for number, page in enumerate(pages, 1):
+        part = f", part {number} of {len(pages)}" if len(pages) > 1 else ""
+        caption = (
+            f"{view.heading} in every cell{part}. White is where there is no cell, or the measure "
+            f"does not apply. No Monte Carlo error exceeds {view.lines['mcse'].max():.2g}."
+        )
+        draw = partial(trends.heat_map, view, along, page)
+        yield Plot("heat_map" + (f"_{number}" if part else ""), caption, draw)
+
+
+def _nested_loop(view: View) -> Iterator[Plot]:
+    cells = view.cell_number[marks.cells_in_order(view, view.axes).index]
+    if len(cells) < 2 or (len(view.lines) <= _LOLLIPOPS and (len(cells) < 8 or len(view.axes) < 2)):
+        return
+    step = -(-len(cells) // _LOOP_CELLS)
+    which = f"all {len(cells):,} cells" if step == 1 else f"one in {step} of the {len(cells):,} cells"
+    caption = f"{view.heading} in {which}, in nested loops: the steps below give the levels. {_BAND}"
+    yield Plot(
+        "nested_loop",
+        caption,
+        partial(trends.nested_loop, view.only(np.isin(view.cell_number, cells[::step]))),
+    )
+
+
+def _lollipop(view: View) -> Iterator[Plot]:
+    if len(view.lines) <= _LOLLIPOPS:
+        caption = f"{view.heading}. Solid bars are 95% Monte Carlo intervals."
+        yield Plot("lollipop", caption, partial(intervals.lollipop, view))
+
+
+def _against_nominal(view: View) -> Iterator[Plot]:
+    if view.nominal is None or not view.measure["is_rate"]:
+        return
+    arms = view.arm.groupby(view.nominal).nunique()
+    if 0 < len(arms) <= _BAND_PANELS and arms.max() <= _BAND_ARMS:
+        caption = (
+            f"{view.heading} against its nominal value, with a point for each cell. "
+            "Were the true rate nominal, about 95% of points would fall in the grey band."
+        )
+        caption += " It is an upper bound, so points left of the band are safe." * (view.fault == "high")
+        caption += " Ringed points miss it by more than chance explains over all cells." * bool(
+            view.off.any()
+        )
+        yield Plot("nominal", caption, partial(intervals.against_nominal, view))
+
+
+def _zipper(run: Run, view: View) -> Iterator[Plot]:
+    """The intervals of the cell whose coverage is worst."""
+    if view.measure["kind"] not in ("coverage", "interval_coverage") or view.averaged:
+        return
+    worst = view.badness.idxmax()
+    cell, _ = view.only(view.cell_number == view.cell_number[worst]).comparable()
+    names = [source for source in view.measure["inputs"] if isinstance(source, str)]
+    where = view.measure.get("where", {})
+    columns = list(dict.fromkeys([*names, *where, *view.all_methods, "error"]))
+    rows = run.rows(columns, cells=[view.lines["cell_id"][worst]], first=_ZIPPED)
+    rows = rows[rows["error"].isna()].dropna(subset=[*names, *where])
+    if "parameter" in view.all_axes and "parameter" in rows:
+        rows = rows[rows["parameter"].astype(object).fillna("") == shown(view.lines["parameter"][worst])]
+    for name, wanted in where.items():
+        rows = rows[rows[name].astype(bool) == wanted]
+    arm, by_arm = labelled(rows, view.all_methods), {}
+    for label, settings in zip(cell.arm, labelled(cell.lines, view.all_methods), strict=True):
+        if (arm == settings).any():
+            by_arm[label] = _ends(view, rows[arm == settings])
+    if by_arm:
+        place = f" where coverage is furthest from nominal ({cell.scope})" if view.axes else ""
+        caption = (
+            f"Zipper plot of up to {_ZIPPED:,} intervals behind {view.title}{place}. "
+            "Dark intervals miss the true value, and should begin at the dashed line."
+        )
+        yield Plot("zipper", caption, partial(intervals.zipper, cell, by_arm))
+
+
+def _ends(view: View, rows: pd.DataFrame) -> pd.DataFrame:
+    """The ends of each row's interval, less the true value."""
+    values = [rows[s].astype(float) if isinstance(s, str) else s for s in view.measure["inputs"]]
+    if view.measure["kind"] == "coverage":
+        (estimate, true, se, *df), share = values, (1 + view.measure["nominal"]) / 2
+        half = (special.stdtrit(df[0], share) if df else special.ndtri(share)) * se
+        values = [estimate - half, estimate + half, true]
+    return pd.DataFrame({"lower": values[0] - values[2], "upper": values[1] - values[2]})

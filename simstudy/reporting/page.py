@@ -1,0 +1,224 @@
+"""A run's report: one self-contained HTML page, and its figures and tables as files."""
+
+import base64
+import io
+import re
+import shlex
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+
+from simstudy import atomic, style
+from simstudy.data.cells import shown
+from simstudy.engine.design.axes import config_name
+from simstudy.errors import listing
+from simstudy.files import writing
+from simstudy.reporting import console, tables
+from simstudy.reporting.abstract import abstract
+from simstudy.reporting.figures import Plot, plots
+from simstudy.reporting.findings import findings
+from simstudy.reporting.labels import counted, labelled, levels_of, varying
+from simstudy.reporting.selection import EVERYTHING, Choices, selected, views
+from simstudy.reporting.view import FAILED, FREEDOM, View
+from simstudy.summary.run import Run
+
+FORMATS = tuple(suffix[1:] for suffix in (*style.FORMATS, *writing.FORMATS))
+_FIGURES, _TABLE_VALUES, _TABLE_ARMS, _CONFIG_CHARACTERS = 20, 40_000, 60, 50_000  # at most, on the page
+
+
+def write_report(
+    run: Run, choices: Choices = EVERYTHING, formats: Sequence[str] = (), to: Path | None = None
+) -> Path:
+    """Write the page, save the figures and tables in these `formats`, and return the page's path.
+
+    `RUN/report.html` is always of the whole, finished design. Any other page goes with the saved files.
+    """
+    folder, found = export_folder(run, choices, to), views(run, choices)
+    page = (run.path if choices == EVERYTHING and run.finished and not to else folder) / "report.html"
+    captions = _save_tables(found, choices, [f for f in formats if f".{f}" in writing.FORMATS], folder)
+    figures: list[dict[str, Any]] = []
+    with _drawing():
+        for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
+            for plot in plots(run, view, choices, main=i == 0) if formats or len(figures) < _FIGURES else []:
+                paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
+                figures.append(_drawn(plot, paths))
+                captions |= {path.stem: plot.caption for path in paths}
+    if captions:
+        marked = [(name, "Unfinished run. " * (not run.finished) + text) for name, text in captions.items()]
+        writing.write_table(pd.DataFrame(sorted(marked), columns=["file", "caption"]), folder / "captions.md")
+    page.parent.mkdir(parents=True, exist_ok=True)
+    atomic.replace(page, _page(run, found, figures, choices).encode())
+    return page
+
+
+def export_folder(run: Run, choices: Choices, to: Path | None) -> Path:
+    """Where figures and tables are saved."""
+    return to or run.path / "export" / ("" if run.finished else "unfinished") / _folder_name(choices.where)
+
+
+def _save_tables(
+    found: dict[str, View], choices: Choices, formats: list[str], folder: Path
+) -> dict[str, str]:
+    """Save a table for each measure, and one of all if the user laid it out. Return their captions."""
+    parts = {f"{stem}-table": [view] for stem, view in zip(_stems(found), found.values(), strict=True)}
+    if choices.lays_out_table and found:
+        parts["table"] = [*found.values()]
+    for stem, its_views in parts.items():
+        for suffix in formats:
+            if stem == "table" or suffix in ("md", "tex"):
+                numbers = suffix not in ("md", "tex")
+                layout = its_views, choices.rows, choices.columns
+                table = tables.every_value(*layout, numbers=numbers, grouped=suffix == "tex")
+            else:
+                table = _long_table(its_views[0])
+            writing.write_table(table, folder / f"{stem}.{suffix}")
+    return {stem: table_caption(its_views) for stem, its_views in parts.items() if formats}
+
+
+def _long_table(view: View) -> pd.DataFrame:
+    """The measure's lines of the summary, with the number that `failed` if any did."""
+    lines = view.with_lost(view.lines)
+    unwanted = ["measure", FREEDOM, *[FAILED] * (not lines[FAILED].any()), *["cell_id"] * bool(view.averaged)]
+    lines = lines.drop(columns=unwanted, errors="ignore")
+    return lines if "failed" in lines else lines.rename(columns={FAILED: "failed"})
+
+
+def _folder_name(where: Mapping[str, Any]) -> str:
+    """Such as `N=10,method=wald+pooled`, so that one part of a design does not overwrite another."""
+    levels = {name: each if isinstance(each, list | tuple) else [each] for name, each in where.items()}
+    text = ",".join(f"{config_name(name)}={'+'.join(map(shown, each))}" for name, each in levels.items())
+    safe = re.sub(r"[^\w=,+.-]+", "_", text)[:80]
+    return safe if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+
+
+def table_caption(found: Sequence[View]) -> str:
+    """What a table of these measures shows, and what its marks mean."""
+    text = "; ".join(view.heading for view in found)
+    if len({view.scope for view in found}) == 1:  # which then is said once
+        text = ", ".join([found[0].capitalised, *(view.title for view in found[1:])])
+        text += f" ({found[0].scope})" * bool(found[0].scope)
+    text += ", with Monte Carlo errors."
+    if any(view.off.any() for view in found):
+        text += " A star marks a value that misses its nominal one by more than chance explains."
+    if any(view.with_lost(view.lines)[FAILED].any() for view in found):
+        text += " Replicates that failed are counted, and left out of the measures."
+    return text
+
+
+def _stems(names: Iterable[str]) -> list[str]:
+    """A safe and distinct file name for each measure."""
+    stems: list[str] = []
+    for name in names:
+        stem = re.sub(r"\W+", "_", name.lower()).strip("_")[:60] or "measure"
+        stems.append(f"{stem}-{len(stems) + 1}" if stem in stems else stem)
+    return stems
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    """Draw alike whatever the user's settings are. Text stays text in SVG, so a browser finds any glyph."""
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "simstudy", "text.usetex": False}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", style.MISSING_GLYPH)
+        yield
+
+
+def _drawn(plot: Plot, paths: list[Path]) -> dict[str, Any]:
+    figure, svg = plot.draw(), io.BytesIO()
+    figure.get_layout_engine().execute(figure)
+    figure.set_layout_engine(None)  # or each saving would lay it out and draw it an extra time
+    figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+    for path in paths:
+        style.save(figure, path)
+    return {"caption": plot.caption, "svg": base64.b64encode(svg.getvalue()).decode()}
+
+
+def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choices: Choices) -> str:
+    where, every = choices.where, [*found.values()]
+    manifest, design = run.folder.manifest, selected(run, run.design, where)
+    summary = selected(run, run.summary, where)
+    laid_out = (
+        tables.every_value(every, choices.rows, choices.columns) if choices.lays_out_table and every else None
+    )
+    config = (run.path / "config.yaml").read_text("utf-8")
+    template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
+    options: dict[str, Any] = {
+        "trim_blocks": True,
+        "lstrip_blocks": True,
+        "undefined": jinja2.StrictUndefined,
+    }
+    return jinja2.Template(template, autoescape=True, **options).render(
+        manifest=manifest,
+        size=_size(design),
+        where="; ".join(f"{config_name(name)} = {_levels(summary, name)}" for name in where),
+        cautions=console.cautions(run),
+        timing=console.timing(run),
+        abstract=abstract(found),
+        laid_out=laid_out is not None and laid_out.size <= _TABLE_VALUES and (table_caption(every), laid_out),
+        findings=zip(found.values(), findings(found).values(), strict=True),
+        design=_design(run, design),
+        figures=figures[:_FIGURES],
+        tables=list(_tables(found.values())),
+        failures=console.failures(summary),
+        troubles=_troubles(run, design),
+        command=f"simstudy run {shlex.quote(str(run.path / 'config.yaml'))} out=runs/again",
+        is_object=len(manifest["study_version"]) == 16 and ".py" not in config.partition("\nseed")[0],
+        config=config if len(config) <= _CONFIG_CHARACTERS else None,
+    )
+
+
+def _size(design: pd.DataFrame) -> str:
+    counts = design["replicates"]
+    each = f"{counts.min():,} to " * bool(counts.min() < counts.max()) + counted(counts.max(), "replicate")
+    cells = counted(design["cell_id"].nunique(), "cell")
+    return f"{cells}, {counted(design['arm_id'].nunique(), 'arm')}, {each} of each"
+
+
+def _levels(design: pd.DataFrame, name: str) -> str:
+    return listing([shown(level) or "none" for level in levels_of(design[name])], 40)
+
+
+def _design(run: Run, design: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for group, role in (("axes", "data"), ("methods", "analysis")):
+        for name in [name for name in run.folder.manifest[group] if design[name].notna().any()]:
+            model = name.removeprefix("true_")
+            same = model != name and model in design and design[name].equals(design[model])
+            rows.append((config_name(name), role, f"as {model}" if same else _levels(design, name)))
+    return pd.DataFrame(rows, columns=["axis", "sets the", "levels"])
+
+
+def _tables(found: Iterable[View]) -> Iterator[tuple[View, pd.DataFrame | None, pd.DataFrame | None]]:
+    """Each measure by arm, if it has several cells, and in full while the page has room."""
+    room = _TABLE_VALUES
+    for view in found:
+        cells, arms = view.cell_count, view.arm.nunique()
+        size = cells * (arms + len(view.axes))
+        full = tables.every_value([view]) if size <= room and arms <= _TABLE_ARMS else None
+        room -= 0 if full is None else size
+        yield view, tables.by_arm(view, _TABLE_ARMS) if cells > 1 or full is None else None, full
+
+
+def _troubles(run: Run, design: pd.DataFrame) -> pd.DataFrame:
+    manifest, found = run.folder.manifest, run.troubles(design.index)
+    examples = run.design.loc[found["group"]]
+    names = varying(run.design, [*manifest["axes"], *manifest["methods"]])
+    return pd.DataFrame(
+        {
+            "": found["kind"],
+            "rows": found["rows"].map("{:,}".format),
+            "message": found["message"],
+            "first in": labelled(examples, names).to_numpy(),
+            "cell_id": examples["cell_id"].to_numpy(),
+            "replicate": found["replicate"],
+        }
+    )

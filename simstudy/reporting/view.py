@@ -1,0 +1,245 @@
+"""One measure of a run, with what the console, the figures and the page all need to know about it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.data.cells import shown
+from simstudy.engine.design.axes import config_name
+from simstudy.reporting.labels import codes, is_numeric, labelled, varying
+
+DRAW = "draw"
+"""The axis that numbers the draws of a random population. Results are averaged over it unless it is named."""
+# Columns that views add to the summary's. No axis can have these names.
+FAILED, FREEDOM = "(failed)", "(degrees of freedom)"
+COVERAGES = ("coverage", "interval_coverage", "bias_eliminated_coverage")
+# A measure of one of these kinds, or whose name ends in one of these words, is better when it is lower.
+_LOSSES = ("mse", "rmse", "empirical_se", "error", "loss", "misclassification", "width", "seconds")
+_SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
+
+
+def error_of_means(lines: pd.DataFrame, group: np.ndarray, *, independent: bool = True) -> pd.Series:
+    """The Monte Carlo error of the mean estimate of each group, where groups are numbered from 0.
+
+    The lines of one cell share their data, so their errors are added, which is the most that they can come
+    to. So are those of different cells, if these are not `independent`.
+    """
+    cell = codes(lines.assign(**{"(group)": group}), ["(group)", *["cell_id"] * independent])
+    by_cell = np.bincount(cell, lines["mcse"])
+    variances = np.bincount(group[np.unique(cell, return_index=True)[1]], by_cell**2)
+    return pd.Series(np.sqrt(variances) / np.bincount(group))
+
+
+@dataclass(frozen=True)
+class View:
+    """One measure's values.
+
+    Attributes:
+        measure: Its description (see `Measure.describe`).
+        lines: Its lines of `summary.csv`, one for each cell and arm, with the column `FAILED`, which counts
+            the replicates that failed.
+        all_axes: The columns that tell cells apart. A measure's `parameter` counts as one.
+        all_methods: The columns that tell arms apart.
+        levels: Each column's levels in the whole design, in order.
+        averaged: The axes that the lines are averaged over.
+        is_partial: Whether the averages leave out levels that some arm lacks.
+        lost: Lines without a value for the cells and arms in which every replicate failed, if any did.
+        x: The axis to draw curves along, if the user chose one.
+    """
+
+    measure: Mapping[str, Any]
+    lines: pd.DataFrame
+    all_axes: Sequence[str]
+    all_methods: Sequence[str]
+    levels: Mapping[str, Any]
+    averaged: tuple[str, ...] = ()
+    is_partial: bool = False
+    lost: pd.DataFrame | None = None
+    x: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.measure["name"]
+
+    @property
+    def title(self) -> str:
+        """The name in words, with the unit or the arm that it is compared with."""
+        words = [_SPELLINGS.get(word, word) for word in self.name.split("_")]
+        against = ", ".join(map(shown, self.measure["reference"].values()))
+        percent = self.measure["kind"] in ("model_se_error", "relative_precision")
+        words += ["on this machine"] * (self.measure["kind"] == "seconds")
+        return " ".join(words) + (f" against {against}" if against else "") + (" (%)" if percent else "")
+
+    @property
+    def capitalised(self) -> str:
+        return self.title[:1].upper() + self.title[1:]
+
+    @property
+    def heading(self) -> str:
+        """How a caption begins."""
+        return self.capitalised + (f" ({self.scope})" if self.scope else "")
+
+    @property
+    def is_power(self) -> bool:
+        return self.measure["is_rate"] and "power" in self.name.lower().split("_")
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it is a rate with a nominal value, as a test's size and an interval's coverage are."""
+        return self.measure["is_rate"] and self.nominal is not None
+
+    @cached_property
+    def axes(self) -> list[str]:
+        """The axes that tell these cells apart."""
+        return varying(self.lines, self.all_axes)
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return varying(self.lines, self.all_methods)
+
+    @cached_property
+    def along(self) -> str | None:
+        """The main axis: the one chosen, or else the numeric one with most levels, and of equals N."""
+        if self.x in self.axes:
+            return self.x
+        columns = {name: self.lines[name] for name in self.axes}
+        numeric = [name for name, column in columns.items() if is_numeric(column) and column.notna().all()]
+        return max(numeric, key=lambda name: (columns[name].nunique(), name == "n_obs"), default=None)
+
+    @property
+    def other_axes(self) -> list[str]:
+        """The axes besides the main one. Each combination of their levels is a *setting*."""
+        return [name for name in self.axes if name != self.along]
+
+    @cached_property
+    def cell_number(self) -> np.ndarray:
+        """Each line's cell, numbered from 0 in order of appearance."""
+        return codes(self.lines, self.axes)
+
+    @property
+    def cell_count(self) -> int:
+        return int(self.cell_number.max()) + 1
+
+    @cached_property
+    def cell(self) -> pd.Series:
+        """Each line's cell in words."""
+        return labelled(self.lines, self.axes)
+
+    @cached_property
+    def arm(self) -> pd.Series:
+        """Each line's arm in words. A lone arm goes by its labels."""
+        text = [name for name in self.all_methods if self.lines[name].dtype.kind == "O"]
+        names = [n for n in self.all_methods if n in self.methods or (n in text and len(self.levels[n]) > 1)]
+        return labelled(self.lines, names or text, bare=True)
+
+    @cached_property
+    def scope(self) -> str:
+        """The levels that all these lines share, of axes that vary in the design, and any averaging."""
+        numeric = [name for name in self.all_methods if self.lines[name].dtype.kind != "O"]
+        names = [name for name in (*self.all_axes, *numeric) if len(self.levels[name]) > 1]
+        fixed = [name for name in names if self.lines[name].nunique(dropna=False) == 1]
+        averaged = "averaged over " + ", ".join(map(config_name, self.averaged)) if self.averaged else ""
+        averaged += " where every arm has a value" * self.is_partial
+        return ", ".join(filter(None, [labelled(self.lines.head(1), fixed).iloc[0], averaged]))
+
+    @cached_property
+    def nominal(self) -> np.ndarray | None:
+        """The value that each line should have, or stay within. A comparison has none: zero is no aim."""
+        nominal = self.measure["nominal"]
+        if nominal is None or self.measure["reference"]:
+            return None
+        if isinstance(nominal, str):
+            return self.lines[nominal].to_numpy(float, na_value=np.nan) if nominal in self.lines else None
+        return np.full(len(self.lines), float(nominal))
+
+    @cached_property
+    def fault(self) -> str | None:
+        """What a poor value is: `high`, `low`, `far` from the nominal one, or None if we cannot know.
+
+        A rate's nominal value is a bound: an upper one, like α, unless it is over a half.
+        """
+        if self.nominal is None:
+            named = self.name.rpartition("_")[2] in _LOSSES and (self.lines["estimate"] >= 0).all()
+            if named or self.measure["kind"] in _LOSSES:
+                return "high"
+            return "low" if self.is_power else None
+        if self.measure["is_rate"] and self.measure["kind"] not in COVERAGES:
+            return "low" if (self.nominal > 0.5).all() else "high"
+        return "far"
+
+    @cached_property
+    def badness(self) -> pd.Series:
+        """Orders the lines from the best to the worst. Where neither end is known to be worse, by value."""
+        gap = self.lines["estimate"] - (0 if self.nominal is None else self.nominal)
+        if self.fault == "high" and self.nominal is not None and (self.nominal > 0).all():
+            gap = gap / self.nominal  # so that rates at different α compare
+        return (gap.abs() if self.fault == "far" else -gap if self.fault == "low" else gap).fillna(-np.inf)
+
+    @cached_property
+    def off(self) -> np.ndarray:
+        """Whether each line misses its nominal value by more than chance explains.
+
+        Rates get exact binomial tests and the rest t-tests, at 5% over all lines together (Bonferroni).
+        """
+        if self.nominal is None:
+            return np.zeros(len(self.lines), bool)
+        from scipy import special
+
+        estimate, error, count = (self.lines[name].to_numpy() for name in ("estimate", "mcse", "replicates"))
+        if self.measure["is_rate"]:
+            events = np.rint(estimate * count)
+            high = special.bdtrc(events - 1, count, self.nominal)
+            low = special.bdtr(events, count, self.nominal)
+        else:
+            with np.errstate(all="ignore"):
+                t = (estimate - self.nominal) / error
+            freedom = np.asarray(self.lines.get(FREEDOM, count - 1))
+            high, low = special.stdtr(freedom, -t), special.stdtr(freedom, t)
+        p_value = {"high": high, "low": low, "far": 2 * np.minimum(high, low)}[str(self.fault)]
+        return p_value < 0.05 / len(self.lines)
+
+    def errors_of_means(self, names: Sequence[str]) -> pd.Series:
+        """The Monte Carlo error of the mean for each combination of these columns, in order of appearance."""
+        return error_of_means(self.lines, codes(self.lines, names), independent=DRAW not in self.averaged)
+
+    def with_lost(self, lines: pd.DataFrame) -> pd.DataFrame:
+        """Add the `lost` lines to these, for a table, in which a method must not vanish where it fails."""
+        return lines if self.lost is None else pd.concat([lines, self.lost], ignore_index=True)
+
+    def only(self, keep: Any) -> "View":
+        """The lines marked in `keep`."""
+        return replace(self, lines=self.lines[keep].reset_index(drop=True))
+
+    def at_usual_alpha(self) -> "View":
+        """The lines at the α nearest 0.05, if α varies."""
+        if "alpha" not in self.methods or not is_numeric(alphas := self.lines["alpha"]):
+            return self
+        return self.only(alphas == alphas[(alphas - 0.05).abs().idxmin()])
+
+    def comparable(self, most: int = 12) -> tuple["View", str]:
+        """At `most` so many arms to set side by side, and a note of any left out.
+
+        They are all at one α, unless they differ in nothing else.
+        """
+        view = self.at_usual_alpha() if len(self.methods) > 1 else self
+        arms = view.arm.unique()
+        if len(arms) <= most:
+            return view, ""
+        note = f"Only the first {most} of {len(arms):,} arms are shown."
+        return view.only(view.arm.isin(arms[:most])), note
+
+    def shared(self) -> "View":
+        """The cells that all arms have, on which alone they can be compared.
+
+        If there are none, the arms are those of the cells with most arms, and of these the commonest set.
+        """
+        arms = np.bincount(self.cell_number)[self.cell_number]
+        view = self.only(arms == arms.max())
+        if view.arm.nunique() == arms.max():
+            return view
+        sets = pd.factorize(view.arm.groupby(view.cell_number).agg(frozenset))[0]
+        return view.only((sets == np.bincount(sets).argmax())[view.cell_number])

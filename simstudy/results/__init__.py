@@ -1,1 +1,0 @@
-"""From stored rows to performance measures, tables, figures and the report."""

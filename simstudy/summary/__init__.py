@@ -1,0 +1,1 @@
+"""From stored rows to performance measures with their Monte Carlo errors."""

@@ -1,0 +1,1 @@
+"""Loading a user's study, and noticing edits to it."""

@@ -1,0 +1,1 @@
+"""Functions of a study that are written in R."""
