@@ -4,12 +4,12 @@
 that only kernels call.
 """
 
-import hashlib
 import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, update_wrapper
 from pathlib import Path
 from types import FunctionType
@@ -19,8 +19,8 @@ import llvmlite.binding
 import numba
 import numpy as np
 
+from simstudy.kernels.fingerprint import fingerprint
 from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
-from simstudy.kernels.waiting import first_or_wait
 
 # Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
 _OPTIONS: dict[str, Any] = {
@@ -30,6 +30,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 _COMPILING = threading.Lock()
+_LONGEST_WAIT = 120  # seconds, in case the process that is compiling has been suspended
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
@@ -97,37 +98,51 @@ def _variant(function: Any, arguments: tuple[Any, ...], options: dict[str, Any])
 
     Each variant has a name, hence a cache index, of its own, since racing writers mix up a shared index.
     """
-    digest = hashlib.sha256(repr(_type_key(arguments)).encode()).hexdigest()[:12]
-    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    copy.__qualname__ = f"{function.__qualname__}_{digest}"
     options = _OPTIONS | {"pipeline_class": Pipeline} | options
+    digest = fingerprint(function, options, _type_key(arguments), _tuple_classes(arguments))
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    copy.__qualname__ = f"{function.__name__}_{digest}"
     compiled: Any = numba.njit(copy, **options)
     if folder := _cache_folder():
-        config: Any = numba.config
-        usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
-        try:
-            compiled._cache = KernelCache(copy)
-        finally:
-            config.CACHE_DIR = usual
-        with first_or_wait(folder / f"{function.__module__}.{copy.__qualname__}.lock"):
-            compiled.compile(tuple(map(numba.typeof, arguments)))
+        compiled._cache = KernelCache(copy, folder)
+        signature = tuple(map(numba.typeof, arguments))
+        with _turn_to_compile(folder / copy.__qualname__):
+            compiled.compile(signature)
     return compiled
+
+
+def _tuple_classes(value: Any) -> Any:
+    """The classes of the tuples among the arguments. A named tuple's fields are compiled into the kernel."""
+    return (type(value), *map(_tuple_classes, value)) if isinstance(value, tuple) else None
+
+
+@contextmanager
+def _turn_to_compile(entry: Path) -> Iterator[None]:
+    """Wait while another process compiles this entry of the cache, and keep others waiting meanwhile.
+
+    The lock only saves work, so a process that cannot get it goes ahead.
+    """
+    with ExitStack() as stack:
+        if not entry.with_suffix(".nbi").exists():
+            from filelock import FileLock
+
+            with suppress(OSError, NotImplementedError):
+                stack.enter_context(FileLock(entry.with_suffix(".lock"), timeout=_LONGEST_WAIT))
+        yield
 
 
 @cache
 def _cache_folder() -> Path | None:
-    """A folder named after all our source. numba itself notices edits only to a kernel's own file."""
+    """A folder named after what all kernels depend on: the libraries, the processor and our own compiler."""
     root = _cache_root()
-    return root and root / cache_key(Path(__file__).parents[1])
-
-
-def cache_key(package: Path) -> str:
-    """A hash of all that compiled code depends on: the package's source, the libraries and the processor."""
-    digest = hashlib.sha256(f"{sys.version}{numba.__version__}{np.__version__}".encode())
-    digest.update(llvmlite.binding.get_host_cpu_features().flatten().encode())
-    for source in sorted(package.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+    if root is None:
+        return None
+    versions = sys.version, numba.__version__, np.__version__
+    processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
+    compiler = [Path(__file__).with_name(name).read_bytes() for name in ("lanes.py", "linking.py")]
+    folder = root / fingerprint(versions, processor, compiler)
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def _cache_root() -> Path | None:

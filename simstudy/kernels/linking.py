@@ -7,11 +7,14 @@ process or came from the cache.
 """
 
 import gc
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
@@ -95,10 +98,31 @@ class Helper(CPUDispatcher):
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
 
+class _Serialiser(CompileResultCacheImpl):
+    """numba's way of saving compiled code, without its search for a folder beside the source file."""
+
+    def __init__(self, function: Any, folder: Path) -> None:
+        self._lineno = function.__code__.co_firstlineno
+        self._locator = SimpleNamespace(
+            ensure_cache_path=partial(folder.mkdir, parents=True, exist_ok=True),
+            _py_file=function.__code__.co_filename,
+        )
+
+
 class KernelCache(FunctionCache):
-    """numba's disk cache. It would first import all that compiling needs, which takes a fifth of a second."""
+    """numba's disk cache, with an entry found by the function's name alone.
+
+    numba's own would drop the entry whenever the source file was saved, and miss edits to other files.
+    """
+
+    def __init__(self, function: Any, folder: Path) -> None:
+        self._name, self._py_func, self._cache_path = function.__qualname__, function, str(folder)
+        self._impl = _Serialiser(function, folder)
+        self._cache_file = IndexDataCacheFile(self._cache_path, self._name, source_stamp=None)
+        self.enable()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Load without first importing all that compiling needs, which takes a fifth of a second."""
         rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)

@@ -1,23 +1,60 @@
 """The cache of compiled code."""
 
-import subprocess
-import sys
-from types import SimpleNamespace
+import time
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
-from simstudy.kernels import jit, linalg, waiting
+from simstudy.kernels import jit, linalg
+from simstudy.kernels.fingerprint import fingerprint
+
+SOURCE = """
+import numpy as np
+from simstudy.kernels import jit, linalg
+HELP, SCALE, TABLE = "unused", 2.0, np.arange(3)
+
+@jit.leaf
+def scaled(x):
+    "A docstring."
+    return SCALE * x + TABLE[1]
+
+def entry(values, shift=0):
+    return scaled(linalg.dot(values, values, 2)) + shift
+"""
 
 
-def test_an_edit_to_any_source_file_changes_the_key(tmp_path):
-    (tmp_path / "deep").mkdir()
-    keys = set()
-    for name, text in [("a.py", "x = 1"), ("deep/constants.py", "y = 1"), ("deep/constants.py", "y = 2")]:
-        (tmp_path / name).write_text(text)
-        keys.add(jit.cache_key(tmp_path))
-    (tmp_path / "notes.txt").write_text("not source")
-    assert len(keys) == 3 and jit.cache_key(tmp_path) in keys
+def key_of(source):
+    exec(source, names := {"__name__": "made_up"})
+    return fingerprint(names["entry"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("unused", "help"), ("A docstring", "Other words"), ("\n@jit", "\n# A comment\n\n@jit")]
+)
+def test_an_edit_that_no_kernel_sees_keeps_the_key(old, new):
+    assert key_of(SOURCE.replace(old, new)) == key_of(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("2.0", "3.0"),
+        ("arange(3)", "ones(3)"),
+        ("x + T", "x - T"),
+        ("jit.leaf", "jit.summing"),
+        ("shift=0", "shift=1"),
+        ("TABLE[1]", "TABLE[2]"),
+    ],
+)
+def test_an_edit_to_what_a_kernel_uses_changes_the_key(old, new):
+    assert key_of(SOURCE.replace(old, new)) != key_of(SOURCE)
+
+
+def test_the_key_covers_helpers_reached_through_a_module(monkeypatch):
+    before = key_of(SOURCE)
+    monkeypatch.setattr(linalg, "dot", jit.leaf(first_times_length))
+    assert key_of(SOURCE) != before
 
 
 def first_times_length(values, size):
@@ -58,28 +95,9 @@ def two_dots(values):
     return own_dot(values, values, 2) + own_dot(values, values, 4)
 
 
-HOLD = """
-import pathlib, sys
-from simstudy.kernels.waiting import first_or_wait
-with first_or_wait(pathlib.Path(sys.argv[1])):
-    print(flush=True)
-    input()
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="it locks no files there")
-@pytest.mark.parametrize("finishes", [True, False])
-def test_a_process_waits_until_the_one_that_compiles_finishes_or_dies(finishes, tmp_path, monkeypatch):
-    marker, pauses = tmp_path / "kernel.lock", []
-    with subprocess.Popen([sys.executable, "-c", HOLD, marker], stdin=-1, stdout=-1) as other:
-        other.stdout.readline()
-
-        def pause(seconds):
-            pauses.append(seconds)
-            other.communicate(b"\n") if finishes else other.kill()
-            other.wait()
-
-        monkeypatch.setattr(waiting, "time", SimpleNamespace(sleep=pause))
-        with waiting.first_or_wait(marker):
-            assert len(pauses) == 1 and bool(marker.stat().st_size) == finishes
-    assert marker.read_bytes() == b"done"
+def test_a_process_waits_for_the_one_that_compiles_but_not_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "_LONGEST_WAIT", 0.2)
+    with FileLock(tmp_path / "entry.lock"):
+        started = time.monotonic()
+        with jit._turn_to_compile(tmp_path / "entry"):
+            assert time.monotonic() - started >= 0.2
