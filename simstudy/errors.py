@@ -1,18 +1,26 @@
 """The error that bad input raises, the phrases that its messages share, and the checks of options."""
 
+import inspect
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+_Arguments, _Value = ParamSpec("_Arguments"), TypeVar("_Value")
 
 on_command_line = ContextVar("on_command_line", default=False)
 
 
 class InputError(ValueError):
     """Something that the user can put right. The command line prints it and exits with status 2."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped before it converged, so its estimates may not be the best."""
 
 
 def option(name: str, value: object = None) -> str:
@@ -43,6 +51,20 @@ def unknown(what: str, value: object, known: Iterable[object]) -> InputError:
     nearest = get_close_matches(str(value).lower(), folded, n=1)
     hint = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
     return InputError(f"unknown {what} {value!r}. {hint}Choose from: {listing(names, 20)}.")
+
+
+def checked_keywords(function: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
+    """Make a public function answer a misspelt keyword with an `InputError` that suggests the nearest."""
+    known = inspect.signature(function).parameters
+
+    @wraps(function)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Value:
+        for name in keywords:
+            if name not in known:
+                raise unknown("keyword", name, known)
+        return function(*arguments, **keywords)
+
+    return checked
 
 
 class Problems:

@@ -1,7 +1,6 @@
 """The options and the output that commands have in common, so that they all look alike."""
 
 import json
-import math
 import os
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -159,19 +158,9 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | 
 
 def echo_json(result: Any) -> None:
     """Print strict JSON: arrays become lists, tables lists of rows, and NaN or infinity null."""
-    click.echo(json.dumps(_jsonable(result), ensure_ascii=False))
+    from simstudy.result import jsonable
 
-
-def _jsonable(value: Any) -> Any:
-    if hasattr(value, "columns"):
-        return _jsonable(value.to_dict("records"))
-    if hasattr(value, "tolist"):
-        return _jsonable(value.tolist())
-    if isinstance(value, dict):
-        return {str(key): _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    click.echo(json.dumps(jsonable(result), ensure_ascii=False))
 
 
 def echo_table(table: Any, title: str = "", *, index: bool = True, digits: int = 4) -> None:

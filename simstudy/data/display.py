@@ -28,3 +28,12 @@ def aligned(table: pd.DataFrame, number_format: str = ".4g", *, index: bool = Tr
             [cell.rjust(width) if entries.dtype.kind in "iuf" else cell.ljust(width) for cell in cells]
         )
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def p_value(p: float) -> str:
+    """Write a p-value for a sentence. One too small for a float is given as a bound, never as zero.
+
+    >>> p_value(0.04321), p_value(0.0)
+    ('p = 0.0432', 'p < 1e-300')
+    """
+    return "p < 1e-300" if p < 1e-300 else f"p = {p:.3g}"

@@ -1,19 +1,6 @@
 """Factor models and principal components. Names load on first use, so that `populations` imports quickly."""
 
-from simstudy.lazy import exports
+import lazy_loader
 
-_HOMES = {
-    "fit": "fitting",
-    "FactorFit": "result",
-    "Comparison": "comparison",
-    "fit_test": "inference.goodness",
-    "FitTest": "inference.goodness",
-    "read_model": ".sem.syntax",
-    "Model": ".sem.syntax",
-    "pca": "principal",
-    "Components": "principal",
-    "parallel_analysis": "horn",
-    "principal_axes": "components",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = exports(__name__, _HOMES)
+# The public names are listed in `__init__.pyi`, where editors can see them too.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

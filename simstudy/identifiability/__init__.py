@@ -8,15 +8,7 @@
 - `checking` puts the last two together, as `check` (docs/check.md).
 """
 
-from simstudy.lazy import exports
+import lazy_loader
 
-_HOMES = {
-    "Check": "checking.result",
-    "Identification": "checking.for_fits",
-    "Recovery": "recovery",
-    "check": "checking.verdict",
-    "closed_form": "minor_tests",
-    "identification": "checking.for_fits",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = exports(__name__, _HOMES)
+# The public names are listed in `__init__.pyi`, where editors can see them too.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,14 +3,7 @@
 Names load on first use, so that sampling needs neither the compiler nor pandas.
 """
 
-from simstudy.lazy import exports
+import lazy_loader
 
-_HOMES = {
-    "FAMILIES": "families",
-    "Classification": "inference",
-    "Mixture": "model",
-    "MixtureFit": "result",
-    "fit": "fitting",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = exports(__name__, _HOMES)
+# The public names are listed in `__init__.pyi`, where editors can see them too.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

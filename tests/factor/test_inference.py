@@ -14,6 +14,7 @@ from simstudy.factor.inference.goodness import Statistic, goodness_of_fit
 from simstudy.factor.inference.indices import rmsea_interval
 from simstudy.factor.plots import spread
 from simstudy.factor.populations import simple, two_indicators
+from simstudy.sem.syntax import read_model
 
 MODEL = "A =~ x1 + x3 + x5 + x7; B =~ x2 + x4 + x6 + x8"
 
@@ -164,7 +165,7 @@ def test_standard_errors_are_robust_unless_the_rows_look_normal():
 @pytest.mark.parametrize("kind", ["t", "opposed", "missing"])
 def test_check_s_test_is_the_fit_s_test(kind):
     rows = draw(kind, 400)
-    found, model = moments.choose(data.sample(rows, missing="keep")), factor.read_model(MODEL)
+    found, model = moments.choose(data.sample(rows, missing="keep")), read_model(MODEL)
     assert goodness_of_fit(found, 2).chi_square == pytest.approx(factor.fit(rows, 2).chi_square, abs=1e-4)
     ordered = moments.choose(data.sample(rows, missing="keep", columns=model.variables))
     expected = factor.fit(rows, model=model).chi_square

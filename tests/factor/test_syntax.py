@@ -1,7 +1,7 @@
 import pytest
 
 from simstudy.errors import InputError
-from simstudy.factor import read_model
+from simstudy.sem.syntax import read_model
 
 PLAIN = "A =~ x1 + x2 + x3\nB =~ x4 + x5 + x1\nx2 ~~ x4"
 

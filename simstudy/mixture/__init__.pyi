@@ -1,0 +1,5 @@
+from .families import FAMILIES as FAMILIES
+from .fitting import fit as fit
+from .inference import Classification as Classification
+from .model import Mixture as Mixture
+from .result import MixtureFit as MixtureFit
