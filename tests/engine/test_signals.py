@@ -15,7 +15,7 @@ from simstudy.cli import main
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, study, wait_until
 
 HURRIED = """
-from simstudy.engine.execution import simulate
+from simstudy.engine.simulate import replicates as simulate
 from simstudy.engine.store import writer
 simulate.BATCH_BYTES = 2000
 writer.ROW_GROUP_ROWS, writer.FILE_ROWS, writer.CHECKPOINT_SECONDS = 100, 400, 0.002
