@@ -10,7 +10,8 @@ from functools import wraps
 from numbers import Integral, Real
 from typing import Any, ParamSpec, TypeVar
 
-_Arguments, _Value = ParamSpec("_Arguments"), TypeVar("_Value")
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
 
 on_command_line = ContextVar("on_command_line", default=False)
 
