@@ -31,6 +31,8 @@ def config_and_study(
     flat = [each for typed in overrides for each in ([typed] if isinstance(typed, str) else typed)]
     config = compose(design, flat, **settings)
     study = find_study(config.get("study") or "identifiability")
+    if own := getattr(study, "design", None):
+        config = compose(design, flat, own, **settings)
     if isinstance(design, Mapping) and "out" not in design and config["out"] == "runs/design":
         config["out"] = f"runs/{study.name}"
     return config, study

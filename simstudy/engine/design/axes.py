@@ -9,6 +9,8 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from simstudy.errors import InputError, unknown
 
 REQUIRED: Any = ...
@@ -25,12 +27,18 @@ class Axis:
         default: A value, a list of values, `REQUIRED`, or None for an axis that is left unset.
         if_ignored: The reason for refusing a grid that gives this axis several levels, although the study's
             `resolve` sets it to None in every cell. Without a reason, those cells are merged.
+        objects: For an axis made by `named`, the object that each label stands for.
     """
 
     parse: Callable[[Any], Any]
     dtype: type
     default: Any = REQUIRED
     if_ignored: str | None = None
+    objects: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+
+    def argument(self, level: Any) -> Any:
+        """What a study's functions receive for a level: the object that it names, or else the level."""
+        return level if self.objects is None or level is None else self.objects[level]
 
 
 @dataclass(frozen=True)
@@ -154,6 +162,38 @@ def choice(names: Iterable[str], default: Any = REQUIRED) -> Axis:
     return Axis(parse, str, default)
 
 
+def named(objects: Mapping[Any, Any], default: Any = REQUIRED) -> Axis:
+    """An axis of any objects, such as estimators or vectors. By default, all of them are run.
+
+    Designs and tables use the labels, and the study's functions receive the objects.
+
+    >>> beta = named({"sparse": [1, 0, 0], "dense": [1, 1, 1]})
+    >>> beta.default, beta.argument("dense")
+    (['sparse', 'dense'], [1, 1, 1])
+    """
+    if not (isinstance(objects, Mapping) and objects):
+        raise InputError('named takes a dict from each label to its object, such as {"ols": model}')
+    labelled = {text().parse(label): each for label, each in objects.items()}
+
+    def parse(value: Any) -> str:
+        if isinstance(value, str | Real) and str(value) in labelled:
+            return str(value)
+        for label, each in labelled.items():  # a table of scenarios may hold the object itself
+            if are_alike(value, each):
+                return label
+        raise unknown("value", value, labelled)
+
+    return Axis(parse, str, list(labelled) if default is REQUIRED else default, objects=labelled)
+
+
+def are_alike(first: Any, second: Any) -> bool:
+    """Whether two levels are the same object, or equal numbers, texts or arrays."""
+    plain = str | Real | list | tuple | np.ndarray
+    if first is second or not (isinstance(first, plain) and isinstance(second, plain)):
+        return first is second
+    return np.array_equal(first, second)
+
+
 def kinds(known: Mapping[str, Mapping[str, Axis]], default: Any = REQUIRED) -> Axis:
     """An axis of `Level`s, typed as `band` or `{kind: band, width: 3}`. `known` gives each kind's options.
 
@@ -188,6 +228,8 @@ def inferred(default: Any) -> Axis:
     """The axis that a bare default means. A list of labels allows only those, and any other its type."""
     if isinstance(default, Axis):
         return default
+    if isinstance(default, Mapping):
+        return named(default)
     several = isinstance(default, list | tuple | range)
     values = list(default) if several else [default]
     default = values if several else default
@@ -195,7 +237,8 @@ def inferred(default: Any) -> Axis:
         if values and all(isinstance(value, dtype) for value in values):
             return choice(values, default) if several and dtype is str else axis(default)
     raise InputError(
-        f"the default {default!r} must be a number, a label, true or false, or a list of one kind"
+        f"the default {default!r:.80} must be a number, a label, true or false, or a list of one kind. "
+        'Give other objects a label each, as in simstudy.axes.named({"first": ..., "second": ...}).'
     )
 
 

@@ -83,6 +83,7 @@ class Options:
     shard: tuple[int, int] | None
     report: bool
     trust_edits: bool = False
+    overwrite: bool = False
 
 
 def _shard(value: Any) -> tuple[int, int]:
@@ -99,6 +100,7 @@ _KEYS = {
     "timeout": axes.real(None, low=0, high=1e9, closed=False),
     "complete_cases": axes.flag(False),
     "trust_edits": axes.flag(False),
+    "overwrite": axes.flag(False),
     "out": axes.text("runs/design"),
     "workers": axes.whole(None, low=1, high=4096),
     "shard": Axis(_shard, str, None),
@@ -159,7 +161,8 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
         exclusion,
     )
     out, workers = Path(top["out"]).expanduser(), top["workers"] or cpu_count()
-    return design, Options(out, workers, executor, top["shard"], top["report"], top["trust_edits"])
+    flags = {name: top[name] for name in ("report", "trust_edits", "overwrite")}
+    return design, Options(out, workers, executor, top["shard"], **flags)
 
 
 def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, Any]:

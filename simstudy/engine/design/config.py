@@ -4,13 +4,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.overrides import bounded, read_override
+from simstudy.engine.design.scenarios import as_grids
 from simstudy.engine.design.yamls import read_yaml
 from simstudy.errors import InputError, listing, unknown
 
 _PACKAGE = Path(__file__).parents[2]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+STUDY_SUFFIXES = (".py", ".R", ".r")
 
 Config = dict[str, Any]
 
@@ -25,7 +30,13 @@ def presets() -> dict[str, str]:
     return {file.stem: file.read_text("utf-8").partition("\n")[0].lstrip("# ") for file in files}
 
 
-def compose(source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (), **settings: Any) -> Config:
+def compose(
+    source: str | Path | Mapping[str, Any],
+    overrides: Iterable[str] = (),
+    base: Mapping[str, Any] | None = None,
+    /,
+    **settings: Any,
+) -> Config:
     """Return the config as plain data, with `grid` a list of grids.
 
     Keyword `settings` apply after the overrides. Paths in a file are relative to that file.
@@ -35,10 +46,10 @@ def compose(source: str | Path | Mapping[str, Any], overrides: Iterable[str] = (
     ([50, 100], 10)
     """
     if isinstance(source, Mapping):
-        config = {"out": "runs/design", "grid": [{}]}
+        config = {"out": "runs/design", "grid": [{}]} | _plain(base or {})
         _extend(config, _plain(source), Path.cwd(), ())
     else:
-        config = _from_file(_find(source))
+        config = _from_file(_find(source), _plain(base or {}))
     changes = [*map(read_override, overrides), *_plain(settings).items()]
     for key, value in sorted(changes, key=lambda change: change[0] != "executor"):
         _assign(config, key, value)
@@ -62,9 +73,10 @@ def _find(source: str | Path) -> Path:
     raise unknown("preset", str(source), presets())
 
 
-def _from_file(path: Path) -> Config:
+def _from_file(path: Path, base: Config) -> Config:
     config: Config = {"out": str(path.parent) if _is_stored(path) else f"runs/{path.stem}", "grid": [{}]}
-    if path.suffix == ".py":
+    config |= base
+    if path.suffix in STUDY_SUFFIXES:
         return config | {"study": str(path.resolve())}
     _extend_from_file(config, path.resolve(), ())
     return config
@@ -88,8 +100,8 @@ def _extend_from_file(config: Config, path: Path, including: tuple[Path, ...]) -
             {axis: Inherited(levels) if isinstance(levels, list) else levels for axis, levels in grid.items()}
             for grid in _grids(own.get("grid"))
         ]
-        own["grid"] = grids[0] if len(grids) == 1 else grids
-    if _is_stored(path) and str(own.get("study")).endswith(".py"):
+        own["grid"] = grids[0] if len(grids) == 1 and not _is_stored(path) else grids
+    if _is_stored(path) and str(own.get("study")).endswith(STUDY_SUFFIXES):
         own["study"] = str(_after_moving(Path(own["study"]), path.parent))
     _extend(config, own, path.parent, (*including, path))
 
@@ -138,7 +150,7 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
         return {name: _anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item, folder) for item in value]
-    if isinstance(value, str) and (key == "file" or (key == "study" and value.endswith(".py"))):
+    if isinstance(value, str) and (key == "file" or (key == "study" and value.endswith(STUDY_SUFFIXES))):
         return value if "${" in value else str((folder / Path(value).expanduser()).resolve())
     return value
 
@@ -146,7 +158,10 @@ def _anchored(value: Any, folder: Path, key: str = "") -> Any:
 def _plain(value: Any) -> Any:
     """Copy data given in Python, with lists for arrays, tuples and ranges."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {
+            key: as_grids(item) if key == "grid" and isinstance(item, pd.DataFrame) else _plain(item)
+            for key, item in value.items()
+        }
     if hasattr(value, "to_numpy"):
         return value.to_numpy().tolist()
     if hasattr(value, "tolist"):
