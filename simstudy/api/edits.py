@@ -13,6 +13,7 @@ from datetime import date
 from pathlib import Path
 
 from simstudy.api.preparing import prepare
+from simstudy.api.revisions import rows_before_revisions
 from simstudy.api.spot_check import UNREPEATABLE, spot_check
 from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.cells import Design, Options
@@ -55,20 +56,29 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
     A `dry` run writes nothing, and compares only the versions.
     """
     study, out = design.study, options.out
+    folder, earlier = _stored_run(out), provenance.read(out)
+    revisions = {each.name: [] for each in study.revisions} | earlier.revisions
+    if study.revisions and folder and _is_of(folder, design):
+        store = folder.store(design.timeout)
+        revisions = rows_before_revisions(design, store)
     libraries = getattr(study, "libraries", None)
     if libraries is None:  # a built-in study, whose version is a number that the folder compares
-        return Admission(design, out)
+        return Admission(design, out, Provenance(revisions=revisions) if revisions else None)
     defaults = {name: repr(level) for name, level in single_defaults({**study.axes, **study.methods}).items()}
     fresh = Provenance(study.version, study.version, defaults, _versions(libraries))
-    folder, earlier = _stored_run(out), provenance.read(out)
     if folder is None:  # a new run, or one whose manifest is lost and will be written again
         record = earlier if earlier.version == study.version else fresh
-    elif (folder.manifest["study"], folder.manifest["seed"]) == (study.name, design.seed):
+    elif _is_of(folder, design):
         _require_same_defaults(earlier, fresh, out)
         record = _continued(design, options, folder, earlier, fresh, dry)
     else:  # the folder will refuse it, and should name the study or the seed as the reason
         record = replace(fresh, stored_as=folder.manifest["study_version"])
+    record = replace(record, revisions=revisions)
     return Admission(replace(design, study=replace(study, version=record.stored_as)), out, record)
+
+
+def _is_of(folder: Folder, design: Design) -> bool:
+    return (folder.manifest["study"], folder.manifest["seed"]) == (design.study.name, design.seed)
 
 
 def version_last_run(folder: Folder) -> str | None:

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine.design.study import Study
+from simstudy.engine.design.study import Revision, Study
 from simstudy.errors import InputError, Problems
 from simstudy.summary import declared
 from simstudy.userstudy.r.method import RMethod
 from simstudy.userstudy.version import reachable
 
-_NAMES = [field.name for field in fields(Study) if field.name not in ("name", "version", "parameters")]
+_SET_BY_LOADER = ("name", "version", "parameters", "design", "built_in")
+_NAMES = [field.name for field in fields(Study) if field.name not in _SET_BY_LOADER]
 _HOOKS = {"resolve": ("settings",), "check": ("cell", "arms"), "cost": ("cell", "arms")}
 _SLIPS = {"axis": "axes", "method": "methods", "measure": "measures"}
 _RESULT_TYPES = (bool, int, float, str, list[bool], list[int], list[float], list[str])
@@ -33,6 +34,10 @@ def checked(source: Any, name: str, version: str) -> Study:
     if "analyse" not in given and hasattr(source, "analyze"):
         given["analyse"] = source.analyze
     given |= {each: value.as_step() for each, value in given.items() if isinstance(value, RMethod)}
+    revisions = given.get("revisions")
+    if not (isinstance(revisions, list | tuple) and all(isinstance(each, Revision) for each in revisions)):
+        given["revisions"] = ()  # a variable of the user's that only shares the name
+    given["built_in"] = inspect.ismodule(source) and source.__name__.startswith("simstudy.studies.")
     problems = Problems()
     for each, value in given.items():
         if wanted := _wanted(each, value):

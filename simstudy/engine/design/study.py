@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from simstudy.engine.design.axes import Axis, Level, inferred, python_name
 from simstudy.errors import InputError, Problems, unknown
@@ -57,6 +57,42 @@ def labels(settings: Settings) -> dict[str, Any]:
     return {name: v.label if isinstance(v, Level) else v for name, v in values(settings).items()}
 
 
+def place(*settings: Settings) -> str:
+    """Words such as " at n_obs=20, method=welch" for a message. Empty for a study without axes."""
+    named = ", ".join(filter(None, map(str, settings)))
+    return f" at {named}" if named else ""
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A change to the rows of some cells and arms, made after runs of the study were released.
+
+    A run that stored such rows before the change still opens, but a design that needs them is refused.
+
+    Attributes:
+        name: Identifies the change in a run's `study.json`, so it must never be altered.
+        reason: What changed, as a clause that the refusal quotes.
+        applies: Takes a cell and an arm, and says whether their rows changed.
+        shows_in: For a change to failed rows or rows with warnings only. It takes an Arrow table of such
+            stored rows, and says whether any of them would now differ.
+    """
+
+    name: str
+    reason: str
+    applies: Callable[[Settings, Settings], bool] = lambda cell, arm: True
+    shows_in: Callable[[Any], bool] | None = None
+
+
+class EachReplicate(NamedTuple):
+    """What `analyse` may return in place of a block's results, to have its replicates analysed one by one.
+
+    `analyse(index, rng)` returns the results of the replicate with this index in the block. Each call is
+    supervised, timed and seeded as in a study without blocks, so an error fails only its own row.
+    """
+
+    analyse: Callable[[int, Any], Mapping[str, Any]]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study:
     """A study is a module, or any object, with these names. Only the two functions are required.
@@ -84,6 +120,9 @@ class Study:
         depends: Files or folders that the functions read. Their content is part of the study's version.
         parameters: For `generate` and `analyse`, the arguments after the first that each receives.
         why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
+        revisions: The changes to some of its rows since it was first released. A new `version` changes all.
+        design: The study's own `grid`, `replicates` and `seed`, which a design may override.
+        built_in: Whether the study is one of simstudy's own, with no function of a user's in it.
     """
 
     name: str
@@ -103,6 +142,9 @@ class Study:
     depends: Any = ()
     why_not: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    revisions: Sequence[Revision] = ()
+    design: Mapping[str, Any] = field(default_factory=dict)
+    built_in: bool = False
 
     @classmethod
     def of(cls, source: Any, *, name: str, version: str) -> "Study":

@@ -1,4 +1,4 @@
-"""`study.json`: what a run of a user's study records, so that it can notice edits when it resumes.
+"""`study.json`: what a run records of its study, so that it can notice changes when it resumes.
 
 Beside it, `processors/` has an empty file for each kind of processor that has worked on the run.
 """
@@ -26,6 +26,8 @@ class Provenance:
         trusted: A sentence for each edit that `trust_edits` let through.
         unchecked: For "CELL_ID/ARM_ID", the replicate below which rows may come from earlier code or
             libraries. The spot check leaves those alone.
+        revisions: For each of the study's revisions that the run has met, the "CELL_ID/ARM_ID" of the rows
+            that were stored before it, and that it may have changed.
     """
 
     version: str = ""
@@ -34,6 +36,7 @@ class Provenance:
     libraries: dict[str, str] = field(default_factory=dict)
     trusted: list[str] = field(default_factory=list)
     unchecked: dict[str, int] = field(default_factory=dict)
+    revisions: dict[str, list[str]] = field(default_factory=dict)
 
 
 def read(run: Path) -> Provenance:
