@@ -1,9 +1,8 @@
 from .comparison import Comparison as Comparison
 from .components import principal_axes as principal_axes
 from .fitting import fit as fit
-from .horn import parallel_analysis as parallel_analysis
 from .inference.goodness import FitTest as FitTest
 from .inference.goodness import fit_test as fit_test
-from .principal import Components as Components
-from .principal import pca as pca
+from .principal_components import Components as Components
+from .principal_components import pca as pca
 from .result import FactorFit as FactorFit

@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy.data.display import aligned
 from simstudy.factor import report
-from simstudy.factor.horn import ParallelAnalysis
+from simstudy.factor.parallel_analysis import ParallelAnalysis
 from simstudy.factor.plots import scree_figure
 from simstudy.factor.result import FactorFit
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from simstudy.factor.estimation import direct
-from simstudy.factor.estimation.discrepancy import BOUND
 from simstudy.factor.estimation.exploratory import Estimate, edge_array
+from simstudy.factor.estimation.profile import BOUND
 from simstudy.factor.structure import Structure, structure_of, vector_of
 from simstudy.sem.syntax import Model
 

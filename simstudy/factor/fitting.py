@@ -13,12 +13,7 @@ from simstudy.data import Sample, SampleOptions, residual_graph, sample
 from simstudy.errors import Problems, option
 from simstudy.factor.comparison import Comparison
 from simstudy.factor.estimation.exploratory import edge_array
-from simstudy.factor.inference.freedom import MAX_VARIABLES, check_model, counted_df
-from simstudy.factor.inference.goodness import TESTS, default_test
-from simstudy.factor.inference.standard_errors import KINDS
-from simstudy.factor.result import FactorFit
-from simstudy.factor.rotation import ROTATIONS, rotate
-from simstudy.factor.solution import (
+from simstudy.factor.estimation.solution import (
     METHODS,
     Solution,
     Specification,
@@ -26,6 +21,11 @@ from simstudy.factor.solution import (
     has_normal_theory,
     solve,
 )
+from simstudy.factor.inference.freedom import MAX_VARIABLES, check_model, counted_df
+from simstudy.factor.inference.goodness import TESTS, default_test
+from simstudy.factor.inference.standard_errors import KINDS
+from simstudy.factor.result import FactorFit
+from simstudy.factor.rotation import ROTATIONS, rotate
 from simstudy.moments import MISSING, Moments, choose
 from simstudy.sem.syntax import Model, read_model
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.factor.horn import ParallelAnalysis
+from simstudy.factor.parallel_analysis import ParallelAnalysis
 from simstudy.style import COLOURS, LINES, MARKERS, literal, panels
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor import report
 from simstudy.factor.estimation.exploratory import at_bound
-from simstudy.factor.horn import ParallelAnalysis, parallel_factors
 from simstudy.factor.inference.assessment import STATISTICS, Assessment
 from simstudy.factor.inference.standard_errors import standard_errors
+from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_factors
 from simstudy.factor.plots import overview
 from simstudy.factor.scores import SCORES, latent_responses, model_weights, score_rows
 from simstudy.scaling import standardised

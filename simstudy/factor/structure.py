@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.factor.algebra import along, pair_trace, product, transposed
+from simstudy.factor.estimation.algebra import along, pair_trace, product, transposed
 
 
 class Structure(NamedTuple):
@@ -112,7 +112,7 @@ def information(structure: Structure, p: np.ndarray, q: np.ndarray) -> np.ndarra
     return found
 
 
-def bending(structure: Structure, phi: np.ndarray, in_frame: np.ndarray) -> np.ndarray:
+def second_derivatives(structure: Structure, phi: np.ndarray, in_frame: np.ndarray) -> np.ndarray:
     """½ tr(Σ_ab G) (q, q), from B'GB: the part of a Hessian that comes from Σ's second derivatives."""
     n, k = structure.n, structure.k
     coupling = np.zeros((n + 2 * k, n + 2 * k))  # two loadings meet in φ_fg, and a loading and a φ in 1

@@ -9,10 +9,10 @@ from simstudy.data import require_independent
 from simstudy.errors import InputError
 from simstudy.factor.components import principal_axes
 from simstudy.factor.estimation.exploratory import at_bound, edge_array
+from simstudy.factor.estimation.solution import Solution, Specification, default_method, solve
 from simstudy.factor.inference.assessment import Assessment
 from simstudy.factor.inference.goodness import default_test, statistic
 from simstudy.factor.inference.standard_errors import standard_errors
-from simstudy.factor.solution import Solution, Specification, default_method, solve
 from simstudy.moments import Moments
 from simstudy.sem.syntax import Model
 

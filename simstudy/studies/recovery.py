@@ -12,10 +12,10 @@ from simstudy.data.names import default_names
 from simstudy.engine.design.axes import choice, real
 from simstudy.errors import InputError
 from simstudy.factor.estimation.exploratory import edge_array
+from simstudy.factor.estimation.solution import Specification
 from simstudy.factor.inference.freedom import check_model
 from simstudy.factor.populations import Population, with_correlated_factors
 from simstudy.factor.rotation import congruence, procrustes
-from simstudy.factor.solution import Specification
 from simstudy.identifiability import closed_form
 from simstudy.moments import Moments, of_rows
 from simstudy.moments.em import EXACT_VARIABLES

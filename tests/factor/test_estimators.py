@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from simstudy import InputError, factor
-from simstudy.factor.estimation import discrepancy
+from simstudy.factor.estimation import profile
 from simstudy.factor.estimation.exploratory import edge_array, estimate, pose
 from simstudy.factor.inference.freedom import counted_df, freedom
 from simstudy.factor.populations import GRAPHS, LOADINGS, residual_correlations, with_unit_variances
@@ -54,7 +54,7 @@ def test_a_general_optimiser_does_no_better(method, graph):
     found = estimate(r, 1, method, edges)
 
     def objective(x):
-        return by_definition(method, r, np.outer(x[:6], x[:6]) + discrepancy.residual_matrix(x[6:], edges))
+        return by_definition(method, r, np.outer(x[:6], x[:6]) + profile.residual_matrix(x[6:], edges))
 
     limits = [(0.3, 1)] * 12 + [(-0.29, 0.29)] * len(edges)
     slow = minimize(
@@ -69,14 +69,12 @@ def test_derivatives_match_finite_differences(method):
     r, edges = correlations(population(7, 2), 40), edge_array(nx.path_graph(4))
     problem = pose(r, np.linalg.inv(np.linalg.cholesky(r)), 2, method, edges)
     theta = np.r_[np.linspace(0.4, 0.6, 7), 0.1, -0.05, 0.02]
-    point = discrepancy.evaluate(problem, theta)
+    point = profile.evaluate(problem, theta)
     for a, shift in enumerate(1e-6 * np.eye(len(theta))):
-        up, down = (discrepancy.evaluate(problem, theta + sign * shift) for sign in (1, -1))
-        change = discrepancy.gradient(problem, up) - discrepancy.gradient(problem, down)
-        assert discrepancy.gradient(problem, point)[a] == pytest.approx(
-            (up.value - down.value) / 2e-6, abs=1e-6
-        )
-        assert_allclose(discrepancy.hessian(problem, point, True)[a], change / 2e-6, atol=1e-5)
+        up, down = (profile.evaluate(problem, theta + sign * shift) for sign in (1, -1))
+        change = profile.gradient(problem, up) - profile.gradient(problem, down)
+        assert profile.gradient(problem, point)[a] == pytest.approx((up.value - down.value) / 2e-6, abs=1e-6)
+        assert_allclose(profile.hessian(problem, point, True)[a], change / 2e-6, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -101,10 +99,10 @@ def test_on_the_curved_bound_the_gradient_is_a_multiplier():
     found = estimate(r, 2, "ml", edges)
     roots, vectors = np.linalg.eigh(found.theta)
     inverse = np.linalg.inv(found.fitted)
-    slope = discrepancy.traces(inverse @ (found.fitted - r) @ inverse, edges)
+    slope = profile.traces(inverse @ (found.fitted - r) @ inverse, edges)
     active = vectors[:, roots < 0.005 + 1e-6].T
     normals = np.array(
-        [discrepancy.traces(np.outer(u, v) + np.outer(v, u), edges) for u in active for v in active]
+        [profile.traces(np.outer(u, v) + np.outer(v, u), edges) for u in active for v in active]
     )
     multipliers = np.linalg.lstsq(normals.T, slope)[0]
     assert_allclose(multipliers @ normals, slope, atol=1e-5)
@@ -147,7 +145,7 @@ def test_df_is_that_of_the_whole_jacobian(seed):
     edges = edge_array(nx.gnp_random_graph(n, 0.4, seed))
     halves = [change.reshape(n, k) @ loadings.T for change in np.eye(n * k)]
     changes = [half + half.T for half in halves]
-    changes += [discrepancy.residual_matrix(unit, edges) for unit in np.eye(n + len(edges))]
+    changes += [profile.residual_matrix(unit, edges) for unit in np.eye(n + len(edges))]
     rank = np.linalg.matrix_rank(np.reshape(changes, (-1, n * n)))
     assert freedom(loadings, edges).df == n * (n + 1) // 2 - rank
 

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from simstudy import InputError, data, factor, moments
 from simstudy.factor import structure
 from simstudy.factor.estimation import direct, fiml
-from simstudy.factor.horn import parallel_factors
 from simstudy.factor.inference import influence
 from simstudy.factor.inference.goodness import Statistic, goodness_of_fit
 from simstudy.factor.inference.indices import rmsea_interval
+from simstudy.factor.parallel_analysis import parallel_factors
 from simstudy.factor.plots import spread
 from simstudy.factor.populations import simple, two_indicators
 from simstudy.sem.syntax import read_model

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simstudy import factor
-from simstudy.factor.estimation.discrepancy import evaluate
 from simstudy.factor.estimation.exploratory import NO_EDGES, pose
+from simstudy.factor.estimation.profile import evaluate
 from simstudy.factor.rotation import rotate
 from simstudy.scaling import standardised
 

@@ -9,7 +9,7 @@ from simstudy.cli import _shared
 from simstudy.errors import listing
 
 if TYPE_CHECKING:
-    from simstudy.factor.principal import Components
+    from simstudy.factor.principal_components import Components
 
 MOST_ROWS, MOST_COLUMNS = 100, 12
 

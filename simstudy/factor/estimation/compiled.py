@@ -12,8 +12,9 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from simstudy.factor import algebra, structure, varimax
-from simstudy.factor.estimation import direct, discrepancy, newton, starts
+from simstudy.factor import structure
+from simstudy.factor.estimation import algebra, direct, newton, profile, starts
+from simstudy.factor.rotation import varimax
 from simstudy.kernels.jit import helper, kernel
 
 _LOWER, _VECTORS = b"LV"
@@ -66,6 +67,6 @@ def _compiled(entry: Any, *modules: ModuleType) -> Any:
     return kernel(FunctionType(entry.__code__, namespace))
 
 
-search = _compiled(starts.search, algebra, discrepancy, newton, starts)
+search = _compiled(starts.search, algebra, profile, newton, starts)
 minimise = _compiled(direct.minimise, algebra, structure, direct)
 maximise_varimax = _compiled(varimax.maximise_varimax, algebra, varimax)

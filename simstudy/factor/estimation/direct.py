@@ -1,6 +1,6 @@
 """Minimising a discrepancy over all the parameters at once, by Levenberg and Marquardt's method.
 
-It serves confirmatory models and DWLS. The other exploratory fits are faster over Θ alone (`discrepancy.py`).
+It serves confirmatory models and DWLS. The other exploratory fits are faster over Θ alone (`profile.py`).
 The derivative of F/2 by parameter a is ½ tr(Σ_a G):
 
     kind          F                               G
@@ -16,16 +16,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.factor.algebra import along, inner, invert, plus, product, solve, transposed
-from simstudy.factor.estimation.discrepancy import BOUND
+from simstudy.factor.estimation.algebra import along, inner, invert, plus, product, solve, transposed
+from simstudy.factor.estimation.profile import BOUND
 from simstudy.factor.structure import (
     Structure,
-    bending,
     common_part,
     frame_of,
     framed,
     information,
     residual_part,
+    second_derivatives,
     slopes,
     vector_of,
     weighted_information,
@@ -90,7 +90,7 @@ def derivatives(task: Task, at: Trial, promise: float) -> tuple[np.ndarray, np.n
         other = plus(inverse, -2.0, slope) if exact and task.kind == LIKELIHOOD else inverse
         hessian = information(structure, inverse, other)
     if exact:
-        hessian = plus(hessian, 1.0, bending(structure, at.phi, slope))
+        hessian = plus(hessian, 1.0, second_derivatives(structure, at.phi, slope))
     return slopes(structure, slope), hessian
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from simstudy.factor.estimation.discrepancy import BOUND, Problem, residual_matrix
+from simstudy.factor.estimation.profile import BOUND, ProfileProblem, residual_matrix
 from simstudy.factor.estimation.starts import search
 
 MOST_STARTS = 120  # unless the user asks for more
@@ -82,8 +82,10 @@ def estimate(
     return Estimate(loadings, np.eye(k), theta, max(float(point.value), 0.0), bool(converged), used)
 
 
-def pose(correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edges: np.ndarray) -> Problem:
-    """Choose W, C and f as the table in `discrepancy.py` does."""
+def pose(
+    correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edges: np.ndarray
+) -> ProfileProblem:
+    """Choose W, C and f as the table in `profile.py` does."""
     n = len(correlation)
     offset, linked = np.zeros((n, n)), np.zeros(n, bool)
     linked[edges] = True
@@ -91,7 +93,9 @@ def pose(correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edg
         whitener = np.eye(n)
         offset += whitener - correlation
     precisions = np.minimum((whitener**2).sum(axis=0), 1 / BOUND if method == "ml" else np.inf)
-    return Problem(whitener, whitener.T.copy(), offset, precisions, edges, linked, int(k), method == "ml")
+    return ProfileProblem(
+        whitener, whitener.T.copy(), offset, precisions, edges, linked, int(k), method == "ml"
+    )
 
 
 @lru_cache(maxsize=32)

@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.factor.estimation.exploratory import Estimate
 from simstudy.factor.inference.weights import inverse_root
-from simstudy.factor.structure import Structure, bending, framed
+from simstudy.factor.structure import Structure, framed, second_derivatives
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.lanes import WIDTH, total, view
@@ -81,7 +81,7 @@ def sandwich(
         precisions, own = last.precisions(slice(first, first + step), frame), starts[first:]
         _add_patterns(precisions, own, rows, u, v, space, scores, with_means, lower)
     information = lower + np.tril(lower, -1).T
-    information += bending(structure, phi, framed(frame, precision - residuals.T @ residuals))
+    information += second_derivatives(structure, phi, framed(frame, precision - residuals.T @ residuals))
     slopes = np.linalg.solve(precision, with_means.T)
     root = inverse_root(information - with_means @ slopes)
     scores -= rows[:, :n] @ slopes

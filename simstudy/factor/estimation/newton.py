@@ -2,7 +2,7 @@
 
 A variable without edges has a simple bound, at which it is held. For linked variables the bound is curved:
 once it blocks the steps, τ times a logarithmic barrier is added, and τ is then lowered in stages to 1e-10.
-A step's *promise* is the decrease in the discrepancy that the gradient predicts for it.
+`predicted` is the decrease in the discrepancy that the gradient predicts for a step.
 This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
-from simstudy.factor.algebra import add_traces, inner, plus, solve
-from simstudy.factor.estimation.discrepancy import (
+from simstudy.factor.estimation.algebra import add_traces, inner, plus, solve
+from simstudy.factor.estimation.profile import (
     BOUND,
-    Point,
-    Problem,
+    ProfilePoint,
+    ProfileProblem,
     barrier,
     evaluate,
     feasible,
@@ -26,27 +26,27 @@ from simstudy.factor.estimation.discrepancy import (
 CONVERGED, JOINED, STOPPED = range(3)
 LEAST_DAMPING = 1e-11
 LAST_TAU = 1e-10
-NEAR = 0.05  # the expected Hessian is the safer guide until a step promises less than this
+NEAR = 0.05  # the expected Hessian is the safer guide until a step's predicted decrease is below this
 
 
 def descend(
-    problem: Problem, theta: np.ndarray, rival: np.ndarray, record: float, most: int, first_tau: float
-) -> tuple[Point, int, int]:
+    problem: ProfileProblem, theta: np.ndarray, rival: np.ndarray, record: float, most: int, first_tau: float
+) -> tuple[ProfilePoint, int, int]:
     """Minimise from `theta`. Return the last point, how the descent ended, and its steps (up to `most`).
 
     `rival` is the best minimum so far, and `record` its value. The descent ends early, as `JOINED`, if its
     next step would land near `rival`, and as `STOPPED` if it cannot get below `record`.
     """
     point = lowest = evaluate(problem, theta)
-    damping, promise, tau, last_tau, blocked = LEAST_DAMPING, math.inf, 0.0, 0.0, 0
+    damping, predicted, tau, last_tau, blocked = LEAST_DAMPING, math.inf, 0.0, 0.0, 0
     for count in range(1, most + 1):
-        exact = promise < NEAR or count > 5
+        exact = predicted < NEAR or count > 5
         slope, curvature = derivatives(problem, point, exact, tau, last_tau)
         step, damping = bounded_step(problem, point.theta, slope, curvature, damping)
-        promise, last_tau = -inner(slope, step), tau
+        predicted, last_tau = -inner(slope, step), tau
         if exact and point.value > record and apart(plus(point.theta, 1.0, step), rival) < 0.02:
             return point, JOINED, count
-        point, length, outside = line_search(problem, point, step, promise, tau)
+        point, length, outside = line_search(problem, point, step, predicted, tau)
         damping = max(damping / 10, LEAST_DAMPING) if length == 1 or outside else max(damping * 10, 1e-4)
         blocked += outside
         if point.value < lowest.value:
@@ -55,13 +55,13 @@ def descend(
             tau = last_tau = first_tau  # also move away from the bound, near which steps must be short
             point = evaluate(problem, shifted(point.theta, problem.linked, 2 * tau))
         elif tau > LAST_TAU:
-            if promise < tau / 2 or length == 0:
+            if predicted < tau / 2 or length == 0:
                 if point.value - tau * (problem.k + 2) > record:
                     return point, STOPPED, count
                 tau = max(tau / 15, LAST_TAU)
         elif length == 0:
-            return point, CONVERGED if promise < 1e-8 else STOPPED, count
-        elif promise < 1e-16 or (promise < 1e-11 and inner(step, step) < 1e-10):
+            return point, CONVERGED if predicted < 1e-8 else STOPPED, count
+        elif predicted < 1e-16 or (predicted < 1e-11 and inner(step, step) < 1e-10):
             return point, CONVERGED, count
     return lowest, STOPPED, most
 
@@ -83,7 +83,7 @@ def apart(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def derivatives(
-    problem: Problem, point: Point, exact: bool, tau: float, last_tau: float
+    problem: ProfileProblem, point: ProfilePoint, exact: bool, tau: float, last_tau: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and Hessian of the discrepancy plus τ times the barrier.
 
@@ -98,7 +98,7 @@ def derivatives(
 
 
 def bounded_step(
-    problem: Problem, theta: np.ndarray, slope: np.ndarray, curvature: np.ndarray, damping: float
+    problem: ProfileProblem, theta: np.ndarray, slope: np.ndarray, curvature: np.ndarray, damping: float
 ) -> tuple[np.ndarray, float]:
     """The damped Newton step, with each variance that reaches its bound held there, and the damping used."""
     n = len(problem.linked)
@@ -123,7 +123,7 @@ def bounded_step(
 
 
 def model_minimum(
-    problem: Problem,
+    problem: ProfileProblem,
     slope: np.ndarray,
     curvature: np.ndarray,
     damping: float,
@@ -145,8 +145,8 @@ def model_minimum(
 
 
 def line_search(
-    problem: Problem, point: Point, step: np.ndarray, promise: float, tau: float
-) -> tuple[Point, float, bool]:
+    problem: ProfileProblem, point: ProfilePoint, step: np.ndarray, predicted: float, tau: float
+) -> tuple[ProfilePoint, float, bool]:
     """Halve the step until the objective falls enough.
 
     Return the new point, the share of the step taken (0 if none), and whether a trial was not `feasible`.
@@ -162,7 +162,7 @@ def line_search(
         if feasible(problem, theta):
             trial = evaluate(problem, theta)
             after = trial.value + (tau * barrier(problem, theta)[0] if tau > 0 else 0.0)
-            if after <= before - 0.01 * length * promise + rounding:
+            if after <= before - 0.01 * length * predicted + rounding:
                 return trial, length, outside
         else:
             outside = True

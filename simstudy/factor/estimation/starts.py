@@ -7,17 +7,25 @@ import math
 
 import numpy as np
 
-from simstudy.factor.algebra import plus
-from simstudy.factor.estimation.discrepancy import BOUND, Point, Problem, cost, evaluate, feasible, gradient
+from simstudy.factor.estimation.algebra import plus
 from simstudy.factor.estimation.newton import CONVERGED, JOINED, apart, descend
+from simstudy.factor.estimation.profile import (
+    BOUND,
+    ProfilePoint,
+    ProfileProblem,
+    cost,
+    evaluate,
+    feasible,
+    gradient,
+)
 
 MOST_STEPS = 300  # from one start
 CLEAR, PLAIN, ROUGH = 2, 6, 40  # starts to try, counted from the best so far: see `patience`
 
 
 def search(
-    problem: Problem, starts: np.ndarray, adaptive: bool, budget: int, iterations: int
-) -> tuple[Point, bool, int]:
+    problem: ProfileProblem, starts: np.ndarray, adaptive: bool, budget: int, iterations: int
+) -> tuple[ProfilePoint, bool, int]:
     """Descend from each row of `starts`. Return the best point, whether it converged, and the starts used.
 
     The search ends when too few of its `budget` of Newton steps are left for another start or, if `adaptive`,
@@ -40,7 +48,7 @@ def search(
             return winner, converged, used
 
 
-def patience(problem: Problem, point: Point) -> int:
+def patience(problem: ProfileProblem, point: ProfilePoint) -> int:
     """How many starts to try after this minimum, by how likely it is that a better one exists.
 
     That is likely near the bound, and where the last factor is weak or hardly explains more than the next
@@ -60,7 +68,7 @@ def patience(problem: Problem, point: Point) -> int:
     return CLEAR if last > 20 * following else PLAIN
 
 
-def principal_axis(problem: Problem, theta: np.ndarray, iterations: int) -> np.ndarray:
+def principal_axis(problem: ProfileProblem, theta: np.ndarray, iterations: int) -> np.ndarray:
     """Repeat Θ ← diag(R − ΛΛ'), a unit step down the gradient of ULS, until it moves less than 0.001."""
     for _ in range(iterations):
         last, theta = theta, plus(theta, -1.0, gradient(problem, evaluate(problem, theta)))

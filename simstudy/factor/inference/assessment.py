@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference import goodness, indices
 from simstudy.factor.inference.standard_errors import looks_normal
-from simstudy.factor.solution import Solution
 
 STATISTICS = (
     *("discrepancy", "df", "chi_square", "p_value", "chi_square_uncorrected", "p_value_uncorrected"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.factor.algebra import add_traces, solve
+from simstudy.factor.estimation.algebra import add_traces, solve
 from simstudy.factor.structure import Structure, information
 from simstudy.sem.syntax import Model
 

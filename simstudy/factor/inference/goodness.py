@@ -16,11 +16,11 @@ import numpy as np
 from scipy.special import chdtrc, digamma, zeta
 
 from simstudy.data.names import default_names
-from simstudy.factor.algebra import invert
+from simstudy.factor.estimation.algebra import invert
 from simstudy.factor.estimation.exploratory import edge_array
+from simstudy.factor.estimation.solution import Solution, Specification, default_method, solve
 from simstudy.factor.inference.freedom import MAX_PARAMETERS, counted_df, freedom, parameter_count
 from simstudy.factor.inference.influence import influence, matrix_weights
-from simstudy.factor.solution import Solution, Specification, default_method, solve
 from simstudy.moments import Moments
 from simstudy.sem.syntax import Model
 

@@ -8,8 +8,8 @@ from scipy.special import chndtr, chndtrinc, ndtri
 
 from simstudy.factor.estimation.exploratory import NO_EDGES, Estimate
 from simstudy.factor.estimation.fiml import FullInformation
+from simstudy.factor.estimation.solution import Solution, Specification, dwls_weights
 from simstudy.factor.inference.goodness import Statistic, rmsea, statistic, uncorrected_statistic
-from simstudy.factor.solution import Solution, Specification, dwls_weights
 from simstudy.moments import Moments
 
 

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtrs
 
+from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference.weights import MatrixWeights, PairWeights
-from simstudy.factor.solution import Solution
 from simstudy.factor.structure import structure_of
 from simstudy.moments import Moments
 

@@ -11,13 +11,13 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from simstudy.factor.algebra import invert
 from simstudy.factor.estimation import fiml
+from simstudy.factor.estimation.algebra import invert
+from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference.freedom import MAX_PARAMETERS
 from simstudy.factor.inference.influence import influence, standard_rows
-from simstudy.factor.oblique import CRITERIA
 from simstudy.factor.rotation import by_size, promax, rotate, row_lengths
-from simstudy.factor.solution import Solution
+from simstudy.factor.rotation.oblique import CRITERIA
 from simstudy.factor.structure import common_part, framed, information, residual_part
 from simstudy.moments import Moments
 

@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.factor.algebra import add_traces, eigen, gram, plus, product, solve
+from simstudy.factor.estimation.algebra import add_traces, eigen, gram, plus, product, solve
 
 BOUND = 0.005  # no eigenvalue of Θ, and so no uniqueness, goes below this
 
 
-class Problem(NamedTuple):
+class ProfileProblem(NamedTuple):
     whitener: np.ndarray  # W
     transposed: np.ndarray  # W'
     offset: np.ndarray  # C
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     likelihood: bool  # which f
 
 
-class Point(NamedTuple):
+class ProfilePoint(NamedTuple):
     theta: np.ndarray
     value: float
     roots: np.ndarray  # μ
@@ -70,7 +70,7 @@ def cost(root: float, likelihood: bool) -> float:
     return math.log(root) + (1 - root) / root if root > 0 else math.inf
 
 
-def evaluate(problem: Problem, theta: np.ndarray) -> Point:
+def evaluate(problem: ProfileProblem, theta: np.ndarray) -> ProfilePoint:
     """The discrepancy at θ, with the eigenvalues and axes that its derivatives need."""
     whitened = product(product(problem.whitener, residual_matrix(theta, problem.edges)), problem.transposed)
     roots, vectors = eigen(plus(whitened, 1.0, problem.offset))
@@ -80,10 +80,10 @@ def evaluate(problem: Problem, theta: np.ndarray) -> Point:
             kept += 1
         else:
             value += cost(roots[j], problem.likelihood)
-    return Point(theta, value, roots, product(vectors, problem.whitener), kept)
+    return ProfilePoint(theta, value, roots, product(vectors, problem.whitener), kept)
 
 
-def slopes(problem: Problem, point: Point) -> np.ndarray:
+def slopes(problem: ProfileProblem, point: ProfilePoint) -> np.ndarray:
     """f'(μ_j), and zero for the kept roots."""
     found = np.zeros(len(point.roots))
     for j in range(point.kept, len(found)):
@@ -91,12 +91,12 @@ def slopes(problem: Problem, point: Point) -> np.ndarray:
     return found
 
 
-def gradient(problem: Problem, point: Point) -> np.ndarray:
+def gradient(problem: ProfileProblem, point: ProfilePoint) -> np.ndarray:
     """Σ_j f'(μ_j) v_j'E_a v_j."""
     return traces(gram(point.axes, slopes(problem, point)), problem.edges)
 
 
-def hessian(problem: Problem, point: Point, exact: bool) -> np.ndarray:
+def hessian(problem: ProfileProblem, point: ProfilePoint, exact: bool) -> np.ndarray:
     """Σ_ij Γ_ij (v_i'E_a v_j)(v_i'E_b v_j), where Γ_ij = (f'(μ_i) − f'(μ_j)) / (μ_i − μ_j).
 
     Among the roots not kept, Γ_ij may be replaced by a_i b_j, which has the same symmetric part. Each kept
@@ -116,7 +116,7 @@ def hessian(problem: Problem, point: Point, exact: bool) -> np.ndarray:
     return total
 
 
-def slack(problem: Problem, theta: np.ndarray) -> np.ndarray:
+def slack(problem: ProfileProblem, theta: np.ndarray) -> np.ndarray:
     """Θ − 0.005 I among the linked variables, and I among the others, whose bounds are simple."""
     matrix = residual_matrix(theta, problem.edges)
     for i in range(len(matrix)):
@@ -124,12 +124,12 @@ def slack(problem: Problem, theta: np.ndarray) -> np.ndarray:
     return matrix
 
 
-def feasible(problem: Problem, theta: np.ndarray) -> bool:
+def feasible(problem: ProfileProblem, theta: np.ndarray) -> bool:
     """Whether Θ is within the bound among the linked variables."""
     return len(problem.edges) == 0 or solve(slack(problem, theta), np.zeros(len(problem.linked)))[1]
 
 
-def barrier(problem: Problem, theta: np.ndarray) -> tuple[float, np.ndarray]:
+def barrier(problem: ProfileProblem, theta: np.ndarray) -> tuple[float, np.ndarray]:
     """−ln det of the slack, and the slack's inverse among the linked variables."""
     roots, vectors = eigen(slack(problem, theta))
     value = 0.0

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from simstudy.factor.algebra import inner
+from simstudy.factor.estimation.algebra import inner
 
 MOST_SWEEPS = 2000
 

@@ -11,7 +11,7 @@ import pandas as pd
 from simstudy.data import Observations, Selection, observations, sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor.components import principal_axes, signed
-from simstudy.factor.horn import ParallelAnalysis, parallel_analysis
+from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_analysis
 from simstudy.factor.plots import overview
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from simstudy.factor.oblique import CRITERIA, minimise_oblique
-from simstudy.factor.varimax import maximise_varimax
+from simstudy.factor.rotation.oblique import CRITERIA, minimise_oblique
+from simstudy.factor.rotation.varimax import maximise_varimax
 
 ROTATIONS = ("varimax", "promax", "oblimin", "geomin", "none", "raw_varimax", "normalised_promax")
 
@@ -23,7 +23,7 @@ def rotate(
     pattern, phi = loadings, np.eye(loadings.shape[1])
     if rotation != "none" and len(phi) > 1:
         lengths = 1.0 if rotation == "raw_varimax" else row_lengths(loadings)
-        pattern = varimax(loadings / lengths, compiled) * lengths
+        pattern = _varimax(loadings / lengths, compiled) * lengths
         if rotation in CRITERIA:
             pattern, phi = minimise_oblique(pattern, CRITERIA[rotation])
         elif rotation.endswith("promax"):
@@ -43,7 +43,7 @@ def row_lengths(loadings: np.ndarray) -> np.ndarray:
     return np.where(lengths < 1e-6, 1.0, lengths)
 
 
-def varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
+def _varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
     if compiled:
         from simstudy.factor.estimation.compiled import maximise_varimax as maximise
     else:
