@@ -34,7 +34,7 @@ class Step(NamedTuple):
     reaches: Subset
 
 
-class Block(NamedTuple):
+class FillStep(NamedTuple):
     """One step of `fill`: C_ST is known and has rank k, so C_vw = C_vS C_TS⁺ C_Tw.
 
     Attributes:
@@ -56,7 +56,7 @@ class Certificate:
     cycle: tuple[Link, ...]
     steps: tuple[Step, ...]
     unreached: Subset
-    blocks: tuple[Block, ...] = ()
+    blocks: tuple[FillStep, ...] = ()
 
 
 def certificate(p_values: PValues, criterion: str, alpha: float) -> Certificate | None:
@@ -107,7 +107,7 @@ def _fill_certificate(p_values: PValues, alpha: float) -> Certificate | None:
         known |= new | new.T
         if fixes := np.argwhere(new & ~np.tril(new.T, -1)).tolist():  # each entry once, not also its mirror
             links = _rank_test(p_values, first), _rank_test(p_values, second)
-            blocks.append(Block(_subset(s), _subset(t), links, tuple((v, w) for v, w in fixes)))
+            blocks.append(FillStep(_subset(s), _subset(t), links, tuple((v, w) for v, w in fixes)))
     return Certificate((), (), _subset(~known.all(axis=0)), tuple(blocks)) if blocks else None
 
 

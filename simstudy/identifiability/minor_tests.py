@@ -14,7 +14,7 @@ from simstudy.identifiability.certificate import Certificate, certificate
 from simstudy.identifiability.minor_graph import MinorGraph, TooLarge, apart, minor_graph
 from simstudy.identifiability.p_values import PValues, RankTest
 from simstudy.identifiability.recovery import Recovery, recover
-from simstudy.identifiability.search import Search
+from simstudy.identifiability.search import SubsetSearch
 from simstudy.identifiability.signs import SignedMinor, negative_cycle
 from simstudy.scaling import standardised
 
@@ -50,8 +50,8 @@ class MinorTests:
             return None
 
     @cached_property
-    def _search(self) -> Search:
-        return Search(self.rank_test, apart(self.graph), self.k)
+    def _search(self) -> SubsetSearch:
+        return SubsetSearch(self.rank_test, apart(self.graph), self.k)
 
     def family(self, *, edges: bool) -> int:
         """The number of tests, or an upper bound on it, which keeps the level just as well."""

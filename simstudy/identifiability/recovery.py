@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from simstudy.identifiability.certificate import Block, Certificate, Subset
+from simstudy.identifiability.certificate import Certificate, FillStep, Subset
 from simstudy.scaling import standardised
 
 
@@ -62,7 +62,7 @@ def _from_cycle(sigma: np.ndarray, proof: Certificate) -> np.ndarray | None:
     return loadings
 
 
-def _from_blocks(sigma: np.ndarray, blocks: tuple[Block, ...]) -> np.ndarray | None:
+def _from_blocks(sigma: np.ndarray, blocks: tuple[FillStep, ...]) -> np.ndarray | None:
     """Start from C = Σ, set C_vw = C_vS C_TS⁺ C_Tw for each entry that a block fixes, and take a root."""
     common, k = sigma.copy(), len(blocks[0].links[0].source)
     for block in blocks:

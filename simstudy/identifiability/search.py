@@ -22,7 +22,7 @@ _ANCHORS = 400  # vertices with large free sets to test, in a dense residual gra
 _DENSE = 0.9  # a residual graph is dense if fewer than this share of the pairs are unjoined
 
 
-class Search:
+class SubsetSearch:
     """A seeded search on one sample. `unjoined` (n, n) marks the pairs that no residual edge joins."""
 
     def __init__(self, rank_test: RankTest, unjoined: np.ndarray, k: int) -> None:
