@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.certificate import Certificate, certificate
+from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.minor_graph import MinorGraph, TooLarge, apart, minor_graph
 from simstudy.identifiability.p_values import PValues, RankTest
+from simstudy.identifiability.proving import find_certificate
 from simstudy.identifiability.recovery import Recovery, recover
 from simstudy.identifiability.search import SubsetSearch
 from simstudy.identifiability.signs import SignedMinor, negative_cycle
@@ -92,7 +93,7 @@ class MinorTests:
     @cached_property
     def certificate(self) -> Certificate | None:
         """The proof, or the attempt that comes nearest."""
-        return certificate(self.p_values, self.criterion, self.alpha)
+        return find_certificate(self.p_values, self.criterion, self.alpha)
 
     @property
     def signs_enumerated(self) -> bool:
@@ -116,7 +117,7 @@ class MinorTests:
             perfect = PValues.perfect(self.whole)
             possible = perfect.meets(self.criterion, self.whole.vertex_count)
             if self._listable(50) and not possible:
-                return False, certificate(perfect, self.criterion, 1.0)
+                return False, find_certificate(perfect, self.criterion, 1.0)
             return possible, ideal.certificate if possible else None
         if ideal.p_value < ideal.alpha:
             return True, ideal.certificate

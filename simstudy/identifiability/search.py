@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability.certificate import cycle_certificate
 from simstudy.identifiability.generic.proof import anchors
 from simstudy.identifiability.minor_graph import MinorGraph, induced
 from simstudy.identifiability.p_values import PValues, RankTest
+from simstudy.identifiability.proving import cycle_certificate
 from simstudy.identifiability.rank_tests import pooled
 
 _ROUNDS = ((8, 2), (64, 8), (400, 30))  # triangles to draw, and how many of the best to test

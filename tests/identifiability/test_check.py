@@ -207,7 +207,7 @@ def test_a_failed_search_claims_only_that():
         simple_sample(45, 5, 800, kind=populations.two_indicators), 5, method="robust", criterion="closure"
     )
     assert (result.verdict, result.reason, result.certifiable) == ("not_shown", "no_odd_cycle", True)
-    assert "The search found no odd cycle" in words(result)
+    assert "The search did not try every subset" in words(result)
 
 
 def test_heavy_tails_fool_pooled_but_not_the_default():

@@ -1,7 +1,7 @@
 """`check` (docs/check.md): from a user's options to a printed verdict.
 
-- `verdict` has the function `check`. It turns its `options` into a `model`, runs `all_tests` on the data,
-  and asks `algebraic` to decide the model where they give no certificate.
-- `findings` lists the fields of the `result`. `explain`, `explain_proof` and `plots` present them.
+- `check` has the function. It turns its `options` into a `model`, runs `all_tests` on the data, and asks
+  `generic` to decide the model where they give no certificate.
+- `result` is what it returns. `explain`, with its two parts, and `plots` present that.
 - `for_fits` is the shorter check that `fit factor` reports.
 """

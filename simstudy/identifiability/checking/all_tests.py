@@ -1,13 +1,14 @@
 """Running the tests that could certify a model, unrestricted or confirmatory, on one sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Final
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from simstudy.identifiability.certificate import Certificate, certificate
+from simstudy.identifiability.certificate import Certificate, Link
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.confirmatory_tests import BlockTest, PairTests, axis_tests, marker_tests, route
 from simstudy.identifiability.generic.arithmetic import Floating
@@ -16,11 +17,13 @@ from simstudy.identifiability.generic.proof import anchors
 from simstudy.identifiability.minor_graph import apart, induced
 from simstudy.identifiability.minor_tests import MinorTests
 from simstudy.identifiability.p_values import PValues, RankTest
+from simstudy.identifiability.proving import find_certificate
 from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.rank_tests.wald import edge_statistics
 from simstudy.moments import Moments
 
-CRITERION, ALPHA = "fill", 0.05
+CRITERION: Final = "fill"
+ALPHA: Final = 0.05
 _COLUMNS = ["rows", "columns", "minor", "lower", "upper", "correlation", "p_value", "p_adjusted", "kept"]
 
 
@@ -34,6 +37,10 @@ def rank_test_of(moments: Moments, method: str) -> RankTest:
     if moments.values is None or not moments.em_failure:
         return RankTest.of(moments, method)
     return RankTest(np.eye(len(moments.names)), moments.n_obs, method, Rows(moments.values[None]))
+
+
+def _links(tests: list[BlockTest]) -> tuple[Link, ...]:
+    return tuple(Link(test.rows, test.columns, test.p_adjusted) for test in tests)
 
 
 @dataclass(frozen=True)
@@ -89,9 +96,20 @@ class AllTests:
         return self.p_value < self.alpha
 
     @property
+    def certificate(self) -> Certificate | None:
+        """The proof, if the model is certified."""
+        if not self.certified:
+            return None
+        proof = self.minors.certificate if self.minors else None
+        pairs = self.pairs.certificate() if self.pairs else []
+        return replace(proof or Certificate(), pairs=_links(pairs), ranks=_links(self.ranks))
+
+    @property
     def family(self) -> int:
         """The number of minors, vertices or pairs that Bonferroni's rule divides α by."""
-        return self.minors.p_values.family if self.minors else len(self.pairs.tests) if self.pairs else 0
+        if self.pairs:
+            return len(self.pairs.tests)
+        return self.minors.p_values.family if self.minors else 0
 
     @property
     def kept(self) -> int:
@@ -123,7 +141,7 @@ class AllTests:
         unjoined, k, rng = apart(self.model.graph), self.model.k, np.random.default_rng(0)
         draws = 4 if len(unjoined) <= 100 else 1
         graph = induced(unjoined, np.concatenate([anchors(unjoined, k, rng) for _ in range(draws)]))
-        return certificate(PValues.perfect(graph), self.criterion, 1.0)
+        return find_certificate(PValues.perfect(graph), self.criterion, 1.0)
 
     def table(self, moments: Moments) -> pd.DataFrame:
         """One row for each test that was run. `moments` give the minors their units."""

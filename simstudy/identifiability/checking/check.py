@@ -1,12 +1,12 @@
 """`check`: is a model identified in these data, at these loadings, or for almost all loadings?"""
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Literal
 
 import numpy as np
 
 from simstudy.data import Sample, SampleOptions
-from simstudy.errors import listing
+from simstudy.errors import checked_keywords, listing
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import options
 from simstudy.identifiability.checking.all_tests import (
@@ -16,9 +16,8 @@ from simstudy.identifiability.checking.all_tests import (
     default_method,
     rank_test_of,
 )
-from simstudy.identifiability.checking.findings import certificate_graph, decision_fields, named_link
 from simstudy.identifiability.checking.model import FactorModel
-from simstudy.identifiability.checking.result import Check
+from simstudy.identifiability.checking.result import Check, Verdict
 from simstudy.identifiability.generic import Decision, decide_at_loadings
 from simstudy.identifiability.generic.limits import SECONDS
 from simstudy.identifiability.minor_graph import MAX_K
@@ -31,6 +30,7 @@ from simstudy.moments.margins import looks_ordinal
 from simstudy.sem.syntax import read_model
 
 
+@checked_keywords
 def check(
     data: Any = None,
     k: int | None = None,
@@ -41,13 +41,16 @@ def check(
     loadings: Any = None,
     theta: Any = None,
     n_obs: int | None = None,
-    method: str | None = None,
-    criterion: str = CRITERION,
+    method: options.Method | None = None,
+    criterion: options.Criterion = CRITERION,
     alpha: float = ALPHA,
-    correlation: str = "auto",
+    correlation: Literal["auto", "pearson", "polychoric"] = "auto",
     ordinal: Sequence[str] | None = None,
-    missing: str = "auto",
-    **reading: Unpack[SampleOptions],
+    missing: Literal["auto", "listwise"] = "auto",
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    na: Any = None,
+    matrix: Literal["correlation", "covariance"] | None = None,
 ) -> Check:
     """Find out whether a factor model with correlated residuals is globally identified.
 
@@ -64,7 +67,9 @@ def check(
         alpha: The most that the chance of a false certificate may be.
         correlation: `auto`, `pearson` or `polychoric`. `ordinal` names the ordinal columns.
         missing: `auto` uses incomplete rows too, and `listwise` drops them.
-        reading: `columns`, `exclude`, `na` and `matrix`, as for `simstudy.data.sample`.
+        columns: The variables to use. `exclude` names those to leave out.
+        na: Codes for a missing value.
+        matrix: With `n_obs`, what `data` holds. By default its diagonal decides.
 
     >>> import numpy as np
     >>> check((np.eye(4) + 1) / 2, 1, n_obs=100).verdict
@@ -73,6 +78,7 @@ def check(
     'NOT IDENTIFIED: there are infinitely many solutions.'
     """
     chosen = {"correlation": correlation, "ordinal": ordinal, "missing": missing}
+    reading = SampleOptions(columns=columns, exclude=exclude, na=na, matrix=matrix)
     given = dict(k=k, edges=edges, model=model, n=n, loadings=loadings, theta=theta, n_obs=n_obs, **reading)
     options.check_values(k, n, method, criterion, alpha, correlation, missing)
     options.check_combination(data is not None, given | chosen)
@@ -86,12 +92,12 @@ def check(
     if data is None:
         asked = asked or options.unrestricted_model(n or 0, k or 0, edges)
         return _without_data(options.agreed(asked, n, k), criterion, alpha)
-    method = method or default_method(has_rows=n_obs is None)
-    found, moments = options.read_sample(data, n_obs, method, chosen, reading)
+    test = method or default_method(has_rows=n_obs is None)
+    found, moments = options.read_sample(data, n_obs, test, chosen, reading)
     if asked and asked.confirmatory:
         asked = FactorModel.of(asked.confirmatory.only(found.names))
     asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
-    return _with_data(AllTests(asked, rank_test_of(moments, method), criterion, alpha), found, moments)
+    return _with_data(AllTests(asked, rank_test_of(moments, test), criterion, alpha), found, moments)
 
 
 def _at_loadings(model: FactorModel, criterion: str, alpha: float) -> Check:
@@ -99,8 +105,9 @@ def _at_loadings(model: FactorModel, criterion: str, alpha: float) -> Check:
     assert model.loadings is not None
     generic = model.decide(details=False, seconds=SECONDS / 3).answer
     decision = decide_at_loadings(model.graph, model.loadings, model.theta, seconds=SECONDS * 2 / 3)
+    verdicts: dict[str, Verdict] = {"identified": "identified", "not_identified": "not_identified"}
     return Check(
-        verdict=decision.answer if decision.answer in ("identified", "not_identified") else "not_shown",
+        verdict=verdicts.get(decision.answer, "not_shown"),
         generic=generic,
         at_loadings=decision.answer,
         reason=None,
@@ -114,23 +121,22 @@ def _without_data(model: FactorModel, criterion: str, alpha: float) -> Check:
     decision = model.decide()
     ideal = AllTests(model, RankTest.at_population(np.eye(len(model.names))), criterion, alpha)
     certifiable, best = _best_case(ideal, decision)
-    proof = best if best and not best.unreached else None
     return Check(
-        verdict="not_identified" if decision.answer == "infinite" else "not_shown",
+        verdict=_verdict(decision),
         generic=decision.answer,
         reason="graph" if certifiable is False else "no_data",
         certifiable=certifiable,
         searched=certifiable is None,
         tests=ideal.minors.family(edges=False) if ideal.minors else 0,
         unreached=model.named(best.unreached) if best else (),
-        certificate=certificate_graph(model, proof, [], [], tested=False) if proof else None,
+        proof=best if best and not best.unreached else None,
         **_shared_fields(model, decision, criterion, alpha),
     )
 
 
 def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
     """The check on a sample: a rejection first, then a certificate, and failing both the decision."""
-    model, minors, pairs, certified = tests.model, tests.minors, tests.pairs, tests.certified
+    model, minors, certified, proof = tests.model, tests.minors, tests.certified, tests.certificate
     has_signs = model.k <= MAX_K
     refutation = (tests.unrestricted.negative_cycle or ()) if has_signs else ()
     decision = Decision("identified") if certified else model.decide()
@@ -138,16 +144,15 @@ def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
     unreached = tests.unreached
     if certifiable is False:  # the variables that no data could reach
         unreached = best.unreached if best else ()
-    proof, certificate = minors.certificate if minors and certified else None, None
-    if certified:
-        kept_pairs = pairs.certificate() if pairs else []
-        certificate = certificate_graph(model, proof, kept_pairs, tests.ranks, tested=True)
-    recovery = (
-        recover(moments.covariance, proof) if proof and not (refutation or model.confirmatory) else None
-    )
-    undecided = "not_identified" if decision.answer == "infinite" else "not_shown"
+    recovery = None
+    if proof and not (refutation or model.confirmatory):
+        recovery = recover(moments.covariance, proof)
+    negative_cycle = [
+        {"from": model.named(minor.source), "to": model.named(minor.target), "sign": minor.sign}
+        for minor in refutation
+    ]
     return Check(
-        verdict="model_rejected" if refutation else "identified" if certified else undecided,
+        verdict=_verdict(decision, certified=certified, refuted=bool(refutation)),
         certified=certified,
         p_value=tests.p_value,
         method=tests.rank_test.method,
@@ -161,8 +166,8 @@ def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
         searched=bool(minors and not minors.p_values.graph.whole),
         signs_searched=has_signs and not tests.unrestricted.signs_enumerated,
         sign_violation=bool(refutation),
-        negative_cycle=[named_link(model, *ends, sign=sign) for *ends, sign in refutation] or None,
-        certificate=certificate,
+        negative_cycle=negative_cycle or None,
+        proof=proof,
         loadings=recovery.loadings if recovery else None,
         theta=recovery.theta if recovery else None,
         correlations=moments.description,
@@ -176,9 +181,34 @@ def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
     )
 
 
+def _verdict(decision: Decision, *, certified: bool = False, refuted: bool = False) -> Verdict:
+    if refuted:
+        return "model_rejected"
+    if certified:
+        return "identified"
+    return "not_identified" if decision.answer == "infinite" else "not_shown"
+
+
 def _shared_fields(model: FactorModel, decision: Decision, criterion: str, alpha: float) -> dict[str, Any]:
-    asked = {"model": model, "k": model.k, "variables": model.names, "factors": model.factors}
-    return asked | {"criterion": criterion, "alpha": alpha} | decision_fields(model, decision)
+    """The fields of every check: what was asked, and the decision with its parts by name."""
+    repair = decision.repair
+    return {
+        "model": model,
+        "k": model.k,
+        "variables": model.names,
+        "factors": model.factors,
+        "criterion": criterion,
+        "alpha": alpha,
+        "decision": decision,
+        "undetermined": tuple(map(model.label, decision.undetermined)),
+        "witness": decision.witness and tuple(solution._asdict() for solution in decision.witness),
+        "repair": repair
+        and {
+            "drop_edges": [*map(model.named, repair.drop)],
+            "add_variables": repair.add,
+            "add_to": [model.factors[factor] for factor in repair.add_to],
+        },
+    }
 
 
 def _best_case(tests: AllTests, decision: Decision) -> tuple[bool | None, Certificate | None]:
@@ -223,6 +253,8 @@ def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
         )
     if moments.values is not None and not moments.ordinal.any():
         few = listing(np.array(moments.names)[looks_ordinal(moments.values)])
-        warning = f"These look ordinal but are taken as continuous, which can show a false factor: {few}."
-        sentences += [warning] if few else []
+        if few:
+            sentences.append(
+                f"These look ordinal but are taken as continuous, which can show a false factor: {few}."
+            )
     return sentences

@@ -1,12 +1,20 @@
 """A check in plain words: the headline, what it means and assumes, and then the proof."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 from simstudy.errors import listing, option
 from simstudy.factor.inference.freedom import parameter_count
-from simstudy.identifiability.checking import explain_proof
-from simstudy.identifiability.checking.explain_proof import p_text, wrapped
-from simstudy.identifiability.checking.findings import Findings
+from simstudy.identifiability.checking import explain_certificate, explain_decision
+from simstudy.identifiability.checking.wording import p_text, wrapped
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.rank_tests import METHODS
+from simstudy.result import Table
+
+if TYPE_CHECKING:
+    from simstudy.identifiability.checking.result import Check
 
 _GENERIC_HEADLINES = {
     "identified": "IDENTIFIED FOR ALMOST ALL LOADINGS.",
@@ -45,7 +53,7 @@ _AT_LOADINGS = {
 }
 
 
-def headline(check: Findings) -> str:
+def headline(check: Check) -> str:
     """One line that gives the verdict, and says so if the test of fit rejects the model."""
     if check.at_loadings:
         return _AT_LOADINGS[check.at_loadings][0]
@@ -63,27 +71,33 @@ def headline(check: Findings) -> str:
     return f"{'IDENTIFIED' if check.certified else 'NOT SHOWN'} {level} ({p})."
 
 
-def explain(check: Findings) -> str:
-    """The whole printed result."""
+def sections(check: Check) -> Iterator[str | Table]:
+    """The whole printed result. Some sections are empty."""
     if check.at_loadings:
         paragraphs = [_at_loadings(check), _variables(check)]
     elif check.sample is None:
         paragraphs = [f"{_generic(check)} {_could_data_certify(check)}"]
     else:
         paragraphs = [_verdict(check), " ".join(assumptions(check)), _fit(check), _tests(check), _data(check)]
-    parts = [*map(wrapped, paragraphs), *explain_proof.parts(check)]
-    return headline(check) + "\n" + "\n\n".join(filter(None, parts))
+    yield f"{headline(check)}\n{wrapped(paragraphs[0])}"
+    yield from map(wrapped, paragraphs[1:])
+    if check.negative_cycle:
+        yield explain_certificate.negative_cycle(check.negative_cycle)
+    else:
+        yield from explain_certificate.sections(check)
+        yield from explain_decision.sections(check)
 
 
-def assumptions(check: Findings) -> tuple[str, ...]:
+def assumptions(check: Check) -> tuple[str, ...]:
     """What a verdict from data takes for granted, as sentences."""
     if not (check.moments and check.method):
         return ()
-    robust = METHODS[check.method].needs_rows
-    sampling = (
-        f"the rows are independent draws {'in a large sample' if robust else 'from a normal population'}"
-    )
-    sampling += ", normal or not" * (robust and not check.ordinal)
+    if not METHODS[check.method].needs_rows:
+        sampling = "the rows are independent draws from a normal population"
+    elif check.ordinal:
+        sampling = "the rows are independent draws in a large sample"
+    else:
+        sampling = "the rows are independent draws in a large sample, normal or not"
     if check.sign_violation:
         return (f"This assumes that {sampling}.", *check.moments.assumptions)
     given = (
@@ -99,16 +113,16 @@ def assumptions(check: Findings) -> tuple[str, ...]:
     return (first, either, *check.moments.assumptions[1:])
 
 
-def _fixed(check: Findings) -> str:
+def _fixed(check: Check) -> str:
     return "Λ, Φ and Θ, up to the signs of the factors," if check.model.confirmatory else "ΛΛ' and Θ"
 
 
-def _generic(check: Findings) -> str:
+def _generic(check: Check) -> str:
     return _GENERIC[check.generic].format(what=_fixed(check), model=check.model)
 
 
-def _at_loadings(check: Findings) -> str:
-    model, for_some = check.model, ", for some Θ" * (check.model.theta is None)
+def _at_loadings(check: Check) -> str:
+    model, for_some = check.model, ", for some Θ" if check.model.theta is None else ""
     text = _AT_LOADINGS[check.at_loadings or ""][1].format(model=model, for_some=for_some)
     if check.at_loadings == "identified":
         return text
@@ -120,7 +134,7 @@ def _at_loadings(check: Findings) -> str:
     return text
 
 
-def _verdict(check: Findings) -> str:
+def _verdict(check: Check) -> str:
     if check.sign_violation:
         return (
             f"The sign check refutes {check.model}: under it the minors round any cycle have a positive "
@@ -139,7 +153,7 @@ def _verdict(check: Findings) -> str:
     return " ".join(filter(None, [shown, _obstacle(check), _could_data_certify(check)]))
 
 
-def _obstacle(check: Findings) -> str:
+def _obstacle(check: Check) -> str:
     """What the kept tests lack."""
     missed = "any variable" if len(check.unreached) == len(check.variables) else listing(check.unreached)
     if check.reason == "too_sparse":
@@ -147,15 +161,16 @@ def _obstacle(check: Findings) -> str:
     if check.reason == "rank":
         return "A rank condition of the cross-loadings is not shown: two factors may be perfectly correlated."
     if check.reason == "unreached":
-        return (
-            f"The kept tests do not fix {missed}." + " The search did not try every subset." * check.searched
-        )
-    if check.reason == "no_odd_cycle" and check.searched:
-        return "The search found no odd cycle among the kept edges. It did not try every subset."
-    return "There is no odd cycle among the kept edges." if check.reason == "no_odd_cycle" else ""
+        lack = f"The significant tests do not fix {missed}."
+    elif check.reason == "no_odd_cycle":
+        factors = "the factor has" if check.k == 1 else f"all {check.k} factors have"
+        lack = f"Too few tests are significant to show that {factors} enough indicators."
+    else:
+        return ""
+    return f"{lack} The search did not try every subset of the variables." if check.searched else lack
 
 
-def _could_data_certify(check: Findings) -> str:
+def _could_data_certify(check: Check) -> str:
     """Whether data, or more of them, could help."""
     has_data = check.sample is not None
     by = "" if check.model.confirmatory else f" by the criterion {check.criterion}"
@@ -171,12 +186,16 @@ def _could_data_certify(check: Findings) -> str:
     if check.generic != "identified":
         return "More rows would not help." if has_data else "No data could certify it."
     n, least = len(check.variables), 2 * check.k + 1
-    cause = f": it never reaches {listing(check.unreached)}" if 0 < len(check.unreached) < n else ""
-    cause = f": that takes at least 2k + 1 = {least} variables" if n < least and by else cause
+    if by and n < least:
+        cause = f": that takes at least 2k + 1 = {least} variables"
+    elif 0 < len(check.unreached) < n:
+        cause = f": it never fixes the loadings of {listing(check.unreached)}"
+    else:
+        cause = ""
     return f"{'More rows would not help, since no' if has_data else 'No'} data could certify it{by}{cause}."
 
 
-def _fit(check: Findings) -> str:
+def _fit(check: Check) -> str:
     fit = check.fit
     if check.moments and not check.moments.has_correlations:
         return "No test of fit: EM finds no covariance matrix to fit."
@@ -191,30 +210,35 @@ def _fit(check: Findings) -> str:
     )
     if not fit.converged:
         return f"{text} The fit did not converge, so χ² may be too high; `fit factor` tries harder."
-    return text + " This test REJECTS the model, which any certificate assumes." * check.misfit
+    return f"{text} This test REJECTS the model, which any certificate assumes." if check.misfit else text
 
 
-def _tests(check: Findings) -> str:
+def _tests(check: Check) -> str:
+    """Which tests were run, and how many were significant."""
     minors = check.all_tests.minors if check.all_tests else None
-    text = f"Method {check.method}, {f'criterion {check.criterion}, ' * bool(minors)}N = {check.n_obs:,}. "
+    criterion = f"criterion {check.criterion}, " if minors else ""
+    sentences = [f"Method {check.method}, {criterion}N = {check.n_obs:,}."]
     if minors and check.searched:
-        text += (
-            f"The minor graph is too large to enumerate, so it was searched: {check.kept:,} of the "
-            f"{len(minors.p_values.unadjusted):,} tests tried were kept, each at α / {check.tests:,}."
+        sentences.append(
+            f"The subsets of variables are too many to test, so they were searched: {check.kept:,} of the "
+            f"{len(minors.p_values.unadjusted):,} tests tried are significant, each at α / {check.tests:,}."
         )
     else:
-        text += f"Kept {check.kept:,} of {check.tests:,} tests{'' if minors else ' of single covariances'}."
+        of = "rank" if minors else "single covariances"
+        sentences.append(
+            f"Of {check.tests:,} tests of {of}, {check.kept:,} are significant after Bonferroni's correction."
+        )
     if check.k <= MAX_K and len(check.variables) > 2 * check.k and not check.sign_violation:
-        some = "tried only some cycles, and " * check.signs_searched
-        text += f" The sign check {some}found no contradiction, but that proves little."
-    return text
+        signs = "signs of the minors that were tried" if check.signs_searched else "signs of the minors"
+        sentences.append(f"The {signs} do not contradict the model, but that proves little.")
+    return " ".join(sentences)
 
 
-def _variables(check: Findings) -> str:
-    return f"Variables: {listing(check.variables, 60)}."
+def _variables(check: Check) -> str:
+    return f"Variables: {listing(check.variables, 30)}."
 
 
-def _data(check: Findings) -> str:
+def _data(check: Check) -> str:
     sentences = [_variables(check), f"Analysed: {check.correlations}."]
     if check.trimmed:
         sentences.append(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,12 @@ from simstudy.errors import InputError, Problems, listing, option
 from simstudy.identifiability.checking.all_tests import default_method
 from simstudy.identifiability.checking.model import MAX_FACTORS, MAX_VARIABLES, FactorModel
 from simstudy.identifiability.generic.arithmetic import ZERO
-from simstudy.identifiability.judge import CRITERIA
 from simstudy.identifiability.minor_graph import MAX_K, apart
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.moments import Moments
+
+Method = Literal["wald", "exact", "pooled", "robust", "focused", "focused_robust"]
+Criterion = Literal["cover", "closure", "fill"]
 
 _SUMMARY = re.compile(  # the rows and columns that programs print beside loadings
     r"(?i)\s*(communalit(y|ies)|uniqueness(es)?|[hu][2²]|com|complexity|totals?|sum|ss loadings|eigenvalues?"
@@ -47,8 +49,8 @@ def check_values(
         problems.whole("k", k, 1)
     if n is not None:
         problems.whole("n", n, 1)
-    problems.choice("method", method, (None, *METHODS))
-    problems.choice("criterion", criterion, CRITERIA)
+    problems.choice("method", method, (None, *get_args(Method)))
+    problems.choice("criterion", criterion, get_args(Criterion))
     problems.real("alpha", alpha, 0, 1, closed=False)
     problems.choice("correlation", correlation, sample_moments.CORRELATIONS)
     problems.choice("missing", missing, sample_moments.MISSING)

@@ -1,4 +1,4 @@
-"""The panels of a check's figure. They take names and plain values, and draw on matplotlib axes."""
+"""The panels of a check's figure. Each draws on the matplotlib axes that it is given."""
 
 from collections.abc import Sequence
 from textwrap import fill
@@ -10,8 +10,9 @@ import pandas as pd
 from matplotlib.colors import ListedColormap
 
 from simstudy import style
+from simstudy.identifiability.certificate import Certificate, FillStep, Subset
 
-Link = dict[str, Any]  # `from` and `to` are tuples of names
+_Line = tuple[Any, Any, dict[str, Any]]  # two ends, each a tuple of names or a caption, and a look
 _CYCLE, _WARNING, _STEP = style.COLOURS[0], style.COLOURS[1], style.COLOURS[7]
 
 
@@ -66,32 +67,44 @@ def residual_graph(
         _legend(axes)
 
 
-def links(
-    axes: Any,
-    title: str,
-    *,
-    cycle: Sequence[Link],
-    steps: Sequence[Link] = (),
-    pairs: Sequence[Link] = (),
-    ranks: Sequence[Link] = (),
-) -> None:
+def links(axes: Any, title: str, names: Sequence[str], proof: Certificate) -> None:
     """Subsets as boxes, joined by the tests that were kept. What a step reaches hangs from its source."""
-    lines: list[tuple[Any, Any, dict[str, Any]]] = []
-    for link in cycle:
-        kind = {1: "positive minor", -1: "negative minor"}.get(link.get("sign", 0), "odd cycle")
-        look: dict[str, Any] = (
-            {"color": _WARNING, "ls": "--"} if link.get("sign") == -1 else {"color": _CYCLE}
+
+    def named(subset: Subset) -> tuple[str, ...]:
+        return tuple(names[variable] for variable in subset)
+
+    lines: list[_Line] = [
+        (named(link.source), named(link.target), {"label": "odd cycle", "lw": 2.5, "color": _CYCLE})
+        for link in proof.cycle
+    ]
+    for link, reaches in proof.steps:
+        source, target = named(link.source), named(link.target)
+        if not any({source, target} == {a, b} for a, b, _ in lines):
+            lines.append((source, target, {"label": "non-zero minor", "color": _STEP}))
+        if not set(reaches) <= set(link.target):
+            lines.append((source, _summary(names, reaches), {"label": "reaches", "color": _STEP, "ls": ":"}))
+    for link in proof.pairs:
+        lines.append(
+            (named(link.source), named(link.target), {"label": "non-zero covariance", "color": _CYCLE})
         )
-        lines.append((link["from"], link["to"], {"label": kind, "lw": 2.5, **look}))
-    for step in steps:
-        if not any({step["from"], step["to"]} == {a, b} for a, b, _ in lines):
-            lines.append((step["from"], step["to"], {"label": "kept minor", "color": _STEP}))
-        if not set(step["reaches"]) <= set(step["to"]):
-            lines.append(
-                (step["from"], _summary(step["reaches"]), {"label": "reaches", "color": _STEP, "ls": ":"})
-            )
-    lines += [(link["from"], link["to"], {"label": "non-zero covariance", "color": _CYCLE}) for link in pairs]
-    lines += [(link["from"], _summary(link["to"]), {"label": "full rank", "color": _STEP}) for link in ranks]
+    for link in proof.ranks:
+        lines.append(
+            (named(link.source), _summary(names, link.target), {"label": "full rank", "color": _STEP})
+        )
+    _network(axes, title, lines)
+
+
+def negative_cycle(axes: Any, cycle: Sequence[dict[str, Any]]) -> None:
+    """The cycle of minors that refutes the model, with the negative ones dashed."""
+    looks = {
+        1: {"label": "positive minor", "lw": 2.5, "color": _CYCLE},
+        -1: {"label": "negative minor", "lw": 2.5, "color": _WARNING, "ls": "--"},
+    }
+    lines = [(link["from"], link["to"], looks[link["sign"]]) for link in cycle]
+    _network(axes, "Cycle that refutes the model", lines)
+
+
+def _network(axes: Any, title: str, lines: Sequence[_Line]) -> None:
     graph = nx.Graph([line[:2] for line in lines])
     places = nx.kamada_kawai_layout(graph) if nx.is_connected(graph) else nx.circular_layout(graph)
     for a, b, look in lines:
@@ -107,27 +120,24 @@ def links(
     _legend(axes)
 
 
-def blocks(axes: Any, title: str, names: Sequence[str], steps: Sequence[dict[str, Any]]) -> None:
+def fill_steps(axes: Any, title: str, names: Sequence[str], steps: Sequence[FillStep]) -> None:
     """A `fill` certificate: the matrix C = ΛΛ', with the number of the step that fixes each unknown entry."""
-    n, place = len(names), {name: i for i, name in enumerate(names)}
+    n = len(names)
     numbers, size = np.zeros((n, n), int), min(10, 200 / n)
     for number, step in enumerate(steps, 1):
-        for v, w in step["fixes"]:
-            numbers[place[v], place[w]] = numbers[place[w], place[v]] = number
+        for v, w in step.fixes:
+            numbers[v, w] = numbers[w, v] = number
     axes.pcolormesh(
         numbers > 0, cmap=ListedColormap(["0.92", _CYCLE]), vmin=0, vmax=1, ec="white", lw=size / 10
     )
-    for i, j in np.argwhere(numbers) if n <= 60 else ():
-        axes.text(j + 0.5, i + 0.5, numbers[i, j], ha="center", va="center", color="white", size=size)
-    key = [
-        f"{number}: S = {{{_summary(each['s'])}}}, T = {{{_summary(each['t'])}}}"
-        for number, each in enumerate(steps, 1)
-    ]
-    key = [
-        "The matrix is ΛΛ'. Its grey entries are observed.",
-        *key[:12],
-        *["The printed result has the rest."] * (len(key) > 12),
-    ]
+    if n <= 60:
+        for i, j in np.argwhere(numbers):
+            axes.text(j + 0.5, i + 0.5, numbers[i, j], ha="center", va="center", color="white", size=size)
+    key = ["The matrix is ΛΛ'. Its grey entries are observed."]
+    for number, step in enumerate(steps[:12], 1):
+        key.append(f"{number}: S = {{{_summary(names, step.s)}}}, T = {{{_summary(names, step.t)}}}")
+    if len(steps) > 12:
+        key.append("The printed result has the rest.")
     axes.set_xlabel(style.literal("\n".join(key)), size=7, loc="left", multialignment="left")
     _label_variables(axes.xaxis, names, 0.5, rotation=90)
     _label_variables(axes.yaxis, names, 0.5)
@@ -149,8 +159,8 @@ def _label_variables(axis: Any, names: Sequence[str], offset: float, **look: Any
     axis.set_ticks(np.arange(len(names)) + offset, labels, size=min(9, 250 / len(names)), **look)
 
 
-def _summary(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= 12 else f"{len(names)} variables"
+def _summary(names: Sequence[str], subset: Subset) -> str:
+    return ", ".join(names[v] for v in subset) if len(subset) <= 12 else f"{len(subset)} variables"
 
 
 def _legend(axes: Any) -> None:

@@ -1,0 +1,42 @@
+"""The part of a printed check that shows a model not to be identified: the witness, and the repair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from simstudy.errors import listing
+from simstudy.identifiability.checking.wording import counted, pair_list, wrapped
+from simstudy.result import Table
+
+if TYPE_CHECKING:
+    from simstudy.identifiability.checking.result import Check
+
+_MOST_PARAMETERS = 12
+
+
+def sections(check: Check) -> Iterator[str | Table]:
+    if check.undetermined:
+        also = "" if check.model.confirmatory else " in Θ, and the same entries of ΛΛ'"
+        others = "" if check.decision.answer == "infinite" else " Other solutions may differ in more."
+        yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.{others}")
+    if check.witness:
+        made_up = ", not that of these data" if check.sample else ""
+        what = "some of what" if len(check.undetermined) > _MOST_PARAMETERS else "what"
+        title = wrapped(f"Witness: two solutions with one Σ{made_up}. Here is {what} differs:")
+        yield Table(title, check.differences(_MOST_PARAMETERS), "z.4g")
+    if check.repair:
+        yield wrapped(_repair(check.repair))
+
+
+def _repair(repair: dict[str, Any]) -> str:
+    edges, count, factors = repair["drop_edges"], repair["add_variables"], repair["add_to"]
+    if edges:
+        change = f"drop the residual {'edge' if len(edges) == 1 else 'edges'} {pair_list(edges, 40)}"
+    elif factors:
+        indicators = (f"{counted(factors.count(f), 'indicator')} of {f}" for f in dict.fromkeys(factors))
+        change = f"add {listing(indicators)}, with no residual edges"
+    else:
+        change = f"add {counted(count, 'variable')}, with loadings on every factor and no residual edges"
+    smaller = ", though a smaller change may be too" if len(edges) + count > 1 else ""
+    return f"Repair: {change}. That is sufficient{smaller}."
