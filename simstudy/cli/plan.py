@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
-from simstudy.cli import _shared
+from simstudy.cli import _config, _shared
 
 
 @click.command("plan")
 @_shared.design_arguments
+@_config.config_dir_option
+@_config.config_name_option
 @click.option("--power", type=float, help="The power to reach.  [default: 0.8]")
 @click.option("--measure", metavar="NAME", help="The measure to plan for, if it is not the study's power.")
 @click.option("--target", type=float, help="The value that --measure must reach, in place of --power.")
@@ -33,7 +35,8 @@ def command(words: tuple[str, ...], save: Path | None, as_json: bool, **options:
 
     design, overrides = _shared.design_and_overrides(words)
     if save:
-        _shared.check_outputs([save], files_named(design, overrides))
+        where = {name: options[name] for name in ("config_dir", "config_name")}
+        _shared.check_outputs([save], files_named(design, overrides, where))
     result = plan(design, overrides, **options)
     if save:
         write_table(result, save)

@@ -1,49 +1,76 @@
 """`simstudy run`"""
 
 from textwrap import indent
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from simstudy.cli import _shared
+from simstudy.cli import _config, _shared
+from simstudy.errors import listing
 
 if TYPE_CHECKING:
     from simstudy.api.dry_run import Forecast
+    from simstudy.engine.design.cells import Design, Options
 
 _MOST_LINES = 60
 
 
 @click.command("run")
 @_shared.design_arguments
+@_config.config_dir_option
+@_config.config_name_option
+@click.option(
+    "--multirun", "-m", is_flag=True, help="Make one run for each value of a sweep outside the grid."
+)
+@click.option("--cfg", "-c", type=click.Choice(["job"]), help="Print the composed config, and run nothing.")
 @click.option("--dry-run", is_flag=True, help="Check the design and say how long it would take.")
-def command(words: tuple[str, ...], dry_run: bool) -> None:
+def command(words: tuple[str, ...], multirun: bool, cfg: str | None, dry_run: bool, **where: Any) -> None:
     """Run a study, or whatever is missing of it.
 
-    The default preset is `paper`. Override any key of the design, as in
+    FILE is a design in YAML, a study in Python, or a SimDesign script in R. The default preset is `paper`.
+    Override any key of the design, as in
 
     \b
         simstudy run quick grid.N=100,200 replicates=5000 out=runs/mine
+        simstudy run quick -m seed=1,2
     """
     from simstudy.api.dry_run import forecast
-    from simstudy.api.preparing import prepare
+    from simstudy.api.preparing import config_text, prepare, prepare_each
+
+    given = (*_shared.design_and_overrides(words), where)
+    if cfg and multirun:
+        raise click.UsageError("--cfg shows the config of one run, so it does not go with --multirun.")
+    if cfg:
+        click.echo(config_text(*given), nl=False)
+        return
+    runs = prepare_each(*given) if multirun else [prepare(*given)]
+    failed = []
+    for number, (design, options) in enumerate(runs, 1):
+        if len(runs) > 1:
+            click.echo(f"Run {number} of {len(runs)}: {options.out}")
+        if dry_run:
+            click.echo(_forecast_text(forecast(design, options)))
+        elif not _run(design, options):
+            failed.append(options.out)
+    if failed:
+        raise click.ClickException(f"every row failed{f' in {listing(failed)}' if len(runs) > 1 else ''}.")
+
+
+def _run(design: "Design", options: "Options") -> bool:
+    """Run one design and print its results. False if every row failed."""
     from simstudy.api.run import executed
     from simstudy.reporting.console import render
 
-    design, options = prepare(*_shared.design_and_overrides(words), {})
-    if dry_run:
-        click.echo(_forecast_text(forecast(design, options)))
-        return
     with executed(design, options) as (run, all_failed):
         if options.shard or not run.finished:
-            return
+            return True
         results = render(run)
     click.echo(results)
     files = [str(path) for path in (run.path / "summary.csv", run.path / "report.html") if path.exists()]
     idle = "Slurm's tasks are done" if options.executor["name"] == "slurm" else "Nothing was left to compute"
     did = f"Computed {run.computed:,} rows" if run.computed else idle
     click.echo(f"{did}. See {' and '.join(files)}.")
-    if all_failed:
-        raise click.ClickException("every row failed.")
+    return not all_failed
 
 
 def _forecast_text(found: "Forecast") -> str:

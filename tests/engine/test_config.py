@@ -7,8 +7,9 @@ import pytest
 from simstudy import InputError
 from simstudy.api.preparing import prepare
 from simstudy.engine.design import axes
-from simstudy.engine.design.config import compose, presets
-from simstudy.engine.design.overrides import read_override
+from simstudy.engine.design.config import compose
+from simstudy.engine.design.overrides import Override, read_override
+from simstudy.engine.design.presets import presets
 from simstudy.engine.design.study import key
 from tests.engine.toys import PLAIN, assert_same, run, study
 
@@ -91,7 +92,7 @@ def test_every_problem_is_listed_at_once_before_any_work(cli):
         ("seed: 1\nseed: 2", "'seed' is given twice"),
         ("grid: 3", "grid must map"),
         ("grid: &a [*a]", "more than"),
-        ("defaults: [quik]", "The presets are"),
+        ("defaults: [quik]", "Did you mean 'quick'"),
         ("defaults: [mine]", "extends itself"),
         ("seed: ${nothing}", "nothing"),
         (f"study: {PLAIN}\nsead: 1", "Did you mean 'seed'"),
@@ -191,7 +192,7 @@ def test_levels_that_share_a_label_are_told_apart():
     ],
 )
 def test_what_an_override_means(typed, value):
-    assert read_override(typed) == (typed.partition("=")[0], value)
+    assert read_override(typed) == Override(typed.partition("=")[0], value)
 
 
 def test_files_in_defaults_are_read_like_any_other():
@@ -201,13 +202,13 @@ def test_files_in_defaults_are_read_like_any_other():
     write("site/cluster.yaml", "study: s.py\nprecision: 1e-2\nexecutor: {name: slurm, sbatch: {qos: a}}")
     config = compose(write("mine.yaml", "defaults: [site/cluster]\nexecutor: {sbatch: {gres: b}}"))
     assert (config["study"], config["precision"]) == (str(Path("site/s.py").resolve()), 0.01)
-    assert config["executor"] == {"name": "slurm", "sbatch": {"qos": "a", "gres": "b"}}
+    assert (config["executor"]["name"], config["executor"]["sbatch"]) == ("slurm", {"qos": "a", "gres": "b"})
 
 
 def test_defaults_that_come_round_again_are_named():
     write("a.yaml", "defaults: [b]")
     write("b.yaml", "defaults: [a]")
-    with pytest.raises(InputError, match=r"a.yaml -> b.yaml -> a.yaml"):
+    with pytest.raises(InputError, match=r"extends itself, through b.yaml, a.yaml"):
         compose("a.yaml")
 
 

@@ -1,6 +1,5 @@
 """From a config to a design, all checked before any work starts."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,11 +9,11 @@ from typing import Any
 from joblib import cpu_count
 
 from simstudy.engine.design import axes
-from simstudy.engine.design.axes import Axis
 from simstudy.engine.design.config import Config
 from simstudy.engine.design.exclusion import Exclusion
 from simstudy.engine.design.executor_options import read_executor
-from simstudy.engine.design.grids import REPLICATES, Grid, read_grids
+from simstudy.engine.design.grids import Grid, read_grids
+from simstudy.engine.design.keys import KEYS
 from simstudy.engine.design.study import Settings, Study
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
@@ -86,28 +85,6 @@ class Options:
     overwrite: bool = False
 
 
-def _shard(value: Any) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)/(\d+)", str(value))
-    if not match or not 1 <= int(match[1]) <= int(match[2]) <= 100_000:
-        raise InputError(f"{value!r} must be I/M with 1 <= I <= M <= 100,000, such as 3/8")
-    return int(match[1]), int(match[2])
-
-
-_KEYS = {
-    "seed": axes.whole(2011, low=0),
-    "replicates": REPLICATES,
-    "precision": axes.real(None, low=0, closed=False),
-    "timeout": axes.real(None, low=0, high=1e9, closed=False),
-    "complete_cases": axes.flag(False),
-    "trust_edits": axes.flag(False),
-    "overwrite": axes.flag(False),
-    "out": axes.text("runs/design"),
-    "workers": axes.whole(None, low=1, high=4096),
-    "shard": Axis(_shard, str, None),
-    "report": axes.flag(True),
-}
-
-
 def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     """Check a composed config against its study, and raise one `InputError` that lists every problem."""
     problems = Problems()
@@ -166,14 +143,14 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
 
 
 def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, Any]:
-    known = ["study", "grid", "executor", "exclude", *_KEYS]
+    known = ["study", "grid", "executor", "exclude", *KEYS]
     for name in config:
         if name not in known and axes.python_name(name) in {**study.axes, **study.methods}:
             problems.add(f"unknown key {name!r}. It is an axis: did you mean 'grid.{name}'?")
         elif name not in known:
             problems.add(unknown("key", name, known))
-    top = {name: axis.default for name, axis in _KEYS.items()}
-    for name, axis in _KEYS.items():
+    top = {name: axis.default for name, axis in KEYS.items()}
+    for name, axis in KEYS.items():
         if config.get(name) is not None:
             with problems.noted(name):
                 top[name] = axis.parse(config[name])

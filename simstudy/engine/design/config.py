@@ -1,4 +1,4 @@
-"""Composing a config from a preset or file, the files in its `defaults`, and overrides."""
+"""Composing a config from a preset or file, its `defaults`, the user's config groups, and overrides."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -7,103 +7,143 @@ from typing import Any
 import pandas as pd
 
 from simstudy.engine.design.axes import config_name
-from simstudy.engine.design.overrides import bounded, read_override
+from simstudy.engine.design.interpolation import interpolated
+from simstudy.engine.design.keys import KEYS
+from simstudy.engine.design.layers import Config as Config
+from simstudy.engine.design.layers import Layer, SearchPath
+from simstudy.engine.design.overrides import Override, Sweep, bounded, read_override
+from simstudy.engine.design.presets import CONF as CONF
 from simstudy.engine.design.scenarios import as_grids
-from simstudy.engine.design.yamls import read_yaml
-from simstudy.errors import InputError, listing, unknown
-
-_PACKAGE = Path(__file__).parents[2]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+from simstudy.errors import InputError, unknown
 
 STUDY_SUFFIXES = (".py", ".R", ".r")
-
-Config = dict[str, Any]
 
 
 class Inherited(list[Any]):
     """An axis's levels as a preset or a stored run gives them, so that the user did not type them."""
 
 
-def presets() -> dict[str, str]:
-    """Each preset's name, with the comment on its first line."""
-    files = sorted(CONF.glob("*.yaml"))
-    return {file.stem: file.read_text("utf-8").partition("\n")[0].lstrip("# ") for file in files}
-
-
 def compose(
     source: str | Path | Mapping[str, Any],
-    overrides: Iterable[str] = (),
+    overrides: Iterable[str | Override] = (),
     base: Mapping[str, Any] | None = None,
     /,
+    config_dir: str | Path | None = None,
     **settings: Any,
 ) -> Config:
-    """Return the config as plain data, with `grid` a list of grids.
+    """Return the config as plain data, with `grid` a list of grids. A file's paths start from its folder.
 
-    Keyword `settings` apply after the overrides. Paths in a file are relative to that file.
+    Args:
+        source: A design's name, its file, a study's file, a run's folder, or the config itself.
+        overrides: As on the command line.
+        base: What the design starts from: the scenarios that a study brings, say.
+        config_dir: A folder of the user's designs and config groups.
+        settings: Top-level keys, which apply after the overrides.
 
     >>> config = compose("quick", ["grid.N=50,100"], replicates=10)
     >>> config["grid"][0]["N"], config["replicates"]
     ([50, 100], 10)
     """
-    if isinstance(source, Mapping):
-        config = {"out": "runs/design", "grid": [{}]} | _plain(base or {})
-        _extend(config, _plain(source), Path.cwd(), ())
-    else:
-        config = _from_file(_find(source), _plain(base or {}))
-    changes = [*map(read_override, overrides), *_plain(settings).items()]
-    for key, value in sorted(changes, key=lambda change: change[0] != "executor"):
-        _assign(config, key, value)
-    if "${" in repr(config):
-        config = _interpolated(config)
+    design, search, out = _locate(source, config_dir)
+    changes = [*map(read_override, overrides), *(Override(*each) for each in _plain(settings).items())]
+    choices = {change.key: change.value for change in changes if _is_choice(change, search)}
+
+    config: Config = {"out": out, "grid": [{}], "executor": []} | _plain(base or {})
+    for layer in _layers(design, search, choices):
+        _apply(config, layer)
+    for change in sorted(changes, key=lambda change: change.key != "executor"):  # it, and then its options
+        if not _is_choice(change, search):
+            _assign(config, change.key, change.value)
+    config["executor"] = _executor(config["executor"], search)
+
+    config = interpolated(config)
     if isinstance(config.get("study"), str):  # so that the stored config runs from any folder
         config["study"] = _anchored(config["study"], Path.cwd(), "study")
     return config
 
 
-def _find(source: str | Path) -> Path:
-    path = Path(source)
-    if str(source) in presets():
-        return CONF / f"{source}.yaml"
-    if path.is_file():
-        return path
-    if (path / "config.yaml").is_file():
-        return path / "config.yaml"
+def _locate(source: Any, config_dir: str | Path | None) -> tuple[Layer, SearchPath, str]:
+    """The design, where to look for the files that it names, and its default `out`.
+
+    Those files lie beside the design's own, or if the user wrote none, in the current folder.
+    """
+    given = [] if config_dir is None else [Path(config_dir).expanduser().resolve()]
+    if given and not given[0].is_dir():
+        raise InputError(f"there is no folder {config_dir} to take configs from")
+    from_here = SearchPath((*(given or [Path.cwd()]), CONF))
+    if isinstance(source, Mapping):
+        return Layer(_plain(source)), from_here, "runs/design"
+    path = _find(Path(source), SearchPath((*given, CONF)))
+    if _is_stored(path):
+        return Layer.read(path.resolve()), from_here, str(path.parent)
+    file = path.resolve()
+    design = Layer({"study": str(file)}) if path.suffix in STUDY_SUFFIXES else Layer.read(file)
+    beside = SearchPath(tuple(dict.fromkeys([file.parent, *given, CONF])))
+    return design, from_here if file.parent == CONF else beside, f"runs/{path.stem}"
+
+
+def _find(path: Path, search: SearchPath) -> Path:
+    if str(path) in search.options(""):
+        return search.matches(str(path))[0]
+    for file in (path, path / "config.yaml", *search.matches(str(path))):
+        if file.is_file():
+            return file
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"there is no design file {path}")
-    raise unknown("preset", str(source), presets())
-
-
-def _from_file(path: Path, base: Config) -> Config:
-    config: Config = {"out": str(path.parent) if _is_stored(path) else f"runs/{path.stem}", "grid": [{}]}
-    config |= base
-    if path.suffix in STUDY_SUFFIXES:
-        return config | {"study": str(path.resolve())}
-    _extend_from_file(config, path.resolve(), ())
-    return config
+    raise unknown("preset", str(path), search.options(""))
 
 
 def _is_stored(path: Path) -> bool:
     return path.name == "config.yaml" and (path.parent / "manifest.json").exists()
 
 
-def _extend_from_file(config: Config, path: Path, including: tuple[Path, ...]) -> None:
-    """`including` holds the files whose `defaults` led to this one."""
-    if path in including:
-        chain = " -> ".join(file.name for file in (*including, path))
-        raise InputError(f"defaults: {path} extends itself ({chain})")
-    own = read_yaml(path)
-    if not isinstance(own, dict) or not any(value is not None for value in own.values()):
-        raise InputError(f"{path} must hold keys with values, such as `study:` and `grid:`")
-    own = _anchored(own, path.parent)
-    if path.parent == CONF.resolve() or _is_stored(path):
-        grids = [
-            {axis: Inherited(levels) if isinstance(levels, list) else levels for axis, levels in grid.items()}
-            for grid in _grids(own.get("grid"))
-        ]
-        own["grid"] = grids[0] if len(grids) == 1 and not _is_stored(path) else grids
-    if _is_stored(path) and str(own.get("study")).endswith(STUDY_SUFFIXES):
-        own["study"] = str(_after_moving(Path(own["study"]), path.parent))
-    _extend(config, own, path.parent, (*including, path))
+def _is_choice(change: Override, search: SearchPath) -> bool:
+    """Whether an override picks a file of a config group, as `grid=small` does, and sets no key itself."""
+    group, value = change.key.partition("@")[0], change.value
+    if "." in group or not search.options(group):
+        return False
+    names = value if isinstance(value, list) and not isinstance(value, Sweep) else [value]
+    if group in (*KEYS, "study", "exclude", "executor"):  # a folder may have such a name by chance
+        return all(isinstance(name, str) and search.matches(f"{group}/{name}") for name in names)
+    return value is None or all(isinstance(name, str) for name in names)
+
+
+def _layers(design: Layer, search: SearchPath, choices: Mapping[str, Any]) -> list[Layer]:
+    if not (design.content.get("defaults") or choices):
+        return [design]  # which spares the fifth of a second that Hydra takes to start
+    from simstudy.engine.design.defaults import expanded
+
+    return expanded(design, search, choices)
+
+
+def _apply(config: Config, layer: Layer) -> None:
+    """Lay one file's keys over the config."""
+    file = layer.file
+    own = {str(key): value for key, value in layer.content.items() if key != "defaults"}
+    if file:
+        own = _anchored(own, file.parent)
+    if file and (file.parent == CONF or _is_stored(file)):
+        own = _inherited(own, file)
+    if file and layer.package == "executor" == file.parent.name:
+        _assign(config, "executor", file)
+    elif layer.package:
+        _assign(config, layer.package, own)
+    else:
+        for key, value in own.items():
+            _assign(config, key, value)
+
+
+def _inherited(own: Config, file: Path) -> Config:
+    """The keys of a preset or a stored run, whose levels the user did not type."""
+    grids = [
+        {axis: Inherited(levels) if isinstance(levels, list) else levels for axis, levels in grid.items()}
+        for grid in _grids(own.get("grid"))
+    ]
+    if not _is_stored(file):
+        return own | {"grid": grids[0] if len(grids) == 1 else grids}
+    if str(own.get("study")).endswith(STUDY_SUFFIXES):
+        own["study"] = str(_after_moving(Path(own["study"]), file.parent))
+    return own | {"grid": grids}
 
 
 def _after_moving(study: Path, run: Path) -> Path:
@@ -114,34 +154,6 @@ def _after_moving(study: Path, run: Path) -> Path:
     ends = [Path(*study.parts[start:]) for start in range(1, len(study.parts))]
     places = [study, *(folder / end for end in ends for folder in run.parents)]
     return next((place for place in places if place.is_file()), study)
-
-
-def _extend(config: Config, own: Config, folder: Path, including: tuple[Path, ...]) -> None:
-    """Apply each entry of `defaults` in turn, then the design's own keys, or those where `_self_` stands."""
-    defaults = own.pop("defaults", None) or []
-    defaults = defaults if isinstance(defaults, list) else [defaults]
-    for entry in defaults if "_self_" in defaults else [*defaults, "_self_"]:
-        if entry == "_self_":
-            for key, value in own.items():
-                _assign(config, str(key), value)
-        elif isinstance(entry, dict) and [str(group).split()[-1:] for group in entry] == [["executor"]]:
-            _assign(config, "executor", _executor(next(iter(entry.values())), folder))
-        else:
-            _extend_from_file(config, _default_file(str(entry), folder), including)
-
-
-def _default_file(name: str, folder: Path) -> Path:
-    file = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
-    for place in (CONF, folder):
-        if (place / file).is_file():
-            return (place / file).resolve()
-    raise InputError(f"defaults: there is no {file} in {folder}. The presets are: {listing(presets(), 20)}.")
-
-
-def _executor(name: Any, folder: Path) -> Any:
-    """What `executor: NAME` in `defaults` means: one of ours, or the user's own `executor/NAME.yaml`."""
-    file = f"executor/{name}.yaml"
-    return read_yaml(folder / file) if (folder / file).is_file() and not (CONF / file).is_file() else name
 
 
 def _anchored(value: Any, folder: Path, key: str = "") -> Any:
@@ -179,8 +191,13 @@ def _grids(grid: Any) -> list[Config]:
 
 
 def _assign(config: Config, key: str, value: Any) -> None:
-    """Set one key. An axis is set in every grid, a list of grids replaces them, and options add to others."""
+    """Set one key. An axis is set in every grid, and a list of grids replaces them.
+
+    What is said of the executor is only collected, for `_executor`.
+    """
     group, _, inner = key.partition(".")
+    if isinstance(value, Sweep) and not inner and not all(isinstance(each, dict) for each in value):
+        raise InputError(f"{key} has several values. For one run with each of them, add -m (--multirun).")
     if key == "grid" and isinstance(value, dict):
         for axis, levels in value.items():
             _assign(config, f"grid.{axis}", levels)
@@ -189,59 +206,47 @@ def _assign(config: Config, key: str, value: Any) -> None:
     elif group == "grid":
         for grid in config["grid"]:
             grid[config_name(inner)] = value
+    elif group == "executor" and inner:
+        option, _, flag = inner.partition(".")
+        config["executor"].append({option: {flag: value} if flag else value})
     elif group == "executor":
-        if inner:
-            option, _, flag = inner.partition(".")
-            value = {option: {flag: value} if flag else value}
-        config["executor"] = _executor_options(config.get("executor") or {"name": "local"}, value)
+        config["executor"].append(value)
     else:
         config[key] = value
 
 
-def _executor_options(earlier: Config, chosen: Any) -> Config:
-    """`chosen` is a name or a dict of options. The earlier options stay unless it names another executor."""
-    options = chosen if isinstance(chosen, dict) else {"name": chosen}
-    if options.get("name", earlier["name"]) != earlier["name"]:
-        return options
-    if isinstance(earlier.get("sbatch"), dict) and isinstance(options.get("sbatch"), dict):
-        options = options | {"sbatch": earlier["sbatch"] | options["sbatch"]}
-    return earlier | options
+def _executor(settings: list[Any], search: SearchPath) -> Config:
+    """The chosen executor's file, under the design's own options.
+
+    Each of the `settings` is an executor's name or file, or a dict of options. Options are dropped when
+    another kind of executor is chosen after them.
+    """
+    chosen: Config = {"name": "local"}
+    options: Config = {}
+    for setting in settings:
+        own = dict(setting) if isinstance(setting, dict) else {}
+        name = own.pop("name", chosen["name"]) if isinstance(setting, dict) else setting
+        if name != chosen["name"] or not isinstance(setting, dict):
+            kind, chosen = chosen["name"], _executor_file(name or "local", search)
+            if chosen["name"] != kind:
+                options = {}
+        options = _merged(options, own)
+    return _merged(chosen, options)
 
 
-def _interpolated(config: Config) -> Config:
-    """Replace each `${key}` with that key's value."""
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
-
-    single = len(config["grid"]) == 1  # so that ${grid.n} works
-    tree = config | {"grid": config["grid"][0]} if single else config
-    try:
-        node = OmegaConf.create(_sealed(tree), flags={"allow_objects": True})
-        resolved = _opened(OmegaConf.to_container(node, resolve=True))
-    except OmegaConfBaseException as error:
-        raise InputError(f"the design cannot be read: {error}") from None
-    return resolved | {"grid": _grids(resolved["grid"])}
+def _executor_file(name: Any, search: SearchPath) -> Config:
+    files = [name] if isinstance(name, Path) else search.matches(f"executor/{name}")
+    if not files:
+        raise unknown("executor", name, search.options("executor"))
+    executors = SearchPath((files[0].parent, *search.folders, CONF / "executor"))
+    options: Config = {"name": files[0].stem}
+    for layer in _layers(Layer.read(files[0]), executors, {}):
+        options = _merged(options, {key: value for key, value in layer.content.items() if key != "defaults"})
+    return options
 
 
-class _Sealed:
-    """A value that OmegaConf must pass on unchanged, such as a matrix, which it would convert slowly."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _sealed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _sealed(item) for name, item in value.items()}
-    if isinstance(value, list):
-        whole = isinstance(value, Inherited) or (value and isinstance(value[0], list))
-        return _Sealed(value) if whole and "${" not in repr(value) else [_sealed(item) for item in value]
-    return value if isinstance(value, str | int | float | None) else _Sealed(value)
-
-
-def _opened(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _opened(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_opened(item) for item in value]
-    return value.value if isinstance(value, _Sealed) else value
+def _merged(earlier: Config, later: Config) -> Config:
+    """Join two sets of an executor's options, and within them those for sbatch."""
+    if isinstance(earlier.get("sbatch"), dict) and isinstance(later.get("sbatch"), dict):
+        later = later | {"sbatch": earlier["sbatch"] | later["sbatch"]}
+    return earlier | later

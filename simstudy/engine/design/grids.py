@@ -9,14 +9,14 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from simstudy.engine.design.axes import REQUIRED, Axis, Level, config_name, python_name, whole
+from simstudy.engine.design.axes import REQUIRED, Axis, Level, config_name, python_name
 from simstudy.engine.design.config import Config, Inherited
 from simstudy.engine.design.exclusion import Exclusion
+from simstudy.engine.design.keys import KEYS
 from simstudy.engine.design.study import Settings, Study, values
 from simstudy.errors import InputError, Problems, unknown
 
 MAX_GROUPS = 2_000_000
-REPLICATES = whole(1000, low=1, high=10**10)
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _read_grid(grid: Config, study: Study, problems: Problems) -> Grid:
             problems.add(unknown("axis", name, [*map(config_name, declared), "replicates"]))
     if grid.get("replicates") is not None:
         with problems.noted("grid.replicates"):
-            replicates = REPLICATES.parse(grid["replicates"])
+            replicates = KEYS["replicates"].parse(grid["replicates"])
     typed = {name: grid.get(config_name(name)) for name in declared}
     levels = {name: _levels(name, axis, typed[name], problems) for name, axis in declared.items()}
     own = [name for name in declared if typed[name] is not None and not isinstance(typed[name], Inherited)]

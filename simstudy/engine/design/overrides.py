@@ -1,13 +1,16 @@
 """Reading overrides such as `grid.N=100,200`, whose values follow Hydra's grammar."""
 
+import math
 import re
 from collections.abc import Iterable
-from itertools import islice
+from dataclasses import dataclass
+from itertools import islice, product
 from typing import Any
 
 from simstudy.errors import InputError
 
-MAX_LEVELS = 1_000_000
+MAX_LEVELS, MAX_RUNS = 1_000_000, 10_000
+_NOT_IN_NAME = re.compile(r"[^\w.=+-]")
 _ASSIGNMENT = re.compile(r"(?:\+{0,2})([\w.@/-]+)=(.*)|~([\w.@/-]+)(?:=.*)?", re.DOTALL)
 # Paths, expressions and Slurm's values have commas and brackets of their own, so they are taken as typed.
 _TEXT_KEYS = re.compile(
@@ -19,23 +22,70 @@ _NUMBER_OR_FLAG = re.compile(r"(?i)0|-?[1-9]\d*|true|false")
 _NOT_ASCII, _CODE_POINT = re.compile(r"[^\x00-\x7f]"), re.compile(r"_U\+(\d+)_")
 
 
-def read_override(typed: str) -> tuple[str, Any]:
-    """Return an override's key and value. A sweep gives a list of levels, and `~key` gives None.
+class Sweep(list[Any]):
+    """Values typed as `a,b` or `range(...)`: the levels of an axis, or of another key, one run each."""
 
-    >>> read_override("grid.σ=range(1,4)"), read_override("executor.partition=short,long")
-    (('grid.σ', [1, 2, 3]), ('executor.partition', 'short,long'))
+
+@dataclass(frozen=True)
+class Override:
+    """A key and its new value. None takes the key away."""
+
+    key: str
+    value: Any
+
+
+def read_override(typed: str | Override) -> Override:
+    """Read `key=value`, `+key=value` or `~key`.
+
+    >>> read_override("grid.σ=range(1,4)"), read_override("executor.partition=short,long").value
+    (Override(key='grid.σ', value=[1, 2, 3]), 'short,long')
     """
+    if isinstance(typed, Override):
+        return typed
     match = _ASSIGNMENT.fullmatch(typed)
     if not match:
         raise _unreadable(typed, "it needs a key, then '='")
     key, text, removed = match.groups()
     if removed:
-        return removed, None
+        return Override(removed, None)
     is_setting = key.startswith("executor.") and _NUMBER_OR_FLAG.fullmatch(text)
     is_path = key in ("out", "study") and text[:1] not in ("", "'", '"')
     if is_path or (_TEXT_KEYS.fullmatch(key) and not is_setting and not _TYPED_VALUE.fullmatch(text)):
-        return key, text
-    return key, _value(text, typed)
+        return Override(key, text)
+    return Override(key, _value(text, typed))
+
+
+def multirun(typed: Iterable[str]) -> dict[str, list[Override]]:
+    """The overrides of each run of a multirun, by a name for its folder. The grid's sweeps stay whole.
+
+    >>> list(multirun(["seed=1,2", "grid.N=50,100", "study=a.py,b.py"]))
+    ['seed=1,study=a.py', 'seed=1,study=b.py', 'seed=2,study=a.py', 'seed=2,study=b.py']
+    """
+    alternatives = [_alternatives(read_override(each)) for each in typed]
+    if (count := math.prod(map(len, alternatives))) > MAX_RUNS:
+        raise InputError(f"these sweeps make {count:,} runs; the limit is {MAX_RUNS:,}")
+    runs = {}
+    for overrides in product(*alternatives):
+        swept = [each for each, among in zip(overrides, alternatives, strict=True) if len(among) > 1]
+        name = ",".join(_NOT_IN_NAME.sub("_", f"{each.key}={each.value}") for each in swept)
+        runs[name] = list(overrides)
+    return runs
+
+
+def _alternatives(override: Override) -> list[Override]:
+    key, value = override.key, override.value
+    if key == "study" and isinstance(value, str):
+        value = Sweep(value.split(","))
+    if isinstance(value, Sweep) and not key.startswith("grid."):
+        return [Override(key, each) for each in value]
+    return [override]
+
+
+def quoted(text: str) -> str:
+    """Write a text as Hydra's grammar reads it."""
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def bounded(levels: Iterable[Any]) -> list[Any]:
@@ -67,7 +117,9 @@ def _value(text: str, typed: str) -> Any:
             raise _unreadable(typed, "the step of a range cannot be 0")
         if override.is_sweep_override() and not (override.is_choice_sweep() or override.is_range_sweep()):
             raise _unreadable(typed, "list the levels, or give them as range(START,STOP,STEP)")
-        return plain(bounded(override.sweep_iterator()) if override.is_sweep_override() else value)
+        if not override.is_sweep_override():
+            return plain(value)
+        return Sweep(plain(bounded(override.sweep_iterator())))
     except (HydraException, ArithmeticError) as error:
         raise _unreadable(typed, str(error).partition("\n")[0].partition(" expecting ")[0]) from None
 

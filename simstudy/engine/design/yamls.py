@@ -47,6 +47,7 @@ class _Dumper(_SafeDumper):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_multi_representer(list, _Dumper.represent_list)
 
 
 def read_yaml(path: Path) -> Any:

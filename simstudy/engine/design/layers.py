@@ -1,0 +1,47 @@
+"""The files that a config is made of, and the folders in which they are looked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simstudy.engine.design.yamls import read_yaml
+from simstudy.errors import InputError
+
+Config = dict[str, Any]
+
+
+class Layer(NamedTuple):
+    """One file's part of a config.
+
+    Attributes:
+        content: Its keys and values.
+        file: Where it was read, or None for a design given in Python.
+        package: The key under which its content goes, such as `grid`. Empty for the top level.
+    """
+
+    content: Config
+    file: Path | None = None
+    package: str = ""
+
+    @classmethod
+    def read(cls, file: Path) -> "Layer":
+        content = read_yaml(file)
+        if not isinstance(content, dict) or all(value is None for value in content.values()):
+            raise InputError(f"{file} must hold keys with values, such as `study:` and `grid:`")
+        return cls(content, file)
+
+
+@dataclass(frozen=True)
+class SearchPath:
+    """Folders of configs: the user's first, so that their files win over ours."""
+
+    folders: tuple[Path, ...]
+
+    def matches(self, name: str) -> list[Path]:
+        """The files that a name such as `paper` or `executor/slurm` may mean, the winner first."""
+        file = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
+        return [(folder / file).resolve() for folder in self.folders if (folder / file).is_file()]
+
+    def options(self, group: str) -> list[str]:
+        """The names of a config group's files."""
+        return sorted({file.stem for folder in self.folders for file in (folder / group).glob("*.yaml")})
