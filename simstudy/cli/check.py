@@ -20,7 +20,14 @@ from simstudy.cli import _shared
 @click.option("--theta", type=_shared.INPUT, metavar="FILE", help="The residual covariances for --loadings.")
 @click.option(
     "--method",
-    help="wald, exact, pooled, robust, focused or focused_robust.  [default: the last; focused for a matrix]",
+    help="wald, exact, pooled, robust, focused, blocks or focused_robust.  "
+    "[default: the last; focused for a matrix]",
+)
+@click.option(
+    "--expected",
+    type=_shared.INPUT,
+    metavar="FILE",
+    help="The loadings that you expected before seeing the data. They give the strongest test.",
 )
 @click.option("--criterion", default="fill", show_default=True, help="cover, closure or fill.")
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="The risk of a false certificate.")
@@ -45,11 +52,11 @@ def command(
     """
     from simstudy import files, identifiability, style
 
-    _shared.check_outputs([save, plot], [file, *edges, *map(options.get, ("model", "loadings", "theta"))])
+    matrices = [name for name in ("loadings", "theta", "expected") if options[name]]
+    _shared.check_outputs([save, plot], [file, *edges, *map(options.get, ("model", *matrices))])
     written = {name: options[name] for name in ("header", "encoding", "sep", "decimal", "skip", "sheet")}
-    options |= {
-        key: files.read_matrix(options[key], **written) for key in ("loadings", "theta") if options[key]
-    }
+    for name in matrices:  # with FILE, the options of the format describe only that
+        options[name] = files.read_matrix(options[name], **({} if file else written))
     table = _shared.read_table(file, options)
     result = identifiability.check(table, edges=_shared.read_edges(edges), **options)
     if save:

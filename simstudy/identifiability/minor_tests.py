@@ -33,6 +33,7 @@ class MinorTests:
     Attributes:
         graph: The residual graph, in networkx, on 0 to n − 1.
         effort: The share of the usual work to spend on the whole minor graph before searching instead.
+        share: The part of α, such as 1/2, that the certificate may use. The adjusted p-values allow for it.
     """
 
     rank_test: RankTest
@@ -41,6 +42,7 @@ class MinorTests:
     criterion: str
     alpha: float
     effort: float = 1.0
+    share: float = 1.0
 
     @cached_property
     def whole(self) -> MinorGraph | None:
@@ -81,9 +83,10 @@ class MinorTests:
         """The results for the whole minor graph, or for the part that the search chose."""
         rank_test, family = self.rank_test, self.family(edges=self.rank_test.by_edge)
         quick = self._listable(_EDGE_STEPS / _EDGE_P_VALUES if rank_test.by_edge else 50)
+        divisor = family * round(1 / self.share)
         if self.whole and quick and family * self._score_steps <= _SCORE_STEPS:
-            return rank_test(self.whole, family)
-        return self._search.for_certificate(self.criterion, self.alpha, family)
+            return rank_test(self.whole, divisor)
+        return self._search.for_certificate(self.criterion, self.alpha, divisor)
 
     @cached_property
     def p_value(self) -> float:
@@ -140,4 +143,4 @@ def closed_form(
         RankTest(standardised(covariance)[0], n_obs, "pooled"), graph, k, "closure", alpha, 0.02
     )
     proof = tests.certificate
-    return recover(covariance, proof) if proof and not proof.unreached else None
+    return recover(covariance, proof, k) if proof and not proof.unreached else None

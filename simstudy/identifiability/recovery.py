@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from simstudy.identifiability.certificate import Certificate, FillStep, Subset
+from simstudy.identifiability.certificate import Certificate, FillStep, Link, Subset
 from simstudy.scaling import standardised
 
 
@@ -20,10 +20,15 @@ class Recovery:
     theta: np.ndarray
 
 
-def recover(covariance: np.ndarray, proof: Certificate) -> Recovery | None:
+def recover(covariance: np.ndarray, proof: Certificate, k: int) -> Recovery | None:
     """Λ and Θ from a complete proof. None if what should be ΛΛ' lacks k positive eigenvalues."""
     correlation, scale = standardised(covariance)
-    loadings = _from_blocks(correlation, proof.blocks) if proof.blocks else _from_cycle(correlation, proof)
+    if proof.splits:
+        loadings = _from_split(correlation, proof.splits[0], k)
+    elif proof.blocks:
+        loadings = _from_fill_steps(correlation, proof.blocks, k)
+    else:
+        loadings = _from_cycle(correlation, proof)
     if loadings is None:
         return None
     loadings = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
@@ -62,16 +67,36 @@ def _from_cycle(sigma: np.ndarray, proof: Certificate) -> np.ndarray | None:
     return loadings
 
 
-def _from_blocks(sigma: np.ndarray, blocks: tuple[FillStep, ...]) -> np.ndarray | None:
+def _from_fill_steps(sigma: np.ndarray, blocks: tuple[FillStep, ...], k: int) -> np.ndarray | None:
     """Start from C = Σ, set C_vw = C_vS C_TS⁺ C_Tw for each entry that a block fixes, and take a root."""
-    common, k = sigma.copy(), len(blocks[0].links[0].source)
+    common = sigma.copy()
     for block in blocks:
-        left, singular, right = np.linalg.svd(common[np.ix_(block.t, block.s)], full_matrices=False)
-        inverse = right[:k].T / singular[:k] @ left[:, :k].T  # of rank k, whatever noise adds
+        inverse = _pseudo_inverse(common[np.ix_(block.t, block.s)], k)
         v, w = np.transpose(block.fixes)
         entries = (common[np.ix_(v, block.s)] @ inverse * common[np.ix_(w, block.t)]).sum(axis=1)
         common[v, w] = common[w, v] = entries
     return _square_root(common, k)
+
+
+def _from_split(sigma: np.ndarray, split: tuple[Link, ...], k: int) -> np.ndarray | None:
+    """Λ_A is a root of C_AA = Σ_AB Σ_CB⁺ Σ_CA. Regression on each block then gives its free set."""
+    a, b, c = (link.source for link in split)
+    common = sigma[np.ix_(a, b)] @ _pseudo_inverse(sigma[np.ix_(c, b)], k) @ sigma[np.ix_(c, a)]
+    first = _square_root((common + common.T) / 2, k)
+    if first is None:
+        return None
+    loadings = np.full((len(sigma), k), np.nan)
+    loadings[list(a)] = first
+    for members, free, _ in split:
+        new = [variable for variable in free if np.isnan(loadings[variable, 0])]
+        loadings[new] = (np.linalg.pinv(loadings[list(members)]) @ sigma[list(members)][:, new]).T
+    return loadings
+
+
+def _pseudo_inverse(block: np.ndarray, k: int) -> np.ndarray:
+    """The inverse of the block's nearest matrix of rank k, which leaves out what noise adds."""
+    left, singular, right = np.linalg.svd(block, full_matrices=False)
+    return right[:k].T / singular[:k] @ left[:, :k].T
 
 
 def _square_root(common: np.ndarray, k: int) -> np.ndarray | None:

@@ -87,7 +87,7 @@ def test_a_certificate_can_be_verified_and_recovers_the_parameters(method):
             assert proof == simpler.certificate
         elif found.p_value < 0.05:
             verify(proof.blocks, graph)
-            np.testing.assert_allclose(recover(sigma, proof).theta, theta, atol=1e-7)
+            np.testing.assert_allclose(recover(sigma, proof, found.k).theta, theta, atol=1e-7)
             assert len(proof.blocks) <= 2 * len(graph)
             by_blocks += 1
     assert by_blocks > 10
@@ -113,7 +113,7 @@ def test_the_search_certifies_a_dense_graph_in_which_it_finds_no_odd_cycle():
     found = MinorTests(rank_test, graph, 5, "fill", 0.05)
     assert not found.p_values.graph.whole and found.p_value < 0.05
     np.testing.assert_allclose(
-        recover(sigma, found.certificate).loadings ** 2 @ np.ones(5), (loadings**2).sum(1)
+        recover(sigma, found.certificate, 5).loadings ** 2 @ np.ones(5), (loadings**2).sum(1)
     )
 
 

@@ -18,13 +18,15 @@ from simstudy.identifiability.checking.all_tests import (
 )
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.checking.result import Check, Verdict
+from simstudy.identifiability.checking.split_tests import BlocksTests, ExpectedTests, rank_method
 from simstudy.identifiability.generic import Decision, decide_at_loadings
 from simstudy.identifiability.generic.limits import SECONDS
-from simstudy.identifiability.minor_graph import MAX_K
+from simstudy.identifiability.minor_graph import MAX_K, apart
 from simstudy.identifiability.p_values import RankTest
 from simstudy.identifiability.rank_tests import em
 from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.recovery import recover
+from simstudy.identifiability.three_blocks.expected import Expected
 from simstudy.moments import Moments
 from simstudy.moments.margins import looks_ordinal
 from simstudy.sem.syntax import read_model
@@ -42,6 +44,7 @@ def check(
     theta: Any = None,
     n_obs: int | None = None,
     method: options.Method | None = None,
+    expected: Any = None,
     criterion: options.Criterion = CRITERION,
     alpha: float = ALPHA,
     correlation: Literal["auto", "pearson", "polychoric"] = "auto",
@@ -62,7 +65,9 @@ def check(
         model: A confirmatory model in lavaan's syntax, as text or the path of a file.
         n: The number of variables, where nothing else gives it.
         loadings: Λ (n, k), for uncorrelated factors. `theta` is Θ (n, n), or its diagonal.
-        method: The rank test. The default is `focused_robust`, or `focused` for a matrix.
+        method: The test. The default is `focused_robust`, or `focused` for a matrix.
+        expected: The loadings (n, k) that were expected before the data were seen, such as 1, 0 and −1.
+            They choose the method `expected`, which needs the fewest observations.
         criterion: `cover`, `closure` or `fill`. The paper's procedure is `wald` with `cover`.
         alpha: The most that the chance of a false certificate may be.
         correlation: `auto`, `pearson` or `polychoric`. `ordinal` names the ordinal columns.
@@ -81,7 +86,8 @@ def check(
     reading = SampleOptions(columns=columns, exclude=exclude, na=na, matrix=matrix)
     given = dict(k=k, edges=edges, model=model, n=n, loadings=loadings, theta=theta, n_obs=n_obs, **reading)
     options.check_values(k, n, method, criterion, alpha, correlation, missing)
-    options.check_combination(data is not None, given | chosen)
+    options.check_combination(data is not None, given | chosen | {"expected": expected})
+    options.check_method(method, criterion, has_model=model is not None, has_expected=expected is not None)
     asked = None if model is None else FactorModel.of(read_model(model))
     if asked:
         options.check_size(len(asked.names), asked.k)
@@ -92,12 +98,21 @@ def check(
     if data is None:
         asked = asked or options.unrestricted_model(n or 0, k or 0, edges)
         return _without_data(options.agreed(asked, n, k), criterion, alpha)
-    test = method or default_method(has_rows=n_obs is None)
+    name = "expected" if expected is not None else method or default_method(has_rows=n_obs is None)
+    test = rank_method(name, has_rows=n_obs is None)
     found, moments = options.read_sample(data, n_obs, test, chosen, reading)
+    if expected is not None:
+        guess = options.expected_loadings(expected, found.names)
+        asked = options.unrestricted_model(found.names, guess.shape[1], edges)
     if asked and asked.confirmatory:
         asked = FactorModel.of(asked.confirmatory.only(found.names))
     asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
-    return _with_data(AllTests(asked, rank_test_of(moments, test), criterion, alpha), found, moments)
+    arguments = asked, rank_test_of(moments, test), criterion, alpha
+    if expected is not None:
+        tests: AllTests = ExpectedTests(*arguments, Expected.of(apart(asked.graph), guess))
+    else:
+        tests = BlocksTests(*arguments) if name == "blocks" else AllTests(*arguments)
+    return _with_data(name, tests, found, moments)
 
 
 def _at_loadings(model: FactorModel, criterion: str, alpha: float) -> Check:
@@ -134,7 +149,7 @@ def _without_data(model: FactorModel, criterion: str, alpha: float) -> Check:
     )
 
 
-def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
+def _with_data(method: str, tests: AllTests, found: Sample, moments: Moments) -> Check:
     """The check on a sample: a rejection first, then a certificate, and failing both the decision."""
     model, minors, certified, proof = tests.model, tests.minors, tests.certified, tests.certificate
     has_signs = model.k <= MAX_K
@@ -146,7 +161,7 @@ def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
         unreached = best.unreached if best else ()
     recovery = None
     if proof and not (refutation or model.confirmatory):
-        recovery = recover(moments.covariance, proof)
+        recovery = recover(moments.covariance, proof, model.k)
     negative_cycle = [
         {"from": model.named(minor.source), "to": model.named(minor.target), "sign": minor.sign}
         for minor in refutation
@@ -155,7 +170,7 @@ def _with_data(tests: AllTests, found: Sample, moments: Moments) -> Check:
         verdict=_verdict(decision, certified=certified, refuted=bool(refutation)),
         certified=certified,
         p_value=tests.p_value,
-        method=tests.rank_test.method,
+        method=method,
         n_obs=moments.n_obs,
         generic=decision.answer,
         tests=tests.family,

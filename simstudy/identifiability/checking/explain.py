@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from simstudy.errors import listing, option
 from simstudy.factor.inference.freedom import parameter_count
 from simstudy.identifiability.checking import explain_certificate, explain_decision
+from simstudy.identifiability.checking.split_tests import BlocksTests, ExpectedTests
 from simstudy.identifiability.checking.wording import p_text, wrapped
 from simstudy.identifiability.minor_graph import MAX_K
 from simstudy.identifiability.rank_tests import METHODS
@@ -90,14 +91,16 @@ def sections(check: Check) -> Iterator[str | Table]:
 
 def assumptions(check: Check) -> tuple[str, ...]:
     """What a verdict from data takes for granted, as sentences."""
-    if not (check.moments and check.method):
+    if not (check.moments and check.all_tests):
         return ()
-    if not METHODS[check.method].needs_rows:
+    if not METHODS[check.all_tests.rank_test.method].needs_rows:
         sampling = "the rows are independent draws from a normal population"
     elif check.ordinal:
         sampling = "the rows are independent draws in a large sample"
     else:
         sampling = "the rows are independent draws in a large sample, normal or not"
+    if check.method == "expected":
+        sampling += ", and that the expected loadings were chosen without seeing these data"
     if check.sign_violation:
         return (f"This assumes that {sampling}.", *check.moments.assumptions)
     given = (
@@ -218,7 +221,9 @@ def _tests(check: Check) -> str:
     minors = check.all_tests.minors if check.all_tests else None
     criterion = f"criterion {check.criterion}, " if minors else ""
     sentences = [f"Method {check.method}, {criterion}N = {check.n_obs:,}."]
-    if minors and check.searched:
+    if isinstance(check.all_tests, BlocksTests | ExpectedTests):
+        sentences.append(check.all_tests.summary())
+    elif minors and check.searched:
         sentences.append(
             f"The subsets of variables are too many to test, so they were searched: {check.kept:,} of the "
             f"{len(minors.p_values.unadjusted):,} tests tried are significant, each at α / {check.tests:,}."

@@ -62,6 +62,8 @@ def _certificate(check: Check, proof: Certificate) -> Iterator[str]:
         )
     if proof.blocks:
         yield from _fill_steps(check, proof)
+    if proof.splits:
+        yield from _splits(check, proof)
     if proof.pairs:
         yield wrapped(
             "These covariances are not zero. Each is λ_i λ_j φ, or λ_i λ_j within a factor, and together the "
@@ -85,6 +87,17 @@ def _fill_steps(check: Check, proof: Certificate) -> Iterator[str]:
         yield wrapped(f"{number}. S = {_braces(named(step.s))}, T = {_braces(named(step.t))}", 2, 4)
         yield from dict.fromkeys(_link(check, link, 6) for link in step.links)
         yield wrapped("fixes " + pair_list(map(named, step.fixes), 200), 6)
+
+
+def _splits(check: Check, proof: Certificate) -> Iterator[str]:
+    yield wrapped(
+        "No residual edge joins two blocks of a split, and every variable is free of one of them. Each block "
+        f"has rank {check.k} against its free variables. So Λ_A Λ_A' = Σ_AB Σ_CB⁺ Σ_CA for blocks A, B "
+        "and C, and the other loadings follow by regression:"
+    )
+    for number, split in enumerate(proof.splits, 1):
+        yield f"  Split {number}"
+        yield from (_link(check, link, 4) for link in split)
 
 
 def _estimates(check: Check) -> Iterator[str | Table]:

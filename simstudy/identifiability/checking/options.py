@@ -19,7 +19,7 @@ from simstudy.identifiability.minor_graph import MAX_K, apart
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.moments import Moments
 
-Method = Literal["wald", "exact", "pooled", "robust", "focused", "focused_robust"]
+Method = Literal["wald", "exact", "pooled", "robust", "focused", "focused_robust", "blocks", "expected"]
 Criterion = Literal["cover", "closure", "fill"]
 
 _SUMMARY = re.compile(  # the rows and columns that programs print beside loadings
@@ -65,7 +65,7 @@ def check_combination(has_data: bool, options: dict[str, Any]) -> None:
         if value is not None and not (isinstance(value, str | list) and value in ("auto", []))
     }
     problems, model, loadings = Problems(), option("model"), option("loadings")
-    if not given & {"k", "model", "loadings"}:
+    if not given & {"k", "model", "loadings", "expected"}:
         problems.add(f"give the number of factors, {option('k')}, or a confirmatory {model}")
     if "model" in given:
         for name in sorted(given & {"edges", "columns", "loadings"}):
@@ -84,6 +84,35 @@ def check_combination(has_data: bool, options: dict[str, Any]) -> None:
         for name in sorted(given - {"k", "n", "edges", "model", "loadings", "theta"}):
             problems.add(f"{option(name)} needs data")
     problems.raise_any()
+
+
+def check_method(method: str | None, criterion: str, *, has_model: bool, has_expected: bool) -> None:
+    """Refuse options that the methods `blocks` and `expected` would ignore, or that they lack."""
+    if has_expected and method not in (None, "expected"):
+        raise InputError(f"{option('expected')} cannot be used with {option('method', method)}")
+    if method == "expected" and not has_expected:
+        raise InputError(f"the method expected needs the loadings that you expected, as {option('expected')}")
+    if method == "blocks" or has_expected:
+        chosen = option("expected") if has_expected else option("method", method)
+        if has_model:
+            raise InputError(f"{chosen} tests a model with no fixed zeros; give {option('k')}, not a model")
+        if criterion != "fill":
+            raise InputError(f"{chosen} has its own criterion, so leave out {option('criterion')}")
+
+
+def expected_loadings(expected: Any, names: Sequence[str]) -> np.ndarray:
+    """The expected loadings (n, k) in the order of `names`. Labelled rows are matched by name."""
+    frame = _loadings_table("expected", expected)
+    if has_labels(frame):
+        frame = frame.set_axis(frame.index.map(str))
+        if absent := listing(name for name in names if name not in frame.index):
+            raise InputError(
+                f"{option('expected')} has no row for {absent}. Add them, or use {option('exclude')}"
+            )
+        return frame.loc[list(names)].to_numpy()
+    if len(frame) != len(names):
+        raise InputError(f"{option('expected')} has {len(frame)} rows, but there are {len(names)} variables")
+    return frame.to_numpy()
 
 
 def read_sample(
@@ -115,24 +144,10 @@ def unrestricted_model(variables: Sequence[str] | int, k: int, edges: Any) -> Fa
 
 def model_at_values(loadings: Any, theta: Any, edges: Any) -> FactorModel:
     """The model at given Λ and perhaps Θ. Without `edges`, the non-zero entries of Θ are the edges."""
-    frame = _numbers("loadings", loadings)
+    frame = _loadings_table("loadings", loadings)
     (n, k), labelled = frame.shape, has_labels(frame)
     check_size(n)
-    if not 1 <= k <= MAX_K:
-        raise InputError(
-            f"{option('loadings')} must have a row for each variable and a column for each of 1 to {MAX_K} "
-            f"factors, but it has {k:,} columns"
-        )
-    if summaries := [
-        repr(each) for each in map(str, [*frame.columns, *frame.index]) if _SUMMARY.fullmatch(each)
-    ]:
-        raise InputError(
-            f"{option('loadings')} has {listing(summaries)}, which would be read as a factor or variable. "
-            "Keep only the loadings, or rename it."
-        )
     names = tuple(map(str, frame.index) if labelled else default_names(n))
-    if len(set(names)) < n:
-        raise InputError(f"{option('loadings')} has several rows named {max(names, key=names.count)!r}")
     graph, matrix = residual_graph(edges, names), None
     if theta is not None:
         matrix = _residual_covariances(_numbers("theta", theta), names, by_name=labelled)
@@ -152,6 +167,25 @@ def check_size(n: int, k: int = 1) -> None:
         raise InputError(f"the check takes a model of up to {MAX_FACTORS} factors, not {k:,}")
     if not 1 <= n <= MAX_VARIABLES:
         raise InputError(f"the check takes 1 to {MAX_VARIABLES} variables, not {n:,}")
+
+
+def _loadings_table(name: str, values: Any) -> pd.DataFrame:
+    """The option's loadings, with a row for each variable and a column for each factor."""
+    frame = _numbers(name, values)
+    if not 1 <= frame.shape[1] <= MAX_K:
+        raise InputError(
+            f"{option(name)} must have a row for each variable and a column for each of 1 to {MAX_K} "
+            f"factors, but it has {frame.shape[1]:,} columns"
+        )
+    labels = [*map(str, frame.index)]
+    if summaries := [repr(each) for each in [*map(str, frame.columns), *labels] if _SUMMARY.fullmatch(each)]:
+        raise InputError(
+            f"{option(name)} has {listing(summaries)}, which would be read as a factor or variable. "
+            "Keep only the loadings, or rename it."
+        )
+    if has_labels(frame) and len(set(labels)) < len(labels):
+        raise InputError(f"{option(name)} has several rows named {max(labels, key=labels.count)!r}")
+    return frame
 
 
 def _numbers(name: str, values: Any) -> pd.DataFrame:

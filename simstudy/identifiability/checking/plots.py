@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.colors import ListedColormap
 
 from simstudy import style
-from simstudy.identifiability.certificate import Certificate, FillStep, Subset
+from simstudy.identifiability.certificate import Certificate, FillStep, Link, Subset
 
 _Line = tuple[Any, Any, dict[str, Any]]  # two ends, each a tuple of names or a caption, and a look
 _CYCLE, _WARNING, _STEP = style.COLOURS[0], style.COLOURS[1], style.COLOURS[7]
@@ -143,6 +143,19 @@ def fill_steps(axes: Any, title: str, names: Sequence[str], steps: Sequence[Fill
     _label_variables(axes.yaxis, names, 0.5)
     axes.set(title=f"{title}: which step fixes each entry", aspect="equal", ylim=(n, 0), frame_on=False)
     axes.grid(False)
+
+
+def splits(axes: Any, title: str, names: Sequence[str], passed: Sequence[Sequence[Link]]) -> None:
+    """A column for each split, with the letter of the block that each variable is in."""
+    for column, split in enumerate(passed, 1):
+        for letter, colour, link in zip("ABC", style.COLOURS, split, strict=False):
+            size = min(12, 300 / len(names))
+            axes.plot(
+                [column] * len(link.source), link.source, marker=f"${letter}$", ms=size, ls="", c=colour
+            )
+    _label_variables(axes.yaxis, names, 0)
+    axes.set(title=f"{title}: three blocks of full rank", xlabel="split", xticks=range(1, len(passed) + 1))
+    axes.set(xlim=(0.5, len(passed) + 0.5), ylim=(len(names) - 0.5, -0.5))
 
 
 def witness(axes: Any, values: pd.DataFrame) -> None:

@@ -184,6 +184,8 @@ class Check(Result):
             plots.negative_cycle(right, self.negative_cycle)
         elif self.witness:
             plots.witness(right, self.differences(40))
+        elif proof and proof.splits:
+            plots.splits(right, title, self.variables, proof.splits)
         elif proof and proof.blocks:
             plots.fill_steps(right, title, self.variables, proof.blocks)
         elif proof:
