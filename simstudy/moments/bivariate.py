@@ -1,17 +1,42 @@
-"""The standard bivariate normal law on a grid of thresholds, compiled."""
+"""The chance that two ordinal answers both lie below given thresholds, and its derivatives.
+
+With thresholds h and k on the normal scale, it is the bivariate normal Φ₂(h, k; r), where
+
+    r = (ρ + γhk) / √((1 + γh²)(1 + γk²))
+
+γ = 0 gives r = ρ, the polychoric model (Olsson 1979). γ > 0 allows, to first order, for respondents who
+multiply all their latent values by a scale of their own: a multivariate t(ν) has γ ≈ 0.52/ν.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.kernels.jit import inline, leaf
 from simstudy.kernels.special import exp, scaled_tail
 from simstudy.moments.margins import Margins
+from simstudy.moments.roots import LIMIT
 
-# Gauss-Legendre rules on (0, 1), end to end. The nearer |ρ| is to 1, the more nodes the integral needs.
+# Gauss-Legendre rules on (0, 1), end to end. The nearer |r| is to 1, the more nodes the integral needs.
 _SIZES, _SWITCHES = (6, 12, 20, 48), (0.3, 0.75, 0.925)
 _NODES, _WEIGHTS = np.hstack([np.polynomial.legendre.leggauss(size) for size in _SIZES]) / 2 + [[0.5], [0]]
 _STARTS = np.cumsum((0, *_SIZES))
+_LEAST_STRETCH = 0.1  # of 1 + γh², which a negative γ could take to zero
+
+
+class Corners(NamedTuple):
+    """Φ₂ and its slopes in ρ and γ at one pair's thresholds, each (C + 1, C + 1). `flat` is scratch space."""
+
+    cdf: np.ndarray
+    by_rho: np.ndarray
+    by_gamma: np.ndarray
+    flat: np.ndarray
+
+
+def empty_corners(side: int) -> Corners:
+    cdf, by_rho, by_gamma = np.zeros((3, side, side))
+    return Corners(cdf, by_rho, by_gamma, np.zeros((7, side * side)))
 
 
 @inline
@@ -25,52 +50,87 @@ def _normal_cdf(x: float) -> float:
     return 1 - tail if x > 0 else tail
 
 
-@leaf
-def corners(
-    m: Margins, i: int, j: int, rho: float, cdf: np.ndarray, pdf: np.ndarray, flat: np.ndarray
-) -> None:
-    """Set `cdf[a, b]` to Φ₂(h, k; ρ) and `pdf[a, b]` to φ₂(h, k; ρ), at thresholds h = τ_ia and k = τ_jb.
+@inline
+def cell(grid: np.ndarray, a: int, b: int) -> float:
+    """The part of a cumulative `grid` that belongs to the answers a and b."""
+    return grid[a + 1, b + 1] - grid[a, b + 1] - grid[a + 1, b] + grid[a, b]
 
-    Φ₂ = Φ(h) Φ(k) + (1/2π) ∫ exp((hk sin θ − (h² + k²)/2) / cos² θ) dθ, from 0 to arcsin ρ. Integrating over
-    t = tan(θ/2) needs no trigonometry. `flat` is scratch space: four rows with a place for each corner.
-    """
-    rows, columns = m.categories[i], m.categories[j]
-    product, squares, integral, density = flat[0], flat[1], flat[2], flat[3]
+
+@inline
+def _corner_correlation(h: float, k: float, rho: float, gamma: float) -> tuple[float, float, float, float]:
+    """r, and its slopes in ρ, γ and h."""
+    first, second = max(1 + gamma * h * h, _LEAST_STRETCH), max(1 + gamma * k * k, _LEAST_STRETCH)
+    by_rho = 1 / math.sqrt(first * second)
+    r = min(max((rho + gamma * h * k) * by_rho, -LIMIT), LIMIT)
+    by_gamma = by_rho * (h * k - r * by_rho * (h * h * second + k * k * first) / 2)
+    return r, by_rho, by_gamma, gamma * by_rho * (k - r * by_rho * h * second)
+
+
+@inline
+def _list_thresholds(m: Margins, i: int, j: int, h: np.ndarray, k: np.ndarray) -> int:
+    """List the pairs of finite thresholds, with column j's running fastest, and count them."""
     count = 0
-    for a in range(1, rows):
-        for b in range(1, columns):
-            h, k = m.thresholds[i, a], m.thresholds[j, b]
-            product[count], squares[count], integral[count] = h * k, (h * h + k * k) / 2, 0.0
-            count += 1
-    root = math.sqrt(1 - rho * rho)
-    rule = (abs(rho) >= _SWITCHES[0]) + (abs(rho) >= _SWITCHES[1]) + (abs(rho) >= _SWITCHES[2])
-    end = rho / (1 + root)
-    for node in range(_STARTS[rule], _STARTS[rule + 1] if rho else 0):
-        t = end * _NODES[node]
-        sine, weight = 2 * t / (1 + t * t), end * _WEIGHTS[node] / (math.pi * (1 + t * t))
-        secant = 1 / (1 - sine * sine)
-        for c in range(count):
-            integral[c] += weight * exp((sine * product[c] - squares[c]) * secant)
-    secant, weight = 1 / (1 - rho * rho), 1 / (2 * math.pi * root)
-    for c in range(count):
-        density[c] = weight * exp((rho * product[c] - squares[c]) * secant)
-    count = 0
-    for a in range(rows + 1):
-        for b in range(columns + 1):
-            cdf[a, b], pdf[a, b] = m.below[i, a] * m.below[j, b], 0.0
-            if 0 < a < rows and 0 < b < columns:
-                cdf[a, b] += integral[count]
-                pdf[a, b] = density[count]
-                count += 1
-
-
-@leaf
-def conditionals(m: Margins, i: int, j: int, rho: float, out: np.ndarray) -> None:
-    """Fill `out` with P(Y_j < τ_jb | Y_i = τ_ia) for the finite thresholds, with b running fastest."""
-    count, scale = 0, 1 / math.sqrt(1 - rho * rho)
     for a in range(1, m.categories[i]):
         for b in range(1, m.categories[j]):
-            out[count] = (m.thresholds[j, b] - rho * m.thresholds[i, a]) * scale
+            h[count], k[count] = m.thresholds[i, a], m.thresholds[j, b]
             count += 1
+    return count
+
+
+@leaf
+def set_corners(m: Margins, i: int, j: int, rho: float, gamma: float, out: Corners) -> None:
+    """Fill `out` at the thresholds h = τ_ia and k = τ_jb of columns i and j.
+
+    Φ₂ = Φ(h) Φ(k) + (1/2π) ∫ exp((hk sin θ − (h² + k²)/2) / cos² θ) dθ, from 0 to arcsin r (Genz 2004).
+    Integrating over t = tan(θ/2) needs no trigonometry.
+    """
+    h, k, ends, integral = out.flat[0], out.flat[1], out.flat[2], out.flat[3]
+    correlations, by_rho, by_gamma = out.flat[4], out.flat[5], out.flat[6]
+    count = _list_thresholds(m, i, j, h, k)
     for c in range(count):
-        out[c] = _normal_cdf(out[c])
+        correlations[c], by_rho[c], by_gamma[c], _ = _corner_correlation(h[c], k[c], rho, gamma)
+    for c in range(count):
+        r = correlations[c]
+        ends[c], integral[c] = r / (1 + math.sqrt(1 - r * r)), 0.0
+    largest = 0.0
+    for c in range(count):
+        largest = max(largest, abs(correlations[c]))
+    rule = (largest >= _SWITCHES[0]) + (largest >= _SWITCHES[1]) + (largest >= _SWITCHES[2])
+    for node in range(_STARTS[rule], _STARTS[rule + 1] if largest else 0):
+        place, weight = _NODES[node], _WEIGHTS[node] / math.pi
+        for c in range(count):
+            t = ends[c] * place
+            plus, minus = 1 + t * t, (1 - t * t) * (1 - t * t)
+            inverse = 1 / (plus * minus)
+            exponent = (2 * t * h[c] * k[c] - (h[c] * h[c] + k[c] * k[c]) / 2 * plus) * plus * plus * inverse
+            integral[c] += weight * ends[c] * minus * inverse * exp(exponent)
+    density = ends
+    for c in range(count):
+        r = correlations[c]
+        secant = 1 / (1 - r * r)
+        exponent = (r * h[c] * k[c] - (h[c] * h[c] + k[c] * k[c]) / 2) * secant
+        density[c] = math.sqrt(secant) * (0.5 / math.pi) * exp(exponent)
+    rows, columns, count = m.categories[i], m.categories[j], 0
+    for a in range(rows + 1):
+        for b in range(columns + 1):
+            out.cdf[a, b], out.by_rho[a, b], out.by_gamma[a, b] = m.below[i, a] * m.below[j, b], 0.0, 0.0
+    for a in range(1, rows):
+        for b in range(1, columns):
+            out.cdf[a, b] += integral[count]
+            out.by_rho[a, b] = density[count] * by_rho[count]
+            out.by_gamma[a, b] = density[count] * by_gamma[count]
+            count += 1
+
+
+@leaf
+def threshold_slopes(m: Margins, i: int, j: int, rho: float, gamma: float, flat: np.ndarray) -> None:
+    """Fill `flat[0]` with (∂Φ₂/∂h) / φ(h) at the finite thresholds, with column j's running fastest.
+
+    If γ = 0, that is P(Y_j < k | Y_i = h).
+    """
+    slopes, h, k = flat[0], flat[1], flat[2]
+    for c in range(_list_thresholds(m, i, j, h, k)):
+        r, _, _, by_h = _corner_correlation(h[c], k[c], rho, gamma)
+        scale = 1 / math.sqrt(1 - r * r)
+        z = (k[c] - r * h[c]) * scale
+        slopes[c] = _normal_cdf(z) + normal_density(z) * scale * by_h

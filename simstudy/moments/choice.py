@@ -1,6 +1,7 @@
 """Choosing the moments that suit a sample."""
 
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -8,24 +9,34 @@ from simstudy.data import Sample, positions
 from simstudy.data.names import default_names
 from simstudy.errors import InputError, Problems, listing, option
 from simstudy.moments.estimates import Moments
-from simstudy.moments.margins import FEW_VALUES, MAX_CATEGORIES, distinct, looks_ordinal
+from simstudy.moments.margins import FEW_VALUES, MAX_CATEGORIES, distinct, looks_heaped, looks_ordinal
 
-CORRELATIONS = ("auto", "pearson", "polychoric")
-MISSING = ("auto", "listwise")
+Correlation = Literal["auto", "pearson", "polychoric"]
+Missing = Literal["auto", "listwise", "pairwise"]
+Latent = Literal["auto", "normal"]
+CORRELATIONS, MISSING, LATENT = get_args(Correlation), get_args(Missing), get_args(Latent)
 _MAX_CELLS = 100_000_000  # in the tables of all pairs together
 
 
 def choose(
-    sample: Sample, *, correlation: str = "auto", ordinal: Sequence[str] | None = None, missing: str = "auto"
+    sample: Sample,
+    *,
+    correlation: str = "auto",
+    ordinal: Sequence[str] | None = None,
+    missing: str = "auto",
+    latent: str = "auto",
 ) -> Moments:
     """Decide which columns are ordinal, and what to do with incomplete rows.
 
     Args:
         sample: From `data.sample`, with `missing="keep"` if incomplete rows are to be used.
-        correlation: `auto` takes a column with at most 12 distinct values as ordinal. `pearson` takes none,
-            and `polychoric` each that has at most 101.
+        correlation: `auto` takes a column as ordinal if it has at most 12 distinct values, or a heap at one
+            end. `pearson` takes none, and `polychoric` each that has at most 101.
         ordinal: The names of the ordinal columns, in place of that rule.
-        missing: `auto` uses every row, and `listwise` only the complete ones.
+        missing: `auto` uses every row, and allows for gaps that depend on other answers. `pairwise` takes
+            each correlation from the rows that have both values, and `listwise` from the complete rows.
+        latent: `normal` takes the variables behind ordinal answers as normal. `auto` allows for the
+            respondents' scale if the data show that it varies, and `scaled`, which `check` uses, always does.
 
     >>> from simstudy.data import sample
     >>> answers = np.random.default_rng(0).integers(1, 6, (100, 4))
@@ -35,6 +46,8 @@ def choose(
     problems = Problems()
     problems.choice("correlation", correlation, CORRELATIONS)
     problems.choice("missing", missing, MISSING)
+    if latent != "scaled":
+        problems.choice("latent", latent, LATENT)
     if ordinal is not None and correlation == "pearson":
         problems.add(f"{option('ordinal')} cannot be used with {option('correlation', 'pearson')}")
     if sample.values is None and (ordinal is not None or correlation == "polychoric"):
@@ -44,35 +57,73 @@ def choose(
     names, values, remarks = sample.names, sample.values, []
     if values is None:
         return Moments(names, sample.n_obs, None, np.zeros(len(names), bool), sample.covariance)
-    complete = not np.isnan(values).any()
-    if missing == "listwise" and not complete:
-        gaps = np.isnan(values).any(axis=1)
-        values = values[~gaps]
+    weights, clusters = getattr(sample, "weights", None), getattr(sample, "clusters", None)
+    complete = ~np.isnan(values).any(axis=1)
+    if missing == "listwise" and not complete.all():
+        values = values[complete]
+        weights, clusters = (None if each is None else each[complete] for each in (weights, clusters))
         if len(values) <= len(names):
             raise InputError(f"{len(names):,} variables need more than the {len(values):,} complete rows")
-        remarks.append(f"{gaps.sum():,} incomplete rows were dropped.")
+        remarks.append(f"{np.count_nonzero(~complete):,} incomplete rows were dropped.")
     chosen = _ordinal_columns(values, names, correlation, ordinal)
+    heaped = looks_heaped(values) & ~chosen if correlation != "pearson" and ordinal is None else False
     if ordinal is not None and (left := np.flatnonzero(looks_ordinal(values) & ~chosen)).size:
         remarks.append(
             f"These have few values, but are taken as continuous: {listing(names[i] for i in left)}."
         )
-    if complete:  # then `data.sample` has checked the columns, and has their covariances
-        return Moments(
-            names, len(values), values, chosen, None if chosen.any() else sample.covariance, tuple(remarks)
+    if np.any(heaped):
+        remarks.append(
+            "These have a heap of values at one end, so they are taken as ordinal: "
+            f"{listing(names[i] for i in np.flatnonzero(heaped))}."
         )
-    found = Moments(names, len(values), values, chosen, remarks=tuple(remarks))
-    found.require_answers()
+    at_hand = complete.all() and weights is None and not (chosen | heaped).any()
+    found = Moments(
+        names,
+        len(values),
+        values,
+        chosen | heaped,
+        sample.covariance if at_hand else None,
+        tuple(remarks),
+        weights=weights,
+        clusters=clusters,
+        latent=latent,
+        missing=missing,
+        heaped=bool(np.any(heaped)),
+    )
+    if not complete.all():  # otherwise `data.sample` has checked the columns
+        found.require_answers()
     return found
 
 
-def of_rows(values: np.ndarray, ordinal: np.ndarray | bool, names: Sequence[str] | None = None) -> Moments:
+def of_rows(
+    values: np.ndarray,
+    ordinal: np.ndarray | bool,
+    names: Sequence[str] | None = None,
+    *,
+    missing: str = "auto",
+    latent: str = "auto",
+    weights: np.ndarray | None = None,
+    clusters: np.ndarray | None = None,
+) -> Moments:
     """The moments of rows (N, n) with NaN for missing. `ordinal` marks columns, or is one flag for all.
+
+    `weights` and `clusters` have an entry for each row. The other keywords are as in `choose`.
 
     >>> of_rows(np.array([[0, 0], [1, 2], [2, 1], [3, 3], [9, np.nan]]), False).kind
     'em'
     """
-    values, n = values[~np.isnan(values).all(axis=1)], values.shape[1]
-    return Moments(tuple(names or default_names(n)), len(values), values, np.full(n, ordinal, bool))
+    (n_obs, n), used = values.shape, ~np.isnan(values).all(axis=1)
+    found = Moments(
+        tuple(names or default_names(n)),
+        n_obs,
+        values,
+        np.full(n, ordinal, bool),
+        weights=weights,
+        clusters=clusters,
+        latent=latent,
+        missing=missing,
+    )
+    return found if used.all() else found.part(used)
 
 
 def _ordinal_columns(

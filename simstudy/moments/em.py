@@ -1,5 +1,6 @@
 """The maximum-likelihood mean and covariance matrix of incomplete rows, by the EM algorithm.
 
+The algorithm is that of Dempster, Laird and Rubin (1977).
 Row t's influence is ψ_t = H⁻¹ score_t, where H is the observed information of the means and covariances.
 """
 
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -26,6 +28,14 @@ class NotConverged(InputError):
     """The likelihood of the incomplete rows has no maximum that EM can find."""
 
 
+class _EStep(Protocol):
+    @property
+    def log_likelihood(self) -> float: ...
+
+
+Result = TypeVar("Result", bound=_EStep)
+
+
 def em(values: np.ndarray) -> "Em":
     """Fit the saturated normal model to `values` (N, n), which has NaN for missing.
 
@@ -39,9 +49,16 @@ def em(values: np.ndarray) -> "Em":
         scale = np.sqrt(ones @ np.where(patterns.missing, 0, values - mean) ** 2 / patterns.answers)
     if not (scale > 0).all():
         raise NotConverged("EM needs two different values in each column")
+
+    def step(at: np.ndarray) -> tuple[Expectation, np.ndarray]:
+        found = patterns.expect(at[0], at[1:])
+        if not (found.precision.diagonal() * at[1:].diagonal()).max() < 1 / _LEAST_UNEXPLAINED:
+            raise np.linalg.LinAlgError
+        return found, _stacked(found.mean, (found.covariance + found.covariance.T) / 2)
+
     start, units = _stacked(mean, np.diag(scale**2)), _stacked(scale, scale * scale[:, None])
     try:
-        return Em(climb(patterns, start, units))
+        return Em(squarem(step, start, units))
     except np.linalg.LinAlgError:
         raise NotConverged(
             "EM did not converge: the covariance matrix became singular. Either a column is a combination of "
@@ -49,38 +66,30 @@ def em(values: np.ndarray) -> "Em":
         ) from None
 
 
-def climb(
-    patterns: Patterns,
+def squarem(
+    step: Callable[[np.ndarray], tuple[Result, np.ndarray]],
     point: np.ndarray,
     units: np.ndarray,
-    restrict: Callable[[np.ndarray], np.ndarray] = lambda covariance: covariance,
     *,
     tolerance: float = 1e-8,
     cycles: int = 300,
-) -> Expectation:
-    """Iterate EM, and return the last E step. Each cycle extrapolates from two steps (SQUAREM).
+) -> Result:
+    """Iterate EM, extrapolating from every two steps (Varadhan and Roland 2008), and return the last E step.
 
     Args:
-        point: The start, (1 + n, n): μ stacked on Σ.
+        step: Gives the E step at a point, and the next point. It raises `LinAlgError` at an impossible one.
+        point: The start.
         units: The scale of each of its entries. It stops once no step is above `tolerance` of those.
-        restrict: The M step, which fits a model's Σ to the covariance matrix of complete rows.
     """
-
-    def step(at: np.ndarray) -> tuple[Expectation, np.ndarray]:
-        found = patterns.expect(at[0], restrict(at[1:]))
-        if not (found.precision.diagonal() * at[1:].diagonal()).max() < 1 / _LEAST_UNEXPLAINED:
-            raise np.linalg.LinAlgError
-        return found, _stacked(found.mean, (found.covariance + found.covariance.T) / 2)
-
     for _ in range(cycles):
         found, once = step(point)
         if abs((once - point) / units).max() < tolerance:
             return found
         found, twice = step(once)
-        move, bend = once - point, twice - 2 * once + point
-        length = max(1.0, float(np.linalg.norm(move / units) / (np.linalg.norm(bend / units) + 1e-300)))
+        move, curve = once - point, twice - 2 * once + point
+        length = max(1.0, float(np.linalg.norm(move / units) / (np.linalg.norm(curve / units) + 1e-300)))
         try:
-            leap, point = step(point + 2 * length * move + length**2 * bend)
+            leap, point = step(point + 2 * length * move + length**2 * curve)
             if leap.log_likelihood < found.log_likelihood - 1e-6:
                 point = twice
         except np.linalg.LinAlgError:
@@ -88,6 +97,26 @@ def climb(
     raise NotConverged(
         f"EM did not converge in {3 * cycles} steps: too few rows have the same columns filled in"
     )
+
+
+def climb(
+    patterns: Patterns,
+    point: np.ndarray,
+    units: np.ndarray,
+    restrict: Callable[[np.ndarray], np.ndarray],
+    *,
+    tolerance: float = 1e-8,
+    cycles: int = 300,
+) -> Expectation:
+    """`squarem` from μ stacked on Σ, where `restrict` fits a model's Σ to that of complete rows."""
+
+    def step(at: np.ndarray) -> tuple[Expectation, np.ndarray]:
+        found = patterns.expect(at[0], restrict(at[1:]))
+        if not (found.precision.diagonal() * at[1:].diagonal()).max() < 1 / _LEAST_UNEXPLAINED:
+            raise np.linalg.LinAlgError
+        return found, _stacked(found.mean, (found.covariance + found.covariance.T) / 2)
+
+    return squarem(step, point, units, tolerance=tolerance, cycles=cycles)
 
 
 def _stacked(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -145,20 +174,24 @@ class Em:
         """ψ (pairs i ≤ j, rows) of the covariances. Unless `exact`, it is that of the `equivalent_rows`."""
         rows = np.arange(len(self.last.residuals)) if rows is None else rows
         if self.exact:
-            return np.hstack([self._inverse_information @ scores.T for scores, _ in self._scores(rows)])
+            return self.moment_influence(rows)[len(self.mean) :]
         return covariance_influence(
             self.equivalent_rows[rows], self.equivalent_covariance, len(self.equivalent_rows)
         )
 
+    def moment_influence(self, rows: np.ndarray) -> np.ndarray:
+        """The rows' influence on the means, and then on the covariances i ≤ j. It forms H."""
+        return np.hstack([self._inverse_information @ scores.T for scores, _ in self._scores(rows)])
+
     @cached_property
     def normal_errors(self) -> np.ndarray:
         """The covariance matrix of the covariances i ≤ j, for normal data: their block of H⁻¹."""
-        return np.ascontiguousarray(self._inverse_information[:, len(self.mean) :])
+        return np.ascontiguousarray(self._inverse_information[len(self.mean) :, len(self.mean) :])
 
     @cached_property
     def sandwich_errors(self) -> np.ndarray:
         """The same for data of any law: ψψ'."""
-        inverse = self._inverse_information
+        inverse = self._inverse_information[len(self.mean) :]
         return inverse @ self._sums[0] @ inverse.T
 
     @cached_property
@@ -228,12 +261,12 @@ class Em:
 
     @cached_property
     def _inverse_information(self) -> np.ndarray:
-        """The covariances' rows of H⁻¹."""
+        """H⁻¹."""
         root, failure = dpotrf(self._sums[1], lower=True)
         if failure or not np.isfinite(root.trace()):
             raise NotConverged(_UNDETERMINED)
         inverse = dtrtri(root, lower=True, overwrite_c=True)[0]
-        return (inverse.T @ inverse)[len(self.mean) :]
+        return inverse.T @ inverse
 
 
 @leaf_kernel

@@ -1,31 +1,43 @@
-"""One sample's moments, of whichever kind suits it, and the words that describe them."""
+"""One sample's moments, by whichever estimator suits it, and their sampling errors."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
 from simstudy.errors import InputError, listing, option
-from simstudy.moments import latent
+from simstudy.moments import gaps, latent, wording
 from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
-from simstudy.moments.margins import Margins, margins
-from simstudy.moments.roots import LIMIT
+from simstudy.moments.margins import Margins, coarse_margins, margins
+from simstudy.moments.normality import departs_from_normal
+from simstudy.moments.pair_estimates import PairEstimates, pairs_of, symmetric
+from simstudy.moments.units import Units
+from simstudy.moments.weighted_pearson import WeightedPearson
+from simstudy.moments.weighted_polychoric import WeightedPolychoric
 from simstudy.scaling import standardised
 
-FEW_ROWS = 20
-"""A correlation from fewer rows than this has no usable estimate of its own variance."""
+MOST_UNASKED = 0.1
+"""The estimates count as biased if a larger share of the rows had next to no chance to answer some column."""
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Estimates are made on first use, and raise `InputError` if the data do not allow them.
+    """A sample's means, covariances and correlations. The correlations' covariance matrix is
+
+        Γ = ψψ' + dd' + diag(`lacking`),  where ψ is the `influence` and d the `doubt`.
+
+    Estimates are made on first use, and raise `InputError` if the data do not allow them.
 
     Attributes:
         values: The rows (N, n), with NaN for missing. None if a matrix was given.
         ordinal: (n,), true for the columns that are treated as ordinal.
         matrix: Pearson's covariance or correlation matrix, if it is at hand and is the one to use.
         remarks: What the user should know about the choice of `ordinal`, and the rows left out.
+        weights: The rows' sampling weights (N,), or None. They are rescaled to a mean of 1.
+        clusters: Each row's cluster (N,), or None.
+        latent, missing: As in `choose`.
+        heaped: Whether an ordinal column has too many values for each to be a category.
     """
 
     names: tuple[str, ...]
@@ -34,58 +46,157 @@ class Moments:
     ordinal: np.ndarray
     matrix: np.ndarray | None = None
     remarks: tuple[str, ...] = ()
+    _: KW_ONLY
+    weights: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    latent: str = "auto"
+    missing: str = "auto"
+    heaped: bool = False
+
+    def __post_init__(self) -> None:
+        if self.weights is not None:
+            equal = self.weights.min() == self.weights.max()
+            object.__setattr__(self, "weights", None if equal else self.weights / self.weights.mean())
+
+    def part(self, rows: np.ndarray) -> "Moments":
+        """The moments of some rows, which are given by number or by a mask."""
+        values = self._rows[rows]
+        weights, clusters = (None if each is None else each[rows] for each in (self.weights, self.clusters))
+        return replace(
+            self, n_obs=len(values), values=values, matrix=None, weights=weights, clusters=clusters
+        )
+
+    # Which estimator
 
     @cached_property
     def incomplete(self) -> bool:
         return self.values is not None and bool(np.isnan(self.values).any())
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether the rows are independent and count alike, as normal theory assumes."""
+        return self.weights is None and self.clusters is None
+
     @cached_property
     def kind(self) -> str:
-        """`latent` if a column is ordinal, or else `em` if a value is missing, or else `pearson`."""
-        return "latent" if self.ordinal.any() else "em" if self.incomplete else "pearson"
-
-    @cached_property
-    def covariance(self) -> np.ndarray:
-        """(n, n). Its divisor is N − 1 for `pearson` and N for `em`. Latent variables have variance 1."""
-        if self.matrix is not None:
-            return self.matrix
-        if self.kind == "latent":
-            return self._latent[0]
-        return self.em.covariance if self.incomplete else np.atleast_2d(np.cov(self._rows, rowvar=False))
-
-    @cached_property
-    def correlation(self) -> np.ndarray:
-        """(n, n). A latent one may be indefinite."""
-        return standardised(self.covariance)[0]
-
-    def influence(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """ψ (pairs i < j, N), such that ψψ' estimates the covariance matrix of the correlations.
-
-        The pairs are in the order of `np.triu_indices(n, 1)`. `rows` chooses some of the N by number.
-        """
-        rows = np.arange(self.n_obs) if rows is None else rows
-        if self.kind == "latent":
-            return self._latent_influence(rows)
-        if self.incomplete:
-            return correlation_influence(self.em.influence(rows), self.covariance)
-        covariance = self.covariance * (1 - 1 / self.n_obs)
-        return correlation_influence(
-            covariance_influence(self._centred[rows], covariance, self.n_obs), covariance
+        """`latent` if a column is ordinal, `pearson` for complete rows, and otherwise `em` or `pairwise`."""
+        if self.ordinal.any():
+            return "latent"
+        if not self.incomplete:
+            return "pearson"
+        return (
+            "pairwise" if self.missing == "pairwise" or self.weights is not None or self.em_misleads else "em"
         )
 
     @cached_property
-    def variances(self) -> np.ndarray:
-        """The sampling variances of the correlations i < j, Σ_t ψ_t².
+    def em_misleads(self) -> bool:
+        """Whether the gaps depend on the answers, and these are not normal, so that EM would be biased.
 
-        Where gaps leave a pair only M < `FEW_ROWS` rows, it is at least 1/M. The estimate can be near ±1 by
-        chance, and would then seem very precise.
+        Such gaps bend the columns' own distributions, so those are judged again once they are weighted.
         """
-        blocks = np.array_split(np.arange(self.n_obs), self.n_obs // 256 + 1)
-        found = np.sum([np.vecdot(psi, psi) for psi in map(self.influence, blocks)], axis=0)
-        if self.kind != "latent" or not self.incomplete:
-            return found
-        counts = self.joint_counts[np.triu_indices(len(self.names), 1)]
-        return np.maximum(found, (counts < FEW_ROWS) / counts)
+        with np.errstate(all="ignore"):
+            if not departs_from_normal(self._rows, gaps.pairwise_weights(self._rows, self.weights).single):
+                return False
+        weights = self.row_weights
+        whole = weights.unasked < 0.01
+        return bool(weights.dependent.any()) and departs_from_normal(
+            self._rows[:, whole], weights.single[whole]
+        )
+
+    @cached_property
+    def row_weights(self) -> gaps.RowWeights:
+        """Each row's weight in each pair, for its sampling weight and for its gaps."""
+        self.require_answers()
+        if not self.incomplete or self.missing == "pairwise":
+            return gaps.pairwise_weights(self._rows, self.weights)
+        return gaps.gap_weights(self._rows, self._coarse, self.weights)
+
+    @cached_property
+    def pair_estimates(self) -> PairEstimates:
+        """The estimates from weighted pairs. Ordinal ones allow for the scale unless `latent` says no."""
+        return self._estimate_pairs(scaled=self.latent != "normal")
+
+    @cached_property
+    def weighted(self) -> PairEstimates | None:
+        """The estimates from weighted pairs that these moments are, or None if they are lavaan's."""
+        if self.kind != "latent":
+            return self.pair_estimates if self.kind == "pairwise" else None
+        if self.latent == "scaled" or (self.latent == "auto" and self.pair_estimates.shows_scale):
+            return self.pair_estimates
+        if self.heaped or self.weights is not None or self.row_weights.dependent.any():
+            return self.pair_estimates if self.latent == "normal" else self._estimate_pairs(scaled=False)
+        return None
+
+    def _estimate_pairs(self, *, scaled: bool) -> PairEstimates:
+        weights = self.row_weights
+        found: PairEstimates
+        with np.errstate(all="ignore"):
+            if self.ordinal.any():
+                found = WeightedPolychoric(self._coarse, weights, self.units, scaled=scaled)
+            else:
+                found = WeightedPearson(self._rows, weights, self.units)
+        if not (found.rows > 0).all():
+            apart = wording.pairs(self, symmetric(~(found.rows > 0), len(self.names), False))
+            raise InputError(
+                f"too few rows have values for both {apart} to allow for their gaps. Leave one of each pair "
+                f"out with {option('exclude')}, or use {option('missing', 'pairwise')}."
+            )
+        return found
+
+    # The estimates
+
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """(n,). Latent variables have mean 0."""
+        if isinstance(self.weighted, WeightedPearson):
+            return self.weighted.mean
+        if self.kind == "latent":
+            return np.zeros(len(self.names))
+        return self.em.mean if self.incomplete else np.average(self._rows, axis=0, weights=self.weights)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """(n, n). Its divisor is N − 1 for `pearson`, and otherwise N. Latent variables have variance 1."""
+        if self.matrix is not None:
+            return self.matrix
+        if isinstance(self.weighted, WeightedPearson):
+            return self.weighted.correlation * np.outer(self.weighted.deviations, self.weighted.deviations)
+        if self.kind == "latent":
+            return self.weighted.correlation if self.weighted else self.two_step[0]
+        if self.incomplete:
+            return self.em.covariance
+        rows = self._centred if self.weights is None else self._centred * np.sqrt(self.weights)[:, None]
+        return rows.T @ rows / (self.n_obs - 1)
+
+    @cached_property
+    def correlation(self) -> np.ndarray:
+        """(n, n). It may be indefinite if the kind is `latent` or `pairwise`."""
+        return standardised(self.covariance)[0]
+
+    @property
+    def gamma(self) -> float | None:
+        """γ, which measures how much respondents differ in their scale. None if that is not allowed for."""
+        return self.weighted.gamma if self.weighted else None
+
+    @property
+    def thresholds(self) -> dict[str, np.ndarray]:
+        """Where each ordinal column's categories meet, on the standard normal scale."""
+        if not self.ordinal.any():
+            return {}
+        m = self.weighted.margins if isinstance(self.weighted, WeightedPolychoric) else self._margins
+        return {self.names[i]: m.thresholds[i, 1 : m.categories[i]] for i in np.flatnonzero(self.ordinal)}
+
+    @cached_property
+    def two_step(self) -> tuple[np.ndarray, np.ndarray]:
+        """lavaan's latent correlations, and the pairs whose 2 × 2 table had an empty cell."""
+        with np.errstate(all="ignore"):
+            correlation, filled = latent.correlations(self._margins)
+        if (unknown := np.isnan(correlation)).any():
+            self.require_answers()
+            raise InputError(
+                f"the rows that have both {wording.pairs(self, unknown)} say nothing of their correlation"
+            )
+        return correlation, filled
 
     @cached_property
     def joint_counts(self) -> np.ndarray:
@@ -124,61 +235,96 @@ class Moments:
             sparsest = f"{self.names[answers.argmin()]!r} has the fewest values, {answers.min():,}"
             return f"{error}. {sparsest} of {self.n_obs:,}. {advice}."
 
+    # Their sampling errors
+
+    @cached_property
+    def units(self) -> Units:
+        found = Units(self.n_obs, self.clusters)
+        if found.count < 2:
+            raise InputError(f"all rows are in one cluster, but {option('cluster')} needs many")
+        return found
+
     @property
-    def thresholds(self) -> dict[str, np.ndarray]:
-        """Where each ordinal column's categories meet, on the standard normal scale."""
-        return {
-            self.names[i]: self._margins.thresholds[i, 1 : self._margins.categories[i]]
-            for i in np.flatnonzero(self.ordinal)
-        }
+    def n_units(self) -> int:
+        """The number of independent units: clusters if there are any, and otherwise rows."""
+        return self.units.count
+
+    def by_unit(self, scores: np.ndarray) -> np.ndarray:
+        """Sum the rows' scores (N, q) within each unit, as `influence` does. They are not weighted here."""
+        return self.units.totals(scores)
+
+    def influence(self, units: np.ndarray | None = None) -> np.ndarray:
+        """ψ (pairs i < j, units), for all the independent units, or for those with these numbers.
+
+        The pairs are in the order of `np.triu_indices(n, 1)`.
+        """
+        if self.weighted:
+            return self.weighted.influence(units)
+        if self.kind == "latent":
+            return self.units.sums(self._two_step_influence, units)
+        if self.incomplete:
+            return correlation_influence(self.units.sums(self.em.influence, units), self.covariance)
+        psi = self.units.sums(self._covariance_influence, units)
+        return correlation_influence(psi, self.covariance * (1 - 1 / self.n_obs))
+
+    def moment_influence(self, units: np.ndarray | None = None) -> np.ndarray:
+        """The influence on the n means, and then on the covariances i ≤ j, of continuous columns."""
+        if isinstance(self.weighted, WeightedPearson):
+            return self.units.sums(self.weighted.moment_influence, units)
+        if self.incomplete:
+            return self.units.sums(self.em.moment_influence, units)
+        of_means = self.units.sums(lambda rows: self._weigh(self._centred[rows].T, rows) / self.n_obs, units)
+        return np.vstack([of_means, self.units.sums(self._covariance_influence, units)])
+
+    @property
+    def doubt(self) -> np.ndarray:
+        """(pairs,), a further column of ψ for what is not known of the respondents' scale, or zeros."""
+        return self.weighted.doubt if self.weighted else np.zeros(pairs_of(len(self.names)).shape[1])
+
+    def lacking(self, fitted: np.ndarray) -> np.ndarray:
+        """What the variances (pairs,) lack of those that the `fitted` correlations (n, n) imply, or zeros."""
+        if not self.weighted:
+            return np.zeros_like(self.doubt)
+        return np.maximum(self.weighted.floor(fitted) - self.weighted.sampling_variances - self.doubt**2, 0)
+
+    @cached_property
+    def variances(self) -> np.ndarray:
+        """The sampling variances of the correlations i < j, Σ ψ².
+
+        Where gaps leave a pair only M < 20 rows, it is at least 1/M. The estimate can be near ±1 by chance,
+        and would then seem very precise. From weighted pairs, it is at least what the model gives.
+        """
+        if self.weighted:
+            return np.maximum(self.weighted.sampling_variances, self.weighted.floor(self.correlation))
+        found = np.sum([np.vecdot(psi, psi) for psi in map(self.influence, self.units.blocks(256))], axis=0)
+        if self.kind != "latent" or not self.incomplete:
+            return found
+        counts = self.joint_counts[np.triu_indices(len(self.names), 1)]
+        return np.maximum(found, (counts < wording.FEW_ROWS) / counts)
+
+    # In words
 
     @property
     def description(self) -> str:
         """What was estimated, as a phrase."""
-        count, n = int(self.ordinal.sum()), len(self.names)
-        if not count:
-            return "Pearson correlations" + self._gaps(", by maximum likelihood (EM) with {} missing")
-        if count == n:
-            text = f"polychoric correlations of {n} ordinal variables"
-        else:
-            kinds = ["polychoric"] * (count > 1) + ["polyserial"] + ["Pearson"] * (n - count > 1)
-            chosen = listing((self.names[i] for i in np.flatnonzero(self.ordinal)), 8)
-            text = " and ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
-            text += f" correlations, with {chosen} taken as ordinal"
-        return text + self._gaps(", each from the rows that have both values ({} are missing)")
+        return wording.description(self)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
         """What the estimates take for granted, as sentences."""
-        if self.kind == "em":
-            return (
-                "Values are assumed to be missing at random: whether one is missing may depend on the values "
-                "present, if the variables are linearly related, but not on the missing value itself.",
-            )
-        normal = "Ordinal answers are assumed to be normal variables cut at thresholds."
-        random = "Answers are assumed to be missing completely at random."
-        return () if self.kind == "pearson" else (normal, random) if self.incomplete else (normal,)
+        return wording.assumptions(self)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What was unusual, as sentences."""
-        if self.kind != "latent":
-            return self.remarks
-        (correlation, filled), found = self._latent, list(self.remarks)
-        if self.incomplete and (few := self.joint_counts < FEW_ROWS).any():
-            found.append(f"Under {FEW_ROWS} rows have values for both {self._pairs(few)}.")
-        if filled.any():
-            found.append(
-                f"Half a count was moved to the empty cell of the 2 × 2 table of {self._pairs(filled)}."
-            )
-        if (extreme := abs(correlation) > LIMIT - 1e-6)[np.triu_indices(len(filled), 1)].any():
-            found.append(f"The latent correlation is at its limit of ±{LIMIT} for {self._pairs(extreme)}.")
-        if (least := np.linalg.eigvalsh(correlation)[0]) <= 0:
-            found.append(
-                f"The latent correlations are not positive definite (least eigenvalue {least:.2g}), which "
-                "can happen because each pair is estimated on its own."
-            )
-        return tuple(found)
+        return (*self.remarks, *wording.notes(self))
+
+    @property
+    def bias(self) -> str | None:
+        """Why the estimates are biased, as a sentence, if too many rows were never asked some column."""
+        if self.kind not in ("latent", "pairwise") or self.row_weights.unasked.max() <= MOST_UNASKED:
+            return None
+        return wording.unasked(self, self.row_weights.unasked > MOST_UNASKED)
 
     def require_answers(self) -> None:
         """Raise `InputError` if a column has under two different values, or a pair is never seen together."""
@@ -190,8 +336,8 @@ class Moments:
             )
         if self.incomplete and (apart := self.joint_counts == 0).any():
             raise InputError(
-                f"no row has values for both {self._pairs(apart)}, so their correlation cannot be estimated. "
-                f"Leave one of each pair out with {option('exclude')}."
+                f"no row has values for both {wording.pairs(self, apart)}, so their correlation cannot be "
+                f"estimated. Leave one of each pair out with {option('exclude')}."
             )
 
     @property
@@ -202,10 +348,17 @@ class Moments:
 
     @cached_property
     def _centred(self) -> np.ndarray:
-        return self._rows - self._rows.mean(axis=0)
+        return self._rows - self.mean
+
+    def _weigh(self, psi: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return psi if self.weights is None else psi * self.weights[rows]
+
+    def _covariance_influence(self, rows: np.ndarray) -> np.ndarray:
+        covariance = self.covariance * (1 - 1 / self.n_obs)
+        return self._weigh(covariance_influence(self._centred[rows], covariance, self.n_obs), rows)
 
     @cached_property
-    def _latent_influence(self) -> latent.Influence:
+    def _two_step_influence(self) -> Callable[[np.ndarray], np.ndarray]:
         return latent.Influence(self._margins, self.covariance)
 
     @cached_property
@@ -213,22 +366,5 @@ class Moments:
         return margins(self._rows, self.ordinal)
 
     @cached_property
-    def _latent(self) -> tuple[np.ndarray, np.ndarray]:
-        with np.errstate(all="ignore"):
-            correlation, filled = latent.correlations(self._margins)
-        if (unknown := np.isnan(correlation)).any():
-            self.require_answers()
-            raise InputError(
-                f"the rows that have both {self._pairs(unknown)} say nothing of their correlation"
-            )
-        return correlation, filled
-
-    def _gaps(self, text: str) -> str:
-        if not self.incomplete:
-            return ""
-        share = np.isnan(self._rows).mean()
-        return text.format(f"{share:.1%} of the values" if share >= 0.001 else "under 0.1% of the values")
-
-    def _pairs(self, marked: np.ndarray) -> str:
-        pairs = combinations(range(len(self.names)), 2)
-        return listing((f"{self.names[i]!r} and {self.names[j]!r}" for i, j in pairs if marked[i, j]), 5)
+    def _coarse(self) -> Margins:
+        return coarse_margins(self._rows)

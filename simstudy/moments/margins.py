@@ -8,6 +8,10 @@ from scipy import special
 FEW_VALUES = 12
 """A column with at most this many distinct values, and twice as many answers, is taken to be ordinal."""
 MAX_CATEGORIES = 101
+_HEAP_SHARE, _HEAP_COUNT = 0.05, 40
+"""A column is heaped if its least or its greatest value holds this share of its answers, and this many.
+A smaller heap bends the correlations by less than their sampling error."""
+_PARTS = 8  # into which a column with many values is cut
 
 
 class Margins(NamedTuple):
@@ -76,6 +80,40 @@ def looks_ordinal(values: np.ndarray) -> np.ndarray:
         count, answers = distinct(values[:, found]), np.count_nonzero(~np.isnan(values[:, found]), axis=0)
         found[found] = (count <= FEW_VALUES) & (2 * count <= answers)
     return found
+
+
+def looks_heaped(values: np.ndarray) -> np.ndarray:
+    """Mark the columns of `values` (N, n) that have over 12 values, and a heap at one end of their range.
+
+    Such a column is cut off there, so it is not linear in the factors.
+
+    >>> looks_heaped(np.column_stack([np.arange(100.0), np.arange(100.0).clip(50)]))
+    array([False,  True])
+    """
+    columns = np.ascontiguousarray(values.T)
+    ends = np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)
+    heaps = np.maximum(*(np.count_nonzero(columns == end[:, None], axis=1) for end in ends))
+    found = heaps >= _HEAP_COUNT
+    if found.any():
+        answers = np.count_nonzero(~np.isnan(columns[found]), axis=1)
+        found[found] = (heaps[found] >= _HEAP_SHARE * answers) & (distinct(values[:, found]) > FEW_VALUES)
+    return found
+
+
+def coarse_margins(values: np.ndarray) -> Margins:
+    """The margins with every column ordinal. One with over 12 values is cut as near its octiles as ties let.
+
+    >>> coarse_margins(np.arange(80.0).clip(25)[:, None]).below[0] * 80
+    array([ 0., 26., 30., 40., 50., 60., 70., 80.])
+    """
+    ordered, starts = _sorted(values.T)
+    columns = np.array(values.T, float, order="C")
+    for i in np.flatnonzero(starts.sum(axis=1) > FEW_VALUES):
+        places, seen = np.flatnonzero(starts[i])[1:], ~np.isnan(columns[i])
+        octiles = np.arange(1, _PARTS) * seen.sum() / _PARTS
+        nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, octiles)]
+        columns[i, seen] = np.searchsorted(ordered[i, nearest], columns[i, seen], "right")
+    return margins(columns.T, np.ones(len(columns), bool))
 
 
 def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -131,7 +131,7 @@ class Expectation:
 
 
 @leaf
-def _sweep(matrix: np.ndarray, size: int, p: int, column: np.ndarray) -> float:
+def sweep(matrix: np.ndarray, size: int, p: int, column: np.ndarray) -> float:
     """Sweep a symmetric matrix on place p and return the pivot. Sweeping all gives minus its inverse."""
     pivot, inverse = matrix[p, p], 1 / matrix[p, p]
     for i in range(size):
@@ -219,7 +219,7 @@ def _complete(
             size += gaps[pattern, i]
         _take(precision, places, size, minus_c)
         for p in range(size):
-            log_gaps += count * math.log(_sweep(minus_c, size, p, column))
+            log_gaps += count * math.log(sweep(minus_c, size, p, column))
         start, stop = stop, stop + count
         for at in range(start, stop):
             row = deviations[order[at]]
@@ -246,6 +246,6 @@ def _precisions(gaps: np.ndarray, precision: np.ndarray, column: np.ndarray, fou
                 matrix[i, j] = precision[i, j]
         for p in range(gaps.shape[1]):
             if gaps[pattern, p]:
-                _sweep(matrix, n, p, column)
+                sweep(matrix, n, p, column)
                 for i in range(n):
                     matrix[i, p] = matrix[p, i] = 0.0

@@ -1,4 +1,4 @@
-"""The likelihood of a polychoric correlation ρ, and each row's influence on it.
+"""The likelihood of a polychoric correlation ρ (Olsson 1979), and each row's influence on it.
 
 Two ordinal columns have joint counts n_ab, with total M, and cell probabilities π_ab(ρ). With the scores
 s_ab = (∂π_ab/∂ρ) / π_ab, and weights W_ab that are either the expected counts Mπ_ab or the observed n_ab,
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.kernels.jit import inline, leaf
-from simstudy.moments.bivariate import conditionals, corners
+from simstudy.moments.bivariate import Corners, cell, empty_corners, set_corners, threshold_slopes
 from simstudy.moments.margins import Margins
 
 LEAST_PROBABILITY = 1e-14
@@ -24,19 +24,20 @@ LEAST_INFORMATION = 1e-12
 
 
 class Work(NamedTuple):
-    """Scratch space for one pair. All but `flat` are (C + 1, C + 1), where place C stands for no answer."""
+    """Scratch space for one pair. The tables are (C + 1, C + 1), where place C stands for no answer.
 
-    cdf: np.ndarray
-    pdf: np.ndarray
+    `by_answer` (2, C + 1) holds what each answer to either column does through that column's thresholds.
+    """
+
+    corners: Corners
     scores: np.ndarray
     ratios: np.ndarray
-    flat: np.ndarray
+    by_answer: np.ndarray
 
 
 def workspace(m: Margins) -> Work:
     side = m.below.shape[1]
-    cdf, pdf, scores, ratios = np.zeros((4, side, side))
-    return Work(cdf, pdf, scores, ratios, np.empty((4, side * side)))
+    return Work(empty_corners(side), np.zeros((side, side)), np.zeros((side, side)), np.zeros((2, side)))
 
 
 @leaf
@@ -62,25 +63,20 @@ def fill_empty_cell(table: np.ndarray) -> bool:
     return True
 
 
-@inline
-def _cell(grid: np.ndarray, a: int, b: int) -> float:
-    return grid[a + 1, b + 1] - grid[a, b + 1] - grid[a + 1, b] + grid[a, b]
-
-
 @leaf
 def score(
     m: Margins, i: int, j: int, rho: float, table: np.ndarray, expected: bool, work: Work
 ) -> tuple[float, float, float]:
     """Return U, J and Q. Leave s in `work.scores` and W s / π in `work.ratios`."""
-    corners(m, i, j, rho, work.cdf, work.pdf, work.flat)
+    set_corners(m, i, j, rho, 0.0, work.corners)
     total = slope = information = squares = 0.0
     for a in range(m.categories[i]):
         for b in range(m.categories[j]):
             total += table[a, b]
     for a in range(m.categories[i]):
         for b in range(m.categories[j]):
-            probability = max(_cell(work.cdf, a, b), LEAST_PROBABILITY)
-            s = _cell(work.pdf, a, b) / probability
+            probability = max(cell(work.corners.cdf, a, b), LEAST_PROBABILITY)
+            s = cell(work.corners.by_rho, a, b) / probability
             weight = total * probability if expected else table[a, b]
             slope += table[a, b] * s
             information += weight * s * s
@@ -92,13 +88,11 @@ def score(
 @leaf
 def influences(m: Margins, i: int, j: int, rho: float, weight: float, work: Work, out: np.ndarray) -> None:
     """Set `out[a, b]` to weight × Jψ_t, for a row with answers a and b. `work` is as `score` left it."""
-    by_first, by_second = work.flat[1], work.flat[2]
-    _through_thresholds(m, i, j, rho, work.ratios, False, work.flat[0], by_first)
-    _through_thresholds(m, j, i, rho, work.ratios, True, work.flat[0], by_second)
+    through_thresholds(m, i, j, rho, 0.0, work)
     for a in range(len(out)):
         for b in range(len(out)):
             s = work.scores[a, b] if a < m.categories[i] and b < m.categories[j] else 0.0
-            out[a, b] = weight * (s - by_first[a] - by_second[b])
+            out[a, b] = weight * (s - work.by_answer[0, a] - work.by_answer[1, b])
 
 
 @inline
@@ -110,28 +104,22 @@ def add_by_answers(m: Margins, i: int, j: int, table: np.ndarray, out: np.ndarra
 
 
 @leaf
-def _through_thresholds(
-    m: Margins,
-    i: int,
-    j: int,
-    rho: float,
-    ratios: np.ndarray,
-    flipped: bool,
-    cdf: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Set `out[a]` to Σ_c A_c δτ_ct over column i's thresholds, for a row whose answer there is a."""
-    conditionals(m, i, j, rho, cdf)
-    columns = m.categories[j]
-    for a in range(len(ratios)):
-        out[a] = 0.0
-    for c in range(1, m.categories[i]):
-        slope = lower = 0.0
-        for b in range(columns):
-            upper = cdf[(c - 1) * (columns - 1) + b] if b < columns - 1 else 1.0
-            step = ratios[b, c - 1] - ratios[b, c] if flipped else ratios[c - 1, b] - ratios[c, b]
-            slope, lower = slope + (upper - lower) * step, upper
-        add_threshold(m, i, c, slope, out)
+def through_thresholds(m: Margins, i: int, j: int, rho: float, gamma: float, work: Work) -> None:
+    """Set `work.by_answer` to Σ_c A_c δτ_ct over each column's thresholds, where A_c = Σ `ratios` ∂π/∂τ_c."""
+    ratios, slopes = work.ratios, work.corners.flat[0]
+    for flipped in range(2):
+        own, other = (j, i) if flipped else (i, j)
+        threshold_slopes(m, own, other, rho, gamma, work.corners.flat)
+        columns, out = m.categories[other], work.by_answer[flipped]
+        for a in range(len(out)):
+            out[a] = 0.0
+        for c in range(1, m.categories[own]):
+            slope = lower = 0.0
+            for b in range(columns):
+                upper = slopes[(c - 1) * (columns - 1) + b] if b < columns - 1 else 1.0
+                step = ratios[b, c - 1] - ratios[b, c] if flipped else ratios[c - 1, b] - ratios[c, b]
+                slope, lower = slope + (upper - lower) * step, upper
+            add_threshold(m, own, c, slope, out)
 
 
 @inline

@@ -39,11 +39,11 @@ def test_the_options_override_the_rule(frame, options, ordinal, words):
 
 def test_gaps_are_used_or_dropped(frame):
     frame.loc[:29, "d"] = np.nan
-    used, dropped = (choose(frame[[*"cde"]], missing=missing) for missing in moments.MISSING)
+    used, dropped = (choose(frame[[*"cde"]], missing=missing) for missing in ("auto", "listwise"))
     assert (used.kind, used.n_obs, dropped.kind, dropped.n_obs) == ("em", 300, "pearson", 270)
     assert "3.3% of the values" in used.description and "at random" in used.assumptions[0]
     np.testing.assert_allclose(dropped.covariance, frame[[*"cde"]].dropna().cov())
-    assert "completely at random" in choose(frame).assumptions[1]
+    assert "completely at random" in choose(frame, missing="pairwise").assumptions[1]
 
 
 def test_labels_and_unused_categories_change_nothing(frame):
@@ -58,7 +58,8 @@ def test_labels_and_unused_categories_change_nothing(frame):
     ("options", "message"),
     [
         ({"correlation": "spearman"}, "unknown correlation"),
-        ({"missing": "pairwise"}, "unknown missing"),
+        ({"missing": "fiml"}, "unknown missing"),
+        ({"latent": "t"}, "unknown latent"),
         ({"ordinal": ["z"]}, "unknown column"),
         ({"ordinal": ["d"]}, "at most 101 different values.*'d'"),
         ({"ordinal": ["a"], "correlation": "pearson"}, "cannot be used with"),

@@ -178,8 +178,8 @@ def _step_four(
                 if information > LEAST_INFORMATION:
                     g[v, y] += weight * (rho + slope / information)
                     diagonal[v, y] += weight**2 * max(0.0, 1 - squares / information) / information
-                    polychoric.influences(m, i, j, rho, weight / information, work, work.cdf)
-                    polychoric.add_by_answers(m, i, j, work.cdf, h[v, y])
+                    polychoric.influences(m, i, j, rho, weight / information, work, work.corners.cdf)
+                    polychoric.add_by_answers(m, i, j, work.corners.cdf, h[v, y])
                 else:
                     g[v, y] += weight * rho
                     diagonal[v, y] += weight**2 / LEAST_INFORMATION

@@ -1,0 +1,63 @@
+"""The independent units of a sample: its clusters if it has any, and otherwise its rows.
+
+Summing the rows' influence within each cluster gives cluster-robust variances (Liang and Zeger 1986).
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+_ROWS_AT_ONCE = 256
+
+
+class Units:
+    """The units of N rows. `clusters` (N,) labels each row's cluster.
+
+    >>> Units(3, np.array([7, 2, 7])).totals(np.array([[1.0], [2], [3]])).ravel() ** 2
+    array([ 8., 32.])
+    """
+
+    def __init__(self, n_obs: int, clusters: np.ndarray | None = None) -> None:
+        self.n_obs = n_obs
+        self._codes = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
+        self.count = n_obs if self._codes is None else int(self._codes.max()) + 1
+
+    def effective_count(self, weights: np.ndarray | None) -> float:
+        """How many equal clusters would be as informative (Kish 1965). Infinite without clusters."""
+        if self._codes is None:
+            return math.inf
+        sizes = np.bincount(self._codes, weights)
+        return float(sizes.sum() ** 2 / (sizes @ sizes))
+
+    def sums(
+        self, of_rows: Callable[[np.ndarray], np.ndarray], units: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Sum the influence `of_rows(rows)`, (size, rows), within each of these units: (size, units).
+
+        The sums of G clusters are multiplied by √(G/(G − 1)), for the degree of freedom that centring takes.
+        """
+        units = np.arange(self.count) if units is None else units
+        if self._codes is None:
+            return of_rows(units)
+        rows = np.concatenate([self._members[unit] for unit in units])
+        places = np.repeat(np.arange(len(units)), [len(self._members[unit]) for unit in units])
+        step, found = max(len(units), _ROWS_AT_ONCE), np.zeros((len(of_rows(rows[:1])), len(units)))
+        for start in range(0, len(rows), step):
+            some, firsts = np.unique(places[start : start + step], return_index=True)
+            found[:, some] += np.add.reduceat(of_rows(rows[start : start + step]), firsts, axis=1)
+        return found * math.sqrt(self.count / (self.count - 1))
+
+    def totals(self, scores: np.ndarray) -> np.ndarray:
+        """`sums` for the rows' scores (N, size), as (units, size)."""
+        return scores if self._codes is None else self.sums(lambda rows: scores[rows].T).T
+
+    def blocks(self, most: int) -> list[np.ndarray]:
+        """The units' numbers, in runs of at most `most`."""
+        return [np.arange(start, min(start + most, self.count)) for start in range(0, self.count, most)]
+
+    @cached_property
+    def _members(self) -> list[np.ndarray]:
+        assert self._codes is not None
+        return np.split(np.argsort(self._codes, kind="stable"), np.bincount(self._codes).cumsum()[:-1])
