@@ -20,6 +20,10 @@ class InputError(ValueError):
     """Something that the user can put right. The command line prints it and exits with status 2."""
 
 
+class MachineError(InputError):
+    """This machine cannot run the study. It stops a run, and is never stored as a failed replicate."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit stopped before it converged, so its estimates may not be the best."""
 
@@ -43,6 +47,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def unknown(what: str, value: object, known: Iterable[object]) -> InputError:

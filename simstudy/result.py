@@ -45,7 +45,6 @@ class Result(ABC):
 
     - `variables`: the names of the variables that were analysed;
     - `n_obs`: the number of observations;
-    - `table`: its main table, as a labelled DataFrame;
     - `loglik` and `converged`, if it is a fit that has them.
     """
 
@@ -56,6 +55,10 @@ class Result(ABC):
     @abstractmethod
     def contents(self) -> Mapping[str, Any]:
         """What `to_dict` gives, while it may still hold arrays and DataFrames."""
+
+    @abstractmethod
+    def table(self) -> pd.DataFrame:
+        """The main table, with labelled rows and columns."""
 
     @abstractmethod
     def plot(self) -> "Figure":

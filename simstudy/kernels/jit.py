@@ -19,8 +19,12 @@ import llvmlite.binding
 import numba
 import numpy as np
 
+from simstudy.errors import MachineError
 from simstudy.kernels.fingerprint import fingerprint
 from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
+
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise MachineError("simstudy's kernels must be compiled. Unset the variable NUMBA_DISABLE_JIT.")
 
 # Division by zero gives inf, as in NumPy. Products may fuse, but sums keep their order and NaN its meaning.
 _OPTIONS: dict[str, Any] = {

@@ -4,6 +4,7 @@ The `inline` functions are meant for a kernel that knows k at compile time: thei
 matrices stay in registers. The others are compiled once for all sizes.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,23 @@ def dot(x: np.ndarray, y: np.ndarray, count: int) -> float:
     for i in range(count):
         total += x[i] * y[i]
     return total
+
+
+@leaf
+def invert_cholesky(matrix: np.ndarray, inverse: np.ndarray, size: int) -> None:
+    """Turn the lower triangle of a plain matrix into its Cholesky factor C, and that of `inverse` into C⁻¹.
+
+    They hold NaN if the matrix is not positive definite.
+    """
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[i, j] - dot(matrix[i], matrix[j], j)
+            matrix[i, j] = math.sqrt(rest) if j == i else rest / matrix[j, j]
+        for j in range(i + 1):
+            rest = 1.0 if j == i else 0.0
+            for m in range(j, i):
+                rest -= matrix[i, m] * inverse[m, j]
+            inverse[i, j] = rest / matrix[i, i]
 
 
 @inline
