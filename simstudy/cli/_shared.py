@@ -84,6 +84,10 @@ missing_option = click.option(
     metavar="HOW",
     help="auto uses incomplete rows too; listwise drops them.",
 )
+weights_option = click.option(
+    "--weights", metavar="COL", help="The column of sampling weights, or none.  [default: an SPSS file's own]"
+)
+cluster_option = click.option("--cluster", metavar="COL", help="The column that names each row's cluster.")
 model_option = click.option("--model", metavar="FILE|TEXT", help="A confirmatory model in lavaan's syntax.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -16,7 +16,7 @@ MISSING = frozenset(
     + [f".{letter}" for letter in ascii_lowercase + "_"]
 )
 _NUMERAL = re.compile(
-    r"[-+−–(\[<>]?[$€£]?\s?-?(\d+|\d{1,3}([.,'’\s]\d{3})+|(?=[.,]\d))([.,]\d*)?(e[-+−]?\d+)?\s?[%)\]$€£]?[*†‡]*"
+    r"[-+−–(\[<>]?[$€£]?\s?-?(\d+|\d{1,3}([.,'’\s]\d{3})+|(?=[.,]\d))([.,]\d*)?(e[-+−]?\d+|d[-+]\d\d)?\s?[%)\]$€£]?[*†‡]*"
     r"|[-+]?inf(inity)?",
     re.IGNORECASE,
 )

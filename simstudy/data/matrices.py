@@ -32,7 +32,8 @@ def checked_matrix(
         raise InputError(
             f"{option('n_obs')} says that the data are a covariance or correlation matrix, but they have "
             f"{len(entries):,} rows and {entries.shape[1]:,} columns. A matrix needs one row for each "
-            "variable, and labels on any rows of means or SDs. For observations, leave it out."
+            "variable, unlike one in free format, and labels on any rows of means or SDs. For observations, "
+            "leave it out."
         )
     names = entries.columns.tolist()
     values, starred = plain(entries)

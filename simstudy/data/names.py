@@ -1,9 +1,10 @@
-"""Finding variables by the names that users type."""
+"""Reading the names of variables, and the ranges of names or numbers, that users type."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from simstudy.errors import InputError, Problems, listing, unknown
+from simstudy.errors import InputError, Problems, listing, option, unknown
 
 
 def default_names(count: int) -> list[str]:
@@ -53,7 +54,9 @@ def positions(wanted: Iterable[object], names: Sequence[str]) -> list[int]:
     """
     problems, found = Problems(), []
     exact = {name: place for place, name in enumerate(names)}
-    for name in [wanted] if isinstance(wanted, str) else wanted:
+    if isinstance(wanted, str):
+        wanted = [wanted] if matches(wanted, names) else wanted.split(",")
+    for name in wanted:
         if isinstance(name, str) and name in exact:
             found.append(exact[name])
             continue
@@ -78,3 +81,18 @@ def require_distinct(names: Sequence[str]) -> None:
     if len(set(names)) < len(names):
         repeated = [repr(name) for name, count in Counter(names).items() if count > 1]
         raise InputError(f"a column name may appear only once, but these are repeated: {listing(repeated)}")
+
+
+def number_ranges(name: str, typed: str) -> list[int]:
+    """The whole numbers, ascending, that the text of the option `name` lists singly or as ranges.
+
+    >>> number_ranges("k", "5, 1-3")
+    [1, 2, 3, 5]
+    """
+    numbers = set[int]()
+    for part in typed.split(","):
+        ends = re.fullmatch(r"\s*(\d{1,4})\s*(?:[-–:]\s*(\d{1,4})\s*)?", part)
+        if not ends or int(ends[1]) > int(ends[2] or ends[1]):
+            raise InputError(f"{option(name)} must be a whole number, or several as in 1-3,5, not {typed!r}")
+        numbers.update(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return sorted(numbers)

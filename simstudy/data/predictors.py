@@ -1,6 +1,5 @@
-"""A response and its predictors, with text coded as R codes it: a dummy for each level but the first."""
+"""A response and its predictors. As in R, a categorical one gets a dummy for each level but the first."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -9,25 +8,77 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.data.cells import is_missing, is_text
-from simstudy.data.frames import as_frame, is_array, is_numeric
-from simstudy.data.names import require_distinct
+from simstudy.data.categorical import as_factor, coded_groups, level_names, with_labels
+from simstudy.data.cells import is_text, numbers
+from simstudy.data.codebook import Labels, codebook
+from simstudy.data.codes import all_are_real, blanked, declared
+from simstudy.data.frames import as_frame, is_array, is_numeric, row_labels
+from simstudy.data.names import position, positions, require_distinct
 from simstudy.data.rows import Observations, checked_rows, table_of_rows, variables
-from simstudy.errors import InputError, option, unknown
-
-MOST_LEVELS = 1_000
+from simstudy.data.sampling import sampling_of
+from simstudy.errors import InputError, listing, unknown
 
 
 @dataclass(frozen=True)
-class Design(Observations):
-    """Observations whose last column is the response.
+class Coding:
+    """How a table's columns became a regression's predictors, so that new rows can be coded alike.
 
-    `terms` (p,) gives for each other column the name of the table's column that it comes from. `levels` has
-    the levels of each text predictor. The first is the reference, and has no dummy.
+    Attributes:
+        table_columns: All the columns of the table that was fitted.
+        terms: For each predictor, the column that it comes from.
+        levels: The levels of each categorical column. The first is the reference.
+        labels: The level of each code, in the categorical columns that hold numbers.
+        missing: The codes for a missing value in each column.
     """
 
-    terms: tuple[str, ...]
+    table_columns: tuple[str, ...]
+    terms: dict[str, str]
     levels: dict[str, tuple[str, ...]]
+    labels: dict[str, Labels]
+    missing: dict[str, list[Any]]
+
+    def encode(self, data: Any, predictors: Sequence[str]) -> np.ndarray:
+        """The values (N, len(predictors)) of these predictors in new rows, with NaN where missing."""
+        frame = self._named(data)
+        values = np.empty((len(frame), len(predictors)))
+        for place, name in enumerate(predictors):
+            term = name if name in frame else self.terms[name]
+            column = frame.iloc[:, position(term, list(frame))].rename(term)
+            column = blanked(column.to_frame(), self.missing.get(term, []))[term]
+            if term in self.levels:
+                values[:, place] = self._dummy(column, name.removeprefix(term))
+            else:
+                values[:, place] = numbers(column, row_labels(frame))
+        return values
+
+    def _named(self, data: Any) -> pd.DataFrame:
+        """An array has either all the predictors, or all the columns of the table that was fitted."""
+        one_row = isinstance(data, dict) and not any(map(np.ndim, data.values()))
+        frame = pd.DataFrame([data] if one_row else data)
+        if not is_array(frame):
+            return frame.rename(columns=lambda name: str(name).strip())
+        for names in (list(self.terms), self.table_columns):
+            if frame.shape[1] == len(names):
+                return frame.set_axis(list(names), axis=1)
+        raise InputError(
+            f"the new rows have {frame.shape[1]} columns, but the predictors are {listing(self.terms)}"
+        )
+
+    def _dummy(self, column: pd.Series, level: str) -> np.ndarray:
+        term = str(column.name)
+        if term in self.labels and column.dtype.kind in "iuf":
+            column = with_labels(column, self.labels[term])
+        names = level_names(column)
+        if (new := names.notna() & ~names.isin(self.levels[term])).any():
+            raise unknown(f"level of {term!r}:", names[new].iloc[0], self.levels[term])
+        return np.where(names.isna(), np.nan, names == level)
+
+
+@dataclass(frozen=True)
+class RegressionData(Observations):
+    """Observations whose last column is the response."""
+
+    coding: Coding
 
 
 def response_and_predictors(
@@ -37,100 +88,92 @@ def response_and_predictors(
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
     na: Any = None,
-) -> Design:
+    weights: str | None = None,
+    cluster: str | None = None,
+    categorical: Sequence[str] | None = None,
+    continuous: Sequence[str] | None = None,
+    intercept: bool = True,
+) -> RegressionData:
     """The complete rows of a regression. `response` is a column's name, or a value for each row.
+
+    `categorical` and `continuous` name the columns of numbers that are, or are not, to be coded as dummies.
+    Without an `intercept`, the first categorical predictor has a dummy for every level, as in R.
 
     >>> response_and_predictors({"y": [1, 2, 4, 3], "arm": ["b", "a", "b", "a"]}, "y").names
     ('armb', 'y')
     """
     table, notes = table_of_rows(data, na)
-    if isinstance(response, str) or not np.ndim(response):
-        outcome = variables(table, [response], None)[0]
-        if outcome.shape[1] > 1:
-            raise InputError(f"the response must be one column, not the range {response!r}")
-    else:
-        outcome = (
-            _own_column(as_frame(data) if notes else table, response).iloc[: len(table)].set_axis(table.index)
-        )
-    name = outcome.columns[0]
-    predictors, unused = variables(table, columns, exclude)
+    outcome = _outcome(data, table, response)
+    name, book = outcome.columns[0], codebook(table)
+    sampling = sampling_of(table, weights, cluster, exclude)
+    predictors, unused = variables(table, columns, exclude, sampling.columns)
     predictors = predictors.drop(columns=name, errors="ignore")
     if predictors.columns.empty:
         raise InputError(f"there are no predictors besides the response {name!r}")
+
+    labels = coded_groups(predictors, book, categorical, continuous)
     texts = [] if is_array(data) or is_numeric(predictors) else predictors.columns
-    factors = {term: _factor(predictors[term]) for term in texts if is_text(predictors[term])}
-    # Until the incomplete rows are gone, a text predictor is its level's number plus ½, which is no code.
+    factors = {term: as_factor(predictors[term]) for term in texts if is_text(predictors[term])}
+    factors |= {term: as_factor(with_labels(predictors[term], names)) for term, names in labels.items()}
+    # Until the incomplete rows are gone, a level stands as its number plus ½, which is no missing code.
     numbered = {term: np.where(each.codes < 0, np.nan, each.codes + 0.5) for term, each in factors.items()}
     both = pd.concat([predictors.assign(**numbered), outcome], axis=1)
     unnamed = predictors.shape[1] if columns is None and not is_array(data) else 0
     notes = [note for note in unused if repr(name) not in note] + notes
-    seen = checked_rows(both, table, notes, na, unnamed)
+    seen = checked_rows(both, table, notes + book.nominal_notes(outcome, named=True), na, unnamed, sampling)
+
     kept = {term: each[seen.rows].remove_unused_categories() for term, each in factors.items()}
-    return _with_dummies(seen, kept)
+    levels = {term: tuple(each.categories) for term, each in kept.items()}
+    seen, terms = _with_dummies(seen, kept, intercept)
+    coding = Coding(tuple(table), terms, levels, labels, _missing_codes(table, na, labels))
+    return RegressionData(**vars(seen), coding=coding)
 
 
-def dummies(column: pd.Series, levels: Sequence[str]) -> pd.DataFrame:
-    """New rows of a text predictor, coded with the `levels` of a fit. A missing value gives NaN."""
-    names = _level_names(column)
-    for level in names[names.notna() & ~names.isin(levels)].iloc[:1]:
-        raise unknown(f"level of {column.name!r}:", level, levels)
-    return pd.DataFrame({f"{column.name}{each}": (names == each).where(names.notna()) for each in levels[1:]})
+def _outcome(data: Any, table: pd.DataFrame, response: Any) -> pd.DataFrame:
+    """The response as a table of one column. `table` is the data without any last rows of totals."""
+    if not isinstance(response, str) and np.ndim(response):
+        return _own_column(as_frame(data), response).iloc[: len(table)].set_axis(table.index)
+    outcome = variables(table, [response], None)[0]
+    if outcome.shape[1] > 1:
+        raise InputError(f"the response must be one column, not the range {response!r}")
+    return outcome
 
 
-def _level_names(column: pd.Series) -> pd.Series:
-    """A text predictor's values as text, or NaN where missing. `none` is a level here, as of a treatment."""
-
-    def name(value: Any) -> Any:
-        text = unicodedata.normalize("NFC", str(value).strip())
-        return np.nan if pd.isna(value) or (is_missing(text) and text.lower() != "none") else text
-
-    return column.astype(object).map({value: name(value) for value in column.unique()})
-
-
-def _factor(column: pd.Series) -> pd.Categorical:
-    """Levels come in a categorical column's own order, or else in that of the alphabet, as in R."""
-    names = _level_names(column)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        levels = _level_names(column.cat.categories.to_series()).dropna().unique().tolist()
-    else:
-        levels = sorted(names.dropna().unique(), key=lambda level: (_letters(level), level.swapcase()))
-    if names.nunique() > min(MOST_LEVELS, max(0.9 * names.count(), 2)):
-        raise InputError(
-            f"column {column.name!r} has {names.nunique():,} different texts, such as {levels[0]!r}: "
-            f"too many for the levels of a predictor. Leave it out with {option('exclude')}."
-        )
-    spellings: dict[str, str] = {}
-    for level in levels:
-        # Short codes such as the genotypes Aa and AA do differ in their case alone.
-        if len(level) > 2 and (other := spellings.setdefault(_letters(level).rstrip("."), level)) != level:
-            raise InputError(
-                f"column {column.name!r} has both {other!r} and {level!r}. Spell them alike if they are one "
-                "level, or further apart if they are two."
-            )
-    return pd.Categorical(names, levels)
-
-
-def _letters(level: str) -> str:
-    """A level without its letter case, and with each accent after its letter."""
-    return unicodedata.normalize("NFKD", level).casefold()
-
-
-def _with_dummies(seen: Observations, factors: dict[str, pd.Categorical]) -> Design:
-    levels = {term: tuple(each.categories) for term, each in factors.items()}
-    terms, names, blocks = [], [], []
+def _with_dummies(
+    seen: Observations, factors: dict[str, pd.Categorical], intercept: bool
+) -> tuple[Observations, dict[str, str]]:
+    """Put dummies in the place of each factor. Also return the column that each predictor comes from."""
+    if not factors:
+        return seen, {name: name for name in seen.names[:-1]}
+    names, terms, blocks, notes = [], [], [], []
+    first = int(intercept)  # the first level that gets a dummy
     for place, term in enumerate(seen.names):
-        own = [term + level for level in levels[term][1:]] if term in levels else [term]
-        terms += [term] * len(own)
-        names += own
-        if term in levels:
-            blocks.append(factors[term].codes[:, None] == np.arange(1, len(own) + 1))
+        if term in factors:
+            levels = factors[term].categories
+            own = [term + level for level in levels[first:]]
+            blocks.append(factors[term].codes[:, None] == np.arange(first, len(levels)))
+            if first:
+                notes.append(f"{term!r} is coded against its level {levels[0]!r}.")
+            first = 1
         else:
+            own = [term]
             blocks.append(seen.values[:, place : place + 1])
-    if factors:
-        require_distinct(names)
-        coded = [f"{term!r} is coded against its level {each[0]!r}." for term, each in levels.items()]
-        seen = replace(seen, names=tuple(names), values=np.hstack(blocks), notes=(*seen.notes, *coded))
-    return Design(**vars(seen), terms=tuple(terms[:-1]), levels=levels)
+        names += own
+        terms += [term] * len(own)
+    require_distinct(names)
+    coded = replace(seen, names=tuple(names), values=np.hstack(blocks), notes=(*seen.notes, *notes))
+    return coded, dict(zip(names[:-1], terms[:-1], strict=True))
+
+
+def _missing_codes(table: pd.DataFrame, na: Any, groups: dict[str, Labels]) -> dict[str, list[Any]]:
+    """Each column's codes for a missing value: those in `na`, and those that its labels call so."""
+    book, names = codebook(table), list(table)
+    labelled = [] if all_are_real(na) else [name for name in book.labels if name not in groups]
+    missing: dict[str, list[Any]] = {name: list(book.nonresponse(name)) for name in labelled}
+    for columns, code in declared(na):
+        for place in positions(columns, names) if columns else range(len(names)):
+            missing.setdefault(names[place], []).append(code)
+    return missing
 
 
 def _own_column(frame: pd.DataFrame, values: Any) -> pd.DataFrame:

@@ -18,6 +18,12 @@ _SUMMARY = re.compile(
     rf"{_SD.pattern}|(m|means?)(\s?[(±]\s?s\.?d\.?\)?)?|mdn|median|n|min(imum)?|max(imum)?|range|skew(ness)?|kurtosis|variance"
     r"|(cronbach['’]s |mcdonald['’]s )?(α|alpha|ω|omega)|reliability|cr|ave"
 )
+# What programs print around a table of loadings. H2 in capitals may well name a factor.
+BESIDE_LOADINGS = re.compile(r"h2|u2|com|(?i:h²|communalit(y|ies)|uniqueness(es)?|complexity|totals?|sum)")
+BELOW_LOADINGS = re.compile(
+    r"(?i)totals?|sum|ss loadings|eigenvalues?|variance explained"
+    r"|(proportion|cumulative|%)( of)? (var\w*|explained|proportion)"
+)
 _NUMBERED = re.compile(r"\(?(\d+)(?:[.):]\s*|\s+|$)(.*)")
 _STARS = r"(?<=\d)\s*[*†‡]+$"
 _BRACKETED = r"[(\[]\s*\d*[.,]?\d+\s*[)\]]"

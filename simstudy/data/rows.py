@@ -7,13 +7,15 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
+from simstudy.data.codebook import codebook
 from simstudy.data.codes import blanked, require_no_codes
 from simstudy.data.frames import as_floats, as_frame, has_labels, is_array, row_labels
 from simstudy.data.ids import counters, named_ids
 from simstudy.data.matrices import looks_like_matrix
 from simstudy.data.names import matches, positions, without
+from simstudy.data.sampling import Sampling, sampling_of
 from simstudy.data.totals import left_out, require_no_unlabelled_total, summary_rows
-from simstudy.errors import InputError, listing, option, unknown
+from simstudy.errors import InputError, counted, listing, option, unknown
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Observations:
     `labels` (N,) name the rows kept: by the table's labels, or by their numbers counted from 1. `rows` (N,)
     are their positions in the table, counted from 0. `dropped` counts the rows that were dropped for missing
     values, and `notes` are sentences that tell the user what was left out.
+
+    `weights` (N,) are positive sampling weights with the mean 1, and `clusters` (N,) number the rows'
+    clusters from 0. Each is None if the data have none. The file declares `ordinal` to be so.
     """
 
     names: tuple[str, ...]
@@ -31,6 +36,17 @@ class Observations:
     dropped: int
     notes: tuple[str, ...]
     rows: np.ndarray
+    weights: np.ndarray | None
+    clusters: np.ndarray | None
+    ordinal: tuple[str, ...]
+
+    def require_unweighted(self, analysis: str) -> None:
+        """Refuse a file that declares weights, in an analysis that cannot use them."""
+        if self.weights is not None:
+            raise InputError(
+                f"the file declares a column of weights, which {analysis} cannot use. To analyse the rows "
+                f"unweighted, leave that column out with {option('exclude')}."
+            )
 
 
 class Selection(TypedDict, total=False):
@@ -48,6 +64,8 @@ def observations(
     exclude: Sequence[str] | None = None,
     na: Any = None,
     missing: str = "listwise",
+    weights: str | None = None,
+    cluster: str | None = None,
 ) -> Observations:
     """Check a DataFrame or array. Columns may be collinear, and may outnumber the rows.
 
@@ -56,6 +74,8 @@ def observations(
         exclude: Names or ranges to leave out.
         na: Codes for a missing value, such as `[-99, 999]` or `{"A1:A5": 9}`; or "none".
         missing: "listwise" drops each incomplete row. "keep" drops only the rows without any value.
+        weights: The column of sampling weights, or "none". By default, the one that an SPSS file declares.
+        cluster: The column that names each row's cluster.
 
     >>> table = {"id": [1, 2, 3], "a": [2, 4, -99], "b": [1, 5, 3], "age": [31, 27, 40]}
     >>> seen = observations(table, exclude=["age"], na=[-99])
@@ -65,9 +85,11 @@ def observations(
     if missing not in ("listwise", "keep"):
         raise unknown("missing", missing, ["listwise", "keep"])
     table, notes = table_of_rows(data, na)
-    chosen, unused = variables(table, columns, exclude)
+    sampling = sampling_of(table, weights, cluster, exclude)
+    chosen, unused = variables(table, columns, exclude, sampling.columns)
     unnamed = chosen.shape[1] if columns is None and not is_array(data) else 0
-    return checked_rows(chosen, table, unused + notes, na, unnamed, keep_incomplete=missing == "keep")
+    notes = unused + notes + codebook(table).nominal_notes(chosen, named=columns is not None)
+    return checked_rows(chosen, table, notes, na, unnamed, sampling, keep_incomplete=missing == "keep")
 
 
 def table_of_rows(data: Any, na: Any) -> tuple[pd.DataFrame, list[str]]:
@@ -84,13 +106,19 @@ def table_of_rows(data: Any, na: Any) -> tuple[pd.DataFrame, list[str]]:
 
 
 def variables(
-    frame: pd.DataFrame, columns: Sequence[str] | None, exclude: Sequence[str] | None
+    frame: pd.DataFrame,
+    columns: Sequence[str] | None,
+    exclude: Sequence[str] | None,
+    reserved: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The columns to analyse, and notes on those that were left out without the user's asking."""
+    """The columns to analyse, and notes on those that were left out without the user's asking.
+
+    The `reserved` columns hold weights or clusters, and are never variables.
+    """
     label, names = frame.index.name, frame.columns.tolist()
     label = None if label is None or str(label) in names else str(label)
     known = names if label is None else [label, *names]
-    allowed = set(without(known, exclude))
+    allowed = set(without(known, exclude)).difference(reserved)
     if columns is None:
         ids = [name for name in named_ids(frame) if name in allowed]
         chosen = [name for name in names if name in allowed and name not in ids]
@@ -115,6 +143,7 @@ def checked_rows(
     notes: list[str],
     na: Any,
     unnamed: int,
+    sampling: Sampling,
     *,
     keep_incomplete: bool = False,
 ) -> Observations:
@@ -122,17 +151,35 @@ def checked_rows(
     labels, names = _labels(table), chosen.columns.tolist()
     values = as_floats(chosen, labels)
     _require_no_counter(values[:, :unnamed], names)
+    book = codebook(table)
+    values, not_answers = book.without_nonresponse(values, names, na)
+    notes = [*notes, *not_answers, *sampling.notes]
     low, high = _extremes(values, names, labels)
     require_no_unlabelled_total(values)
     require_no_codes(values, low, high, names, na)
     rows = _usable_rows(values, names, keep_incomplete)
     if dropped := len(values) - len(rows):
-        lost = f"{dropped:,} {'empty' if keep_incomplete else 'incomplete'} row{'s' * (dropped > 1)}"
+        lost = counted(dropped, "empty row" if keep_incomplete else "incomplete row")
         notes = [*notes, f"Dropped {lost} of {len(values):,}: {listing(labels.delete(rows), 8)}."]
         values = values[rows]
+    if not (sampled := sampling.includes(rows)).all():
+        notes.append(f"Dropped rows without a weight or cluster: {listing(labels[rows[~sampled]], 8)}.")
+        values, rows = values[sampled], rows[sampled]
+        _require_rows(len(rows))
+    if len(rows) < len(labels):
         low, high = _extremes(values, names, labels)
     _require_variation(low, high, np.array(names, object))
-    return Observations(tuple(names), values, labels.to_numpy()[rows], dropped, tuple(notes), rows)
+    return Observations(
+        names=tuple(names),
+        values=values,
+        labels=labels.to_numpy()[rows],
+        dropped=len(labels) - len(rows),
+        notes=tuple(notes),
+        rows=rows,
+        weights=sampling.weights_of(rows),
+        clusters=sampling.clusters_of(rows),
+        ordinal=tuple(name for name in names if book.measures.get(name) == "ordinal"),
+    )
 
 
 def _labels(frame: pd.DataFrame) -> pd.Index:
@@ -158,15 +205,20 @@ def _extremes(values: np.ndarray, names: list[str], labels: pd.Index) -> tuple[n
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if np.isfinite(low).all() and np.isfinite(high).all():
         return low, high
-    for row, column in np.argwhere(np.isinf(values))[:1]:
+    if np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
         raise InputError(f"column {names[column]!r} has an infinite value in row {labels[row]}")
     empty = listing(repr(names[place]) for place in np.flatnonzero(np.isnan(low)))
     raise InputError(f"no values in {empty}; leave such columns out with {option('exclude')}")
 
 
+def _require_rows(count: int) -> None:
+    if count < 2:
+        raise InputError(f"at least 2 rows are needed, but the data have {count}")
+
+
 def _usable_rows(values: np.ndarray, names: list[str], keep_incomplete: bool) -> np.ndarray:
-    if len(values) < 2:
-        raise InputError(f"at least 2 rows are needed, but the data have {len(values)}")
+    _require_rows(len(values))
     absent = np.isnan(values)
     if not absent.any():
         return np.arange(len(values))

@@ -168,10 +168,12 @@ def _require_even(
     else:
         width = len(delimited.columns_of([rows[places[0]]], form.separator))
     wrong = lengths != width if form.separator == SPACES else lengths > width
-    for at in np.flatnonzero(wrong)[:1]:
+    if wrong.any():
+        at = wrong.argmax()
         line = form.skipped + layout.start + len(b"".join(rows[: places[at]]).splitlines()) + 1
         raise InputError(
             f"line {line:,} has {lengths[at]} values, but there are {width} columns. "
-            f"{_HINTS.get(form.separator, 'Correct that line.')} A matrix needs one line for each row. "
+            f"{_HINTS.get(form.separator, 'Correct that line.')} A matrix needs one line for each row, "
+            "unlike one in free format. "
             f"If the separator or the header was mistaken, give {option('sep')} or {option('skip')}."
         )

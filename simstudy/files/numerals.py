@@ -140,6 +140,7 @@ def _cast(cells: pa.Array) -> pa.Array | None:
 def _plain(cells: pa.Array, mark: str, certain: bool) -> pa.Array:
     """Respell numbers as Arrow reads them. Thousands separators go only where they can be nothing else."""
     cells = pc.replace_substring(cells, "−", "-")
+    cells = pc.replace_substring_regex(cells, r"^([-+]?\d*\.\d+)d([-+]\d\d)$", r"\1e\2")  # as Fortran writes
     groups = f"[{re.escape(_OTHER[mark])}'’ \u00a0\u202f]"
     if pc.any(_match(cells, groups)).as_py():
         grouped = _match(cells, rf"^[-+]?[1-9]\d{{0,2}}({groups}\d{{3}})+([{mark}]\d*)?$")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,13 +14,13 @@ from simstudy.data.cells import is_numeral
 from simstudy.data.names import matches, position
 from simstudy.errors import InputError, option
 from simstudy.files.delimited import Mapped, Text
+from simstudy.files.statistical import labelled_table
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 STATISTICAL = (".sav", ".zsav", ".por", ".dta", ".sas7bdat", ".xpt")
 _FOREIGN = (".rds", ".rda", ".rdata", ".json", ".gz", ".zip")
 _MAPPED = 2**24  # the size in bytes from which a file is mapped into memory
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_text(path: str | Path, encoding: str | None = None) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252, or in the `encoding` named."""
+    """The text of a file in UTF-8 or UTF-16, or in the `encoding` named."""
     with reading(Path(path)):
         return str(utf8(Path(path), encoding), "utf-8").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -52,18 +53,21 @@ def utf8(path: Path, encoding: str | None) -> Text:
 
 
 def _decoded(content: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    """Decode as named, or else as Unicode. A table has too few letters to tell other encodings apart."""
+    try:
+        return content.decode(encoding or json.detect_encoding(content))
+    except (LookupError, UnicodeError) as error:
+        raise _wrong_encoding(encoding, error) from None
 
+
+def _wrong_encoding(encoding: str | None, error: Exception) -> InputError:
     if encoding:
-        try:
-            return content.decode(encoding)
-        except (LookupError, UnicodeError) as error:
-            raise InputError(f"cannot read it with {option('encoding', encoding)}: {error}") from None
-    # Tables are not prose, so the library's measure of mess says nothing. Valid UTF-8 is never chance.
-    found = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100.0, preemptive_behaviour=False)
-    if not found:
-        raise InputError(f"the text is not UTF-8, UTF-16 or Windows-1252; name it with {option('encoding')}")
-    return str(min(found, key=lambda match: _ENCODINGS.index(match.encoding)))
+        return InputError(f"cannot read it with {option('encoding', encoding)}: {error}")
+    return InputError(
+        f"the text is not in UTF-8. Save it so or, for a table, name its encoding: "
+        f"{option('encoding', 'cp1252')} for Windows in Western Europe and the Americas, cp1250 for Central "
+        "Europe, cp1251 for Cyrillic."
+    )
 
 
 def is_typed(path: Path) -> bool:
@@ -79,14 +83,10 @@ def typed_table(path: Path, encoding: str | None) -> pd.DataFrame:
 
         # Otherwise Arrow's threads get a Python file, and one that frees it at exit aborts the process.
         return pd.read_parquet(path, filesystem=LocalFileSystem())
-    import pyreadstat
-
-    kind = {".zsav": "sav", ".xpt": "xport"}.get(suffix, suffix[1:])
-    named = {"encoding": encoding} if encoding and kind != "por" else {}
     try:
-        return getattr(pyreadstat, f"read_{kind}")(str(path), **named)[0]
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise InputError(f"the file cannot be read as {suffix} ({error})") from None
+        return labelled_table(path, encoding)
+    except (LookupError, UnicodeError) as error:
+        raise _wrong_encoding(encoding, error) from None
 
 
 def sheet_text(path: Path, sheet: str | int | None) -> bytes:

@@ -1,6 +1,5 @@
 """The one reader of tables: delimited text, workbooks, Parquet, and the files of SPSS, Stata and SAS."""
 
-import re
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -16,17 +15,11 @@ from simstudy.data.frames import as_floats, as_frame, has_labels, row_labels
 from simstudy.data.ids import has_row_numbers
 from simstudy.data.matrices import mirrored
 from simstudy.data.names import default_names, matches, require_distinct
-from simstudy.data.printed import labelled, matrix_part
+from simstudy.data.printed import BELOW_LOADINGS, BESIDE_LOADINGS, labelled, matrix_part
 from simstudy.errors import InputError, Problems, option
 from simstudy.files import delimited, sources
 from simstudy.files.columns import Format, header_and_columns
 from simstudy.files.delimited import Row
-
-# What programs print around a table of loadings. H2 in capitals may well name a factor.
-_BESIDE_LOADINGS = re.compile(r"h2|u2|com|(?i:h²|communalit(y|ies)|uniqueness(es)?|complexity)")
-_BELOW_LOADINGS = re.compile(
-    r"(?i)total|sum|ss loadings|eigenvalues?|(proportion|cumulative|%)( of)? (var\w*|explained|proportion)"
-)
 
 
 def read_table(
@@ -49,7 +42,7 @@ def read_table(
     Args:
         na: Codes for a missing value, such as `[-99, "refused"]`, or `{"A1:A5": 9}` for some columns alone.
         header: Whether the first row of the table names the columns.
-        encoding: Needed if the text is not in UTF-8, UTF-16 or Windows-1252.
+        encoding: Needed if the text is not in UTF-8 or UTF-16.
         sep: The character between cells, or "tab", or "space" for any run of spaces.
         decimal: "." or ",".
         skip: How many lines to pass over first.
@@ -88,14 +81,15 @@ def read_matrix(path: str | Path, **written: Any) -> pd.DataFrame:
     frame = labelled(read_table(path, **written))
     if has_row_numbers(frame):
         frame = frame.iloc[:, 1:]
-    rows = [not _BELOW_LOADINGS.fullmatch(str(label)) or label in frame for label in frame.index]
-    beside = [name for name in frame if _BESIDE_LOADINGS.fullmatch(name) and name not in frame.index]
+    rows = [not BELOW_LOADINGS.fullmatch(str(label)) or label in frame for label in frame.index]
+    beside = [name for name in frame if BESIDE_LOADINGS.fullmatch(name) and name not in frame.index]
     frame = frame.loc[rows].drop(columns=beside if len(frame) != frame.shape[1] or has_labels(frame) else [])
     square = matrix_part(frame).entries
     frame = square if len(square) == len(frame) == square.shape[1] <= frame.shape[1] else frame
     with sources.reading(Path(path)):
         values = mirrored(as_floats(frame, row_labels(frame)))
-        for row, column in np.argwhere(~np.isfinite(values))[:1]:
+        if not np.isfinite(values).all():
+            row, column = np.argwhere(~np.isfinite(values))[0]
             raise InputError(
                 f"row {row + 1}, column {column + 1} of the matrix has no finite number; for a zero, write 0"
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simstudy.regression.least_squares import least_squares
-from simstudy.regression.problem import Problem
+from simstudy.regression.problem import ReducedProblem
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Diagnostics:
         return correlation
 
 
-def diagnose(problem: Problem) -> Diagnostics:
+def diagnose(problem: ReducedProblem) -> Diagnostics:
     values, vectors = problem.axes
     if problem.rank < problem.p or problem.saturated:
         vif = np.where(dependent(vectors), np.inf, vectors**2 @ (1 / values))

@@ -3,60 +3,73 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress, groupby
-from typing import Any, Unpack
+from typing import Any, Literal
 
 import numpy as np
 
-from simstudy.data import Selection, response_and_predictors
+from simstudy.data import Observations, response_and_predictors
 from simstudy.data.dependence import dependence
-from simstudy.errors import InputError, listing, option
+from simstudy.errors import InputError, checked_keywords, listing, option
 from simstudy.regression import tables
 from simstudy.regression.diagnostics import dependent, diagnose
-from simstudy.regression.least_squares import hc3_covariance
-from simstudy.regression.methods import Estimate, Settings, estimate, require_rows
+from simstudy.regression.methods import Estimate, Method, Settings, estimate, require_rows
 from simstudy.regression.options import checked
-from simstudy.regression.problem import PERFECT, Problem, reduced
+from simstudy.regression.problem import PERFECT, ReducedProblem, Rows
 from simstudy.regression.result import Regression
+from simstudy.regression.sandwich import sandwich
 from simstudy.regression.selection import most_selected
 from simstudy.regression.validation import split
 
 MOST_PREDICTORS = 50_000
+FEW_CLUSTERS = 20
 MOST_RANK = 3_000  # the lesser of the rows and the predictors
 
 
+@checked_keywords
 def fit(
     data: Any,
     response: Any,
     *,
-    method: str = "ols",
+    method: Method = "ols",
+    intercept: bool = True,
     penalty: float | None = None,
     components: int | None = None,
-    on: str | None = None,
-    criterion: str | None = None,
+    on: Literal["correlation", "covariance"] | None = None,
+    criterion: Literal["aic", "bic", "cp", "adjusted_r2"] | None = None,
     vif_limit: float | None = None,
     folds: int = 10,
     seed: int = 0,
     level: float = 0.95,
-    se: str = "classical",
-    **selection: Unpack[Selection],
+    se: Literal["classical", "hc3", "robust"] | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    categorical: Sequence[str] | None = None,
+    continuous: Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    na: Any = None,
 ) -> Regression:
-    """Regress a response on predictors and an intercept, using the complete rows.
+    """Regress a response on predictors, using the complete rows.
 
     Args:
         data: A DataFrame, or an array whose columns are then called x1, x2, ...
         response: The name of a column, or a value for each row.
-        method: `ols`, `vif`, `pcr`, `ridge`, `lasso`, `forward` or `backward`.
+        intercept: If False, the regression passes through the origin.
         penalty: λ in RSS + λΣc² (ridge) or RSS/(2N) + λΣ|c| (lasso), where c are the coefficients of
             predictors scaled to a divisor-N variance of 1. By default, chosen by cross-validation.
         components: How many `pcr` keeps. By default, chosen by cross-validation.
-        on: Whether components are of the `correlation` matrix (the default) or the `covariance` matrix.
-        criterion: For `forward` and `backward`: `aic` (the default), `bic`, `cp` or `adjusted_r2`.
+        on: The matrix whose components `pcr` takes; by default `correlation`.
+        criterion: For `forward` and `backward`; by default `aic`.
         vif_limit: What `vif` brings every VIF under; 10 by default.
         folds: The number of folds in cross-validation, into which `seed` shuffles the rows.
         level: The confidence of the intervals of `ols`.
-        se: The standard errors of `ols`: `classical`, or `hc3` for errors of unequal variance.
-        selection: `columns`, `exclude` and `na`, as in `simstudy.data.observations`. By default the
-            predictors are all other columns except labels and ids. One of text is coded as dummies.
+        se: The standard errors of `ols`. By default `robust` with weights or clusters, and else `classical`.
+        weights: The column of sampling weights, or "none". By default, the one that an SPSS file declares.
+        cluster: The column that names each row's cluster.
+        categorical: Columns of numbers that stand for groups. They get dummies, as columns of text do.
+        continuous: Columns that get one slope, whatever their file says of them.
+        columns: The predictors; by default all other columns except labels and ids. This, `exclude` and `na`
+            are as in `simstudy.data.observations`.
 
     >>> table = {"y": [1, 3, 6, 8], "dose": [0, 1, 0, 1], "arm": ["a", "a", "b", "b"]}
     >>> fit(table, "y").coefficients.round(6).to_dict()
@@ -64,36 +77,69 @@ def fit(
     """
     tuning = {"penalty": penalty, "components": components, "on": on, "vif_limit": vif_limit}
     settings = checked(method, folds, seed, level, criterion=criterion, se=se, **tuning)
-    seen = response_and_predictors(data, response, **selection)
-    x, y, names = seen.values[:, :-1], seen.values[:, -1], seen.names[:-1]
-    _require_size(method, *x.shape)
-    problem = replace(reduced(x, y), groups=_groups(seen.terms))
+    seen = response_and_predictors(
+        data,
+        response,
+        columns=columns,
+        exclude=exclude,
+        na=na,
+        weights=weights,
+        cluster=cluster,
+        categorical=categorical,
+        continuous=continuous,
+        intercept=intercept,
+    )
+    rows = Rows(seen.values[:, :-1], seen.values[:, -1], seen.weights, bool(intercept))
+    names, terms = seen.names[:-1], tuple(seen.coding.terms.values())
+    _require_size(method, rows)
+    problem = replace(rows.reduced(), groups=_groups(terms))
     collinearity = _collinearity(problem, names)
     if collinearity and method in ("ols", "backward"):
         raise InputError(
             f"{collinearity}. Leave one out with {option('exclude')}, or use the method vif, pcr or ridge."
         )
 
-    found = estimate(
-        problem, method, settings, lambda: split(x, y, np.random.default_rng(seed).permutation(len(y)), folds)
-    )
-    robust = hc3_covariance(problem, found.fit, x, y) if found.fit and se == "hc3" else None
+    found = estimate(problem, method, settings, lambda: split(rows, _shuffled(seen, seed), folds))
+    kind, inference = None, None
+    if found.fit and method == "ols":
+        kind = _kind_of_errors(se, seen)
+        covariance = None if kind == "classical" else sandwich(kind, problem, found.fit, rows, seen.clusters)
+        df = found.fit.df if seen.clusters is None else int(seen.clusters.max())
+        inference = tables.Inference(level, df, covariance)
     return Regression(
         method=method,
         response=seen.names[-1],
         predictors=names,
         n_obs=problem.n_obs,
-        table=tables.coefficients(problem, found, names, level if method == "ols" else None, robust),
+        estimates=tables.coefficients(problem, found, names, inference),
         selected=_selected(method, found, names),
-        statistics=tables.statistics(problem, found, robust, tested=method == "ols"),
+        statistics=tables.statistics(problem, found, inference),
         diagnostics=diagnose(problem),
         level=level,
-        se=se if method == "ols" else None,
-        levels=seen.levels,
+        se=kind,
+        coding=seen.coding,
         dropped=seen.dropped,
-        notes=(*seen.notes, *_cautions(problem, method, found, collinearity)),
-        **_search(problem, method, settings, found, names, seen.terms),
+        notes=(
+            *seen.notes,
+            *_cautions(problem, method, found, collinearity),
+            *_sampling_cautions(seen, method),
+        ),
+        **_search(problem, method, settings, found, names, terms),
     )
+
+
+def _shuffled(seen: Observations, seed: int) -> np.ndarray:
+    """A random order of the rows, in which those of one cluster share a place and so a fold."""
+    units = np.arange(len(seen.values)) if seen.clusters is None else seen.clusters
+    return np.random.default_rng(seed).permutation(units.max() + 1)[units]
+
+
+def _kind_of_errors(se: str | None, seen: Observations) -> str:
+    if seen.clusters is not None and se not in (None, "robust"):
+        raise InputError(
+            f"{option('se', se)} cannot allow for clusters. Leave it out, or {option('cluster')}."
+        )
+    return se or ("classical" if seen.weights is None and seen.clusters is None else "robust")
 
 
 def _groups(terms: Sequence[str]) -> tuple[tuple[int, ...], ...]:
@@ -109,7 +155,7 @@ def _selected(method: str, found: Estimate, names: tuple[str, ...]) -> tuple[str
 
 
 def _search(
-    problem: Problem,
+    problem: ReducedProblem,
     method: str,
     settings: Settings,
     found: Estimate,
@@ -127,8 +173,9 @@ def _search(
     return {}
 
 
-def _require_size(method: str, n_obs: int, p: int) -> None:
-    require_rows(method, n_obs, p)
+def _require_size(method: str, rows: Rows) -> None:
+    n_obs, p = rows.x.shape
+    require_rows(method, n_obs, p, rows.intercept)
     if n_obs < 4 and method != "ols":
         raise InputError(f"{method} needs at least 4 rows, but there are {n_obs}")
     if p > MOST_PREDICTORS or min(n_obs, p) > MOST_RANK:
@@ -138,7 +185,7 @@ def _require_size(method: str, n_obs: int, p: int) -> None:
         )
 
 
-def _collinearity(problem: Problem, names: Sequence[str]) -> str | None:
+def _collinearity(problem: ReducedProblem, names: Sequence[str]) -> str | None:
     """Name dependent predictors, unless there are too few rows for them to be otherwise."""
     if problem.rank == problem.p or problem.p >= problem.n_obs:
         return None
@@ -146,7 +193,9 @@ def _collinearity(problem: Problem, names: Sequence[str]) -> str | None:
     return dependence(problem.root.T @ problem.root, names) or f"columns {involved} are exactly collinear"
 
 
-def _cautions(problem: Problem, method: str, found: Estimate, collinearity: str | None) -> Iterator[str]:
+def _cautions(
+    problem: ReducedProblem, method: str, found: Estimate, collinearity: str | None
+) -> Iterator[str]:
     if collinearity:
         yield f"The data cannot tell some effects apart, since {collinearity}."
     if found.fit and found.fit.rss <= 1e12 * PERFECT * problem.tss:
@@ -155,3 +204,10 @@ def _cautions(problem: Problem, method: str, found: Estimate, collinearity: str 
         yield "Selection stopped at its limit, one predictor for every two rows. The lasso may do better."
     if method != "ols":
         yield "No tests or intervals are given: the usual ones do not hold after selection or shrinkage."
+
+
+def _sampling_cautions(seen: Observations, method: str) -> Iterator[str]:
+    if method in ("forward", "backward") and (seen.weights is not None or seen.clusters is not None):
+        yield "The criterion takes the rows for a simple random sample, and so may keep too many predictors."
+    if method == "ols" and seen.clusters is not None and seen.clusters.max() < FEW_CLUSTERS:
+        yield f"With {FEW_CLUSTERS} clusters or fewer, the intervals may be too short."

@@ -1,30 +1,31 @@
-"""The lasso, which minimises RSS/(2N) + λΣ|c|, solved exactly."""
+"""The lasso (Tibshirani 1996), which minimises RSS/(2N) + λΣ|c|, solved exactly."""
 
 import warnings
 
 import numpy as np
 
-from simstudy.regression.problem import Problem
+from simstudy.regression.problem import ReducedProblem
 from simstudy.regression.shrinkage import GRID
 
 # scikit-learn's tolerances are absolute, so it is given a problem whose largest penalty is this.
 _LARGEST = 1e4
 
 
-def largest_penalty(problem: Problem) -> float:
+def largest_penalty(problem: ReducedProblem) -> float:
     """The least λ at which every coefficient is zero."""
     return float(np.abs(problem.target @ problem.root).max())
 
 
-def lasso_penalties(problem: Problem) -> np.ndarray:
+def lasso_penalties(problem: ReducedProblem) -> np.ndarray:
     """The penalties to try, from the least that keeps no predictor downwards."""
     return (largest_penalty(problem) or 1.0) * np.geomspace(1, 1e-3 if problem.saturated else 1e-5, GRID)
 
 
-def lasso(problem: Problem, penalties: np.ndarray) -> np.ndarray:
+def lasso(problem: ReducedProblem, penalties: np.ndarray) -> np.ndarray:
     """Coefficients (g, p) of Z.
 
-    Least angle regression can go wrong at ties, so each answer is checked, and solved again if it fails.
+    Least angle regression (Efron and others 2004) can go wrong at ties, so each answer is checked, and solved
+    again if it fails.
     """
     largest = largest_penalty(problem)
     if largest <= penalties.min():
@@ -37,7 +38,7 @@ def lasso(problem: Problem, penalties: np.ndarray) -> np.ndarray:
     return largest * path
 
 
-def _without_null_space(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def _without_null_space(problem: ReducedProblem) -> tuple[np.ndarray, np.ndarray]:
     """Keep a small λ from fitting the rounding errors of collinear predictors, with huge coefficients."""
     if problem.rank == min(problem.root.shape):
         return problem.root, problem.target

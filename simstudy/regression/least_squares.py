@@ -6,8 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 from scipy.special import fdtrc, stdtr, stdtrit
 
-from simstudy.errors import InputError, option
-from simstudy.regression.problem import BLOCK, Problem, triangle
+from simstudy.regression.problem import ReducedProblem, triangle
 from simstudy.scaling import standardised
 
 
@@ -31,7 +30,7 @@ class LeastSquares:
         return np.sum(self.inverse**2, axis=1)
 
 
-def least_squares(problem: Problem, kept: np.ndarray | None = None) -> LeastSquares:
+def least_squares(problem: ReducedProblem, kept: np.ndarray | None = None) -> LeastSquares:
     """Fit linearly independent predictors, by default all of them."""
     kept = np.arange(problem.p) if kept is None else kept
     size = len(kept)
@@ -40,39 +39,15 @@ def least_squares(problem: Problem, kept: np.ndarray | None = None) -> LeastSqua
     scaled = np.zeros(problem.p)
     scaled[kept] = inverse @ upper[:size, size]
     rss = problem.n_obs * upper[size, size] ** 2
-    return LeastSquares(kept, scaled, inverse, upper[:size, size], float(rss), problem.n_obs - size - 1)
+    return LeastSquares(kept, scaled, inverse, upper[:size, size], float(rss), problem.residual_df(size))
 
 
-def standard_errors(problem: Problem, fit: LeastSquares) -> tuple[float, np.ndarray]:
+def standard_errors(problem: ReducedProblem, fit: LeastSquares) -> tuple[float, np.ndarray]:
     """The classical standard errors s·√diag((X'X)⁻¹) of the intercept, and of the kept slopes (s,)."""
     error = np.sqrt(fit.rss / fit.df / problem.n_obs)
     spread = fit.inverse / problem.scales[fit.kept, None]
     leverage = np.sum((problem.means[fit.kept] @ spread) ** 2)
-    return float(error * np.sqrt(1 + leverage)), error * np.linalg.norm(spread, axis=1)
-
-
-def hc3_covariance(problem: Problem, fit: LeastSquares, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The covariance (p + 1, p + 1) of the intercept and all slopes, robust to unequal error variances.
-
-    HC3 is (X'X)⁻¹ X' diag(e²/(1 − h)²) X (X'X)⁻¹, with the residuals e and leverages h of the rows of x.
-    It is computed for orthonormal columns Q = [1, (x − means)·spread]/√N, and then carried back.
-    """
-    spread = fit.inverse / problem.scales[:, None]
-    middle = np.zeros((problem.p + 1, problem.p + 1))
-    for start in range(0, len(y), BLOCK):
-        whitened = (x[start : start + BLOCK] - problem.means) @ spread
-        residuals = y[start : start + BLOCK] - problem.response_mean - whitened @ fit.rotated
-        rows = np.column_stack([np.ones(len(whitened)), whitened])
-        leverages = np.einsum("ij,ij->i", rows, rows) / problem.n_obs
-        if leverages.max() > 1 - 1e-9:
-            raise InputError(
-                f"{option('se', 'hc3')} is undefined here: a row has leverage 1, as the only row of a level "
-                "does. Merge that level with another, or leave the row out."
-            )
-        rows *= (residuals / (1 - leverages) / problem.n_obs)[:, None]
-        middle += rows.T @ rows
-    back = np.block([[1.0, -problem.means @ spread], [np.zeros((problem.p, 1)), spread]])
-    return back @ middle @ back.T
+    return float(error * np.sqrt(problem.intercept + leverage)), error * np.linalg.norm(spread, axis=1)
 
 
 def critical_t(df: int, level: float) -> float:
@@ -89,7 +64,9 @@ def t_tests(estimates: np.ndarray, errors: np.ndarray, df: int, level: float) ->
     return {"se": errors, "t": t, "p_value": p_value, "lower": estimates - half, "upper": estimates + half}
 
 
-def f_test(problem: Problem, fit: LeastSquares, robust: np.ndarray | None) -> dict[str, float]:
+def f_test(
+    problem: ReducedProblem, fit: LeastSquares, robust: np.ndarray | None, df: int
+) -> dict[str, float]:
     """The test that every slope is zero: Wald's, if a `robust` covariance (p + 1, p + 1) is given."""
     size = len(fit.kept)
     if not fit.rss:
@@ -100,4 +77,4 @@ def f_test(problem: Problem, fit: LeastSquares, robust: np.ndarray | None) -> di
         correlation, errors = standardised(robust[1:, 1:])
         t = problem.in_units(fit.scaled)[1] / errors
         wald = float(t @ np.linalg.pinv(correlation, hermitian=True) @ t)
-    return {"f_statistic": wald / size, "f_p_value": float(fdtrc(size, fit.df, wald / size))}
+    return {"f_statistic": wald / size, "f_p_value": float(fdtrc(size, df, wald / size))}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from simstudy.errors import InputError, option
 from simstudy.regression import selection, shrinkage
 from simstudy.regression.lasso import lasso, lasso_penalties
 from simstudy.regression.least_squares import LeastSquares, least_squares
-from simstudy.regression.problem import Problem
+from simstudy.regression.problem import ReducedProblem
 from simstudy.regression.validation import Fold, Path, prediction_errors
 
-METHODS = ("ols", "vif", "pcr", "ridge", "lasso", "forward", "backward")
+Method = Literal["ols", "vif", "pcr", "ridge", "lasso", "forward", "backward"]
+METHODS: tuple[Method, ...] = get_args(Method)
 WIDE = ("pcr", "ridge", "lasso", "forward")  # these allow more predictors than rows
 
 
@@ -48,16 +50,19 @@ class Estimate:
     tuning: Tuning | None = None
 
 
-def require_rows(method: str, n_obs: int, p: int) -> None:
+def require_rows(method: str, n_obs: int, p: int, intercept: bool = True) -> None:
     """Refuse a method that needs more rows than predictors, if there are too few."""
-    if method not in WIDE and n_obs < p + 2:
+    needed = p + intercept + 1
+    if method not in WIDE and n_obs < needed:
         raise InputError(
-            f"{method} needs at least {p + 2:,} rows for {p:,} predictors, but there are {n_obs:,}. "
+            f"{method} needs at least {needed:,} rows for {p:,} predictors, but there are {n_obs:,}. "
             f"These methods allow more predictors than rows: {', '.join(WIDE)}."
         )
 
 
-def estimate(problem: Problem, method: str, settings: Settings, folds: Callable[[], list[Fold]]) -> Estimate:
+def estimate(
+    problem: ReducedProblem, method: str, settings: Settings, folds: Callable[[], list[Fold]]
+) -> Estimate:
     """Apply a method. `folds` is called only if cross-validation is needed."""
     if method in ("pcr", "ridge", "lasso"):
         return _tuned(problem, *_path_and_grid(problem, method, settings), settings.fixed, folds)
@@ -66,7 +71,7 @@ def estimate(problem: Problem, method: str, settings: Settings, folds: Callable[
     return Estimate(fit.scaled, fit, steps)
 
 
-def _selected(problem: Problem, method: str, settings: Settings) -> selection.Selection:
+def _selected(problem: ReducedProblem, method: str, settings: Settings) -> selection.Selection:
     if method == "ols":
         return np.arange(problem.p), []
     if method == "vif":
@@ -74,7 +79,7 @@ def _selected(problem: Problem, method: str, settings: Settings) -> selection.Se
     return (selection.forward if method == "forward" else selection.backward)(problem, settings.criterion)
 
 
-def _path_and_grid(problem: Problem, method: str, settings: Settings) -> tuple[Path, np.ndarray]:
+def _path_and_grid(problem: ReducedProblem, method: str, settings: Settings) -> tuple[Path, np.ndarray]:
     """Each grid runs from the simplest model to the fullest, so that a tie goes to the simpler."""
     if method == "ridge":
         return shrinkage.ridge, shrinkage.ridge_penalties(problem)
@@ -89,7 +94,11 @@ def _path_and_grid(problem: Problem, method: str, settings: Settings) -> tuple[P
 
 
 def _tuned(
-    problem: Problem, path: Path, grid: np.ndarray, fixed: float | None, folds: Callable[[], list[Fold]]
+    problem: ReducedProblem,
+    path: Path,
+    grid: np.ndarray,
+    fixed: float | None,
+    folds: Callable[[], list[Fold]],
 ) -> Estimate:
     if fixed is not None:
         solved = path(problem, np.append(grid, fixed))

@@ -34,9 +34,9 @@ def draw(
     figure, axes = style.panels(1, 1 if alone else 2, size=(6.0 if alone else 5.0, 3.8))
     left, right, worst = axes[0, 0], axes[0, -1], vif.sort_values().tail(MOST_BARS)
     if path is None:
-        _intervals(left, table.iloc[1:].loc[worst.index], level)
+        _intervals(left, table.loc[worst.index], level)
     else:
-        _path(left, path, table["standardised"].iloc[1:], chosen)
+        _path(left, path, table["standardised"], chosen)
     if validation is not None:
         _validation(right, validation, chosen)
     elif steps is not None and "vif" not in steps:

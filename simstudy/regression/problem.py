@@ -5,6 +5,8 @@ With Z the predictors centred and divided by their divisor-N standard deviations
     |y − Zc|² / N = |target − root c|²   for all c,
 
 so root'root is the predictors' correlation matrix, though it is never formed to solve least squares.
+With weights, the sums of squares, means and standard deviations are weighted. Without an intercept, nothing
+is centred. The method is Golub's (1965).
 """
 
 from dataclasses import dataclass
@@ -21,8 +23,8 @@ PERFECT = 1e-24  # the share of the response's variance below which residuals ar
 
 
 @dataclass(frozen=True)
-class Problem:
-    """`root` is (m, p) and upper triangular, and `target` (m,), where m ≤ p + 1 and m < N.
+class ReducedProblem:
+    """`root` is (m, p) and upper triangular, and `target` (m,), where m ≤ p + 1.
 
     `means` and `scales` (p,) are the predictors' means and divisor-N standard deviations. Each of `groups`
     lists two or more columns that selection adds or drops together: the dummies of one text predictor.
@@ -34,6 +36,7 @@ class Problem:
     means: np.ndarray
     scales: np.ndarray
     response_mean: float
+    intercept: bool = True
     groups: tuple[tuple[int, ...], ...] = ()
 
     @property
@@ -43,7 +46,11 @@ class Problem:
     @property
     def saturated(self) -> bool:
         """Whether all the predictors together would leave no residual degrees of freedom."""
-        return self.p + 1 >= self.n_obs
+        return self.residual_df(self.p) <= 0
+
+    def residual_df(self, slopes: int) -> int:
+        """The degrees of freedom that this many slopes, and any intercept, leave."""
+        return self.n_obs - slopes - self.intercept
 
     @cached_property
     def tss(self) -> float:
@@ -63,9 +70,9 @@ class Problem:
     def full_fit(self) -> tuple[float, int]:
         """The RSS and residual degrees of freedom with all predictors, independent or not."""
         if self.rank == self.p:
-            return self.n_obs * float(np.sum(self.target[self.p :] ** 2)), self.n_obs - self.p - 1
+            return self.n_obs * float(np.sum(self.target[self.p :] ** 2)), self.residual_df(self.p)
         values, vectors = self.axes
-        return self.rss(vectors @ (self.target @ self.root @ vectors / values)), self.n_obs - self.rank - 1
+        return self.rss(vectors @ (self.target @ self.root @ vectors / values)), self.residual_df(self.rank)
 
     def rss(self, scaled: np.ndarray) -> float:
         """The residual sum of squares for coefficients (p,) of Z."""
@@ -94,39 +101,55 @@ def triangle(rows: np.ndarray) -> np.ndarray:
     return np.triu(dgeqrt(min(size, 16), rows, overwrite_a=True)[0][:size])
 
 
-def compressed(
-    x: np.ndarray, y: np.ndarray, origin: np.ndarray, rows: np.ndarray | None = None
-) -> np.ndarray:
-    """The R of the QR factorisation of [1, x − origin, y − origin], over the given `rows`.
+@dataclass(frozen=True)
+class Rows:
+    """Predictors `x` (N, p), a response `y` (N,), and any `weights` (N,), whose mean is 1."""
 
-    It has at most p + 2 rows, and the same sums of squares and products as the data.
-    """
-    count, width = len(y if rows is None else rows), x.shape[1] + 2
-    step = max(BLOCK, 8 * width)
-    upper = np.empty((0, width))
-    for start in range(0, count, step):
-        part = slice(start, start + step) if rows is None else rows[start : start + step]
-        stack = np.empty((len(upper) + min(step, count - start), width), order="F")
-        stack[: len(upper)] = upper
-        new = stack[len(upper) :]
-        new[:, 0], new[:, 1:-1], new[:, -1] = 1.0, x[part], y[part]
-        new[:, 1:] -= origin
-        upper = triangle(stack)
-    return upper
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    intercept: bool = True
 
+    @cached_property
+    def origin(self) -> np.ndarray:
+        """What is taken from the predictors and the response before they are factorised, for accuracy."""
+        if not self.intercept:
+            return np.zeros(self.x.shape[1] + 1)
+        return np.append(self.x.mean(axis=0), self.y.mean())
 
-def from_triangle(upper: np.ndarray, origin: np.ndarray, n_obs: int) -> Problem:
-    """Centre and scale: the first row of R holds the means, and the others the centred products."""
-    shift = upper[0, 1:] / upper[0, 0]
-    centred = upper[1:, 1:] / np.sqrt(n_obs)
-    scales = np.linalg.norm(centred[:, :-1], axis=0)
-    # A predictor can be constant within a training set. An infinite scale keeps it out of that fit.
-    scales[scales <= 1e-12 * np.abs(shift[:-1])] = np.inf
-    means = origin + shift
-    return Problem(n_obs, centred[:, :-1] / scales, centred[:, -1], means[:-1], scales, float(means[-1]))
+    def reduced(self) -> ReducedProblem:
+        """The problem of regressing y on x, in all the rows."""
+        return self.from_triangle(self.compressed(), len(self.y))
 
+    def compressed(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The R of the QR factorisation of [1, x − origin, y − origin], over the given `rows`.
 
-def reduced(x: np.ndarray, y: np.ndarray) -> Problem:
-    """The problem of regressing y (N,) on x (N, p) and an intercept."""
-    origin = np.append(x.mean(axis=0), y.mean())
-    return from_triangle(compressed(x, y, origin), origin, len(y))
+        It has at most p + 2 rows, and the same weighted sums of squares and products as the data.
+        """
+        count, width = len(self.y if rows is None else rows), self.x.shape[1] + 2
+        step = max(BLOCK, 8 * width)
+        upper = np.empty((0, width))
+        for start in range(0, count, step):
+            part = slice(start, start + step) if rows is None else rows[start : start + step]
+            stack = np.empty((len(upper) + min(step, count - start), width), order="F")
+            stack[: len(upper)] = upper
+            new = stack[len(upper) :]
+            new[:, 0], new[:, 1:-1], new[:, -1] = 1.0, self.x[part], self.y[part]
+            new[:, 1:] -= self.origin
+            if self.weights is not None:
+                new *= np.sqrt(self.weights[part, None])
+            upper = triangle(stack)
+        return upper
+
+    def from_triangle(self, upper: np.ndarray, n_obs: int) -> ReducedProblem:
+        """Centre and scale what `compressed` gave for `n_obs` rows. Its first row holds the means."""
+        if self.intercept:
+            shift, centred = upper[0, 1:] / upper[0, 0], upper[1:, 1:] / np.sqrt(n_obs)
+        else:
+            shift, centred = np.zeros_like(self.origin), triangle(upper[:, 1:].copy()) / np.sqrt(n_obs)
+        scales = np.linalg.norm(centred[:, :-1], axis=0)
+        # A predictor can be constant within a training set. An infinite scale keeps it out of that fit.
+        scales[scales <= 1e-12 * np.abs(shift[:-1])] = np.inf
+        means = self.origin + shift
+        root, target = centred[:, :-1] / scales, centred[:, -1]
+        return ReducedProblem(n_obs, root, target, means[:-1], scales, float(means[-1]), self.intercept)

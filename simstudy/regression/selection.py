@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.data.dependence import UNEXPLAINED
 from simstudy.regression.criteria import CRITERIA, improves
 from simstudy.regression.least_squares import least_squares
-from simstudy.regression.problem import Problem
+from simstudy.regression.problem import ReducedProblem
 
 TIE = 1e-9  # scores this close are equal, and the predictor that comes first in the data is preferred
 
@@ -26,15 +26,15 @@ class Step(NamedTuple):
 Selection = tuple[np.ndarray, list[Step]]  # the columns kept, and the steps that led there
 
 
-def most_selected(problem: Problem) -> int:
+def most_selected(problem: ReducedProblem) -> int:
     """The most columns to select. Every criterion improves without limit as their number nears N."""
     return (problem.n_obs - 1) // 2 if problem.saturated else problem.p
 
 
-def forward(problem: Problem, criterion: str) -> Selection:
+def forward(problem: ReducedProblem, criterion: str) -> Selection:
     """Add the predictor that improves the criterion most, while one does."""
     score, alone = CRITERIA[criterion], _alone(problem)
-    steps, kept = [Step("start", (), score(problem, problem.tss, 1))], list[int]()
+    steps, kept = [Step("start", (), score(problem, problem.tss, 0))], list[int]()
     left, residual = problem.root.copy(), problem.target  # both orthogonal to the predictors kept
     while (room := most_selected(problem) - len(kept)) > 0:
         bases = _best_column(left, residual, alone)
@@ -43,7 +43,7 @@ def forward(problem: Problem, criterion: str) -> Selection:
                 bases[group] = basis
         after = {term: residual - basis.dot(residual.dot(basis)) for term, basis in bases.items()}
         values = {
-            term: score(problem, problem.n_obs * float(rest @ rest), len(kept) + len(term) + 1)
+            term: score(problem, problem.n_obs * float(rest @ rest), len(kept) + len(term))
             for term, rest in after.items()
         }
         if not (best := _improving(criterion, values, steps[-1].value)):
@@ -65,14 +65,14 @@ def _best_column(left: np.ndarray, residual: np.ndarray, alone: np.ndarray) -> d
     return {(best,): left[:, best : best + 1] / np.sqrt(lengths[best])}
 
 
-def backward(problem: Problem, criterion: str) -> Selection:
+def backward(problem: ReducedProblem, criterion: str) -> Selection:
     """Drop the predictor whose loss improves the criterion most, while one does.
 
     Dropping coefficients c with the covariance s²V/N raises the RSS by N·c'V⁻¹c: for one, by N·c²/VIF.
     """
     score, full = CRITERIA[criterion], least_squares(problem)
     kept, inverse, rss = list(range(problem.p)), full.inverse, full.rss
-    steps = [Step("start", (), score(problem, rss, problem.p + 1))]
+    steps = [Step("start", (), score(problem, rss, problem.p))]
     while kept:
         scaled, losses = inverse @ full.rotated, dict[Term, float]()
         singly = problem.n_obs * scaled**2 / _vifs(inverse)
@@ -83,9 +83,7 @@ def backward(problem: Problem, criterion: str) -> Selection:
         if (least := singly.min()) < np.inf:
             weakest = _last(singly <= least * (1 + TIE))
             losses[(kept[weakest],)] = float(singly[weakest])
-        values = {
-            term: score(problem, rss + loss, len(kept) - len(term) + 1) for term, loss in losses.items()
-        }
+        values = {term: score(problem, rss + loss, len(kept) - len(term)) for term, loss in losses.items()}
         if not (best := _improving(criterion, values, steps[-1].value)):
             break
         rss += losses[best]
@@ -94,10 +92,11 @@ def backward(problem: Problem, criterion: str) -> Selection:
     return np.array(kept, int), steps
 
 
-def by_vif(problem: Problem, limit: float) -> Selection:
+def by_vif(problem: ReducedProblem, limit: float) -> Selection:
     """Drop the predictor with the largest VIF, until all are under the limit.
 
-    For d dummies the VIF is the d-th root of the generalised VIF, which is the same for any reference level.
+    For d dummies the VIF is the d-th root of the generalised VIF (Fox and Monette 1992), which is the same
+    for any reference level.
     """
     terms = sorted([*problem.groups, *((j,) for j in np.flatnonzero(_alone(problem)).tolist())])
     dependent = [] if problem.rank == problem.p else _dependent(problem.root, terms)
@@ -118,7 +117,7 @@ def by_vif(problem: Problem, limit: float) -> Selection:
         steps.append(Step("drop", worst, float(vifs[at])))
 
 
-def _alone(problem: Problem) -> np.ndarray:
+def _alone(problem: ReducedProblem) -> np.ndarray:
     """Which columns (p,) belong to no group."""
     alone = np.ones(problem.p, bool)
     for group in problem.groups:
@@ -126,7 +125,7 @@ def _alone(problem: Problem) -> np.ndarray:
     return alone
 
 
-def _groups_among(problem: Problem, kept: list[int]) -> list[tuple[Term, list[int]]]:
+def _groups_among(problem: ReducedProblem, kept: list[int]) -> list[tuple[Term, list[int]]]:
     """Each group that is kept, with the places of its columns in `kept`."""
     return [(group, [kept.index(j) for j in group]) for group in problem.groups if group[0] in kept]
 

@@ -1,50 +1,63 @@
 """The labelled tables of a result, from a method's arrays."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from simstudy.regression import criteria
 from simstudy.regression.least_squares import LeastSquares, f_test, least_squares, standard_errors, t_tests
 from simstudy.regression.methods import Estimate, Tuning
-from simstudy.regression.problem import Problem
+from simstudy.regression.problem import ReducedProblem
 from simstudy.regression.selection import Step
 
 Names = tuple[str, ...]
+INTERCEPT = "(intercept)"
+
+
+class Inference(NamedTuple):
+    """What tests and intervals need. `covariance` (p + 1, p + 1) is None for the classical one."""
+
+    level: float
+    df: int
+    covariance: np.ndarray | None
 
 
 def coefficients(
-    problem: Problem, found: Estimate, names: Names, level: float | None, robust: np.ndarray | None
+    problem: ReducedProblem, found: Estimate, names: Names, inference: Inference | None
 ) -> pd.DataFrame:
-    """The table of coefficients, with tests and intervals if `level` is given.
-
-    `robust` is the coefficients' covariance (p + 1, p + 1), or None for the classical one.
-    """
+    """The table of coefficients, with tests and intervals if `inference` is given."""
     estimates = np.append(*problem.in_units(found.scaled))
     columns = {"estimate": estimates, "standardised": np.append(np.nan, _standardised(problem, found.scaled))}
     if found.fit:
         columns["vif"] = np.full(problem.p + 1, np.nan)
         columns["vif"][found.fit.kept + 1] = found.fit.vif
-    if level and found.fit:
-        errors = np.append(*standard_errors(problem, found.fit)) if robust is None else np.diag(robust) ** 0.5
-        columns |= t_tests(estimates, errors, found.fit.df, level)
-    return pd.DataFrame(columns, pd.Index(["(intercept)", *names], name="term"))
+    if inference and found.fit:
+        if inference.covariance is None:
+            errors = np.append(*standard_errors(problem, found.fit))
+        else:
+            errors = np.sqrt(np.diag(inference.covariance))
+        columns |= t_tests(estimates, errors, inference.df, inference.level)
+    table = pd.DataFrame(columns, pd.Index([INTERCEPT, *names], name="term"))
+    return table if problem.intercept else table.iloc[1:]
 
 
-def statistics(
-    problem: Problem, found: Estimate, robust: np.ndarray | None, *, tested: bool
-) -> dict[str, float]:
-    """The measures of fit and, if `tested`, the F test."""
+def statistics(problem: ReducedProblem, found: Estimate, inference: Inference | None) -> dict[str, float]:
+    """The measures of fit, with the F test if `inference` is given and has the degrees of freedom for it."""
     fit = found.fit
     rss = fit.rss if fit else problem.rss(found.scaled)
     values = {"rss": rss, "r_squared": 1 - rss / problem.tss}
     if not fit:
         return values
     measures = [criteria.adjusted_r_squared, criteria.aic, criteria.bic]
-    measures += [] if problem.saturated else [criteria.mallows_cp]
-    values |= {measure.__name__: measure(problem, rss, len(fit.kept) + 1) for measure in measures}
-    values |= {"log_likelihood": criteria.log_likelihood(problem, rss)}
-    values |= {"residual_se": (rss / fit.df) ** 0.5, "df_residual": fit.df}
-    return values | f_test(problem, fit, robust) if tested else values
+    if not problem.saturated:
+        measures.append(criteria.mallows_cp)
+    values |= {measure.__name__: measure(problem, rss, len(fit.kept)) for measure in measures}
+    values |= {"log_likelihood": criteria.log_likelihood(problem, rss), "residual_se": (rss / fit.df) ** 0.5}
+    values["df_residual"] = inference.df if inference else fit.df
+    if inference and (inference.df == fit.df or inference.df >= problem.p):
+        values |= f_test(problem, fit, inference.covariance, inference.df)
+    return values
 
 
 def steps(found: Estimate, terms: Names, deciding: str) -> pd.DataFrame:
@@ -53,7 +66,7 @@ def steps(found: Estimate, terms: Names, deciding: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["action", "variable", deciding])
 
 
-def tuning_path(problem: Problem, tuning: Tuning, names: Names, setting: str) -> pd.DataFrame:
+def tuning_path(problem: ReducedProblem, tuning: Tuning, names: Names, setting: str) -> pd.DataFrame:
     """The standardised coefficients at each penalty or number of components."""
     return pd.DataFrame(_standardised(problem, tuning.path), pd.Index(tuning.grid, name=setting), names)
 
@@ -65,7 +78,7 @@ def validation(tuning: Tuning, setting: str) -> pd.DataFrame | None:
     return pd.DataFrame({"mse": tuning.error, "se": tuning.se}, pd.Index(tuning.grid, name=setting))
 
 
-def step_path(problem: Problem, fit: LeastSquares, taken: list[Step], names: Names) -> pd.DataFrame:
+def step_path(problem: ReducedProblem, fit: LeastSquares, taken: list[Step], names: Names) -> pd.DataFrame:
     """Least squares on each model that selection passed through.
 
     The models are nested, so with the predictors in order of entry, one factorisation serves them all.
@@ -82,6 +95,6 @@ def step_path(problem: Problem, fit: LeastSquares, taken: list[Step], names: Nam
     return pd.DataFrame(_standardised(problem, path), pd.RangeIndex(len(path), name="step"), names)
 
 
-def _standardised(problem: Problem, scaled: np.ndarray) -> np.ndarray:
+def _standardised(problem: ReducedProblem, scaled: np.ndarray) -> np.ndarray:
     """b·sd(x)/sd(y)."""
     return scaled / np.linalg.norm(problem.target)

@@ -1,37 +1,38 @@
-"""Cross-validation, in which each training set is centred and scaled by itself."""
+"""Cross-validation (Stone 1974), in which each training set is centred and scaled by itself."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.regression.problem import Problem, compressed, from_triangle, triangle
+from simstudy.regression.problem import ReducedProblem, Rows, triangle
 
-Path = Callable[[Problem, np.ndarray], np.ndarray]
+Path = Callable[[ReducedProblem, np.ndarray], np.ndarray]
 
 
 class Fold(NamedTuple):
     """`held_out` is the R of [1, x − origin, y − origin] over the `size` rows not in `training`."""
 
-    training: Problem
+    training: ReducedProblem
     held_out: np.ndarray
     size: int
     origin: np.ndarray
 
 
-def split(x: np.ndarray, y: np.ndarray, order: np.ndarray, count: int) -> list[Fold]:
-    """Split the rows into `count` folds: row i goes to fold `order[i] % count`, for a permutation (N,).
+def split(data: Rows, order: np.ndarray, count: int) -> list[Fold]:
+    """Split the rows into `count` folds: row i goes to fold `order[i] % count`.
 
-    Each fold is factorised once, and a training set is made from the other folds' factors.
+    `order` (N,) shuffles the numbers of the rows, or of their clusters. Each fold is factorised once, and a
+    training set is made from the other folds' factors.
     """
-    origin = np.append(x.mean(axis=0), y.mean())
     dealt = order % count
-    members = [np.flatnonzero(dealt == fold) for fold in range(min(count, len(y)))]
-    parts = [compressed(x, y, origin, rows) for rows in members]
+    members = [np.flatnonzero(dealt == fold) for fold in range(dealt.max() + 1)]
+    parts = [data.compressed(rows) for rows in members]
     folds = []
     for i, rows in enumerate(members):
         others = triangle(np.vstack(parts[:i] + parts[i + 1 :]))
-        folds.append(Fold(from_triangle(others, origin, len(y) - len(rows)), parts[i], len(rows), origin))
+        training = data.from_triangle(others, len(order) - len(rows))
+        folds.append(Fold(training, parts[i], len(rows), data.origin))
     return folds
 
 

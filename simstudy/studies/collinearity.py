@@ -16,7 +16,7 @@ from simstudy.factor import populations
 from simstudy.regression.criteria import CRITERIA
 from simstudy.regression.least_squares import critical_t, standard_errors
 from simstudy.regression.methods import METHODS, Estimate, Settings, estimate, require_rows
-from simstudy.regression.problem import Problem, reduced
+from simstudy.regression.problem import ReducedProblem, Rows
 from simstudy.regression.validation import split
 from simstudy.summary.measures import bias, empirical_se, mean, mse, rate
 
@@ -125,8 +125,9 @@ def analyse(
     data: tuple[np.ndarray, np.ndarray], cell: Any, arms: Sequence[Any], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Fit each method. All use the same QR factorisation of the data, and the same folds."""
-    problem, order = reduced(*data), rng.permutation(cell.n_obs)
-    folds = cache(partial(split, *data, order))
+    rows = Rows(*data)
+    problem, order = rows.reduced(), rng.permutation(cell.n_obs)
+    folds = cache(partial(split, rows, order))
     found = (
         estimate(problem, arm.method, Settings(criterion=arm.criterion), partial(folds, arm.folds))
         for arm in arms
@@ -134,7 +135,7 @@ def analyse(
     return [_scores(problem, each, truth(cell)) for each in found]
 
 
-def _scores(problem: Problem, found: Estimate, true: Truth) -> dict[str, Any]:
+def _scores(problem: ReducedProblem, found: Estimate, true: Truth) -> dict[str, Any]:
     intercept, slopes = problem.in_units(found.scaled)
     errors, selected, real_effect = slopes - true.beta, slopes != 0, true.beta != 0
     df = problem.n_obs - problem.p - 2  # least squares has the variance (Σ⁻¹)ⱼⱼ/df over normal predictors
@@ -153,7 +154,7 @@ def _scores(problem: Problem, found: Estimate, true: Truth) -> dict[str, Any]:
 
 
 def _coverage(
-    problem: Problem, found: Estimate, errors: np.ndarray, real_effect: np.ndarray
+    problem: ReducedProblem, found: Estimate, errors: np.ndarray, real_effect: np.ndarray
 ) -> dict[str, Any]:
     """Whether the final model's t intervals cover the truth. A predictor that was left out has [0, 0]."""
     if not found.fit:

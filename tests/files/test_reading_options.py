@@ -32,12 +32,20 @@ def test_an_option_settles_the_reading(tmp_path, top, row, options, expected, mo
     assert read_table(tmp_path / "t.csv", **options).to_dict("records")[0] == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("word", ["año", "€", "café – “é”"])
 def test_usual_encodings_need_no_option(tmp_path, encoding, word):
     text = "1,2.5\n" * 3000 + word + "\n"
     (tmp_path / "t.txt").write_bytes(text.encode(encoding))
     assert read_text(tmp_path / "t.txt") == text
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Größe", "cp1252"), ("рост", "cp1251"), ("płeć", "cp1250")])
+def test_another_encoding_is_asked_for_and_never_guessed(tmp_path, word, encoding):
+    (tmp_path / "t.csv").write_bytes(f"{word},b\n1,2\n".encode(encoding))
+    with pytest.raises(InputError, match=f"not in UTF-8.*{encoding}"):
+        read_table(tmp_path / "t.csv")
+    assert list(read_table(tmp_path / "t.csv", encoding=encoding)) == [word, "b"]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,6 @@ WAYS = {
     "a label like a comment": lambda t: each(t, lambda i, line: f"# of kids {i},{line}", "what,a,b,c"),
     "a comment among rows": lambda t: each(t, lambda i, line: line + "\n# 1,2,3" * (i == 3)),
     "spaces before quotes": lambda t: each(t.replace(",", '", "'), lambda i, line: f'"{line}"'),
-    "Windows-1252": lambda t: ("Größe – año\n" + t).encode("cp1252"),
     "UTF-16": lambda t: t.replace(",", "\t").encode("utf-16"),
     "minus signs": lambda t: t.replace("-", "−"),
 }
@@ -185,7 +184,7 @@ def test_types_can_change_far_down_a_file(saved):
         ("", "empty"),
         ("a,b\n", "no rows"),
         ("a,b\n1,2\n".encode("utf-16-le"), "`encoding`"),
-        ("ああ、,b\n1,2\n".encode("shift_jis"), "`encoding`"),
+        ("ああ、,b\n1,2\n".encode("shift_jis"), "not in UTF-8"),
         ('a,b\n1,"x\n2,y\n3,z\n', "line 2 opens a quote"),
         ('a,b,c\n1,2,"x\n2,3,y\n3,4,"z\n4,5,w\n', "line 2 opens a quote"),
         ('a,b,c\n1,2,"x\n2,3,y\n3,4,6"\n4,5,w\n', "line 2 opens a quote"),

@@ -30,14 +30,14 @@ def test_least_squares(data):
     result, expected = fit(data, "y"), dict(R["ols"])
     assert list(result.predictors) == R["names"]
     columns = ["estimate", "se", "t", "p_value", "lower", "upper"]
-    assert_allclose(result.table[columns], expected.pop("table"), rtol=1e-8)
+    assert_allclose(result.table()[columns], expected.pop("table"), rtol=1e-8)
     assert_allclose(result.vif, expected.pop("vif"), rtol=1e-8)
     assert {name: result.statistics[name] for name in expected} == pytest.approx(expected, rel=1e-8)
 
 
 def test_hc3(data):
     result = fit(data, "y", se="hc3")
-    assert_allclose(result.table["se"], R["hc3"]["se"], rtol=1e-8)
+    assert_allclose(result.table()["se"], R["hc3"]["se"], rtol=1e-8)
     assert_allclose(result.statistics["f_statistic"], R["hc3"]["f_statistic"], rtol=1e-8)
 
 
@@ -49,7 +49,7 @@ def test_stepwise_selection_moves_whole_predictors(data, method, criterion):
     assert_model(result, expected["coefficients"])
     assert_allclose(result.statistics["aic"], expected["aic"], rtol=1e-8)
     assert len(result.path) == len(result.steps)
-    assert_allclose(result.path.iloc[-1], result.table["standardised"][1:], atol=1e-10)
+    assert_allclose(result.path.iloc[-1], result.table()["standardised"][1:], atol=1e-10)
 
 
 def test_selection_by_generalised_vifs(data):
@@ -68,7 +68,7 @@ def test_selection_by_generalised_vifs(data):
     ],
 )
 def test_shrinkage(data, name, options):
-    assert_allclose(fit(data, "y", **options).table["estimate"], R[name], rtol=1e-6)
+    assert_allclose(fit(data, "y", **options).table()["estimate"], R[name], rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["vif", "forward"])

@@ -15,7 +15,7 @@ from simstudy.errors import InputError
 from simstudy.regression import METHODS, fit
 from simstudy.regression.lasso import _active_set, lasso, lasso_penalties
 from simstudy.regression.methods import WIDE
-from simstudy.regression.problem import reduced
+from simstudy.regression.problem import Rows
 
 
 def drawn(n_obs=60, p=7, seed=0):
@@ -42,8 +42,8 @@ def test_least_squares(n_obs):
     se = np.sqrt(rss / df * np.diag(np.linalg.inv(design.T @ design)))
     result = fit(x, y, level=0.9)
     expected = [b, se, 2 * stats.t.sf(abs(b / se), df), *stats.t.interval(0.9, df, b, se)]
-    assert_allclose(result.table[["estimate", "se", "p_value", "lower", "upper"]].T, expected, rtol=1e-8)
-    assert_allclose(result.table["standardised"][1:], b[1:] * x.std(axis=0) / y.std())
+    assert_allclose(result.table()[["estimate", "se", "p_value", "lower", "upper"]].T, expected, rtol=1e-8)
+    assert_allclose(result.table()["standardised"][1:], b[1:] * x.std(axis=0) / y.std())
     assert_allclose(result.vif, plain_vifs(x))
     assert_allclose(result.correlation, np.corrcoef(x.T))
     assert_allclose(result.diagnostics.condition_number, np.linalg.cond(np.corrcoef(x.T)))
@@ -123,7 +123,7 @@ def test_the_lasso_is_optimal_with_ties_and_duplicates(seed):
     rng = np.random.default_rng(seed)
     x = rng.integers(0, 2, (12, 8 + seed)).astype(float)
     x[:2], x[:, 1] = [[0], [1]], x[:, 0]
-    problem = reduced(x, x[:, :4].sum(axis=1) + rng.integers(0, 2, 12))
+    problem = Rows(x, x[:, :4].sum(axis=1) + rng.integers(0, 2, 12)).reduced()
     penalties = lasso_penalties(problem)
     for penalty, found in list(zip(penalties, lasso(problem, penalties), strict=True))[::9]:
         other = _active_set(problem.root, problem.target, penalty)
@@ -142,7 +142,7 @@ def test_the_lasso_is_optimal_with_ties_and_duplicates(seed):
 )
 def test_no_shrinkage_is_least_squares(options):
     x, y = drawn()
-    assert_allclose(fit(x, y, **options).table["estimate"], plain(x, y)[1], rtol=1e-7)
+    assert_allclose(fit(x, y, **options).table()["estimate"], plain(x, y)[1], rtol=1e-7)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -152,7 +152,7 @@ def test_units_and_origins_change_nothing(method):
     usual, other = fit(x, y, method=method), fit((x + 1e5) * units, (y + 1e5) * 1e-9, method=method)
     assert usual.selected == other.selected
     assert_allclose(other.coefficients * units * 1e9, usual.coefficients, rtol=1e-6)
-    assert ("p_value" in usual.table) == (method == "ols")
+    assert ("p_value" in usual.table()) == (method == "ols")
     assert_allclose(usual.predict(x).mean(), y.mean())
 
 

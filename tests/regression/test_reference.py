@@ -37,8 +37,8 @@ def test_least_squares(case):
         "standardised": "standardised_coefficients",
     }
     for ours, theirs in columns.items():
-        assert_allclose(result.table[ours].iloc[1:], expected[theirs], rtol=1e-8)
-    assert_allclose(result.table["se"].iloc[0], expected["intercept_standard_error"], rtol=1e-8)
+        assert_allclose(result.table()[ours].iloc[1:], expected[theirs], rtol=1e-8)
+    assert_allclose(result.table()["se"].iloc[0], expected["intercept_standard_error"], rtol=1e-8)
     assert_allclose(result.vif, expected["vif"], rtol=1e-8)
     for name in ("f_statistic", "log_likelihood", "df_residual"):
         assert_allclose(result.statistics[name], expected[name], rtol=1e-8)
