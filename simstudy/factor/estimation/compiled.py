@@ -57,7 +57,7 @@ def dposv(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return factor, solution, failure[0]
 
 
-def _compiled(entry: Any, *modules: ModuleType) -> Any:
+def compile_entry(entry: Any, *modules: ModuleType) -> Any:
     """Compile `entry` in a namespace where every function of these modules is a helper."""
     namespace = {name: value for module in modules for name, value in vars(module).items()}
     for name, value in namespace.items():
@@ -67,6 +67,6 @@ def _compiled(entry: Any, *modules: ModuleType) -> Any:
     return kernel(FunctionType(entry.__code__, namespace))
 
 
-search = _compiled(starts.search, algebra, profile, newton, starts)
-minimise = _compiled(direct.minimise, algebra, structure, direct)
-maximise_varimax = _compiled(varimax.maximise_varimax, algebra, varimax)
+search = compile_entry(starts.search, algebra, profile, newton, starts)
+minimise = compile_entry(direct.minimise, algebra, structure, direct)
+maximise_varimax = compile_entry(varimax.maximise_varimax, algebra, varimax)
