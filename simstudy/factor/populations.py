@@ -13,7 +13,7 @@ from simstudy.scaling import standardised
 MIN_EIGENVALUE = 1e-8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Population:
     """`loadings` is Λ (n, k), on uncorrelated factors, and `theta` is Θ (n, n).
 
@@ -161,7 +161,8 @@ def with_theta(loadings: np.ndarray, theta: np.ndarray) -> Population:
             f"Θ is not positive definite: its diagonal entry {np.diag(theta).argmin() + 1} is not positive"
         )
     correlations = standardised(theta)[0]
-    for i, j in np.argwhere(abs(correlations - correlations.T) > 1e-9):
+    if len(uneven := np.argwhere(abs(correlations - correlations.T) > 1e-9)):
+        i, j = uneven[0]
         raise InputError(f"theta is not symmetric: row {i + 1}, column {j + 1} differs from its mirror image")
     if (smallest := np.linalg.eigvalsh(correlations)[0]) <= MIN_EIGENVALUE:
         raise InputError(

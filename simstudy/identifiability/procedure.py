@@ -1,7 +1,7 @@
 """The checking procedure on a block of simulated samples: test at the Bonferroni level, then decide."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -53,7 +53,8 @@ def apply_rules(
         | {name: np.zeros(block.size, int) for name in ("kept", "falsely_kept")}
         for rule, criteria in rules.items()
     }
-    for replicates, samples, its_rules in _parts(truth.graph, block, n_obs, list(rules)):
+    tests = max(METHODS[name].count_tests(truth.graph) for name, _ in rules)
+    for replicates, samples, its_rules in _parts(block, n_obs, list(rules), tests):
         for rule, kept, negative in kept_tests(truth.graph, samples, its_rules):
             found = judge(truth.graph, kept, negative, rules[rule])
             zero = truth.zero_vertices if negative is None else truth.zero_edges
@@ -83,19 +84,26 @@ def kept_tests(
             yield rule, kept, negative
 
 
-def _parts(graph: MinorGraph, block: Block, n_obs: int, rules: list[Rule]) -> Iterator[_Part]:
-    """Split the block into parts that fit the cache. The rows are drawn once, and only if they are needed."""
+def parts_for(method: str, block: Block, n_obs: int, tests: int) -> Iterator[tuple[Any, Samples]]:
+    """The samples that the method gets, some replicates at a time. Those that it cannot test are left out."""
+    for replicates, samples, _ in _parts(block, n_obs, [(method, 1.0)], tests):
+        yield replicates, samples
+
+
+def _parts(block: Block, n_obs: int, rules: list[Rule], tests: int) -> Iterator[_Part]:
+    """Split the block into parts whose `tests` fit the cache. Rows are drawn once, and only if needed."""
     continuous = block.complete and block.ordinal is None
     on_rows = [rule for rule in rules if METHODS[rule[0]].needs_rows or not continuous]
     if on_matrices := [rule for rule in rules if rule not in on_rows]:
-        tests = max(METHODS[name].count_tests(graph) for name, _ in on_matrices)
         step = bits.WORD * max(1, _WORDS_AT_ONCE // max(tests, 1))
         for start in range(0, block.size, step):
             packs = block.packs[start // lanes.WIDTH : (start + step) // lanes.WIDTH]
             samples = Samples(packs, n_obs, min(step, block.size - start))
             yield slice(start, start + step), samples, on_matrices
+    if not on_rows:
+        return
     stop = 0
-    for values in block.rows() if on_rows else ():
+    for values in block.rows():
         replicates = stop + np.arange(len(values))
         stop += len(values)
         if continuous:

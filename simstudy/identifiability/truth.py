@@ -1,11 +1,14 @@
-"""What is true of a population: which hypotheses are really zero, and whether a criterion holds."""
+"""What is true of a population: which hypotheses are really zero, and whether it is identified."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import networkx as nx
 import numpy as np
 
+from simstudy.factor.populations import Population
 from simstudy.identifiability._kernels import bits
+from simstudy.identifiability.generic import decide_at_loadings
 from simstudy.identifiability.judge import judge
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.scaling import standardised
@@ -41,10 +44,15 @@ class Truth:
                 zero[doubtful[at]] = _deficient(self._correlation[ends[:, 0, :, None], ends[:, 1, None, :]])
         return zero
 
+    @property
+    def non_zero(self) -> np.ndarray:
+        """What endless data would keep: vertices if the model holds, and otherwise edges."""
+        return ~(self.zero_vertices if self.model_holds else self.zero_edges)
+
     def condition_holds(self, criterion: str) -> bool | None:
         """The criterion applied to Σ. None if the model is false and its edges are too many to list."""
         if criterion not in self._conditions and (self.model_holds or self.graph.listable):
-            kept = bits.to_bits(~(self.zero_vertices if self.model_holds else self.zero_edges)[None])
+            kept = bits.to_bits(self.non_zero[None])
             negative = None if self.model_holds else np.zeros_like(kept)
             self._conditions[criterion] = bool(judge(self.graph, kept, negative, [criterion])[criterion][0])
         return self._conditions.get(criterion)
@@ -52,6 +60,21 @@ class Truth:
     @cached_property
     def _correlation(self) -> np.ndarray:
         return standardised(self.covariance)[0]
+
+
+def is_identified(graph: nx.Graph, k: int, population: Population) -> bool | None:
+    """Whether the k-factor model with this residual graph is identified at the population.
+
+    None if the model is false, or if neither a proof nor a second solution is found.
+    """
+    if not population.follows(k, graph):
+        return None
+    loadings = population.loadings
+    if loadings.shape[1] > k:  # their rank is at most k
+        loadings = loadings @ np.linalg.svd(loadings, full_matrices=False).Vh[:k].T
+    loadings = np.pad(loadings, ((0, 0), (0, k - loadings.shape[1])))
+    answer = decide_at_loadings(graph, loadings, population.theta).answer
+    return {"identified": True, "not_identified": False}.get(answer)
 
 
 def _parts(count: int, values_each: int) -> list[slice]:

@@ -129,9 +129,8 @@ def _numbered(level: Level, names: Names, n: int) -> dict[str, Any]:
         graph = residual_graph(first + level.options["edges"], names or default_names(n))
     except InputError as error:
         unnamed = not names and any(isinstance(pair[0], str) for pair in level.options["edges"])
-        raise InputError(
-            f"{error}" + "\nTo use other names, label the rows of the loadings." * unnamed
-        ) from None
+        advice = "\nTo use other names, label the rows of the loadings." if unnamed else ""
+        raise InputError(f"{error}{advice}") from None
     return {"edges": sorted(sorted([i + 1, j + 1]) for i, j in graph.edges)}
 
 

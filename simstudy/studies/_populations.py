@@ -12,6 +12,7 @@ from simstudy.errors import InputError
 from simstudy.factor import populations
 from simstudy.factor.populations import GRAPHS, LOADINGS, Population
 from simstudy.studies import _answers, _distributions, _given
+from simstudy.studies._own import checked_array
 
 MAX_VARIABLES = 1000
 MAX_FACTORS = 8
@@ -51,6 +52,10 @@ AXES = {
     "draw": whole(None, low=1),
     "n_obs": whole(low=3, high=10**9),
 }
+POPULATION_AXES = (  # those that a user's own population replaces
+    *("loadings", "strength", "scale", "factor_correlation", "true_k"),
+    *("residual_correlation", "theta", "true_graph"),
+)
 
 
 def resolve(settings: dict[str, Any]) -> list[dict[str, Any]]:
@@ -112,11 +117,14 @@ def _each_draw(cell: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def check(cell: Any) -> None:
-    """Raise `InputError` if the cell's population does not exist or cannot be sampled."""
+def check(cell: Any, *, singular: bool = False) -> None:
+    """Raise `InputError` if the cell's population does not exist or cannot be sampled.
+
+    `singular` allows no more observations than variables.
+    """
     residual_graph(cell.graph, cell.n)
     population(cell)
-    if cell.n_obs <= cell.n:
+    if cell.n_obs <= cell.n and not singular:
         raise InputError(f"N={cell.n_obs} must be greater than n={cell.n}")
     _answers.check_missing(cell.missing, cell.n)
     if needs_rows(cell):
@@ -148,9 +156,11 @@ def residual_graph(level: Level, n: int) -> nx.Graph:
     return graph
 
 
-def population_key(cell: Any) -> tuple[Any, ...]:
-    """The settings that fix Λ and Θ."""
-    return (
+def population(cell: Any) -> Population:
+    """The true model of the cell. For ordinal items it is that of their latent variables."""
+    if own := getattr(cell, "own_population", None):
+        return own
+    return _population(
         cell.n,
         cell.true_k,
         cell.loadings,
@@ -163,13 +173,20 @@ def population_key(cell: Any) -> tuple[Any, ...]:
     )
 
 
-def population(cell: Any) -> Population:
-    """The true model of the cell. For ordinal items it is that of their latent variables."""
-    return population_of(*population_key(cell))
+def own_population(cell: Any, *, loadings: Any, theta: Any = None) -> Population:
+    """A user's Λ, on uncorrelated factors, and Θ or its diagonal. Without Θ, every variance is 1."""
+    loadings = checked_array("loadings", loadings)
+    loadings = loadings[:, None] if loadings.ndim == 1 else loadings
+    if loadings.ndim != 2 or len(loadings) != cell.n or not loadings.size:
+        raise InputError(f"the loadings must have n={cell.n} rows, but their shape is {loadings.shape}")
+    if theta is None:
+        return populations.with_unit_variances(loadings, np.eye(cell.n))
+    theta = checked_array("theta", theta)
+    return populations.with_theta(loadings, np.diag(theta) if theta.ndim == 1 else np.atleast_2d(theta))
 
 
 @lru_cache(maxsize=64)
-def population_of(
+def _population(
     n: int,
     k: int,
     kind: Level,
@@ -180,7 +197,6 @@ def population_of(
     correlation: float,
     theta: Level | None,
 ) -> Population:
-    """The population with this `population_key`."""
     if kind.kind == "matrix":
         loadings = np.array(kind.options["matrix"])
     else:

@@ -18,6 +18,7 @@ from simstudy.regression.least_squares import critical_t, standard_errors
 from simstudy.regression.methods import METHODS, Estimate, Settings, estimate, require_rows
 from simstudy.regression.problem import ReducedProblem, Rows
 from simstudy.regression.validation import split
+from simstudy.studies._own import checked_array
 from simstudy.summary.measures import bias, empirical_se, mean, mse, rate
 
 LEVEL = 0.95
@@ -62,6 +63,8 @@ columns = {
     **dict.fromkeys(["true_selection_rate", "false_selection_rate", "tuning"], float),
     **dict.fromkeys(["first_selected", "first_covered", "null_covered"], bool),
 }
+estimates = ("coefficients", "intercept")
+population_axes = ("structure", "correlation", "sparsity", "signs", "snr")
 
 
 class Truth(NamedTuple):
@@ -72,8 +75,27 @@ class Truth(NamedTuple):
     first_vif: float
 
 
+class Sample(NamedTuple):
+    """What an added method gets: the predictors (N, p) and the response (N,)."""
+
+    x: np.ndarray
+    y: np.ndarray
+    n_obs: int
+
+
+def own_population(cell: Any, *, covariance: Any, coefficients: Any) -> Truth:
+    """A user's Σ (p, p) of the predictors, and β (p,)."""
+    sigma = checked_array("covariance", covariance, (cell.p, cell.p))
+    if not np.allclose(sigma, sigma.T, atol=0) or np.linalg.eigvalsh(sigma)[0] <= 0:
+        raise InputError("the covariance must be symmetric and positive definite")
+    beta = checked_array("coefficients", coefficients, (cell.p,))
+    return Truth(np.linalg.cholesky(sigma), beta, float(np.linalg.inv(sigma)[0, 0]))
+
+
 def truth(cell: Any) -> Truth:
     """The cell's population, computed once."""
+    if own := getattr(cell, "own_population", None):
+        return own
     return _truth(cell.structure, cell.correlation, cell.p, cell.sparsity, cell.signs, cell.snr)
 
 
@@ -132,24 +154,43 @@ def analyse(
         estimate(problem, arm.method, Settings(criterion=arm.criterion), partial(folds, arm.folds))
         for arm in arms
     )
-    return [_scores(problem, each, truth(cell)) for each in found]
+    return [_results(problem, each, truth(cell)) for each in found]
 
 
-def _scores(problem: ReducedProblem, found: Estimate, true: Truth) -> dict[str, Any]:
+def sample(data: tuple[np.ndarray, np.ndarray], cell: Any, place: int) -> Sample:
+    return Sample(data[0].copy(), data[1].copy(), cell.n_obs)
+
+
+def score(found: dict[str, Any], data: Any, cell: Any, place: int) -> dict[str, Any]:
+    """Judge an added method's `coefficients` (p,), and its `intercept`, which is 0 if left out."""
+    intercept = checked_array("intercept", found.pop("intercept", 0), ())
+    if "coefficients" not in found:
+        return {"first_true": truth(cell).beta[0]}
+    slopes = checked_array("coefficients", found.pop("coefficients"), (cell.p,))
+    return _errors(intercept, slopes, truth(cell), cell.n_obs)
+
+
+def _results(problem: ReducedProblem, found: Estimate, true: Truth) -> dict[str, Any]:
     intercept, slopes = problem.in_units(found.scaled)
+    return {
+        **_errors(intercept, slopes, true, problem.n_obs),
+        "tuning": found.tuning and float(found.tuning.chosen),
+        **_coverage(problem, found, slopes - true.beta, true.beta != 0),
+    }
+
+
+def _errors(intercept: np.ndarray, slopes: np.ndarray, true: Truth, n_obs: int) -> dict[str, Any]:
     errors, selected, real_effect = slopes - true.beta, slopes != 0, true.beta != 0
-    df = problem.n_obs - problem.p - 2  # least squares has the variance (Σ⁻¹)ⱼⱼ/df over normal predictors
+    df = n_obs - len(slopes) - 2  # least squares has the variance (Σ⁻¹)ⱼⱼ/df over normal predictors
     return {
         "prediction_error": 1 + intercept**2 + np.sum((errors @ true.root) ** 2),
-        "coefficient_mse": errors @ errors / problem.p,
+        "coefficient_mse": errors @ errors / len(slopes),
         "first": slopes[0],
         "first_true": true.beta[0],
         "relative_mse": errors[0] ** 2 * df / true.first_vif if df > 0 else None,
         "true_selection_rate": selected[real_effect].mean() if real_effect.any() else None,
         "false_selection_rate": None if real_effect.all() else selected[~real_effect].mean(),
-        "tuning": found.tuning and float(found.tuning.chosen),
         "first_selected": selected[0],
-        **_coverage(problem, found, errors, real_effect),
     }
 
 

@@ -240,7 +240,7 @@ def test_an_item_that_one_row_endorses_keeps_nothing():
         ({"k": None}, "number of factors"),
         ({"k": True}, "whole number"),
         ({"ordinal": ["x1"]}, "needs the observations"),
-        ({"missing": "pairwise"}, "listwise"),
+        ({"missing": "fiml"}, "listwise"),
         ({"loadings": np.ones((4, 1))}, "either data or `loadings`"),
         ({"model": "F =~ x1 + x2 + x3", "edges": "1-2"}, "`edges` cannot be used with `model`"),
         ({"model": "F =~ x1 + x2 + x3", "k": 2}, "`k=2` was given, but"),

@@ -140,3 +140,18 @@ def test_bad_designs_are_refused_before_any_work(cli, tmp_path, override, messag
     assert printed.status == 2
     assert message in printed.err
     assert not (tmp_path / "runs").exists()
+
+
+def test_whole_decisions_hold_their_level_even_with_fewer_rows_than_variables(run):
+    grid = {"n": 9, "k": 2, "loadings": "two_indicators", "strength": 0.9, "N": [8, 300], "alpha": 0.1}
+    grid |= {"method": ["blocks", "expected"], "expected_loadings": ["simple", "random"]}
+    sizes = run(grid, 1000).summary.query("measure == 'size'")["estimate"]
+    assert len(sizes) == 8 and 0.02 < sizes.max() < 0.1 + 3.5 * np.sqrt(0.09 / 1000)
+
+
+def test_whole_decisions_need_fewer_rows_than_focused(run):
+    grid = {"n": 20, "k": 2, "graph": "pairs", "strength": 0.5, "N": 55, "criterion": "fill"}
+    found = run(grid | {"method": ["focused", "blocks", "expected"]}, 400).summary
+    power = found.query("measure == 'power'").set_index("method")["estimate"]
+    assert power["focused"] + 0.1 < power["blocks"] == pytest.approx(0.8, abs=0.08)
+    assert power["expected"] > 0.93
