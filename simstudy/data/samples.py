@@ -17,7 +17,7 @@ _ROWS_PER_VARIABLE = 10  # with fewer complete rows than this, items may be depe
 
 @dataclass(frozen=True)
 class Sample:
-    """`covariance` (n, n) has the divisor N − 1, and is NaN for each variable with a missing value.
+    """`covariance` (n, n) is unweighted, has the divisor N − 1, and is NaN for each variable with a gap.
 
     If a matrix was given, `matrix` says whether it was read as a "correlation" or a "covariance", and
     `values` and `labels` are None. The other fields are as in `Observations`.
@@ -31,12 +31,17 @@ class Sample:
     dropped: int
     notes: tuple[str, ...]
     matrix: str | None = None
+    weights: np.ndarray | None = None
+    clusters: np.ndarray | None = None
+    ordinal: tuple[str, ...] = ()
 
 
 class SampleOptions(Selection, total=False):
     """The keywords of `sample` that a function which analyses a sample passes on to it."""
 
     matrix: str | None
+    weights: str | None
+    cluster: str | None
 
 
 def sample(
@@ -45,13 +50,15 @@ def sample(
     n_obs: int | None = None,
     matrix: str | None = None,
     missing: str = "listwise",
+    weights: str | None = None,
+    cluster: str | None = None,
     **selection: Unpack[Selection],
 ) -> Sample:
     """Check observations or, if `n_obs` is given, a covariance or correlation matrix.
 
     Args:
         matrix: "correlation" or "covariance". By default the diagonal decides.
-        missing: As in `observations`, as are `columns`, `exclude` and `na`.
+        missing: As in `observations`, as are `weights`, `cluster`, `columns`, `exclude` and `na`.
 
     >>> found = sample([[1, None], [0.5, 1]], n_obs=100)
     >>> found.matrix, found.covariance.tolist()
@@ -60,17 +67,22 @@ def sample(
     if matrix not in (None, *KINDS):
         raise unknown("matrix", matrix, KINDS)
     if n_obs is not None:
+        if weights is not None or cluster is not None:
+            asked = option("cluster" if weights is None else "weights")
+            raise InputError(f"{asked} needs the observations, not a matrix")
         return _from_matrix(data, n_obs, matrix, **selection)
     if matrix:
         raise InputError(f"{option('matrix')} needs the sample size too: give {option('n_obs')}")
-    return _from_rows(observations(data, missing=missing, **selection))
+    return _from_rows(observations(data, missing=missing, weights=weights, cluster=cluster, **selection))
 
 
 def _from_rows(seen: Observations) -> Sample:
     n_obs, n = seen.values.shape
     if n_obs <= n:
         after = f", after {seen.dropped:,} incomplete ones were dropped" if seen.dropped else ""
-        hint = f" If this is a covariance or correlation matrix, give {option('n_obs')}." * (n_obs == n)
+        hint = (
+            f" If this is a covariance or correlation matrix, give {option('n_obs')}." if n_obs == n else ""
+        )
         raise InputError(
             f"{n:,} variables need at least {n + 1:,} rows, but there are {n_obs:,}{after}.{hint}"
         )
@@ -83,7 +95,8 @@ def _from_rows(seen: Observations) -> Sample:
         complete = seen.values[~np.isnan(seen.values).any(axis=1)]
         if len(complete) >= _ROWS_PER_VARIABLE * n and np.ptp(complete, axis=0).all():
             require_independent(np.cov(complete, rowvar=False), seen.names)
-    return Sample(seen.names, covariance, n_obs, values, seen.labels, seen.dropped, seen.notes)
+    described = seen.labels, seen.dropped, seen.notes, None, seen.weights, seen.clusters, seen.ordinal
+    return Sample(seen.names, covariance, n_obs, values, *described)
 
 
 def _from_matrix(

@@ -31,7 +31,7 @@ def choose(
     Args:
         sample: From `data.sample`, with `missing="keep"` if incomplete rows are to be used.
         correlation: `auto` takes a column as ordinal if it has at most 12 distinct values, or a heap at one
-            end. `pearson` takes none, and `polychoric` each that has at most 101.
+            end, or if the file says so. `pearson` takes none, and `polychoric` each that has at most 101.
         ordinal: The names of the ordinal columns, in place of that rule.
         missing: `auto` uses every row, and allows for gaps that depend on other answers. `pairwise` takes
             each correlation from the rows that have both values, and `listwise` from the complete rows.
@@ -57,7 +57,7 @@ def choose(
     names, values, remarks = sample.names, sample.values, []
     if values is None:
         return Moments(names, sample.n_obs, None, np.zeros(len(names), bool), sample.covariance)
-    weights, clusters = getattr(sample, "weights", None), getattr(sample, "clusters", None)
+    weights, clusters = sample.weights, sample.clusters
     complete = ~np.isnan(values).any(axis=1)
     if missing == "listwise" and not complete.all():
         values = values[complete]
@@ -66,29 +66,32 @@ def choose(
             raise InputError(f"{len(names):,} variables need more than the {len(values):,} complete rows")
         remarks.append(f"{np.count_nonzero(~complete):,} incomplete rows were dropped.")
     chosen = _ordinal_columns(values, names, correlation, ordinal)
-    heaped = looks_heaped(values) & ~chosen if correlation != "pearson" and ordinal is None else False
+    heaped = declared = np.zeros(len(names), bool)
+    if correlation != "pearson" and ordinal is None:
+        heaped, declared = looks_heaped(values) & ~chosen, np.isin(names, sample.ordinal) & ~chosen
+    coarse = bool((heaped | declared).any())
     if ordinal is not None and (left := np.flatnonzero(looks_ordinal(values) & ~chosen)).size:
         remarks.append(
             f"These have few values, but are taken as continuous: {listing(names[i] for i in left)}."
         )
-    if np.any(heaped):
+    if heaped.any():
         remarks.append(
             "These have a heap of values at one end, so they are taken as ordinal: "
             f"{listing(names[i] for i in np.flatnonzero(heaped))}."
         )
-    at_hand = complete.all() and weights is None and not (chosen | heaped).any()
+    at_hand = complete.all() and weights is None and not (coarse or chosen.any())
     found = Moments(
         names,
         len(values),
         values,
-        chosen | heaped,
+        chosen | heaped | declared,
         sample.covariance if at_hand else None,
         tuple(remarks),
         weights=weights,
         clusters=clusters,
         latent=latent,
         missing=missing,
-        heaped=bool(np.any(heaped)),
+        coarse=coarse,
     )
     if not complete.all():  # otherwise `data.sample` has checked the columns
         found.require_answers()

@@ -37,7 +37,7 @@ class Moments:
         weights: The rows' sampling weights (N,), or None. They are rescaled to a mean of 1.
         clusters: Each row's cluster (N,), or None.
         latent, missing: As in `choose`.
-        heaped: Whether an ordinal column has too many values for each to be a category.
+        coarse: Whether an ordinal column has too many values for each to be a category.
     """
 
     names: tuple[str, ...]
@@ -51,7 +51,7 @@ class Moments:
     clusters: np.ndarray | None = None
     latent: str = "auto"
     missing: str = "auto"
-    heaped: bool = False
+    coarse: bool = False
 
     def __post_init__(self) -> None:
         if self.weights is not None:
@@ -109,7 +109,7 @@ class Moments:
         self.require_answers()
         if not self.incomplete or self.missing == "pairwise":
             return gaps.pairwise_weights(self._rows, self.weights)
-        return gaps.gap_weights(self._rows, self._coarse, self.weights)
+        return gaps.gap_weights(self._rows, self._coarse_margins, self.weights)
 
     @cached_property
     def pair_estimates(self) -> PairEstimates:
@@ -123,7 +123,7 @@ class Moments:
             return self.pair_estimates if self.kind == "pairwise" else None
         if self.latent == "scaled" or (self.latent == "auto" and self.pair_estimates.shows_scale):
             return self.pair_estimates
-        if self.heaped or self.weights is not None or self.row_weights.dependent.any():
+        if self.coarse or self.weights is not None or self.row_weights.dependent.any():
             return self.pair_estimates if self.latent == "normal" else self._estimate_pairs(scaled=False)
         return None
 
@@ -132,7 +132,7 @@ class Moments:
         found: PairEstimates
         with np.errstate(all="ignore"):
             if self.ordinal.any():
-                found = WeightedPolychoric(self._coarse, weights, self.units, scaled=scaled)
+                found = WeightedPolychoric(self._coarse_margins, weights, self.units, scaled=scaled)
             else:
                 found = WeightedPearson(self._rows, weights, self.units)
         if not (found.rows > 0).all():
@@ -366,5 +366,5 @@ class Moments:
         return margins(self._rows, self.ordinal)
 
     @cached_property
-    def _coarse(self) -> Margins:
+    def _coarse_margins(self) -> Margins:
         return coarse_margins(self._rows)
