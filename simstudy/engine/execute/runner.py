@@ -13,7 +13,7 @@ from simstudy.engine.execute import missing, schedule
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.executors import Pool, WorkersLost
 from simstudy.engine.execute.guard import Guard
-from simstudy.engine.execute.worker import Report, Task, Worker
+from simstudy.engine.execute.tasks_old import Report, Task, Worker
 from simstudy.engine.simulate.replicates import Piece
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.ledger import Entry, Ledger

@@ -7,7 +7,7 @@ from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.executors import Pool
-from simstudy.engine.execute.worker import Task
+from simstudy.engine.execute.tasks_old import Task
 from simstudy.engine.simulate.replicates import Piece
 
 FIRST_SECONDS, SHORTEST_SECONDS, LONGEST_SECONDS = 0.005, 0.02, 2.0

@@ -1,109 +1,188 @@
-"""What a worker does with a task: compute its rows, a batch at a time, and write them or send them back."""
+"""A worker: a process that runs the study, supervised by whoever started it.
 
-import pickle
-import time
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+If the process dies or overruns the timeout, the supervisor reads which call of the study was under way (see
+`simulate/watch.py`), starts another process, and repeats the request. This time that call gives an error at
+once, so a crash or a hang fails one replicate and no more.
+"""
 
-from simstudy.engine.execute.guard import Guard
-from simstudy.engine.simulate.replicates import Piece
-from simstudy.engine.store import batches
-from simstudy.engine.store.schema import Batch
-from simstudy.engine.store.writer import Writer
+import logging
+import mmap
+import signal
+import socket
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import perf_counter
+from typing import Any
 
-BATCH_SECONDS = 0.25
-_MOST_BYTES_RETURNED = 16_000_000
+import cloudpickle
 
+from simstudy.engine.execute import interrupts, launch
+from simstudy.engine.execute.serving import unpacked
+from simstudy.engine.simulate.outcomes import TimedOut
+from simstudy.engine.simulate.watch import BOARD, Call, Culprit, Died
+from simstudy.errors import InputError, on_command_line
 
-class Task(NamedTuple):
-    """Pieces to do in order. After `seconds` the worker reports what it has done, and leaves the rest."""
-
-    pieces: list[Piece]
-    seconds: float
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Settings are plain values, which pickle writes several times as fast as cloudpickle."""
-        return _unpickled_task, (pickle.dumps([*map(tuple, self.pieces)]), self.seconds)
-
-
-def _unpickled_task(pieces: bytes, seconds: float) -> Task:
-    return Task([*map(Piece._make, pickle.loads(pieces))], seconds)
-
-
-Progress = tuple[int, float, list[int]]
-"""Of a piece: the replicate before which work stopped, the seconds taken, and each arm's failed rows."""
-
-
-class Report(NamedTuple):
-    """A worker's answer to a task.
-
-    Attributes:
-        progress: One entry for each piece that was begun.
-        parts: Files that the worker has finished writing, for `Store.commit_part`.
-        batches: The rows themselves, if the worker has no writer.
-    """
-
-    progress: list[Progress]
-    parts: list[Any]
-    batches: list[Batch]
+log = logging.getLogger("simstudy")
+DEATHS_ALLOWED = 2
+SLOW_FACTOR, SLOW_SECONDS, SLOW_FIRST_SECONDS = 100, 3.0, 30.0
+_SECONDS_TO_STOP, _SECONDS_TO_EXIT = 1.0, 30.0
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS", "SIGPIPE", "SIGALRM")
+"""Signals that a replicate brings on itself. Others, like SIGKILL for lack of memory, come from outside."""
+Verdicts = dict[Culprit, Exception | None]
 
 
 class Worker:
-    """Does tasks. Each worker process receives a copy once, and opens a writer of its own.
+    """Calls functions in a supervised process. One thread at a time may `call`, and any thread may `stop`.
 
     Args:
-        columns: Each result's type by name.
-        open_writer: Makes the writer. It is None for workers that cannot reach the run's folder.
-        crowding: How many worker processes share a core. Their copies count time as if each had its own.
+        design: The pickled design, which each process loads once.
+        timeout: The seconds that one call of the study may take.
+        unit: What one call of the study computes: "replicate" or "block".
+        warned: The slow calls that have been named. The workers of a pool share it.
+
+    Attributes:
+        start_seconds: The time that the process has spent on one-off work: loading the study, and compiling.
     """
 
-    def __init__(
-        self,
-        guard: Guard,
-        columns: Mapping[str, str],
-        open_writer: Callable[[], Writer] | None,
-        crowding: float = 1.0,
-    ) -> None:
-        self.guard, self.columns, self.open_writer, self.crowding = guard, columns, open_writer, crowding
-        self.writer = open_writer() if open_writer else None
-        self._sharing, self._closed = 1.0, False
+    def __init__(self, design: bytes, timeout: float | None, unit: str, warned: set[bytes]) -> None:
+        self._timeout, self._unit, self._warned = timeout, unit, warned
+        self._set_up = {"design": design, "name": uuid.uuid4().hex[:12], "timeout": timeout}
+        self._set_up["for_command_line"] = on_command_line.get()
+        self._process: launch.Process | None = None
+        self._calling = threading.Lock()
+        self._deaths, self._stopped_at, self.start_seconds = 0, 0.0, 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Worker, (self.guard, self.columns, self.open_writer), {"_sharing": self.crowding}
+    def start(self) -> None:
+        """Start the process if there is none. It loads the study while the caller goes on."""
+        if self._process:
+            return
+        (self._socket, requests), (ours, lifeline) = socket.socketpair(), socket.socketpair()
+        for each in (self._socket, requests, ours, lifeline):
+            each.setblocking(True)  # whatever the program's default is
+        self._connection, self._lifeline = Connection(self._socket.dup().detach()), Connection(ours.detach())
+        with requests, lifeline:
+            process = launch.start([requests, lifeline])
+        with tempfile.NamedTemporaryFile(prefix="simstudy-", delete=False) as file:
+            file.write(bytes(BOARD.size))
+            file.flush()
+            self._board, self._board_file = mmap.mmap(file.fileno(), 0), file.name
+        self._process = process
+        with suppress(OSError):  # `call` will find that it has died
+            self._connection.send(self._set_up | {"board": file.name, "surroundings": launch.surroundings()})
 
-    def __call__(self, task: Task) -> Report:
-        deadline, left = time.monotonic() + task.seconds * self._sharing, list(task.pieces)
-        progress: list[Progress] = []
-        unwritten: list[Batch] = []
-        while left and not self._closed:
-            seconds = min(BATCH_SECONDS, task.seconds) * self._sharing
-            batch, timings = self.guard.simulate(self.columns, left, seconds)
-            if self.writer:
-                self.writer.add(batch)
-            else:
-                unwritten.append(batch)
-            failures = iter(batches.failures(batch))
-            for piece, (stop, elapsed) in zip(left, timings, strict=False):
-                taken, failed = elapsed / self._sharing, [next(failures) for _ in piece.arms]
-                if progress and progress[-1][0] < task.pieces[len(progress) - 1].stop:  # the same piece
-                    _, taken_before, failed_before = progress.pop()
-                    taken += taken_before
-                    failed = [old + new for old, new in zip(failed_before, failed, strict=True)]
-                progress.append((stop, taken, failed))
-            left = [piece._replace(start=stop)] * (stop < piece.stop) + left[len(timings) :]
-            if time.monotonic() > deadline or sum(b.table.nbytes for b in unwritten) > _MOST_BYTES_RETURNED:
-                break
-        return Report(progress, self.writer.take_parts() if self.writer else [], unwritten)
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Return `function(design, *arguments)`. After a crash it is called again, so that must be safe."""
+        verdicts: Verdicts = {}
+        with self._calling:
+            while not self._stopped_at:
+                request = cloudpickle.dumps((function, arguments, verdicts))
+                self.start()
+                try:
+                    answer = self._ask(request)
+                except BaseException:  # as on Ctrl-C
+                    self.stop()
+                    raise
+                if isinstance(answer, bytes):
+                    return unpacked(answer)
+                code, last_call = self._end()
+                if answer is None and not self._stopped_at:
+                    self._judge_death(code, last_call, verdicts)
+                elif answer == last_call:
+                    verdicts[last_call.culprit] = TimedOut(self._timeout or 0)
+        raise InterruptedError("the worker was stopped")
 
-    def flush(self) -> list[Any]:
-        """Write the rows still in memory, and return the files that have not been reported."""
-        if self.writer is None:
-            return []
-        self.writer.flush()
-        return self.writer.take_parts()
+    def stop(self) -> None:
+        """Tell the process to drop any work under way and exit. `join` waits for that."""
+        if self._stopped_at:
+            return
+        self._stopped_at, self._was_busy = perf_counter(), self._calling.locked()
+        if process := self._process:
+            if self._was_busy:
+                process.interrupt()
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
 
-    def close(self) -> None:
-        """Stop work in all threads. Rows still in memory are written to `parts/`, where they are safe."""
-        self._closed = True
-        self.guard.close()
-        self.flush()
+    def join(self) -> None:
+        """Let the process exit as a program does, so that the study's files are flushed. Kill it if late."""
+        try:
+            if self._process:
+                patience = _SECONDS_TO_STOP if self._was_busy else _SECONDS_TO_EXIT
+                with suppress(OSError, ValueError):  # its supervising thread may have ended it
+                    self._lifeline.poll(max(0, self._stopped_at + patience - perf_counter()))
+        finally:
+            if process := self._process:
+                process.kill()
+            with self._calling:
+                if self._process:
+                    self._end()
+
+    def _ask(self, request: bytes) -> bytes | Call | None:
+        """Return the reply, or the call that overran the timeout, or None if the process died."""
+        pause = min(max(self._timeout / 10, 0.001), SLOW_SECONDS) if self._timeout else SLOW_SECONDS / 3
+        with suppress(EOFError, OSError):
+            self._connection.send_bytes(request)
+            while not self._connection.poll(pause):
+                if self._stopped_at and perf_counter() > self._stopped_at + _SECONDS_TO_STOP:
+                    return None
+                now, call = perf_counter(), self._call_under_way()
+                if call.began and self._timeout and now - call.began > self._timeout:
+                    return call
+                if call.began and not self._timeout:
+                    self._warn_if_slow(call, now - call.began)
+            reply, self.start_seconds, imported = self._connection.recv()
+            if imported:
+                launch.preload(imported)
+            return reply
+        self._lifeline.poll(_SECONDS_TO_STOP)  # let it end by its own cause
+        return None
+
+    def _call_under_way(self) -> Call:
+        return Call(*BOARD.unpack_from(self._board))
+
+    def _end(self) -> tuple[int, Call]:
+        """Kill the process and all that it started. Return its exit code, and the call that it was making."""
+        process, self._process = self._process, None
+        assert process
+        process.kill()
+        code, last_call = process.wait(), self._call_under_way()
+        for each in (self._connection, self._socket, self._lifeline, self._board):
+            each.close()
+        Path(self._board_file).unlink(missing_ok=True)
+        return code, last_call
+
+    def _judge_death(self, code: int, call: Call, verdicts: Verdicts) -> None:
+        """Blame a call once it has ended two processes: one crash may come from damage that another did."""
+        interrupts.check()
+        cause = {-each: each.name for each in signal.Signals}.get(code, f"exit status {code}")
+        if call.began and (code >= 0 or cause in _CRASHES):
+            error = Died(f"the process ended with {cause}")
+            verdicts[call.culprit] = error if call.culprit in verdicts else None
+            return
+        self._deaths += 1
+        where = f" in {self._describe(call)}" if call.began else ""
+        if self._deaths > DEATHS_ALLOWED:
+            raise InputError(
+                f"a worker process died {self._deaths} times, the last with {cause}{where}. If memory ran "
+                "out, fewer `workers` or a larger machine will help. The stored rows are safe."
+            )
+        log.warning(f"A worker process died with {cause}{where}. Its work will be done again.")
+
+    def _warn_if_slow(self, call: Call, seconds: float) -> None:
+        """Warn once for each cell and arm. A call with no usual time to go by is named only if none was."""
+        limit = max(SLOW_FACTOR * call.usual, SLOW_SECONDS) if call.usual else SLOW_FIRST_SECONDS
+        if seconds > limit and call.label not in self._warned and (call.usual or not self._warned):
+            self._warned.add(call.label)
+            usual = f", where others take {call.usual:.2g} s" if call.usual else ""
+            log.warning(
+                f"Still waiting for {self._describe(call)} after {seconds:.0f} s{usual}. "
+                "To fail replicates that hang, run with timeout=SECONDS."
+            )
+
+    def _describe(self, call: Call) -> str:
+        cell_id, _, settings = call.settings.partition(" ")
+        return f"{self._unit} {call.block} of cell {cell_id}" + (f" ({settings})" if settings else "")

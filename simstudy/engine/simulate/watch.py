@@ -1,7 +1,7 @@
 """Timing each call of a study's functions, and showing the call under way to a supervising process.
 
-A supervised process (see `guard`) writes each call to a board of shared memory before making it. If the
-process then dies or overruns its timeout, the supervisor reads from the board which call was to blame.
+A worker writes each call to a board of shared memory before making it. If the process then dies or overruns
+its timeout, its supervisor (`execute/worker.py`) reads from the board which call was to blame.
 """
 
 import struct
@@ -9,13 +9,13 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from simstudy.engine.execute import interrupts
 from simstudy.engine.simulate.outcomes import TimedOut, describe
-from simstudy.errors import InputError
+from simstudy.errors import InputError, MachineError
 
 _LABEL_BYTES = 300
 BOARD = struct.Struct(f"ddq{_LABEL_BYTES}s")
@@ -55,11 +55,13 @@ class _Watch:
     """This process's side of supervision. Without a supervisor, `board` is None.
 
     Attributes:
+        worker: The worker's name, which a process that replaces this one has too.
         verdicts: The error to give in place of making a call, or None for a call that is only suspected.
         met_culprit: Whether a call in `verdicts` has been reached.
     """
 
     board: Any = None
+    worker = "0" * 12
     timeout: float = float("inf")
     verdicts: Mapping[Culprit, Exception | None] = {}
     met_culprit = False
@@ -112,11 +114,16 @@ class Step:
         return TimedOut(current.timeout) if seconds > current.timeout else result
 
 
+def clear_board() -> None:
+    """Show that no call is under way. One that raised past its `Step` would stay on the board."""
+    _BEGAN.pack_into(current.board, 0, 0.0)
+
+
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     """Return the function's result, or its exception. A fault of the machine is raised instead."""
     try:
         return function(*arguments)
-    except MemoryError:
+    except (MemoryError, MachineError):
         raise
     except (Exception, SystemExit) as error:
         interrupts.check()
@@ -145,6 +152,7 @@ def untimed() -> Iterator[None]:
             _BEGAN.pack_into(board, 0, began + seconds)
 
 
+@cache
 def leave_compiling_untimed() -> None:
     """Pause the clock while numba compiles, or a short timeout would end every attempt to compile."""
     from numba.core import event
