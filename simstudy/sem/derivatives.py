@@ -1,0 +1,173 @@
+"""The implied matrix Σ and its derivatives, in the form that the minimiser takes.
+
+Groups are diagonal blocks of one matrix. Means enter as paths from a constant of variance 1, which each group
+has as a further observed variable (McDonald, 1978). The likelihood of that augmented matrix is the
+likelihood of the means and covariances.
+
+With B = (I − A)⁻¹ and C = BSB', the *frame* is the observed rows of [B, C]. Each derivative of Σ is uv' + vu'
+for two of its columns:
+
+    entry                u                v
+    path from j to i     column i of B    column j of C
+    s_ij                 column i of B    column j of B
+    s_ii / 2             column i of B    column i of B
+
+So ½ tr(Σ_a G) is one entry of the frame's product with G, and no matrix has a row for each covariance. Only
+the *sources*, the nodes that paths leave, need their column of C. A *term* is an entry's dependence on one
+parameter.
+
+This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.factor.estimation.algebra import along, pair_trace, product, transposed
+
+
+class Layout(NamedTuple):
+    """Where a model's q parameters lie, among m nodes of which the first p are observed, and r sources."""
+
+    p: int
+    sources: np.ndarray  # (r,)
+    constants: np.ndarray  # (p,), the constant of each observed node's group. Empty without means
+    fixed: np.ndarray  # (m + r, m), with each entry's offset at [v, u]
+    u: np.ndarray  # (t,), each term's two columns of the frame
+    v: np.ndarray
+    weight: np.ndarray  # (t,)
+    parameter: np.ndarray  # (t,)
+    firsts: np.ndarray  # (q,), one term of each parameter. No two are of the same entry
+    others: np.ndarray  # the remaining terms
+    simple: int  # the terms before this have a u that is a unit vector
+
+
+class State(NamedTuple):
+    """The model at one θ."""
+
+    fitted: np.ndarray  # Σ, (p, p)
+    frame: np.ndarray  # its transpose, (m + r, p)
+    residuals: np.ndarray  # S, (m, m)
+    into_sources: np.ndarray  # the sources' rows of B, (r, m)
+
+
+def state_at(layout: Layout, parameters: np.ndarray, centre: np.ndarray) -> State:
+    """Σ and its frame. With means, the observed variables are measured from `centre` (p,)."""
+    p, sources, u, v = layout.p, layout.sources, layout.u, layout.v
+    entries, m = layout.fixed.copy(), layout.fixed.shape[1]
+    for a in along(0, len(parameters)):
+        term = layout.firsts[a]
+        entries[v[term], u[term]] += layout.weight[term] * parameters[a]
+    for term in layout.others:
+        entries[v[term], u[term]] += layout.weight[term] * parameters[layout.parameter[term]]
+    residuals, half = np.empty((m, m)), entries[:m]
+    for i in along(0, m):
+        for j in along(0, m):
+            residuals[i, j] = half[i, j] + half.T[i, j]
+
+    from_sources = total_effects(entries[m:], sources)
+    frame, into_sources = np.zeros((len(entries), p)), np.zeros((len(sources), m))
+    for i in range(p):
+        frame[i, i] = 1.0
+    for k in range(len(sources)):
+        into_sources[k, sources[k]] = 1.0
+        for i in along(0, p):
+            frame[sources[k], i] += from_sources[k, i]
+        for other in along(0, len(sources)):
+            into_sources[other, sources[k]] += from_sources[k, sources[other]]
+    for i in range(len(layout.constants)):
+        frame[layout.constants[i], i] -= centre[i]
+    spread = product(residuals, frame[:m])
+    of_sources, lower = product(into_sources, spread), frame[m:]
+    for k in along(0, len(sources)):
+        for i in along(0, p):
+            lower[k, i] = of_sources[k, i]
+    return State(product(transposed(frame[:m]), spread), frame, residuals, into_sources)
+
+
+def total_effects(paths: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """Turn each source's row of direct effects (r, m) into its total effects, in place.
+
+    Each round of this Gauss-Jordan elimination adds the routes through one more source.
+    """
+    for k in range(len(sources)):
+        node = sources[k]
+        loop = 1 / (1 - paths[k, node])
+        for i in along(0, paths.shape[1]):
+            paths[k, i] *= loop
+        for other in range(len(sources)):
+            reach = paths[other, node]
+            if other != k and reach != 0:
+                for i in along(0, paths.shape[1]):
+                    paths[other, i] += reach * paths[k, i]
+    return paths
+
+
+def framed(frame: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The products x'Gy (m + r, m + r) of a matrix G with any two columns of the frame."""
+    return product(product(frame, matrix), transposed(frame))
+
+
+def slopes(layout: Layout, in_frame: np.ndarray) -> np.ndarray:
+    """½ tr(Σ_a G) for each term (t,), from the `framed` G."""
+    found = np.empty(len(layout.u))
+    for a in along(0, len(found)):
+        found[a] = in_frame[layout.u[a], layout.v[a]]
+    return found
+
+
+def add_traces(total: np.ndarray, layout: Layout, first: np.ndarray, second: np.ndarray) -> None:
+    """Add ½ tr(Σ_a P Σ_b Q) for each two terms to `total` (t, t), from the `framed` P and Q."""
+    u, v = layout.u, layout.v
+    for a in along(0, len(u)):
+        for b in along(0, len(u)):
+            total[a, b] += pair_trace(first, second, u[a], v[a], u[b], v[b]) / 2
+
+
+def coupling(layout: Layout, state: State) -> np.ndarray:
+    """The Q for which `add_traces` of the `framed` G gives ½ tr(Σ_ab G), from Σ's second derivatives."""
+    rows = state.into_sources
+    r, m = rows.shape
+    found, among_sources = np.zeros((m + r, m + r)), product(product(rows, state.residuals), transposed(rows))
+    below, beside, corner = found[m:], found.T[m:], found[m:, m:]
+    for k in along(0, r):
+        for i in along(0, m):
+            below[k, i] = beside[k, i] = 2 * rows[k, i]
+        for other in along(0, r):
+            corner[k, other] = 2 * among_sources[k, other]
+    return found
+
+
+def add_weighted_products(total: np.ndarray, layout: Layout, frame: np.ndarray, weights: np.ndarray) -> None:
+    """Add ½ Σ_ij w_ij (Σ_a)_ij (Σ_b)_ij for each two terms to `total` (t, t), for symmetric w (p, p)."""
+    p, u, v, columns = layout.p, layout.u, layout.v, transposed(frame)
+    images = np.empty((layout.simple, p))
+    for a in along(0, layout.simple):  # here u = e_i, so the weighted Σ_a is uy' + yu' with y = w_i ∘ v
+        for j in along(0, p):
+            images[a, j] = weights[u[a], j] * frame[v[a], j]
+    images = product(images, columns)
+    for a in along(0, layout.simple):
+        own, image = columns[u[a]].T, images[a].T
+        for b in along(0, len(u)):
+            total[b, a] += own[u[b]] * image[v[b]] + own[v[b]] * image[u[b]]
+    for a in range(layout.simple, len(u)):
+        half, weighted = product(frame[u[a]].reshape(p, 1), frame[v[a]].reshape(1, p)), np.empty((p, p))
+        for i in along(0, p):
+            for j in along(0, p):
+                weighted[i, j] = weights[i, j] * (half[i, j] + half.T[i, j])
+        column = slopes(layout, framed(frame, weighted))
+        for b in along(0, len(u)):
+            total[b, a] += column[b]
+
+
+def by_parameter(layout: Layout, of_terms: np.ndarray) -> np.ndarray:
+    """Sum the rows of a matrix (t, c) by the chain rule, to a row for each parameter (q, c)."""
+    found = np.empty((len(layout.firsts), of_terms.shape[1]))
+    for a in along(0, len(found)):
+        term = layout.firsts[a]
+        for j in along(0, found.shape[1]):
+            found.T[j, a] = layout.weight[term] * of_terms.T[j, term]
+    for term in layout.others:
+        for j in along(0, found.shape[1]):
+            found[layout.parameter[term], j] += layout.weight[term] * of_terms[term, j]
+    return found

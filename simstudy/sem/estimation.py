@@ -1,0 +1,255 @@
+"""Estimating any model from covariances and means: the search over starts for the best minimum."""
+
+import math
+from functools import lru_cache
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.sem import newton
+from simstudy.sem.derivatives import Layout
+from simstudy.sem.model import COVARIANCE, MEAN, PATH, Model
+from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED, Minima, Task
+from simstudy.sem.starts import starting_values
+
+__all__ = ["GENERALISED", "LIKELIHOOD", "WEIGHTED", "Minimum", "estimate"]
+
+MOST_STEPS = 300  # from one start
+ROUGH_STARTS = 10  # how many starts to try where rival minima are likely
+POOR_FIT = 0.25  # a residual correlation
+
+
+class Minimum(NamedTuple):
+    """The best parameters (q,) found, with their discrepancy F, and how many `starts` were tried."""
+
+    parameters: np.ndarray
+    discrepancy: float
+    converged: bool
+    starts: int
+
+
+def estimate(
+    model: Model,
+    covariances: np.ndarray,
+    means: np.ndarray | None = None,
+    *,
+    shares: np.ndarray | None = None,
+    discrepancy: int = LIKELIHOOD,
+    weights: np.ndarray | None = None,
+    start: np.ndarray | None = None,
+    starts: int | None = None,
+    seed: int = 0,
+    steps: int = MOST_STEPS,
+    floor: float = -math.inf,
+    compiled: bool = False,
+) -> Minimum:
+    """Fit a model to each group's covariances (G, p, p) and, if it has intercepts, means (G, p).
+
+    A factor whose sign is open gets a positive first loading, or the sign that it has in `start`.
+
+    Args:
+        shares: Each group's share of the observations. By default they are equal.
+        weights: The w_ij (G, p, p) of the discrepancy `WEIGHTED`. By default 1.
+        start: The first parameters to try, in place of `starting_values`.
+        starts: How many to try. By default `ROUGH_STARTS` unless the first minimum `_is_plain`.
+        floor: The least residual variance of an observed variable, as a share of its variance.
+        compiled: Whether to use machine code, which is faster for many fits but slower to load for one.
+
+    >>> from simstudy.sem.reading import read_model
+    >>> estimate(read_model("y ~ x"), np.array([[[2, 0.5], [0.5, 1]]])).parameters.round(6).tolist()
+    [0.5, 1.75, 1.0]
+    """
+    task = task_of(model, shares, discrepancy, weights)._replace(steps=min(steps, MOST_STEPS))
+    if floor > -math.inf:
+        leaders = model.leaders
+        bounded = np.flatnonzero((model.is_variance & (model.row < len(model.variables)))[leaders])
+        rows = model.row[leaders[bounded]]
+        task = task._replace(
+            bounded=bounded, bounds=floor * covariances[model.group[leaders[bounded]], rows, rows]
+        )
+    matrices, centres = augmented(model, covariances[None], None if means is None else means[None])
+    candidates = starting_values(model, covariances, means, np.random.default_rng(seed))
+    best, tried = None, 0
+    for each in islice(chain([] if start is None else [start], candidates), starts or ROUGH_STARTS):
+        found, tried = minima(task, matrices, centres, each[None], compiled=compiled), tried + 1
+        if best is None or _improves(found, best):
+            best = found
+        if tried == 1 and not starts and _is_plain(model, task, found, matrices[0]):
+            break
+    assert best is not None
+    parameters = reflected(model, best.parameters[0], start)
+    return Minimum(parameters, max(float(best.discrepancy[0]), 0.0), bool(best.converged[0]), tried)
+
+
+def minima(
+    task: Task,
+    matrices: np.ndarray,
+    centres: np.ndarray,
+    starts: np.ndarray,
+    *,
+    compiled: bool,
+    with_information: bool = False,
+) -> Minima:
+    """Descend once for each of r `augmented` samples, from starts (r, q)."""
+    if compiled:
+        from simstudy.sem.compiled import minimise_each
+    else:
+        minimise_each = newton.minimise_each
+    r, q = starts.shape
+    inverses = np.full((r * with_information, q, q), np.nan)
+    found = Minima(np.empty((r, q)), np.empty(r), np.empty(r, bool), np.empty(matrices.shape), inverses)
+    with np.errstate(all="ignore"):
+        minimise_each(task, matrices, centres, np.array(starts, float, order="C"), found)
+    return found
+
+
+def task_of(
+    model: Model,
+    shares: np.ndarray | None = None,
+    discrepancy: int = LIKELIHOOD,
+    weights: np.ndarray | None = None,
+) -> Task:
+    """The minimiser's task, without bounds. The arguments are those of `estimate`."""
+    layout, groups, p = layout_of(model), model.n_groups, len(model.variables)
+    shares = np.full(groups, 1 / groups) if shares is None else np.array(shares, float)
+    pair_weights = np.zeros((0, 0))
+    if discrepancy == WEIGHTED:
+        blocks = np.ones((groups, p + model.has_means, p + model.has_means))
+        blocks[:, :p, :p] = 1 if weights is None else weights
+        pair_weights = _block_diagonal(blocks * shares[:, None, None])
+    return Task(layout, discrepancy, shares, pair_weights, np.zeros(0, int), np.zeros(0), MOST_STEPS, 1e-9)
+
+
+def augmented(
+    model: Model, covariances: np.ndarray, means: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The minimiser's matrices and centres, from r samples' covariances (r, G, p, p) and means (r, G, p)."""
+    r, groups, p, _ = covariances.shape
+    blocks, centres = covariances, np.zeros((r, groups, p + model.has_means))
+    if model.has_means:
+        blocks = np.zeros((r, groups, p + 1, p + 1))
+        blocks[..., :p, :p], blocks[..., p, p], centres[..., :p] = covariances, 1.0, means
+    return _block_diagonal(blocks), centres.reshape(r, -1)
+
+
+def _block_diagonal(blocks: np.ndarray) -> np.ndarray:
+    *leading, groups, size, _ = blocks.shape
+    found = np.zeros((*leading, groups, size, groups, size))
+    for g in range(groups):
+        found[..., g, :, g, :] = blocks[..., g, :, :]
+    return found.reshape(*leading, groups * size, groups * size)
+
+
+@lru_cache(maxsize=32)
+def layout_of(model: Model) -> Layout:
+    """Number the nodes of all groups: each group's variables and its constant, and then the factors."""
+    p, k, groups = len(model.variables), len(model.factors), model.n_groups
+    size = p + model.has_means
+    observed, m = groups * size, groups * (size + k)
+    place = np.hstack(
+        [np.arange(observed).reshape(groups, -1)[:, :p], np.arange(observed, m).reshape(groups, k)]
+    )
+    constants = np.arange(observed) // size * size + p if model.has_means else np.zeros(0, int)
+    u, v = place[model.group, model.row], place[model.group, model.column]
+    v = np.where(model.kind == MEAN, model.group * size + p, v)
+    is_path = (model.kind != COVARIANCE) & model.nonzero
+    sources = np.unique(v[is_path])
+    v = np.where(is_path, m + np.searchsorted(sources, v), v)
+    is_sink = np.arange(m + len(sources)) < observed
+    is_sink[sources] = False
+    u, v = np.where(is_sink[v] & ~is_sink[u], [v, u], [u, v])
+
+    halved, fixed = np.where(model.is_variance, 0.5, 1.0), np.zeros((m + len(sources), m))
+    np.add.at(fixed, (v, u), model.offset * halved)
+    fixed[constants, constants] = 0.5
+    entry, parameter = model.weights.nonzero()
+    order = np.argsort(~is_sink[u[entry]], stable=True)
+    entry, parameter = entry[order], parameter[order]
+    leads = entry == model.leaders[parameter]
+    return Layout(
+        observed,
+        sources,
+        constants,
+        fixed,
+        u[entry],
+        v[entry],
+        model.weights[entry, parameter] * halved[entry],
+        parameter,
+        np.flatnonzero(leads)[np.argsort(parameter[leads])],
+        np.flatnonzero(~leads),
+        int(is_sink[u[entry]].sum()),
+    )
+
+
+def _improves(found: Minima, best: Minima) -> bool:
+    """Whether a descent ended lower than the best so far, or as low and with convergence."""
+    margin = 1e-9 if found.converged[0] > best.converged[0] else -1e-9
+    return bool(found.discrepancy[0] < best.discrepancy[0] + margin or not best.discrepancy[0] < math.inf)
+
+
+def _is_plain(model: Model, task: Task, found: Minima, target: np.ndarray) -> bool:
+    """Whether a minimum is proper and fits fairly, in a model with no free cross-loading."""
+    parameters, deviations = found.parameters[0], np.sqrt(target.diagonal())
+    return bool(
+        found.converged[0]
+        and not _has_cross_loadings(model)
+        and (parameters[task.bounded] > 2 * task.bounds).all()
+        and not is_improper(model, parameters)
+        and abs((found.fitted[0] - target) / deviations / deviations[:, None]).max() < POOR_FIT
+    )
+
+
+@lru_cache(maxsize=32)
+def _has_cross_loadings(model: Model) -> bool:
+    loadings = np.array([entry.op == "=~" for entry in model.entries]) & (model.group == 0) & model.nonzero
+    factors = np.bincount(model.row[loadings], minlength=len(model.nodes))
+    return bool((factors[model.row[loadings & model.free]] > 1).any())
+
+
+def is_improper(model: Model, parameters: np.ndarray) -> np.ndarray:
+    """Whether, at θ (..., q), no real residuals have the covariance matrix S."""
+    values = model.values(parameters)
+    found = (values[..., model.is_variance] < 0).any(axis=-1)
+    pairs = (model.kind == COVARIANCE) & model.nonzero & ~model.is_variance
+    if not pairs.any():
+        return found
+    linked = np.union1d(model.row[pairs], model.column[pairs])
+    inside = (model.kind == COVARIANCE) & np.isin(model.row, linked) & np.isin(model.column, linked)
+    row, column = np.searchsorted(linked, [model.row[inside], model.column[inside]])
+    block, group = (
+        np.zeros((*values.shape[:-1], model.n_groups, len(linked), len(linked))),
+        model.group[inside],
+    )
+    block[..., group, row, column] = block[..., group, column, row] = np.nan_to_num(values[..., inside])
+    deviations = np.sqrt(abs(block.diagonal(0, -2, -1))).clip(1e-100)[..., None]
+    return found | (np.linalg.eigvalsh(block / deviations / deviations.mT)[..., 0] < -1e-8).any(axis=-1)
+
+
+def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+    """The same solution with factors reflected, where the model allows, to have positive first loadings.
+
+    With the parameters `like`, each factor is given the direction that it has there instead.
+    """
+    values, wanted = model.values(parameters), None if like is None else model.values(like)
+    for loadings, signs in _reflections(model):
+        if (values[loadings[0]] if wanted is None else values[loadings] @ wanted[loadings]) < 0:
+            values = values * signs
+    return values[model.leaders] + 0.0
+
+
+@lru_cache(maxsize=32)
+def _reflections(model: Model) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each reflection that keeps the constraints: its factor's loadings, and the entries' signs (e,)."""
+    found, probe = [], model.values(np.random.default_rng(0).normal(size=model.n_parameters))
+    groups = [model.group == g for g in range(model.n_groups)]
+    for factor in range(len(model.variables), len(model.nodes)):
+        changes = (model.row == factor) ^ ((model.column == factor) & (model.kind != MEAN))
+        loadings = (model.kind == PATH) & (model.column == factor) & model.nonzero
+        for own in [np.ones(len(probe), bool), *groups[1:]]:
+            signs = np.where(changes & own, -1.0, 1.0)
+            if (loadings & own).any() and np.allclose(
+                model.values((probe * signs)[model.leaders]), probe * signs
+            ):
+                found.append((np.flatnonzero(loadings & own), signs))
+    return found
