@@ -19,6 +19,7 @@ from simstudy.files.layout import Layout, is_comment, layout_of
 # Arrow is slow to set up each column for many marks. A column with any other mark is converted from text.
 _USUAL_MISSING = ("", "NA", "NaN", "nan", "N/A", "NULL", ".")
 _FOOTNOTE = re.compile(r"(?i)(notes?|sources?)\b|n\s?=|[*†‡]+\s?(p\b|correlation|signif)")
+_MOST_FOOTNOTE_ROWS = 60
 _HINTS = {",": "Is a comma used within a value?", SPACES: "Quote labels, and write NA for gaps."}
 
 
@@ -136,11 +137,8 @@ def _uneven_columns(rows: list[bytes], layout: Layout, form: Format) -> list[pa.
 
     keep, hashed = lengths > 0, np.flatnonzero(_hashed_rows(columns))
     keep[hashed] = [not is_comment(row, layout.numeric) for row in cells_at(hashed)]
-    last = np.flatnonzero(keep)[1:][-20:]
-    for place, row in zip(last[::-1], cells_at(last)[::-1], strict=True):
-        if not _is_footnote(row, layout):
-            break
-        keep[place] = False
+    last = np.flatnonzero(keep)[1:][-_MOST_FOOTNOTE_ROWS:]
+    keep[last[_footnote_start(cells_at(last), layout) :]] = False
     places = np.flatnonzero(keep)
     if not len(places):
         raise InputError("the file has no rows of data")
@@ -149,12 +147,35 @@ def _uneven_columns(rows: list[bytes], layout: Layout, form: Format) -> list[pa.
     return [cells.filter(keep) for cells in columns[: lengths[places].max()]]
 
 
-def _is_footnote(row: Row, layout: Layout) -> bool:
-    """Whether a last row is a phrase alone, or starts as notes do and has no number under a variable."""
+def _footnote_start(rows: list[Row], layout: Layout) -> int:
+    """The first of a table's last rows that are a footnote, or their number if there is none.
+
+    A footnote has a first line that cannot be data. Its later lines need only not be rows of numbers.
+    """
+    start = len(rows)
+    for place in reversed(range(len(rows))):
+        if _opens_footnote(rows[place], layout):
+            start = place
+        elif _has_data(rows[place], layout):
+            break
+    return start
+
+
+def _has_data(row: Row, layout: Layout) -> bool:
+    """Whether a row has numbers under variables, other than a lone one at its start, such as a year."""
+    places = [place for place, cell in enumerate(row) if place in layout.numeric and is_numeral(cell)]
+    return not layout.numeric or (bool(places) and (places != [0] or len(layout.numeric) == 1))
+
+
+def _opens_footnote(row: Row, layout: Layout) -> bool:
+    """Whether a row is a phrase alone, or starts as notes do and has no number under a variable."""
     if re.match(r"\(?\d+[.)] ", row[0]):
         return False  # the last of a matrix's numbered rows, which an upper triangle leaves empty
-    if len(row) == 1 and is_word(row[0]) and (len(layout.header or layout.numeric) > 1 or " " in row[0]):
-        return " " in row[0] or 0 in layout.numeric or bool(_FOOTNOTE.match(row[0]))
+    place, last = len(row) - 1, row[-1]
+    if not any(row[:-1]) and is_word(last) and (len(layout.header or layout.numeric) > 1 or " " in last):
+        if place:
+            return " " in last and place in layout.numeric
+        return " " in last or 0 in layout.numeric or bool(_FOOTNOTE.match(last))
     values = [cell for place, cell in enumerate(row) if place in layout.numeric]
     return bool(_FOOTNOTE.match(row[0])) and (0 in layout.numeric or not all(map(is_numeral, values)))
 
