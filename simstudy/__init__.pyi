@@ -14,6 +14,7 @@ from .api.status import status as status
 from .api.summarize import summarize as summarize
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
+from .studies._extension import extend as extend
 from .summary.run import Run as Run
 from .summary.run import load as load
 from .userstudy.r.method import r_method as r_method

@@ -1,5 +1,7 @@
+import pickle
 import shutil
 import time
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ QUIET = {"workers": 1, "report": False, "progress": False}
 SCRIPT = """
 same <- function(x) x
 text <- function(x) paste(deparse(x), collapse = "")
+equals <- function(x, code) identical(x, evaluate(code))
 evaluate <- function(code) eval(parse(text = code))
 draw <- function(x) { print("noise"); cat("more"); runif(1) }
 analyse <- function(x, method, N) list(mean = mean(x) + (method == "shifted"), size = N, noise = rnorm(1))
@@ -43,8 +46,10 @@ def script(tmp_path_factory):
         (3, "3"),
         ([True, False], "c(TRUE, FALSE)"),
         (np.arange(6).reshape(2, 3), "structure(c(0, 3, 1, 4, 2, 5), dim = 2:3)"),
-        (np.ma.array([1.5, 2], mask=[0, 1]), "c(1.5, NaN)"),
+        (np.ma.array([1.5, 2], mask=[0, 1]), "c(1.5, NA)"),
         (pd.Series({"a": 1.5, "b": 2}), "c(a = 1.5, b = 2)"),
+        (pd.Series([True, None], dtype="boolean"), "c(TRUE, NA)"),
+        (pd.DataFrame({"y": [np.nan, 2]}, ["a", "b"]), 'data.frame(y = c(NA, 2), row.names = c("a", "b"))'),
         ({"a": (1, "x"), "b": None}, 'list(a = list(1, "x"), b = NULL)'),
         (
             pd.DataFrame({"g": pd.Categorical(["b", None, "a"]), "t": ["u", None, "w"], "y": [1, 2, 3]}),
@@ -70,7 +75,8 @@ def test_what_r_receives(script, value, in_r):
             "list(est = as.list(c(a = 1)), ok = TRUE, f = factor('u'))",
             {"est": {"a": 1.0}, "ok": True, "f": "u"},
         ),
-        ("matrix(1:6, 2, dimnames = list(c('a', 'b'), NULL))", np.array([[1, 3, 5], [2, 4, 6]])),
+        ("matrix(1:6, 2)", np.array([[1, 3, 5], [2, 4, 6]])),
+        ("c(a = 0.5, a = 0.5, b = 1, b = 1, a = 0.25, 7)", {"a": 0.5, "b": 1, "b.1": 1, "a.1": 0.25, "6": 7}),
         ("list(NA, NA_character_, list())", [np.nan, None, []]),
         ("table(c('a', 'b', 'b'))", {"a": 1, "b": 2}),
     ],
@@ -78,7 +84,7 @@ def test_what_r_receives(script, value, in_r):
 def test_what_python_receives(script, code, value):
     found = simstudy.r_method(script, "evaluate")(code)
     np.testing.assert_equal(found, value)
-    assert type(found) is type(value)
+    assert isinstance(found, type(value))
 
 
 def test_values_come_back_unchanged(script):
@@ -87,6 +93,85 @@ def test_values_come_back_unchanged(script):
     assert (same(array) == array).all()
     table = pd.DataFrame({"σ": [0.5, 1.5], "word": ["é\n", "наш"]})
     assert same(table).to_dict("list") == table.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "matrix(1:4 + 0.5, 2, dimnames = list(NULL, c('x1', 'x2')))",
+        "c(a = 1, b = NA)",
+        "c(a = 'u', b = 'v')",
+        "factor(c('lo', 'hi', NA), c('lo', 'hi'))",
+        "data.frame(g = ordered(1:3), x = c(1L, NA, 3L), t = c(TRUE, NA, FALSE))",
+        "data.frame(d = as.Date('2020-01-01') + 0:2)",
+        "structure(data.frame(x = 1:2 + 0.5), truth = 3)",
+        "data.frame(x = 1:2, m = I(diag(2)))",
+        "ts(1:8 + 0.5, frequency = 4)",
+        "list(n = 5L, when = as.Date('2020-01-01'), g = factor('u'), inner = list(1:3, c(a = 0.5, b = 1)))",
+        "list(quote(x + 1), 1i, sum)",
+    ],
+)
+def test_an_r_object_survives_a_copy_in_python(script, code):
+    value = simstudy.r_method(script, "evaluate")(code)
+    for copy in (deepcopy(value), pickle.loads(pickle.dumps(value))):
+        assert simstudy.r_method(script, "equals")(copy, code) is True
+
+
+def test_what_python_changes_arrives_changed(script):
+    evaluate, equals = (simstudy.r_method(script, name) for name in ("evaluate", "equals"))
+    table = evaluate("data.frame(g = factor(c('placebo', 'drug'), c('placebo', 'drug')), y = c(1, 2))")
+    assert list(table["g"].cat.categories) == ["placebo", "drug"]
+    table["y"] += 1
+    assert equals(table, "data.frame(g = factor(c('placebo', 'drug'), c('placebo', 'drug')), y = c(2, 3))")
+    series = evaluate("list(x = ts(c(1, 2)), n = 2L)")
+    assert equals(series["x"], "ts(c(1, 2))") and type(series["x"].mean()) is np.float64
+    series["x"][0] = 5
+    assert equals(series, "list(x = c(5, 2), n = 2)")
+    matrix = evaluate("matrix(c(1, 2), 1, dimnames = list('r', c('a', 'b')))")
+    matrix.loc["r", "b"] = 4
+    assert equals(matrix, "matrix(c(1, 4), 1, dimnames = list('r', c('a', 'b')))")
+
+
+def test_a_large_integer_is_converted_or_refused(script):
+    evaluate = simstudy.r_method(script, "evaluate")
+    if not evaluate("requireNamespace('bit64', quietly = TRUE)"):
+        pytest.skip("needs the R package bit64")
+    assert evaluate("list(n = bit64::as.integer64(30))") == {"n": 30}
+    with pytest.raises(RuntimeError, match="integer64"):
+        evaluate("bit64::as.integer64('9007199254740993')")
+
+
+ALONE = """
+options(contrasts = c("contr.sum", "contr.poly"))
+RNGkind("L'Ecuyer-CMRG")
+TRIM <- 0.25
+source("helper.R")
+c <- function(...) stop("the script's own c")
+closeAllConnections()
+coef.mine <- function(object, ...) 7
+report <- function(x) {
+  kind <- RNGkind()[1]
+  RNGkind("Mersenne-Twister")
+  closeAllConnections()
+  list(trimmed = helper(x), method = stats::coef(structure(1, class = "mine")), kind = kind)
+}
+"""
+
+
+def test_each_script_runs_alone_and_as_under_rscript(script, tmp_path):
+    (tmp_path / "alone.R").write_text(ALONE)
+    (tmp_path / "helper.R").write_text("helper <- function(x) mean(x, trim = TRIM)")
+    report = simstudy.r_method(tmp_path / "alone.R", "report")
+    assert "trim = TRIM" in report.code
+    for _ in range(2):
+        assert report([1, 2, 3, 40]) == {"trimmed": 2.5, "method": 7, "kind": "L'Ecuyer-CMRG"}
+    assert simstudy.r_method(script, "evaluate")("getOption('contrasts')[[1]]") == "contr.treatment"
+
+
+def test_the_whole_state_of_the_generator_is_seeded(script):
+    """With `set.seed` alone, each word of the state follows from the one before."""
+    state = simstudy.r_method(script, "evaluate")(".Random.seed[3:626]", rng=np.random.default_rng(0))
+    assert not ((69069 * state[:-1] + 1 - state[1:]) % 2**32 == 0).any()
 
 
 def test_r_is_seeded_from_rng_or_else_from_the_arguments(script, capsys):

@@ -1,13 +1,9 @@
-"""Calling an R function from a study, in one lasting R process for each Python process."""
+"""An R function that a study calls as if it were Python's."""
 
+import hashlib
 import os
 import re
-import signal
-import subprocess
 import sys
-import threading
-import warnings
-import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,23 +12,12 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine.design.axes import config_name
-from simstudy.engine.simulate import watch
 from simstudy.errors import InputError
-from simstudy.userstudy.r.serialisation import deserialise, serialise
+from simstudy.userstudy.r import process, to_r
 
-_SERVER = Path(__file__).with_name("server.R")
-_REPLY = b"\x01simstudy:"
 _TEXT_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)|(?:\s|#[^\n]*)+""", re.DOTALL)
-_CALLING = threading.Lock()
-_processes: dict[int, "_Process"] = {}  # by Python's process id, so that a forked child starts its own R
-
-
-class RError(RuntimeError):
-    """R raised an error, or its process ended."""
-
-
-class RWarning(UserWarning):
-    """R gave a warning."""
+_SOURCED = re.compile(r"""\bsource ?\(\s?(?:file ?= ?)?["']([^"']+)["']""")
+_STATE_WORDS = 624  # of R's default generator
 
 
 def r_method(file: str | os.PathLike[str], function: str) -> "RMethod":
@@ -56,108 +41,80 @@ def r_method(file: str | os.PathLike[str], function: str) -> "RMethod":
     path = next(filter(Path.is_file, places), None)
     if path is None:
         raise InputError(f"there is no R script {places[0]}")
-    try:
-        return RMethod(str(path.resolve()), function, path.read_text("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"the R script {path} is not in UTF-8; save it with that encoding") from None
+    return RMethod.of(path, function)
 
 
 @dataclass(frozen=True)
 class RMethod:
-    """An R function. With `takes_axes`, keywords are a cell's axes, of which R gets those that it names."""
+    """An R function.
+
+    Attributes:
+        text: The script.
+        sourced: The code of the files that the script names in `source()`.
+        takes_axes: Whether keywords are a cell's axes, of which R gets those that it names.
+        converted: Whether Python needs the value. If not, it comes as an `RObject` to pass back to R.
+    """
 
     path: str
     function: str
     text: str = field(repr=False)
+    sourced: tuple[str, ...] = field(default=(), repr=False)
     takes_axes: bool = False
+    converted: bool = True
+
+    @classmethod
+    def of(cls, path: Path, function: str) -> "RMethod":
+        """Read the script now, so that later edits to it do not reach a run that is under way."""
+        text = _script(path)
+        return cls(str(path.resolve()), function, text, _sourced(path.parent, text, {}))
 
     def __call__(self, *arguments: Any, rng: np.random.Generator | None = None, **keywords: Any) -> Any:
         rng = next((each for each in arguments if isinstance(each, np.random.Generator)), rng)
-        given = [each for each in arguments if each is not rng or rng is None]
-        with _CALLING:
-            if os.getpid() not in _processes:
-                _processes[os.getpid()] = _Process()
-            process = _processes[os.getpid()]
-            number, formals = process.loaded(self)
-            if self.takes_axes:
-                offered = keywords | {config_name(name): level for name, level in keywords.items()}
-                keywords = {name: offered[name] for name in formals[len(given) :] if name in offered}
-            content = serialise((tuple(given), keywords))
-            seed = zlib.crc32(content) // 2 if rng is None else int(rng.integers(2**31))
-            reply = process.ask(serialise(("call", number, seed)) + content)
-        for message in reply["warnings"]:
-            warnings.warn(message, RWarning, stacklevel=2)
-        if "error" in reply:
-            raise _exception(reply)(reply["error"])
-        return reply["value"]
+        given = [each for each in arguments if not isinstance(each, np.random.Generator)]
+        script = process.Script(self.path, self.text, self.sourced)
+        if self.takes_axes:
+            wanted = process.argument_names(script, self.function)[len(given) :]
+            offered = keywords | {config_name(name): level for name, level in keywords.items()}
+            keywords = {name: offered[name] for name in wanted if name in offered}
+        content = to_r.argument_list(given, keywords)
+        return process.call(script, self.function, _seed(rng, content), content, converted=self.converted)
 
     def as_step(self) -> "RMethod":
-        """The function as a study's own `generate` or `analyse`."""
+        """The function as a study's own `generate`, `analyse` or `prepare`."""
         return replace(self, takes_axes=True)
 
     @cached_property
     def code(self) -> str:
-        """The script without its comments, blank lines and indentation."""
-        return _TEXT_OR_COMMENT.sub(lambda m: m[1] or ("\n" if "\n" in m[0] else " "), self.text).strip()
+        """The script and the files that it sources, without comments, blank lines and indentation."""
+        return "\n".join([_bare(self.text), *self.sourced])
 
 
-def _exception(reply: dict[str, Any]) -> type[Exception]:
-    """A missing package or a lack of memory is the machine's failure, which must not be stored as a row."""
-    if reply["lacks_package"]:
-        return ImportError
-    return MemoryError if "cannot allocate" in reply["error"] else RError
+def _seed(rng: np.random.Generator | None, arguments: bytes) -> to_r.Encoded:
+    """A whole state for R's generator, from a child of `rng`, or else from a hash of the arguments."""
+    if rng is None:
+        source = np.random.PCG64(int.from_bytes(hashlib.sha256(arguments).digest()))
+    else:
+        source = np.random.PCG64(rng.bit_generator.seed_seq.spawn(1)[0])  # type: ignore[attr-defined]
+    words = source.random_raw(_STATE_WORDS // 2).view(np.int32)
+    return to_r.integers(np.where(words == to_r.NA_INTEGER, 1, words))
 
 
-class _Process:
-    """`Rscript` running `server.R`, which ends when its input is closed."""
+def _script(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"the R script {path} is not in UTF-8; save it with that encoding") from None
 
-    def __init__(self) -> None:
-        try:
-            self.child: Any = subprocess.Popen(
-                ["Rscript", str(_SERVER)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            )
-        except FileNotFoundError:
-            raise ImportError("r_method needs R, but Rscript is not on the PATH") from None
-        self.functions: dict[RMethod, tuple[int, list[str]]] = {}
 
-    def loaded(self, method: RMethod) -> tuple[int, list[str]]:
-        """Run the script if this R has not. Return the function's number there, and its arguments' names."""
-        if method not in self.functions:
-            request = serialise(("load", method.path, method.text, method.function))
-            try:
-                with watch.untimed():
-                    reply = self.ask(request)
-            except RError as error:
-                reply = {"error": error}
-            if "error" in reply:
-                raise ImportError(f"R cannot load {method.path}: {reply['error']}")
-            self.functions[method] = len(self.functions) + 1, reply["value"]
-        return self.functions[method]
+def _bare(text: str) -> str:
+    return _TEXT_OR_COMMENT.sub(lambda m: m[1] or ("\n" if "\n" in m[0] else " "), text).strip()
 
-    def ask(self, request: bytes) -> dict[str, Any]:
-        """Send a request and wait for its reply. Whatever else R prints is passed on."""
-        try:
-            self.child.stdin.write(request)
-            self.child.stdin.flush()
-            for line in self.child.stdout:
-                printed, is_reply, letters = line.partition(_REPLY)
-                print(printed.decode(errors="replace"), end="")
-                if is_reply:
-                    high, low = np.frombuffer(letters.rstrip(), np.uint8).reshape(2, -1) & 15
-                    return deserialise((high << 4 | low).tobytes())
-        except BrokenPipeError:
-            pass
-        except BaseException:  # such as Ctrl-C: R's late reply must not answer the next request
-            self.child.kill()
-            self._end()
-            raise
-        status = self._end()
-        if status >= 0:
-            raise RError(f"R exited with status {status}")
-        name = signal.Signals(-status).name
-        raise (MemoryError if name == "SIGKILL" else RError)(f"R was killed by {name}")
 
-    def _end(self) -> int:
-        del _processes[os.getpid()]
-        self.child.communicate()
-        return self.child.returncode
+def _sourced(folder: Path, text: str, found: dict[Path, str]) -> tuple[str, ...]:
+    """The code of the files that the text sources by name, and of those that they source."""
+    for name in _SOURCED.findall(_bare(text)):
+        path = folder / Path(name).expanduser()
+        if path not in found and path.is_file():
+            found[path] = _bare(path.read_text("utf-8-sig", errors="replace"))
+            _sourced(folder, found[path], found)
+    return tuple(found.values())

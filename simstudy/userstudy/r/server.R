@@ -1,66 +1,125 @@
-# Serves the calls of `_r.py`. Requests arrive on standard input in R's serialisation format.
-# A reply is one marked line of standard output: the high half of each byte as a letter, then each low half.
-local({
-  requests <- file("stdin", "rb")
-  scripts <- list()
-  functions <- list()
+# Runs one script as Rscript would, and then calls its functions on request (see process.py).
+# Requests arrive on standard input in R's serialisation format. A reply is one marked line of standard output:
+# the high half of each byte as a letter, then each low half.
+# These helpers see base R alone, so a script may define any name.
+local(envir = new.env(parent = baseenv()), {
+  generator <- NULL # the script's kind of random generator, as a state of it
 
-  # Runs a script once, in an environment of its own, and returns the names of the function's arguments.
-  load_function <- function(path, text, name) {
-    if (is.null(scripts[[paste(path, text)]])) {
-      if (dir.exists(dirname(path))) {
-        previous <- setwd(dirname(path))
-        on.exit(setwd(previous))
-      }
-      script <- new.env(parent = globalenv())
-      set.seed(0)
-      suppressPackageStartupMessages(eval(parse(text = text, encoding = "UTF-8"), script))
-      scripts[[paste(path, text)]] <<- script
-    }
-    found <- get0(name, scripts[[paste(path, text)]], mode = "function")
+  # Packages may set the generator's state as they load, so the seed is fixed before and the kind noted after.
+  run_script <- function(path, text) {
+    started_in <- getwd()
+    if (dir.exists(dirname(path))) setwd(dirname(path))
+    script_folder <- getwd()
+    set.seed(0)
+    callCC(function(leave) {
+      options(simstudy.leave_script = leave)
+      suppressPackageStartupMessages(eval(parse(text = text, encoding = "UTF-8"), globalenv()))
+    })
+    if (getwd() == script_folder) setwd(started_in)
+    set.seed(0)
+    generator <<- globalenv()$.Random.seed
+    NULL
+  }
+
+  argument_names <- function(name) {
+    found <- get0(name, globalenv(), mode = "function")
     if (is.null(found)) stop("it defines no function ", name)
-    functions[[length(functions) + 1]] <<- found
     as.list(names(formals(found)))
   }
 
-  call_function <- function(number, seed) {
-    arguments <- unserialize(requests)
-    set.seed(seed)
-    plain(do.call(functions[[number]], c(arguments[[1]], arguments[[2]])), inner = FALSE)
+  # set.seed has only 2^32 states, so the two usual generators have their whole state filled with `words`.
+  seed <- function(words) {
+    assign(".Random.seed", generator, globalenv())
+    set.seed(words[1])
+    state <- globalenv()$.Random.seed
+    if (length(state) == 626) state[3:626] <- words # Mersenne-Twister
+    if (length(state) == 7) state[2:7] <- abs(words[1:6]) # L'Ecuyer-CMRG
+    assign(".Random.seed", state, globalenv())
   }
 
-  # Reduces a result to lists and vectors. A single number in a list loses the name that R so often leaves on it.
-  plain <- function(x, inner = TRUE) {
-    if (is.null(x)) return(NULL)
-    if (is.list(x)) {
-      items <- lapply(x, plain)
-      return(if (is.data.frame(x)) structure(lapply(items, unname), rows = nrow(x)) else items)
-    }
-    if (is.factor(x)) x <- structure(as.character(x), names = names(x))
-    if (!typeof(x) %in% c("logical", "integer", "double", "character")) {
-      stop("the result holds a ", class(x)[1], "; return numbers, text, truth values, or lists of them")
-    }
-    if (is.character(x)) x <- enc2utf8(x)
-    attributes(x) <- if (length(dim(x)) > 1) list(dim = as.vector(dim(x))) else if (length(x) > 1 || !inner) list(names = names(x))
+  call_function <- function(name, words, converted, arguments) {
+    seed(words)
+    value <- do.call(name, restored(arguments), quote = TRUE, envir = globalenv())
+    if (converted) plain(value, inner = FALSE) else opaque(value)
+  }
+
+  # Python sends back the bytes of whatever it got from R and has not changed.
+  restored <- function(x) {
+    if (is.raw(x)) return(unserialize(x))
+    if (!is.list(x)) return(x)
+    if (!is.object(x)) return(lapply(x, restored))
+    if (any(vapply(x, is.raw, TRUE))) stop("Python changed a data.frame that has a column which only R can hold")
     x
   }
+
+  opaque <- function(x) structure(list(), kind = "opaque", label = class(x)[1], original = serialize(x, NULL, xdr = FALSE))
+
+  # Reduces a value to lists and vectors, with the bytes of the `original` wherever that loses something.
+  plain <- function(x, inner = TRUE) {
+    if (is.null(x) || (is.double(x) && is.null(attributes(x)))) return(x)
+    if (!typeof(x) %in% c("list", "logical", "integer", "double", "character")) return(opaque(x))
+    if (is.data.frame(x)) {
+      rows <- if (is.character(attr(x, "row.names"))) enc2utf8(rownames(x))
+      view <- structure(lapply(unclass(x), column), kind = "data.frame", size = nrow(x), rows = rows)
+    } else if (is.list(x)) {
+      view <- lapply(unclass(x), plain)
+    } else if (length(x) == 1 && inner && length(dim(x)) < 2) {
+      # A single value in a list loses the name that R so often leaves on it.
+      return(if (is.factor(x)) enc2utf8(as.character(x)) else as.vector(vector_of(x)))
+    } else {
+      view <- vector_of(x)
+    }
+    if (is_special(x) || (is.list(x) && any(vapply(x[lengths(x) <= 1], is_special, TRUE)))) {
+      attr(view, "original") <- serialize(x, NULL, xdr = FALSE)
+    }
+    view
+  }
+
+  is_special <- function(x) is.integer(x) || !all(names(attributes(x)) %in% c("names", "dim"))
+
+  column <- function(x) if (is.atomic(x) && is.null(dim(x)) && !is.complex(x)) unname(vector_of(x)) else opaque(x)
+
+  vector_of <- function(x) {
+    if (is.double(x) && identical(names(attributes(x)), "names")) return(`names<-`(x, enc2utf8(names(x))))
+    labels <- if (length(dim(x)) > 1) list(dim = as.vector(dim(x))) else list(names = names(x))
+    if (is.matrix(x)) labels <- c(labels, list(rows = rownames(x), columns = colnames(x)))
+    if (is.factor(x)) labels <- c(labels, list(categories = levels(x), ordered = is.ordered(x)))
+    if (inherits(x, "integer64")) {
+      x <- as.numeric(bit64::as.character.integer64(x))
+      if (any(abs(x) >= 2^53, na.rm = TRUE)) stop("an integer64 is too large to be held exactly; return it as text")
+    }
+    attributes(x) <- NULL
+    if (is.character(x)) x <- enc2utf8(x)
+    attributes(x) <- lapply(labels, function(each) if (is.character(each)) enc2utf8(each) else each)
+    x
+  }
+
+  steps <- list(run = run_script, arguments = argument_names, call = call_function)
 
   answer <- function(request) {
     warnings <- list()
     note <- function(w) {
+      if (getOption("warn") >= 2 || getOption("warn") < 0) return() # the script made them errors, or silenced them
       if (length(warnings) < 10) warnings[[length(warnings) + 1]] <<- enc2utf8(conditionMessage(w))
       tryInvokeRestart("muffleWarning")
     }
     failed <- function(e) {
       list(error = enc2utf8(conditionMessage(e)), lacks_package = inherits(e, "packageNotFoundError"))
     }
-    step <- if (request[[1]] == "load") load_function else call_function
+    step <- steps[[request[[1]]]]
     reply <- tryCatch(list(value = withCallingHandlers(do.call(step, request[-1]), warning = note)), error = failed)
     c(reply, list(warnings = warnings))
   }
 
+  # The connection is opened for each request, since a script may close all connections.
+  next_request <- function() {
+    input <- file("stdin", "rb")
+    on.exit(close(input))
+    tryCatch(unserialize(input), error = function(e) quit("no"))
+  }
+
   repeat {
-    request <- tryCatch(unserialize(requests), error = function(e) quit("no"))
+    request <- next_request()
     bytes <- serialize(answer(request), NULL, xdr = FALSE, version = 2)
     while (sink.number() > 0) sink()
     halves <- c(rawShift(bytes, -4), bytes & as.raw(15))
