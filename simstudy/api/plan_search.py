@@ -1,7 +1,7 @@
 """Searching one axis, for one cell and arm, for the level at which a measure reaches its target.
 
 A search is a generator. It yields the replicates that it needs next, and is sent their rows, so that
-`planning.py` can compute those of many searches together.
+`plan_work.py` can compute those of many searches together.
 """
 
 import math
@@ -17,14 +17,16 @@ from simstudy.engine.design.study import Settings, labels
 from simstudy.engine.simulate.replicates import Piece
 from simstudy.summary import crossing
 from simstudy.summary.crossing import ABOVE, BELOW, CLOSE, Trial
+from simstudy.summary.lines import estimates
 from simstudy.summary.measure import Measure
-from simstudy.summary.summarise import estimates
 
 _FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 3
 Rows = list[pa.Table]
 """A piece's rows, in one table for each of its arms."""
 Measured = tuple[float, float, int]
 """An estimate, its Monte Carlo error, and the number of replicates that count."""
+_Measures = dict[tuple[str, str | None], Measured]
+"""By the measure's name and the parameter."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Search:
     replicates: int
     parameter: str | None = None
     errors: dict[int, str | None] = field(default_factory=dict)
-    measured: dict[tuple[Settings, int], dict[str | None, Measured]] = field(default_factory=dict)
+    measured: dict[tuple[Settings, int], _Measures] = field(default_factory=dict)
     why_not: str | None = None
 
     def run(self) -> Generator[Piece, Rows, Answer]:
@@ -128,11 +130,14 @@ class Search:
 
     def _judged(self, point: int, cell: Settings, tables: Rows, *, last: bool) -> Trial:
         goal, rows = self.goal, tables[0]
-        estimate, error, count = self._measured(cell, tables)
-        failed = len(rows) - rows["error"].null_count
+        measured = self._measured(cell, tables)
+        estimate, error, count = measured.get((goal.measure.name, self.parameter), (math.nan, math.nan, 0))
+        failed_alone, _, _ = measured.get(("failures", self.parameter), (0, 0, 0))
+        failed = len(rows) - rows["error"].null_count + int(failed_alone)
         if not count and failed < len(rows) and not self.errors:
             self.why_not = self._why_not(rows)
-        self.errors[point] = rows["error"][0].as_py() if failed == len(rows) else None
+        first_error = rows["error"][0].as_py() or f"{self.parameter} is NaN"
+        self.errors[point] = first_error if failed == len(rows) else None
         if count and goal.measure.is_rate:
             trials = count + failed * goal.is_power
             return crossing.rate_trial(round(estimate * count), trials, goal.target, last=last)
@@ -140,13 +145,14 @@ class Search:
             return crossing.estimate_trial(estimate, error, goal.target, last=last)
         return Trial(BELOW)
 
-    def _measured(self, cell: Settings, tables: Rows) -> Measured:
+    def _measured(self, cell: Settings, tables: Rows) -> _Measures:
         if (key := (cell, len(tables[0]))) not in self.measured:
             own, *others = zip(tables, (labels(cell) | labels(arm) for arm in self.arms), strict=True)
             lines = estimates(self.goal.measure, *own, others)
             numbers = zip(lines["estimate"], lines["mcse"], lines["replicates"], strict=True)
-            self.measured[key] = dict(zip(lines["parameter"], numbers, strict=True))
-        return self.measured[key].get(self.parameter, (math.nan, math.nan, 0))
+            names = zip(lines["measure"], lines["parameter"], strict=True)
+            self.measured[key] = dict(zip(names, numbers, strict=True))
+        return self.measured[key]
 
     def _why_not(self, rows: pa.Table) -> str:
         """Why the measure applies to none of these rows, in the study's words if it has any."""

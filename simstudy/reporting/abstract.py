@@ -3,6 +3,7 @@
 Arms are compared at one α, and only on the cells that they all have.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -12,10 +13,10 @@ import pandas as pd
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.reporting import ranking, tables
-from simstudy.reporting.findings import quoted
-from simstudy.reporting.labels import codes, counted, labelled, varying
+from simstudy.reporting.labels import codes, counted, labelled, quoted, varying
 from simstudy.reporting.thresholds import TARGET, has_thresholds, in_words, median, thresholds
 from simstudy.reporting.view import FAILED, View
+from simstudy.summary.measure import TARGETS
 
 _MOST_ARMS, _MOST_COLUMNS, _MOST_ROWS = 12, 10, 4
 _SMALL = 18  # rows, up to which a design's main measure is listed in full
@@ -33,8 +34,8 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     """The answer for the first measure, and whether each nominal level held."""
     if not found:
         return []
-    main, *others = found.values()
-    levels = [view for view in others if view.is_level]
+    main = next(iter(found.values()))
+    levels = [view for view in found.values() if view.is_level and view is not main]
     held = [Paragraph(_level(view)) for view in levels_of_note(found)]
     if len(main.with_lost(main.lines)) == 1:
         return [Paragraph(f"{main.heading}: {tables.value(main, 0)}."), *held]
@@ -57,7 +58,7 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     return [
         *answer,
         _comparison(view, everywhere),
-        *_needs(view, best, shares),
+        *_needs(view, best),
         *held,
         *([Paragraph(_explained(view, shares))] if len(shares) > 1 else []),
     ]
@@ -85,14 +86,25 @@ def by_main_axis(view: View) -> pd.DataFrame:
 
 
 def variance_shares(view: View) -> pd.Series:
-    """Each axis's sum of squares between its levels, as a share of the total. The largest comes first."""
+    """The share of the measure's variation that each axis explains, the largest first.
+
+    Only a design with every combination of levels has them. In any other, one axis can stand in for another.
+    """
+    levels = [view.lines[name].nunique(dropna=False) for name in (*view.axes, *view.methods)]
+    total = view.lines["estimate"].var(ddof=0) * len(view.lines)
+    if not total or math.prod(levels) != len(view.lines):
+        return pd.Series(dtype=float)
+    return _sums_of_squares(view) / total
+
+
+def _sums_of_squares(view: View) -> pd.Series:
+    """Each axis's sum of squares between its levels, the largest first."""
     deviations = view.lines["estimate"] - view.lines["estimate"].mean()
     between = {
         name: deviations.groupby(codes(view.lines, [name])).transform("mean").pow(2).sum()
         for name in (*view.axes, *view.methods)
     }
-    total = deviations.pow(2).sum()
-    return (pd.Series(between if total else {}, dtype=float) / total).sort_values(ascending=False)
+    return pd.Series(between, dtype=float).sort_values(ascending=False)
 
 
 def _reach(view: View, best: str) -> Iterator[str]:
@@ -107,7 +119,7 @@ def _reach(view: View, best: str) -> Iterator[str]:
     if medians[best] == np.inf:
         text = f"{subject} does not reach {TARGET:.0%} by {axis} = {at.lstrip('>')}"
     else:
-        text = f"{subject} reaches {TARGET:.0%} at {axis} {'≈ ' * bool(np.isfinite(medians[best]))}{at}"
+        text = f"{subject} reaches {TARGET:.0%} at {axis} {'≈ ' if np.isfinite(medians[best]) else ''}{at}"
     if len(own) > 1:
         spread = f"{in_words(view, own.min())} to {in_words(view, own.max())}"
         text += f" in the median of {len(own):,} settings ({spread})"
@@ -154,7 +166,7 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
     written = ("{:" + style + "}").format
     table = pd.DataFrame({"": arms}, arms)
     if has_thresholds(view):
-        name = "median " * bool(view.other_axes) + f"{config_name(str(view.along))} for {TARGET:.0%}"
+        name = ("median " if view.other_axes else "") + f"{config_name(str(view.along))} for {TARGET:.0%}"
         table[name] = _medians(view).map(lambda each: in_words(view, each))
     table[f"mean {view.title}" if view.is_power else "mean"] = ranked.map(written)
     if view.fault == "far":  # errors in both directions cancel in the mean
@@ -164,7 +176,8 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
         by_level = whole.lines["estimate"].groupby([whole.arm, whole.lines[view.along]]).mean().unstack()
         spaced = np.unique(np.linspace(0, by_level.shape[1] - 1, _MOST_COLUMNS).round().astype(int))
         for place, (level, means) in enumerate(by_level.iloc[:, spaced].items()):
-            table[f"{config_name(view.along)}=" * (place == 0) + shown(level)] = means.map(written)
+            head = shown(level) if place else f"{config_name(view.along)}={shown(level)}"
+            table[head] = means.map(written)
     text = view.heading
     if view.other_axes:
         text += f", averaged over {', '.join(map(config_name, view.other_axes))}"
@@ -190,13 +203,14 @@ def _at_every_level(view: View) -> View | None:
     return view.only(keep) if keep.any() else None
 
 
-def _needs(view: View, best: str, shares: pd.Series) -> Iterator[Paragraph]:
+def _needs(view: View, best: str) -> Iterator[Paragraph]:
     """What the best arm needs, by the two axes that matter most."""
     if not has_thresholds(view):
         return
     own = thresholds(view).loc[lambda found: view.arm[found.index] == best]
     lines = view.lines.loc[own.index]
-    counts = {name: lines[name].nunique(dropna=False) for name in shares.index if name in view.other_axes}
+    by_effect = [name for name in _sums_of_squares(view).index if name in view.other_axes]
+    counts = {name: lines[name].nunique(dropna=False) for name in by_effect}
     names = [name for name, count in counts.items() if 1 < count <= _MOST_ROWS][:2]
     if not names:
         return
@@ -206,18 +220,19 @@ def _needs(view: View, best: str, shares: pd.Series) -> Iterator[Paragraph]:
     ]
     medians = own.groupby(labels, sort=False).agg(median).map(lambda each: in_words(view, each))
     table = medians.unstack(0, sort=False).fillna("") if len(names) > 1 else medians.to_frame("").T
-    whose = f" with {quoted([best])}" * bool(best)
-    rest = ", as the median of the other settings" * (len(own) > len(medians))
+    whose = f" with {quoted([best])}" if best else ""
+    rest = ", as the median of the other settings" if len(own) > len(medians) else ""
     text = f"The {config_name(str(view.along))} for {TARGET:.0%} {view.title}{whose}{rest}:"
     yield Paragraph(text, table.rename_axis(index="", columns=None).reset_index())
 
 
 def _level(view: View) -> str:
-    """Whether a rate kept to its nominal value, and its worst cell."""
+    """Whether a measure kept to its target, and its worst cell."""
     worst, aim = view.badness.idxmax(), tables.aim(view)
-    value = tables.formatted(view.lines.loc[worst], rate=True, interval=False)
-    if isinstance(name := view.measure["nominal"], str):
-        value += f" at {config_name(name)}={shown(view.lines[name][worst])}"
+    value = tables.formatted(view.lines.loc[worst], rate=view.measure["is_rate"], interval=False)
+    for name in map(view.measure.get, TARGETS):
+        if isinstance(name, str):
+            value += f" at {config_name(name)}={shown(view.lines[name][worst])}"
     if not view.off.any():
         return f"{view.capitalised} held ({aim}) in every cell, up to chance: the worst is {value}."
     missed = f"{view.off.sum():,} of {counted(len(view.lines), 'value')}{_under(view.arm[view.off])}"

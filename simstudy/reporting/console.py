@@ -7,26 +7,33 @@ import pandas as pd
 
 from simstudy.data.cells import shown
 from simstudy.data.display import aligned
+from simstudy.errors import listing
 from simstudy.reporting import tables
 from simstudy.reporting.abstract import abstract, levels_of_note
 from simstudy.reporting.labels import counted
-from simstudy.reporting.selection import Choices, timing_of, views
+from simstudy.reporting.selection import Choices, failures_of, timing_of, views
 from simstudy.summary.run import Run
 
 _WIDTH = 110
 
 
 def render(run: Run) -> str:
-    """The answer for the main measure, then the worst cell of each measure that it does not mention."""
+    """The answer for the main measure, then a line for each measure that it does not mention."""
     found, parts = views(run), []
     for paragraph, table in abstract(found):
         parts.append(_wrapped(paragraph) if table is None else f"\n{_wrapped(paragraph)}\n{text(table)}\n")
     told = [view.name for view in levels_of_note(found)]
-    if others := [view for view in [*found.values()][1:] if view.name not in told]:
-        heading = "Other measures, as estimate (Monte Carlo error) [95% interval]:"
-        parts.append(f"\n{heading}\n{text(tables.by_measure(others))}\n")
-    if any(view.off.any() for view in [*[*found.values()][:1], *others]):
+    others = [view for view in [*found.values()][1:] if view.name not in told]
+    if aimed := [view for view in others if view.nominal is not None]:
+        heading = "Other measures with a target, as estimate (Monte Carlo error) [95% interval]:"
+        parts.append(f"\n{heading}\n{text(tables.worst_cells(aimed))}\n")
+    if rest := [view for view in others if view.nominal is None]:
+        parts.append(f"\nOther measures, over all cells:\n{text(tables.ranges(rest))}\n")
+    if missed := [view for view in [*[*found.values()][:1], *others] if view.off.any()]:
         parts.append("A value is 'off', or has a *, if it misses its nominal value by more than chance.")
+        if means := [view.name for view in missed if view.measure["kind"] == "mean" and not view.is_bounded]:
+            advice = f"If the nominal value of {listing(means)} is a bound, give it as at_most or at_least."
+            parts.append(_wrapped(advice))
     parts += [_wrapped(note) for note in (*cautions(run), timing(run), failures(run.summary)) if note]
     return "\n".join(parts).replace("\n\n\n", "\n\n").strip("\n")
 
@@ -50,7 +57,7 @@ def cautions(run: Run) -> list[str]:
     if run.measures and all(measure.get("complete") for measure in run.measures):
         found.append("Every measure uses only the replicates in which all methods succeeded.")
     if not run.finished:
-        stored = run.summary.loc[run.summary["measure"] == "failures", "replicates"].sum()
+        stored = failures_of(run.summary)["replicates"].sum()
         found.append(
             f"UNFINISHED: these results rest on {stored:,} of the design's "
             f"{run.design['replicates'].sum():,} rows, and leave out the cells that have none."
@@ -59,16 +66,26 @@ def cautions(run: Run) -> list[str]:
 
 
 def failures(summary: pd.DataFrame) -> str:
-    """How many rows failed, in a sentence."""
-    lines = summary[summary["measure"] == "failures"]
+    """How many rows failed, and how often a parameter did alone, in a sentence or two."""
+    lines, alone = failures_of(summary), failures_of(summary, of_parameters=True)
     failed, total = lines["estimate"].sum(), lines["replicates"].sum()
-    if not failed:
-        return f"No failures in {counted(total, 'row')}."
-    worst = (lines["estimate"] / lines["replicates"]).max()
-    return (
-        f"{failed:,.0f} of {counted(total, 'row')} failed and are left out of the measures: "
-        f"up to {100 * worst:.3g}% in one cell and arm."
-    )
+    sentences = []
+    if failed:
+        sentences.append(
+            f"{failed:,.0f} of {counted(total, 'row')} failed and are left out of the measures: "
+            f"up to {_worst_share(lines)} in one cell and arm."
+        )
+    if len(alone):
+        times, names = counted(alone["estimate"].sum(), "time"), listing(alone["parameter"].unique(), 6)
+        sentences.append(
+            f"A parameter had a NaN {times}, and is left out of those replicates: "
+            f"up to {_worst_share(alone)} in one cell and arm ({names})."
+        )
+    return " ".join(sentences) or f"No failures in {counted(total, 'row')}."
+
+
+def _worst_share(lines: pd.DataFrame) -> str:
+    return f"{100 * (lines['estimate'] / lines['replicates']).max():.3g}%"
 
 
 def estimates(table: pd.DataFrame) -> str:

@@ -1,28 +1,27 @@
 """What a measure shows, in a sentence or two."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from simstudy.errors import listing
-from simstudy.reporting import tables
-from simstudy.reporting.labels import counted
+from simstudy.reporting import ranking, tables
+from simstudy.reporting.labels import counted, quoted
 from simstudy.reporting.view import View
 
 
 def findings(found: Mapping[str, View]) -> dict[str, str]:
-    """Each measure's finding. Power gets a caution where it was bought with too large a size."""
+    """Each measure's finding. A power gets a caution where it was bought by missing a level."""
     sentences = {name: finding(view) for name, view in found.items()}
-    if "power" in found and "size" in found and found["size"].off.any():
-        arms = quoted(found["size"].arm[found["size"].off].unique())
-        whose = f" of {arms}" if (found["size"].arm != "").any() else ""
-        sentences["power"] += f" The size{whose} is too large in some cells, which flatters the power."
+    for name, view in found.items():
+        levels = [other for other in found.values() if other.is_level and other is not view]
+        for level in levels if view.is_power else []:
+            if arms := list(ranking.disqualified(view, [level])):
+                whose = f" of {quoted(arms)}" if any(arms) else ""
+                fault = "too large" if level.is_size or level.fault == "high" else "out of bounds"
+                sentences[name] += (
+                    f" The {level.title}{whose} is {fault} in some cells, which flatters the power."
+                )
     return sentences
-
-
-def quoted(arms: Iterable[str]) -> str:
-    """Some arms' names, each in quotation marks, since a name may hold commas."""
-    return listing([f"“{arm}”" for arm in arms], 6)
 
 
 def finding(view: View) -> str:
@@ -54,8 +53,8 @@ def _ranking(view: View) -> str:
     few = view.comparable(most=len(view.lines))[0].shared()
     if min(few.cell_count, few.arm.nunique()) < 2:
         return ""
-    means = few.lines["estimate"].groupby(few.arm, sort=False).mean()
-    errors = few.errors_of_means(few.methods).set_axis(means.index)
+    found = tables.arm_means(view)
+    means, errors = found["estimate"], found["mcse"]
     where = f"Averaged over the {counted(few.lines['cell_id'].nunique(), 'cell')} that the arms share"
     where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
     if means.nunique() < 2:
@@ -67,15 +66,12 @@ def _ranking(view: View) -> str:
 
 
 def _extremes(view: View) -> str:
-    def described(line: int) -> str:
-        return f"{tables.value(view, line)}, for {tables.place(view, line, ' at ')}"
-
-    if view.lines["estimate"].nunique() == 1:
-        return f"Every value is {view.lines['estimate'][0]:z.4g}."
-    if view.is_power:  # its lowest value is merely that of the hardest cell
-        return f"It ranges from {view.lines['estimate'].min():.3f} to {view.lines['estimate'].max():.3f}."
-    if view.fault:
-        beside = "" if view.nominal is None or np.ptp(view.nominal) == 0 else ", beside its nominal one,"
-        return f"The worst value{beside} is {described(view.badness.idxmax())}."
-    lowest, highest = described(view.badness.idxmin()), described(view.badness.idxmax())
-    return f"The lowest value is {lowest}. The highest is {highest}."
+    """The value that is furthest from its target. Without one, the worst is merely the hardest cell's."""
+    estimates = view.lines["estimate"]
+    if estimates.nunique() == 1:
+        return f"Every value is {estimates[0]:z.4g}."
+    if view.nominal is None:
+        style = ".3f" if view.measure["is_rate"] else "z.3g"
+        return f"It ranges from {estimates.min():{style}} to {estimates.max():{style}}."
+    worst, beside = view.badness.idxmax(), "" if np.ptp(view.nominal) == 0 else ", beside its nominal one,"
+    return f"The worst value{beside} is {tables.value(view, worst)}, for {tables.place(view, worst, ' at ')}."

@@ -1,6 +1,6 @@
 """The levels of a design's columns: which vary, their order, and their wording."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,25 @@ import pandas as pd
 
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
+from simstudy.errors import listing
+
+_SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
+
+
+def measure_label(name: str, kind: str = "", reference: Mapping[str, Any] | None = None) -> str:
+    """A measure's name in words, with its unit or the arm that it is compared with.
+
+    >>> measure_label("bias_eliminated_coverage"), measure_label("rmse_ratio", reference={"method": "ols"})
+    ('bias eliminated coverage', 'RMSE ratio against ols')
+    """
+    if kind == "frequencies":
+        return f"share with {name}"
+    label = " ".join(_SPELLINGS.get(word, word) for word in name.split("_"))
+    if kind == "seconds":
+        label += " on this machine"
+    if reference:
+        label += f" against {', '.join(map(shown, reference.values()))}"
+    return f"{label} (%)" if kind in ("model_se_error", "relative_precision") else label
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -58,6 +77,11 @@ def _settings(table: pd.DataFrame, name: str, bare: bool) -> np.ndarray:
     if is_truth and model in table:
         texts[[shown(a) == shown(b) for a, b in zip(table[name], table[model], strict=True)]] = ""
     return texts
+
+
+def quoted(arms: Iterable[str]) -> str:
+    """Some arms' names, each in quotation marks, since a name may hold commas."""
+    return listing([f"“{arm}”" for arm in arms], 6)
 
 
 def counted(number: float, noun: str) -> str:

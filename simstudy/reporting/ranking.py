@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.reporting import tables
-from simstudy.reporting.findings import quoted
-from simstudy.reporting.labels import codes, counted, labelled
+from simstudy.reporting.labels import codes, counted, labelled, quoted
 from simstudy.reporting.view import DRAW, View
 
 _MOST_RIVALS = 12
@@ -26,32 +25,45 @@ def means(view: View) -> pd.Series:
 
 
 def recommended(view: View, levels: list[View]) -> str:
-    """The best arm. For power, one whose size is too large is passed over, unless every arm's is."""
-    arms, missed = means(view).index, _missed(view, _sizes(levels)) if view.is_power else {}
-    return next((arm for arm in arms if arm not in missed), arms[0])
+    """The best arm. One that is `disqualified` is passed over, unless every arm is."""
+    arms, out = means(view).index, disqualified(view, levels)
+    return next((arm for arm in arms if arm not in out), arms[0])
+
+
+def disqualified(view: View, levels: list[View]) -> dict[str, str]:
+    """The arms that break a bound of the study's, or buy power with too large a size, and which measure."""
+    limits = [level for level in levels if level.is_bounded or (level.is_size and _needs_size(view))]
+    return _missed(view, limits, only_bounds=True)
 
 
 def verdict(view: View, levels: list[View]) -> Iterator[str]:
     """Sentences that name the best arm, its close rivals, and any reason to doubt it."""
     ranked = means(view)
-    if ranked.nunique() < 2 or (view.is_level and view.fault != "far"):  # a size is no better for being low
+    is_limit = (
+        view.is_level and view.fault != "far" and not view.is_power
+    )  # a size is no better for being low
+    if ranked.nunique() < 2 or is_limit:
         return
     first, best = ranked.index[0], recommended(view, levels)
     lead = f"{'Lowest' if view.fault == 'high' else 'Highest'} {view.title}"
     if view.fault == "far":
         lead = f"{view.capitalised} nearest to {tables.aim(view)}"
-    lead += f" ({view.scope})" * bool(view.scope)
-    among = " among the methods that hold their level" * (best != first)
+    if view.scope:
+        lead += f" ({view.scope})"
+    out = disqualified(view, levels)
+    among = " among the methods that hold their level" if best != first else ""
     cells = view.lines["cell_id"].nunique()
-    where = f", on average over {counted(cells, 'shared cell')}" * (cells > 1)
+    where = f", on average over {counted(cells, 'shared cell')}" if cells > 1 else ""
     yield f"{lead}{among}{where}: {quoted([best])}."
-    if rivals := [arm for arm in ranked.index[1:_MOST_RIVALS] if arm != best and _is_close(view, arm, best)]:
+    others = [arm for arm in ranked.index[:_MOST_RIVALS] if arm != best and (arm not in out or best in out)]
+    if rivals := [arm for arm in others if _is_close(view, arm, best)]:
         yield f"Within Monte Carlo error of it: {quoted(rivals)}."
     if best != first:
-        yield f"{quoted([first])} has more, but misses its nominal {_missed(view, _sizes(levels))[first]}."
-    elif best in (missed := _missed(view, levels)):
+        ahead = "has more" if view.is_power else "does better"
+        yield f"{quoted([first])} {ahead}, but misses its nominal {out[first]}."
+    elif best in (missed := _missed(view, levels)) and view.measure["kind"] != "size_adjusted_power":
         yield f"But {quoted([best])} misses its nominal {missed[best]} in some cells."
-    elif view.is_power and not _sizes(levels):
+    elif _needs_size(view) and not any(level.is_size or level.fault == "high" for level in levels):
         yield "That takes no account of the methods' sizes."
 
 
@@ -76,16 +88,22 @@ def _is_close(view: View, arm: str, best: str) -> bool:
     return math.isclose(first, second, abs_tol=2 * error)  # its relative tolerance allows for rounding
 
 
-def _sizes(levels: list[View]) -> list[View]:
-    """The rates that must stay below their nominal value, as a test's size must."""
-    return [level for level in levels if level.fault == "high"]
+def _needs_size(view: View) -> bool:
+    """Whether it is a power that too large a size would flatter."""
+    return view.is_power and view.measure["kind"] != "size_adjusted_power"
 
 
-def _missed(view: View, levels: list[View]) -> dict[str, str]:
-    """For each of the view's arms that misses a nominal level in some cell, that measure's name."""
+def _missed(view: View, levels: list[View], *, only_bounds: bool = False) -> dict[str, str]:
+    """For each of the view's arms that misses a level in some cell, that measure's name.
+
+    With `only_bounds`, a size that is below its band of tolerance does not count.
+    """
     missed: dict[str, str] = {}
     for level in reversed(levels):
+        off = level.off
+        if only_bounds and not level.is_bounded:
+            off = off & (level.lines["estimate"] > level.nominal)
         names = [name for name in view.all_methods if name in level.all_methods]
-        off = labelled(view.lines, names).isin(labelled(level.lines, names)[level.off])
-        missed |= dict.fromkeys(view.arm[off], level.title)
+        is_off = labelled(view.lines, names).isin(labelled(level.lines, names)[off])
+        missed |= dict.fromkeys(view.arm[is_off], level.title)
     return missed

@@ -14,7 +14,7 @@ from simstudy.errors import InputError, listing, option, unknown
 from simstudy.reporting.labels import codes, is_numeric, levels_of
 from simstudy.reporting.view import DRAW, FAILED, FREEDOM, View, error_of_means
 from simstudy.summary.loading import matching
-from simstudy.summary.measure import Z95, Measure, wilson
+from simstudy.summary.measure import TARGETS, Z95, Measure, wilson
 from simstudy.summary.run import Run
 from simstudy.summary.summarise import seconds_name
 
@@ -47,9 +47,9 @@ class Choices:
                 raise unknown("axis", config_name(name), map(config_name, [*known, *more]))
             return tuple(dict.fromkeys(names))
 
-        measures = [measure["name"] for measure in (*run.measures, timing_of(run))]
+        measures = [*_described(run), *(measure["name"] for measure in (*run.measures, timing_of(run)))]
         for name in set(_listed(lists["measures"])) - set(measures):
-            raise unknown("measure", name, measures)
+            raise unknown("measure", name, dict.fromkeys(measures))
         choices = cls(
             where={axes(name)[0]: levels for name, levels in where.items()},
             measures=tuple(dict.fromkeys(_listed(lists["measures"]))),
@@ -74,7 +74,8 @@ def _listed(names: str | Sequence[str] | None) -> list[str]:
 
 def axes_of(run: Run) -> list[str]:
     """The columns of the summary that tell cells apart, with `parameter` if the study has parameters."""
-    return run.axes + ["parameter"] * ("parameter" in run.summary and "parameter" not in run.design)
+    has_parameters = "parameter" in run.summary and "parameter" not in run.design
+    return [*run.axes, "parameter"] if has_parameters else run.axes
 
 
 def timing_of(run: Run) -> dict[str, Any]:
@@ -89,22 +90,52 @@ def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
     levels = {name: _levels(run, name) for name in axes + methods}
     summary = _with_failures(run, selected(run, run.summary, choices.where))
     by_name = dict(list(summary.groupby("measure")))
-    counts = summary[summary["measure"] == "failures"]
-    described = {measure["name"]: measure for measure in (*run.measures, timing_of(run))}
+    described = _described(run)
+    if choices.measures:
+        described[timing_of(run)["name"]] = timing_of(run)
+        described = {
+            name: measure
+            for chosen in choices.measures
+            for name, measure in described.items()
+            if chosen in (name, measure.get("family"))
+        }
     found: dict[str, View] = {}
-    for name in [
-        name for name in choices.measures or [measure["name"] for measure in run.measures] if name in by_name
-    ]:
+    for name in [name for name in described if name in by_name]:
         lines, measure = by_name[name], described[name]
         keep = lines["estimate"].notna()
         if measure["reference"]:  # an arm's comparison with itself says nothing
             keep &= ~np.all([lines[n] == level for n, level in measure["reference"].items()], axis=0)
         if keep.any():
-            view = View(measure, lines, axes, methods, levels, lost=_lost(counts, lines[keep])).only(keep)
-            found[name] = _averaged(view, choices)
+            pooled = [axis for axis in measure.get("over", ()) if lines[axis].isna().all()]
+            own = [[axis for axis in names if axis not in pooled] for names in (axes, methods)]
+            lost = None if pooled else _lost(failures_of(summary), lines[keep])
+            found[name] = _averaged(
+                View(measure, lines, own[0], own[1], levels, lost=lost).only(keep), choices
+            )
     if choices.measures and not found:
         raise InputError(f"no cell chosen has a value of {listing(choices.measures)}")
     return found
+
+
+def _described(run: Run) -> dict[str, dict[str, Any]]:
+    """Each measure's description by its name in the summary, where frequencies have one for each label."""
+    found, own = {}, {measure["name"] for measure in run.measures}
+    for measure in run.measures:
+        if measure["kind"] != "frequencies":
+            found[measure["name"]] = measure
+            continue
+        for name in run.summary["measure"].unique():
+            if name.startswith(f"{measure['name']}=") and name not in own:
+                found[name] = measure | {"name": name, "family": measure["name"]}
+    return found
+
+
+def failures_of(summary: pd.DataFrame, *, of_parameters: bool = False) -> pd.DataFrame:
+    """The lines that count the replicates which failed, or else those in which only one parameter did."""
+    lines = summary[summary["measure"] == "failures"]
+    if "parameter" not in lines or lines["parameter"].notna().all():  # then it is an axis like any other
+        return lines[:0] if of_parameters else lines
+    return lines[lines["parameter"].notna() == of_parameters]
 
 
 def _lost(counts: pd.DataFrame, lines: pd.DataFrame) -> pd.DataFrame | None:
@@ -161,12 +192,17 @@ def _levels(run: Run, name: str) -> Any:
 
 
 def _with_failures(run: Run, summary: pd.DataFrame) -> pd.DataFrame:
-    """Give each line the number of its cell and arm's replicates that failed."""
+    """Give each line the number of replicates that failed in its cell and arm, or for its parameter alone."""
     counts = summary["estimate"].where(summary["measure"] == "failures", 0)
     if not counts.any():
         return summary.assign(**{FAILED: 0})
+    is_alone = summary.index.isin(failures_of(summary, of_parameters=True).index)
     group = codes(summary, ["cell_id", *run.methods])
-    return summary.assign(**{FAILED: np.bincount(group, counts)[group].astype(int)})
+    failed = np.bincount(group, counts.mask(is_alone, 0))[group]
+    if is_alone.any():
+        unit = codes(summary, ["cell_id", *run.methods, "parameter"])
+        failed += np.bincount(unit, counts.where(is_alone, 0))[unit]
+    return summary.assign(**{FAILED: failed.astype(int)})
 
 
 def _averaged(view: View, choices: Choices) -> View:
@@ -190,8 +226,9 @@ def average(view: View, names: Sequence[str]) -> View:
     group = codes(lines, axes + methods)
     means = lines.groupby(group).head(1)[[*axes, *methods, "measure", "cell_id"]].reset_index(drop=True)
     means = means.join(_means(lines, group, over_draws=DRAW in names, is_rate=view.measure["is_rate"]))
-    if isinstance(nominal := view.measure["nominal"], str) and nominal in lines and nominal not in means:
-        means[nominal] = lines.groupby(group)[nominal].mean()
+    for target in map(view.measure.get, TARGETS):
+        if isinstance(target, str) and target in lines and target not in means:
+            means[target] = lines.groupby(group)[target].mean()
     averaged, partial = (*view.averaged, *names), view.is_partial or len(lines) < len(view.lines)
     return _with_lost_failures(
         replace(view, lines=means, all_axes=axes, all_methods=methods, averaged=averaged, is_partial=partial)

@@ -12,6 +12,7 @@ from simstudy.engine.design.axes import config_name
 from simstudy.errors import InputError
 from simstudy.reporting.labels import codes, labelled, varying
 from simstudy.reporting.view import FAILED, View
+from simstudy.summary.measure import TARGETS
 
 _MOST_ENTRIES = 20_000_000
 _ROUNDING = 1e-13  # an error below this share of its estimate is only rounding
@@ -55,6 +56,7 @@ def every_value(
     interval: bool = False,
     numbers: bool = False,
     grouped: bool = False,
+    worded: bool = False,
 ) -> pd.DataFrame:
     """Lay out all values of these measures, and beside them the number that `failed` if any did.
 
@@ -62,9 +64,10 @@ def every_value(
     all else goes down. Given neither, there is a row for each cell and a column for each measure and arm.
     Entries are text, `estimate (MCSE)`. With `numbers` they are unrounded, and errors get their own columns.
     With `grouped`, columns that run over several axes get two rows of names: the first axis, and the others.
+    With `worded`, measures go by their labels. The table's `attrs["labels"]` counts its columns of levels.
     """
     keys = list(dict.fromkeys(name for view in views for name in (*view.all_axes, *view.all_methods)))
-    lines = pd.concat([_texts(view, interval) for view in views], ignore_index=True).reindex(
+    lines = pd.concat([_texts(view, interval, worded) for view in views], ignore_index=True).reindex(
         columns=[*keys, "measure", _TEXT, "estimate", "mcse", FAILED]
     )
     arms = [name for name in keys if any(name in view.all_methods for view in views)]
@@ -83,7 +86,8 @@ def every_value(
     (row, down), (column, across) = _in_order(lines, rows), _in_order(lines, columns)
     if len(down) * len(across) > _MOST_ENTRIES:
         raise InputError(f"a table of {len(down):,} rows and {len(across):,} columns is too large")
-    heads = labelled(across, columns, bare=True).replace("", views[0].name if len(views) == 1 else "value")
+    only_head = lines["measure"][0] if len(views) == 1 else "value"
+    heads = labelled(across, columns, bare=True).replace("", only_head)
     if numbers:
         body = np.full((len(down), len(across), 2), np.nan)
         body[row, column] = lines[["estimate", "mcse"]]
@@ -97,14 +101,16 @@ def every_value(
     if grouped and len(columns) > 1:
         upper, lower = (labelled(across, names, bare=True) for names in (columns[:1], columns[1:]))
         table.columns = [[""] * down.shape[1] + [*upper], [*table.columns[: down.shape[1]], *lower]]
+    table.attrs["labels"] = down.shape[1]
     return table
 
 
-def _texts(view: View, interval: bool) -> pd.DataFrame:
+def _texts(view: View, interval: bool, worded: bool) -> pd.DataFrame:
     values = view.lines[["estimate", "mcse", "lower", "upper", "replicates"]].itertuples(index=False)
     texts = [formatted(line, rate=view.measure["is_rate"], interval=interval) for line in values]
-    texts = [text + " *" * bool(off) for text, off in zip(texts, view.off, strict=True)]
-    return view.with_lost(view.lines.assign(**{_TEXT: texts})).fillna({_TEXT: ""})
+    texts = [f"{text} *" if off else text for text, off in zip(texts, view.off, strict=True)]
+    lines = view.with_lost(view.lines.assign(**{_TEXT: texts})).fillna({_TEXT: ""})
+    return lines.assign(measure=view.title) if worded else lines
 
 
 def _in_order(lines: pd.DataFrame, names: Sequence[str]) -> tuple[np.ndarray, pd.DataFrame]:
@@ -121,43 +127,62 @@ def _in_order(lines: pd.DataFrame, names: Sequence[str]) -> tuple[np.ndarray, pd
 
 
 def by_arm(view: View, most: int | None = None) -> pd.DataFrame:
-    """A row for each arm: its mean over cells and its worst cell, or both extremes if either may be worst.
+    """A row for each arm: its mean over cells and its worst cell, or both extremes if there is no target.
 
     Of more than `most` arms, those with the most extreme cells are kept.
     """
-    badness = view.badness.groupby(view.arm, sort=False)
-    worst, best = badness.idxmax(), badness.idxmin()
-    means = view.lines["estimate"].groupby(view.arm, sort=False).agg(["mean", "size"])
+    worst = view.badness.groupby(view.arm, sort=False).idxmax()
+    estimates = view.lines["estimate"].groupby(view.arm, sort=False)
+    lowest, highest, means = estimates.idxmin(), estimates.idxmax(), estimates.agg(["mean", "size"])
     off = pd.Series(view.off).groupby(view.arm, sort=False).sum()
     extreme, style = _most_extreme(view, off)[:most], ".4f" if view.measure["is_rate"] else "z.3g"
     cell, rows = labelled(view.lines, view.axes, bare=view.cell.str.len().max() > 45), []
     for arm in worst.index[worst.index.isin(extreme)]:
         row = {"": arm, "cells": f"{means['size'][arm]:,}", "mean": f"{means['mean'][arm]:{style}}"}
         if view.nominal is not None:
-            row["off"] = f"{off[arm]:,}"
-        if view.fault:
-            row |= {"worst": value(view, worst[arm]), "at": cell[worst[arm]]}
+            row |= {"off": f"{off[arm]:,}", "worst": value(view, worst[arm]), "at": cell[worst[arm]]}
         else:
-            row |= {"lowest": value(view, best[arm]), "highest": value(view, worst[arm])}
+            row |= {"lowest": value(view, lowest[arm]), "highest": value(view, highest[arm])}
         rows.append(row)
     table = pd.DataFrame(rows)
     return table.loc[:, (table != "").any()]
 
 
-def by_measure(views: Sequence[View]) -> pd.DataFrame:
-    """A row for each measure's worst cell, or two for its extremes if either may be worst."""
+def worst_cells(views: Sequence[View]) -> pd.DataFrame:
+    """For each of some measures that have a target, how many values miss it, and the furthest from it."""
     rows = []
     for view in views:
-        worst, off = view.badness.idxmax(), "" if view.nominal is None else f"{view.off.sum():,}"
-        ends = {"worst": worst} if view.fault else {"lowest": view.badness.idxmin(), "highest": worst}
-        if len(view.lines) > 1 and view.lines["estimate"].nunique() == 1:
-            rows.append([view.name, off, "always", value(view, view.lines["replicates"].idxmin()), ""])
-            continue
-        for i, (end, line) in enumerate(ends.items()):
-            name = "" if i else view.name
-            rows.append([name, off, end, value(view, line), place(view, line)])
-    table = pd.DataFrame(rows, columns=["", "off", " ", "value", "at"])
+        worst = view.badness.idxmax()
+        is_constant = len(view.lines) > 1 and view.lines["estimate"].nunique() == 1
+        where = "every cell" if is_constant else place(view, worst)
+        rows.append([view.name, f"{view.off.sum():,}", value(view, worst), where])
+    table = pd.DataFrame(rows, columns=["", "off", "worst", "at"])
     return table.loc[:, (table != "").any()]
+
+
+def ranges(views: Sequence[View]) -> pd.DataFrame:
+    """For each of some measures, the range of its values, and the arms with the lowest and highest mean."""
+    rows = []
+    for view in views:
+        estimates, means = view.lines["estimate"], arm_means(view)
+        style = ".3f" if view.measure["is_rate"] else "z.3g"
+        values = f"{estimates.min():{style}} to {estimates.max():{style}}"
+        if estimates.nunique() == 1:
+            values = value(view, view.lines["replicates"].idxmin())
+        ends = ["", ""]
+        if means["estimate"].nunique() > 1:
+            arms = means["estimate"].idxmin(), means["estimate"].idxmax()
+            ends = [f"{with_error(*means.loc[arm])} {arm}" for arm in arms]
+        rows.append([view.name, values, *ends])
+    table = pd.DataFrame(rows, columns=["", "values", "lowest mean", "highest mean"])
+    return table.loc[:, (table != "").any()]
+
+
+def arm_means(view: View) -> pd.DataFrame:
+    """Each arm's mean `estimate` and its `mcse`, at one α and over the cells that all arms have."""
+    few = view.comparable(most=len(view.lines))[0].shared()
+    means = few.lines["estimate"].groupby(few.arm, sort=False).mean()
+    return means.to_frame().assign(mcse=few.errors_of_means(few.methods).to_numpy())
 
 
 def place(view: View, line: int, between: str = "; ") -> str:
@@ -181,8 +206,18 @@ def value(view: View, line: int) -> str:
 
 
 def aim(view: View) -> str:
-    """The nominal value in words, such as `at most alpha`."""
+    """The target in words, such as `at most alpha` or `0.05 ± 0.025`."""
     if view.nominal is None:
         return ""
-    bound = {"high": "at most ", "low": "at least ", "far": ""}[str(view.fault)]
-    return bound + shown(view.measure["nominal"])
+    nominal, at_least, at_most, tolerance = (view.measure.get(name) for name in (*TARGETS, "tolerance"))
+    if not view.is_bounded and view.fault != "far":
+        at_least, at_most = (None, nominal) if view.fault == "high" else (nominal, None)
+    if at_least is not None and at_most is not None:
+        text = f"{shown(at_least)} to {shown(at_most)}"
+    elif at_least is not None:
+        text = f"at least {shown(at_least)}"
+    else:
+        text = shown(nominal) if at_most is None else f"at most {shown(at_most)}"
+    if tolerance == "bradley":
+        return f"{text}, within Bradley's band"
+    return f"{text} ± {shown(tolerance)}" if tolerance else text

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
-from simstudy.reporting.labels import codes, is_numeric, labelled, varying
+from simstudy.reporting.labels import codes, is_numeric, labelled, measure_label, varying
 
 DRAW = "draw"
 """The axis that numbers the draws of a random population. Results are averaged over it unless it is named."""
@@ -18,8 +17,18 @@ DRAW = "draw"
 FAILED, FREEDOM = "(failed)", "(degrees of freedom)"
 COVERAGES = ("coverage", "interval_coverage", "bias_eliminated_coverage")
 # A measure of one of these kinds, or whose name ends in one of these words, is better when it is lower.
-_LOSSES = ("mse", "rmse", "empirical_se", "error", "loss", "misclassification", "width", "seconds")
-_SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
+_LOSSES = (
+    "mse",
+    "rmse",
+    "rmse_ratio",
+    "empirical_se",
+    "error",
+    "loss",
+    "misclassification",
+    "width",
+    "seconds",
+)
+_ROUNDING = 1e-13  # a value this near its target meets it, however small its Monte Carlo error
 
 
 def error_of_means(lines: pd.DataFrame, group: np.ndarray, *, independent: bool = True) -> pd.Series:
@@ -28,7 +37,7 @@ def error_of_means(lines: pd.DataFrame, group: np.ndarray, *, independent: bool 
     The lines of one cell share their data, so their errors are added, which is the most that they can come
     to. So are those of different cells, if these are not `independent`.
     """
-    cell = codes(lines.assign(**{"(group)": group}), ["(group)", *["cell_id"] * independent])
+    cell = codes(lines.assign(**{"(group)": group}), ["(group)", "cell_id"] if independent else ["(group)"])
     by_cell = np.bincount(cell, lines["mcse"])
     variances = np.bincount(group[np.unique(cell, return_index=True)[1]], by_cell**2)
     return pd.Series(np.sqrt(variances) / np.bincount(group))
@@ -67,12 +76,7 @@ class View:
 
     @property
     def title(self) -> str:
-        """The name in words, with the unit or the arm that it is compared with."""
-        words = [_SPELLINGS.get(word, word) for word in self.name.split("_")]
-        against = ", ".join(map(shown, self.measure["reference"].values()))
-        percent = self.measure["kind"] in ("model_se_error", "relative_precision")
-        words += ["on this machine"] * (self.measure["kind"] == "seconds")
-        return " ".join(words) + (f" against {against}" if against else "") + (" (%)" if percent else "")
+        return measure_label(self.name, self.measure["kind"], self.measure["reference"])
 
     @property
     def capitalised(self) -> str:
@@ -85,12 +89,36 @@ class View:
 
     @property
     def is_power(self) -> bool:
-        return self.measure["is_rate"] and "power" in self.name.lower().split("_")
+        """Whether it is named a power, and is a rate or else a mean of shares, as in multiple testing."""
+        if self.measure["kind"] == "size_adjusted_power":
+            return True
+        is_share = self.measure["kind"] == "mean" and self.lines["estimate"].between(0, 1).all()
+        return bool(self.measure["is_rate"] or is_share) and "power" in self.name.lower().split("_")
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the study gave it `at_most` or `at_least`."""
+        return any(self._target(name) is not None for name in ("at_least", "at_most"))
 
     @property
     def is_level(self) -> bool:
-        """Whether it is a rate with a nominal value, as a test's size and an interval's coverage are."""
-        return self.measure["is_rate"] and self.nominal is not None
+        """Whether a method must hold it: a bounded measure, or a rate with a nominal value."""
+        return self.is_bounded or (self.measure["is_rate"] and self.nominal is not None)
+
+    @property
+    def is_size(self) -> bool:
+        """Whether it is a rate of errors that should not exceed its nominal value, as a test's size is."""
+        is_rate = self.measure["is_rate"] and self.measure["kind"] not in COVERAGES
+        nominal = self._target("nominal")
+        return bool(is_rate and nominal is not None and not (nominal > 0.5).all())
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether most combinations of a setting and a level of the main axis are no cell of the design."""
+        if self.along is None:
+            return False
+        settings = codes(self.lines, self.other_axes).max() + 1
+        return bool(2 * self.cell_count < settings * self.lines[self.along].nunique(dropna=False))
 
     @cached_property
     def axes(self) -> list[str]:
@@ -143,33 +171,54 @@ class View:
         names = [name for name in (*self.all_axes, *numeric) if len(self.levels[name]) > 1]
         fixed = [name for name in names if self.lines[name].nunique(dropna=False) == 1]
         averaged = "averaged over " + ", ".join(map(config_name, self.averaged)) if self.averaged else ""
-        averaged += " where every arm has a value" * self.is_partial
+        if self.is_partial:
+            averaged += " where every arm has a value"
         return ", ".join(filter(None, [labelled(self.lines.head(1), fixed).iloc[0], averaged]))
+
+    def _target(self, name: str) -> np.ndarray | None:
+        """Each line's `nominal`, `at_least` or `at_most`. A comparison has none: a tie is no aim."""
+        given = self.measure.get(name)
+        if given is None or self.measure["reference"]:
+            return None
+        if isinstance(given, str):
+            return self.lines[given].to_numpy(float, na_value=np.nan) if given in self.lines else None
+        return np.full(len(self.lines), float(given))
 
     @cached_property
     def nominal(self) -> np.ndarray | None:
-        """The value that each line should have, or stay within. A comparison has none: zero is no aim."""
-        nominal = self.measure["nominal"]
-        if nominal is None or self.measure["reference"]:
-            return None
-        if isinstance(nominal, str):
-            return self.lines[nominal].to_numpy(float, na_value=np.nan) if nominal in self.lines else None
-        return np.full(len(self.lines), float(nominal))
+        """The value that each line should have: the nominal one, or else its bound, or the middle of two."""
+        if (nominal := self._target("nominal")) is not None:
+            return nominal
+        bounds = [each for each in map(self._target, ("at_least", "at_most")) if each is not None]
+        return np.mean(bounds, axis=0) if bounds else None
+
+    @cached_property
+    def band(self) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The least and the greatest value that each line may have, with None where there is no limit.
+
+        Without a tolerance, a rate's nominal value is a bound: an upper one, like α, up to a half.
+        """
+        if self.nominal is None:
+            return None, None
+        tolerance = self.measure.get("tolerance")
+        low, high = self._target("at_least"), self._target("at_most")
+        if not self.is_bounded:
+            low = high = self.nominal
+            if self.measure["is_rate"] and self.measure["kind"] not in COVERAGES and tolerance is None:
+                return (None, high) if self.is_size else (low, None)
+        slack = np.minimum(self.nominal, 1 - self.nominal) / 2 if tolerance == "bradley" else tolerance or 0
+        return None if low is None else low - slack, None if high is None else high + slack
 
     @cached_property
     def fault(self) -> str | None:
-        """What a poor value is: `high`, `low`, `far` from the nominal one, or None if we cannot know.
-
-        A rate's nominal value is a bound: an upper one, like α, unless it is over a half.
-        """
-        if self.nominal is None:
-            named = self.name.rpartition("_")[2] in _LOSSES and (self.lines["estimate"] >= 0).all()
-            if named or self.measure["kind"] in _LOSSES:
-                return "high"
-            return "low" if self.is_power else None
-        if self.measure["is_rate"] and self.measure["kind"] not in COVERAGES:
-            return "low" if (self.nominal > 0.5).all() else "high"
-        return "far"
+        """What a poor value is: `high`, `low`, `far` from the nominal one, or None if we cannot know."""
+        if self.nominal is not None:
+            low, high = self.band
+            return "high" if low is None else "low" if high is None else "far"
+        named = self.name.rpartition("_")[2] in _LOSSES and (self.lines["estimate"] >= 0).all()
+        if self.measure["kind"] in _LOSSES or (named and self.measure["kind"] != "frequencies"):
+            return "high"
+        return "low" if self.is_power else None
 
     @cached_property
     def badness(self) -> pd.Series:
@@ -181,26 +230,27 @@ class View:
 
     @cached_property
     def off(self) -> np.ndarray:
-        """Whether each line misses its nominal value by more than chance explains.
+        """Whether each line lies outside its `band` by more than chance explains.
 
         Rates get exact binomial tests and the rest t-tests, at 5% over all lines together (Bonferroni).
         """
-        if self.nominal is None:
-            return np.zeros(len(self.lines), bool)
+        limits = [(sign, limit) for sign, limit in zip((-1, 1), self.band, strict=True) if limit is not None]
+        off = np.zeros(len(self.lines), bool)
+        for sign, limit in limits:
+            off |= self._p_value(limit, sign) < 0.05 / (len(limits) * len(self.lines))
+        return off
+
+    def _p_value(self, limit: np.ndarray, sign: int) -> np.ndarray:
+        """Test each line against a limit: an upper one if `sign` is 1, and a lower one if it is −1."""
         from scipy import special
 
         estimate, error, count = (self.lines[name].to_numpy() for name in ("estimate", "mcse", "replicates"))
         if self.measure["is_rate"]:
-            events = np.rint(estimate * count)
-            high = special.bdtrc(events - 1, count, self.nominal)
-            low = special.bdtr(events, count, self.nominal)
-        else:
-            with np.errstate(all="ignore"):
-                t = (estimate - self.nominal) / error
-            freedom = np.asarray(self.lines.get(FREEDOM, count - 1))
-            high, low = special.stdtr(freedom, -t), special.stdtr(freedom, t)
-        p_value = {"high": high, "low": low, "far": 2 * np.minimum(high, low)}[str(self.fault)]
-        return p_value < 0.05 / len(self.lines)
+            events, rate = np.rint(estimate * count), limit.clip(0, 1)
+            return special.bdtrc(events - 1, count, rate) if sign > 0 else special.bdtr(events, count, rate)
+        with np.errstate(all="ignore"):
+            t = np.where(abs(estimate - limit) < _ROUNDING, 0, (estimate - limit) / error)
+        return special.stdtr(np.asarray(self.lines.get(FREEDOM, count - 1)), -sign * t)
 
     def errors_of_means(self, names: Sequence[str]) -> pd.Series:
         """The Monte Carlo error of the mean for each combination of these columns, in order of appearance."""

@@ -6,10 +6,10 @@ from typing import Any
 
 from simstudy.engine.design.axes import Axis, Level, python_name
 from simstudy.engine.design.study import Study
-from simstudy.engine.store.columns import declared_types
+from simstudy.engine.store.columns import declared_types, per_parameter
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.summary import measures
-from simstudy.summary.measures import Measure
+from simstudy.summary.measure import TARGETS, Measure
 
 
 def measures_of(study: Study) -> list[Measure]:
@@ -35,21 +35,45 @@ def check_columns(study: Study, results: Mapping[str, str]) -> None:
 def check_types(measures: Sequence[Measure], types: Mapping[str, str]) -> None:
     problems = Problems()
     for measure in measures:
-        for name in measure.columns:
-            with problems.noted(f"the measure {measure.name}"):
-                if name not in types:
-                    raise unknown("column", name, types)
-                if types[name].startswith("str") and measure.kind != "custom":
-                    raise InputError(f"{name} holds text, not numbers or truth values")
+        with problems.noted(f"the measure {measure.name}"):
+            _check_types(measure, types)
     problems.raise_any()
+
+
+def _check_types(measure: Measure, types: Mapping[str, str]) -> None:
+    read = types if measure.reads_all else measure.columns
+    has_parameters = any(per_parameter(types.get(name, "")) or types.get(name) == "unknown" for name in read)
+    if "parameter" in (*measure.over, *measure.columns) and "parameter" not in types:
+        if not has_parameters:
+            raise InputError("it names `parameter`, but none of its results has a value for each parameter")
+        types = {**types, "parameter": "str"}
+    for name in measure.columns:
+        if name not in types:
+            is_label = name not in measure.required  # so it comes from a condition
+            raise InputError(
+                f"{unknown('column', name, types)}{' A label needs quotes.' if is_label else ''}"
+            )
+    texts = {name for name, dtype in types.items() if dtype.startswith("str")}
+    for name in measure.inputs:
+        if name in texts and measure.kind not in ("custom", "frequencies"):
+            raise InputError(f"{name} holds text, not numbers or truth values")
+    for name, level in measure.where:
+        if name in texts and not isinstance(level, str):
+            raise InputError(f"{name} holds text, so when({name}=...) needs a label")
+        if isinstance(level, str) and name not in texts and not types[name].startswith("unknown"):
+            raise InputError(
+                f'{name} holds no labels. Give a number, or a condition such as when("{name} > 1")'
+            )
 
 
 def default_measures(result_types: Mapping[str, str], axis_types: Mapping[str, str]) -> list[Measure]:
     """What to measure if the study does not say: the rate of each truth value, and each number's mean and SD.
 
     But `p_value` gives a rejection rate, and `estimate` with `true` and any `se` an estimator's measures.
+    Text gives its frequencies.
     """
     types = {name: dtype.removesuffix("[]") for name, dtype in {**axis_types, **result_types}.items()}
+    texts = [name for name in result_types if types[name] == "str"]
     types = {name: dtype for name, dtype in types.items() if dtype != "str"}
     results, found = [name for name in result_types if name in types], []
     if "p_value" in results:
@@ -61,7 +85,7 @@ def default_measures(result_types: Mapping[str, str], axis_types: Mapping[str, s
     found += [measures.rate(name) for name in results if types[name] == "bool"]
     for name in [name for name in results if types[name] != "bool"]:
         found += [measures.mean(name).named(f"{name}_mean"), measures.empirical_se(name).named(f"{name}_sd")]
-    return found
+    return found + [measures.frequencies(name) for name in texts]
 
 
 def _flattened(declared: Any) -> Iterator[Measure]:
@@ -85,22 +109,42 @@ def _in_table_names(measure: Measure, study: Study) -> Measure:
     def renamed(source: Any) -> Any:
         return python_name(source) if isinstance(source, str) and "n_obs" in study.axes else source
 
-    numeric = [name for name, axis in {**study.axes, **study.methods}.items() if axis.dtype is not str]
-    if isinstance(measure.nominal, str) and renamed(measure.nominal) not in numeric:
-        raise unknown("axis for its nominal value", measure.nominal, numeric)
+    axes = {**study.axes, **study.methods}
+    numeric = [name for name, axis in axes.items() if axis.dtype is not str]
+    targets = {name: renamed(getattr(measure, name)) for name in TARGETS}
+    for name, target in targets.items():
+        if isinstance(target, str) and target not in numeric:
+            raise unknown(f"axis for its {'nominal value' if name == 'nominal' else name}", target, numeric)
+    for name in map(renamed, measure.over):
+        if name not in (*axes, "parameter"):
+            raise unknown("axis to be over", name, [*axes, "parameter"])
+    for name, _ in measure.reference:
+        if name not in study.methods:
+            raise unknown("method axis in its reference", name, study.methods)
     return replace(
         measure,
         inputs=tuple(map(renamed, measure.inputs)),
-        nominal=renamed(measure.nominal),
-        reference=tuple((name, _level(name, typed, study.methods)) for name, typed in measure.reference),
+        over=tuple(map(renamed, measure.over)),
+        reference=tuple(
+            (name, _level(f"its reference {name}", v, axes[name])) for name, v in measure.reference
+        ),
+        where=tuple((renamed(name), _chosen(name, v, axes.get(renamed(name)))) for name, v in measure.where),
+        **targets,
     )
 
 
-def _level(name: str, typed: Any, methods: Mapping[str, Axis]) -> Any:
-    if name not in methods:
-        raise unknown("method axis in its reference", name, methods)
+def _chosen(name: str, typed: Any, axis: Axis | None) -> Any:
+    """A value given to `when`, checked where the axis tells which values it can have."""
+    if axis is None or isinstance(typed, bool) or axis.dtype is bool:
+        return typed
+    if axis.dtype is str and not (isinstance(axis.default, list) or axis.objects):
+        return typed  # it may be the name that a design gives to a level
+    return _level(f"when({name}=...)", typed, axis)
+
+
+def _level(where: str, typed: Any, axis: Axis) -> Any:
     try:
-        level = methods[name].parse(typed)
+        level = axis.parse(typed)
     except InputError as error:
-        raise InputError(f"its reference {name}: {error}") from None
+        raise InputError(f"{where}: {error}") from None
     return level.label if isinstance(level, Level) else level

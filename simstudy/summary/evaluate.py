@@ -1,6 +1,6 @@
 """Applying measures to rows that arrive in chunks, from a store or from any table."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -10,13 +10,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from simstudy.engine.design.conditions import Condition
 from simstudy.engine.store.schema import offsets
-from simstudy.summary.measure import Z95, Measure, wilson
-from simstudy.summary.moments import Moments
+from simstudy.summary.measure import Measure, wilson
+from simstudy.summary.moments import Moments, RunningMoments
 
 CHUNK_ROWS = 1 << 17
 """About how many rows make a chunk."""
+_RUNS_HELD = 5_000
 FAILURES = Measure(name="failures", kind="failures", inputs=())
+PARAMETER_FAILURES = Measure(name="failures", kind="parameter_failures", inputs=())
+"""The replicates that succeeded but for one parameter. Only a parameter that has some gets a line."""
 NUMBERS = ("estimate", "mcse", "lower", "upper", "replicates")
 Columns = Mapping[str, tuple[np.ndarray, np.ndarray | None]]
 """For each name, the values and whether each is present: None if all are."""
@@ -28,7 +32,8 @@ class Chunk:
     """Runs of rows, laid end to end. Run i has `lengths[i]` rows of `groups[i]`, and of `parameters[i]`.
 
     `columns[()]` holds their values, and `columns[reference]` those of that arm in the same replicates.
-    `complete` says of each row whether every arm succeeded in its replicate.
+    `complete` says of each row whether every arm succeeded in its replicate, and `lost` whether its own
+    parameter failed in a replicate that did not.
     """
 
     groups: np.ndarray
@@ -37,6 +42,7 @@ class Chunk:
     columns: Mapping[Reference, Columns]
     parameters: np.ndarray | None = None
     complete: np.ndarray | None = None
+    lost: np.ndarray | None = None
 
 
 Task = Callable[[], Iterable[Chunk]]
@@ -54,14 +60,13 @@ class _Runs(NamedTuple):
     parameters: np.ndarray
     found: list[Any]
 
-    @classmethod
-    def joined(cls, parts: Sequence["_Runs"]) -> "_Runs":
-        groups, parameters, found = zip(*parts, strict=True)
-        by_measure = [
-            Moments.joined(each) if isinstance(each[0], Moments) else np.concatenate(each)
-            for each in zip(*found, strict=True)
-        ]
-        return cls(np.concatenate(groups), np.concatenate(parameters), by_measure)
+
+class _Units(dict[tuple[int, str | None], int]):
+    """Numbers each *unit*, which is a group and one of its parameters, in the order in which they appear."""
+
+    def numbers(self, groups: np.ndarray, parameters: np.ndarray) -> np.ndarray:
+        units = zip(groups.tolist(), parameters.tolist(), strict=True)
+        return np.array([self.setdefault(unit, len(self)) for unit in units], np.int32)
 
 
 def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread = map) -> Lines:
@@ -74,18 +79,18 @@ def evaluate(measures: Sequence[Measure], tasks: Sequence[Task], spread: Spread 
         types = {"group": int, "measure": object, "parameter": object, **dict.fromkeys(NUMBERS, float)}
         return {name: np.empty(0, dtype) for name, dtype in (types | {"replicates": int}).items()}
     first = [replace(m, terms=_error) if m.centred else m for m in measures]
-    by_task = list(spread(partial(_runs_of_task, first), [(task, None) for task in tasks]))
-    runs = _Runs.joined(by_task)
-    unit, groups_of_units, names_of_units = _units(runs.groups, runs.parameters)
-    totals = [each.pooled(unit) if isinstance(each, Moments) else each for each in runs.found]
+    known = _Units()
+    totals, by_task = _totals(first, [(task, None) for task in tasks], known, spread)
     if centred := [i for i, measure in enumerate(measures) if measure.centred]:
         # These need a second pass, since their terms depend on the mean error that the first pass found.
-        centres = np.array([totals[i].mean[0][unit] for i in centred])
-        shares = np.split(centres, np.cumsum([len(each.groups) for each in by_task])[:-1], axis=1)
-        second = partial(_runs_of_task, [measures[i] for i in centred])
-        runs = _Runs.joined(list(spread(second, list(zip(tasks, shares, strict=True)))))
-        for i, moments in zip(centred, runs.found, strict=True):
-            totals[i] = moments.pooled(unit)
+        centres = np.array([totals[i].mean[0] for i in centred])
+        work = [(task, centres[:, units]) for task, units in zip(tasks, by_task, strict=True)]
+        for i, moments in zip(
+            centred, _totals([measures[i] for i in centred], work, known, spread)[0], strict=True
+        ):
+            totals[i] = moments
+    groups_of_units = np.array([group for group, _ in known], np.int64)
+    names_of_units = np.array([name for _, name in known], object)
     numbers = np.array([*map(_line, measures, totals)])  # (measures, NUMBERS, units)
     which, units = np.nonzero(numbers[:, -1])
     order = np.argsort(groups_of_units[units], kind="stable")
@@ -103,12 +108,40 @@ def _error(estimate: np.ndarray, true: np.ndarray, *_: np.ndarray) -> list[np.nd
     return [estimate - true]
 
 
-def _units(groups: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Number the runs by group and parameter as they first appear. Also give each number's group and name."""
-    codes, distinct = pd.factorize(names)
-    unit = pd.factorize(groups * (len(distinct) + 1) + codes)[0]
-    firsts = np.unique(unit, return_index=True)[1]
-    return unit, groups[firsts], names[firsts]
+def _totals(
+    measures: Sequence[Measure], work: list[Any], known: _Units, spread: Spread
+) -> tuple[list[Any], list[np.ndarray]]:
+    """Each measure's moments or statistics for every unit, and the unit of each run of each task.
+
+    The runs are added up as they arrive, so that memory does not grow with the replicates.
+    """
+    totals: list[Any] = []
+    by_task, waiting, held = [], [], 0
+    for runs in spread(partial(_runs_of_task, measures), work):
+        by_task.append(known.numbers(runs.groups, runs.parameters))
+        waiting.append(runs.found)
+        held += len(runs.groups)
+        if held < _RUNS_HELD and len(by_task) < len(work):
+            continue
+        found, units = _joined(waiting), np.concatenate(by_task[-len(waiting) :])
+        totals = totals or [RunningMoments(each) if isinstance(each, Moments) else [] for each in found]
+        for total, each in zip(totals, found, strict=True):
+            if isinstance(each, Moments):
+                total.add(each, units)
+            else:
+                total.append(each)
+        waiting, held = [], 0
+    return [
+        np.concatenate(each) if isinstance(each, list) else each.result(len(known)) for each in totals
+    ], by_task
+
+
+def _joined(parts: Sequence[list[Any]]) -> list[Any]:
+    """For each measure, the moments or statistics of all the parts' runs."""
+    return [
+        Moments.joined(each) if isinstance(each[0], Moments) else np.concatenate(each)
+        for each in zip(*parts, strict=True)
+    ]
 
 
 def _runs_of_task(measures: Sequence[Measure], work: tuple[Task, np.ndarray | None]) -> _Runs:
@@ -124,7 +157,8 @@ def _runs_of_task(measures: Sequence[Measure], work: tuple[Task, np.ndarray | No
         parameters = np.full(len(chunk.groups), None) if chunk.parameters is None else chunk.parameters
         parts.append(_Runs(chunk.groups, parameters, found))
         start = stop
-    return _Runs.joined(parts)
+    groups, names, by_chunk = zip(*parts, strict=True)
+    return _Runs(np.concatenate(groups), np.concatenate(names), _joined(by_chunk))
 
 
 @np.errstate(all="ignore")
@@ -132,33 +166,66 @@ def _moments(measure: Measure, chunk: Chunk, centres: np.ndarray | None) -> Mome
     """The moments of the measure's terms in each run of a chunk, over the rows that count."""
     if measure.kind == "failures":
         return Moments.of([chunk.failed], np.ones_like(chunk.failed), chunk.lengths)
+    if measure.kind == "parameter_failures":
+        lost = np.zeros_like(chunk.failed) if chunk.lost is None else chunk.lost
+        return Moments.of([lost], ~chunk.failed, chunk.lengths)
     extra = [] if centres is None else [np.repeat(centres, chunk.lengths)]
-    return Moments.of(*_terms(measure, chunk, extra), chunk.lengths)
+    return Moments.of(*_terms(measure, chunk, extra), chunk.lengths, measure.squared)
 
 
-def _counted(measure: Measure, chunk: Chunk) -> np.ndarray:
+def counted(measure: Measure, chunk: Chunk) -> np.ndarray:
     """Which rows count: those that succeeded, have the measure's columns, and meet its conditions."""
     valid = chunk.complete.copy() if measure.complete and chunk.complete is not None else ~chunk.failed
+    if chunk.lost is not None:
+        valid &= ~chunk.lost
     for reference in dict.fromkeys([(), measure.reference]):
         columns = chunk.columns[reference]
-        for name in measure.columns:
+        if chunk.parameters is not None and "parameter" in measure.columns:
+            columns = {"parameter": (chunk.parameters.repeat(chunk.lengths), None), **columns}
+        for name in measure.required:
             if (present := columns[name][1]) is not None:
                 valid &= present
-        for name, wanted in measure.where:
-            holds = columns[name][0].astype(bool, copy=False)
-            valid &= holds if wanted else ~holds
+        # The reference arm has other settings than those which pick the arm to compare with it.
+        keep_chosen(valid, measure, columns, ignored=dict(reference))
     return valid
+
+
+def keep_chosen(valid: np.ndarray, measure: Measure, columns: Columns, ignored: Container[str] = ()) -> None:
+    """Unmark the rows that the measure's `when` leaves out, apart from its terms on `ignored` columns."""
+    for name, wanted in measure.where:
+        if name not in ignored:
+            values = columns[name][0]
+            valid &= (values.astype(bool, copy=False) if isinstance(wanted, bool) else values) == wanted
+    for condition in measure.conditions:
+        if not any(name in ignored for name in condition.names):
+            rows = np.flatnonzero(valid)
+            valid[rows] = _holds(condition, taken({n: columns[n] for n in condition.names}, rows), len(rows))
+
+
+def _holds(condition: Condition, columns: Columns, length: int) -> np.ndarray:
+    """Whether it holds in each row. It is evaluated only where a value changes, which axes seldom do."""
+    changes = np.arange(length) == 0
+    for each in (array for pair in columns.values() for array in pair if array is not None):
+        changes[1:] |= each[1:] != each[:-1]
+    at = np.flatnonzero(changes)
+    levels = {
+        name: (values if present is None else np.where(present, values.astype(object), None)).tolist()
+        for name, (values, present) in taken(columns, at).items()
+    }
+    found = [condition.holds({name: each[i] for name, each in levels.items()}) for i in range(len(at))]
+    return np.array(found, bool)[changes.cumsum() - 1]
 
 
 def _terms(measure: Measure, chunk: Chunk, extra: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     """The measure's terms in each row, and which rows count."""
-    valid = _counted(measure, chunk)
+    valid = counted(measure, chunk)
     inputs = [
         chunk.columns[reference][source][0] if isinstance(source, str) else np.float64(source)
         for reference in dict.fromkeys([(), measure.reference])
         for source in measure.inputs
     ]
-    inputs = inputs if measure.kind == "rate" else [each.astype(float, copy=False) for each in inputs]
+    if measure.kind not in ("rate", "frequencies"):
+        inputs = [each.astype(float, copy=False) for each in inputs]
     terms = [np.broadcast_to(term, valid.shape) for term in measure.terms(*inputs, *extra)]
     for term in terms:
         if term.dtype != bool:
@@ -171,7 +238,7 @@ def _statistics(measure: Measure, chunk: Chunk) -> np.ndarray:
     """(runs, 3): the estimate, its error, and the number of rows, which is 0 if there is no estimate."""
     assert measure.statistic
     if measure.kind == "custom":
-        values, valid = _frame(chunk, measure.columns if measure.inputs else None), _counted(measure, chunk)
+        values, valid = frame_of(measure, chunk), counted(measure, chunk)
     else:
         (values, *_), valid = _terms(measure, chunk, [])
     found = np.zeros((len(chunk.lengths), 3))
@@ -185,11 +252,12 @@ def _statistics(measure: Measure, chunk: Chunk) -> np.ndarray:
     return found
 
 
-def _frame(chunk: Chunk, names: Iterable[str] | None) -> Any:
-    """These columns of a chunk, or all, as a DataFrame with NaN where a value does not apply."""
-    frame = {}
-    for name in names or chunk.columns[()]:
-        values, present = chunk.columns[()][name]
+def frame_of(measure: Measure, chunk: Chunk) -> Any:
+    """What a measure's function receives: a DataFrame, with NaN where a value does not apply."""
+    columns, frame = chunk.columns[()], {}
+    wanted = [*measure.columns, *measure.over, "replicate"]
+    for name in columns if measure.reads_all else [name for name in wanted if name in columns]:
+        values, present = columns[name]
         if present is not None and not (present | chunk.failed).all():
             values = np.where(present, values, np.nan)
         frame[name] = values
@@ -198,15 +266,15 @@ def _frame(chunk: Chunk, names: Iterable[str] | None) -> Any:
 
 @np.errstate(all="ignore")
 def _line(measure: Measure, found: Any) -> tuple[np.ndarray, ...]:
-    """The `NUMBERS` of each group and parameter, from its moments or statistics."""
-    if measure.kind == "failures":
-        share, count = found.mean[0], found.count
+    """The `NUMBERS` of each group and parameter, from its moments or statistics. No rows mean no line."""
+    if measure.name == "failures":
+        failed, share, count = found.total[0], found.mean[0], found.count
         lower, upper = wilson(share, count)
-        return found.total[0], np.sqrt(count * share * (1 - share)), count * lower, count * upper, count
+        listed = count if measure.kind == "failures" else np.where(failed > 0, count, 0)
+        return failed, np.sqrt(count * share * (1 - share)), count * lower, count * upper, listed
     estimate, error, count = found.T if measure.statistic else (*measure.formula(found), found.count)
-    if measure.is_rate:
-        return estimate, error, *wilson(estimate, count), count
-    return estimate, error, estimate - Z95 * error, estimate + Z95 * error, count
+    listed = np.where(measure.applies(found), count, 0) if measure.applies else count
+    return estimate, error, *measure.interval(estimate, error, count), listed
 
 
 def packed(slabs: np.ndarray, sizes: np.ndarray, limit: float) -> list[tuple[int, int]]:

@@ -1,7 +1,8 @@
 """Performance measures with their Monte Carlo errors, after Morris, White and Crowther (2019).
 
 An argument is the name of a result or of a numeric axis, or where it is a `Source`, a number too. Rows that
-failed, that lack a value, or that `when` excludes, are left out. A study lists the measures that it wants:
+failed, that lack a value, or that `when` excludes, are left out. The keywords `nominal`, `at_most`,
+`at_least` and `tolerance` give a measure its `Target`. A study lists the measures that it wants:
 
 >>> wanted = [rejection_rate("p_value").named("power"), bias("est", true=0.5), *estimator("b", "beta")]
 >>> [measure.name for measure in wanted[:2]]
@@ -12,16 +13,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from simstudy.errors import InputError
+from simstudy.engine.design.axes import python_name
+from simstudy.errors import InputError, unknown
 from simstudy.summary import resampling
 from simstudy.summary.measure import Z95 as Z95
-from simstudy.summary.measure import Estimate, Measure, Source, average
+from simstudy.summary.measure import Estimate, Measure, Source, Target, average
 from simstudy.summary.measure import wilson as wilson
 from simstudy.summary.moments import Moments
+
+QUANTILES = (np.arange(400) + 0.5) / 400
+"""The probabilities at which `distribution` records the one to draw it against."""
 
 
 def _proportion(m: Moments) -> Estimate:
@@ -34,8 +39,26 @@ def _root_mean(m: Moments) -> Estimate:
 
 
 def _deviation(m: Moments) -> Estimate:
-    deviation = np.sqrt(m.covariance())
-    return deviation, deviation / np.sqrt(2 * (m.count - 1))
+    """A standard deviation. Its error rests on the fourth moment, so it holds with outliers too."""
+    variance = m.covariance()
+    of_variance = m.covariance(1, 1) / m.count + 2 * variance**2 / (m.count * (m.count - 1))
+    return np.sqrt(variance), np.where(variance == 0, 0.0, np.sqrt(of_variance / variance) / 2)
+
+
+def _is_estimated(m: Moments) -> np.ndarray:
+    """False for a fixed parameter, whose second term marks no row as having a real interval."""
+    return m.total[1] > 0
+
+
+def _varies(m: Moments) -> np.ndarray:
+    """False for a fixed parameter, whose errors do not vary and whose standard errors are 0."""
+    return (m.total[1] > 0) | (m.scatter[0, 0] > 1e-24 * m.count)
+
+
+def _has_width_or_misses(width: np.ndarray, value: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """False where an interval is a single point at the true value, to within rounding."""
+    has_width = width != 0
+    return has_width if has_width.all() else has_width | (abs(value - true) > 1e-9 * abs(true) + 1e-12)
 
 
 def _measure(kind: str, inputs: tuple[Source, ...], term: Callable[..., np.ndarray], **more: Any) -> Measure:
@@ -44,6 +67,12 @@ def _measure(kind: str, inputs: tuple[Source, ...], term: Callable[..., np.ndarr
 
 
 _rate = partial(_measure, formula=_proportion, is_rate=True)
+
+
+def _interval_rate(kind: str, inputs: tuple[Source, ...], terms: Callable[..., Any], **more: Any) -> Measure:
+    """How often intervals do something. `terms` gives that event, and whether the parameter was estimated."""
+    rate = {"formula": _proportion, "is_rate": True, "applies": _is_estimated}
+    return Measure(name=kind, kind=kind, inputs=inputs, terms=terms, **rate | more)
 
 
 def _critical(level: float) -> Callable[[np.ndarray], Any]:
@@ -66,7 +95,7 @@ def _with_half_width(
     make: Callable[..., Measure],
     kind: str,
     sources: tuple[Source, ...],
-    term: Callable[..., np.ndarray],
+    term: Callable[..., Any],
     level: float,
     df: Source | None,
     **more: Any,
@@ -74,7 +103,7 @@ def _with_half_width(
     """A measure whose last source is a standard error. `term` gets the interval's half width instead."""
     critical, last = _critical(level), len(sources) - 1
 
-    def from_se(*values: np.ndarray) -> np.ndarray:
+    def from_se(*values: np.ndarray) -> Any:
         z = critical(np.array(np.inf) if df is None else values[last + 1])
         found = term(*values[:last], z * values[last], *values[len(inputs) :])
         return np.where(np.isnan(z), np.nan, found) if np.isnan(z).any() else found  # no interval if df <= 0
@@ -89,55 +118,86 @@ def _settings(reference: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
     return tuple(reference.items())
 
 
-def rate(column: str, *, nominal: Source | None = None) -> Measure:
+def rate(column: str, **target: Unpack[Target]) -> Measure:
     """The share of rows in which the column is true, or not zero."""
-    share = _rate("rate", (column,), lambda x: x.astype(bool, copy=False), nominal=nominal)
-    return share.named(f"{column}_rate")
+    share = _rate("rate", (column,), lambda x: x.astype(bool, copy=False))
+    return share.named(f"{column}_rate").aimed(target)
 
 
-def mean(column: str, *, nominal: Source | None = None) -> Measure:
+def mean(column: str, **target: Unpack[Target]) -> Measure:
     """The column's average."""
-    return Measure(name=column, kind="mean", inputs=(column,), nominal=nominal)
+    return Measure(name=column, kind="mean", inputs=(column,)).aimed(target)
 
 
-def bias(estimate: str, true: Source) -> Measure:
+def frequencies(column: str) -> Measure:
+    """The share of rows with each label of a result, as measures named `COLUMN=LABEL`."""
+    return Measure(name=column, kind="frequencies", inputs=(column,), formula=_proportion, is_rate=True)
+
+
+def distribution(
+    column: str, *, kind: Literal["histogram", "ecdf"] = "histogram", against: Any = None
+) -> Measure:
+    """A figure of a result's distribution in the report, and its median in the summary.
+
+    Args:
+        kind: A histogram, or the empirical distribution function.
+        against: The distribution to draw beside it: `"uniform"` from 0 to 1, the standard `"normal"`, or one
+            of SciPy's, such as `stats.chi2(3)`.
+    """
+    if kind not in ("histogram", "ecdf"):
+        raise unknown("kind of figure", kind, ["histogram", "ecdf"])
+    known = {"uniform": np.asarray, "normal": np.vectorize(NormalDist().inv_cdf)}
+    if not (against is None or hasattr(against, "ppf") or (isinstance(against, str) and against in known)):
+        raise InputError(f'against must be "uniform", "normal" or a SciPy distribution, not {against!r}')
+    figure: dict[str, Any] = {"kind": kind}
+    if against is not None:
+        quantile = known[against] if isinstance(against, str) else against.ppf
+        figure["quantiles"] = [float(f"{each:.6g}") for each in quantile(QUANTILES)]
+    median = Measure(name=f"{column}_median", kind="distribution", inputs=(column,), figure=figure)
+    return replace(median, statistic=resampling.median)
+
+
+def bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The mean of the errors: estimate less true value."""
-    return _measure("bias", (estimate, true), np.subtract, nominal=0.0)
+    return _measure("bias", (estimate, true), np.subtract, nominal=0.0).aimed(target)
 
 
-def relative_bias(estimate: str, true: Source) -> Measure:
+def relative_bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """Bias as a fraction of the true value. It is left out where that is zero."""
     return _measure(
         "relative_bias", (estimate, true), lambda x, t: np.where(t == 0, np.nan, (x - t) / t), nominal=0.0
+    ).aimed(target)
+
+
+def median_bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
+    """The median of the errors. It needs all of a cell's rows in memory at once."""
+    errors = _measure("median_bias", (estimate, true), np.subtract, statistic=resampling.median, nominal=0.0)
+    return errors.aimed(target)
+
+
+def empirical_se(estimate: str, true: Source = 0.0, **target: Unpack[Target]) -> Measure:
+    """The standard deviation of the errors. `true` matters only if it varies between replicates."""
+    return _measure("empirical_se", (estimate, true), np.subtract, formula=_deviation, squared=1).aimed(
+        target
     )
 
 
-def median_bias(estimate: str, true: Source) -> Measure:
-    """The median of the errors. It needs all of a cell's rows in memory at once."""
-    return _measure("median_bias", (estimate, true), np.subtract, statistic=resampling.median, nominal=0.0)
-
-
-def empirical_se(estimate: str, true: Source = 0.0) -> Measure:
-    """The standard deviation of the errors. `true` matters only if it varies between replicates."""
-    return _measure("empirical_se", (estimate, true), np.subtract, formula=_deviation)
-
-
-def mse(estimate: str, true: Source) -> Measure:
+def mse(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The mean of the squared errors."""
-    return _measure("mse", (estimate, true), lambda x, t: (x - t) ** 2)
+    return _measure("mse", (estimate, true), lambda x, t: (x - t) ** 2).aimed(target)
 
 
-def rmse(estimate: str, true: Source) -> Measure:
+def rmse(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The root of the mean squared error."""
-    return replace(mse(estimate, true), name="rmse", kind="rmse", formula=_root_mean)
+    return replace(mse(estimate, true, **target), name="rmse", kind="rmse", formula=_root_mean)
 
 
-def model_se(se: str) -> Measure:
+def model_se(se: str, **target: Unpack[Target]) -> Measure:
     """The root mean square of the reported standard errors."""
-    return _measure("model_se", (se,), np.square, formula=_root_mean)
+    return _measure("model_se", (se,), np.square, formula=_root_mean).aimed(target)
 
 
-def model_se_error(estimate: str, se: str, true: Source = 0.0) -> Measure:
+def model_se_error(estimate: str, se: str, true: Source = 0.0, **target: Unpack[Target]) -> Measure:
     """By what percentage the model SE exceeds the empirical SE."""
 
     def terms(x: np.ndarray, s: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
@@ -145,13 +205,12 @@ def model_se_error(estimate: str, se: str, true: Source = 0.0) -> Measure:
 
     def formula(m: Moments) -> Estimate:
         ratio = np.sqrt(m.mean[1] / m.covariance())
-        variance = m.covariance(1, 1) / (4 * m.count * m.mean[1] ** 2) + 1 / (2 * (m.count - 1))
-        return 100 * (ratio - 1), 100 * ratio * np.sqrt(variance)
+        of_log = m.log_ratio_variance(1, 2) + 2 / (m.count * (m.count - 1))
+        return 100 * (ratio - 1), 50 * ratio * np.sqrt(of_log)
 
     kind = "model_se_error"
-    return Measure(
-        name=kind, kind=kind, inputs=(estimate, se, true), terms=terms, formula=formula, nominal=0.0
-    )
+    error = Measure(name=kind, kind=kind, inputs=(estimate, se, true), terms=terms, formula=formula)
+    return replace(error, squared=1, nominal=0.0, applies=_varies).aimed(target)
 
 
 def relative_precision(estimate: str, reference: Mapping[str, Any], true: Source = 0.0) -> Measure:
@@ -162,11 +221,25 @@ def relative_precision(estimate: str, reference: Mapping[str, Any], true: Source
 
     def formula(m: Moments) -> Estimate:
         ratio = m.covariance(1, 1) / m.covariance()
-        unshared = 1 - m.covariance(0, 1) ** 2 / (m.covariance() * m.covariance(1, 1))
-        return 100 * (ratio - 1), 200 * ratio * np.sqrt(np.maximum(unshared, 0) / (m.count - 1))
+        return 100 * (ratio - 1), 100 * ratio * np.sqrt(m.log_ratio_variance(2, 3))
 
     kind = "relative_precision"
     alone = Measure(name=kind, kind=kind, inputs=(estimate, true), terms=terms, formula=formula, nominal=0.0)
+    return replace(alone, squared=2, reference=_settings(reference))
+
+
+def rmse_ratio(estimate: str, true: Source, reference: Mapping[str, Any]) -> Measure:
+    """The RMSE over that of the reference arm, such as `{"method": "ols"}`, in the same replicates."""
+
+    def terms(x: np.ndarray, t: np.ndarray, other_x: np.ndarray, other_t: np.ndarray) -> list[np.ndarray]:
+        return [(x - t) ** 2, (other_x - other_t) ** 2]
+
+    def formula(m: Moments) -> Estimate:
+        ratio = np.sqrt(m.mean[0] / m.mean[1])
+        return ratio, ratio * np.sqrt(m.log_ratio_variance(0, 1)) / 2
+
+    kind = "rmse_ratio"
+    alone = Measure(name=kind, kind=kind, inputs=(estimate, true), terms=terms, formula=formula, nominal=1.0)
     return replace(alone, reference=_settings(reference))
 
 
@@ -177,6 +250,8 @@ def difference(measure: Measure, reference: Mapping[str, Any]) -> Measure:
         or measure.statistic
         or measure.centred
         or measure.reference
+        or measure.over
+        or measure.kind == "frequencies"
     ):
         raise InputError(f"{measure.name} is not an average over replicates, so it has no paired difference")
 
@@ -186,76 +261,153 @@ def difference(measure: Measure, reference: Mapping[str, Any]) -> Measure:
 
     paired = replace(measure, terms=terms, formula=average, reference=_settings(reference), is_rate=False)
     detail = f"{measure.kind} {measure.detail}"
-    return replace(paired, name=f"{measure.name}_difference", kind="difference", nominal=0.0, detail=detail)
+    paired = replace(paired, nominal=0.0, at_least=None, at_most=None, tolerance=None, applies=None)
+    return replace(paired, name=f"{measure.name}_difference", kind="difference", detail=detail)
 
 
 def coverage(
-    estimate: str, true: Source, se: str, *, level: float = 0.95, df: Source | None = None
+    estimate: str,
+    true: Source,
+    se: str,
+    *,
+    level: float = 0.95,
+    df: Source | None = None,
+    **target: Unpack[Target],
 ) -> Measure:
-    """How often the normal interval round the estimate, or with `df` the t interval, holds the true value."""
-    return _with_half_width(
-        _rate,
-        "coverage",
-        (estimate, true, se),
-        lambda x, t, half: abs(x - t) <= half,
-        level,
-        df,
-        nominal=level,
+    """How often the normal interval round the estimate, or with `df` the t interval, holds the true value.
+
+    A fixed parameter, which always has its true value and a standard error of 0, has no coverage.
+    """
+
+    def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
+        return [abs(x - t) <= half, _has_width_or_misses(half, x, t)]
+
+    sources = (estimate, true, se)
+    return _with_half_width(_interval_rate, "coverage", sources, covers, level, df, nominal=level).aimed(
+        target
     )
 
 
-def interval_coverage(lower: str, upper: str, true: Source, *, level: Source = 0.95) -> Measure:
+def interval_coverage(
+    lower: str, upper: str, true: Source, *, level: Source = 0.95, **target: Unpack[Target]
+) -> Measure:
     """How often the study's own interval holds the true value."""
-    covers = _rate(
-        "interval_coverage", (lower, upper, true), lambda a, b, t: (a <= t) & (t <= b), nominal=level
-    )
-    return covers.named("coverage")
+
+    def covers(low: np.ndarray, high: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
+        return [(low <= t) & (t <= high), _has_width_or_misses(high - low, low, t)]
+
+    covering = _interval_rate("interval_coverage", (lower, upper, true), covers, nominal=level)
+    return covering.named("coverage").aimed(target)
 
 
 def bias_eliminated_coverage(
-    estimate: str, true: Source, se: str, *, level: float = 0.95, df: Source | None = None
+    estimate: str,
+    true: Source,
+    se: str,
+    *,
+    level: float = 0.95,
+    df: Source | None = None,
+    **target: Unpack[Target],
 ) -> Measure:
     """The coverage that the intervals would have if the estimates had no bias."""
 
-    def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray, bias: np.ndarray) -> np.ndarray:
-        return abs(x - t - bias) <= half
+    def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
+        return [abs(x - t - bias) <= half, _has_width_or_misses(half, x, t + bias)]
 
-    kind = "bias_eliminated_coverage"
-    return _with_half_width(_rate, kind, (estimate, true, se), covers, level, df, centred=True, nominal=level)
+    kind, sources = "bias_eliminated_coverage", (estimate, true, se)
+    covering = _with_half_width(_interval_rate, kind, sources, covers, level, df, centred=True, nominal=level)
+    return covering.aimed(target)
 
 
-def interval_width(lower: str, upper: str) -> Measure:
+def interval_width(lower: str, upper: str, **target: Unpack[Target]) -> Measure:
     """The mean width of the study's own interval."""
-    return _measure("interval_width", (lower, upper), lambda a, b: b - a)
+    return _measure("interval_width", (lower, upper), lambda a, b: b - a).aimed(target)
 
 
-def wald_interval_width(se: str, *, level: float = 0.95, df: Source | None = None) -> Measure:
+def wald_interval_width(
+    se: str, *, level: float = 0.95, df: Source | None = None, **target: Unpack[Target]
+) -> Measure:
     """The mean width of the normal interval, or with `df` of the t interval."""
-    return _with_half_width(_measure, "interval_width", (se,), lambda half: 2 * half, level, df)
+    return _with_half_width(_measure, "interval_width", (se,), lambda half: 2 * half, level, df).aimed(target)
 
 
-def rejection_rate(p_value: str, alpha: Source = 0.05, *, nominal: Source | None = None) -> Measure:
-    """How often the p-value is at most `alpha`. For a test's size, give that as `nominal` too."""
-    return _rate("rejection_rate", (p_value, alpha), np.less_equal, nominal=nominal)
+def rejection_rate(p_value: str, alpha: Source | None = None, **target: Unpack[Target]) -> Measure:
+    """How often the p-value is at most `alpha`. For a test's size, give its level as `nominal`.
+
+    `alpha` is by default that nominal level, or an axis given as `at_most`, or else 0.05.
+
+    >>> rejection_rate("p", nominal="alpha").inputs, rejection_rate("p").inputs
+    (('p', 'alpha'), ('p', 0.05))
+    """
+    if alpha is None:
+        nominal, at_most = target.get("nominal"), target.get("at_most")
+        is_size = isinstance(nominal, str) or (nominal is not None and nominal <= 0.5)  # else it is a power
+        alpha = nominal if is_size else at_most if isinstance(at_most, str) else 0.05
+    return _rate("rejection_rate", (p_value, alpha), np.less_equal).aimed(target)
 
 
-def wald_rejection_rate(estimate: str, se: str, *, level: float = 0.95, df: Source | None = None) -> Measure:
+def wald_rejection_rate(
+    estimate: str, se: str, *, level: float = 0.95, df: Source | None = None, **target: Unpack[Target]
+) -> Measure:
     """How often the normal interval, or with `df` the t interval, excludes zero."""
-    return _with_half_width(
-        _rate, "rejection_rate", (estimate, se), lambda x, half: abs(x) >= half, level, df
+
+    def rejects(x: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
+        return [(abs(x) >= half) & (x != 0), half != 0]
+
+    return _with_half_width(_interval_rate, "rejection_rate", (estimate, se), rejects, level, df).aimed(
+        target
     )
 
 
-def interval_rejection_rate(lower: str, upper: str) -> Measure:
+def interval_rejection_rate(lower: str, upper: str, **target: Unpack[Target]) -> Measure:
     """How often the study's own interval excludes zero."""
-    return _rate("rejection_rate", (lower, upper), lambda a, b: (a > 0) | (b < 0), detail="interval")
+
+    def rejects(low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
+        return [(low > 0) | (high < 0), low != high]
+
+    return _interval_rate("rejection_rate", (lower, upper), rejects, detail="interval").aimed(target)
 
 
-def custom(name: str, function: Callable[[Any], float], *, columns: Sequence[str] = ()) -> Measure:
+def size_adjusted_power(p_value: str, null: Mapping[str, Any], alpha: Source = 0.05) -> Measure:
+    """The power that each test would have if its size were exactly `alpha`.
+
+    It rejects below the α quantile of its own p-values under the `null`, such as `{"shift": 0}`: in the cell
+    that has these levels, and is otherwise the same.
+    """
+    if not (isinstance(null, Mapping) and null):
+        raise InputError(
+            f'null must give the levels of the null hypothesis, such as {{"shift": 0}}, not {null!r}'
+        )
+    over, levels = tuple(map(python_name, null)), tuple(null.values())
+
+    def powers(rows: Any) -> dict[Any, tuple[float, float]]:
+        groups = rows.groupby(list(over) if len(over) > 1 else over[0], sort=False).indices
+        under_null = groups.pop(levels if len(over) > 1 else levels[0], None)
+        if under_null is None:
+            return {}
+        p_values, level = rows[p_value].to_numpy(float), rows[alpha][0] if isinstance(alpha, str) else alpha
+        ordered = np.sort(p_values[under_null])
+        return {each: resampling.adjusted_power(p_values[at], ordered, level) for each, at in groups.items()}
+
+    kind = "size_adjusted_power"
+    return Measure(name=kind, kind=kind, inputs=(p_value, alpha), over=over, joint=powers, detail=f"{null}")
+
+
+def custom(
+    name: str,
+    function: Callable[[Any], Any],
+    *,
+    columns: Sequence[str] = (),
+    over: str | Sequence[str] = (),
+    **target: Unpack[Target],
+) -> Measure:
     """Any number computed from the rows of one cell and arm, with a bootstrap Monte Carlo error.
 
-    `function` receives the rows that did not fail as a DataFrame, one parameter's at a time if there are
-    parameters. Naming the `columns` that it uses makes it quicker, and leaves out the rows that lack one.
+    Args:
+        function: It receives the rows that did not fail as a DataFrame, one parameter's at a time.
+        columns: The columns that it uses. Naming them is quicker, and leaves out the rows that lack one.
+        over: Axes, or `parameter`, whose levels the function is to see together. Its rows then have those
+            columns and `replicate`, and it returns one number, or a dict or Series with one for each level.
 
     >>> custom("iqr", lambda rows: rows["est"].quantile(0.75) - rows["est"].quantile(0.25)).name
     'iqr'
@@ -264,10 +416,15 @@ def custom(name: str, function: Callable[[Any], float], *, columns: Sequence[str
         raise InputError(
             'custom takes a name and a function, as in custom("top", lambda rows: rows["x"].max())'
         )
-    inputs = (columns,) if isinstance(columns, str) else tuple(columns)
-    return Measure(
-        name=name, kind="custom", inputs=inputs, statistic=partial(resampling.bootstrap, name, function)
-    )
+    own = Measure(name=name, kind="custom", inputs=_names(columns), over=_names(over)).aimed(target)
+    if over:
+        inputs = tuple(column for column in own.inputs if column not in ("replicate", "parameter"))
+        return replace(own, inputs=inputs, joint=partial(resampling.joint_bootstrap, name, function))
+    return replace(own, statistic=partial(resampling.bootstrap, name, function))
+
+
+def _names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def complete_cases(measures: Measure | Sequence[Measure]) -> list[Measure]:

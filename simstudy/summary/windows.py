@@ -60,6 +60,12 @@ class Windows:
         run, keys = pd.factorize(window[source] * len(names) + codes)
         groups, parameters = self.table["group"][keys // len(names)], names[keys % len(names)]
         partners = {reference: _same_parameter(at, source, codes) for reference, at in partners.items()}
+        complete = None if complete is None else complete[source]
+        if (lost := _have_nan(values, ~failed[source])) is not None:  # such a parameter fails alone
+            partners = {reference: np.where(lost[to], -1, to) for reference, to in partners.items()}
+            if complete is not None:
+                parameter = self._replicates()[source] * len(names) + codes
+                complete &= ~np.isin(parameter, parameter[lost])
 
         def columns(at: np.ndarray, usable: np.ndarray | None = None) -> Columns:
             levels = taken(self.levels, window[source[at]], usable) if self.levels else {}
@@ -67,16 +73,19 @@ class Windows:
 
         for runs, lengths, at in chunked(run):
             paired = {reference: columns(to[at], to[at] >= 0) for reference, to in partners.items()}
-            kept = None if complete is None else complete[source[at]]
+            marks = [None if each is None else each[at] for each in (complete, lost)]
             both = {(): columns(at), **paired}
-            yield Chunk(groups[runs], lengths, failed[source[at]], both, parameters[runs], kept)
+            yield Chunk(groups[runs], lengths, failed[source[at]], both, parameters[runs], *marks)
 
     def _all_succeeded(self, failed: np.ndarray) -> np.ndarray:
         """For each row, whether every arm of its cell succeeded in its replicate."""
+        replicate, arms = self._replicates(), np.repeat(self.table["arms"], self.table["length"])
+        return np.bincount(replicate, ~failed)[replicate] == arms
+
+    def _replicates(self) -> np.ndarray:
+        """For each row, a number that only the other arms' rows of its cell and replicate share."""
         slab, lengths = self.table["slab"], self.table["length"]
-        first_of_slab = offsets(lengths)[slab.searchsorted(slab)]
-        replicate = ranges(first_of_slab, lengths)
-        return np.bincount(replicate, ~failed)[replicate] == np.repeat(self.table["arms"], lengths)
+        return ranges(offsets(lengths)[slab.searchsorted(slab)], lengths)
 
     def _partner_rows(self, partner_arms: np.ndarray, failed: np.ndarray) -> np.ndarray:
         """For each row, the reference arm's row of the same replicate, or -1 if it is absent or failed."""
@@ -87,6 +96,16 @@ class Windows:
         ends = np.where(partner < 0, 0, lengths.cumsum()[partner])  # a partner may have fewer replicates
         rows[rows >= np.repeat(ends, lengths)] = -1
         return np.where(failed[rows], -1, rows)
+
+
+def _have_nan(columns: Columns, succeeded: np.ndarray) -> np.ndarray | None:
+    """Which of the rows that succeeded hold a NaN, or None if none does."""
+    found = np.zeros_like(succeeded)
+    for values, _ in columns.values():
+        if values.dtype.kind == "f":
+            found |= np.isnan(values)
+    found &= succeeded
+    return found if found.any() else None
 
 
 def _same_parameter(partner: np.ndarray, source: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -32,13 +32,18 @@ def table(seed=0, n=200):
     )
 
 
+def relative_squares(x):
+    return (x - x.mean()) ** 2 / x.var(ddof=0)
+
+
 def oracle(own, other, true):
-    """Morris, White and Crowther's table 6, written out."""
+    """Morris, White and Crowther's table 6, written out, with fourth moments in the errors of variances."""
     x, s, n = own["b"], own["se"], len(own)
     both = own.merge(other, on="rep")
-    ratio, pairs = both["b_y"].var() / both["b_x"].var(), len(both)
+    ratio = both["b_y"].var() / both["b_x"].var()
     model, squares, gap = np.sqrt((s**2).mean()), (x - true) ** 2, both["b_x"] - both["b_y"]
-    spread = np.sqrt((s**2).var() / (4 * n * model**4) + 1 / (2 * n - 2))
+    small_sample = 2 / (n * (n - 1))
+    spread = np.sqrt((s**2 / model**2 - relative_squares(x)).var() / n + small_sample) / 2
 
     def share(events):
         return events.mean(), np.sqrt(events.mean() * (1 - events.mean()) / n)
@@ -46,7 +51,10 @@ def oracle(own, other, true):
     return {
         "bias": (x.mean() - true, x.sem()),
         "relative_bias": (x.mean() / true - 1, x.sem() / true),
-        "empirical_se": (x.std(), x.std() / np.sqrt(2 * n - 2)),
+        "empirical_se": (
+            x.std(),
+            np.sqrt(((x - x.mean()) ** 2).var() / n + small_sample * x.var() ** 2) / (2 * x.std()),
+        ),
         "mse": (squares.mean(), squares.sem()),
         "rmse": (np.sqrt(squares.mean()), squares.sem() / (2 * np.sqrt(squares.mean()))),
         "model_se": (model, (s**2).sem() / (2 * model)),
@@ -56,7 +64,7 @@ def oracle(own, other, true):
         "rejection_rate": share(abs(x) >= Z * s),
         "relative_precision": (
             100 * (ratio - 1),
-            200 * ratio * np.sqrt((1 - both["b_x"].corr(both["b_y"]) ** 2) / (pairs - 1)),
+            100 * ratio * (relative_squares(both["b_x"]) - relative_squares(both["b_y"])).sem(),
         ),
         "bias_difference": (gap.mean(), gap.sem()),
     }
@@ -76,7 +84,9 @@ def test_matches_rsimsum(cli, reference, shuffled):
     assert len(compared) == 30
     for row in compared:
         found = ours[row["method"], RSIMSUM[row["stat"]]]
-        assert (found["estimate"], found["mcse"]) == pytest.approx((row["est"], row["mcse"]), abs=1e-10)
+        assert found["estimate"] == pytest.approx(row["est"], abs=1e-10)
+        assumes_normal = row["stat"] in ("empse", "relprec", "relerror")
+        assert found["mcse"] == pytest.approx(row["mcse"], abs=1e-7, rel=0.15 if assumes_normal else 0)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -111,7 +111,7 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
                 study.check(cell, arms)
     problems.raise_any()
     if not cells:
-        raise InputError(f"exclude: no cell is left after leaving out {' or '.join(exclusion.conditions)}")
+        raise InputError(f"exclude: no cell is left after leaving out {exclusion}")
 
     resolved = {
         "study": config["study"] if isinstance(config.get("study"), str) else study.name,

@@ -64,9 +64,9 @@ def title(view: View) -> str:
 
 
 def baseline(view: View) -> float | None:
-    """The value to rule a line at: the nominal one if it is constant, or zero for a comparison."""
+    """The value to rule a line at: the nominal one if it is constant, or a tie for a comparison."""
     if view.measure["reference"]:
-        return 0.0
+        return float(view.measure["nominal"])
     return None if view.nominal is None or np.ptp(view.nominal) != 0 else float(view.nominal[0])
 
 
