@@ -168,7 +168,7 @@ def test_errors_of_spreads_hold_with_outliers():
 def test_moments_added_in_parts_are_those_of_the_whole(seed):
     rng = np.random.default_rng(seed)
     lengths, into = rng.integers(1, 40, 30), rng.permutation(np.arange(30) % 3)
-    terms = rng.standard_t(3, (2, lengths.sum())) + [[1e6], [0]]
+    terms = rng.standard_t(3, (2, lengths.sum())) + np.array([[1e6], [0]])
     valid = (rng.random(lengths.sum()) < 0.8) & np.repeat(np.arange(30) > 3, lengths)
     parts = Moments.of(list(terms), valid, lengths, squared=2)
     running = RunningMoments(parts)
