@@ -1,12 +1,13 @@
-"""Sample covariance matrices of normal data, by Bartlett's decomposition: the cost does not depend on N."""
+"""Sample covariance matrices of normal data by Bartlett's (1933) decomposition, at a cost free of N."""
 
 from typing import Any
 
 import numpy as np
 
 from simstudy.kernels import lanes
-from simstudy.kernels.jit import leaf, plain_kernel
+from simstudy.kernels.jit import plain_kernel
 from simstudy.kernels.lanes import WIDTH, set_lane, splat, sqrt, view
+from simstudy.kernels.linalg import factorise
 from simstudy.kernels.variates import gamma, normal, normals
 
 
@@ -70,28 +71,18 @@ def rows_with_covariance(rng: np.random.Generator, covariances: np.ndarray, n_ob
     return white @ lanes.unpack(want, len(covariances))
 
 
-@leaf
-def _cholesky(matrix: Any, n: int) -> None:
-    """Overwrite the upper triangle with the factor U for which the matrix is U'U."""
-    for i in range(n):
-        for j in range(i, n):
-            rest = matrix[i, j]
-            for m in range(i):
-                rest -= matrix[m, i] * matrix[m, j]
-            matrix[i, j] = sqrt(rest) if i == j else rest / matrix[i, i]
-
-
 @plain_kernel
 def _divide_roots(have: np.ndarray, want: np.ndarray) -> None:
     """Given packs of AA' and BB', with A and B lower triangular, overwrite the second with A'⁻¹B'."""
     n = have.shape[1]
     for p in range(len(have)):
         a, b = view(have[p]), view(want[p])
-        _cholesky(a, n)
-        _cholesky(b, n)
+        factorise(a, n, n)
+        factorise(b, n, n)
         for i in range(n - 1, -1, -1):
-            for j in range(n):
-                rest = b[i, j] if j >= i else splat(0.0)
+            b[i, i] = a[i, i] / b[i, i]  # both hold reciprocals there
+            for j in range(i + 1, n):
+                rest = b[j, i]
                 for m in range(i + 1, j + 1):
-                    rest -= a[i, m] * b[m, j]
-                b[i, j] = rest / a[i, i]
+                    rest -= a[m, i] * b[m, j]
+                b[i, j], b[j, i] = rest * a[i, i], splat(0.0)

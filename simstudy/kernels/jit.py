@@ -4,6 +4,7 @@
 that only kernels call.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -130,9 +131,17 @@ def _turn_to_compile(entry: Path) -> Iterator[None]:
         if not entry.with_suffix(".nbi").exists():
             from filelock import FileLock
 
+            _explain_the_wait()
             with suppress(OSError, NotImplementedError):
                 stack.enter_context(FileLock(entry.with_suffix(".lock"), timeout=_LONGEST_WAIT))
         yield
+
+
+@cache
+def _explain_the_wait() -> None:
+    logging.getLogger(__name__).info(
+        "Compiling for this machine. That takes some seconds, the first time only."
+    )
 
 
 @cache
