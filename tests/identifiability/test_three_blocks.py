@@ -13,6 +13,7 @@ from simstudy.identifiability.minor_graph import apart, minor_graph
 from simstudy.identifiability.rank_tests.samples import Samples
 from simstudy.identifiability.three_blocks import blocks, thirds
 from simstudy.identifiability.three_blocks.expected import Expected
+from simstudy.kernels import lanes
 from tests.identifiability import oracle
 from tests.identifiability.models import random_model
 from tests.identifiability.test_check import simple_sample, words
@@ -28,9 +29,16 @@ def plain_p_value(correlation, n_obs, block, inside, outside):
     return stats.beta.sf(square, (d - k + 1) / 2, (n_obs - d - k) / 2)
 
 
+def plain_components(m, k):
+    w = m[:, linalg.qr(m + 1e-10 * np.diag(np.linspace(1, 0, len(m))), pivoting=True)[2][:k]]
+    for _ in range(16):
+        w = np.linalg.qr(m @ w).Q
+    return w
+
+
 def plain_thirds_p_value(correlation, n_obs, block, unjoined, k):
-    masked = correlation * unjoined + np.diag(np.linspace(1e-10, 0, len(unjoined)))
-    inside, outside = (np.linalg.eigh(masked[np.ix_(side, side)])[1][:, -k:] for side in block)
+    masked = correlation * (unjoined | np.eye(len(unjoined), dtype=bool))
+    inside, outside = (plain_components(masked[np.ix_(side, side)], k) for side in block)
     narrow, size = plain_p_value(correlation, n_obs, block, inside, outside), len(block.members)
     if size == k:
         return narrow
@@ -44,7 +52,7 @@ def assert_is_split(graph, k, sides):
     assert len(sides) == 3 and set().union(*(free for _, free in sides)) == set(graph)
 
 
-@pytest.mark.parametrize(("n", "k"), [(5, 1), (8, 2), (13, 3), (48, 2)])
+@pytest.mark.parametrize(("n", "k"), [(5, 1), (8, 2), (13, 3), (24, 2)])
 def test_splits_are_valid_and_p_values_are_the_plain_formulas(n, k):
     rng = np.random.default_rng(n)
     loadings, graph, theta = random_model(rng, n, k, edges=n // 4)
@@ -55,7 +63,8 @@ def test_splits_are_valid_and_p_values_are_the_plain_formulas(n, k):
         assert_is_split(graph, k, split)
     for block in splits[0]:
         plain = [plain_thirds_p_value(each, 70, block, unjoined, k) for each in samples.correlations]
-        np.testing.assert_allclose(thirds.test(block, unjoined, k, samples.correlations, 70)[0], plain, 1e-6)
+        squares = thirds.squares(block, unjoined, k, lanes.pack(samples.correlations))[:, :19]
+        np.testing.assert_allclose(thirds.p_values(block, k, 70, squares), plain, 1e-6)
     expected = Expected.of(unjoined, loadings)
     for block, found in zip(expected.split, expected.test(samples).p_values, strict=True):
         weights = [loadings[list(side)] for side in block]

@@ -8,49 +8,65 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.identifiability._kernels.focusing import TIE, dot, orthonormalise
 from simstudy.identifiability._kernels.groups import least_whitened_square
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, splat, view, where
-from simstudy.kernels.linalg import diagonalise, factorise
-
-_TIE = 1e-10
-_LARGEST_FOR_JACOBI = 28  # for more variables, LAPACK is quicker
+from simstudy.kernels.linalg import factorise
 
 
 def leading_components(
-    packs: np.ndarray, count: int, variables: Sequence[int], unjoined: np.ndarray, k: int
+    packs: np.ndarray, variables: Sequence[int], unjoined: np.ndarray, k: int, products: int
 ) -> np.ndarray:
-    """The first k eigenvectors of the variables' correlations, with zeros on the residual edges.
+    """Weights W that approach the span of the variables' first k principal components.
 
-    The packs hold `count` replicates. The diagonal is raised, which changes no eigenvector, so that the
-    matrices are positive definite. Where eigenvalues tie, earlier variables come first.
+    M is their correlation matrix, with zeros on the residual edges. W is k columns of M, chosen by pivoted
+    Gram-Schmidt, and multiplied by M an even number of times. `focusing` does the same for 16 sets of
+    variables in one replicate.
     """
-    size, (rows, columns) = len(variables), np.ix_(variables, variables)
-    pattern = unjoined[rows, columns] + np.diag(size + _TIE * np.linspace(1, 0, size))
-    matrices = np.ascontiguousarray(packs[:, rows, columns] * pattern[..., None])
-    if size > _LARGEST_FOR_JACOBI or count == 1:
-        return lanes.pack(np.linalg.eigh(lanes.unpack(matrices, count))[1][..., -k:].mT)
-    weights = lanes.empty(len(packs), k, size)
-    _leading_components(matrices, lanes.empty(size, size), weights)
+    size, chosen = len(variables), np.array(variables)
+    pattern, weights = unjoined[chosen][:, chosen] + np.eye(size), lanes.empty(len(packs), k, size)
+    scratch = lanes.empty(size, size), lanes.empty(2, size), np.arange(size, dtype=np.uint32)
+    _leading_components(packs, chosen, pattern, products, scratch, weights)
     return weights
 
 
+@leaf
+def _multiply(m: Any, every: np.ndarray, source: Any, row: int, target: Any, to: int) -> None:
+    """Set a row of `target` to M times a row of `source`."""
+    for i in range(len(every)):
+        target[to, i] = dot(m, i, source, row, every)
+
+
 @plain_kernel
-def _leading_components(matrices: np.ndarray, scratch: np.ndarray, weights: np.ndarray) -> None:
-    vectors, size = view(scratch), len(scratch)
-    for p in range(len(matrices)):
-        matrix, leading = view(matrices[p]), view(weights[p])
-        diagonalise(matrix, vectors, size)
+def _leading_components(
+    packs: np.ndarray, variables: Any, pattern: np.ndarray, products: int, scratch: Any, weights: np.ndarray
+) -> None:
+    m, spare, every = view(scratch[0]), view(scratch[1]), scratch[2]
+    product, lengths = np.int64(0), np.int64(1)  # the rows of `spare`
+    for p in range(len(packs)):
+        correlation, w = view(packs[p]), view(weights[p])
+        for i in range(len(every)):
+            for j in range(len(every)):
+                m[i, j] = correlation[variables[i], variables[j]] * pattern[i, j]
+            spare[lengths, i] = dot(m, i, m, i, every)
         for c in range(weights.shape[1]):
-            largest, place = splat(-1.0), splat(0.0)
-            for i in range(size):
-                larger = matrix[i, i] > largest
-                largest, place = where(larger, matrix[i, i], largest), where(larger, i, place)
-                for j in range(size):
-                    leading[c, j] = where(larger, vectors[i, j], leading[c, j])
-            for i in range(size):  # strike out the eigenvalue that was taken
-                matrix[i, i] = where(abs(place - i) > 0.5, matrix[i, i], -1.0)
+            longest = splat(-1.0)
+            for i in range(len(every)):
+                longer = (1 - TIE) * spare[lengths, i] > longest
+                longest = where(longer, spare[lengths, i], longest)
+                for j in range(len(every)):
+                    w[c, j] = where(longer, m[i, j], w[c, j])
+            orthonormalise(w, c, every)
+            _multiply(m, every, w, c, spare, product)
+            for i in range(len(every)):  # what is left of each column, once w_c is projected out
+                spare[lengths, i] = spare[lengths, i] - spare[product, i] * spare[product, i]
+        for _ in range(products // 2):
+            for c in range(weights.shape[1]):
+                _multiply(m, every, w, c, spare, product)
+                _multiply(m, every, spare, product, w, c)
+                orthonormalise(w, c, every)
 
 
 def canonical_squares(

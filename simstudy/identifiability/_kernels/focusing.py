@@ -27,7 +27,7 @@ from simstudy.kernels import lanes
 from simstudy.kernels.jit import inline, leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, sqrt, view, where
 
-_TIE = 1e-9
+TIE = 1e-9  # squared lengths that differ by less than this share are taken as equal
 
 
 @leaf
@@ -37,7 +37,7 @@ def choose_columns(m: np.ndarray, m_squared: np.ndarray, variables: Any, vectors
     _multiply(m_squared, vectors, MASK, variables, vectors, vectors, SPARE)  # the columns' squared lengths
     for c in range(k):
         _take_longest_column(m, variables, vectors, w, c)
-        _orthonormalise(w, c, variables)
+        orthonormalise(w, c, variables)
         _multiply(m, w, c, variables, vectors, product, c)
         for j in variables:  # what is left of each column, once w_c is projected out
             vectors[SPARE, j] = vectors[SPARE, j] - product[c, j] * product[c, j]
@@ -52,7 +52,7 @@ def _multiply_six_times(m: np.ndarray, variables: Any, vectors: Any, bases: Any)
             if pair:  # `choose_columns` has made the first product
                 _multiply(m, w, c, variables, vectors, product, c)
             _multiply(m, product, c, variables, vectors, w, c)
-            _orthonormalise(w, c, variables)
+            orthonormalise(w, c, variables)
 
 
 class Focused(NamedTuple):
@@ -135,7 +135,7 @@ def dot(left: Any, a: int, right: Any, b: int, variables: np.ndarray) -> Any:
 
 
 @leaf
-def _orthonormalise(w: Any, c: int, variables: np.ndarray) -> None:
+def orthonormalise(w: Any, c: int, variables: np.ndarray) -> None:
     """Make direction c orthogonal to those before it, and of length 1."""
     for before in range(c):
         overlap = dot(w, c, w, before, variables)
@@ -153,7 +153,7 @@ def _take_longest_column(m: np.ndarray, variables: np.ndarray, vectors: Any, w: 
     for j in variables:
         longest = where(vectors[SPARE, j] > longest, vectors[SPARE, j], longest)
     for at in range(len(variables) - 1, -1, -1):
-        pivot = where(vectors[SPARE, variables[at]] > (1 - _TIE) * longest, variables[at], pivot)
+        pivot = where(vectors[SPARE, variables[at]] > (1 - TIE) * longest, variables[at], pivot)
     vectors[OF_Z, 0] = pivot
     for which in range(WIDTH):
         column = m[np.uint64(lane(vectors, OF_Z, 0, which))]

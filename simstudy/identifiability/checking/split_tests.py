@@ -82,10 +82,10 @@ class BlocksTests(AllTests):
     def split_results(self) -> SplitResults:
         unjoined, k, sample = apart(self.model.graph), self.model.k, self.rank_test.sample
         splits = thirds.splits_of(unjoined, k)
-        tested = {
-            block: thirds.test(block, unjoined, k, sample.correlations, sample.n_obs)
-            for block in {block for split in splits for block in split}
-        }
+        tested = {}
+        for block in {block for split in splits for block in split}:
+            squares = thirds.squares(block, unjoined, k, sample.packs)[:, 0]
+            tested[block] = thirds.p_values(block, k, sample.n_obs, squares), np.sqrt(squares[1])
         found = np.reshape([tested[block] for split in splits for block in split], (-1, 3, 2))
         votes = thirds.votes_needed(splits)
         return SplitResults(splits, found[..., 0], found[..., 1], votes, 2 * len(splits) / max(votes, 1))
