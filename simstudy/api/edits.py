@@ -1,29 +1,32 @@
 """Deciding whether a user's study may continue a stored run, so that rows of different code never mix.
 
-The study must have the run's version (`studies/_version.py`), and must give some of the stored rows again
-(`spot_check.py`). A run made by simstudy 0.1 has no such version, so the second test alone admits it.
+The study must have the run's version (`userstudy/version.py`), and must give some of the stored rows again
+(`spot_check.py`). An earlier release made its versions otherwise, so the second test alone admits its runs.
 """
 
 import logging
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 from simstudy.api.preparing import prepare
 from simstudy.api.revisions import rows_before_revisions
-from simstudy.api.spot_check import UNREPEATABLE, spot_check
+from simstudy.api.spot_check import spot_check
 from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.cells import Design, Options
 from simstudy.engine.design.grids import single_defaults
+from simstudy.engine.design.study import Study
 from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.manifest import package_versions
 from simstudy.engine.store.provenance import Provenance
 from simstudy.engine.store.replicates import Store
 from simstudy.errors import InputError, listing
+from simstudy.userstudy.load import Portable
 from simstudy.userstudy.version import PREFIX
 
 log = logging.getLogger("simstudy")
@@ -51,38 +54,58 @@ class Admission:
 
 
 def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
-    """Raise `InputError` if the study has been edited since it wrote to `options.out`.
+    """Raise `InputError` if the study has been edited or revised since it wrote to `options.out`.
 
-    A `dry` run writes nothing, and compares only the versions.
+    A `dry` run writes nothing, and computes no stored row again.
     """
     study, out = design.study, options.out
     folder, earlier = _stored_run(out), provenance.read(out)
+    continues = folder and (folder.manifest["study"], folder.manifest["seed"]) == (study.name, design.seed)
     revisions = {each.name: [] for each in study.revisions} | earlier.revisions
-    if study.revisions and folder and _is_of(folder, design):
+    if folder and continues and study.revisions:
         store = folder.store(design.timeout)
+        if not dry and revisions.keys() != earlier.revisions.keys():
+            _with_checkpoints(store, options)
         revisions = rows_before_revisions(design, store)
-    libraries = getattr(study, "libraries", None)
-    if libraries is None:  # a built-in study, whose version is a number that the folder compares
+    if not isinstance(study, Portable) or study.libraries is None:  # the folder compares its version
         return Admission(design, out, Provenance(revisions=revisions) if revisions else None)
+
     defaults = {name: repr(level) for name, level in single_defaults({**study.axes, **study.methods}).items()}
-    fresh = Provenance(study.version, study.version, defaults, _versions(libraries))
+    fresh = Provenance(
+        study.version, study.version, defaults, _versions(study.libraries), objects=dict(study.objects)
+    )
     if folder is None:  # a new run, or one whose manifest is lost and will be written again
         record = earlier if earlier.version == study.version else fresh
-    elif _is_of(folder, design):
+        if (edit := _edit(study, record.version, record)) is not None:
+            _refuse_unless_trusted(edit, options)
+        record = replace(record, objects=record.objects | fresh.objects)
+    elif continues:
         _require_same_defaults(earlier, fresh, out)
         record = _continued(design, options, folder, earlier, fresh, dry)
     else:  # the folder will refuse it, and should name the study or the seed as the reason
         record = replace(fresh, stored_as=folder.manifest["study_version"])
-    record = replace(record, revisions=revisions)
-    return Admission(replace(design, study=replace(study, version=record.stored_as)), out, record)
+    admitted = replace(design, study=replace(study, version=record.stored_as))
+    return Admission(admitted, out, replace(record, revisions=revisions))
 
 
-def _is_of(folder: Folder, design: Design) -> bool:
-    return (folder.manifest["study"], folder.manifest["seed"]) == (design.study.name, design.seed)
+def edit_since_run(study: Study, folder: Folder) -> str | None:
+    """Describe how a user's study differs from the one that last ran in the folder, if its hashes show it."""
+    return _edit(study, _version_last_run(folder), provenance.read(folder.path))
 
 
-def version_last_run(folder: Folder) -> str | None:
-    """The version of the study that last ran in this folder, or None if simstudy 0.1 computed it."""
+def _edit(study: Any, last_version: str | None, earlier: Provenance) -> str | None:
+    if last_version is None:
+        return None
+    if last_version != study.version:
+        return "the study's version has changed: its code, its data or a file that it depends on was edited"
+    changed = {words for words, now in study.objects.items() if earlier.objects.get(words, now) != now}
+    if changed and (changed := changed - study.unsteady()):
+        return f"the study's version has changed: {listing(sorted(changed))} is not what it was"
+    return None
+
+
+def _version_last_run(folder: Folder) -> str | None:
+    """The version of the study that last ran here, or None if an earlier release computed it otherwise."""
     version = provenance.read(folder.path).version or folder.manifest["study_version"]
     return version if version.startswith(PREFIX) else None
 
@@ -97,18 +120,17 @@ def _continued(
     design: Design, options: Options, folder: Folder, earlier: Provenance, fresh: Provenance, dry: bool
 ) -> Provenance:
     """The record of a run that this study may continue."""
-    last_version, now = version_last_run(folder), package_versions() | fresh.libraries
+    last_version, now = _version_last_run(folder), package_versions() | fresh.libraries
     began = folder.manifest.get("versions", {})
     record = replace(
         earlier,
         version=fresh.version,
         stored_as=folder.manifest["study_version"],
         defaults=earlier.defaults | fresh.defaults,
+        objects=earlier.objects | fresh.objects,
         libraries={name: value for name, value in now.items() if began.get(name) != value},
     )
-    edit = None
-    if last_version not in (None, fresh.version):
-        edit = "the study's version has changed: its code, its data or a file that it depends on was edited"
+    if edit := _edit(design.study, last_version, earlier):
         _refuse_unless_trusted(edit, options)
     if dry:
         return record
@@ -117,32 +139,33 @@ def _continued(
         difference = spot_check(_with_recorded_cells(design, store), store, earlier, strict=not last_version)
         if not difference:
             return record
-        before = began | earlier.libraries
-        changes = [
-            f"{name} {before[name]} (now {now[name]})"
-            for name in now
-            if before.get(name, now[name]) != now[name]
-        ]
-        changes += [f"the processor {path.name}" for path in provenance.other_processors(folder.path)]
-        if last_version and changes and difference != UNREPEATABLE:
+        others = _other_surroundings(began | earlier.libraries, now, folder.path)
+        if last_version and others and not difference.advice:
             log.warning(
-                f"The study is unchanged, but {difference}. The run has also used "
-                f"{listing(changes)}, which may be why. Going on."
+                f"The study is unchanged, but {difference.description}. The run has also used "
+                f"{listing(others)}, which may be why. Going on."
             )
             return replace(record, unchecked=_stored_so_far(store))
-        changed = "the study, or something that it reads, has changed: "
-        edit = difference if difference == UNREPEATABLE else changed + difference
-        _refuse_unless_trusted(edit, options)
+        cause = "is not repeatable" if difference.advice else "has changed, or something that it reads has"
+        edit = f"the study {cause}: {difference.description}"
+        _refuse_unless_trusted(edit, options, difference.advice)
     log.warning(f"Going on with trust_edits, although {edit}.")
     sentence = f"On {date.today()} the run went on with trust_edits, although {edit}."
     return replace(record, trusted=[*record.trusted, sentence], unchecked=_stored_so_far(store))
 
 
-def _refuse_unless_trusted(edit: str, options: Options) -> None:
+def _other_surroundings(before: Mapping[str, str], now: Mapping[str, str], run: Path) -> list[str]:
+    """The libraries and processors that the run has used, other than the present ones."""
+    changed = [name for name in now if before.get(name, now[name]) != now[name]]
+    processors = [f"the processor {path.name}" for path in provenance.other_processors(run)]
+    return [f"{name} {before[name]} (now {now[name]})" for name in changed] + processors
+
+
+def _refuse_unless_trusted(edit: str, options: Options, advice: str | None = None) -> None:
     if not options.trust_edits:
         raise InputError(
-            f"{options.out} holds a run, but {edit}. Old and new rows must not mix: give this run a folder "
-            "of its own with out=FOLDER, or undo the edit. "
+            f"{options.out} holds a run, but {edit}. {advice or 'Old and new rows must not mix.'} "
+            "Give this run a folder of its own with out=FOLDER, or start afresh with overwrite=true. "
             "If the stored rows still stand, add trust_edits=true."
         )
 

@@ -3,10 +3,8 @@
 import logging
 import os
 import traceback
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import length_hint
 from pathlib import Path
 from typing import Any
@@ -15,17 +13,19 @@ import pandas as pd
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from simstudy.api.edits import version_last_run
+from simstudy.api.comparison import differences
+from simstudy.api.edits import edit_since_run
 from simstudy.api.preparing import prepare
-from simstudy.api.spot_check import Row, bypasses_rng, differences, unequal
 from simstudy.api.status import Status, take_stock
 from simstudy.engine.design.axes import Level, config_name, python_name
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, labels, values
-from simstudy.engine.execute.guard import Guard
-from simstudy.engine.simulate.replicates import Piece
+from simstudy.engine.execute.pool import Pool
+from simstudy.engine.simulate.preparation import Preparation
+from simstudy.engine.simulate.replicates import Piece, study_conditions
 from simstudy.engine.simulate.steps import Steps
 from simstudy.engine.simulate.watch import Died, Step
+from simstudy.engine.store import provenance
 from simstudy.engine.store.columns import parameter_column, per_parameter, result_schema, result_types
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.replicates import Store
@@ -33,6 +33,7 @@ from simstudy.engine.store.schema import TIMED_OUT
 from simstudy.errors import InputError, listing, unknown
 
 log = logging.getLogger("simstudy")
+_ENGINE = (__name__, Steps.__module__, Preparation.__module__)
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,7 @@ class Replay:
         data: What `generate` drew, or None if it failed. A block is cut to this replicate, if it has a
             length and can be indexed.
         rows: For each arm and parameter, the settings, the results, and whether they equal the stored ones
-            (`matches`, which is null if none are stored). A result such as a timing, which differs
-            between two replays, is not compared.
+            (`matches`, which is null if none are stored). The study's `volatile` results are not compared.
         tracebacks: For each row, the traceback of the exception that it raised, or None.
     """
 
@@ -69,17 +69,19 @@ def replay(
     cell_id: str | None = None,
     replicate: int | None = None,
     *,
-    study: Any = None,
-    **settings: Any,
+    where: Mapping[str, Any] | None = None,
+    study: str | os.PathLike[str] | object = None,
+    **levels: str | float | bool,
 ) -> Replay:
     """Regenerate one replicate of a run. Nothing is written.
 
     Args:
         run: The run's folder.
-        cell_id: The cell's id, or the start of it. `settings` can name the cell instead.
+        cell_id: The cell's id, or the start of it. Its levels can name the cell instead.
         replicate: Its number, from 0. The default is the first that failed, or else 0.
+        where: The level of any axes, such as `{"N": 100, "method": "welch"}`.
         study: The study, if it was an object or its file has moved.
-        settings: Levels of any axes, such as `N=100, method="welch"`.
+        levels: The same as `where`, as keywords: `N=100, method="welch"`.
 
     Examples:
         >>> import simstudy, tempfile
@@ -94,16 +96,13 @@ def replay(
     folder = Folder.open(Path(run))
     design, store = _design(folder, study), folder.store()
     state = take_stock(folder, store)
-    cell, arms, replicate = _chosen(design, state, cell_id or "", replicate, settings)
+    cell, arms, replicate = _chosen(design, state, cell_id or "", replicate, {**(where or {}), **levels})
     piece = Piece(cell, arms, replicate, replicate + 1)
-    with Guard(design) as guard:
-
-        def replayed() -> pa.Table:
-            return guard.simulate(store.results, [piece])[0].table
-
-        results = replayed()
-        is_random = partial(guard, bypasses_rng, store.results, piece)
-        matches = _matches(store, piece, results, lambda: replayed().to_pylist(), is_random)
+    with Pool(design) as pool:
+        results = pool.simulate(store.results, [piece])[0].table
+    matches = _matches(store, piece, results, design.study.volatile)
+    if False in matches:
+        _warn_of_revisions(design, folder, piece)
     errors = results["error"].to_pylist()
     with threadpool_limits(1):
         data, tracebacks = _traced(design, piece, errors)
@@ -135,9 +134,18 @@ def _design(folder: Folder, study: Any) -> Design:
             f"{folder.path}'s design cannot be loaded: {error}\n"
             "If its study has moved, or was an object, give it with --study FILE, or study= in Python."
         ) from None
-    if version_last_run(folder) not in (None, design.study.version):
+    if edit_since_run(design.study, folder):
         log.warning("The study has changed since this run was made, so the results may differ.")
     return design
+
+
+def _warn_of_revisions(design: Design, folder: Folder, piece: Piece) -> None:
+    record = provenance.read(folder.path).revisions
+    for revision in design.study.revisions:
+        stored_before = record.get(revision.name)
+        changed = [arm for arm in piece.arms if revision.applies(piece.cell, arm)]
+        if any(stored_before is None or f"{key(piece.cell)}/{key(arm)}" in stored_before for arm in changed):
+            log.warning(f"An earlier release of simstudy made this run. Since then, {revision.reason}.")
 
 
 def _chosen(
@@ -210,20 +218,17 @@ def _traced(design: Design, piece: Piece, errors: Sequence[str | None]) -> tuple
     left = max(design.replicates_of(piece.cell, arm) for arm in piece.arms) - block * steps.block
     size = min(steps.block, left) if design.study.part_blocks else steps.block
     fatal = [str(error).startswith((TIMED_OUT, f"{Died.__name__}: ")) for error in errors]
-    with warnings.catch_warnings(action="ignore"):
+    with study_conditions(design.study):
         for arm, is_fatal in enumerate(fatal):
             try:
                 if errors[arm] and not is_fatal:
-                    steps.analyse(steps.generate(block, size), block, arm)
+                    steps.results(block, size, arm, index)
                 tracebacks.append(None)
             except (Exception, SystemExit) as error:
                 tracebacks.append(_from_the_study(error))
         try:
-            data = (
-                None
-                if all(fatal) and not _can_draw(design, piece.cell, block, size)
-                else steps.generate(block, size)
-            )
+            is_safe = not all(fatal) or _can_draw(design, piece.cell, block, size)
+            data = steps.generate(block, size) if is_safe else None
         except (Exception, SystemExit):
             data = None
     return _one_of(data, index, size) if design.study.vectorised else data, tracebacks
@@ -231,8 +236,8 @@ def _traced(design: Design, piece: Piece, errors: Sequence[str | None]) -> tuple
 
 def _can_draw(design: Design, cell: Settings, block: int, size: int) -> bool:
     """Whether `generate` returns, without a crash or a timeout."""
-    with Guard(design) as guard:
-        return guard(_draws, cell, block, size)
+    with Pool(design) as pool:
+        return pool.call(_draws, cell, block, size)
 
 
 def _draws(design: Design, cell: Settings, block: int, size: int) -> bool:
@@ -243,27 +248,19 @@ def _draws(design: Design, cell: Settings, block: int, size: int) -> bool:
 def _from_the_study(error: BaseException) -> str:
     """The traceback without the engine's own frames."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, Steps.__module__):
+    while frames and frames.tb_frame.f_globals.get("__name__") in _ENGINE:
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _matches(
-    store: Store,
-    piece: Piece,
-    results: pa.Table,
-    again: Callable[[], list[Row]],
-    is_random: Callable[[], bool],
-) -> list[bool | None]:
+def _matches(store: Store, piece: Piece, results: pa.Table, volatile: Sequence[str]) -> list[bool | None]:
     """For each arm, whether its row equals the stored one in every digit, or None if none is stored."""
-    read, new = store.reader(result_schema(store.results).names), results.to_pylist()
+    read = store.reader(result_schema(store.results).names)
     stored = [read([span]).to_pylist() for span in piece.spans()]
-    either = [old[0] if old else row for old, row in zip(stored, new, strict=True)]
-    found = unequal(either, new, 0)
-    if found and not is_random():  # so a result that differs between replays is a timing, or the like
-        found = differences(either, new, again, exact=True)
-    differing = {i for i, _ in found}
-    return [i not in differing if old else None for i, old in enumerate(stored)]
+    return [
+        not any(differences(old, [new], 0, volatile)) if old else None
+        for old, new in zip(stored, results.to_pylist(), strict=True)
+    ]
 
 
 def _one_of(data: Any, index: int, size: int) -> Any:

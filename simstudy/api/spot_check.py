@@ -1,157 +1,81 @@
 """Computing a few stored replicates again, to find edits that a study's version cannot see."""
 
 import math
-import os
-import pickle
-import sys
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from random import Random
-from types import FrameType
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-import numpy as np
-
+from simstudy.api.comparison import Row, advice_on, differences
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import Settings, key
-from simstudy.engine.execute.guard import Guard
+from simstudy.engine.design.study import Settings, key, place
+from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate import watch
 from simstudy.engine.simulate.replicates import Piece, Simulator
 from simstudy.engine.store.columns import result_schema
 from simstudy.engine.store.provenance import Provenance
 from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import TIMED_OUT, Span
-from simstudy.userstudy.version import reachable
+from simstudy.engine.store.schema import Span
 
 SECONDS = 2.0
-UNREPEATABLE = (
-    "the study draws from a generator other than `rng`, so its rows cannot be computed again, "
-    "and an edit would go unnoticed"
-)
+_ASKING_SECONDS = 0.002  # to read a sample and send it to the worker
 _REPLICATES, _LEAST_IN_A_CELL, _FINISHED_CELLS, _ROWS_READ = 24, 3, 20, 256
 # Relative tolerances: against stored rows, and between immediate replays, where a clock has barely moved.
 _ROUNDING, _LAST_DIGITS = 1e-6, 1e-13
-Row = dict[str, Any]
 Sample = tuple[Piece, list[Row]]
 """Replicates of one cell, and their stored rows: those of each arm in turn."""
 
 
-def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool) -> str | None:
-    """Describe the first stored value that does not come out again, or return None.
+class Difference(NamedTuple):
+    """A stored value that does not come out again. `advice` is set if it differs at every computation."""
 
-    If the cause is a random generator of the study's own, the description is `UNREPEATABLE`. The check stops
-    before `SECONDS` have passed, but not before it has tried each arm once.
+    description: str
+    advice: str | None
+
+
+def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool) -> Difference | None:
+    """Find the first stored value that does not come out again, if there is one.
+
+    The check stops before `SECONDS` have passed, but not before it has tried each arm once.
 
     Args:
         strict: Whether an arm that has only failed must fail again. Otherwise only successes are tried.
     """
-    cells = _cells_to_try(design, store, record)
+    cells, volatile = _cells_to_try(design, store, record), design.study.volatile
     untried = {arm for arms in cells.values() for arm in arms}
-    deadline, seconds = time.perf_counter() + SECONDS, 0.0
-    with Guard(design) as guard:
-
-        def replayed(piece: Piece) -> list[Row]:
-            nonlocal deadline, seconds
-            rows, seconds, starting = guard(_replayed, store.results, piece)
-            deadline += starting
-            return rows
-
+    spent, seconds = 0.0, 0.0
+    with Pool(design) as pool:
         for piece, stored in _samples(design, cells, store, strict):
-            if time.perf_counter() + seconds > deadline and untried.isdisjoint(piece.arms):
+            if spent + seconds > SECONDS and untried.isdisjoint(piece.arms):
                 if untried:
                     continue
                 break
             untried.difference_update(piece.arms)
-            new = replayed(piece)
-            if unequal(stored, new, _ROUNDING) and guard(bypasses_rng, store.results, piece):
-                return UNREPEATABLE
-            for i, name in differences(stored, new, partial(replayed, piece))[:1]:
-                arm, offset = divmod(i, piece.stop - piece.start)
-                where = ", ".join(filter(None, map(str, (piece.cell, piece.arms[arm]))))
-                return (
-                    f"replicate {piece.start + offset}{' at ' * bool(where)}{where} now gives "
-                    f"{name} = {new[i].get(name)!r:.100}, where {stored[i].get(name)!r:.100} is stored"
+            new, seconds = pool.call(_replayed, store.results, piece)
+            spent += seconds + _ASKING_SECONDS
+            if found := next(differences(stored, new, _ROUNDING, volatile), None):
+                again, _ = pool.call(_replayed, store.results, piece)
+                unsteady = list(
+                    dict.fromkeys(name for _, name in differences(new, again, _LAST_DIGITS, volatile))
                 )
+                advice = advice_on(unsteady, volatile) if found[1] in unsteady else None
+                return Difference(_described(piece, stored, new, *found), advice)
     return None
 
 
-def differences(
-    stored: Sequence[Row], new: Sequence[Row], again: Callable[[], Sequence[Row]], *, exact: bool = False
-) -> list[tuple[int, str]]:
-    """The row and column of each new value that is not the stored one, to rounding unless `exact`.
-
-    A column that differs between immediate replays, such as a timing, does not count. `again` replays.
-
-    >>> stored, new = [{"mean": 1.0, "took": 0.5}], [{"mean": 2.0, "took": 0.6}]
-    >>> differences(stored, new, lambda: [{"mean": 2.0, "took": 0.7}])
-    [(0, 'mean')]
-    """
-    found, began = unequal(stored, new, 0 if exact else _ROUNDING), time.perf_counter()
-    for _ in range(5):  # two quick timings can be equal by chance
-        if found and time.perf_counter() - began < 0.2:
-            unsteady = {name for _, name in unequal(new, again(), 0 if exact else _LAST_DIGITS)}
-            found = [(i, name) for i, name in found if name not in unsteady]
-    return found
+def _described(piece: Piece, stored: list[Row], new: list[Row], row: int, name: str) -> str:
+    arm, offset = divmod(row, piece.stop - piece.start)
+    return (
+        f"replicate {piece.start + offset}{place(piece.cell, piece.arms[arm])} now gives "
+        f"{name} = {new[row].get(name)!r:.100}, where {stored[row].get(name)!r:.100} is stored"
+    )
 
 
-def bypasses_rng(design: Design, columns: Mapping[str, str], piece: Piece) -> bool:
-    """Whether computing the piece advances a generator that the study holds, or seeds one from the system.
-
-    Results that differ between replays are then random. Otherwise they are taken for timings.
-    """
-    parts = [part for _, part in reachable([design.study.generate, design.study.analyse])]
-    held = [part for part in parts if type(part) in (np.random.Generator, np.random.RandomState, Random)]
-    before, seeded = pickle.dumps(held), False
-
-    def notice(frame: FrameType, event: str, called: Any) -> None:
-        nonlocal seeded
-        seeded |= called is os.urandom
-
-    sys.setprofile(notice)
-    try:
-        _replayed(design, columns, piece)
-    finally:
-        sys.setprofile(None)
-    return seeded or pickle.dumps(held) != before
-
-
-def unequal(first: Sequence[Row], second: Sequence[Row], tolerance: float) -> list[tuple[int, str]]:
-    """The row and column of each value that differs by more than the relative `tolerance`.
-
-    Warnings and the wording of errors count only at a tolerance of 0. A row that timed out never does.
-    """
-    found, exact = [], not tolerance
-    for i, (one, other) in enumerate(zip(first, second, strict=True)):
-        errors = [one.get("error"), other.get("error")]
-        if any(str(error).startswith(TIMED_OUT) for error in errors):
-            continue
-        if errors.count(None) == 1:
-            found.append((i, "error"))
-            continue
-        names = [name for name in {**one, **other} if exact or name not in ("error", "warning")]
-        found += [(i, name) for name in names if not _same(one.get(name), other.get(name), tolerance)]
-    return found
-
-
-def _same(one: Any, other: Any, tolerance: float) -> bool:
-    if isinstance(one, dict) and isinstance(other, dict):
-        return _same([*one.items()], [*other.items()], tolerance)
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(_same(a, b, tolerance) for a, b in zip(one, other, strict=True))
-    if isinstance(one, float) and isinstance(other, float) and one != other:
-        both_nan = math.isnan(one) and math.isnan(other)
-        return both_nan or math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance * 1e-6)
-    return one == other
-
-
-def _replayed(design: Design, columns: Mapping[str, str], piece: Piece) -> tuple[list[Row], float, float]:
-    """Return the rows, their seconds, and the further seconds of one-off work, such as starting R."""
+def _replayed(design: Design, columns: Mapping[str, str], piece: Piece) -> tuple[list[Row], float]:
+    """Return the rows, and their seconds without one-off work, such as starting R."""
     before = watch.current.untimed_seconds
     batch, (timing,) = Simulator(design.study, design.seed, columns)([piece], math.inf)
     starting = watch.current.untimed_seconds - before
-    return batch.table.to_pylist(), timing.seconds - starting, starting
+    return batch.table.to_pylist(), timing.seconds - starting
 
 
 def _cells_to_try(design: Design, store: Store, record: Provenance) -> dict[Settings, dict[Settings, Span]]:

@@ -43,13 +43,14 @@ def command(
     from simstudy.api.replay import replay
 
     named = [word.split("=", 1) if "=" in word else ["cell_id", word] for word in words]
-    settings: dict[str, Any] = {"cell_id": cell_id, "replicate": replicate, "study": study}
-    settings |= {name.removeprefix("grid."): level for name, level in named}
+    where = {name.removeprefix("grid."): level for name, level in named}
     if sum(name == "cell_id" for name, _ in named) > 1:
         raise InputError("give one cell id, settings as AXIS=LEVEL, and the replicate as --replicate N")
-    if settings["replicate"] is not None:
-        settings["replicate"] = click.INT(settings["replicate"])
-    found = replay(run, **settings)
+    if "replicate" in where:
+        replicate = click.INT(where.pop("replicate"))
+    if where.get("study", "").endswith(".py"):
+        study = Path(where.pop("study"))
+    found = replay(run, where.pop("cell_id", cell_id), replicate, where=where, study=study)
     if as_json:
         _echo_json(found)
     else:

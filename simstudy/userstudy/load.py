@@ -5,21 +5,31 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
+from threadpoolctl import threadpool_limits
 
 from simstudy.engine.design.study import Settings, Study
-from simstudy.errors import InputError
-from simstudy.userstudy.sources import Sources, is_library
+from simstudy.engine.execute import launch
+from simstudy.engine.simulate.streams import GLOBAL_GENERATORS
+from simstudy.engine.simulate.warning_rules import NUMPY_DEFAULTS, WarningRules
+from simstudy.errors import InputError, listing
+from simstudy.userstudy.fingerprint import Reached, canonical, digest, is_plain
+from simstudy.userstudy.r.method import RMethod
+from simstudy.userstudy.reach import reachable
+from simstudy.userstudy.revisions import engine_revisions
+from simstudy.userstudy.sources import MAIN, Sources, is_library
 from simstudy.userstudy.syntax import ROW_NAMES
 from simstudy.userstudy.validation import checked
-from simstudy.userstudy.version import file_hash, object_hash, reachable, version_of
+from simstudy.userstudy.version import file_content, object_hashes, version_of
 
 _LOADING = threading.RLock()
 
@@ -32,11 +42,15 @@ class Portable(Study):
         recipe: Returns a function and its arguments, which build the study in another process.
         mismatch: Why a worker's copy must not be used, if it differs from the original.
         libraries: The packages that a user's study imports. None for a built-in study.
+        objects: The hash of each object that a user's study uses, and that its version leaves out.
+        unsteady: Loads a study's file again, and returns those `objects` that differ at every load.
     """
 
     recipe: Callable[[], tuple[Any, ...]]
     mismatch: str | None = None
     libraries: Collection[str] | None = None
+    objects: Mapping[str, str] = field(default_factory=dict)
+    unsteady: Callable[[], set[str]] = set
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _built, (*self.recipe(), self.version)
@@ -52,52 +66,155 @@ def _built(build: Callable[..., Study], arguments: tuple[Any, ...], version: str
     return replace(build(*arguments), version=version)
 
 
+class _Loaded(NamedTuple):
+    """A study's file, once it has run.
+
+    Attributes:
+        source: What holds the study's names: the file's module, or the object that it calls `study`.
+        study: The study, as yet without a version.
+        code: The hash of the code.
+        data: The top-level data, under the words by which a message names each.
+    """
+
+    source: Any
+    study: Study
+    code: str
+    data: dict[str, Any]
+
+    def data_hashes(self) -> dict[str, str]:
+        return {words: digest(canonical(value)) for words, value in self.data.items()}
+
+    def all_hashes(self) -> dict[str, str]:
+        """Those of the data, and of every other object that the study's functions reach."""
+        module = sys.modules[MAIN]
+        top_level = {name for name, value in vars(module).items() if is_plain(value)}
+        reached, added = _reached(self.source, self.study, top_level)
+        return object_hashes(self.study, reached.object_hashes(plain_too=True), added) | self.data_hashes()
+
+
 def from_file(path: Path) -> Portable:
     sources = Sources.read(path.expanduser())
-    study, content = _executed(sources)
-    return replace(study, version=version_of(content, study.depends, Path(sources.files[0].path).parent))
+    launch.preload(sources.opening_imports())
+    with _LOADING, sources.kept_apart():
+        loaded = _executed(sources)
+        hashes = loaded.all_hashes()
+        reached, _ = _reached(loaded.source, loaded.study)
+    # The file's own hash leaves out `study = ...`, since adding a method to a built-in study is no edit.
+    code = loaded.code if inspect.ismodule(loaded.source) else [loaded.code, reached.code_hash()]
+    # Lone text is mostly a time, a host or a folder, which a worker may rightly see otherwise.
+    expected = tuple(
+        (words, hashes[words]) for words, each in loaded.data.items() if not isinstance(each, str)
+    )
+
+    def unsteady() -> set[str]:
+        with _LOADING, sources.kept_apart():
+            again = _executed(sources)
+            return _differing(hashes, again.all_hashes()) | _moving_numbers(loaded, again)
+
+    return _portable(
+        _versioned(loaded.source, loaded.study, code, Path(sources.files[0].path).parent, reached),
+        recipe=lambda: (_rebuilt, (sources, expected)),
+        libraries=set(filter(is_library, sources.imported())),
+        objects=hashes,
+        unsteady=unsteady,
+    )
 
 
-def _executed(sources: Sources) -> tuple[Portable, str]:
-    """The study, as yet without a version, and the hash of its code and of the data that it loaded."""
-    with _LOADING:
-        module, content = sources.execute(), file_hash(sources)
-        study = checked(module, Path(sources.files[0].path).stem, "")
-    libraries = set(filter(is_library, sources.imported()))
-    return Portable(
-        **vars(study), recipe=lambda: (_rebuilt, (sources, content)), libraries=libraries
-    ), content
+def _executed(sources: Sources) -> _Loaded:
+    """Run the files, with one thread as in a worker, and keep the warning filters that they set."""
+    name = Path(sources.files[0].path).stem
+    with warnings.catch_warnings(), np.errstate(**NUMPY_DEFAULTS), threadpool_limits(1):
+        before = list(warnings.filters)
+        module = sources.execute()
+        rules = WarningRules.of(new for new in warnings.filters if all(new is not old for old in before))
+    source = _instance(module.study, name) if _holds_a_study(module) else module
+    return _Loaded(source, replace(checked(source, name, ""), warning_rules=rules), *file_content(sources))
+
+
+def _holds_a_study(module: ModuleType) -> bool:
+    """Whether the file's study is the object that it calls `study`, and not the file itself."""
+    inner = getattr(module, "study", None)
+    if inspect.ismodule(inner) or not hasattr(inner, "generate"):
+        return False
+    return hasattr(inner, "base_version") or not hasattr(module, "generate")
+
+
+def _differing(first: Mapping[str, str], second: Mapping[str, str]) -> set[str]:
+    return {words for words in first if first[words] != second.get(words)}
+
+
+def _moving_numbers(first: _Loaded, second: _Loaded) -> set[str]:
+    """The numbers that differ between two loads, as a clock's do, perhaps by less than a hash can see."""
+    numbers = {words: value for words, value in first.data.items() if isinstance(value, float)}
+    return {words for words, value in numbers.items() if repr(value) != repr(second.data.get(words))}
 
 
 @lru_cache(maxsize=1)
-def _rebuilt(sources: Sources, expected: str) -> Portable:
-    study, content = _executed(sources)
+def _rebuilt(sources: Sources, expected: tuple[tuple[str, str], ...]) -> Portable:
+    """A worker's copy of the study. It must have the `expected` data, but for what differs at every load."""
+    with _LOADING:
+        loaded = _executed(sources)
+        hashes = loaded.data_hashes()
+        if changed := _differing(dict(expected), hashes):
+            first, loaded = loaded, _executed(sources)
+            changed -= _differing(hashes, loaded.data_hashes()) | _moving_numbers(first, loaded)
     mismatch = (
-        f"{sources.files[0].path} gave other values when a worker loaded it. "
-        "Seed any random numbers that it draws at the top level, and leave its data files unchanged."
+        f"{sources.files[0].path} gave other values when a worker loaded it, for {listing(sorted(changed))}. "
+        "Leave its data files unchanged during a run, and look up inside a function whatever differs "
+        "between processes or machines."
     )
-    return study if content == expected else replace(study, mismatch=mismatch)
+    return _portable(
+        loaded.study, recipe=lambda: (_rebuilt, (sources, expected)), mismatch=mismatch if changed else None
+    )
 
 
 def from_object(source: Any) -> Portable:
     """`source` is a module, a class, or any object with a study's names."""
     name = getattr(source, "name", None) or getattr(source, "__name__", type(source).__name__)
     name = "study" if name in ("__main__", "SimpleNamespace") else str(name).rpartition(".")[2]
-    if inspect.isclass(source) and _takes_self(source):
-        try:
-            source = source()
-        except TypeError as error:
-            raise InputError(
-                f"pass an instance of the study {name}, since it needs arguments: {error}"
-            ) from None
-    study = checked(source, name, "")
-    parts = [getattr(study, each, None) for each in ROW_NAMES]
-    parts = [repr(part) if isinstance(part, dict) else part for part in parts]  # `columns` holds types
     folder = Path(getattr(source, "__file__", None) or "").parent
-    study = replace(study, version=version_of(object_hash(parts), study.depends, folder))
-    modules = [value.__name__ for _, value in reachable(parts) if isinstance(value, ModuleType)]
-    libraries = {module.partition(".")[0] for module in modules if is_library(module)}
-    return Portable(**vars(study), recipe=partial(_by_value, study), libraries=libraries)
+    if inspect.ismodule(source) and _holds_a_study(source):
+        source = source.study
+    source = _instance(source, name)
+    study = replace(checked(source, name, ""), warning_rules=WarningRules.of(warnings.filters))
+    reached, added = _reached(source, study)
+    sent = replace(study, revisions=())  # which only the command needs
+    modules = [value for _, value in reached.values + reachable([*added.values()]) if inspect.ismodule(value)]
+    return _portable(
+        _versioned(source, study, reached.code_hash(), folder, reached),
+        recipe=partial(_by_value, sent),
+        libraries={each.__name__.partition(".")[0] for each in modules if is_library(each.__name__)},
+        objects=object_hashes(study, reached.object_hashes(), added),
+    )
+
+
+def _portable(study: Study, **more: Any) -> Portable:
+    return Portable(**{each.name: getattr(study, each.name) for each in fields(Study)}, **more)
+
+
+def _reached(source: Any, study: Study, ignored: Collection[str] = ()) -> tuple[Reached, Mapping[str, Any]]:
+    """What the study's functions reach. For an extended built-in study, what was added to it instead."""
+    if hasattr(source, "base_version") and hasattr(source, "objects"):
+        return Reached([]), source.objects
+    parts = [getattr(study, each, None) for each in ROW_NAMES]
+    roots = [repr(part) if isinstance(part, dict) else part for part in parts]  # `columns` holds types
+    return Reached(roots, ignored), {}
+
+
+def _versioned(source: Any, study: Study, code: Any, folder: Path, reached: Reached) -> Study:
+    version = version_of([code, str(getattr(source, "base_version", ""))], study.depends, folder)
+    calls_r = any(isinstance(value, RMethod) for _, value in reached.values)
+    return replace(study, version=version, revisions=[*study.revisions, *engine_revisions(study, calls_r)])
+
+
+def _instance(source: Any, name: str) -> Any:
+    """An instance of a class whose functions take `self`. Any other source stays as it is."""
+    if not (inspect.isclass(source) and _takes_self(source)):
+        return source
+    try:
+        return source()
+    except TypeError as error:
+        raise InputError(f"pass an instance of the study {name}, since it needs arguments: {error}") from None
 
 
 def _takes_self(kind: type) -> bool:
@@ -112,9 +229,7 @@ def _by_value(study: Study) -> tuple[Any, ...]:
             pickler.dump(study)
             return _unpickled, (content.getvalue(),)
         except (TypeError, pickle.PicklingError) as error:
-            raise InputError(
-                f"the study {study.name} cannot be sent to workers ({error}); use workers=1"
-            ) from None
+            raise InputError(f"the study {study.name} cannot be sent to workers ({error})") from None
         finally:
             for module in pickler.registered:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -122,7 +237,7 @@ def _by_value(study: Study) -> tuple[Any, ...]:
 
 def _unpickled(content: bytes) -> Portable:
     study = pickle.loads(content)
-    return Portable(**vars(study), recipe=lambda: (_unpickled, (content,)))
+    return _portable(study, recipe=lambda: (_unpickled, (content,)))
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -138,6 +253,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type(_rebuilt)) and not is_library(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        for number, generator in enumerate(GLOBAL_GENERATORS):
+            if value is generator:
+                return _global_generator, (number,)
         if isinstance(value, cached_property):
             return cached_property, (value.func,), {"attrname": value.attrname}
         if isinstance(value, ModuleType | FunctionType | type):
@@ -149,6 +267,10 @@ class _Pickler(cloudpickle.Pickler):
         if name in sys.modules and name not in known and not is_library(name):
             cloudpickle.register_pickle_by_value(sys.modules[name])
             self.registered.append(sys.modules[name])
+
+
+def _global_generator(number: int) -> Any:
+    return GLOBAL_GENERATORS[number]
 
 
 def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:

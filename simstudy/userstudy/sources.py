@@ -8,12 +8,14 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_loader
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -75,7 +77,7 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         return cls(tuple(files))
 
     def execute(self) -> ModuleType:
-        """Run the study's file, importing its siblings afresh."""
+        """Run the study's file, importing its siblings afresh. Later imports of those get this text too."""
         main = self.files[0].path
         if _executing.get():
             raise InputError(
@@ -96,9 +98,31 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         finally:
             _executing.reset(token)
 
+    @contextmanager
+    def kept_apart(self) -> Iterator[None]:
+        """After an `execute` in the body, give the caller's program its own modules and importers back."""
+        packages = {source.module.partition(".")[0] for source in self.files[1:]}
+        theirs = {name: each for name, each in sys.modules.items() if name.partition(".")[0] in packages}
+        try:
+            yield
+        finally:
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            for name, module in theirs.items():
+                if name in sys.modules and not isinstance(getattr(module, "__loader__", None), Sources):
+                    sys.modules[name] = module
+
     def imported(self) -> set[str]:
         """The top-level packages that the files import."""
         return {name.partition(".")[0] for source in self.files for name in _imported(source)}
+
+    def opening_imports(self) -> list[str]:
+        """The libraries that the study's file imports before it does anything else."""
+        tree = ast.parse(self.files[0].text)
+        statements = tree.body[1:] if ast.get_docstring(tree) else tree.body
+        opening = takewhile(lambda each: isinstance(each, ast.Import | ast.ImportFrom), statements)
+        own = {source.module.partition(".")[0] for source in self.files}
+        names = _imports_in(ast.Module(list(opening), []), [MAIN])
+        return list(takewhile(lambda name: name.partition(".")[0] not in own, names))
 
     def _explained(self, error: BaseException) -> str:
         """The error, with the file and line of the study at which it arose."""
@@ -134,6 +158,10 @@ def _imported(source: Source) -> Iterator[str]:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise InputError(f"{source.path}{line}: {type(error).__name__}: {error.args[0]}") from None
     package = source.module.split(".") + (["__init__"] if source.path.endswith("__init__.py") else [])
+    return _imports_in(tree, package)
+
+
+def _imports_in(tree: ast.AST, package: list[str]) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             base = []

@@ -1,30 +1,74 @@
 """The part of a study's source that can change its rows.
 
-Comments and docstrings cannot. Nor can `axes`, `methods` and `measures`, with the definitions and imports
-that only they use, unless the rest of the study reads them.
+Comments, docstrings and type annotations cannot. Nor can `axes`, `methods` and `measures`, with the
+definitions and imports that only they use, unless the rest of the study reads them.
 """
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-DESIGN_NAMES = frozenset({"axes", "methods", "measures", "depends", "why_not"})
-ROW_NAMES = ("generate", "analyse", "analyze", "resolve", "columns", "block_size", "part_blocks")
+DESIGN_ATTRIBUTES = frozenset({"axes", "methods", "measures", "depends", "why_not", "volatile"})
+_DESIGN_NAMES = DESIGN_ATTRIBUTES | {"grid", "replicates", "seed", "study"}
+ROW_NAMES = ("prepare", "generate", "analyse", "analyze", "resolve", "columns", "block_size", "part_blocks")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_FILLERS = {"append", "extend", "insert", "add", "update", "setdefault"}
+_FILLERS = {"append", "extend", "insert", "add", "update", "setdefault", "fill"}
+_ALLOCATORS = {"empty", "empty_like", ".empty", ".empty_like"}
 
 
 def deciding_statements(modules: Sequence[ast.Module]) -> list[list[ast.stmt]]:
     """For each module of a study, its own file first, the top-level statements that can change its rows."""
+    in_annotations = names_read(_annotations(modules))
+    modules = [without_annotations(module) for module in modules]
     bodies = [[each for each in _single_imports(module.body) if not _is_idle(each)] for module in modules]
     statements = [each for body in bodies for each in body]
     defined = {each: _names_defined(each) for each in statements}
     for each in statements[len(bodies[0]) :]:  # what another module defines can be read as its attribute
         defined[each] |= {f".{name}" for name in defined[each]}
-    optional = _defining(DESIGN_NAMES, defined) | set(filter(_is_named_import, statements))
+    optional = _defining(_DESIGN_NAMES | in_annotations, defined) | set(filter(_is_named_import, statements))
     essential = [each for each in statements if each not in optional]
     kept = {*essential, *_defining({*ROW_NAMES, *names_read(essential)}, defined)}
     return [[each for each in body if each in kept] for body in bodies]
+
+
+def without_annotations(tree: Any) -> Any:
+    """Remove a syntax tree's type annotations, in place.
+
+    >>> print(ast.unparse(without_annotations(ast.parse("def f(x: int) -> int: y: int = x"))))
+    def f(x):
+        y = x
+    """
+    return _AnnotationRemover().visit(tree)
+
+
+class _AnnotationRemover(ast.NodeTransformer):
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        node.annotation = None
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        """A bare annotation in a class may declare a field, so its name stays."""
+        node.body = [
+            ast.Expr(each.target) if isinstance(each, ast.AnnAssign) and not each.value else each
+            for each in node.body
+        ]
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        if node.value is None:
+            return None
+        return ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node)
+
+
+def _annotations(trees: Iterable[ast.AST]) -> list[ast.AST]:
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    return [
+        each for node in nodes for name in ("annotation", "returns") if (each := getattr(node, name, None))
+    ]
 
 
 def outline(node: Any) -> Any:
@@ -53,17 +97,38 @@ def names_read(nodes: Iterable[ast.AST]) -> set[str]:
     return {name for node in nodes for name in _names_read(node)}
 
 
-def names_written(node: ast.AST) -> set[str]:
-    """The outer variables and attributes that a function assigns or fills, such as counters and caches."""
+def names_written(functions: Iterable[ast.AST]) -> set[str]:
+    """The outer variables, and attributes after a dot, that these functions assign or fill.
+
+    >>> sorted(names_written([ast.parse("def f(x): x[0] = 1; self.calls += 1; np.square(x, out=WORK[:5])")]))
+    ['.calls', 'WORK']
+    """
+    return {name for function in functions for name in _names_written(function)}
+
+
+def names_uninitialised(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names given to arrays from `np.empty`, which begin with whatever was in memory."""
     found: set[str] = set()
-    for part in ast.walk(node):
-        if isinstance(part, ast.Global | ast.Nonlocal):
-            found.update(part.names)
-        elif isinstance(part, ast.Subscript | ast.Attribute) and isinstance(part.ctx, ast.Store):
-            found |= _assigned(part)
-        elif isinstance(part, ast.Call):
-            found |= _filled(part)
+    for node in nodes:
+        if isinstance(node, ast.Assign) and names_read([node.value]) & _ALLOCATORS:
+            targets = [each for target in node.targets for each in getattr(target, "elts", [target])]
+            found.update(*map(_assigned, targets))
+        inner = names_uninitialised(ast.iter_child_nodes(node))
+        found |= inner - _local_names(node) if isinstance(node, ast.FunctionDef) else inner
     return found
+
+
+def _names_written(node: ast.AST) -> set[str]:
+    found = names_written(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        return set(node.names)
+    if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+        return found | _assigned(node)
+    if isinstance(node, ast.keyword) and node.arg == "out":
+        return found | _assigned(node.value)
+    if isinstance(node, ast.Call):
+        return found | _filled(node)
+    return found - _local_names(node) if isinstance(node, ast.FunctionDef | ast.Lambda) else found
 
 
 def _names_read(node: ast.AST) -> set[str]:
@@ -102,11 +167,11 @@ def _names_defined(node: ast.AST) -> set[str]:
         return {node.name}
     if isinstance(node, ast.Import | ast.ImportFrom):
         return {(alias.asname or alias.name).partition(".")[0] for alias in node.names}
-    if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
+    if isinstance(node, ast.Assign | ast.AugAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         return {part.id for target in targets for part in ast.walk(target) if isinstance(part, ast.Name)}
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        return _filled(node.value)
+        return {name.lstrip(".") for name in _filled(node.value)}
     if isinstance(node, ast.For | ast.If):
         inner = [_names_defined(each) for each in (*node.body, *node.orelse)]
         return set().union(*inner) if all(inner) else set()
@@ -114,11 +179,11 @@ def _names_defined(node: ast.AST) -> set[str]:
 
 
 def _assigned(target: ast.AST) -> set[str]:
-    """The last name in `x`, `x[i]` or `self.x[i]`."""
+    """The name `x` in `x` or `x[i]`, and `.x` in `self.x[i]`."""
     if isinstance(target, ast.Subscript):
         return _assigned(target.value)
     if isinstance(target, ast.Attribute):
-        return {target.attr}
+        return {f".{target.attr}"}
     return {target.id} if isinstance(target, ast.Name) else set()
 
 
@@ -146,11 +211,12 @@ def _is_named_import(node: ast.stmt) -> bool:
 
 
 def _is_idle(node: Any) -> bool:
-    """Whether this is a docstring, a block that runs only as a script, or such as `self.measures = ...`."""
+    """Whether this is a docstring, a block that a worker never runs, or such as `self.measures = ...`."""
     if isinstance(node, ast.Expr):
         return isinstance(node.value, ast.Constant)
     if isinstance(node, ast.If):
-        return not node.orelse and ast.unparse(node.test) == "__name__ == '__main__'"
+        test = ast.unparse(node.test)
+        return not node.orelse and (test == "__name__ == '__main__'" or test.endswith("TYPE_CHECKING"))
     if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Attribute):
-        return target.attr in DESIGN_NAMES and ast.unparse(target.value) == "self"
+        return target.attr in DESIGN_ATTRIBUTES and ast.unparse(target.value) == "self"
     return False

@@ -1,43 +1,35 @@
 """Reading a study's names from a module or object, and refusing the mistakes that show without running it."""
 
-import dis
 import inspect
 import os
 import symtable
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from functools import lru_cache
-from types import FunctionType, MethodType, SimpleNamespace
+from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
+from simstudy.engine.design import scenarios
+from simstudy.engine.design.axes import python_name
 from simstudy.engine.design.study import Revision, Study
-from simstudy.errors import InputError, Problems
+from simstudy.errors import Problems
 from simstudy.summary import declared
 from simstudy.userstudy.r.method import RMethod
-from simstudy.userstudy.version import reachable
 
-_SET_BY_LOADER = ("name", "version", "parameters", "design", "built_in")
+_SET_BY_LOADER = ("name", "version", "parameters", "design", "built_in", "warning_rules")
 _NAMES = [field.name for field in fields(Study) if field.name not in _SET_BY_LOADER]
 _HOOKS = {"resolve": ("settings",), "check": ("cell", "arms"), "cost": ("cell", "arms")}
 _SLIPS = {"axis": "axes", "method": "methods", "measure": "measures"}
 _RESULT_TYPES = (bool, int, float, str, list[bool], list[int], list[float], list[str])
-_GENERATORS = {"default_rng", "RandomState", "Random"}
 
 
 def checked(source: Any, name: str, version: str) -> Study:
     """Read a study from a module or object, and raise one `InputError` that lists its problems."""
-    given = {each: getattr(source, each) for each in _NAMES if hasattr(source, each)}
-    given = {each: value for each, value in given.items() if not _is_stray(source, each, value)}
-    if "analyse" not in given and hasattr(source, "analyze"):
-        given["analyse"] = source.analyze
-    given |= {each: value.as_step() for each, value in given.items() if isinstance(value, RMethod)}
-    revisions = given.get("revisions")
-    if not (isinstance(revisions, list | tuple) and all(isinstance(each, Revision) for each in revisions)):
-        given["revisions"] = ()  # a variable of the user's that only shares the name
-    given["built_in"] = inspect.ismodule(source) and source.__name__.startswith("simstudy.studies.")
+    given = _given(source)
     problems = Problems()
     for each, value in given.items():
         if wanted := _wanted(each, value):
@@ -48,13 +40,52 @@ def checked(source: Any, name: str, version: str) -> Study:
         if each not in given and isinstance(getattr(source, slip, None), dict | list):
             problems.add(f"the study {name} has `{slip}`, which simstudy would ignore. Call it `{each}`.")
     problems.raise_any()
+    if isinstance(given.get("volatile"), str):
+        given["volatile"] = [given["volatile"]]
+    given |= _own_design(source, given)
+    built_in = inspect.ismodule(source) and source.__name__.startswith("simstudy.studies.")
+    given |= {"built_in": built_in, "threads": built_in and given.get("threads", False)}
     study = Study.of(SimpleNamespace(**given), name=name, version=version)
-    if _bypasses_rng(study.generate):
-        raise InputError(
-            f"in the study {name}, `generate` draws from a generator of its own, so its replicates would "
-            "repeat, or could not be reproduced. Draw from its first argument, `rng`."
-        )
     return replace(study, measures=declared.measures_of(study))
+
+
+def _given(source: Any) -> dict[str, Any]:
+    """The names of a study that the source has, less those that it uses for something else."""
+    given = {each: getattr(source, each) for each in _NAMES if hasattr(source, each)}
+    given = {each: value for each, value in given.items() if not _is_stray(source, each, value)}
+    if "analyse" not in given and hasattr(source, "analyze"):
+        given["analyse"] = source.analyze
+    given |= {each: value.as_step() for each, value in given.items() if isinstance(value, RMethod)}
+    is_taken = "prepared" in _arguments(given, ("generate", "analyse"))
+    if not (is_taken or isinstance(given.get("prepare"), RMethod)):
+        given.pop("prepare", None)
+    revisions = given.get("revisions")
+    if not (isinstance(revisions, list | tuple) and all(isinstance(each, Revision) for each in revisions)):
+        given.pop("revisions", None)
+    return given
+
+
+def _arguments(given: Mapping[str, Any], functions: Iterable[str]) -> set[str]:
+    """The names that these functions take after their first argument. One that takes any has "cell"."""
+    signatures = [inspect.signature(given[name]) for name in functions if callable(given.get(name))]
+    arguments = [each for signature in signatures for each in list(signature.parameters.values())[1:]]
+    return {"cell" if each.kind is each.VAR_KEYWORD else python_name(each.name) for each in arguments}
+
+
+def _own_design(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `design` and `axes` of a study whose `grid` is a table of scenarios. Any other has no design."""
+    grid, axes, methods = getattr(source, "grid", None), given.get("axes", {}), given.get("methods", {})
+    if not (isinstance(grid, pd.DataFrame) and isinstance(axes, Mapping) and isinstance(methods, Mapping)):
+        return {}
+    used = _arguments(given, ("prepare", "generate", "analyse")) | set(map(python_name, [*axes, *methods]))
+    names_a_column = not used.isdisjoint(python_name(str(column)) for column in grid.columns)
+    if not (names_a_column or ("cell" in used and not axes)):
+        return {}
+    numbers = {name: getattr(source, name, None) for name in ("replicates", "seed")}
+    return {
+        "design": {"grid": grid} | {name: int(n) for name, n in numbers.items() if isinstance(n, Integral)},
+        "axes": {**scenarios.axes_of(grid, [*axes, *methods]), **axes},
+    }
 
 
 def _is_stray(source: Any, name: str, value: Any) -> bool:
@@ -110,29 +141,9 @@ def _wanted(name: str, value: Any) -> str | None:
     if name == "depends":
         paths = value if isinstance(value, list | tuple) else [value]
         return None if all(isinstance(path, str | os.PathLike) for path in paths) else "a list of files"
+    if name == "volatile":
+        names = value if isinstance(value, list | tuple | set) else [value]
+        return None if all(isinstance(each, str) for each in names) else "a list of the names of results"
     if name == "why_not" and not isinstance(value, Mapping):
         return "a dict from a result's name to a phrase"
-    return "true or false" if name in ("threads", "part_blocks") and not isinstance(value, bool) else None
-
-
-def _bypasses_rng(generate: Any) -> bool:
-    """Whether `generate` ignores the generator that it is given, and makes or holds one of its own."""
-    return not _reads_first_argument(generate) and any(
-        isinstance(part, np.random.Generator)
-        or (isinstance(part, FunctionType) and not _GENERATORS.isdisjoint(part.__code__.co_names))
-        for _, part in reachable([generate])
-    )
-
-
-def _reads_first_argument(function: Any) -> bool:
-    """False only if a plain function or method ignores its first argument, or overwrites it unread."""
-    if not isinstance(function, FunctionType | MethodType):
-        return True
-    code, place = function.__code__, isinstance(function, MethodType)
-    if code.co_argcount <= place or code.co_varnames[place] in code.co_cellvars:
-        return True
-    for step in dis.get_instructions(code):
-        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)  # some steps take two
-        if "_FAST" in step.opname and code.co_varnames[place] in names:
-            return "LOAD" in step.opname
-    return False
+    return "true or false" if name in ("part_blocks", "ragged") and not isinstance(value, bool) else None

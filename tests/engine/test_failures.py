@@ -1,9 +1,7 @@
 """A failed replicate is a row, and an arm that only fails is given up."""
 
-import importlib
 import warnings
 from collections import namedtuple
-from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -88,7 +86,6 @@ def test_one_arm_of_several_analysed_together_fails_alone():
 @pytest.mark.parametrize(
     ("toy", "message"),
     [
-        (study(generate=lambda rng: np.random.normal()), "global random generator"),  # noqa: NPY002
         (study(analyse=lambda x: 1 / 0), "ZeroDivisionError"),
         (study(analyse=lambda x: {"replicate": x}), "rename it"),
     ],
@@ -97,20 +94,6 @@ def test_a_study_that_cannot_work_is_refused_before_a_folder_is_made(toy, messag
     with pytest.raises(InputError, match=message):
         run(toy, "out")
     assert not Path("out").exists()
-
-
-@pytest.mark.parametrize("draws_too", [False, True])
-def test_a_library_may_draw_as_it_is_imported(draws_too, monkeypatch):
-    name = f"drawing_library_{draws_too}"
-    Path(f"{name}.py").write_text("import numpy as np\nnp.random.normal()\n")
-    monkeypatch.syspath_prepend(Path.cwd())
-
-    def analyse(x):
-        library = importlib.import_module(name)
-        return {"value": library.np.random.normal() if draws_too else 0.0}
-
-    with pytest.raises(InputError, match="global random") if draws_too else nullcontext():
-        assert len(run(study(analyse=analyse), "out").rows()) == 100
 
 
 Pair = namedtuple("Pair", "first second")

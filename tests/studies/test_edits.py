@@ -179,29 +179,17 @@ def test_other_libraries_or_processors_excuse_a_difference_once(what, caplog):
         run(replicates=20)
 
 
-def test_a_timing_is_skipped_by_the_spot_check_and_by_replay():
-    text = "import time\n" + STUDY.replace("(data)}", "(data), 'took': time.perf_counter()}")
+def test_a_volatile_result_is_skipped_by_the_spot_check_and_by_replay():
+    text = "import time\nvolatile = ['took']\n" + STUDY.replace(
+        "(data)}", "(data), 'took': time.perf_counter()}"
+    )
     text = text.replace("return rng.", "return np.random.default_rng(rng.integers(99)).")  # seeded from rng
     run(text)
     assert run(text, 12).computed == 8
     assert simstudy.replay("runs/mine", N=9, replicate=3).matches
-    Path("shift.txt").write_text("2")
-    assert simstudy.replay("runs/mine", N=9, replicate=3).matches is False
-
-
-@pytest.mark.parametrize("generator", ["np.random.default_rng()", "SEEDED", "UNSEEDED"])
-def test_a_generator_of_the_studys_own_is_not_taken_for_a_timing(generator):
-    text = STUDY.replace("(data)}", f"(data) + {generator}.random()}}")
-    text += "SEEDED, UNSEEDED = np.random.default_rng(1), np.random.RandomState()"
-    run(text, 3)
-    with pytest.raises(InputError, match="generator other than `rng`"):
-        run(text, 4)
-    assert simstudy.replay("runs/mine", N=9, replicate=2).matches is False
-
-
-def test_a_time_of_day_is_skipped_although_it_barely_moves_between_replays():
-    stored, new, again = ([{"when": 1.8e9 + seconds}] for seconds in (0.0, 86_400.0, 86_400.001))
-    assert spot_check.differences(stored, new, lambda: again) == []
+    with pytest.raises(InputError, match=r'not repeatable.*volatile = \["took"\]'):
+        run(text.replace("volatile = ['took']", ""), 14)
+    assert simstudy.replay("runs/mine", where={"N": 9}, replicate=3).matches is False
 
 
 def test_past_its_time_the_spot_check_tries_each_method_once(monkeypatch):

@@ -104,10 +104,10 @@ def test_data_loaded_by_the_file_is_part_of_its_version(write):
     name = write("import numpy as np\nPOPULATION = np.loadtxt('values.txt')" + PLAIN)
     write("1 2 3", "values.txt")
     before = find_study(name)
-    assert find_study(name).version == before.version
+    assert find_study(name).objects == before.objects
     write("1 2 4", "values.txt")
-    assert find_study(name).version != before.version
-    with pytest.raises(InputError, match="other values when a worker loaded it"):
+    assert find_study(name).objects != before.objects
+    with pytest.raises(InputError, match="other values when a worker loaded it, for `POPULATION`"):
         pickle.loads(pickle.dumps(before)).block(None)
 
 
@@ -201,16 +201,15 @@ def test_settings_loaded_from_a_file_are_part_of_the_version(write):
     versions = []
     for by in (1, 2, 1):
         Path("shift.json").write_text(f'{{"by": {by}}}')
-        versions.append(find_study("loaded.py").version)
+        versions.append(find_study("loaded.py").objects)
     assert versions[0] == versions[2] != versions[1]
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("return rng.", "return np.random.default_rng().", "a generator of its own"),
-        ("return rng.", "rng = np.random.default_rng(1)\n    return rng.", "a generator of its own"),
-        ("return rng.", "return MINE.", "a generator of its own"),
+        ("def analyse(data", "def analyse(data, prepared", "no function `prepare`"),
+        ("axes =", "volatile = ['X']\naxes =", "Did you mean 'x'"),
         ("axes =", "measure = []\naxes =", "Call it `measures`"),
         ('"w"', "data.maen()", r"slip\.py, line 10: AttributeError"),
     ],

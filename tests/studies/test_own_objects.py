@@ -125,20 +125,18 @@ def test_a_new_kernel_finds_the_same_version_and_can_run_the_pickle():
     assert printed.split() == [study.version, str(study.analyse([1.0])["x"])]
 
 
-@pytest.mark.parametrize("change", ["LAW = stats.t(6)", "memo['sd'] = 2"])
-def test_what_the_version_cannot_see_is_left_to_the_spot_check(change, tmp_path):
+def test_what_the_version_cannot_see_is_left_to_the_spot_check(tmp_path):
     text = """
-from scipy import stats
-LAW, memo = stats.t(5), {"sd": 1}
+memo = {"sd": 1}
 class study:
     def generate(rng):
         memo["used"] = True
-        return LAW.rvs(random_state=rng) * memo["sd"]
+        return rng.normal() * memo["sd"]
     analyse = lambda x: {"x": x}
 """
     simstudy.run(in_a_notebook(text), out=tmp_path, **QUIET)
     with pytest.raises(InputError, match="now gives x"):
-        simstudy.run(in_a_notebook(text + change), out=tmp_path, **QUIET)
+        simstudy.run(in_a_notebook(text + "memo['sd'] = 2"), out=tmp_path, **QUIET)
 
 
 def test_a_module_and_its_helpers_count_and_travel_by_content(tmp_path, monkeypatch):

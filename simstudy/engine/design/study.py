@@ -1,7 +1,7 @@
 """The protocol that every study follows, built in or the user's own."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ RESERVED = {
     *("measure", "mcse", "replicates"),
 }
 SUMMARY_COLUMNS = {"estimate", "lower", "upper"}
-SUPPLIED = {"generate": {"cell", "size"}, "analyse": {"cell", "arms", "rng"}}
+SUPPLIED = {"prepare": {"cell"}, "generate": {"cell", "size"}, "analyse": {"cell", "arms", "rng"}}
 
 
 class Settings:
@@ -102,8 +102,12 @@ class Study:
     Attributes:
         generate: `generate(rng, ...)` draws one replicate's data; with `size`, a block of that many.
         analyse: `analyse(data, ...)` returns a dict of results: scalars, or for a block, arrays of length
-            `size`. None, or a masked entry, means "does not apply"; NaN fails the replicate. With `arms`
-            it analyses for all of them at once and returns a list of dicts. `rng` is a second stream.
+            `size`. None, or a masked entry, means "does not apply". NaN fails the replicate, or one
+            parameter of it. With `arms` it analyses for all of them at once and returns a list of dicts.
+            `rng` is a second stream.
+        prepare: `prepare(rng, ...)` makes what a cell's replicates share. The others take it as `prepared`.
+        volatile: The results that differ each time that they are computed, such as timings.
+        ragged: Whether cells and arms may return different names. A result that is left out is then None.
         axes: What the data depend on: a default, or an `Axis`, for each name.
         methods: What only the analysis depends on. Every arm sees the same data.
         measures: What to summarise. The first is the main one, which `precision` controls.
@@ -116,19 +120,23 @@ class Study:
             list of such dicts, if the settings stand for several cells.
         check: Takes a cell and its arms, and raises `InputError` if they cannot be run.
         cost: Takes a cell and its arms, and estimates the seconds for one replicate.
-        threads: Whether the study releases the GIL, so that threads can run it in place of processes.
+        threads: Whether a built-in study releases the GIL, so that threads can run it in place of processes.
         depends: Files or folders that the functions read. Their content is part of the study's version.
-        parameters: For `generate` and `analyse`, the arguments after the first that each receives.
+        parameters: For each of the three functions, the arguments after the first that it receives.
         why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
         revisions: The changes to some of its rows since it was first released. A new `version` changes all.
         design: The study's own `grid`, `replicates` and `seed`, which a design may override.
         built_in: Whether the study is one of simstudy's own, with no function of a user's in it.
+        warning_rules: The `WarningRules` that a user's study has set.
     """
 
     name: str
     version: str
     generate: Callable[..., Any]
     analyse: Callable[..., Any]
+    prepare: Callable[..., Any] | None = None
+    volatile: Sequence[str] = ()
+    ragged: bool = False
     axes: Mapping[str, Axis] = field(default_factory=dict)
     methods: Mapping[str, Axis] = field(default_factory=dict)
     measures: Sequence[Any] = ()
@@ -145,6 +153,7 @@ class Study:
     revisions: Sequence[Revision] = ()
     design: Mapping[str, Any] = field(default_factory=dict)
     built_in: bool = False
+    warning_rules: Any = None
 
     @classmethod
     def of(cls, source: Any, *, name: str, version: str) -> "Study":
@@ -156,9 +165,12 @@ class Study:
         problems = Problems()
         for group in ("axes", "methods"):
             given[group] = _declared_axes(group, given.get(group, {}), problems)
-        for shared in given["axes"].keys() & given["methods"].keys():
-            problems.add(f"{shared!r} is in both `axes` and `methods`")
-        known = {"generate": [*given["axes"]], "analyse": [*given["axes"], *given["methods"]]}
+        for axis in given["axes"].keys() & given["methods"].keys():
+            problems.add(f"{axis!r} is in both `axes` and `methods`")
+        shared = [*given["axes"], "prepared"] if given.get("prepare") else [*given["axes"]]
+        known = {"generate": shared, "analyse": [*shared, *given["methods"]]}
+        if given.get("prepare"):
+            known["prepare"] = [*given["axes"]]
         parameters = {}
         for step, names in known.items():
             with problems.noted(f"the study {name}"):
@@ -184,6 +196,35 @@ class Study:
     @cached_property
     def _blocks(self) -> dict[str, int]:
         return {}
+
+    @cached_property
+    def memo(self) -> dict[str, Any]:
+        """What this process has learnt or computed while running the study."""
+        return {}
+
+    @cached_property
+    def named_axes(self) -> dict[str, Axis]:
+        """The axes whose levels are labels for objects."""
+        return {name: axis for name, axis in {**self.axes, **self.methods}.items() if axis.objects}
+
+    def with_objects(self, settings: Settings) -> Settings:
+        """A cell or arm as the study's functions see it, with each named level replaced by its object."""
+        if not self.named_axes:
+            return settings
+        given = values(settings)
+        objects = {
+            name: axis.argument(given[name]) for name, axis in self.named_axes.items() if name in given
+        }
+        return Settings(key(settings), {**given, **objects})
+
+    def require_free_names(self, results: Iterable[Any]) -> None:
+        """Refuse a result that is named like an axis or a column of simstudy's, in any case."""
+        taken = {name.lower() for name in (*RESERVED, *self.axes, *self.methods)}
+        for name in results:
+            if not isinstance(name, str) or name.lower() in taken:
+                raise InputError(
+                    f"the study returns {name!r}, which is an axis or a name simstudy uses; rename it"
+                )
 
     def probe(self, cell: Settings) -> int:
         """How many replicates make a cell's first round. An arm that fails them all is given up.
@@ -213,7 +254,7 @@ def _parameters(step: str, function: Any, known: list[str]) -> tuple[str, ...]:
         raise InputError(f"it has no function `{step}`")
     every = list(inspect.signature(function).parameters.values())
     if not every:
-        raise InputError(f"`{step}` must take {'rng' if step == 'generate' else 'the data'} first")
+        raise InputError(f"`{step}` must take {'the data' if step == 'analyse' else 'rng'} first")
     wanted = []
     for parameter in every[1:]:
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -221,6 +262,8 @@ def _parameters(step: str, function: Any, known: list[str]) -> tuple[str, ...]:
             wanted += [name for name in known if name not in SUPPLIED[step] | named]
         elif python_name(parameter.name) in known:
             wanted.append(parameter.name)
+        elif parameter.name == "prepared" and parameter.default is parameter.empty:
+            raise InputError(f"`{step}` takes `prepared`, but there is no function `prepare` to make it")
         elif parameter.default is parameter.empty:
             raise unknown(f"argument of `{step}`", parameter.name, known)
     return tuple(wanted)

@@ -19,8 +19,8 @@ Piece = tuple[Rows, np.ndarray]
 """Some places in a column, and their values."""
 
 
-class Unmatched(InputError):
-    """A measure would pair the wrong entries of a row. The arguments are the reason and the row's number."""
+class FaultyRow(InputError):
+    """A row shows a mistake in the study that must stop the run. The arguments are the reason and the row."""
 
 
 class _ListPiece(NamedTuple):
@@ -34,6 +34,14 @@ class _ListPiece(NamedTuple):
     @property
     def is_in_order(self) -> bool:
         return self.places == list(range(self.length))
+
+
+class _Column(NamedTuple):
+    """A result's values, the rows in which it is NaN, and the (rows, places) of NaN in its lists."""
+
+    array: pa.Array
+    nan_rows: np.ndarray
+    nan_entries: np.ndarray
 
 
 class Notes:
@@ -52,10 +60,13 @@ class Notes:
 
 
 class TableBuilder:
-    """A table of `length` rows, null wherever nothing is `put`. `columns` gives each result's type."""
+    """A table of `length` rows, null wherever nothing is `put`. `columns` gives each result's type.
 
-    def __init__(self, length: int, columns: Mapping[str, str], pairs: Pairs) -> None:
-        self.length, self.columns, self.pairs = length, columns, pairs
+    `inferred` says that those types come from a trial, and not from the study's own `columns`.
+    """
+
+    def __init__(self, length: int, columns: Mapping[str, str], pairs: Pairs, inferred: bool) -> None:
+        self.length, self.columns, self.pairs, self.inferred = length, columns, pairs, inferred
         self._unmatched: list[tuple[Rows, str]] = []
         self.errors, self.warnings = Notes(length), Notes(length)
         self._types = dict(columns)
@@ -63,6 +74,7 @@ class TableBuilder:
         self._lists: dict[str, list[_ListPiece]] = defaultdict(list)
         self._names: list[_ListPiece] = []
         self._codes: dict[str, int] = {}
+        self._unaligned: list[Rows] = []  # where a place in an array names no parameter
 
     def put(self, rows: Rows, results: Mapping[str, np.ndarray | Parameters]) -> None:
         """Set some rows. Their parameters are all those that any of the results names."""
@@ -81,23 +93,31 @@ class TableBuilder:
                 if reason := mismatch(self.pairs, given):
                     self._unmatched.append((rows, reason))
             names = dict.fromkeys(name for value in listed.values() for name in value.names)
+            if any(not value.named and len(value.names) < len(names) for value in listed.values()):
+                self._unaligned.append(rows)
             place = {name: i for i, name in enumerate(names)}
             codes = np.array([self._codes.setdefault(name, len(self._codes)) for name in names], np.int64)
             self._names.append(_ListPiece(rows, len(names), [*place.values()], codes))
             for name, value in listed.items():
                 places = [place[each] for each in value.names]
+                if (
+                    self._types[name] == "unknown[]"
+                    and len(places) < len(names)
+                    and np.ma.count(value.values)
+                ):
+                    self._types[name] = "float[]"  # to hold the NaN that marks these parameters as failed
                 self._lists[name].append(_ListPiece(rows, len(names), places, value.values))
 
     def finished(self) -> pa.Table:
-        """The table, in which each row with a NaN has an error that names the first. Raises `Unmatched`."""
-        # Backwards, since each column's error replaces that of the one before.
-        arrays = [self._column(name) for name in reversed(self._types)][::-1]
+        """The table, in which a row that fails by NaN has an error naming the first. Raises `FaultyRow`."""
+        columns = {name: self._column(name) for name in self._types}
+        arrays = [column.array for column in columns.values()]
+        self._fail_rows_with_nan(columns)
         for rows, reason in self._unmatched:
             for row in np.arange(self.length)[rows].tolist():
-                if (
-                    self.errors.texts is None or self.errors.texts[row] is None
-                ):  # no measure uses a failed row
-                    raise Unmatched(reason, row)
+                has_failed = self.errors.texts is not None and self.errors.texts[row] is not None
+                if not has_failed:  # no measure uses a failed row
+                    raise FaultyRow(reason, row)
         if parameter_column(self._types):
             bounds, pieces = self._flattened(self._names)
             codes, _ = _filled(pieces, bounds[-1], "int")
@@ -105,18 +125,30 @@ class TableBuilder:
         arrays += [self.errors.column(), self.warnings.column()]
         return pa.table(arrays, schema=result_schema(self._types))
 
-    def _column(self, name: str) -> pa.Array:
+    def _column(self, name: str) -> _Column:
         dtype = self._types[name]
-        if per_parameter(dtype):
-            bounds, pieces = self._flattened(self._lists[name])
-            entries, places = _filled(pieces, bounds[-1], dtype.removesuffix("[]"))
-            _, whole = _filled(self._scalars[name], self.length, "unknown")  # one NaN for all parameters
-            array, nan_rows = _lists(bounds, entries), np.r_[bounds.searchsorted(places, "right") - 1, whole]
-        else:
-            array, nan_rows = _filled(self._scalars[name], self.length, dtype)
-        if len(nan_rows):
-            self.errors.put(nan_rows, f"{name} is NaN (return None for a value that does not apply)")
-        return array
+        if not per_parameter(dtype):
+            return _Column(*_filled(self._scalars[name], self.length, dtype), np.empty((2, 0), np.int64))
+        bounds, pieces = self._flattened(self._lists[name])
+        entries, places = _filled(pieces, bounds[-1], dtype.removesuffix("[]"))
+        _, whole = _filled(self._scalars[name], self.length, "unknown")  # one NaN for all parameters
+        rows = bounds.searchsorted(places, "right") - 1
+        return _Column(_lists(bounds, entries), whole, np.array([rows, places - bounds[rows]]))
+
+    def _fail_rows_with_nan(self, columns: Mapping[str, _Column]) -> None:
+        """A NaN for one parameter fails only that, unless no other is left or it is not clear which."""
+        fails_whole = np.zeros(self.length, bool)
+        if entries := [column.nan_entries for column in columns.values() if column.nan_entries.size]:
+            bounds, _ = self._flattened(self._names)
+            rows, places = np.concatenate(entries, axis=1)
+            _, distinct = np.unique(bounds[rows] + places, return_index=True)
+            fails_whole = np.bincount(rows[distinct], minlength=self.length) == np.diff(bounds)
+            for unaligned in self._unaligned:
+                fails_whole[unaligned] = True
+        for name, column in reversed(columns.items()):  # each error replaces that of a later column
+            rows = column.nan_entries[0]
+            if len(failed := np.concatenate([column.nan_rows, rows[fails_whole[rows]]])):
+                self.errors.put(failed, f"{name} is NaN (return None for a value that does not apply)")
 
     def _flattened(self, pieces: list[_ListPiece]) -> tuple[np.ndarray, list[Piece]]:
         """With all rows' lists laid end to end, the bounds of each, and the places of each piece."""

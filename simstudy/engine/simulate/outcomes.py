@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.engine.simulate import values
-from simstudy.engine.simulate.building import TableBuilder
+from simstudy.engine.simulate.building import FaultyRow, TableBuilder
 from simstudy.engine.simulate.matching import Pairs
 from simstudy.engine.simulate.values import SCALARS, Misfit, Parameters
 from simstudy.engine.store.schema import TIMED_OUT
@@ -42,12 +42,42 @@ def describe(error: BaseException) -> str:
 def snapshot(result: Any) -> Any:
     """A copy of what `analyse` returned, since its next call may reuse the same dict or arrays."""
     if type(result) is not dict and not isinstance(result, Mapping):
-        return result
+        is_table = hasattr(type(result), "iloc") and result.ndim == 2
+        return _results_of_table(result) if is_table else result
     copy = dict(result)
     for name, value in copy.items():
         if type(value) not in SCALARS:
             copy[name] = values.frozen(value)
     return copy
+
+
+def _results_of_table(table: Any) -> Results | Exception:
+    """Read a DataFrame with a column for each result and a row for each parameter.
+
+    The parameters are named by its index, or else by its columns of text. One unnamed row gives scalars.
+    """
+    if table.columns.has_duplicates:
+        return ValueError("analyse returned a table with two columns of one name")
+    columns = {name: values.frozen(column) for name, column in table.items()}
+    if table.index.dtype.kind != "i":
+        return columns
+    if len(table) == 1:
+        return {name: column.values.tolist()[0] for name, column in columns.items()}
+    texts = [name for name, column in columns.items() if all(type(each) is str for each in column.values)]
+    for used in range(1, len(texts) + 1):  # lavaan's `lhs`, `op` and `rhs`, but not a later `label`
+        labels = tuple(map("".join, zip(*(columns[name].values for name in texts[:used]), strict=True)))
+        if len(set(labels)) == len(labels) and (used >= 3 or "op" not in texts[:3]):
+            return {n: each._replace(axes=(labels,)) for n, each in columns.items() if n not in texts[:used]}
+    return columns
+
+
+def padded(outcomes: Sequence[Outcome], columns: Mapping[str, str]) -> tuple[list[Outcome], dict[str, str]]:
+    """The outcomes with None for each result that they lack, and the columns with any result that is new."""
+    found = dict(columns)
+    for names in dict.fromkeys(tuple(each.result) for each in outcomes if type(each.result) is dict):
+        found |= {name: "unknown" for name in names if name not in found}
+    absent = dict.fromkeys(found)
+    return [o._replace(result=absent | o.result) if type(o.result) is dict else o for o in outcomes], found
 
 
 def nbytes(result: Any) -> int:
@@ -60,16 +90,23 @@ def nbytes(result: Any) -> int:
     return sys.getsizeof(result) + (sum(map(nbytes, inner)) if isinstance(inner, list | tuple) else 0)
 
 
-def tabulate(outcomes: Sequence[Outcome], columns: Mapping[str, str], pairs: Pairs | None = None) -> pa.Table:
+def tabulate(
+    outcomes: Sequence[Outcome],
+    columns: Mapping[str, str],
+    pairs: Pairs | None = None,
+    *,
+    inferred: bool = False,
+) -> pa.Table:
     """Lay outcomes end to end, under `result_schema`. An `unknown` column takes the type of its values.
 
     Single replicates whose results have one form are converted together, which spares checking each value.
-    Raises `Unmatched` if the arrays of one of the `pairs` of results differ in shape.
+    Raises `FaultyRow` if the arrays of one of the `pairs` of results differ in shape, or if a number would
+    become text in `columns` that were `inferred`, and not declared.
 
     >>> tabulate([Outcome({"x": {"a": 1, "b": 2}})], {"x": "float[]"}).to_pylist()[0]
     {'parameter': ['a', 'b'], 'x': [1.0, 2.0], 'error': None, 'warning': None}
     """
-    table = TableBuilder(sum(map(len, map(attrgetter("keep"), outcomes))), columns, pairs or {})
+    table = TableBuilder(sum(map(len, map(attrgetter("keep"), outcomes))), columns, pairs or {}, inferred)
     names, singles, single_rows, row = columns.keys(), [], [], 0
     for result, warning, size, keep, block in outcomes:
         start = row
@@ -125,6 +162,8 @@ def _put_block(table: TableBuilder, rows: slice, result: Results, size: int, kee
             if (read := values.of_block(value, size, table.columns[name])) is None:
                 continue
             values.require_fit(read, table.columns[name], value)
+            if table.inferred and values.is_text(read, table.columns[name]):
+                _require_no_numbers(name, [rows.start], [value])
         except Misfit as misfit:
             table.errors.put(rows, f"{name} {misfit}")
             return
@@ -142,6 +181,8 @@ def _put_singles(table: TableBuilder, rows: list[int], results: list[Results]) -
             if (read := values.stack(_column(results, name), table.columns[name])) is not None:
                 values.require_fit(read, table.columns[name], first)
                 found[name] = read
+                if table.inferred and values.is_text(read, table.columns[name]):
+                    _require_no_numbers(name, rows, _column(results, name))
         except Misfit as misfit:
             if len(rows) == 1:
                 table.errors.put(np.array(rows), f"{name} {misfit}")
@@ -150,3 +191,13 @@ def _put_singles(table: TableBuilder, rows: list[int], results: list[Results]) -
                     _put_singles(table, [row], [result])
             return
     table.put(np.array(rows), found)
+
+
+def _require_no_numbers(name: str, rows: Sequence[int], column: Sequence[Any]) -> None:
+    for row, value in zip(rows, column, strict=True):
+        if type(value) is not str and (number := values.first_number(value)) is not None:
+            raise FaultyRow(
+                f'the result {name} has the number {number}, and elsewhere text such as "NA". Return None '
+                "for a value that does not apply, and NaN for a failure. Return a label always as text.",
+                row,
+            )

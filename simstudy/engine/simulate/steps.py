@@ -1,44 +1,66 @@
 """Calling a study's `generate` and `analyse` for one block of a cell's replicates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from simstudy.engine.design.axes import python_name
-from simstudy.engine.design.study import Settings, Study, key, values
+from simstudy.engine.design.study import EachReplicate, Settings, Study, key, values
 from simstudy.engine.simulate.outcomes import describe, snapshot
-from simstudy.engine.simulate.streams import stream
+from simstudy.engine.simulate.preparation import preparation
+from simstudy.engine.simulate.streams import GLOBAL_GENERATORS, GlobalSeeding, stream
 from simstudy.engine.simulate.values import SCALARS
 from simstudy.engine.simulate.watch import Step, attempt
 
+ArmResult = tuple[Any, str | None]
+"""What an arm's analysis returned, or the exception that it raised, and its first warning."""
+
 
 class Steps:
-    """A study's two functions, bound to one cell and its arms. In a plain study, a block is one replicate.
+    """A study's functions, bound to one cell and its arms. In a plain study, a block is one replicate.
 
     `generate` and `analyse` call the study directly. `run` adds error handling, timing and supervision.
 
     Attributes:
+        together: Whether the study analyses all arms in one call.
         each_arm: Each arm's analysis, with the `seconds` of its calls.
         sizes: The number of replicates in each of those calls.
     """
 
-    def __init__(self, study: Study, seed: int, cell: Settings, arms: Sequence[Settings]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        seed: int,
+        cell: Settings,
+        arms: Sequence[Settings],
+        seeding: GlobalSeeding | None = None,
+    ) -> None:
         self.study, self.cell, self.arms, self.block = study, cell, arms, study.block(cell)
         self._seed, self._cell_id = seed, key(cell)
+        self._seeding = seeding or GlobalSeeding(active=not study.built_in)
         self.vectorised, self.together = study.vectorised, "arms" in study.parameters["analyse"]
-        self.wants_rng = "rng" in study.parameters["analyse"]
-        self._generate = self._bound("generate", {})
-        self._analysers = [self._bound("analyse", {**values(arm), "arms": [arm]}) for arm in arms]
+        self._wants_rng = "rng" in study.parameters["analyse"]
+        self._to_prepare = study.prepare is not None
+        self._preparing_warning: str | None = None
+        self._bind_functions()
         self._drawing = self._step(self.generate, "generate")
-        self._all_arms = self._step(partial(self._call, self._bound("analyse", {"arms": list(arms)})), "all")
-        self.each_arm = [self._step(self._analyse, f"arm {key(arm)}", arm) for arm in arms]
+        self._all_arms = self._step(self._analyse_all, "all")
+        self.each_arm = [self._step(self.analyse, f"arm {key(arm)}", arm) for arm in arms]
         self.sizes: list[int] = []
 
-    def _bound(self, step: str, extra: Mapping[str, Any]) -> Callable[..., Any]:
-        offered = {**values(self.cell), "cell": self.cell, **extra}
+    def _bind_functions(self, **prepared: Any) -> None:
+        arms = [self.study.with_objects(arm) for arm in self.arms]
+        self._generate = self._bound("generate", prepared)
+        self._analysers = [self._bound("analyse", {**values(arm), "arms": [arm], **prepared}) for arm in arms]
+        self._analyser_of_all = self._bound("analyse", {"arms": arms, **prepared})
+
+    def _bound(self, step: str, extra: dict[str, Any]) -> Callable[..., Any]:
+        """One of the study's functions, given those of the cell's settings and the `extra` that it names."""
+        cell = self.study.with_objects(self.cell)
+        offered = {**values(cell), "cell": cell, **extra}
         wanted = [name for name in self.study.parameters[step] if python_name(name) in offered]
         return partial(getattr(self.study, step), **{name: offered[python_name(name)] for name in wanted})
 
@@ -46,32 +68,53 @@ class Steps:
         cell = self.cell
         return Step(function, name, lambda: f"{key(cell)} " + ", ".join(filter(None, (str(cell), str(arm)))))
 
+    def _prepare(self) -> None:
+        prepared = preparation(self.study, self._bound("prepare", {}), self._seed, self._cell_id)
+        if prepared.error is not None:
+            raise prepared.error
+        self._bind_functions(prepared=prepared.value)
+        self._to_prepare, self._preparing_warning = False, prepared.warning
+
     def generate(self, block: int, size: int) -> Any:
+        if self._to_prepare:
+            self._prepare()
+        if self._seeding.active:
+            self._seeding.seed(self._seed, self._cell_id, block, "generate")
         rng = stream(self._seed, self._cell_id, block)
         return self._generate(rng, size=size) if self.vectorised else self._generate(rng)
 
-    def analyse(self, data: Any, block: int, arm: int) -> Any:
+    def analyse(self, block: int, data: Any, arm: int) -> Any:
+        if not (self._wants_rng or self.together or self._seeding.active):  # the usual case, kept short
+            return self._analysers[arm](data)
         result = self._call(self._analysers[arm], block, data)
         return result[0] if self.together else result
 
+    def _analyse_all(self, block: int, data: Any) -> Any:
+        return self._call(self._analyser_of_all, block, data)
+
     def _call(self, analyse: Callable[..., Any], block: int, data: Any) -> Any:
-        if self.wants_rng:
+        if self._seeding.active:
+            self._seeding.seed(self._seed, self._cell_id, block, "analyse")
+        if self._wants_rng:
             return analyse(data, rng=stream(self._seed, self._cell_id, block, "analyse"))
         return analyse(data)
 
-    def _analyse(self, block: int, data: Any, arm: int) -> Any:
-        """`analyse` as a `Step` calls it. The usual case takes the shortest way."""
-        if self.wants_rng or self.together:
-            return self.analyse(data, block, arm)
-        return self._analysers[arm](data)
+    def analyse_replicate(self, replicate: int, each: EachReplicate) -> Any:
+        if self._seeding.active:
+            self._seeding.seed(self._seed, self._cell_id, replicate, "replicate")
+        return each.analyse(replicate % self.block, stream(self._seed, self._cell_id, replicate, "replicate"))
 
-    def run(self, block: int, size: int, caught: list[Any]) -> list[tuple[Any, str | None]]:
-        """Return each arm's result, or the exception that it raised, with its first warning.
+    def results(self, block: int, size: int, arm: int, index: int = 0) -> Any:
+        """Draw and analyse a block, raising any error. Of an `EachReplicate`, do the one at `index`."""
+        result = self.analyse(block, self.generate(block, size), arm)
+        if type(result) is EachReplicate:
+            return self.analyse_replicate(block * self.block + index, result)
+        return result
 
-        `caught` is the list to which Python appends warnings.
-        """
+    def run(self, block: int, size: int, caught: list[Any]) -> list[ArmResult]:
+        """Draw a block, and analyse it for each arm. Python appends warnings to the list `caught`."""
         data = self._drawing(block, size)
-        drawing = _first(caught) if caught else None
+        drawing = _first(caught) if caught else self._preparing_warning
         if isinstance(data, BaseException):
             return [(data, drawing)] * len(self.arms)
         if self.together and len(self.arms) > 1:
@@ -87,6 +130,20 @@ class Steps:
             warning = _first(caught) if caught else None
             outcomes.append((result, drawing or warning))
         return outcomes
+
+    def run_replicate(
+        self, replicate: int, results: Sequence[ArmResult], caught: list[Any]
+    ) -> Iterator[tuple[int, ArmResult]]:
+        """For each arm whose result from `run` is an `EachReplicate`, yield its number and its result."""
+        for arm, (each, earlier_warning) in enumerate(results):
+            if type(each) is EachReplicate:
+                result = snapshot(self._replicate_steps[arm](replicate, each))
+                warning = _first(caught) if caught else None
+                yield arm, (result, earlier_warning or warning)
+
+    @cached_property
+    def _replicate_steps(self) -> list[Step]:
+        return [self._step(self.analyse_replicate, f"replicate {key(arm)}", arm) for arm in self.arms]
 
     def _copy(self, data: Any, block: int, size: int, caught: list[Any]) -> Any:
         """Data that one arm may sort in place. What has no copy, such as an iterator, is drawn again."""
@@ -112,4 +169,6 @@ def _copied(data: Any) -> Any:
         return tuple(map(_copied, data))
     if type(data) is np.ndarray and not data.dtype.hasobject:
         return data.copy("K")
-    return data if type(data) in SCALARS else deepcopy(data)
+    if type(data) in SCALARS:
+        return data
+    return deepcopy(data, {id(generator): generator for generator in GLOBAL_GENERATORS})

@@ -1,18 +1,21 @@
-"""Finding a study's result columns, by trying its first replicates."""
+"""Trying a study's first replicates, to find its result columns or the mistake that makes it fail."""
 
+import itertools
+import re
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import RESERVED, Settings, key
+from simstudy.engine.design.study import Settings, Study, key, place
 from simstudy.engine.simulate import values
 from simstudy.engine.simulate.matching import require_matching
-from simstudy.engine.simulate.outcomes import TimedOut, describe
-from simstudy.engine.simulate.replicates import watched
+from simstudy.engine.simulate.outcomes import Outcome, TimedOut, describe
+from simstudy.engine.simulate.replicates import study_conditions
 from simstudy.engine.simulate.steps import Steps
 from simstudy.engine.simulate.watch import Died
 from simstudy.engine.store.columns import (
@@ -23,55 +26,154 @@ from simstudy.engine.store.columns import (
     require_no_clash,
     wider,
 )
-from simstudy.errors import InputError, listing
+from simstudy.errors import InputError, listing, unknown
 
 _FURTHER_TRIES = 20
+_CALLS_FOR_A_MISTAKE = 50
+_MISTAKES = (AttributeError, LookupError, NameError, NotImplementedError, TypeError)
+"""Errors that as a rule come from a slip in the code, and not from an unlucky sample."""
 _SINGLE = "single"
+Cell = tuple[Settings, tuple[Settings, ...]]
+"""A cell and its arms."""
+
+
+@dataclass
+class Search:
+    """The search for a replicate that works, which tries the first of every cell, then the second, and so on.
+
+    Attributes:
+        first_error: Set once a replicate has failed for all arms, before any has worked.
+        working: The first cell in which a replicate worked.
+        columns: Each result's type by name. It is set when the search is over.
+        tries, calls, lost: The blocks that have failed, their calls, and those that crashed or timed out.
+        mistakes: For each arm, the slips by which it has failed. None stands for any other error.
+    """
+
+    cells: Sequence[Cell]
+    first_error: str | None = None
+    working: Cell | None = None
+    columns: Types | None = None
+    tries: int = 0
+    calls: int = 0
+    lost: int = 0
+    mistakes: dict[str, set[str | None]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, design: Design) -> "Search":
+        return cls(
+            [(cell, tuple(sorted(design.cells[cell], key=key))) for cell in sorted(design.cells, key=key)]
+        )
 
 
 def result_columns(design: Design) -> Types:
     """Each result's type by name: as the study declares them, or else as its first replicates show."""
-    study = design.study
-    if study.columns is not None:
-        columns = declared_types(study.columns)
-    else:
-        with watched(study, partial(_tried_columns, design)):
-            columns = _tried_columns(design)
-    taken = {name.lower() for name in (*RESERVED, *study.axes, *study.methods)}
-    for name in columns:
-        if not isinstance(name, str) or name.lower() in taken:
-            raise InputError(
-                f"the study returns {name!r}, which is an axis or a name simstudy uses; rename it"
-            )
-    require_no_clash(columns, taken)
+    if design.study.columns is not None:
+        return _named_well(declared_types(design.study.columns), design.study)
+    search = Search.of(design)
+    while search.columns is None:
+        search = continue_search(design, search)
+    return search.columns
+
+
+def continue_search(design: Design, search: Search) -> Search:
+    """Go on until the search is over, or until its first error, which the caller can then show."""
+    study, seen = design.study, _Seen()
+    declared = None if study.columns is None else declared_types(study.columns)
+    with study_conditions(study):
+        for (cell, arms), block in islice(_turns(study, search.cells), search.tries, None):
+            steps = Steps(study, design.seed, cell, arms)
+            outcomes = _first_outcomes(steps, block)
+            if any(_has_results(outcome) for outcome in outcomes):
+                search.working = cell, arms
+                if declared is None:
+                    seen.add(steps, outcomes)
+                found = declared or _settled_types(design, search, seen, steps, block)
+                return replace(search, columns=_named_well(found, study))
+            _note_failures(search, arms, outcomes)
+            if search.calls >= _CALLS_FOR_A_MISTAKE and _is_one_mistake(search):
+                raise InputError(
+                    f"the study {study.name} has failed in all of its first {search.calls} calls. "
+                    + _reason(steps, block, outcomes[0].result)
+                )
+            if search.first_error is None:
+                error = _failure(outcomes[0].result)
+                return replace(search, first_error=f"Replicate 0{place(cell, arms[0])} failed: {error}")
+            is_costly = search.lost > _FURTHER_TRIES and block > 0  # each lost call costs a process
+            if is_costly or (declared and (search.lost or search.calls >= _CALLS_FOR_A_MISTAKE)):
+                break
+        if declared:  # the run can go ahead, and store the failures
+            return replace(search, columns=_named_well(declared, study))
+        reason = _reason(steps, block, outcomes[0].result)
+    raise InputError(f"the study {study.name} gave no dict of results in any cell. {reason}")
+
+
+def _turns(study: Study, cells: Sequence[Cell]) -> Iterator[tuple[Cell, int]]:
+    """Each cell with each block of its first round, taking the cells in turn."""
+    for block in itertools.count():
+        if block > 1:
+            cells = [(cell, arms) for cell, arms in cells if block * study.block(cell) < study.probe(cell)]
+        if not cells:
+            return
+        yield from ((each, block) for each in cells)
+
+
+def _first_outcomes(steps: Steps, block: int) -> list[Outcome]:
+    """Each arm's outcome in a block, or in its first replicate if the arm takes them one by one."""
+    results = steps.run(block, steps.block, [])
+    outcomes = [Outcome(result, size=steps.block, block=steps.vectorised) for result, _ in results]
+    for arm, (result, _) in steps.run_replicate(block * steps.block, results, []):
+        outcomes[arm] = Outcome(result)
+    return outcomes
+
+
+def _has_results(outcome: Outcome) -> bool:
+    return isinstance(outcome.result, Mapping) and bool(outcome.result)
+
+
+def _failure(result: Any) -> str:
+    if isinstance(result, BaseException):
+        return describe(result)
+    return f"analyse returned {type(result).__name__}, not a dict of results"
+
+
+def _note_failures(search: Search, arms: Sequence[Settings], outcomes: Sequence[Outcome]) -> None:
+    results = [outcome.result for outcome in outcomes]
+    search.tries += 1
+    search.calls += len(results)
+    search.lost += all(isinstance(result, TimedOut | Died) for result in results)
+    for arm, result in zip(arms, results, strict=True):
+        is_mistake = isinstance(result, _MISTAKES) or not isinstance(result, BaseException)
+        mistake = re.sub(r"\d+", "", _failure(result)) if is_mistake else None
+        search.mistakes.setdefault(key(arm), set()).add(mistake)
+
+
+def _is_one_mistake(search: Search) -> bool:
+    """Whether each arm has always failed by the same slip."""
+    return all(len(each) == 1 and None not in each for each in search.mistakes.values())
+
+
+def _named_well(columns: Types, study: Study) -> Types:
+    study.require_free_names(columns)
+    for name in study.volatile:
+        if name not in columns and not study.ragged:
+            raise unknown("result in `volatile`", name, columns)
+    require_no_clash(columns, [name.lower() for name in (*study.axes, *study.methods)])
     return columns
 
 
-def _tried_columns(design: Design) -> Types:
+def _settled_types(design: Design, search: Search, seen: "_Seen", steps: Steps, block: int) -> Types:
     """The first replicate that works settles the types, unless a result of it is an array of length 1.
 
     That may be a number, or the parameters of a model that has more of them in other cells or replicates.
     """
-    cells, seen = iter(sorted(design.cells, key=key)), _Seen()
-    lost = 0
-    for cell in cells:
-        steps = Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key))
-        for block in range(design.study.probe(cell) // steps.block):
-            results = seen.add(steps, block)
-            if seen.settled or (seen.types and block >= _FURTHER_TRIES):
-                break
-            lost += not seen.types and all(isinstance(result, TimedOut | Died) for result in results)
-            if not seen.types and lost > _FURTHER_TRIES:  # each costs a process: try other cells only once
-                break
-        if seen.types:
-            break
-    else:
-        reason = _reason(steps, block, results[0])
-        raise InputError(f"the study {design.study.name} gave no dict of results in any cell. {reason}")
-    for cell in islice(cells, 10 * _FURTHER_TRIES):
+    later = ((steps, number) for number in range(block + 1, _FURTHER_TRIES + 1))
+    others = (
+        (Steps(design.study, design.seed, cell, arms), 0) for cell, arms in search.cells if cell != steps.cell
+    )
+    for each, number in chain(later, islice(others, 10 * _FURTHER_TRIES)):
         if _SINGLE not in seen.types.values():
             break
-        seen.add(Steps(design.study, design.seed, cell, sorted(design.cells[cell], key=key)), 0)
+        seen.add(each, _first_outcomes(each, number))
     suffix = "[]" if seen.counts == {1} else ""  # beside a dict of one parameter, they are that parameter
     return {n: seen.singles[n] + suffix if dtype == _SINGLE else dtype for n, dtype in seen.types.items()}
 
@@ -88,29 +190,24 @@ class _Seen:
         self.counts: set[int] = set()
         self._first: Settings | None = None
 
-    @property
-    def settled(self) -> bool:
-        return bool(self.types) and _SINGLE not in self.types.values()
-
-    def add(self, steps: Steps, block: int) -> list[Any]:
-        """Run a block, and note the types of its results. Return each arm's result or exception."""
-        results = [result for result, _ in steps.run(block, steps.block, [])]
-        for arm, result in zip(steps.arms, results, strict=True):
-            if not (isinstance(result, Mapping) and result):
+    def add(self, steps: Steps, outcomes: Sequence[Outcome]) -> None:
+        """Note the types of each arm's results."""
+        for arm, outcome in zip(steps.arms, outcomes, strict=True):
+            if not _has_results(outcome):
                 continue
-            if self.types and result.keys() != self.types.keys():
+            result = outcome.result
+            if self.types and result.keys() != self.types.keys() and not steps.study.ragged:
                 if self._first == arm:
                     continue
                 first = f"{listing(self.types)} for {self._first}"
                 raise UnequalColumns(f"the study returns {first}, but {listing(result)} for {arm}")
             self._first = self._first or arm
-            require_matching(steps.study.measures, result, steps.block if steps.vectorised else None)
-            types = _block_types(result, steps.block) if steps.vectorised else self._types(result)
+            require_matching(steps.study.measures, result, outcome.size if outcome.block else None)
+            types = _block_types(result, outcome.size) if outcome.block else self._types(result)
             for name, dtype in types.items():
                 before = self.types.get(name, "unknown")
                 longer = before == _SINGLE and per_parameter(dtype)
                 self.types[name] = dtype if longer else wider(before, dtype) or before
-        return results
 
     def _types(self, result: Mapping[str, Any]) -> Types:
         found = {}
@@ -152,7 +249,7 @@ def _reason(steps: Steps, block: int, result: Any) -> str:
     if isinstance(result, Died):  # or crash
         return describe(result)
     try:
-        return f"analyse returned {steps.analyse(steps.generate(block, steps.block), block, 0)!r:.60}"
+        return f"analyse returned {steps.results(block, steps.block, 0)!r:.60}"
     except (Exception, SystemExit) as error:
         return _place(traceback.extract_tb(error.__traceback__)) + describe(error)
 

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import product
+from numbers import Real
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ def frozen(value: Any) -> Any:
     """A copy of a result that later calls of the study cannot change, with no pandas objects in it."""
     if type(value) is np.ndarray:
         return value.copy()
-    if type(value) is dict and _FLOATS.issuperset(map(type, value.values())):
+    if isinstance(value, dict) and _FLOATS.issuperset(map(type, value.values())):
         return Floats(tuple(value), _packer(len(value))(*value.values()))
     if hasattr(type(value), "iloc"):
         if value.ndim == 1 and value.dtype is _FLOAT64:  # the usual Series, at half the cost
@@ -58,9 +59,16 @@ def frozen(value: Any) -> Any:
         return Labelled(tuple(map(_labels, value.axes)), values)
     if isinstance(value, Mapping):
         return {name: each if type(each) in SCALARS else frozen(each) for name, each in value.items()}
-    if value is np.ma.masked:
+    if _is_absent(value):
         return None
+    if hasattr(value, "isna"):  # such as `pd.array([1, pd.NA])`
+        return value.to_numpy(object, na_value=None)
     return value.copy() if isinstance(value, np.ndarray | list) else value
+
+
+def _is_absent(value: Any) -> bool:
+    """Whether the value is None, masked or `pd.NA`, which is known by name so that pandas need not load."""
+    return value is None or value is np.ma.masked or type(value).__name__ == "NAType"
 
 
 @cache
@@ -169,7 +177,7 @@ def _array(value: Any, *, masked: bool = False) -> np.ndarray:
         raise Misfit("has entries of unequal lengths") from None
     if array.dtype != object:
         return array
-    absent = np.ma.getmaskarray(array) | np.array([v is None for v in array.flat], bool).reshape(array.shape)
+    absent = np.ma.getmaskarray(array) | np.array([*map(_is_absent, array.flat)], bool).reshape(array.shape)
     known = np.array(np.asarray(array)[~absent].tolist())
     if known.ndim != 1:
         raise Misfit("has entries of unequal lengths")
@@ -214,8 +222,43 @@ def require_fit(read: np.ndarray | Parameters, dtype: str, value: Any) -> None:
         if listed or type_of(read) != "unknown":  # one NaN may stand for all the parameters
             raise Misfit(f"has {'several values' if listed else 'one value'}, unlike in other replicates")
     elif entry != "str" and array.dtype.kind not in _KINDS_HELD[entry] and np.ma.count(array):
+        if listed and _is_whole_but_for_nan(array, entry):
+            return
         held = "float" if entry == "unknown" else entry
         raise Misfit(f"changed its type: the column holds {held}, not {value!r:.60}")
+
+
+def _is_whole_but_for_nan(array: np.ndarray, entry: str) -> bool:
+    """Whether each row has a NaN, which turned its truth values or whole numbers into floats."""
+    if array.dtype.kind != "f":
+        return False
+    numbers = np.ma.filled(array, 0.0)
+    nan = np.isnan(numbers)
+    held = (
+        np.isin(numbers, [0, 1]) if entry == "bool" else (numbers == numbers.round()) & (abs(numbers) < 2**53)
+    )
+    return bool(nan.any(axis=1).all() and (held | nan).all())
+
+
+def is_text(read: np.ndarray | Parameters, dtype: str) -> bool:
+    """Whether what was `read` is text, or would be stored as text in a column of this type."""
+    array = read.values if isinstance(read, Parameters) else read
+    return dtype.startswith("str") or array.dtype.kind in "UT"
+
+
+def first_number(value: Any) -> Any:
+    """The first number other than NaN in a snapshot of a result, or None if it has none."""
+    if isinstance(value, Floats):
+        value = np.frombuffer(value.values)
+    elif isinstance(value, Labelled):
+        value = value.values
+    elif isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, np.ndarray):
+        value = [] if value.dtype.kind in "UT" else value.ravel().tolist()
+    if isinstance(value, list | tuple):
+        return next((number for number in map(first_number, value) if number is not None), None)
+    return value if isinstance(value, Real | np.bool_) and value == value else None
 
 
 def with_names(results: dict[str, Parameters]) -> dict[str, Parameters]:

@@ -22,6 +22,7 @@ class Provenance:
         version: The study's version when it last ran here. Empty means the manifest's.
         stored_as: The version that the manifest and the files of rows name, which never changes.
         defaults: The default of each axis that has had a single one. The ids of cells and arms omit it.
+        objects: The hash of each object that the study has used, such as a table or a named level.
         libraries: The version of each library when the study last ran, where the manifest does not give it.
         trusted: A sentence for each edit that `trust_edits` let through.
         unchecked: For "CELL_ID/ARM_ID", the replicate below which rows may come from earlier code or
@@ -36,6 +37,7 @@ class Provenance:
     libraries: dict[str, str] = field(default_factory=dict)
     trusted: list[str] = field(default_factory=list)
     unchecked: dict[str, int] = field(default_factory=dict)
+    objects: dict[str, str] = field(default_factory=dict)
     revisions: dict[str, list[str]] = field(default_factory=dict)
 
 

@@ -1,0 +1,119 @@
+"""Computing some replicates while noting what each drew, for the proof that a study is repeatable."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.engine.design.cells import Design
+from simstudy.engine.design.study import key
+from simstudy.engine.simulate import watch
+from simstudy.engine.simulate.replicates import Piece, Simulator, study_conditions
+from simstudy.engine.simulate.steps import Steps
+from simstudy.engine.simulate.streams import global_state
+from simstudy.engine.store.schema import Batch
+
+_ARRAYS_KEPT, _NUMBERS_KEPT = 8, 64
+
+
+@dataclass
+class Draw:
+    """What one block of a cell drew.
+
+    Attributes:
+        numbers: A sample of the numbers in the data's arrays and tables.
+        mark: A hash of the data, and of the state in which they left the global generators, if they moved
+            them. It is None if `rng` was drawn from, by `generate` or by `analyse`, or if it cannot be known.
+    """
+
+    numbers: list[float] = field(default_factory=list)
+    mark: bytes | None = None
+
+
+Draws = dict[tuple[str, int], Draw]
+"""By the id of the cell and the number of the block."""
+
+
+class Observed(NamedTuple):
+    """The rows of the `pieces` that were done, their `draws`, and their `seconds` without one-off work."""
+
+    pieces: list[Piece]
+    batch: Batch
+    draws: Draws
+    seconds: float
+
+
+def observe(design: Design, columns: Mapping[str, str], pieces: Sequence[Piece], seconds: float) -> Observed:
+    """Compute the pieces in turn, until that has taken `seconds`."""
+    draws: Draws = {}
+    simulator = Simulator(design.study, design.seed, columns, partial(_ObservedSteps, draws))
+    untimed_before = watch.current.untimed_seconds
+    batch, timings = simulator(pieces, seconds)
+    done = [piece._replace(stop=timing.stop) for piece, timing in zip(pieces, timings, strict=False)]
+    untimed = watch.current.untimed_seconds - untimed_before
+    return Observed(done, batch, draws, sum(timing.seconds for timing in timings) - untimed)
+
+
+def draw_only(design: Design, piece: Piece) -> Draw:
+    """Generate the data of the piece's first block, and analyse nothing."""
+    draws: Draws = {}
+    steps = _ObservedSteps(draws, design.study, design.seed, piece.cell, ())
+    size = piece.stop - piece.start if design.study.part_blocks else steps.block
+    with study_conditions(design.study) as caught:
+        steps.run(piece.start // steps.block, size, caught)
+    return next(iter(draws.values()), Draw())
+
+
+class _ObservedSteps(Steps):
+    def __init__(self, draws: Draws, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._draws, self._draw = draws, Draw()
+
+    def generate(self, block: int, size: int) -> Any:
+        self._draw = self._draws.setdefault((key(self.cell), block), Draw())
+        return super().generate(block, size)
+
+    def _bound(self, step: str, extra: dict[str, Any]) -> Callable[..., Any]:
+        function = super()._bound(step, extra)
+        observer = {"generate": self._observe_generate, "analyse": self._observe_analyse}.get(step)
+        return partial(observer, function) if observer else function
+
+    def _observe_generate(self, generate: Callable[..., Any], rng: Any, **size: int) -> Any:
+        rng_before, global_before = _position(rng), global_state()
+        data = generate(rng, **size)
+        self._draw.numbers = [number for part in islice(_samples(data), _ARRAYS_KEPT) for number in part]
+        if _position(rng) == rng_before:
+            with suppress(Exception):  # data may refuse to be pickled with any error
+                left = global_state() if global_state() != global_before else b""
+                self._draw.mark = hashlib.sha256(pickle.dumps(data) + left).digest()
+        return data
+
+    def _observe_analyse(self, analyse: Callable[..., Any], data: Any, **streams: Any) -> Any:
+        before = list(map(_position, streams.values()))
+        results = analyse(data, **streams)
+        if list(map(_position, streams.values())) != before:
+            self._draw.mark = None
+        return results
+
+
+def _position(rng: np.random.Generator) -> bytes:
+    return rng.bit_generator.state["state"]["state"].tobytes()
+
+
+def _samples(data: Any) -> Iterator[list[float]]:
+    """Evenly spaced numbers from each array or column of a table in the data."""
+    if isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
+        if data.size:
+            yield np.asarray(data).flat[np.linspace(0, data.size - 1, _NUMBERS_KEPT, dtype=int)].tolist()
+    elif hasattr(type(data), "iloc"):
+        for column in [data] if data.ndim == 1 else (column for _, column in data.items()):
+            yield from _samples(column.to_numpy())
+    elif isinstance(data, dict | list | tuple):
+        for item in islice(data.values() if isinstance(data, dict) else data, _ARRAYS_KEPT):
+            yield from _samples(item)
