@@ -25,15 +25,23 @@ class ParallelAnalysis:
     counts: str = "component"
 
 
-def parallel_analysis(eigenvalues: np.ndarray, n: int, n_obs: int, *, seed: int = 0) -> ParallelAnalysis:
+def parallel_analysis(
+    eigenvalues: np.ndarray, n: int, n_obs: int, *, noise: np.ndarray | float = 1.0, seed: int = 0
+) -> ParallelAnalysis:
     """Count components, from the min(n, N − 1) eigenvalues, descending, of n variables' correlations.
+
+    `noise` says how many times noisier the correlations are than those of N normal rows: all, or each (n, n).
 
     >>> parallel_analysis(np.array([2.5, 0.5, 0.5, 0.5]), 4, 200).keep
     1
     """
     rng, rank = np.random.default_rng(seed), len(eigenvalues)
     roots = (_chance_root(rng, rank, n, n_obs) for _ in range(_draws(rank, n)))
-    return _compared(eigenvalues, [np.linalg.eigvalsh(root @ root.T)[::-1] for root in roots], "component")
+    if np.ndim(noise):
+        chance = [np.linalg.eigvalsh(noise * (root.T @ root - np.eye(n)))[::-1] + 1 for root in roots]
+    else:
+        chance = [noise * (np.linalg.eigvalsh(root @ root.T)[::-1] - 1) + 1 for root in roots]
+    return _compared(eigenvalues, chance, "component")
 
 
 def parallel_factors(moments: "Moments", *, seed: int = 0) -> ParallelAnalysis:

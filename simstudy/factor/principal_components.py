@@ -1,32 +1,40 @@
 """Principal components of a user's data."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from simstudy.data import Observations, Selection, observations, sample
-from simstudy.errors import InputError, unknown
-from simstudy.factor.components import principal_axes, signed
+from simstudy.data import observations, sample
+from simstudy.data.frames import is_array
+from simstudy.errors import InputError, Problems, checked_keywords, listing
+from simstudy.factor.components import Scatter
+from simstudy.factor.imputation import completed
+from simstudy.factor.new_rows import NewRows
 from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_analysis
 from simstudy.factor.plots import overview
+from simstudy.result import Result, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MATRICES = ("correlation", "covariance")
 MAX_COMPONENTS = 5000
+MOST_ROWS, MOST_COLUMNS = 100, 12  # of a printed table
 
 
-@dataclass(frozen=True, kw_only=True)
-class Components:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Components(Result):
     """The m = min(n, N − 1) principal components of n variables, largest first.
 
-    `eigenvectors` (n, m) are in columns. `standard_deviations` (n,) have the divisor N − 1.
-    `data` holds the observations, or else the covariance matrix that was given.
+    Attributes:
+        eigenvectors: (n, m), in columns.
+        standard_deviations: (n,), with the divisor N − 1.
+        shown: How many components to print, or None for a few.
+        labels: The rows' labels, or None if a matrix was given.
     """
 
     variables: tuple[str, ...]
@@ -36,7 +44,10 @@ class Components:
     eigenvectors: np.ndarray
     standard_deviations: np.ndarray
     notes: tuple[str, ...]
-    data: Observations | np.ndarray = field(repr=False)
+    shown: int | None
+    scatter: Scatter
+    labels: np.ndarray | None
+    new_rows: NewRows
 
     @property
     def names(self) -> list[str]:
@@ -62,15 +73,15 @@ class Components:
 
     @property
     def means(self) -> np.ndarray:
-        return self._rows.values.mean(axis=0)
+        if self.scatter.means is None:
+            raise InputError("scores and reconstructions need the observations, but a matrix was given")
+        return self.scatter.means
 
     @cached_property
     def parallel(self) -> ParallelAnalysis:
         """How many components to keep, by parallel analysis. It uses the correlations, whatever `on` is."""
-        if self.on == "correlation":
-            return parallel_analysis(self.eigenvalues, len(self.variables), self.n_obs)
-        roots = _axes(self.data, "correlation")[0]
-        return parallel_analysis(roots, len(self.variables), self.n_obs)
+        eigenvalues = self.eigenvalues if self.on == "correlation" else self.scatter.axes("correlation")[0]
+        return parallel_analysis(eigenvalues, len(self.variables), self.n_obs, noise=self.scatter.noise)
 
     def table(self) -> pd.DataFrame:
         """Each variable's loadings."""
@@ -78,23 +89,60 @@ class Components:
 
     def scores(self, keep: int | None = None) -> pd.DataFrame:
         """Scores on the leading components, or on all. Their variances are the eigenvalues."""
-        vectors = self.eigenvectors[:, : self.count(keep)]
-        scores = (self._rows.values - self.means) @ (vectors / self._units[:, None])
-        return pd.DataFrame(scores, self._index, self.names[: vectors.shape[1]])
+        means, rows = self.means, self.scatter.rows
+        index = pd.Index(self.labels, name=None if "row" in self.variables else "row")
+        return self._scores((rows - means) / self._units, index, keep)
+
+    def predict(self, data: Any, keep: int | None = None) -> pd.DataFrame:
+        """The scores of new rows. A gap counts as its regression on the values that its row has."""
+        values, labels = self.new_rows.read(data)
+        rows, correlations = (values - self.means) / self.standard_deviations, self.correlations
+        patterns, which = np.unique(np.isnan(rows), axis=0, return_inverse=True)
+        for place in np.flatnonzero(patterns.any(axis=1)):
+            gaps, alike = patterns[place], which.ravel() == place
+            components = np.linalg.lstsq(correlations[~gaps], rows[np.ix_(alike, ~gaps)].T)[0]
+            rows[np.ix_(alike, gaps)] = np.nan if gaps.all() else (correlations[gaps] @ components).T
+        return self._scores(rows * self.standard_deviations / self._units, labels, keep)
+
+    def _scores(self, rows: np.ndarray, index: pd.Index, keep: int | None) -> pd.DataFrame:
+        count = self.count(keep)
+        return pd.DataFrame(rows @ self.eigenvectors[:, :count], index, self.names[:count])
 
     def reconstruction(self, keep: int) -> pd.DataFrame:
         """The data (N, n) rebuilt from the leading `keep` components, in the variables' own units."""
-        rebuilt = self.scores(keep).to_numpy() @ self.eigenvectors[:, :keep].T * self._units + self.means
-        return pd.DataFrame(rebuilt, self._index, list(self.variables))
+        scores = self.scores(keep)
+        rebuilt = scores.to_numpy() @ self.eigenvectors[:, :keep].T * self._units + self.means
+        return pd.DataFrame(rebuilt, scores.index, list(self.variables))
 
     def plot(self, keep: int | None = None) -> "Figure":
         """The scree plot, a heat map of correlations with the leading components, and a biplot."""
         shown = slice(max(self.count(keep) if keep else self.parallel.keep, 2))
-        scores = None if isinstance(self.data, np.ndarray) else self.scores(len(self.names[:2])).to_numpy()
+        scores = None if self.labels is None else self.scores(len(self.names[:2])).to_numpy()
         return overview(self.parallel, self.correlations[:, shown], self.variables, self.names[shown], scores)
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+    def sections(self) -> Iterator[str | Table]:
+        size = f"{len(self.variables):,} variables, N = {self.n_obs:,}"
+        yield f"Principal components of the {self.on} matrix: {size}\nVariables: {listing(self.variables)}"
+        yield f"Parallel analysis of the correlations suggests keeping {self.parallel.keep}."
+        shares = {
+            "eigenvalue": self.eigenvalues,
+            "proportion": self.proportions,
+            "cumulative": self.cumulative_proportions,
+        }
+        if self.on == "correlation":
+            shares["chance"] = self.parallel.thresholds
+        yield Table("Variance", pd.DataFrame(shares, self.names).head(MOST_ROWS))
+        shown = self.shown or min(max(self.parallel.keep, 4), MOST_COLUMNS)
+        for title, values in (("Eigenvectors", self.eigenvectors), ("Loadings", self.loadings)):
+            yield Table(
+                title, pd.DataFrame(values, list(self.variables), self.names).iloc[:MOST_ROWS, :shown]
+            )
+        lines = ["These are components. For common factors, use `fit factor` with a range such as -k 1-6."]
+        if len(self.variables) > MOST_ROWS:
+            lines.append(f"The tables stop at {MOST_ROWS} rows; --json has all.")
+        yield "\n".join([*lines, *self.notes])
+
+    def contents(self) -> dict[str, Any]:
         names = ("variables", "n_obs", "on", "eigenvalues", "proportions", "cumulative_proportions")
         more = ("eigenvectors", "loadings", "standard_deviations", "notes")
         parallel = {"suggested": self.parallel.keep, "parallel_thresholds": self.parallel.thresholds}
@@ -109,50 +157,57 @@ class Components:
 
     @property
     def _units(self) -> np.ndarray:
-        return _units(self.standard_deviations, self.on)
-
-    @property
-    def _index(self) -> pd.Index:
-        return pd.Index(self._rows.labels, name=None if "row" in self.variables else "row")
-
-    @property
-    def _rows(self) -> Observations:
-        if isinstance(self.data, np.ndarray):
-            raise InputError("scores and reconstructions need the observations, but a matrix was given")
-        return self.data
+        return self.standard_deviations if self.on == "correlation" else np.ones(len(self.variables))
 
 
+@checked_keywords
 def pca(
     data: Any,
     *,
-    on: str = "correlation",
+    on: Literal["correlation", "covariance"] = "correlation",
+    components: int | None = None,
+    missing: Literal["auto", "listwise"] = "auto",
+    weights: str | None = None,
     n_obs: int | None = None,
-    matrix: str | None = None,
-    **selection: Unpack[Selection],
+    matrix: Literal["correlation", "covariance"] | None = None,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    na: Any = None,
 ) -> Components:
-    """The components of observations or, if `n_obs` is given, of a covariance or correlation matrix.
+    """The principal components (Hotelling 1933) of observations or, if `n_obs` is given, of a matrix.
 
-    Observed variables may be collinear, and may outnumber the rows. Incomplete rows are dropped.
-    `matrix`, `columns`, `exclude` and `na` are as in `simstudy.data.sample`.
+    Observed variables may be collinear, and may outnumber the rows.
+
+    Args:
+        on: The matrix whose eigenvectors are taken.
+        components: How many to print. The result has them all.
+        missing: `auto` uses incomplete rows too, and `listwise` drops them.
+        weights: The column of sampling weights.
+        n_obs, matrix, columns, exclude, na: As in `simstudy.data.sample`.
 
     >>> pca(np.full((3, 3), 0.5) + np.eye(3) / 2, n_obs=100).eigenvalues.round(2)
     array([2. , 0.5, 0.5])
     """
-    if on not in MATRICES:
-        raise unknown("matrix", on, MATRICES)
-    source: Observations | np.ndarray
+    problems = Problems()
+    problems.choice("matrix", on, ("correlation", "covariance"))
+    problems.choice("missing", missing, ("auto", "listwise"))
+    problems.raise_any()
+    reading = {"columns": columns, "exclude": exclude, "na": na, "weights": weights}
     if n_obs is None and matrix is None:
-        source = observations(data, **selection)
-        names, notes, n_obs = source.names, source.notes, len(source.values)
+        seen = observations(data, missing="keep" if missing == "auto" else missing, **reading)
+        names, n_obs, labels = seen.names, len(seen.values), seen.labels
+        if min(len(names), n_obs - 1) > MAX_COMPONENTS:
+            raise InputError(
+                f"the data have over {MAX_COMPONENTS:,} of both rows and columns, which is the limit"
+            )
+        scatter, remarks = completed(seen.values, seen.weights, names)
+        notes = (*seen.notes, *remarks)
     else:
-        given = sample(data, n_obs=n_obs, matrix=matrix, **selection)
-        names, notes, n_obs, source = given.names, given.notes, given.n_obs, given.covariance
-    if min(len(names), n_obs - 1) > MAX_COMPONENTS:
-        raise InputError(
-            f"the data have over {MAX_COMPONENTS:,} of both rows and columns, which is the limit"
-        )
-    values, vectors, deviations = _axes(source, on)
-    return Components(
+        given = sample(data, n_obs=n_obs, matrix=matrix, **reading)
+        names, n_obs, labels, notes = given.names, given.n_obs, None, given.notes
+        scatter = Scatter.of_matrix(given.covariance)
+    values, vectors, deviations = scatter.axes(on)
+    found = Components(
         variables=names,
         n_obs=n_obs,
         on=on,
@@ -160,35 +215,10 @@ def pca(
         eigenvectors=vectors,
         standard_deviations=deviations,
         notes=notes,
-        data=source,
+        shown=components,
+        scatter=scatter,
+        labels=labels,
+        new_rows=NewRows(names, na, named=not is_array(data)),
     )
-
-
-def _units(deviations: np.ndarray, on: str) -> np.ndarray:
-    return deviations if on == "correlation" else np.ones_like(deviations)
-
-
-def _axes(source: Observations | np.ndarray, on: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Eigenvalues, eigenvectors and standard deviations, from a root X with X'X = degrees · S.
-
-    The smaller of X'X and XX' is quick, but loses eigenvalues far below the largest. The SVD keeps them.
-    """
-    if isinstance(source, np.ndarray):
-        root, degrees, rank = np.linalg.cholesky(source).T, 1, len(source)
-    else:
-        root, degrees = source.values - source.values.mean(axis=0), len(source.values) - 1
-        rank = min(degrees, len(source.names))
-    deviations = np.sqrt(np.einsum("ij,ij->j", root, root) / degrees)
-    scale, tall = _units(deviations, on) * np.sqrt(degrees), rank == len(deviations)
-    if tall:
-        values, vectors = principal_axes(root.T @ root / np.outer(scale, scale))
-    else:
-        root /= scale
-        values, vectors = principal_axes(root @ root.T)
-    if values[rank - 1] < 1e-7 * values[0]:
-        small = np.linalg.qr(root, mode="r") / scale if tall else root
-        vectors, singular, _ = np.linalg.svd(small.T, full_matrices=False)
-        return singular[:rank] ** 2, signed(vectors[:, :rank]), deviations
-    if not tall:
-        vectors = signed(((vectors[:, :rank] / np.sqrt(values[:rank])).T @ root).T)
-    return values[:rank], vectors, deviations
+    found.count(components)
+    return found

@@ -1,7 +1,7 @@
 """A fitted factor model, and what follows from it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -11,29 +11,41 @@ import pandas as pd
 
 from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
-from simstudy.factor import report
+from simstudy.factor import report, text
 from simstudy.factor.estimation.exploratory import at_bound
+from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference.assessment import STATISTICS, Assessment
-from simstudy.factor.inference.standard_errors import standard_errors
+from simstudy.factor.inference.releases import NO_RELEASES, releases
+from simstudy.factor.inference.standard_errors import Errors, standard_errors
+from simstudy.factor.new_rows import NewRows
 from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_factors
 from simstudy.factor.plots import overview
-from simstudy.factor.scores import SCORES, latent_responses, model_weights, score_rows
+from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
+from simstudy.result import Result, Table
 from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SETTINGS = ("variables", "factors", "n_obs", "method", "correlation", "rotation", "test", "se", "edges")
-_FINDINGS = ("headline", "identified", "generic", "identification", "undetermined", "heywood", "notes")
+_FINDINGS = (
+    *("headline", "identified", "generic", "identification", "undetermined", "improper", "heywood", "notes"),
+    *("variables", "factors", "n_obs", "method", "correlation", "rotation", "test", "se", "edges", "starts"),
+)
 _ESTIMATES = (
     *("loadings", "loading_se", "factor_correlations", "factor_correlation_se", "structure"),
     *("communalities", "uniquenesses", "theta", "contributions", "proportions", "cumulative_proportions"),
-    *("residual_correlations", "common_covariance", "residual_covariance"),
+    *(
+        "residual_correlations",
+        "residual_correlation_se",
+        "common_covariance",
+        "residual_covariance",
+        "releases",
+    ),
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class FactorFit(Assessment):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class FactorFit(Assessment, Result):
     """R ≈ PΦP' + Θ, for the standardised variables. `print` shows what the command shows.
 
     The tests, indices, standard errors and `identified` are computed when they are first read.
@@ -44,15 +56,19 @@ class FactorFit(Assessment):
         theta: The residual covariances Θ (n, n).
         power: The exponent of promax.
         identify: Returns `simstudy.identifiability.identification` for these data and this model.
+        is_identified: Whether a graph or a model, on these variables, is identified for almost all loadings.
     """
 
-    sample: Sample = field(repr=False)
+    fitted: Solution
+    sample: Sample
+    new_rows: NewRows
     rotation: str
     loadings: np.ndarray
     factor_correlations: np.ndarray
     theta: np.ndarray
-    power: float = field(repr=False)
-    identify: Callable[[], Any] = field(repr=False)
+    power: float
+    identify: Callable[[], Any]
+    is_identified: Callable[..., bool]
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -60,23 +76,23 @@ class FactorFit(Assessment):
 
     @property
     def factors(self) -> list[str]:
-        model = self.solution.specification.model
+        model = self.fitted.specification.model
         return list(model.factors) if model else [f"F{j + 1}" for j in range(self.loadings.shape[1])]
 
     @property
     def edges(self) -> tuple[tuple[str, str], ...]:
         """The pairs of variables whose residuals may correlate."""
-        return tuple((self.variables[i], self.variables[j]) for i, j in self.solution.specification.edges)
+        return tuple((self.variables[i], self.variables[j]) for i, j in self.fitted.specification.edges)
 
     @property
     def correlation(self) -> str:
         """Which correlations were fitted, in words."""
-        return self.solution.moments.description
+        return self.fitted.moments.description
 
     @property
     def has_estimates(self) -> bool:
         """False if other estimates, as near to these as one likes, fit exactly as well."""
-        return self.solution.freedom.determined
+        return self.fitted.freedom.determined
 
     @cached_property
     def _shown(self) -> Any:
@@ -99,44 +115,62 @@ class FactorFit(Assessment):
         """What is proved about identifiability, or what the data have not shown, in words."""
         if self.has_estimates:
             return self._shown.sentence
-        return report.why_undetermined(
-            self.undetermined, bool(self.edges), bool(self.solution.specification.model)
-        )
+        return text.why_undetermined(self)
 
     @property
     def undetermined(self) -> tuple[str, ...]:
         """The variables whose residuals could change a little without changing the fit."""
-        return tuple(compress(self.variables, self.solution.freedom.loose))
+        return tuple(compress(self.variables, self.fitted.freedom.loose))
 
     @property
     def heywood(self) -> tuple[str, ...]:
         """The variables at the bound of Θ."""
-        return tuple(compress(self.variables, at_bound(self.solution.estimate.theta) & self.has_estimates))
+        return tuple(compress(self.variables, at_bound(self.fitted.estimate.theta) & self.has_estimates))
+
+    @cached_property
+    def improper(self) -> tuple[str, ...]:
+        """In words, each way in which no real factors and residuals could have these estimates."""
+        return tuple(text.improper(self)) if self.has_estimates else ()
 
     @property
     def headline(self) -> str:
-        """Whether the model fits, and whether its estimates are the only solution."""
-        return report.headline(self.fit_test, self.identified, self.has_estimates)
+        """Whether the model fits, and whether its estimates are proper, unbiased and the only solution."""
+        return text.headline(self)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was done to the data, what is assumed of them, and what is amiss in the estimates."""
-        moments, found = self.solution.moments, self.solution.estimate
-        improper = self.has_estimates and np.linalg.eigvalsh(found.phi)[0] <= 0
-        return (*self.sample.notes, *moments.notes, *moments.assumptions, *[report.IMPROPER] * bool(improper))
+        """What was done to the data and the model, and what is assumed of the data."""
+        moments, model = self.fitted.moments, self.fitted.specification.model
+        return (*self.sample.notes, *(model.notes if model else ()), *moments.notes, *moments.assumptions)
+
+    @property
+    def starts(self) -> int:
+        """How many starts were tried."""
+        return self.fitted.estimate.starts
 
     @cached_property
-    def _errors(self) -> tuple[np.ndarray, np.ndarray]:
-        return standard_errors(self.solution, self.se == "robust", self.rotation, self.power, self.loadings)
+    def releases(self) -> pd.DataFrame:
+        """After a rejection: the edges or loadings that would help most, and keep the model identified."""
+        if not (self.has_estimates and report.rejected(self)):
+            return NO_RELEASES.copy()
+        return releases(self, self.is_identified)
+
+    @cached_property
+    def _errors(self) -> Errors:
+        return standard_errors(self, self.rotation, self.power, self.loadings)
 
     @property
     def loading_se(self) -> np.ndarray:
         """The standard errors (n, k) of `loadings`. A loading fixed at zero has 0."""
-        return self._errors[0]
+        return self._errors.loadings
 
     @property
     def factor_correlation_se(self) -> np.ndarray:
-        return self._errors[1]
+        return self._errors.factor_correlations
+
+    @property
+    def residual_correlation_se(self) -> np.ndarray:
+        return self._errors.residual_correlations
 
     @property
     def structure(self) -> np.ndarray:
@@ -167,12 +201,12 @@ class FactorFit(Assessment):
     @property
     def residual_correlations(self) -> np.ndarray:
         """One for each of `edges`."""
-        return standardised(self.theta)[0][tuple(self.solution.specification.edges.T)]
+        return standardised(self.theta)[0][tuple(self.fitted.specification.edges.T)]
 
     @property
     def standard_deviations(self) -> np.ndarray:
         """What each variable was divided by. With latent correlations, each is taken as 1."""
-        return np.sqrt(self.solution.moments.covariance.diagonal()) * self.solution.scale
+        return np.sqrt(self.fitted.moments.covariance.diagonal()) * self.fitted.scale
 
     @property
     def common_covariance(self) -> np.ndarray:
@@ -187,40 +221,31 @@ class FactorFit(Assessment):
     @cached_property
     def parallel(self) -> ParallelAnalysis:
         """How many factors parallel analysis finds in the correlations that were fitted."""
-        return parallel_factors(self.solution.moments)
+        return parallel_factors(self.fitted.moments)
 
     def table(self) -> pd.DataFrame:
         """Each variable's loadings, communality and uniqueness."""
         loadings = pd.DataFrame(self.loadings, list(self.variables), self.factors)
         return loadings.assign(communality=self.communalities, uniqueness=self.uniquenesses)
 
-    def score_weights(self, method: str = "regression") -> np.ndarray:
+    def score_weights(self, method: ScoreMethod = "regression") -> np.ndarray:
         """What complete, standardised rows are multiplied by: R⁻¹PΦ, or for `bartlett` Θ⁻¹P (P'Θ⁻¹P)⁻¹."""
-        self._require_scores(method)
-        moments, deviations = self.solution.moments, self.standard_deviations
-        if method == "regression" and moments.kind == "pearson":
-            return np.linalg.solve(moments.covariance / np.outer(deviations, deviations), self.structure)
-        return model_weights(method, self.loadings, self.factor_correlations, self.theta)
+        return self._scoring(method).weights(method)
 
-    def scores(self, method: str = "regression") -> pd.DataFrame:
+    def determinacy(self, method: ScoreMethod = "regression") -> np.ndarray:
+        """Each factor's correlation (k,) with the scores of complete rows, under the model."""
+        return self._scoring(method).determinacy(method)
+
+    def scores(self, method: ScoreMethod = "regression") -> pd.DataFrame:
         """The factor scores of the rows, under their labels. A row with gaps is scored from what it has."""
-        self._require_scores(method)
-        moments, values = self.solution.moments, self.solution.moments.values
-        if values is None:
-            raise InputError("scores need the observations, but a matrix was given")
-        if moments.kind == "pearson":
-            scores = (values - values.mean(axis=0)) / self.standard_deviations @ self.score_weights(method)
-        else:
-            theta = self.theta.copy()
-            if moments.kind == "em":
-                rows = (values - moments.em.mean) / self.standard_deviations
-            else:
-                rows = (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0)
-            for i in np.flatnonzero(moments.ordinal):
-                rows[:, i], noise = latent_responses(values[:, i])
-                theta[i, i] += noise
-            scores = score_rows(method, rows, self.loadings, self.factor_correlations, theta)
+        scores = self._scoring(method).scores(self._require_rows(), method)
         return pd.DataFrame(scores, pd.Index(self.sample.labels, name="row"), self.factors)
+
+    def predict(self, data: Any, method: ScoreMethod = "regression") -> pd.DataFrame:
+        """The factor scores of new rows, which are standardised as the fitted rows were."""
+        self._require_rows()
+        values, labels = self.new_rows.read(data)
+        return pd.DataFrame(self._scoring(method).scores(values, method), labels, self.factors)
 
     def plot(self) -> "Figure":
         """The scree plot, a heat map of the loadings, and a biplot of the first two factors."""
@@ -228,19 +253,32 @@ class FactorFit(Assessment):
         scores = None if self.sample.values is None else self.scores().to_numpy()
         return overview(self.parallel, self.loadings, self.variables, self.factors, scores)
 
-    def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints. Estimates that the data do not determine are None."""
-        found = {name: getattr(self, name) for name in _FINDINGS + _SETTINGS + STATISTICS}
-        return found | {name: getattr(self, name) if self.has_estimates else None for name in _ESTIMATES}
+    def sections(self) -> Iterator[str | Table]:
+        return text.sections(self)
 
-    def __str__(self) -> str:
-        model = self.solution.specification.model
-        return report.of_fit(self.to_dict(), self.fit_test, model.pattern if model else None)
+    def contents(self) -> dict[str, Any]:
+        """Estimates that the data do not determine are None."""
+        found = {name: getattr(self, name) for name in _FINDINGS + STATISTICS}
+        if not self.has_estimates:
+            return found | dict.fromkeys([*_ESTIMATES, "score_weights", "determinacy"])
+        scoring = {"score_weights": self.score_weights(), "determinacy": self.determinacy()}
+        return found | {name: getattr(self, name) for name in _ESTIMATES} | scoring
 
-    def _require_scores(self, method: str) -> None:
+    def _scoring(self, method: str) -> Scoring:
         if method not in SCORES:
             raise unknown("kind of scores", method, SCORES)
         self._require_estimates("factor scores")
+        return self._scorer
+
+    @cached_property
+    def _scorer(self) -> Scoring:
+        estimates = self.loadings, self.factor_correlations, self.theta
+        return Scoring.of(self.fitted.moments, *estimates, self.standard_deviations)
+
+    def _require_rows(self) -> np.ndarray:
+        if self.fitted.moments.values is None:
+            raise InputError("scores need the observations, but a matrix was given")
+        return self.fitted.moments.values
 
     def _require_estimates(self, wanted: str) -> None:
         if not self.has_estimates:

@@ -9,12 +9,13 @@ from simstudy.data import require_independent
 from simstudy.errors import InputError
 from simstudy.factor.components import principal_axes
 from simstudy.factor.estimation.exploratory import at_bound, edge_array
-from simstudy.factor.estimation.solution import Solution, Specification, default_method, solve
+from simstudy.factor.estimation.solution import Solution, Specification, solve
 from simstudy.factor.inference.assessment import Assessment
-from simstudy.factor.inference.goodness import default_test, statistic
+from simstudy.factor.inference.chi_square import statistic
+from simstudy.factor.inference.choices import default_method, is_pairwise
 from simstudy.factor.inference.standard_errors import standard_errors
 from simstudy.moments import Moments
-from simstudy.sem.syntax import Model
+from simstudy.sem.confirmatory import Confirmatory
 
 Row = dict[str, Any]
 
@@ -24,7 +25,7 @@ def usable(moments: Moments) -> Moments | None:
     try:
         moments.require_answers()
         covariance = moments.covariance
-        if moments.kind != "latent":
+        if not is_pairwise(moments):
             require_independent(covariance, moments.names)
     except InputError:
         return None
@@ -47,16 +48,19 @@ def _fitted(solution: Solution, p_value: float) -> Row:
     return row
 
 
-def confirmatory(moments: Moments, model: Model, truth: np.ndarray) -> Row:
-    """The default fit of `fit factor --model`, with each factor signed like the true one."""
-    solution = solve(moments, Specification(model.k, default_method(moments), edge_array(model.edges), model))
-    fit = Assessment(solution=solution, test=default_test(solution), asked_se="auto")
+def confirmatory(moments: Moments, model: Confirmatory, truth: np.ndarray) -> Row:
+    """The fit of `fit factor --model`, with each factor signed like the true one.
+
+    Rows are drawn only where the population is not normal, so they always have the scaled test.
+    """
+    method, edges = default_method([moments]), edge_array(model.edges)
+    solution = solve(moments, Specification(model.k, method, edges, model.model))
+    fit = Assessment(fitted=solution, asked_test="scaled" if solution.has_rows else "auto")
     row, found = _fitted(solution, fit.p_value), solution.estimate
     if "loadings" in row:
         signs, pattern = np.copysign(1.0, (found.loadings * truth).sum(axis=0)), model.pattern
         row["loading"] = (found.loadings * signs / solution.scale[:, None])[pattern]
-        errors, _ = standard_errors(solution, fit.se == "robust", "none", 0, found.loadings)
-        row["loading_se"] = errors[pattern]
+        row["loading_se"] = standard_errors(fit, "none", 0, found.loadings).loadings[pattern]
         values, vectors = np.linalg.eigh(found.phi)
         row["loadings"] = found.loadings @ vectors * np.sqrt(values.clip(0))  # on uncorrelated factors
     return row

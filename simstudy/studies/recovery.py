@@ -10,6 +10,7 @@ import numpy as np
 
 from simstudy.data.names import default_names
 from simstudy.engine.design.axes import choice, real
+from simstudy.engine.design.study import Revision
 from simstudy.errors import InputError
 from simstudy.factor.estimation.exploratory import edge_array
 from simstudy.factor.estimation.solution import Specification
@@ -20,10 +21,11 @@ from simstudy.identifiability import closed_form
 from simstudy.moments import Moments, of_rows
 from simstudy.moments.em import EXACT_VARIABLES
 from simstudy.scaling import standardised
-from simstudy.sem.syntax import Model
+from simstudy.sem.confirmatory import Confirmatory
 from simstudy.studies import _estimators, _populations
-from simstudy.studies._draws import Draws
+from simstudy.studies._draws import Draws, Sample
 from simstudy.studies._estimators import Row
+from simstudy.studies._own import checked_array
 from simstudy.summary.measures import bias, coverage, mean, rate, rejection_rate, rmse
 
 ESTIMATORS = {"ml": "ml", "ml_no_edges": "ml", "uls": "uls", "gls": "gls", "principal_axis": "principal_axis"}
@@ -31,10 +33,21 @@ LATENT = ("dwls", "cfa")  # these read ordinal answers as ordinal, and the other
 USE_GRAPH = ("ml", "closed_form", *LATENT)
 
 version = 1
+revisions = [
+    Revision(
+        "weighted-pairs",
+        "dwls and cfa allow for the respondents' scale, and for gaps that depend on other answers",
+        lambda cell, arm: (
+            arm.method in LATENT and (cell.items.kind == "ordinal" or cell.missing.options["rate"] > 0)
+        ),
+    )
+]
 part_blocks = True
 block_size = 16
 axes = _populations.AXES
 resolve = _populations.resolve
+own_population, population_axes = _populations.own_population, _populations.POPULATION_AXES
+estimates = ("loadings", "theta")
 methods = {
     "method": choice([*ESTIMATORS, "closed_form", "pca", *LATENT], "ml"),
     "alpha": real(0.05, low=0, high=1, closed=False),
@@ -109,6 +122,35 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
     return [by_method[same.get(arm.method, arm.method)] for arm in arms]
 
 
+def sample(draws: Draws, cell: Any, place: int) -> Sample:
+    return draws.sample(place)
+
+
+def score(found: dict[str, Any], draws: Draws, cell: Any, place: int) -> dict[str, Any]:
+    """Judge an added method's `loadings` (n, any k) of uncorrelated factors, and its `theta` (n, n) or (n,).
+
+    Both are in the variables' own units. For ordinal items those are the latent responses, with variance 1.
+    """
+    truth, row = _populations.population(cell), {}
+    n, theta = len(truth.loadings), found.pop("theta", None)
+    if "loadings" not in found:
+        return {"estimated": False, "model_holds": truth.follows(cell.k, _graph(cell, "ml"))}
+    row["loadings"] = checked_array("loadings", found.pop("loadings"))
+    if row["loadings"].ndim != 2 or len(row["loadings"]) != n:
+        raise InputError(
+            f"`loadings` must have a row for each of {n} variables, and a column for each factor"
+        )
+    if theta is not None:
+        row["theta"] = checked_array("theta", np.diag(theta) if np.ndim(theta) == 1 else theta, (n, n))
+    if draws.ordinal is None:
+        row["scale"] = np.ones(n)
+    k = row["loadings"].shape[1]
+    results = {name: None if value is None else value[0] for name, value in _errors([row], truth, k).items()}
+    if theta is None:
+        results["theta_error"] = None
+    return results | {"model_holds": truth.follows(k, _graph(cell, "ml"))}
+
+
 def check(cell: Any, arms: Sequence[Any]) -> None:
     _populations.check(cell)
     asked = {arm.method for arm in arms}
@@ -122,7 +164,7 @@ def check(cell: Any, arms: Sequence[Any]) -> None:
             raise InputError(f"dwls takes at most {EXACT_VARIABLES} incomplete continuous variables")
     if "cfa" in asked:
         model = _true_model(cell)[1]
-        check_model(cell.n, model.k, len(model.edges), model=model)
+        check_model(cell.n, model.k, len(model.edges), model=model.model)
 
 
 def cost(cell: Any, arms: Sequence[Any]) -> float:
@@ -150,17 +192,18 @@ def _samples(draws: Draws, asked: set[str]) -> Iterator[tuple[Any, Any]]:
             yield from zip(matrices, matrices, strict=True)
         return
     for rows in (rows for some in draws.rows() for rows in some):
-        if draws.ordinal is None:
-            yield (_estimators.usable(of_rows(rows, False)),) * 2
-        else:  # each is estimated only if a method asks for it
-            as_numbers = _estimators.usable(of_rows(rows, False)) if asked - {*LATENT} else None
-            yield as_numbers, _estimators.usable(of_rows(rows, True)) if asked & {*LATENT} else None
+        as_numbers = as_answered = None  # each is estimated only if a method asks for it
+        if asked - {*LATENT}:
+            as_numbers = _estimators.usable(of_rows(rows, False, missing="em"))
+        if asked & {*LATENT}:
+            as_answered = _estimators.usable(of_rows(rows, draws.ordinal is not None))
+        yield as_numbers, as_answered
 
 
-def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
+def _true_model(cell: Any) -> tuple[np.ndarray, Confirmatory]:
     """The true standardised loadings, and the model with their zeros, free Φ and the edges of `graph`."""
     truth = _populations.population(cell)
-    mixing = with_correlated_factors(np.eye(cell.true_k), cell.factor_correlation)
+    mixing = with_correlated_factors(np.eye(truth.loadings.shape[1]), cell.factor_correlation)
     loadings = truth.loadings @ np.linalg.inv(mixing) / standardised(truth.covariance)[1][:, None]
     pattern = abs(loadings) > 1e-12
     used = np.flatnonzero(pattern.any(axis=0))
@@ -169,10 +212,10 @@ def _true_model(cell: Any) -> tuple[np.ndarray, Model]:
     free = tuple((i, f) for i, f in np.argwhere(pattern[:, used]).tolist())
     edges = tuple((i, j) for i, j in edge_array(_graph(cell, "cfa")).tolist())
     factors, pairs = tuple(f"F{f + 1}" for f in used), tuple(combinations(range(len(used)), 2))
-    return loadings[:, used], Model(tuple(default_names(cell.n)), factors, free, pairs, edges)
+    return loadings[:, used], Confirmatory(tuple(default_names(cell.n)), factors, free, pairs, edges)
 
 
-def _each_loading(rows: list[Row], model: Model | None, truth: np.ndarray) -> dict[str, Any]:
+def _each_loading(rows: list[Row], model: Confirmatory | None, truth: np.ndarray) -> dict[str, Any]:
     """The results that have a value for each free loading, under names such as `F1=~x3`."""
     if model is None:
         return dict.fromkeys(("loading", "true_loading", "loading_se"))

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from simstudy import InputError, factor
 from simstudy.factor.estimation import profile
-from simstudy.factor.estimation.exploratory import edge_array, estimate, pose
+from simstudy.factor.estimation.exploratory import edge_array, estimate, profile_problem
 from simstudy.factor.inference.freedom import counted_df, freedom
 from simstudy.factor.populations import GRAPHS, LOADINGS, residual_correlations, with_unit_variances
 
@@ -60,14 +60,14 @@ def test_a_general_optimiser_does_no_better(method, graph):
     slow = minimize(
         objective, np.r_[np.full(12, 0.6), np.zeros(len(edges))], method="SLSQP", bounds=limits, tol=1e-13
     )
-    assert found.discrepancy == pytest.approx(by_definition(method, r, found.fitted), abs=1e-12)
+    assert found.discrepancy == pytest.approx(by_definition(method, r, found.implied), abs=1e-12)
     assert slow.fun - 1e-7 < found.discrepancy <= slow.fun + 1e-12
 
 
 @pytest.mark.parametrize("method", ["ml", "gls", "uls"])
 def test_derivatives_match_finite_differences(method):
     r, edges = correlations(population(7, 2), 40), edge_array(nx.path_graph(4))
-    problem = pose(r, np.linalg.inv(np.linalg.cholesky(r)), 2, method, edges)
+    problem = profile_problem(r, np.linalg.inv(np.linalg.cholesky(r)), 2, method, edges)
     theta = np.r_[np.linspace(0.4, 0.6, 7), 0.1, -0.05, 0.02]
     point = profile.evaluate(problem, theta)
     for a, shift in enumerate(1e-6 * np.eye(len(theta))):
@@ -91,15 +91,15 @@ def test_small_samples_converge_within_the_bound_whether_compiled_or_not(seed):
     assert fast.converged
     assert np.linalg.eigvalsh(fast.theta)[0] >= 0.005 - 1e-12
     assert fast.discrepancy == pytest.approx(plain.discrepancy, abs=1e-8)
-    assert fast.discrepancy == pytest.approx(by_definition("ml", r, fast.fitted), abs=1e-9)
+    assert fast.discrepancy == pytest.approx(by_definition("ml", r, fast.implied), abs=1e-9)
 
 
 def test_on_the_curved_bound_the_gradient_is_a_multiplier():
     r, edges = correlations(population(8, 2, graph="path"), 15), edge_array(nx.path_graph(8))
     found = estimate(r, 2, "ml", edges)
     roots, vectors = np.linalg.eigh(found.theta)
-    inverse = np.linalg.inv(found.fitted)
-    slope = profile.traces(inverse @ (found.fitted - r) @ inverse, edges)
+    inverse = np.linalg.inv(found.implied)
+    slope = profile.traces(inverse @ (found.implied - r) @ inverse, edges)
     active = vectors[:, roots < 0.005 + 1e-6].T
     normals = np.array(
         [profile.traces(np.outer(u, v) + np.outer(v, u), edges) for u in active for v in active]

@@ -6,15 +6,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simstudy import InputError, data, factor, moments
-from simstudy.factor import structure
-from simstudy.factor.estimation import direct, fiml
-from simstudy.factor.inference import influence
-from simstudy.factor.inference.goodness import Statistic, goodness_of_fit
+from simstudy.factor.inference import influence, observed_information
+from simstudy.factor.inference.chi_square import Statistic
+from simstudy.factor.inference.goodness import goodness_of_fit
 from simstudy.factor.inference.indices import rmsea_interval
 from simstudy.factor.parallel_analysis import parallel_factors
 from simstudy.factor.plots import spread
 from simstudy.factor.populations import simple, two_indicators
-from simstudy.sem.syntax import read_model
+from simstudy.sem.reading import read_model
 
 MODEL = "A =~ x1 + x3 + x5 + x7; B =~ x2 + x4 + x6 + x8"
 
@@ -31,26 +30,6 @@ def draw(kind, n_obs, seed=0, n=8, k=2, correlation=0.3, with_factors=False):
     elif kind == "missing":
         rows[:, 1:][(rows[:, :1] > 0) & (rng.random((n_obs, n - 1)) < 0.5)] = np.nan
     return (rows, factors) if with_factors else rows
-
-
-@pytest.mark.parametrize("kind", [direct.LIKELIHOOD, direct.GENERALISED, direct.WEIGHTED])
-def test_derivatives_by_all_parameters_match_finite_differences(kind):
-    rng, target = np.random.default_rng(0), np.corrcoef(draw("normal", 50).T)
-    free = structure.structure_of(
-        rng.random((8, 3)) < 0.6, np.array([[0, 1], [1, 5]]), np.array([[0, 2], [1, 2]])
-    )
-    task, (inverse, log_det) = direct.Task(free, kind, target, 1 + abs(target)), direct.invert(target)
-    vector = rng.uniform(0.2, 0.35, len(free.u))
-
-    def at(vector):
-        trial = direct.evaluate(task, vector, inverse, log_det)
-        return trial.value / 2, *direct.derivatives(task, trial, 0.0)
-
-    _, gradient, hessian = at(vector)
-    for a, shift in enumerate(1e-6 * np.eye(len(vector))):
-        up, down = at(vector + shift), at(vector - shift)
-        assert gradient[a] == pytest.approx((up[0] - down[0]) / 2e-6, abs=1e-6)
-        assert_allclose(hessian[a], (up[1] - down[1]) / 2e-6, atol=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -151,7 +130,7 @@ def test_a_range_has_one_kind_of_test():
 def test_fiml_errors_do_not_depend_on_how_many_patterns_are_taken_at_once(monkeypatch):
     rows = draw("missing", 300)
     whole = factor.fit(rows, model=MODEL).loading_se
-    monkeypatch.setattr(fiml, "BLOCK_VALUES", 0)
+    monkeypatch.setattr(observed_information, "BLOCK_VALUES", 0)
     assert_allclose(factor.fit(rows, model=MODEL).loading_se, whole)
 
 
@@ -176,14 +155,14 @@ def test_check_s_test_is_the_fit_s_test(kind):
     ("kind", "method"), [("t", "ml"), ("t", "uls"), ("opposed", "dwls"), ("opposed", "ml")]
 )
 def test_every_route_to_the_traces_agrees(kind, method, monkeypatch):
-    solution = factor.fit(draw(kind, 1500), 2, method=method, edges="1-2").solution
-    rows = influence.influence(solution)
-    products, slopes = rows.products(np.arange(1500))
+    solution = factor.fit(draw(kind, 1500), 2, method=method, edges="1-2", latent="normal").fitted
+    rows = influence.Influence(solution, solution.metric)
+    products, slopes = rows.units.products(np.arange(1500))
     followed = slopes @ rows.root
     products = 1500 * (products - followed @ followed.T)
     first, second = products.trace(), (products**2).sum()
     assert_allclose(rows.traces(), (first, second))
-    assert_allclose(influence.influence(solution, residuals_only=True).traces(), (first, second))
+    assert_allclose(influence.Influence(solution, solution.residual_metric()).traces(), (first, second))
     monkeypatch.setattr(influence, "EXACT_WORK", 0)
     assert rows.traces() == (pytest.approx(first), pytest.approx(second, rel=0.1))
 

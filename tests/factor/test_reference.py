@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simstudy import factor
-from simstudy.factor.estimation.exploratory import NO_EDGES, pose
+from simstudy.factor.estimation.exploratory import NO_EDGES, profile_problem
 from simstudy.factor.estimation.profile import evaluate
 from simstudy.factor.rotation import rotate
 from simstudy.scaling import standardised
@@ -76,7 +76,7 @@ def test_first_principal_axis_iteration(reference, name):
     expected, k = case["principal_axis"], case["n_factors"]
     correlation = standardised(factor.fit(**given, k=k).sample.covariance)[0]
     start = 1 / np.diag(np.linalg.inv(correlation))
-    point = evaluate(pose(correlation, None, k, "principal_axis", NO_EDGES), start)
+    point = evaluate(profile_problem(correlation, None, k, "principal_axis", NO_EDGES), start)
     loadings = point.axes[:k].T * np.sqrt(1 - point.roots[:k])
     assert_allclose(1 - start, expected["initial_communalities"], atol=1e-6)
     assert_allclose(rotate(loadings, "none")[0], expected["first_iteration_loadings"], atol=1e-6)

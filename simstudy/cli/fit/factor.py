@@ -17,14 +17,25 @@ from simstudy.errors import InputError
 @_shared.reading_options
 @_shared.correlation_option
 @_shared.ordinal_option
+@click.option(
+    "--latent",
+    default="auto",
+    show_default=True,
+    metavar="LAW",
+    help="auto allows for how extremely each respondent answers; normal does not.",
+)
 @_shared.missing_option
+@_shared.weights_option
+@_shared.cluster_option
 @click.option(
     "--method",
     default="auto",
     help="ml, dwls, uls, gls or principal_axis.  [default: dwls for ordinal items, else ml]",
 )
 @click.option(
-    "--test", default="auto", help="scaled, normal or small_sample.  [default: scaled, except for a matrix]"
+    "--test",
+    default="auto",
+    help="scaled, normal or small_sample.  [default: scaled unless the rows look normal]",
 )
 @click.option("--se", default="auto", help="robust or normal.  [default: robust unless the rows look normal]")
 @click.option(
@@ -44,7 +55,7 @@ from simstudy.errors import InputError
 def command(
     file: Path,
     edges: tuple[str, ...],
-    model: Path | None,
+    model: str | None,
     save: Path | None,
     scores: Path | None,
     score_method: str,

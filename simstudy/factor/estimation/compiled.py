@@ -12,8 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from simstudy.factor import structure
-from simstudy.factor.estimation import algebra, direct, newton, profile, starts
+from simstudy.factor.estimation import algebra, newton, profile, starts
 from simstudy.factor.rotation import varimax
 from simstudy.kernels.jit import helper, kernel
 
@@ -68,5 +67,4 @@ def compile_entry(entry: Any, *modules: ModuleType) -> Any:
 
 
 search = compile_entry(starts.search, algebra, profile, newton, starts)
-minimise = compile_entry(direct.minimise, algebra, structure, direct)
 maximise_varimax = compile_entry(varimax.maximise_varimax, algebra, varimax)

@@ -25,10 +25,9 @@ class Estimate:
     discrepancy: float
     converged: bool
     starts: int
-    information: np.ndarray | None = None  # (q, q), of a confirmatory model's parameters
 
     @cached_property
-    def fitted(self) -> np.ndarray:
+    def implied(self) -> np.ndarray:
         """Σ (n, n)."""
         return self.loadings @ self.phi @ self.loadings.T + self.theta
 
@@ -60,7 +59,7 @@ def estimate(
         ridge = 0.0 if method in ("ml", "gls") else 0.2 - np.linalg.eigvalsh(correlation)[0]
         root = np.linalg.cholesky(correlation + ridge * np.eye(len(root)))
     whitener = np.ascontiguousarray(dtrtri(root, lower=True)[0])
-    problem = pose(correlation, whitener, k, method, edges)
+    problem = profile_problem(correlation, whitener, k, method, edges)
     ceilings = 1 / (whitener**2).sum(axis=0)  # 1 − R² of each variable on the others
     iterated = method == "principal_axis"
     shares = (
@@ -74,7 +73,7 @@ def estimate(
         from simstudy.factor.estimation.compiled import search as run
     else:
         run = search
-    point, converged, used = run(problem, thetas, starts is None, steps, AXIS_ITERATIONS * iterated)
+    point, converged, used = run(problem, thetas, starts is None, steps, AXIS_ITERATIONS if iterated else 0)
     loadings = point.axes[:k].T * np.sqrt(np.maximum(1 - point.roots[:k], 0))
     if method in ("ml", "gls"):
         loadings = correlation @ loadings
@@ -82,7 +81,7 @@ def estimate(
     return Estimate(loadings, np.eye(k), theta, max(float(point.value), 0.0), bool(converged), used)
 
 
-def pose(
+def profile_problem(
     correlation: np.ndarray, whitener: np.ndarray, k: int, method: str, edges: np.ndarray
 ) -> ProfileProblem:
     """Choose W, C and f as the table in `profile.py` does."""
@@ -102,7 +101,7 @@ def pose(
 def _shares(n: int, k: int, count: int, seed: int) -> np.ndarray:
     """Starting uniquenesses (count, n), as shares of their ceilings.
 
-    The first is Jöreskog's. The rest alternate: uniform, or k random variables with almost no residual.
+    The first is Jöreskog's (1967). The rest alternate: uniform, or almost none for k random variables.
     """
     shares = np.random.default_rng(seed).random((count, n))
     shares[0] = 1 - k / (2 * n)
@@ -114,7 +113,9 @@ def _shares(n: int, k: int, count: int, seed: int) -> np.ndarray:
 def _admissible(guess: np.ndarray, safe: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The free entries of a guess at Θ, moved halfway to the start `safe` until they are within the bound."""
     theta = np.concatenate([guess.diagonal(), guess[edges[:, 0], edges[:, 1]]])
-    for _ in range(10 * np.isfinite(theta).all()):
+    if not np.isfinite(theta).all():
+        return safe
+    for _ in range(10):
         if np.linalg.eigvalsh(residual_matrix(theta, edges))[0] > 1.5 * BOUND:
             return theta
         theta = (theta + safe) / 2

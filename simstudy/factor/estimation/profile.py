@@ -1,7 +1,7 @@
 """The discrepancy as a function of Θ alone, with its first two derivatives.
 
 Given Θ, the best Λ comes from the eigenvalues μ_1 ≤ … ≤ μ_n of A = WΘW' + C. Those of the first k that lie
-below 1 are *kept* as factors, and the discrepancy is the sum of f(μ) over the rest (Jöreskog's reduction):
+below 1 are *kept* as factors, and the discrepancy is the sum of f(μ) over the rest (Jöreskog 1967):
 
     method   W            C        f(μ)
     ml       chol(R)⁻¹    0        ln μ + 1/μ − 1

@@ -1,41 +1,46 @@
-"""Fitting any model by any method: the choice of estimator, and what the tests and standard errors need."""
+"""Fitting a factor model by any method, and what its tests and standard errors need to know of the fit."""
 
-import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy.linalg import qr
+from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from simstudy.factor.confirmatory import descend, estimate_confirmatory, model_structure
 from simstudy.factor.estimation import fiml
-from simstudy.factor.estimation.direct import GENERALISED, LIKELIHOOD, WEIGHTED, Task
-from simstudy.factor.estimation.exploratory import Estimate, at_bound, estimate
-from simstudy.factor.inference.freedom import Freedom, confirmatory_freedom, freedom
-from simstudy.factor.inference.weights import inverse_root
-from simstudy.factor.structure import (
-    Structure,
-    common_part,
-    frame_of,
-    framed,
-    information,
-    structure_of,
-    vector_of,
-    weighted_information,
+from simstudy.factor.estimation.echelon import Echelon
+from simstudy.factor.estimation.exploratory import Estimate, at_bound, edge_array, estimate
+from simstudy.factor.estimation.profile import BOUND
+from simstudy.factor.inference.fitted import (
+    Fitted,
+    Group,
+    Metric,
+    discrepancy,
+    dwls_weights,
+    inverse_weights,
+    is_by_pairs,
 )
+from simstudy.factor.inference.freedom import Freedom, confirmatory_freedom, counted_df, freedom
+from simstudy.factor.inference.inner_products import MatrixProduct
+from simstudy.factor.inference.jacobian import Jacobian, of_entries
 from simstudy.moments import Moments
-from simstudy.sem.syntax import Model
+from simstudy.sem import estimation
+from simstudy.sem.confirmatory import Confirmatory, covarying, factor_matrices, parameters_of
+from simstudy.sem.model import Model
+from simstudy.sem.solution import solve_model
 
-METHODS = ("ml", "dwls", "uls", "gls", "principal_axis")
+Method = Literal["auto", "ml", "dwls", "uls", "gls", "principal_axis"]
+METHODS = get_args(Method)
 ROUGH_STARTS = 6  # of exploratory DWLS, where its first minimum is at the bound or was not reached
 
 
 @dataclass(frozen=True)
 class Specification:
-    """What to fit, and how. With a `model`, `k` and `edges` (e, 2) are the model's own.
+    """What to fit, and how. With a `model`, from `factor_model`, `k` and `edges` (e, 2) are the model's own.
 
-    `starts`, `seed`, `steps` and `compiled` are as in `estimation.estimate`.
+    `starts`, `seed`, `steps` and `compiled` are as in `exploratory.estimate`.
     """
 
     k: int
@@ -52,94 +57,97 @@ class Specification:
         return {"starts": self.starts, "seed": self.seed, "steps": self.steps, "compiled": self.compiled}
 
 
-@dataclass(frozen=True)
-class Solution:
-    """An unrotated estimate, in units of the variables' standard deviations.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Solution(Fitted, ABC):
+    """A factor model's unrotated `estimate`, with the conventions of factor analysis in place of lavaan's."""
 
-    Attributes:
-        target: The matrix (n, n) that was fitted: the correlations, or FIML's last expected covariances.
-        weights: The w_ij (n, n) of DWLS. None for the other methods.
-        full: What only full-information ML has. None for the other methods.
-    """
-
-    moments: Moments
     specification: Specification
     estimate: Estimate
-    target: np.ndarray
-    weights: np.ndarray | None = None
-    full: fiml.FullInformation | None = None
 
     @property
-    def method(self) -> str:
-        return "fiml" if self.full else self.specification.method
+    @abstractmethod
+    def freedom(self) -> Freedom:
+        """What the Jacobian says at the estimate."""
 
     @property
-    def has_normal_theory(self) -> bool:
-        return has_normal_theory(self.moments, self.specification.method)
+    def divisors(self) -> list[int]:
+        return [self.n_obs - 1]
 
     @property
-    def is_efficient(self) -> bool:
-        """Whether no estimator is more precise on large normal samples, so that (N − 1)F tends to χ²."""
-        return self.has_normal_theory and self.method in ("ml", "fiml", "gls")
+    def multiplier(self) -> float:
+        """N − 1, less Bartlett's (1950) correction for ML, or N for FIML."""
+        n, k = self.estimate.loadings.shape
+        if self.method == "ml":
+            return max(self.n_obs - 1 - (2 * n + 5) / 6 - 2 * k / 3, 1.0)
+        return self.n_obs if self.is_fiml else self.n_obs - 1
 
     @property
-    def inverse_weights(self) -> np.ndarray:
-        """V⁻¹, where near its minimum the discrepancy is ½ tr[(V(R − Σ))²]. DWLS has `weights` instead."""
-        if self.method in ("ml", "fiml"):
-            return self.estimate.fitted
-        return self.target if self.method == "gls" else np.eye(len(self.target))
+    def discrepancy(self) -> float:
+        return self.estimate.discrepancy
+
+    @property
+    def rank(self) -> int:
+        return self.moment_count - self.freedom.df
+
+    @property
+    def factor_count(self) -> int:
+        return self.specification.k
 
     @cached_property
     def scale(self) -> np.ndarray:
         """What standardises the estimates (n,): for a confirmatory model or FIML, the fitted deviations."""
-        if self.specification.model or self.full:
-            return np.sqrt(self.estimate.fitted.diagonal())
-        return np.ones(len(self.target))
+        if self.specification.model or self.is_fiml:
+            return np.sqrt(self.estimate.implied.diagonal())
+        return np.ones(len(self.estimate.theta))
 
-    @cached_property
-    def frame(self) -> np.ndarray:
-        """`structure.frame_of` at the `parameters`."""
-        if self.specification.model:
-            return frame_of(self.estimate.loadings, self.estimate.phi)
-        return frame_of(*common_part(*self.parameters))
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ExploratorySolution(Solution):
+    """Its parameters are those of its `echelon` form."""
 
     @cached_property
     def freedom(self) -> Freedom:
-        n, found = len(self.target), self.estimate
-        if found.information is None:
-            return freedom(found.loadings, self.specification.edges)
-        if self.root.shape[1] < len(self.root):
-            return confirmatory_freedom(self.parameters[0], self.frame)
-        return Freedom(math.comb(n + 1, 2) - len(self.root), True, np.zeros(n, bool))
+        return freedom(self.estimate.loadings, self.specification.edges)
 
     @cached_property
-    def root(self) -> np.ndarray:
-        """L (q, rank), where LL' inverts the information of the `parameters` under the method's weights."""
-        matrix = self.estimate.information
-        if matrix is None and self.weights is not None:
-            matrix = weighted_information(self.parameters[0], self.frame, self.weights)
-        elif matrix is None:
-            weights = framed(self.frame, np.linalg.inv(self.inverse_weights))
-            matrix = information(self.parameters[0], weights, weights)
-        return inverse_root(matrix)
+    def echelon(self) -> Echelon:
+        return Echelon.of(self.estimate, self.specification.edges)
+
+    @property
+    def deficit(self) -> int:
+        (n, k), edges = self.estimate.loadings.shape, len(self.specification.edges)
+        return self.df - counted_df(n, k, edges)
+
+    def residual_metric(self, covariances: Sequence[np.ndarray] | None = None) -> Metric:
+        """Weights that ignore Λ's columns leave the residuals as they are, and only Θ's entries to fit."""
+        if covariances is None and is_by_pairs(self.moments, self.estimator):
+            return self.metric
+        basis, edges = self.freedom.beyond, self.specification.edges
+        assert basis is not None
+        covariance = (
+            inverse_weights(self.groups[0], self.estimator) if covariances is None else covariances[0]
+        )
+        whitener = dtrtrs(dpotrf(basis.T @ covariance @ basis, lower=True)[0], basis.T, lower=True)[0]
+        diagonal = np.arange(len(basis))
+        entries = of_entries(len(basis), np.append(diagonal, edges[:, 0]), np.append(diagonal, edges[:, 1]))
+        return self.metric_of([MatrixProduct(whitener, entries)])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConfirmatorySolution(Solution):
+    """Its `parameters` are those of its `model`."""
+
+    model: Model
+    parameters: np.ndarray
 
     @cached_property
-    def parameters(self) -> tuple[Structure, np.ndarray]:
-        """The free parameters and their values (q,). Zeros in Λ fix the rotation of an exploratory model."""
-        found, model = self.estimate, self.specification.model
-        if not model:
-            return _echelon(found, self.specification.edges)
-        structure = model_structure(model)
-        return structure, vector_of(structure, found.loadings, found.phi, found.theta)
+    def freedom(self) -> Freedom:
+        return confirmatory_freedom(self.model, self.metric)
 
 
-def default_method(moments: Moments) -> str:
-    return "dwls" if moments.kind == "latent" else "ml"
-
-
-def has_normal_theory(moments: Moments, method: str) -> bool:
-    """Whether the test and the standard errors have a form that assumes normal data."""
-    return method == "ml" if moments.kind == "em" else moments.kind == "pearson" and method != "dwls"
+def model_edges(model: Model) -> np.ndarray:
+    """The pairs (e, 2) of variables whose residuals may covary."""
+    return edge_array([(i, j) for i, j in covarying(model) if j < len(model.variables)])
 
 
 def solve(moments: Moments, specification: Specification, first: np.ndarray | None = None) -> Solution:
@@ -147,49 +155,48 @@ def solve(moments: Moments, specification: Specification, first: np.ndarray | No
 
     `first` is a guess at Θ (n, n), for an exploratory model to start from.
     """
-    method, target = specification.method, moments.correlation
-    weights = dwls_weights(moments) if method == "dwls" else None
     if specification.model:
-        found = _confirmatory(target, specification, weights)
-    elif weights is None:
-        found = _exploratory(target, specification, first)
-    else:
+        return _confirmatory(moments, specification, specification.model)
+    method, target, weights, full = specification.method, moments.correlation, None, None
+    if method == "dwls":
+        weights = dwls_weights(moments)
         found = _exploratory_dwls(target, specification, weights, first)
-    if method != "ml" or moments.kind != "em":
-        return Solution(moments, specification, found, target, weights)
-
-    once = replace(specification, starts=1)
-
-    def refit(covariance: np.ndarray, last: Estimate) -> Estimate:
-        if once.model:
-            return _confirmatory(covariance, once, None, last)
-        return _exploratory(covariance, once, last.theta)
-
-    last, full = fiml.maximise(moments, found, refit, specification.steps)
-    return Solution(moments, specification, replace(last, starts=found.starts), full.covariance, None, full)
-
-
-def dwls_weights(moments: Moments) -> np.ndarray:
-    """w_ij = 1 / (N var r_ij). A diagonal weight matters only at the bound, and is its row's largest."""
-    pairs, variances = np.triu_indices(len(moments.correlation), 1), moments.variances
-    weights = np.zeros(moments.correlation.shape)
-    weights[pairs] = 1 / (moments.n_obs * np.where(variances > 0, variances, 1.0))
-    weights += weights.T
-    return weights + np.diag(weights.max(axis=1))
+    else:
+        found = _exploratory(target, specification, first)
+    if method == "ml" and moments.kind == "em":
+        found, full = _exploratory_fiml(moments, specification, found)
+        target = full.covariance
+    group = Group(
+        moments, target, found.implied, partial(_jacobian, found, specification.edges), weights, full
+    )
+    if full:
+        found = replace(found, discrepancy=max(discrepancy(group, method), 0.0))
+    return ExploratorySolution(
+        [group], method, found.converged, standardised=True, specification=specification, estimate=found
+    )
 
 
-def _echelon(found: Estimate, edges: np.ndarray) -> tuple[Structure, np.ndarray]:
-    """An exploratory estimate's parameters, rotated so that k(k − 1)/2 loadings can be fixed at zero."""
-    turn, _, anchors = qr(found.loadings.T, pivoting=True)
-    pattern = np.ones(found.loadings.shape, bool)
-    pattern[anchors[: len(turn)]] = np.tri(len(turn), dtype=bool)
-    structure = structure_of(pattern, edges)
-    return structure, vector_of(structure, found.loadings @ turn, found.phi, found.theta)
+def _jacobian(found: Estimate, edges: np.ndarray) -> Jacobian:
+    return Echelon.of(found, edges).jacobian()
 
 
 def _exploratory(target: np.ndarray, specification: Specification, first: np.ndarray | None) -> Estimate:
     k, method, edges = specification.k, specification.method, specification.edges
     return estimate(target, k, method, edges, first=first, **specification.search)
+
+
+def _exploratory_fiml(
+    moments: Moments, specification: Specification, start: Estimate
+) -> tuple[Estimate, fiml.FullInformation]:
+    once, latest = replace(specification, starts=1), start
+
+    def refit(covariances: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal latest
+        latest = _exploratory(covariances[0], once, latest.theta)
+        return latest.implied[None], means
+
+    (full,), converged = fiml.maximise([moments], refit, specification.steps)
+    return replace(latest, converged=latest.converged and converged, starts=start.starts), full
 
 
 def _exploratory_dwls(
@@ -198,32 +205,73 @@ def _exploratory_dwls(
     """Start from the best minimum of ULS and then, if rivals are likely, from other minima of ULS."""
 
     def weighted(start: Estimate) -> Estimate:
-        structure, vector = _echelon(start, specification.edges)
-        task = Task(structure, WEIGHTED, target, weights)
-        return descend(task, vector, specification.steps, specification.compiled)
+        echelon = Echelon.of(start, specification.edges)
+        model = echelon.model
+        found = estimation.estimate(
+            model,
+            target[None],
+            None,
+            discrepancy=estimation.WEIGHTED,
+            weights=weights[None],
+            start=parameters_of(model, echelon.loadings, start.phi, start.theta),
+            floor=BOUND,
+            **specification.search | {"starts": 1},
+        )
+        matrices = factor_matrices(model, model.values(found.parameters))
+        return Estimate(*matrices, found.discrepancy, found.converged, 1)
 
     unweighted = replace(specification, method="uls")
     start = _exploratory(target, unweighted, first)
     found = [weighted(start)]
-    rough = not found[0].converged or at_bound(found[0].theta).any()
+    starts = specification.starts or (
+        1 if found[0].converged and not at_bound(found[0].theta).any() else ROUGH_STARTS
+    )
     rng = np.random.default_rng(specification.seed)
-    for _ in range(min(specification.starts or ROUGH_STARTS * rough, specification.steps // 100) - 1):
+    for _ in range(min(starts, specification.steps // 100) - 1):
         guess = np.diag(rng.uniform(0.02, 1, len(target)))
         found.append(weighted(_exploratory(target, replace(unweighted, starts=1), guess)))
     best = min(found, key=lambda each: round(each.discrepancy, 9))
     axes = np.linalg.eigh(best.loadings.T @ best.loadings)[1][:, ::-1]
-    return replace(
-        best, loadings=best.loadings @ axes, starts=max(start.starts, len(found)), information=None
+    return replace(best, loadings=best.loadings @ axes, starts=max(start.starts, len(found)))
+
+
+@lru_cache(maxsize=8)
+def _has_only_zeros(model: Model) -> bool:
+    return Confirmatory.of(model) is not None
+
+
+def _confirmatory(moments: Moments, specification: Specification, model: Model) -> ConfirmatorySolution:
+    """Fit the correlations, but the covariances if the model has fixed values or equalities."""
+    method, standard = specification.method, _has_only_zeros(model)
+    found, fitted = solve_model(
+        model,
+        [moments],
+        "uls" if method == "principal_axis" else method,
+        units="standard" if standard else "unbiased",
+        floor=BOUND,
+        **specification.search,
     )
-
-
-def _confirmatory(
-    target: np.ndarray,
-    specification: Specification,
-    weights: np.ndarray | None,
-    first: Estimate | None = None,
-) -> Estimate:
-    kind = {"ml": LIKELIHOOD, "gls": GENERALISED}.get(specification.method, WEIGHTED)
-    weights = np.ones(target.shape) if weights is None else weights
-    task = Task(model_structure(specification.model), kind, np.array(target, order="C"), weights)
-    return estimate_confirmatory(task, first, **specification.search)
+    paths, (loadings, phi, theta) = (
+        fitted.groups[0].paths,
+        factor_matrices(model, model.values(found.parameters)),
+    )
+    assert paths is not None
+    deviations, factor_deviations = paths.units[: len(theta), None], np.sqrt(abs(phi.diagonal()).clip(1e-300))
+    in_standard_units = Estimate(
+        loadings * factor_deviations / deviations,
+        phi / factor_deviations / factor_deviations[:, None],
+        theta / deviations / deviations.T,
+        fitted.discrepancy if fitted.is_fiml else max(found.discrepancy, 0.0),
+        fitted.converged,
+        found.starts,
+    )
+    return ConfirmatorySolution(
+        fitted.groups,
+        method,
+        fitted.converged,
+        standardised=standard,
+        specification=specification,
+        estimate=in_standard_units,
+        model=model,
+        parameters=found.parameters,
+    )

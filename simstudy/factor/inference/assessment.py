@@ -1,132 +1,196 @@
-"""The statistics of a fit. Each is computed when it is first asked for."""
+"""The statistics of a fit: its test, its indices and the covariance of its estimates."""
 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from simstudy.factor.estimation.solution import Solution
-from simstudy.factor.inference import goodness, indices
-from simstudy.factor.inference.standard_errors import looks_normal
+import numpy as np
+
+from simstudy.factor.inference import chi_square, choices, indices
+from simstudy.factor.inference.covariance import Covariance, estimate_covariance
+from simstudy.factor.inference.fitted import Fitted
 
 STATISTICS = (
     *("discrepancy", "df", "chi_square", "p_value", "chi_square_uncorrected", "p_value_uncorrected"),
-    *("rmsea", "rmsea_interval", "cfi", "tli", "srmr", "loglik", "aic", "bic", "converged", "starts"),
+    *("rmsea", "rmsea_interval", "cfi", "tli", "srmr", "loglik", "aic", "bic", "converged"),
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Assessment:
-    """How well a `solution` fits, by a `test` from `goodness.TESTS`. `asked_se` may be `auto`."""
+@dataclass(frozen=True)
+class FitTest:
+    """The χ² test of a model against any covariance matrix.
 
-    solution: Solution = field(repr=False)
-    test: str
-    asked_se: str
+    `method` is the estimator (`fiml` for ML on incomplete rows). `test` is `scaled`, `normal` or
+    `small_sample`. `deficit` counts the parameters beyond the rank of the Jacobian at the estimates.
+    """
+
+    chi_square: float
+    df: int
+    p_value: float
+    rmsea: float
+    converged: bool
+    method: str = "ml"
+    test: str = "normal"
+    deficit: int = 0
+
+    @property
+    def description(self) -> str:
+        """How the test was made, as a phrase."""
+        if self.test == "scaled":
+            return f"by {self.method}, scaled to hold without normality"
+        if self.test == "small_sample":
+            return f"by {self.method}, assuming normality, and scaled for the small sample"
+        valid = self.df <= 0 or not math.isnan(self.p_value)
+        return f"by {self.method}, " + ("assuming normality" if valid else "unadjusted, so with no p-value")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Assessment:
+    """How well a model fits, and how precise its estimates are. Each is computed when it is first read."""
+
+    fitted: Fitted = field(repr=False)
+    asked_test: str = "auto"
+    asked_se: str = "auto"
 
     @property
     def method(self) -> str:
         """The estimator. ML on incomplete rows is `fiml`."""
-        return self.solution.method
+        return self.fitted.method
 
-    @property
-    def n_obs(self) -> int:
-        return self.solution.moments.n_obs
-
-    @property
-    def converged(self) -> bool:
-        return self.solution.estimate.converged
-
-    @property
-    def starts(self) -> int:
-        """How many starts were tried."""
-        return self.solution.estimate.starts
-
-    @property
-    def discrepancy(self) -> float:
-        """The minimum F. For `fiml`, the likelihood ratio statistic over N."""
-        return self.solution.estimate.discrepancy
-
-    @property
-    def df(self) -> int:
-        """n(n + 1)/2 less the rank of the Jacobian."""
-        return self.solution.freedom.df
+    @cached_property
+    def test(self) -> str:
+        """The kind of test: `scaled`, `normal` or `small_sample`."""
+        return choices.default_test(self.fitted) if self.asked_test == "auto" else self.asked_test
 
     @cached_property
     def se(self) -> str:
         """The kind of standard errors: `robust`, or `normal` where normal theory serves."""
-        solution = self.solution
         if self.asked_se != "auto":
             return self.asked_se
-        if not solution.has_normal_theory:
-            return "robust"
-        normal = self.test != "scaled" or (not solution.full and looks_normal(solution.moments))
-        return "normal" if normal else "robust"
-
-    @cached_property
-    def _statistic(self) -> goodness.Statistic:
-        return goodness.statistic(self.solution, self.test)
+        return choices.default_standard_errors(self.fitted, self.test)
 
     @property
-    def fit_test(self) -> goodness.FitTest:
+    def n_obs(self) -> int:
+        return self.fitted.n_obs
+
+    @property
+    def converged(self) -> bool:
+        return self.fitted.converged
+
+    @property
+    def discrepancy(self) -> float:
+        """The minimum F. For `fiml`, the likelihood ratio statistic over N."""
+        return self.fitted.discrepancy
+
+    @property
+    def df(self) -> int:
+        """The number of moments less the rank of the Jacobian."""
+        return self.fitted.df
+
+    @cached_property
+    def covariance_of_estimates(self) -> Covariance:
+        return estimate_covariance(self.fitted, robust=self.se == "robust")
+
+    @property
+    def parameter_covariance(self) -> np.ndarray:
+        """The covariance matrix (q, q) of the estimates. NaN unless they are locally identified."""
+        return self.covariance_of_estimates.matrix
+
+    @cached_property
+    def statistic(self) -> chi_square.Statistic:
+        return chi_square.statistic(self.fitted, self.test)
+
+    @property
+    def fit_test(self) -> FitTest:
         """The test, as `check` shows it."""
-        return goodness.summarised(self.solution, self.test, self._statistic)
+        figures = self.chi_square, self.df, self.p_value, self.rmsea
+        return FitTest(*figures, self.converged, self.method, self.test, self.fitted.deficit)
 
     @property
     def chi_square(self) -> float:
-        return self._statistic.chi_square
+        return self.statistic.chi_square
 
     @property
     def p_value(self) -> float:
-        return self._statistic.p_value
+        return self.statistic.p_value
 
     @cached_property
     def chi_square_uncorrected(self) -> float:
-        """Neither scaled nor corrected: (N − 1)F, but N·F for `fiml` and Browne's statistic for `uls`."""
-        return goodness.uncorrected_statistic(self.solution)
+        """Neither scaled nor corrected for the size of the sample. For `uls` it is Browne's statistic."""
+        return chi_square.uncorrected_statistic(self.fitted)
 
     @property
     def p_value_uncorrected(self) -> float:
-        """NaN for `dwls` and for latent correlations, where the uncorrected statistic is not χ²."""
-        valid = self.solution.has_normal_theory
-        return goodness.tail(self.chi_square_uncorrected, self.df) if valid else math.nan
+        """NaN where the uncorrected statistic is not χ², as for `dwls`."""
+        valid = self.fitted.has_normal_theory
+        return chi_square.tail(self.chi_square_uncorrected, self.df) if valid else math.nan
+
+    @cached_property
+    def _likelihood(self) -> indices.LikelihoodExcess | None:
+        """For correlations that were estimated pair by pair, the misfit on the scale of ML."""
+        if self.df > 0 and any(choices.is_pairwise(group.moments) for group in self.fitted.groups):
+            return indices.likelihood_excess(self.fitted)
+        return None
+
+    @property
+    def _rmsea_divisor(self) -> float:
+        return self.fitted.divisor / len(self.fitted.groups)
 
     @property
     def rmsea(self) -> float:
-        return self.fit_test.rmsea
+        found = self._likelihood.statistic if self._likelihood else self.statistic
+        return float(indices.rmsea(found.unit * (found.chi_square - self.df), self.df, self._rmsea_divisor))
 
     @property
     def rmsea_interval(self) -> tuple[float, float]:
         """The 90% confidence interval."""
-        return indices.rmsea_interval(self._statistic, self.df, self.n_obs)
+        if math.isnan(self.p_value):
+            return math.nan, math.nan
+        found = self._likelihood.statistic if self._likelihood else self.statistic
+        return indices.rmsea_interval(found, self.df, self._rmsea_divisor)
 
     @cached_property
-    def _comparative(self) -> tuple[float, float]:
-        return indices.comparative(self.solution, self.test, self._statistic, self.se == "robust")
+    def _excesses(self) -> tuple[float, float]:
+        """Those of the model and of the baseline model.
+
+        ML and GLS use the uncorrected statistics. With robust errors, their means under a true model come
+        from the scaled test (Brosseau-Liard and Savalei 2014). Least squares uses the χ² of its own test.
+        """
+        fitted, baseline_df = self.fitted, indices.baseline_df(self.fitted)
+        if self._likelihood:
+            found = self._likelihood.statistic
+            return found.unit * (found.chi_square - self.df), self._likelihood.baseline
+        if not fitted.is_likelihood_scale:
+            if self.df <= 0:
+                return 0.0, 0.0
+            return self.chi_square - self.df, indices.baseline_chi_square(fitted, self.test) - baseline_df
+        mean = self.statistic.mean if self.se == "robust" else 1.0
+        divisor = fitted.n_obs if fitted.is_fiml else fitted.divisor
+        baseline = divisor * indices.baseline_discrepancy(fitted)
+        return self.chi_square_uncorrected - mean * self.df, baseline - mean * baseline_df
 
     @property
     def cfi(self) -> float:
-        return self._comparative[0]
+        return float(indices.cfi(*self._excesses))
 
     @property
     def tli(self) -> float:
-        return self._comparative[1]
+        excess, baseline = self._excesses
+        return float(indices.tli(excess, self.df, baseline, indices.baseline_df(self.fitted)))
 
     @property
     def srmr(self) -> float:
-        return indices.srmr(self.solution)
+        return indices.srmr(self.fitted)
 
     @cached_property
     def loglik(self) -> float:
-        """The normal log-likelihood. NaN, like `aic` and `bic`, for latent correlations."""
-        return indices.log_likelihood(self.solution)
+        """The normal log-likelihood. NaN, like `aic` and `bic`, for ordinal data."""
+        return sum(map(indices.log_likelihood, self.fitted.groups))
 
     @property
     def aic(self) -> float:
-        return 2 * self._parameter_count - 2 * self.loglik
+        return 2 * self.fitted.rank - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self.n_obs) * self._parameter_count - 2 * self.loglik
-
-    @property
-    def _parameter_count(self) -> int:
-        return math.comb(len(self.solution.target) + 1, 2) - self.df
+        return math.log(self.n_obs) * self.fitted.rank - 2 * self.loglik

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.errors import InputError
+from simstudy.errors import InputError, counted
 from simstudy.factor.estimation.algebra import add_traces, solve
-from simstudy.factor.structure import Structure, information
-from simstudy.sem.syntax import Model
+from simstudy.factor.inference.fitted import Metric
+from simstudy.sem.model import COVARIANCE, Model
 
 MAX_VARIABLES = 1000
 MAX_FREE_ENTRIES = 4000  # of Θ: variables and edges together
@@ -41,7 +41,11 @@ def counted_df(n: int, k: int, edges: int = 0) -> int:
 
 def parameter_count(n: int, k: int, edges: int, model: Model | None = None) -> int:
     if model:
-        return len(model.loadings) + len(model.correlations) + n + edges
+        return (
+            model.n_parameters
+            if isinstance(model, Model)
+            else len(model.loadings) + len(model.correlations) + n + edges
+        )
     return math.comb(n + 1, 2) - counted_df(n, k, edges)
 
 
@@ -62,9 +66,9 @@ def check_model(n: int, k: int, edges: int, method: str = "ml", model: Model | N
         )
     if not model and (k >= n or count > covariances):
         largest = sum(counted_df(n, fewer, edges) >= 0 for fewer in range(1, n))
-        size = f"{n} variable{'s' * (n != 1)}"
+        size = counted(n, "variable")
         if edges:
-            size += f" and {edges} residual edge{'s' * (edges != 1)}"
+            size += f" and {counted(edges, 'residual edge')}"
         remedy = "Drop some edges or add variables" if edges else "One factor needs at least 3 variables"
         raise InputError(
             f"k = {k} is too many for {size}: the degrees of freedom would be negative. "
@@ -97,13 +101,18 @@ def freedom(loadings: np.ndarray, edges: np.ndarray) -> Freedom:
     return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, loose, basis)
 
 
-def confirmatory_freedom(structure: Structure, frame: np.ndarray) -> Freedom:
-    """The Jacobian of a confirmatory model, at the estimate whose `structure.frame_of` is given."""
-    (n, _, u, v, theta_at, phi_at), products = structure, frame.T @ frame
-    lost, moves = _null_space(information(structure, products, products))
-    residuals = slice(theta_at, phi_at)
-    loose = _loose(n, moves[residuals], u[residuals], v[residuals])
-    return Freedom(math.comb(n + 1, 2) - len(u) + lost, not lost, loose)
+def confirmatory_freedom(model: Model, metric: Metric) -> Freedom:
+    """The Jacobian of a confirmatory model, from the information of its parameters at the estimate."""
+    n, root = len(model.variables), metric.root
+    df, loose = math.comb(n + 1, 2) - root.shape[1], np.zeros(n, bool)
+    if root.shape[1] == len(root):
+        return Freedom(df, True, loose)
+    information = metric.products[0].information()
+    null = np.eye(len(root)) - root @ root.T @ information  # its columns leave Σ as it is
+    size = np.sqrt(np.maximum(information.diagonal(), 1e-3 * np.median(information.diagonal())))
+    moves = (model.weights != 0) @ (abs(size[:, None] * null / size).max(axis=1) > 1e-3)
+    residuals = moves & (model.kind == COVARIANCE) & (model.row < n)
+    return Freedom(df, False, _loose(n, residuals, model.row, model.column))
 
 
 def _null_space(products: np.ndarray) -> tuple[int, np.ndarray]:

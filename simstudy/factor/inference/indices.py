@@ -1,73 +1,48 @@
-"""Indices of fit: CFI, TLI, SRMR, the interval of RMSEA, and the log-likelihood."""
+"""Indices of fit: RMSEA (Browne and Cudeck 1992), CFI (Bentler 1990), TLI (Tucker and Lewis 1973) and SRMR.
+
+The first three are functions of the *excess*: how far the statistic T lies above its mean under a true model.
+CFI and TLI compare it with that of the baseline model, in which the variables are independent.
+"""
 
 import math
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from scipy.special import chndtr, chndtrinc, ndtri
 
-from simstudy.factor.estimation.exploratory import NO_EDGES, Estimate
-from simstudy.factor.estimation.fiml import FullInformation
-from simstudy.factor.estimation.solution import Solution, Specification, dwls_weights
-from simstudy.factor.inference.goodness import Statistic, rmsea, statistic, uncorrected_statistic
-from simstudy.moments import Moments
+from simstudy.factor.inference.chi_square import Statistic, statistic
+from simstudy.factor.inference.fitted import Fitted, Group, Metric, dwls_weights, likelihood_discrepancy
+from simstudy.factor.inference.influence import Influence
+from simstudy.factor.inference.inner_products import InnerProduct, MatrixProduct, whitener_of
+from simstudy.factor.inference.jacobian import of_entries
+from simstudy.moments import Moments, of_rows
+
+QUADRATIC_NOISE = 0.1  # see `likelihood_excess`
+LIKELIHOOD_WORK = 1e10  # the multiplications that it may spend
 
 
-def comparative(solution: Solution, test: str, found: Statistic, robust: bool) -> tuple[float, float]:
-    """CFI and TLI, which compare the model's noncentrality with that of independent variables.
-
-    ML and GLS on Pearson correlations use the uncorrected statistics. If `robust`, the χ² that a true model
-    would have by chance comes from the scaled test. Every other fit uses the χ² of its own test.
-    """
-    df, df_baseline = solution.freedom.df, math.comb(len(solution.target), 2)
-    moments, method = solution.moments, solution.specification.method
-    if solution.is_efficient:
-        chance, value = found.mean if robust else 1.0, uncorrected_statistic(solution)
-        worst = uncorrected_statistic(_independence(moments, method, solution.full))
-    else:
-        chance, value, worst = 1.0, found.chi_square, _independence_chi_square(moments, method, test)
-    excess, excess_baseline = value - chance * df, worst - chance * df_baseline
-    cfi = 1 - excess / max(excess, excess_baseline) if excess > 0 else 1.0
-    if df <= 0 or not excess_baseline:
-        return cfi, math.nan
-    return cfi, 1 - (excess / df) / (excess_baseline / df_baseline)
+def rmsea(excess: Any, df: int, divisor: float) -> Any:
+    """For one excess or an array of them. `divisor` is N or N − 1, over the number of groups."""
+    return np.sqrt(np.maximum(excess, 0) / (df * divisor)) if df > 0 else excess * math.nan
 
 
-@lru_cache(maxsize=1)
-def _independence_chi_square(moments: Moments, method: str, test: str) -> float:
-    """It is kept, because it can take as long as a model's test, and a range of k shares it."""
-    return statistic(_independence(moments, method, None), test).chi_square
+def cfi(excess: Any, baseline_excess: Any) -> Any:
+    return 1 - np.maximum(excess, 0) / np.maximum(np.maximum(excess, baseline_excess), 1e-300)
 
 
-def _independence(moments: Moments, method: str, full: FullInformation | None) -> Solution:
-    """The same method's fit of the model without factors or edges."""
-    correlation, n = moments.correlation, len(moments.names)
-    weights = dwls_weights(moments) if method == "dwls" else None
-    if full:
-        discrepancy = 2 * (moments.em.log_likelihood - full.independent_log_likelihood) / moments.n_obs
-    elif method == "ml":
-        discrepancy = -np.linalg.slogdet(correlation)[1]
-    elif method == "gls":
-        inverse = np.linalg.inv(correlation)
-        discrepancy = (n - inverse.diagonal() @ np.linalg.solve(inverse**2, inverse.diagonal())) / 2
-    else:
-        discrepancy = ((1.0 if weights is None else weights) * np.triu(correlation, 1) ** 2).sum()
-    found = Estimate(np.zeros((n, 0)), np.eye(0), np.eye(n), float(discrepancy), True, 1)
-    return Solution(moments, Specification(0, method, NO_EDGES), found, correlation, weights, full)
+def tli(excess: Any, df: int, baseline_excess: Any, baseline_df: int) -> Any:
+    if df <= 0 or baseline_df <= 0:
+        return excess * math.nan
+    return 1 - (excess / df) / np.where(baseline_excess == 0, math.nan, baseline_excess / baseline_df)
 
 
-def srmr(solution: Solution) -> float:
-    """The root mean square of R − Σ over the entries i ≤ j."""
-    residuals = solution.moments.correlation - solution.estimate.fitted
-    return math.sqrt((np.triu(residuals) ** 2).sum() / math.comb(len(residuals) + 1, 2))
-
-
-def rmsea_interval(found: Statistic, df: int, n_obs: int) -> tuple[float, float]:
+def rmsea_interval(found: Statistic, df: int, divisor: float) -> tuple[float, float]:
     """The 90% interval, from the noncentralities that make χ² the 95th and the 5th percentile."""
-    if math.isnan(found.p_value):
-        return math.nan, math.nan
     low, high = (found.unit * _noncentrality(found.chi_square, df, share) for share in (0.95, 0.05))
-    return rmsea(low, df, n_obs), rmsea(high, df, n_obs)
+    return float(rmsea(low, df, divisor)), float(rmsea(high, df, divisor))
 
 
 def _noncentrality(value: float, df: int, share: float) -> float:
@@ -79,14 +54,153 @@ def _noncentrality(value: float, df: int, share: float) -> float:
     return value - df + 2 * z * z - z * math.sqrt(max(4 * value - 2 * df + 4 * z * z, 0))
 
 
-def log_likelihood(solution: Solution) -> float:
-    """The normal log-likelihood of the rows at the estimates, with divisor N. NaN for latent correlations."""
-    moments, fitted = solution.moments, solution.estimate.fitted
-    if solution.full:
-        return solution.full.log_likelihood
-    sign, log_det = np.linalg.slogdet(fitted)
+@dataclass(frozen=True)
+class LikelihoodExcess:
+    """The likelihood ratio statistic divided by its `unit`, and the excess of the baseline model."""
+
+    statistic: Statistic
+    baseline: float
+
+
+def likelihood_excess(fitted: Fitted) -> LikelihoodExcess | None:
+    """The misfit that ML would find in the variables behind ordinal or incomplete answers (Savalei 2021).
+
+    DWLS's own statistic depends on how the variables were cut into answers, and makes a model look too good.
+    So T is ML's discrepancy at the estimates, and its mean under a true model comes from the influence.
+
+    That mean is right only to second order. Where the correlations are too noisy for that, or indefinite,
+    T is the discrepancy's second-order term. Noise is the mean square of the eigenvalues of Σ⁻¹(R − Σ) under
+    a true model. Returns None if a fitted Σ is not positive definite.
+    """
+    try:
+        products = fitted.inner_products([group.implied for group in fitted.groups])
+    except np.linalg.LinAlgError:
+        return None
+    chance, n = _likelihood_chance(fitted, products), len(fitted.moments.names)
+    value = baseline = 0.0
+    for group, share, product in zip(fitted.groups, fitted.shares, products, strict=True):
+        own = likelihood_discrepancy(group.target, group.implied)
+        if math.isfinite(own) and 2 * chance / n < QUADRATIC_NOISE:
+            variances = np.zeros((n, n))
+            variances[np.triu_indices(n, 1)] = group.moments.variances
+            noise = variances.sum() - variances[np.ix_(group.covariates, group.covariates)].sum()
+            baseline += share * (_independence_discrepancy(group.moments.correlation, group) - noise)
+        else:
+            own = float((product.of_matrices((group.target - group.implied)[None])[0] ** 2).sum()) / share
+            baseline += share * (_independence_discrepancy(group.implied[:n, :n], group) + own - chance)
+        value += share * own
+    unit = fitted.n_obs * chance / fitted.df
+    found = Statistic(fitted.n_obs * value / unit, math.nan, unit, unit)
+    return LikelihoodExcess(found, fitted.n_obs * baseline)
+
+
+def _likelihood_chance(fitted: Fitted, products: list[InnerProduct]) -> float:
+    """Σ_t ⟨e_t, e_t⟩ under ML's inner `products`, for the residuals e_t that the estimator leaves."""
+    own = Influence(fitted, fitted.metric)
+    likelihood = Influence(fitted, Metric(products, own.root))
+    information = own.root.T @ sum(each.information() for each in products) @ own.root
+    most, n = likelihood.units.block_size, len(fitted.moments.names)
+    total, count = 0.0, 0
+    for units in islice(own.blocks(most), max(1, int(LIKELIHOOD_WORK / (4 * n**3 * most)))):
+        followed = own.units.slopes(units) @ own.root
+        coordinates, slopes = likelihood.units.measured(units)
+        total += np.vdot(coordinates, coordinates)
+        total += np.vdot(followed, followed @ information - 2 * slopes @ own.root)
+        count += len(units)
+    return max(float(total) * own.units.count / count, 1e-300)
+
+
+def _independence_discrepancy(covariance: np.ndarray, group: Group) -> float:
+    """ML's discrepancy between a matrix and its baseline model."""
+    baseline = np.where(_baseline_pattern(len(covariance), group.covariates), covariance, 0.0)
+    return float(np.linalg.slogdet(baseline)[1] - np.linalg.slogdet(covariance)[1])
+
+
+def _baseline_pattern(n: int, covariates: Any) -> np.ndarray:
+    """The entries (n, n) that the baseline model leaves free."""
+    free = np.eye(n, dtype=bool)
+    free[np.ix_(covariates, covariates)] = True
+    return free
+
+
+def baseline_df(fitted: Fitted) -> int:
+    n = len(fitted.moments.names)
+    return sum(math.comb(n, 2) - math.comb(len(group.covariates), 2) for group in fitted.groups)
+
+
+def baseline_discrepancy(fitted: Fitted) -> float:
+    """The baseline model's F, by the same estimator."""
+    if fitted.is_fiml:
+        return float(np.dot(fitted.shares, [_full_information_baseline(group) for group in fitted.groups]))
+    return _baseline(_samples(fitted), fitted.estimator).discrepancy
+
+
+def baseline_chi_square(fitted: Fitted, test: str) -> float:
+    """The baseline model's χ², by the same estimator and test."""
+    return _baseline_chi_square(_samples(fitted), fitted.estimator, test)
+
+
+Samples = tuple[tuple[Moments, tuple[int, ...]], ...]  # each group's moments and covariates
+
+
+def _samples(fitted: Fitted) -> Samples:
+    return tuple((group.moments, tuple(group.covariates)) for group in fitted.groups)
+
+
+@lru_cache(maxsize=1)
+def _baseline_chi_square(samples: Samples, estimator: str, test: str) -> float:
+    """It is kept, because it can take as long as a model's test, and a range of k shares it."""
+    return statistic(_baseline(samples, estimator), test).chi_square
+
+
+def _baseline(samples: Samples, estimator: str) -> Fitted:
+    groups = []
+    for moments, covariates in samples:
+        correlation, n = moments.correlation, len(moments.names)
+        free = _baseline_pattern(n, covariates)
+        first, second = np.triu(free).nonzero()
+        implied = np.where(free, correlation, 0.0)
+        if estimator == "gls":  # the projection of R on the free entries
+            product = MatrixProduct(whitener_of(correlation), of_entries(n, first, second))
+            implied[:] = 0.0
+            implied[first, second] = np.linalg.solve(product.information(), product.slopes(np.eye(n)))
+            implied = implied + implied.T
+        weights = dwls_weights(moments) if estimator == "dwls" else None
+        groups.append(Group(moments, correlation, implied, partial(of_entries, n, first, second), weights))
+    return Fitted(groups, estimator, True)
+
+
+def _full_information_baseline(group: Group) -> float:
+    moments, covariates = group.moments, list(group.covariates)
+    assert moments.values is not None
+    alone = np.delete(moments.values, covariates, axis=1)
+    baseline = -(~np.isnan(alone)).sum(axis=0) @ (np.log(2 * np.pi * np.nanvar(alone, axis=0)) + 1) / 2
+    if covariates:
+        baseline += of_rows(moments.values[:, covariates], False).em.log_likelihood
+    return float(2 * (moments.em.log_likelihood - baseline) / moments.n_obs)
+
+
+def srmr(fitted: Fitted) -> float:
+    """The root mean square of R − Σ over the entries i ≤ j and any means, averaged over the groups."""
+    total = 0.0
+    for group in fitted.groups:
+        n = len(group.moments.names)
+        means = group.implied[n, :n] if group.has_means else np.zeros(n)
+        residuals = group.moments.correlation - group.implied[:n, :n] + np.outer(means, means)
+        count = math.comb(n + 1, 2) + (n if group.has_means else 0)
+        total += group.moments.n_obs * math.sqrt(((np.triu(residuals) ** 2).sum() + means @ means) / count)
+    return total / fitted.n_obs
+
+
+def log_likelihood(group: Group) -> float:
+    """The normal log-likelihood of the rows at the estimates. NaN for correlations found by pairs."""
+    moments = group.moments
+    if group.full:
+        return group.full.log_likelihood
+    sign, log_det = np.linalg.slogdet(group.implied)
     if moments.kind != "pearson" or sign <= 0:
         return math.nan
     n_obs, variances = moments.n_obs, moments.covariance.diagonal()
     constant = np.log(2 * math.pi * variances * (n_obs - 1) / n_obs).sum()
-    return float(-n_obs / 2 * (constant + log_det + np.linalg.solve(fitted, moments.correlation).trace()))
+    trace = np.linalg.solve(group.implied, group.target).trace() - group.has_means
+    return float(-n_obs / 2 * (constant + log_det + trace))

@@ -1,173 +1,256 @@
-"""How each row moves the fit: the sums behind the scaled χ² and the robust standard errors.
+"""How each unit moves the fit: the sums behind the scaled χ² and the robust standard errors.
 
-Row t moves the fitted matrix by ψ_t, so that its covariance is Σ_t ψ_t ψ_t'. Under the method's inner product
-(`weights.py`), the residual e_t is the part of ψ_t that the model cannot follow, and
+A unit is a row, or a cluster of rows. Unit t moves the fitted matrix by ψ_t, so that the matrix's sampling
+covariance is Σ_t ψ_t ψ_t'. Under the estimator's inner product (`inner_products.py`), the residual e_t is the
+part of ψ_t that the model cannot follow, and
 
     t₁ = N Σ_t ⟨e_t, e_t⟩        t₂ = N² Σ_st ⟨e_s, e_t⟩²
 
-are the mean and half the variance of the unadjusted statistic. Rows are taken a block at a time.
+are the mean and half the variance of the statistic T (Satorra and Bentler 1994). Units are taken in blocks.
 """
 
 import math
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtrs
 
-from simstudy.factor.estimation.solution import Solution
-from simstudy.factor.inference.weights import MatrixWeights, PairWeights
-from simstudy.factor.structure import structure_of
+from simstudy.factor.inference.fitted import (
+    Fitted,
+    Group,
+    Metric,
+    is_by_pairs,
+    observed_moments,
+    observed_shares,
+)
+from simstudy.factor.inference.inner_products import InnerProduct, MatrixProduct, symmetric
 from simstudy.moments import Moments
 
 BLOCK_VALUES = 4_000_000  # of ψ, at once
-EXACT_WORK = 2e10  # the most multiplications that t₂ may take before it is estimated from blocks of rows
+MOST_UNITS = 1000  # in a block
+EXACT_WORK = 2e10  # the most multiplications that t₂ may take before it is estimated from blocks of units
 EXACT_VALUES = 25_000_000
 
 
-class Influence:
-    """The rows' influence, in blocks of `whole` (rows, size) and `slopes` (rows, q)."""
+class GroupInfluence(ABC):
+    """The ψ_t of one group's `count` units, each with `size` coordinates."""
 
-    n_obs: int
+    count: int
     size: int
-    root: np.ndarray
 
-    def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`whole` and `slopes`, for the rows at these positions."""
-        raise NotImplementedError
+    @abstractmethod
+    def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coordinates (units, size) and the slopes (units, q) of these units, in ascending order."""
 
-    def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """⟨ψ_s, ψ_t⟩ (rows, rows), and `slopes`."""
-        whole, slopes = self.coordinates(rows)
-        return whole @ whole.T, slopes
+    def products(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """⟨ψ_s, ψ_t⟩ (units, units), and the slopes."""
+        coordinates, slopes = self.measured(units)
+        return coordinates @ coordinates.T, slopes
 
-    def slopes(self, rows: np.ndarray) -> np.ndarray:
-        return self.coordinates(rows)[1]
-
-    def blocks(self, most: int) -> Iterator[np.ndarray]:
-        """The rows in blocks of at most `most`, dealt at random, since a file may be sorted."""
-        order = np.random.default_rng(0).permutation(self.n_obs)
-        return map(np.sort, np.array_split(order, -(-self.n_obs // most)))
+    def slopes(self, units: np.ndarray) -> np.ndarray:
+        return self.measured(units)[1]
 
     @property
-    def block_rows(self) -> int:
-        return int(np.clip(BLOCK_VALUES // self.size, 32, 1000))
+    def block_size(self) -> int:
+        return int(np.clip(BLOCK_VALUES // self.size, 32, MOST_UNITS))
+
+
+class CorrelationInfluence(GroupInfluence):
+    """ψ_t as `moments` gives it, for any kind of correlation.
+
+    Further units, after the real ones, carry the rest of the correlations' covariance: the doubt about the
+    respondents' scale and, with `floor`, what each variance lacks of the one that the model gives it.
+    """
+
+    def __init__(self, group: Group, product: InnerProduct, *, floor: bool) -> None:
+        self.group, self.product, moments = group, product, group.moments
+        self.lacking = moments.lacking(group.implied) if floor else np.zeros(0)
+        self.raised = np.flatnonzero(self.lacking)
+        self.first_raised = moments.n_units + int(moments.doubt.any())
+        self.count = self.first_raised + len(self.raised)
+        self.has_units = group.paths is not None and not moments.ordinal.all()
+        n = len(moments.names)
+        self.size = math.comb(n + 1, 2) if self.has_units else product.size
+
+    def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        changes = self._of_correlations(units)
+        if not self.has_units:
+            return self.product.of_pairs(changes)
+        stretch = np.zeros((len(units), len(self.group.implied)))
+        real = units[units < self.group.moments.n_units]
+        stretch[: len(real)] = self._of_deviations[real]
+        rescaled = self.group.implied * (stretch[:, :, None] + stretch[:, None])
+        return self.product.of_matrices(symmetric(changes, stretch.shape[1]) + rescaled)
+
+    def _of_correlations(self, units: np.ndarray) -> np.ndarray:
+        moments = self.group.moments
+        real, doubt, raised = np.split(units, np.searchsorted(units, [moments.n_units, self.first_raised]))
+        if len(real) == len(units):
+            return moments.influence(units)
+        changes, pairs = np.zeros((len(moments.doubt), len(units))), self.raised[raised - self.first_raised]
+        if len(real):
+            changes[:, : len(real)] = moments.influence(real)
+        changes[:, len(real) : len(real) + len(doubt)] = moments.doubt[:, None]
+        changes[pairs, np.arange(len(units) - len(pairs), len(units))] = np.sqrt(self.lacking[pairs])
+        return changes
+
+    @cached_property
+    def _of_deviations(self) -> np.ndarray:
+        """Each unit's relative influence (units, n) on the standard deviations of the continuous columns."""
+        moments = self.group.moments
+        assert moments.values is not None
+        (means, deviations), shares = observed_moments(moments), observed_shares(moments)
+        squares = np.nan_to_num((moments.values - means) / deviations) ** 2
+        return moments.by_unit(shares * (squares - 1) / 2 * ~moments.ordinal)
+
+
+class MomentInfluence(GroupInfluence):
+    """ψ_t from the influence on the means and covariances of `moments`, which are in these `units`."""
+
+    def __init__(self, group: Group, moments: Moments, units: np.ndarray, product: MatrixProduct) -> None:
+        self.group, self.moments, self.units, self.product = group, moments, units, product
+        self.count, self.size = moments.n_units, product.size
+
+    def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n, target, found = len(self.units), self.group.target, self.moments.moment_influence(units).T
+        i, j = np.triu_indices(n)
+        changes = np.zeros((len(units), *target.shape))
+        changes[:, i, j] = changes[:, j, i] = found[:, n:] / (self.units[i] * self.units[j])
+        if self.group.has_means:
+            by_means = (found[:, :n] / self.units)[:, :, None] * target[n]
+            changes[:, :n] += by_means
+            changes[:, :, :n] += by_means.mT
+        return self.product.of_matrices(changes)
+
+
+class RowInfluence(GroupInfluence):
+    """ψ_t = (z_t z_t' − their mean) / N, for independent rows z (N, n). That form makes every sum cheaper."""
+
+    def __init__(self, rows: np.ndarray, product: MatrixProduct) -> None:
+        self.product, self.count, self.size = product, len(rows), product.size
+        self.white = rows @ (product.whitener.T / math.sqrt(len(rows)))
+        self.mean = self.white.T @ self.white / len(rows)
+
+    @property
+    def block_size(self) -> int:
+        return MOST_UNITS
+
+    @cached_property
+    def _mean_slopes(self) -> np.ndarray:
+        return self.product.slopes(self.mean)
+
+    def slopes(self, units: np.ndarray) -> np.ndarray:
+        jacobian, in_frame = self.product.jacobian, self.product.frame.T @ self.white[units].T
+        return jacobian.by_parameters((in_frame[jacobian.u] * in_frame[jacobian.v]).T) - self._mean_slopes
+
+    def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        white, (i, j) = self.white[units].T.copy(), np.triu_indices(len(self.mean))
+        coordinates = white[i] * white[j] - self.mean[i, j, None]
+        coordinates[i == j] *= math.sqrt(0.5)
+        return coordinates.T, self.slopes(units)
+
+    def products(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        white = self.white[units]
+        with_mean = ((white @ self.mean) * white).sum(axis=1) - np.vdot(self.mean, self.mean) / 2
+        return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.slopes(units)
+
+
+class StackedInfluence(GroupInfluence):
+    """The units of several groups, one group after another. Each group has coordinates of its own."""
+
+    def __init__(self, parts: Sequence[GroupInfluence], parameters: int) -> None:
+        self.parts, self.parameters = parts, parameters
+        self.count, self.size = sum(part.count for part in parts), sum(part.size for part in parts)
+
+    def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coordinates, slopes = np.zeros((len(units), self.size)), np.empty((len(units), self.parameters))
+        first_unit = first_column = 0
+        for part in self.parts:
+            own = (first_unit <= units) & (units < first_unit + part.count)
+            if own.any():
+                columns = slice(first_column, first_column + part.size)
+                coordinates[own, columns], slopes[own] = part.measured(units[own] - first_unit)
+            first_unit, first_column = first_unit + part.count, first_column + part.size
+        return coordinates, slopes
+
+
+class Influence:
+    """The influence of all of a fit's units, under a metric. `floor` is as in `CorrelationInfluence`."""
+
+    def __init__(self, fitted: Fitted, metric: Metric, *, floor: bool = False) -> None:
+        parts = [
+            _of_group(group, product, fitted.estimator, divisor, floor)
+            for group, product, divisor in zip(fitted.groups, metric.products, fitted.divisors, strict=True)
+        ]
+        self.units = parts[0] if len(parts) == 1 else StackedInfluence(parts, len(metric.root))
+        self.root, self.n_obs, self.divisor = metric.root, fitted.n_obs, fitted.divisor
+
+    def blocks(self, most: int | None = None) -> Iterator[np.ndarray]:
+        """The units in blocks of at most `most`, dealt at random, since a file may be sorted."""
+        count, most = self.units.count, most or self.units.block_size
+        if count <= most:
+            return iter([np.arange(count)])
+        return map(np.sort, np.array_split(np.random.default_rng(0).permutation(count), -(-count // most)))
 
     def spread(self) -> np.ndarray:
         """The covariance (rank, rank) of the estimates, in the coordinates of `root`."""
         total = np.zeros((len(self.root),) * 2)
-        for slopes in map(self.slopes, self.blocks(self.block_rows)):
+        for slopes in map(self.units.slopes, self.blocks()):
             total += slopes.T @ slopes
-        return self.root.T @ total @ self.root * (self.n_obs / (self.n_obs - 1))
+        return self.root.T @ total @ self.root * (self.n_obs / self.divisor)
 
     def traces(self) -> tuple[float, float]:
-        """t₁ and t₂. A large problem estimates the sum over s ≠ t from the pairs of rows within blocks."""
-        n_obs, width = self.n_obs, self.size + self.root.shape[1]
-        if width < n_obs and n_obs * width**2 / 2 < EXACT_WORK:
+        """t₁ and t₂. A large problem estimates the sum over s ≠ t from the pairs of units within blocks."""
+        count, size = self.units.count, self.units.size
+        width = size + self.root.shape[1]
+        if width < count and count * width**2 / 2 < EXACT_WORK:
             total = np.zeros((width, width))
-            for rows in self.blocks(self.block_rows):
-                whole, slopes = self.coordinates(rows)
-                both = np.hstack([whole, slopes @ self.root])
+            for coordinates, slopes in map(self.units.measured, self.blocks()):
+                both = np.hstack([coordinates, slopes @ self.root])
                 total += both.T @ both
-            # ⟨e_s, e_t⟩ is the product of the `whole` coordinates less that of the `followed` ones.
-            signs = np.where(np.arange(width) < self.size, 1.0, -1.0)
-            return n_obs * (signs @ total.diagonal()), n_obs**2 * (signs @ total**2 @ signs)
-        at_once = n_obs * max(n_obs, width) < EXACT_VALUES and n_obs**2 * width / 2 < EXACT_WORK
+            # ⟨e_s, e_t⟩ is the product of the whole changes less that of the parts that the model follows.
+            signs = np.where(np.arange(width) < size, 1.0, -1.0)
+            return self.n_obs * (signs @ total.diagonal()), self.n_obs**2 * (signs @ total**2 @ signs)
+        at_once = count * max(count, width) < EXACT_VALUES and count**2 * width / 2 < EXACT_WORK
         first = own = others = pairs = 0.0
-        for rows in self.blocks(n_obs if at_once else self.block_rows):
-            products, slopes = self.products(rows)
+        for units in self.blocks(count if at_once else None):
+            products, slopes = self.units.products(units)
             followed = slopes @ self.root
             products -= followed @ followed.T
             squares = products.diagonal() @ products.diagonal()
             first, own = first + products.trace(), own + squares
             others += np.vdot(products, products) - squares
-            pairs += len(rows) * (len(rows) - 1)
-        return n_obs * first, n_obs**2 * (own + others * n_obs * (n_obs - 1) / pairs)
+            pairs += len(units) * (len(units) - 1)
+        return self.n_obs * first, self.n_obs**2 * (own + others * count * (count - 1) / pairs)
 
 
-class CorrelationInfluence(Influence):
-    """ψ_t as `moments` gives it, for any kind of correlation."""
-
-    def __init__(self, moments: Moments, weights: MatrixWeights | PairWeights) -> None:
-        self.moments, self.weights, self.root, self.n_obs = moments, weights, weights.root, moments.n_obs
-        self.size = weights.size
-
-    def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.weights.of_pairs(self.moments.influence(rows))
-
-
-class CovarianceInfluence(Influence):
-    """ψ_t = (z_t z_t' − their mean) / N, for centred rows z (N, n). That form makes every sum cheaper."""
-
-    def __init__(self, rows: np.ndarray, weights: MatrixWeights) -> None:
-        self.weights, self.root, self.n_obs = weights, weights.root, len(rows)
-        self.size = weights.size
-        self.white = rows @ (weights.whitener.T / math.sqrt(self.n_obs))
-        self.mean = self.white.T @ self.white / self.n_obs
-
-    @property
-    def block_rows(self) -> int:
-        return 1000
-
-    @cached_property
-    def _mean_slopes(self) -> Any:
-        return self.weights.slopes(self.mean)
-
-    def slopes(self, rows: np.ndarray) -> np.ndarray:
-        structure, framed = self.weights.structure, self.weights.frame.T @ self.white[rows].T
-        return (framed[structure.u] * framed[structure.v]).T - self._mean_slopes
-
-    def coordinates(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        white, (i, j) = self.white[rows].T.copy(), np.triu_indices(len(self.mean))
-        whole = white[i] * white[j] - self.mean[i, j, None]
-        whole[i == j] *= math.sqrt(0.5)
-        return whole.T, self.slopes(rows)
-
-    def products(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        white = self.white[rows]
-        with_mean = ((white @ self.mean) * white).sum(axis=1) - np.vdot(self.mean, self.mean) / 2
-        return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.slopes(rows)
-
-
-def matrix_weights(solution: Solution, inverse: np.ndarray | None, *, residuals_only: bool) -> MatrixWeights:
-    """The inner product whose V⁻¹ is `inverse` (n, n), or by default that of the method.
-
-    With `residuals_only`, an exploratory model's V is made to ignore Λ's columns. The residuals stay the
-    same, and only the entries of Θ are left as parameters.
-    """
-    own, specification = inverse is None, solution.specification
-    inverse, n = solution.inverse_weights if inverse is None else inverse, len(solution.target)
-    basis = solution.freedom.beyond
-    if basis is None or not residuals_only:
-        whitener = np.linalg.inv(np.linalg.cholesky(inverse))
-        return MatrixWeights(whitener, solution.parameters[0], solution.frame, solution.root if own else None)
-    whitener = dtrtrs(dpotrf(basis.T @ inverse @ basis, lower=True)[0], basis.T, lower=True)[0]
-    return MatrixWeights(whitener, structure_of(np.zeros((n, 0), bool), specification.edges), np.eye(n))
-
-
-def influence(solution: Solution, *, residuals_only: bool = False) -> Influence:
-    """The rows' influence on a fit. `residuals_only` is quicker, and is enough for `traces`.
+def _of_group(
+    group: Group, product: InnerProduct, estimator: str, divisor: int, floor: bool
+) -> GroupInfluence:
+    """Choose the form of ψ.
 
     FIML takes the rows as its last E step completed them. That leaves out how the parameters' errors reach
     the completed values, which makes t₁ a little too large, and the test a little conservative.
     """
-    moments, weights = solution.moments, solution.weights
-    if weights is None and moments.kind != "pearson" and solution.method in ("uls", "principal_axis"):
-        weights = np.ones_like(solution.target)
-    if weights is not None:
-        return CorrelationInfluence(
-            moments, PairWeights(weights, solution.parameters[0], solution.frame, solution.root)
-        )
-    inner = matrix_weights(solution, None, residuals_only=residuals_only)
-    if not solution.has_normal_theory:
-        return CorrelationInfluence(moments, inner)
-    if solution.full:
-        return CovarianceInfluence(solution.full.expectation.deviations, inner)
-    return CovarianceInfluence(standard_rows(moments), inner)
+    moments = group.moments
+    if moments.kind == "latent" or is_by_pairs(moments, estimator):
+        return CorrelationInfluence(group, product, floor=floor)
+    assert isinstance(product, MatrixProduct)
+    if group.full:
+        last = group.full.expectation
+        rows = last.completed if group.has_means else last.deviations
+        if not moments.is_simple:
+            return MomentInfluence(group, replace(moments, values=rows), np.ones(rows.shape[1]), product)
+    elif moments.is_simple and moments.kind == "pearson":
+        rows = standard_rows(moments) * math.sqrt(divisor / (moments.n_obs - 1))
+    else:
+        return MomentInfluence(group, moments, np.sqrt(moments.covariance.diagonal()), product)
+    return RowInfluence(np.column_stack([rows, np.ones(len(rows))]) if group.has_means else rows, product)
 
 
 def standard_rows(moments: Moments) -> np.ndarray:
-    """Complete rows (N, n), centred and divided by their standard deviations."""
+    """The rows (N, n), centred and divided by their standard deviations."""
     assert moments.values is not None
-    return (moments.values - moments.values.mean(axis=0)) * moments.covariance.diagonal() ** -0.5
+    return (moments.values - moments.mean) * moments.covariance.diagonal() ** -0.5

@@ -1,11 +1,14 @@
 """Rotating loadings: to simple structure, or onto a target."""
 
+from typing import Literal, get_args
+
 import numpy as np
 
 from simstudy.factor.rotation.oblique import CRITERIA, minimise_oblique
 from simstudy.factor.rotation.varimax import maximise_varimax
 
-ROTATIONS = ("varimax", "promax", "oblimin", "geomin", "none", "raw_varimax", "normalised_promax")
+Rotation = Literal["varimax", "promax", "oblimin", "geomin", "none", "raw_varimax", "normalised_promax"]
+ROTATIONS = get_args(Rotation)
 
 
 def rotate(
@@ -38,7 +41,7 @@ def by_size(pattern: np.ndarray) -> np.ndarray:
 
 
 def row_lengths(loadings: np.ndarray) -> np.ndarray:
-    """What Kaiser's normalisation divides loadings (..., n, k) by. A row of zeros is left alone."""
+    """What Kaiser's (1958) normalisation divides loadings (..., n, k) by. A row of zeros is left alone."""
     lengths = np.sqrt((loadings**2).sum(axis=-1, keepdims=True))
     return np.where(lengths < 1e-6, 1.0, lengths)
 
@@ -54,7 +57,10 @@ def _varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
 
 
 def promax(loadings: np.ndarray, power: float, normalised: bool) -> tuple[np.ndarray, np.ndarray]:
-    """P and Φ from varimax loadings Λ (..., n, k), by the least-squares map from Λ to Λ|Λ|^(power − 1)."""
+    """P and Φ from varimax loadings Λ (..., n, k), by the least-squares map from Λ to Λ|Λ|^(power − 1).
+
+    The method is Hendrickson and White's (1964).
+    """
     source = loadings / row_lengths(loadings) if normalised else loadings
     relative = source / abs(source).max(axis=-2, keepdims=True)
     transform = np.linalg.solve(source.mT @ source, source.mT @ (relative * abs(relative) ** (power - 1)))
@@ -63,12 +69,12 @@ def promax(loadings: np.ndarray, power: float, normalised: bool) -> tuple[np.nda
 
 
 def procrustes(loadings: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The orthogonal rotation of loadings (..., n, k) that is nearest to the target (n, k)."""
+    """The orthogonal rotation of loadings (..., n, k) nearest to the target (n, k) (Schönemann 1966)."""
     left, _, right = np.linalg.svd(loadings.mT @ target)
     return loadings @ left @ right
 
 
 def congruence(loadings: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Tucker's coefficient (..., k) between matching columns. It is 0 for a column of zeros."""
+    """Tucker's (1951) coefficient (..., k) between matching columns. It is 0 for a column of zeros."""
     norms = np.linalg.norm(loadings, axis=-2) * np.linalg.norm(target, axis=-2)
     return (loadings * target).sum(axis=-2) / np.maximum(norms, 1e-12)

@@ -1,4 +1,4 @@
-"""Oblimin and geomin, by Jennrich's gradient projection, from many starts at once.
+"""Oblimin and geomin, by Jennrich's (2002) gradient projection, from many starts at once.
 
 A rotation T (k, k) has columns of length 1. It gives the pattern P = Λ T⁻ᵀ and the correlations Φ = T'T.
 A criterion takes patterns (..., n, k), and returns its values (...) and its gradients (..., n, k).
@@ -16,14 +16,14 @@ Criterion = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def oblimin(pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """¼ Σ_i Σ_{f≠g} p_if² p_ig², which is oblimin with γ = 0, or quartimin."""
+    """¼ Σ_i Σ_{f≠g} p_if² p_ig², which is oblimin with γ = 0, or quartimin (Carroll 1953)."""
     squares = pattern * pattern
     gradient = pattern * (squares @ (1 - np.eye(pattern.shape[-1])))
     return (pattern * gradient).sum(axis=(-2, -1)) / 4, gradient
 
 
 def geomin(pattern: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Σ_i of the geometric mean over f of p_if² + ε."""
+    """Σ_i of the geometric mean over f of p_if² + ε (Yates 1987; Browne 2001)."""
     k, squares = pattern.shape[-1], pattern * pattern + GEOMIN_EPSILON
     means = np.exp(np.log(squares) @ np.full((k, 1), 1 / k))
     return means.sum(axis=(-2, -1)), (2 / k) * means * pattern / squares

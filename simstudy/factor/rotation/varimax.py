@@ -1,4 +1,4 @@
-"""Kaiser's varimax, by turning one pair of factors at a time through the best angle.
+"""Kaiser's (1958) varimax, by turning one pair of factors at a time through the best angle.
 
 This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """

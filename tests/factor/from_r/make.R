@@ -42,7 +42,7 @@ values <- function(fit, measures = NULL, errors = TRUE) {
 interval <- function(suffix) paste0(c("rmsea.ci.lower", "rmsea.ci.upper"), suffix)
 unscaled <- list(df = "df", chi_square_uncorrected = "chisq", cfi = "cfi", tli = "tli", srmr = "srmr")
 scaled <- list(df = "df", chi_square = "chisq.scaled", p_value = "pvalue.scaled", srmr = "srmr")
-latent <- c(scaled, list(cfi = "cfi.scaled", tli = "tli.scaled", rmsea = "rmsea.scaled", rmsea_interval = interval(".scaled")))
+latent <- c(scaled, list(cfi = "cfi.robust", tli = "tli.robust", rmsea = "rmsea.robust", rmsea_interval = interval(".robust")))
 run <- function(syntax, data, ...) cfa(syntax, data, std.lv = TRUE, ...)
 wishart <- function(syntax, ...) run(syntax, heavy, likelihood = "wishart", ...)
 tight <- list(gpa.tol = 1e-6, rstarts = 3, max.iter = 500, geomin.epsilon = .01)
@@ -85,7 +85,7 @@ cases <- list(
   cfa_gls = cfa_case("heavy", list(method = "gls", test = "normal"), values(run(model, heavy, estimator = "GLS"), c(unscaled, list(rmsea = "rmsea", rmsea_interval = interval(""))))),
   cfa_uls = cfa_case("heavy", list(method = "uls"), values(run(model, standard, estimator = "ULS"), errors = FALSE)),
   cfa_dwls = cfa_case("ordinal", list(), values(run(model, ordinal, ordered = names), latent)),
-  cfa_ordinal_uls = cfa_case("ordinal", list(method = "uls"), values(run(model, ordinal, ordered = names, estimator = "ULSMV"), latent)),
+  cfa_ordinal_uls = cfa_case("ordinal", list(method = "uls"), values(run(model, ordinal, ordered = names, estimator = "ULSMV"), scaled)),
   cfa_fiml = cfa_case("incomplete", list(test = "normal"), values(run(model, incomplete, missing = "ml"), list(chi_square = "chisq", cfi = "cfi", tli = "tli", loglik = "logl"))),
   cfa_fiml_robust = cfa_case("incomplete", list(), values(run(model, incomplete, missing = "ml", estimator = "MLR")))
 )

@@ -1,0 +1,59 @@
+"""Which further parameters would improve a fit most: score tests, or modification indices (Sörbom 1989)."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from simstudy.factor.inference.assessment import Assessment
+from simstudy.factor.inference.inner_products import InnerProduct
+from simstudy.factor.inference.jacobian import Jacobian
+
+LEAST_NEW = 1e-7  # a candidate is not identified if the model leaves less than this share of its information
+SIGNIFICANT = 3.84  # the 5% point of χ² on 1 degree of freedom
+MOST_SHOWN, MOST_TRIED = 5, 12
+BLOCK_VALUES = 4_000_000
+WORK, FEWEST = 2e9, 5  # the operations that the tests may take, and the fewest candidates that are tested
+
+
+def score_tests(
+    assessment: Assessment, candidates: Jacobian, group: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry of `candidates`, freed alone in this group: the fall in χ², and the change in the entry.
+
+    Both are expected to first order, and are NaN where the larger model would not be locally identified.
+    A large model tests only the candidates that look most promising on their own, and gives NaN for the rest.
+    """
+    fitted = assessment.fitted
+    metric = fitted.residual_metric()
+    own, residuals = metric.products[group], [each.target - each.implied for each in fitted.groups]
+    misfit = own.of_matrices(residuals[group][None])[0][0]
+    pull = _slopes(metric.products, residuals) @ metric.root  # zero, unless an estimate is at its bound
+    falls, changes = np.full((2, len(candidates.u)), np.nan)
+    n = len(candidates.frame)
+    tested = np.argsort(-own.alignments(candidates, residuals[group]))[: max(FEWEST, int(WORK / (8 * n**3)))]
+    step = max(1, BLOCK_VALUES // n**2)
+    for some in (tested[start : start + step] for start in range(0, len(tested), step)):
+        halves = (
+            candidates.frame.T[candidates.u[some], :, None] * candidates.frame.T[candidates.v[some], None]
+        )
+        coordinates, slopes = own.of_matrices(halves + halves.mT)
+        followed, whole = slopes @ metric.root, np.vecdot(coordinates, coordinates)
+        information, score = whole - np.vecdot(followed, followed), coordinates @ misfit - followed @ pull
+        new = information > LEAST_NEW * np.maximum(whole, 1e-6)
+        changes[some[new]] = score[new] / information[new]
+        falls[some[new]] = score[new] * changes[some[new]]
+    scale = 1.0 if candidates.chain is None else candidates.chain
+    return assessment.statistic.slope * falls, changes / scale
+
+
+def best_releases(falls: np.ndarray, stays_identified: Callable[[int], bool]) -> list[int]:
+    """The positions of the few largest significant `falls` in χ², among those that pass the test."""
+    significant = np.flatnonzero(falls > SIGNIFICANT)
+    order = significant[np.argsort(-falls[significant].round(6), kind="stable")][:MOST_TRIED]
+    return list(islice(filter(stays_identified, order.tolist()), MOST_SHOWN))
+
+
+def _slopes(products: Sequence[InnerProduct], changes: Sequence[np.ndarray]) -> np.ndarray:
+    pairs = zip(products, changes, strict=True)
+    return np.sum([product.of_matrices(change[None])[1][0] for product, change in pairs], axis=0)

@@ -1,0 +1,163 @@
+"""Fitting a model to samples of any kind: the matrix to fit, the weights, and FIML's iterations."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from simstudy.errors import InputError, option
+from simstudy.factor.estimation import fiml
+from simstudy.factor.inference.fitted import Fitted, Group, dwls_weights, observed_moments, with_constant
+from simstudy.factor.inference.jacobian import Jacobian, Paths
+from simstudy.moments import Moments
+from simstudy.sem.estimation import GENERALISED, LIKELIHOOD, WEIGHTED, Minimum, estimate
+from simstudy.sem.model import PATH, Model
+
+Units = Literal["lavaan", "unbiased", "standard"]
+HELD = 1e4  # how much heavier a weight holds an ordinal variable's variance at 1
+
+
+def solve_model(
+    model: Model,
+    samples: Sequence[Moments],
+    method: str,
+    *,
+    units: Units = "lavaan",
+    start: np.ndarray | None = None,
+    starts: int | None = None,
+    seed: int = 0,
+    steps: int = 10**9,
+    floor: float = -math.inf,
+    compiled: bool = False,
+) -> tuple[Minimum, Fitted]:
+    """Fit the model to each group's moments by `ml`, `gls`, `uls` or `dwls`. ML on incomplete rows is FIML.
+
+    `units` says which matrix is fitted: the covariances with lavaan's divisor (N for ML, and otherwise
+    N − 1), those with the divisor N − 1, or the correlations. Ordinal variables always have variance 1. The
+    other keywords are those of `estimation.estimate`.
+    """
+    kinds = {moments.kind for moments in samples}
+    if model.has_means:
+        _require_means(samples, method)
+    scales = np.array([_scale(moments, method, units) for moments in samples])
+    products = scales[:, :, None] * scales[:, None]
+    centres = np.array([moments.mean for moments in samples]) if model.has_means else np.zeros(scales.shape)
+    weights = [_pair_weights(model, moments, method) for moments in samples]
+    divisors = np.array([moments.n_obs - (method != "ml") for moments in samples])
+    discrepancy = {"ml": LIKELIHOOD, "gls": GENERALISED}.get(method, WEIGHTED)
+    minimise = partial(
+        estimate,
+        model,
+        shares=divisors / divisors.sum(),
+        discrepancy=discrepancy,
+        weights=np.array(weights) / products**2 if discrepancy == WEIGHTED else None,
+        seed=seed,
+        steps=steps,
+        floor=floor,
+        compiled=compiled,
+    )
+    correlations = np.array([moments.correlation for moments in samples])
+    found = minimise(
+        correlations * products, centres if model.has_means else None, start=start, starts=starts
+    )
+    tried, n = found.starts, len(model.variables)
+
+    def refit(covariances: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal found
+        own_means = centres + means * scales if model.has_means else None
+        found = minimise(covariances * products, own_means, start=found.parameters, starts=1)
+        implied = model.implied(found.parameters)
+        fitted_means = (implied.means[:, :n] - centres) / scales if model.has_means else means
+        return implied.covariance[:, :n, :n] / products, fitted_means
+
+    full: Sequence[fiml.FullInformation | None] = [None] * len(samples)
+    if method == "ml" and "em" in kinds and kinds <= {"em", "pearson"}:
+        full, converged = fiml.maximise(samples, refit, steps)
+        found = found._replace(converged=found.converged and converged, starts=tried)
+
+    groups, covariates = [], _covariates(model)
+    for g, (moments, own, *implied) in enumerate(
+        zip(samples, full, *model.implied(found.parameters), strict=True)
+    ):
+        paths = _paths(*implied, scales[g], centres[g] if model.has_means else None)
+        target = own.covariance if own else moments.correlation
+        if model.has_means:
+            target = with_constant(target, own.expectation.mean if own else np.zeros(n))
+        differentiate = partial(_jacobian, model, g, paths)
+        groups.append(
+            Group(moments, target, paths.implied, differentiate, weights[g], own, covariates, paths)
+        )
+    return found, Fitted(groups, method, bool(found.converged))
+
+
+def _require_means(samples: Sequence[Moments], method: str) -> None:
+    if samples[0].values is None:
+        raise InputError("a model of the means needs the observations, not a matrix")
+    if any(moments.kind == "latent" for moments in samples):
+        raise InputError(
+            f"ordinal variables have no means to model; {option('correlation', 'pearson')} takes their "
+            "answers as numbers"
+        )
+    if method != "ml":
+        raise InputError(f"a model of the means needs {option('method', 'ml')}")
+
+
+def _scale(moments: Moments, method: str, units: Units) -> np.ndarray:
+    """The variables' standard deviations (n,) in the units of the model."""
+    if units == "standard":
+        return np.ones(len(moments.names))
+    if moments.kind == "latent":
+        return np.where(moments.ordinal, 1.0, observed_moments(moments)[1])
+    shrink = moments.kind == "pearson" and method == "ml" and units == "lavaan"
+    return np.sqrt(moments.covariance.diagonal() * (1 - 1 / moments.n_obs if shrink else 1))
+
+
+def _pair_weights(model: Model, moments: Moments, method: str) -> np.ndarray | None:
+    """The weights (n, n) of least squares, in standard units.
+
+    A variable's residual variance makes its diagonal entry fit exactly, unless the variable affects others.
+    If it is ordinal, a heavy weight then holds it at 1.
+    """
+    if method in ("ml", "gls"):
+        return None
+    weights = dwls_weights(moments) if method == "dwls" else np.ones(moments.correlation.shape)
+    causes = np.intersect1d(
+        model.column[(model.kind == PATH) & model.nonzero], np.flatnonzero(moments.ordinal)
+    )
+    weights[causes, causes] *= HELD
+    return weights
+
+
+def _covariates(model: Model) -> tuple[int, ...]:
+    """The observed variables that affect others, and are affected by none."""
+    paths, n = (model.kind == PATH) & model.nonzero, len(model.variables)
+    return tuple(
+        sorted(node for node in {*model.column[paths].tolist()} - {*model.row[paths].tolist()} if node < n)
+    )
+
+
+def _paths(
+    effects: np.ndarray,
+    covariance: np.ndarray,
+    means: np.ndarray,
+    scale: np.ndarray,
+    centre: np.ndarray | None,
+) -> Paths:
+    """One group's model, for variables that are divided by `scale` and, if it has means, centred."""
+    n, m = len(scale), len(effects)
+    observed, units = np.eye(n, m), np.append(scale, np.ones(m - n))
+    if centre is not None:
+        effects = np.block([[effects, means[:, None]], [np.zeros(m), 1.0]])
+        observed = np.block([[observed, -(centre / scale)[:, None]], [np.zeros(m), 1.0]])
+        covariance, units = with_constant(covariance, means), np.append(units, 1.0)
+    return Paths(observed, effects * units / units[:, None], covariance / units / units[:, None], units)
+
+
+def _jacobian(model: Model, group: int, paths: Paths) -> Jacobian:
+    own = np.flatnonzero(model.free & (model.group == group))
+    plain = np.array_equal(own, model.leaders) and model.unconstrained[own].all()
+    return paths.jacobian(
+        model.kind[own], model.row[own], model.column[own], None if plain else model.weights[own]
+    )
