@@ -89,9 +89,9 @@ class _ObservedSteps(Steps):
         data = generate(rng, **size)
         self._draw.numbers = [number for part in islice(_samples(data), _ARRAYS_KEPT) for number in part]
         if _position(rng) == rng_before:
+            moved = [now for now, before in zip(global_state(), global_before, strict=True) if now != before]
             with suppress(Exception):  # data may refuse to be pickled with any error
-                left = global_state() if global_state() != global_before else b""
-                self._draw.mark = hashlib.sha256(pickle.dumps(data) + left).digest()
+                self._draw.mark = hashlib.sha256(pickle.dumps([data, moved])).digest()
         return data
 
     def _observe_analyse(self, analyse: Callable[..., Any], data: Any, **streams: Any) -> Any:

@@ -47,7 +47,7 @@ class GlobalSeeding:
 
     def __init__(self, *, active: bool = True, needed: bool = True) -> None:
         self.active, self.needed = active, needed
-        self._state: bytes | None = None
+        self._state: tuple[bytes, Any] | None = None
 
     def seed(self, seed: int, cell_id: str, block: int, purpose: str) -> None:
         self._notice_draws()
@@ -71,8 +71,9 @@ class GlobalSeeding:
             self.needed = global_state() != self._state
 
 
-def global_state() -> bytes:
-    return pickle.dumps([np.random.get_state(legacy=False), random.getstate()])  # noqa: NPY002
+def global_state() -> tuple[bytes, Any]:
+    """The states of NumPy's and Python's generators, in a form that can be compared."""
+    return pickle.dumps(np.random.get_state(legacy=False)), random.getstate()  # noqa: NPY002
 
 
 @contextmanager
