@@ -4,24 +4,26 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from simstudy.api.preparing import prepare
-from simstudy.errors import InputError, unknown
+from simstudy.errors import InputError, checked_keywords, unknown
 from simstudy.reporting.page import FORMATS, write_report
 from simstudy.reporting.selection import Choices
 from simstudy.summary.run import Run
 from simstudy.summary.summarise import so_far, summarise
 
 Names = str | Sequence[str]
+Format = Literal["pdf", "svg", "png", "csv", "tsv", "parquet", "xlsx", "md", "tex"]
 
 
+@checked_keywords
 def report(
     run: str | os.PathLike[str],
     *,
-    formats: Names = (),
+    formats: Format | Sequence[Format] = (),
     where: Mapping[str, Any] | None = None,
     measures: Names = (),
     average_over: Names = (),
@@ -58,8 +60,9 @@ def report(
 
 def checked(run: str | os.PathLike[str], formats: Sequence[str], **asked: Any) -> tuple[Run, Choices]:
     """Open the run, and check the options of `report` against it."""
-    for name in set(formats) - set(FORMATS):
-        raise unknown("format", name, FORMATS)
+    for name in formats:
+        if name not in FORMATS:
+            raise unknown("format", name, FORMATS)
     opened = run if isinstance(run, Run) else Run(Path(run))
     opened = opened if opened.finished else _Unfinished(opened.path)
     return opened, Choices.checked(opened, **asked)

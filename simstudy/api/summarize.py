@@ -17,8 +17,8 @@ from simstudy.data.codes import blanked
 from simstudy.data.names import matches
 from simstudy.data.totals import left_out, summary_rows
 from simstudy.engine.store.schema import offsets
-from simstudy.errors import InputError, Problems, option, unknown
-from simstudy.reporting.view import labelled
+from simstudy.errors import InputError, Problems, checked_keywords, option, unknown
+from simstudy.reporting.labels import labelled
 from simstudy.summary import measures
 from simstudy.summary.evaluate import FAILURES, NUMBERS, Chunk, chunked, evaluate, taken
 from simstudy.summary.measure import Measure, Source
@@ -27,6 +27,7 @@ log = logging.getLogger("simstudy")
 _OUTPUT = ("measure", *NUMBERS)
 
 
+@checked_keywords
 def summarize(
     data: pd.DataFrame,
     *,
@@ -39,11 +40,11 @@ def summarize(
     by: str | Sequence[str] = (),
     parameter: str | None = None,
     method: str | None = None,
-    reference: Any = None,
+    reference: str | float | None = None,
     replicate: str | None = None,
     complete_cases: bool = False,
     level: float = 0.95,
-    na: Any = None,
+    na: float | str | Sequence[float | str] | None = None,
 ) -> pd.DataFrame:
     """Bias, MSE, coverage and the rest, with their Monte Carlo errors, laid out as in `summary.csv`.
 
@@ -80,6 +81,7 @@ def summarize(
     keys = [name for name in dict.fromkeys(keys) if name is not None]
     sources = [name for name in (estimate, true, se, df, lower, upper) if isinstance(name, str)]
     _check(data, keys, sources, replicate, true, df)
+    data = _without_units(data, keys, sources)
     if (reference is not None or complete_cases) and not (method and replicate):
         purpose = "keep the complete cases" if reference is None else "compare with a reference"
         raise InputError(f"to {purpose}, name both {option('method')} and {option('replicate')}")
@@ -185,6 +187,20 @@ def _without_totals(data: pd.DataFrame) -> pd.DataFrame:
     return data.iloc[: len(data) - len(totals)]
 
 
+def _without_units(data: pd.DataFrame, keys: list[str], sources: list[str]) -> pd.DataFrame:
+    """Leave out a row of units under the header.
+
+    That is a first row with no number to summarise, and no label of a group that any other row has. A
+    replicate that failed has such a label.
+    """
+    first, rest = data.iloc[0], data.iloc[1:]
+    has_number = pd.to_numeric(first[sources], errors="coerce").notna().any()
+    if has_number or not keys or rest.empty or any(rest[name].isin([first[name]]).any() for name in keys):
+        return data
+    log.warning("Left out the first row, which has no estimate and belongs to no group: it may hold units.")
+    return rest
+
+
 def _as_spelt(data: pd.DataFrame, name: Any) -> Any:
     """A column's name as the table spells it, if it was typed in another letter case."""
     found = matches(name, [str(column) for column in data.columns]) if isinstance(name, str) else []
@@ -235,7 +251,7 @@ def _replicates(data: pd.DataFrame, keys: list[str], group: np.ndarray, replicat
     """Each row's replicate as a number from 0, which no other row of its group has."""
     codes = pd.factorize(data[replicate])[0]
     if (codes < 0).any():
-        raise InputError(f"column {replicate!r} is empty in row {codes.argmin() + 1}")
+        raise InputError(f"column {replicate!r} is empty in row {data.index[codes.argmin()] + 1}")
     pairs = group * len(data) + codes
     if not np.diff(np.sort(pairs)).all():
         repeated = pd.Index(pairs).duplicated()

@@ -64,11 +64,20 @@ def command(
         options[name] = given if given is None or given in known else _number_or_name(given)
     result = summarize(data, by=groups, **options)
     if save:
-        write_table(result, save)
+        write_table(_for_print(result) if save.suffix.lower() in (".md", ".tex") else result, save)
     if as_json:
         _shared.echo_json(result)
     else:
         click.echo(console.estimates(result))
+
+
+def _for_print(result: Any) -> Any:
+    """The table with its measures in words."""
+    from simstudy.reporting.labels import measure_label
+
+    worded = result.assign(measure=[measure_label(name, kind=name) for name in result["measure"]])
+    worded.attrs["labels"] = result.columns.get_loc("measure") + 1
+    return worded
 
 
 def _number_or_name(typed: str) -> float | str:

@@ -11,6 +11,8 @@ import pandas as pd
 from simstudy.data.cells import shown
 
 _LONG = 40  # rows, beyond which a LaTeX table may need several pages
+# The line of LaTeX's class `article` and the gap between columns, in digits: as usual, and when set smaller.
+_PAGE, _GAP, _SMALL_PAGE, _SMALL_GAP = 66, 2.4, 79, 1.5
 _ACCENTS = {"\u0302": "hat", "\u0303": "tilde", "\u0304": "bar"}  # as in θ̂, written as two characters
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "#$%&_{}"}
@@ -30,20 +32,62 @@ def markdown(table: pd.DataFrame) -> str:
 def latex(table: pd.DataFrame) -> str:
     """A `tabular` for the package booktabs, or a `longtable` if it has many rows.
 
-    If the columns have two levels of names, each upper name spans its columns.
+    If the columns have two levels of names, each upper name spans its columns. A table that is too wide for
+    the page is set smaller, and if need be in parts, one below the other. Each part repeats the first column,
+    or as many as `table.attrs["labels"]` says.
     """
-    spanning = _spanning(table.columns.get_level_values(0)) if table.columns.nlevels == 2 else []
-    table = table.set_axis(table.columns.get_level_values(-1), axis=1)
-    texts = _texts(table)
+    texts = _texts(table.set_axis(table.columns.get_level_values(-1), axis=1))
+    uppers = list(table.columns.get_level_values(0)) if table.columns.nlevels == 2 else []
+    widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
+    if sum(widths) + _GAP * len(widths) <= _PAGE:
+        return _tabular(texts, uppers)
+    parts = [
+        _tabular([[row[i] for i in part] for row in texts], [uppers[i] for i in part] if uppers else [])
+        for part in _parts([width + _SMALL_GAP for width in widths], table.attrs.get("labels", 1), uppers)
+    ]
+    return (
+        "{\\footnotesize\\setlength{\\tabcolsep}{3pt}\n\\noindent\n"
+        + "\n\\bigskip\\noindent\n".join(parts)
+        + "\\par}\n"
+    )
+
+
+def _width(text: str) -> float:
+    """About how many digits wide a text is."""
+    return sum(
+        0.6 if each in " .,:()[]fijlt" else 1.5 if each.isupper() or each in "mw-=" else 1 for each in text
+    )
+
+
+def _parts(widths: list[float], labels: int, uppers: list[Any]) -> list[list[int]]:
+    """Divide the columns into parts that fit the page, each beginning with those of the labels.
+
+    The columns under one upper name stay together where they can.
+    """
+    parts = [list(range(labels))]
+
+    def make_room(columns: list[int]) -> None:
+        if len(parts[-1]) > labels and sum(widths[i] for i in (*parts[-1], *columns)) > _SMALL_PAGE:
+            parts.append(list(range(labels)))
+
+    for _, group in groupby(range(labels, len(widths)), key=lambda i: uppers[i] if uppers else i):
+        make_room(columns := list(group))
+        for column in columns:
+            make_room([column])
+            parts[-1].append(column)
+    return parts
+
+
+def _tabular(texts: list[list[str]], uppers: list[Any]) -> str:
     header, *rows = [" & ".join(map(_latex_entry, row)) + r" \\" for row in texts]
     numeric = [all(re.match(r"-?\d|$", text) for text in column[1:]) for column in zip(*texts, strict=True)]
     kind, repeated = ("longtable", [r"\endhead"]) if len(rows) > _LONG else ("tabular", [])
     opening = rf"\begin{{{kind}}}{{{''.join('r' if right else 'l' for right in numeric)}}}"
-    top = [opening, r"\toprule", *spanning, header, r"\midrule", *repeated]
+    top = [opening, r"\toprule", *(_spanning(uppers) if uppers else []), header, r"\midrule", *repeated]
     return "\n".join([*top, *rows, r"\bottomrule", rf"\end{{{kind}}}"]) + "\n"
 
 
-def _spanning(names: pd.Index) -> list[str]:
+def _spanning(names: list[Any]) -> list[str]:
     """A row in which each run of equal names is one heading, and the rules under those headings."""
     headings, rules, last = [], [], 0
     for name, run in groupby(names):

@@ -12,8 +12,9 @@ import pandas as pd
 
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
+from simstudy.errors import counted
 from simstudy.reporting import ranking, tables
-from simstudy.reporting.labels import codes, counted, labelled, quoted, varying
+from simstudy.reporting.labels import codes, labelled, quoted, varying
 from simstudy.reporting.thresholds import TARGET, has_thresholds, in_words, median, thresholds
 from simstudy.reporting.view import FAILED, View
 from simstudy.summary.measure import TARGETS
@@ -57,7 +58,7 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     shares = variance_shares(view)
     return [
         *answer,
-        _comparison(view, everywhere),
+        _comparison(view, everywhere) if view.methods or not view.is_scattered else _range(view),
         *_needs(view, best),
         *held,
         *([Paragraph(_explained(view, shares))] if len(shares) > 1 else []),
@@ -192,6 +193,13 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
         axis = config_name(str(view.along))
         text += f". The columns for {axis} use only the settings that have every {axis}"
     return Paragraph(f"{text}:", table.fillna(""))
+
+
+def _range(view: View) -> Paragraph:
+    """The least and the greatest value, for a lone arm whose cells trace no curve."""
+    ends = view.lines["estimate"].idxmin(), view.lines["estimate"].idxmax()
+    low, high = (f"{tables.value(view, line)} at {view.cell[line]}" for line in ends)
+    return Paragraph(f"{view.heading} ranges over {counted(view.cell_count, 'cell')} from {low} to {high}.")
 
 
 def _at_every_level(view: View) -> View | None:

@@ -7,10 +7,9 @@ import pandas as pd
 
 from simstudy.data.cells import shown
 from simstudy.data.display import aligned
-from simstudy.errors import listing
+from simstudy.errors import counted, listing
 from simstudy.reporting import tables
 from simstudy.reporting.abstract import abstract, levels_of_note
-from simstudy.reporting.labels import counted
 from simstudy.reporting.selection import Choices, failures_of, timing_of, views
 from simstudy.summary.run import Run
 
@@ -76,7 +75,7 @@ def failures(summary: pd.DataFrame) -> str:
             f"up to {_worst_share(lines)} in one cell and arm."
         )
     if len(alone):
-        times, names = counted(alone["estimate"].sum(), "time"), listing(alone["parameter"].unique(), 6)
+        times, names = counted(int(alone["estimate"].sum()), "time"), listing(alone["parameter"].unique(), 6)
         sentences.append(
             f"A parameter had a NaN {times}, and is left out of those replicates: "
             f"up to {_worst_share(alone)} in one cell and arm ({names})."

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from simstudy.errors import counted
 from simstudy.reporting import ranking, tables
-from simstudy.reporting.labels import counted, quoted
+from simstudy.reporting.labels import quoted
 from simstudy.reporting.view import View
 
 

@@ -40,9 +40,11 @@ def levels_of(column: pd.Series) -> Any:
 
 def codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """Number the distinct rows of these columns, as they first appear."""
-    if not names:
-        return np.zeros(len(table), int)
-    return table.groupby(list(names), sort=False, dropna=False).ngroup().to_numpy()
+    number = np.zeros(len(table), np.int64)
+    for name in names:  # several times quicker than `groupby` on a report's many small tables
+        level, levels = pd.factorize(table[name])
+        number = pd.factorize(number * (len(levels) + 1) + level)[0]
+    return number
 
 
 def varying(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
@@ -82,8 +84,3 @@ def _settings(table: pd.DataFrame, name: str, bare: bool) -> np.ndarray:
 def quoted(arms: Iterable[str]) -> str:
     """Some arms' names, each in quotation marks, since a name may hold commas."""
     return listing([f"“{arm}”" for arm in arms], 6)
-
-
-def counted(number: float, noun: str) -> str:
-    """Such as `1 cell` or `1,200 cells`."""
-    return f"{int(number):,} {noun}{'' if number == 1 else 's'}"

@@ -14,17 +14,19 @@ from typing import Any
 import jinja2
 import matplotlib
 import pandas as pd
+import yaml
 
 from simstudy import atomic, style
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
-from simstudy.errors import listing
+from simstudy.engine.design.config import STUDY_SUFFIXES
+from simstudy.errors import counted, listing
 from simstudy.files import writing
 from simstudy.reporting import console, tables
 from simstudy.reporting.abstract import abstract
 from simstudy.reporting.figures import Plot, plots
 from simstudy.reporting.findings import findings
-from simstudy.reporting.labels import counted, labelled, levels_of, varying
+from simstudy.reporting.labels import labelled, levels_of, varying
 from simstudy.reporting.selection import EVERYTHING, Choices, selected, views
 from simstudy.reporting.view import FAILED, FREEDOM, View
 from simstudy.summary.run import Run
@@ -44,14 +46,15 @@ def write_report(
     page = (run.path if choices == EVERYTHING and run.finished and not to else folder) / "report.html"
     captions = _save_tables(found, choices, [f for f in formats if f".{f}" in writing.FORMATS], folder)
     figures: list[dict[str, Any]] = []
-    with _drawing():
+    with drawing():
         for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
             for plot in plots(run, view, choices, main=i == 0) if formats or len(figures) < _FIGURES else []:
                 paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
-                figures.append(_drawn(plot, paths))
+                figures.append(drawn(plot, paths))
                 captions |= {path.stem: plot.caption for path in paths}
     if captions:
-        marked = [(name, "Unfinished run. " * (not run.finished) + text) for name, text in captions.items()]
+        mark = "" if run.finished else "Unfinished run. "
+        marked = [(name, mark + text) for name, text in captions.items()]
         writing.write_table(pd.DataFrame(sorted(marked), columns=["file", "caption"]), folder / "captions.md")
     page.parent.mkdir(parents=True, exist_ok=True)
     atomic.replace(page, _page(run, found, figures, choices).encode())
@@ -75,7 +78,9 @@ def _save_tables(
             if stem == "table" or suffix in ("md", "tex"):
                 numbers = suffix not in ("md", "tex")
                 layout = its_views, choices.rows, choices.columns
-                table = tables.every_value(*layout, numbers=numbers, grouped=suffix == "tex")
+                table = tables.every_value(
+                    *layout, numbers=numbers, worded=not numbers, grouped=suffix == "tex"
+                )
             else:
                 table = _long_table(its_views[0])
             writing.write_table(table, folder / f"{stem}.{suffix}")
@@ -85,7 +90,11 @@ def _save_tables(
 def _long_table(view: View) -> pd.DataFrame:
     """The measure's lines of the summary, with the number that `failed` if any did."""
     lines = view.with_lost(view.lines)
-    unwanted = ["measure", FREEDOM, *[FAILED] * (not lines[FAILED].any()), *["cell_id"] * bool(view.averaged)]
+    unwanted = ["measure", FREEDOM]
+    if not lines[FAILED].any():
+        unwanted.append(FAILED)
+    if view.averaged:
+        unwanted.append("cell_id")
     lines = lines.drop(columns=unwanted, errors="ignore")
     return lines if "failed" in lines else lines.rename(columns={FAILED: "failed"})
 
@@ -103,7 +112,8 @@ def table_caption(found: Sequence[View]) -> str:
     text = "; ".join(view.heading for view in found)
     if len({view.scope for view in found}) == 1:  # which then is said once
         text = ", ".join([found[0].capitalised, *(view.title for view in found[1:])])
-        text += f" ({found[0].scope})" * bool(found[0].scope)
+        if found[0].scope:
+            text += f" ({found[0].scope})"
     text += ", with Monte Carlo errors."
     if any(view.off.any() for view in found):
         text += " A star marks a value that misses its nominal one by more than chance explains."
@@ -122,7 +132,7 @@ def _stems(names: Iterable[str]) -> list[str]:
 
 
 @contextmanager
-def _drawing() -> Iterator[None]:
+def drawing() -> Iterator[None]:
     """Draw alike whatever the user's settings are. Text stays text in SVG, so a browser finds any glyph."""
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "simstudy", "text.usetex": False}),
@@ -132,7 +142,8 @@ def _drawing() -> Iterator[None]:
         yield
 
 
-def _drawn(plot: Plot, paths: list[Path]) -> dict[str, Any]:
+def drawn(plot: Plot, paths: Sequence[Path] = ()) -> dict[str, Any]:
+    """A figure as a page holds it. It is saved to the `paths` too."""
     figure, svg = plot.draw(), io.BytesIO()
     figure.get_layout_engine().execute(figure)
     figure.set_layout_engine(None)  # or each saving would lay it out and draw it an extra time
@@ -147,38 +158,62 @@ def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choic
     manifest, design = run.folder.manifest, selected(run, run.design, where)
     summary = selected(run, run.summary, where)
     laid_out = (
-        tables.every_value(every, choices.rows, choices.columns) if choices.lays_out_table and every else None
+        tables.every_value(every, choices.rows, choices.columns, worded=True)
+        if choices.lays_out_table and every
+        else None
     )
     config = (run.path / "config.yaml").read_text("utf-8")
-    template = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    options: dict[str, Any] = {
-        "trim_blocks": True,
-        "lstrip_blocks": True,
-        "undefined": jinja2.StrictUndefined,
-    }
-    return jinja2.Template(template, autoescape=True, **options).render(
+    return rendered(
+        "report.html.jinja",
         manifest=manifest,
         size=_size(design),
         where="; ".join(f"{config_name(name)} = {_levels(summary, name)}" for name in where),
-        cautions=console.cautions(run),
-        timing=console.timing(run),
-        abstract=abstract(found),
+        **findings_of(run, found, summary),
         laid_out=laid_out is not None and laid_out.size <= _TABLE_VALUES and (table_caption(every), laid_out),
-        findings=zip(found.values(), findings(found).values(), strict=True),
         design=_design(run, design),
         figures=figures[:_FIGURES],
         tables=list(_tables(found.values())),
-        failures=console.failures(summary),
         troubles=_troubles(run, design),
         command=f"simstudy run {shlex.quote(str(run.path / 'config.yaml'))} out=runs/again",
-        is_object=len(manifest["study_version"]) == 16 and ".py" not in config.partition("\nseed")[0],
+        is_object=_is_object(config, manifest["study_version"]),
         config=config if len(config) <= _CONFIG_CHARACTERS else None,
     )
 
 
+def rendered(template: str, **values: Any) -> str:
+    """Fill in one of the templates beside this file. Users' text is escaped."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return templates.get_template(template).render(values)
+
+
+def findings_of(run: Run, found: dict[str, View], summary: pd.DataFrame) -> dict[str, Any]:
+    """What the template of the findings needs."""
+    return {
+        "cautions": console.cautions(run),
+        "abstract": abstract(found),
+        "findings": zip(found.values(), findings(found).values(), strict=True),
+        "timing": console.timing(run),
+        "failures": console.failures(summary),
+    }
+
+
+def _is_object(config: str, version: str) -> bool:
+    """Whether no command can name the study: it has no file, and not the plain version of a built-in one."""
+    study = yaml.safe_load(config.partition("\nseed:")[0])["study"]
+    return not (str(study).endswith(STUDY_SUFFIXES) or version.isdigit())
+
+
 def _size(design: pd.DataFrame) -> str:
     counts = design["replicates"]
-    each = f"{counts.min():,} to " * bool(counts.min() < counts.max()) + counted(counts.max(), "replicate")
+    each = counted(counts.max(), "replicate")
+    if counts.min() < counts.max():
+        each = f"{counts.min():,} to {each}"
     cells = counted(design["cell_id"].nunique(), "cell")
     return f"{cells}, {counted(design['arm_id'].nunique(), 'arm')}, {each} of each"
 
@@ -203,7 +238,7 @@ def _tables(found: Iterable[View]) -> Iterator[tuple[View, pd.DataFrame | None, 
     for view in found:
         cells, arms = view.cell_count, view.arm.nunique()
         size = cells * (arms + len(view.axes))
-        full = tables.every_value([view]) if size <= room and arms <= _TABLE_ARMS else None
+        full = tables.every_value([view], worded=True) if size <= room and arms <= _TABLE_ARMS else None
         room -= 0 if full is None else size
         yield view, tables.by_arm(view, _TABLE_ARMS) if cells > 1 or full is None else None, full
 

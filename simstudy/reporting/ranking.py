@@ -9,8 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from simstudy.errors import counted
 from simstudy.reporting import tables
-from simstudy.reporting.labels import codes, counted, labelled, quoted
+from simstudy.reporting.labels import codes, labelled, quoted
 from simstudy.reporting.view import DRAW, View
 
 _MOST_RIVALS = 12
@@ -42,7 +43,7 @@ def verdict(view: View, levels: list[View]) -> Iterator[str]:
     is_limit = (
         view.is_level and view.fault != "far" and not view.is_power
     )  # a size is no better for being low
-    if ranked.nunique() < 2 or is_limit:
+    if ranked.nunique() < 2 or is_limit or view.measure["kind"] == "distribution":
         return
     first, best = ranked.index[0], recommended(view, levels)
     lead = f"{'Lowest' if view.fault == 'high' else 'Highest'} {view.title}"

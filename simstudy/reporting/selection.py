@@ -43,13 +43,15 @@ class Choices:
 
         def axes(typed: Any, *more: str) -> tuple[str, ...]:
             names = [name if name in known else python_name(name) for name in _listed(typed)]
-            for name in set(names) - {*known, *more}:
-                raise unknown("axis", config_name(name), map(config_name, [*known, *more]))
+            for name in names:
+                if name not in (*known, *more):
+                    raise unknown("axis", config_name(name), map(config_name, [*known, *more]))
             return tuple(dict.fromkeys(names))
 
         measures = [*_described(run), *(measure["name"] for measure in (*run.measures, timing_of(run)))]
-        for name in set(_listed(lists["measures"])) - set(measures):
-            raise unknown("measure", name, dict.fromkeys(measures))
+        for name in _listed(lists["measures"]):
+            if name not in measures:
+                raise unknown("measure", name, dict.fromkeys(measures))
         choices = cls(
             where={axes(name)[0]: levels for name, levels in where.items()},
             measures=tuple(dict.fromkeys(_listed(lists["measures"]))),
@@ -157,7 +159,7 @@ def for_figures(view: View, choices: Choices) -> View:
     """With `facet`, only the axes named and the main one make panels, and all the rest tell curves apart."""
     if not choices.x and not choices.facet:
         return view
-    axes = [*view.all_axes, *[name for name in view.all_methods if name == choices.x]]
+    axes = [*view.all_axes, *(name for name in view.all_methods if name == choices.x)]
     if choices.facet:
         along = choices.x or replace(view, all_axes=[n for n in axes if n not in choices.facet]).along
         axes = [*choices.facet, *filter(None, [along])]

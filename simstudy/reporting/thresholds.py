@@ -14,7 +14,7 @@ _FLAT = 0.02  # a change in power that counts as neither a rise nor a fall
 
 def has_thresholds(view: View) -> bool:
     """Whether the measure is a power that rises along the main axis."""
-    if not view.is_power or view.along is None or view.lines[view.along].dtype.kind not in "if":
+    if not view.is_power or not view.has_curves or view.lines[view.along].dtype.kind not in "if":
         return False
     lines, curve = _curves(view)
     # Steps are taken within curves, since some settings may lack some levels.

@@ -114,11 +114,17 @@ class View:
 
     @property
     def is_scattered(self) -> bool:
-        """Whether most combinations of a setting and a level of the main axis are no cell of the design."""
-        if self.along is None:
-            return False
-        settings = codes(self.lines, self.other_axes).max() + 1
-        return bool(2 * self.cell_count < settings * self.lines[self.along].nunique(dropna=False))
+        """Whether the settings have, on average, under half of the main axis's levels."""
+        return self.along is not None and 2 * self._cells_in_a_setting < self.lines[self.along].nunique()
+
+    @property
+    def has_curves(self) -> bool:
+        """Whether settings mostly have several levels of the main axis, as sampled scenarios do not."""
+        return self.along is not None and self._cells_in_a_setting >= 1.5
+
+    @cached_property
+    def _cells_in_a_setting(self) -> float:
+        return self.cell_count / (int(codes(self.lines, self.other_axes).max()) + 1)
 
     @cached_property
     def axes(self) -> list[str]:

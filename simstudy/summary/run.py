@@ -35,6 +35,12 @@ class Run:
     def __fspath__(self) -> str:
         return str(self.path)
 
+    def _repr_html_(self) -> str | None:
+        """The findings and figures, for a notebook. An unfinished run has none."""
+        from simstudy.reporting.notebook import as_html
+
+        return as_html(self) if self.finished else None
+
     @cached_property
     def folder(self) -> Folder:
         return Folder.open(self.path)

@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import simstudy
 from simstudy import axes
@@ -229,3 +230,71 @@ def test_the_analysis_scripts_print_a_table_and_save_a_figure(plain, name, tmp_p
     runpy.run_path(str(Path(__file__).parents[2] / f"analysis/{name}.py"), run_name="__main__")
     assert f"{views(plain)[name].lines['estimate'].round(3).max():.3f}" in capsys.readouterr().out
     assert "<svg" in (tmp_path / "figure.svg").read_text("utf-8")
+
+
+def test_a_design_that_is_not_crossed_gets_scatter_plots(z_test, run):
+    scenarios = pd.DataFrame({"N": range(10, 70), "shift": np.random.default_rng(0).uniform(0.1, 0.5, 60)})
+    done = run(z_test(), "grid.method=exact", grid=scenarios, replicates=20)
+    view = views(done)["power"].only(views(done)["power"].arm == "exact")
+    (plot,) = plots(done, view, EVERYTHING, main=True)
+    for axes, name in zip(plot.draw().axes, scenarios, strict=True):
+        np.testing.assert_allclose(axes.lines[0].get_xydata().T, [scenarios[name], view.lines["estimate"]])
+
+
+def test_many_parameters_share_one_panel(z_test, run):
+    study = z_test(
+        analyse=lambda mean, N: {"x": np.arange(6) + N + 0 * mean[:, None]},
+        axes={"N": [40, 10], "shift": [0.0]},
+        methods={},
+        measures=[m.mean("x")],
+    )
+    done = run(study, replicates=100)
+    (plot,) = plots(done, views(done)["x"], EVERYTHING, main=False)
+    (axes,) = plot.draw().axes
+    drawn = axes.lines[0].get_ydata()
+    assert drawn[~np.isnan(drawn)].tolist() == [size + i for i in range(6) for size in (10, 40)]
+
+
+def test_a_distribution_is_drawn_from_the_rows_that_count(z_test, run):
+    measures = [
+        m.distribution("rank", against=stats.randint(0, 100)),
+        m.distribution("p", kind="ecdf", against="uniform").when("rank < 50"),
+    ]
+
+    def analyse(p):
+        return {"p": p, "rank": np.arange(len(p))}
+
+    study = z_test(
+        generate=lambda rng, size: rng.random(size), analyse=analyse, axes={}, methods={}, measures=measures
+    )
+    done = run(study, replicates=100)
+    ranks, ecdf = (
+        plots(done, view, EVERYTHING, main=False)[0].draw().axes[0] for view in views(done).values()
+    )
+    for steps in ranks.patches:  # the reference, and then the ranks
+        np.testing.assert_allclose(steps.get_data().values, 0.01)
+    np.testing.assert_array_equal(ecdf.lines[1].get_xdata()[1:], np.sort(done.rows()["p"][:50]))
+
+
+def test_a_notebook_shows_the_findings_and_figures(awkward):
+    shown = awkward._repr_html_()
+    assert "failed and are left out" in shown and "<img" in shown
+    assert "<script" not in shown and html.escape(AWKWARD[0]) in shown
+
+
+def test_the_page_gives_no_command_for_a_study_that_is_an_object(awkward):
+    assert "simstudy run" not in (awkward.path / "report.html").read_text("utf-8")
+
+
+def test_exported_tables_use_labels_and_a_wide_one_comes_in_parts(plain, tmp_path, no_figures):
+    names = ["bias", "empirical_se", "bias_eliminated_coverage"]
+    simstudy.report(plain, measures=names, rows=["N", "shift"], formats=["tex", "csv"], to=tmp_path)
+    latex = (tmp_path / "table.tex").read_text()
+    assert r"\multicolumn{3}{c}{bias eliminated coverage}" in latex and r"\_" not in latex
+    assert latex.count("N & shift & exact & rash & shrunk") == 3
+    assert "empirical_se, exact" in pd.read_csv(tmp_path / "table.csv")
+
+
+def test_a_misspelt_keyword_is_named(plain):
+    with pytest.raises(simstudy.InputError, match="Did you mean 'formats'"):
+        simstudy.report(plain, format="pdf")

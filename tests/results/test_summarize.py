@@ -125,7 +125,7 @@ def test_prints_saves_and_spares_its_input(cli, tmp_path):
     table().to_csv("data.csv", index=False)
     command = ["summarize", "data.csv", "--estimate", "b", "--se", "se", "--true", "0.5", "--by", "method"]
     assert "bias_eliminated_coverage" in cli(*command, "--save", "table.tex").out
-    assert r"bias\_eliminated\_coverage" in (tmp_path / "table.tex").read_text()
+    assert "bias eliminated coverage" in (tmp_path / "table.tex").read_text()
     assert "overwrite" in cli(*command, "--save", "data.csv").err
 
 
@@ -211,3 +211,10 @@ def test_labels_are_numbers_only_if_that_changes_none(labels, expected, cli, tmp
     (tmp_path / "data.csv").write_text("\n".join(["Case,b", *rows]))
     found = cli("summarize", "data.csv", "--estimate", "b", "--true", "0", "--by", "case", "--json").json
     assert list(dict.fromkeys(row["Case"] for row in found)) == (expected or sorted(labels.split()))
+
+
+@pytest.mark.parametrize(("first", "failures"), [(["-", None], 0), (["(name)", "mm"], 0), (["a", None], 1)])
+def test_a_row_of_units_is_no_method_but_a_failed_replicate_counts(first, failures):
+    data = pd.DataFrame([first, ["a", 1.0], ["a", 2.0]], columns=["method", "b"])
+    found = summarize(data, estimate="b", true=0, by="method")
+    assert set(found["method"]) == {"a"} and value(found, "failures", method="a") == failures

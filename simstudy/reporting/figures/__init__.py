@@ -6,20 +6,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import special
 
-from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
+from simstudy.reporting import tables
 from simstudy.reporting.figures import _marks as marks
-from simstudy.reporting.figures import intervals, trends
-from simstudy.reporting.labels import codes, labelled
+from simstudy.reporting.figures import intervals, replicates, trends
+from simstudy.reporting.labels import codes
 from simstudy.reporting.selection import Choices, for_figures
 from simstudy.reporting.view import View
 from simstudy.summary.run import Run
 
 _PANELS, _CHOSEN_PANELS, _HEAT_ROWS, _HEAT_MAPS, _LOOP_CELLS = 12, 36, 80, 3, 1000
 _LOLLIPOPS, _BAND_PANELS, _BAND_ARMS, _ZIPPED = 48, 6, 40, 1000
+_DISTRIBUTED = 10_000
+_PARAMETERS = 4  # beyond which all of them share one panel
 _BAND = "Bands are 95% Monte Carlo intervals."
 
 
@@ -38,16 +38,30 @@ def plots(run: Run, view: View, choices: Choices, *, main: bool) -> list[Plot]:
     If the user chose the x axis or the panels, every measure gets its curves.
     """
     view = view.only(np.isfinite(view.lines["estimate"]))
-    if view.lines.empty or (not main and len(view.lines) > 1 and view.lines["estimate"].nunique() == 1):
+    if view.lines.empty:
+        return []
+    if view.measure["kind"] == "distribution" and not view.averaged:
+        return [_distributions(run, view)]
+    if not main and len(view.lines) > 1 and view.lines["estimate"].nunique() == 1:
         return []
     found = [*_against_nominal(view), *_zipper(run, view)]
     few, note = for_figures(view, choices).comparable()
     if (choices.x or choices.facet) and few.along:
         trend = [*_curves(few, most=_CHOSEN_PANELS)]
+    elif (
+        "parameter" not in run.axes
+        and "parameter" in few.axes
+        and few.lines["parameter"].nunique() > _PARAMETERS
+    ):
+        trend = [_by_parameter(few), *(_curves(few) if main else [])]
+    elif main and few.is_scattered:
+        trend = [_scatter(few), *(_curves(few) if few.has_curves else []), *_lollipop(few)]
     elif main:
         trend = [*_curves(few), *_heat_maps(few), *_nested_loop(few), *_lollipop(few)]
     elif found and not view.off.any():
         trend = []
+    elif few.is_scattered:
+        trend = [*_lollipop(few), _scatter(few)][:1]
     else:  # the one figure that shows every cell best
         curves = [*_curves(few, complete=True)]
         dense = curves if len(few.lines) > _LOLLIPOPS / 2 else []
@@ -69,13 +83,33 @@ def _curves(view: View, *, most: int = _PANELS, complete: bool = False) -> Itera
     arms = view.arm.groupby(scenario).nunique()
     if len(fullest := [each for each in ordered if arms[each] == arms.max()]) >= most:
         ordered = fullest
-    spaced = np.linspace(0, len(ordered) - 1, min(len(ordered), most)).round().astype(int)
-    chosen = np.array(ordered)[spaced]
+    chosen = _spread(ordered, most)
     part = view.only(np.isin(scenario, chosen))
     caption = f"{part.heading} against {config_name(along)}. {_BAND}"
     if len(chosen) < len(points):
         caption += f" The panels are {len(chosen)} of {len(points):,} settings, spread over the design."
     yield Plot("curves", caption, partial(trends.curves, part, along))
+
+
+def _scatter(view: View) -> Plot:
+    names = view.axes[:_PANELS]
+    which = "each axis" if names == view.axes else f"the first {len(names)} of {len(view.axes)} axes"
+    caption = (
+        f"{view.heading} against {which}, with a point for each cell. The design is not crossed, so "
+        f"other axes vary within a panel. No Monte Carlo error exceeds {view.lines['mcse'].max():.2g}."
+    )
+    return Plot("scatter", caption, partial(trends.scatter, view, names))
+
+
+def _by_parameter(view: View) -> Plot:
+    loops = sorted((name for name in view.axes if name != "parameter"), key=lambda name: name == view.along)
+    caption = f"{view.heading} of each parameter."
+    if loops:
+        caption += (
+            f" Within one, the cells run from left to right by {', and then '.join(map(config_name, loops))}."
+        )
+    caption += f" No Monte Carlo error exceeds {view.lines['mcse'].max():.2g}."
+    return Plot("parameters", caption, partial(trends.by_parameter, view, loops))
 
 
 def _heat_maps(view: View) -> Iterator[Plot]:
@@ -125,10 +159,12 @@ def _against_nominal(view: View) -> Iterator[Plot]:
             f"{view.heading} against its nominal value, with a point for each cell. "
             "Were the true rate nominal, about 95% of points would fall in the grey band."
         )
-        caption += " It is an upper bound, so points left of the band are safe." * (view.fault == "high")
-        caption += " Ringed points miss it by more than chance explains over all cells." * bool(
-            view.off.any()
-        )
+        if view.fault == "high":
+            caption += " It is an upper bound, so points left of the band are safe."
+        if view.measure.get("tolerance") or view.is_bounded:
+            caption += f" The target is {tables.aim(view)}."
+        if view.off.any():
+            caption += " Ringed points miss it by more than chance explains over all cells."
         yield Plot("nominal", caption, partial(intervals.against_nominal, view))
 
 
@@ -136,35 +172,34 @@ def _zipper(run: Run, view: View) -> Iterator[Plot]:
     """The intervals of the cell whose coverage is worst."""
     if view.measure["kind"] not in ("coverage", "interval_coverage") or view.averaged:
         return
-    worst = view.badness.idxmax()
-    cell, _ = view.only(view.cell_number == view.cell_number[worst]).comparable()
-    names = [source for source in view.measure["inputs"] if isinstance(source, str)]
-    where = view.measure.get("where", {})
-    columns = list(dict.fromkeys([*names, *where, *view.all_methods, "error"]))
-    rows = run.rows(columns, cells=[view.lines["cell_id"][worst]], first=_ZIPPED)
-    rows = rows[rows["error"].isna()].dropna(subset=[*names, *where])
-    if "parameter" in view.all_axes and "parameter" in rows:
-        rows = rows[rows["parameter"].astype(object).fillna("") == shown(view.lines["parameter"][worst])]
-    for name, wanted in where.items():
-        rows = rows[rows[name].astype(bool) == wanted]
-    arm, by_arm = labelled(rows, view.all_methods), {}
-    for label, settings in zip(cell.arm, labelled(cell.lines, view.all_methods), strict=True):
-        if (arm == settings).any():
-            by_arm[label] = _ends(view, rows[arm == settings])
-    if by_arm:
+    cell, _ = view.only(view.cell_number == view.cell_number[view.badness.idxmax()]).comparable()
+    rows = replicates.rows_by_line(run, cell, _ZIPPED)
+    if by_arm := {cell.arm[line]: replicates.interval_ends(view, own) for line, own in rows.items()}:
         place = f" where coverage is furthest from nominal ({cell.scope})" if view.axes else ""
         caption = (
             f"Zipper plot of up to {_ZIPPED:,} intervals behind {view.title}{place}. "
             "Dark intervals miss the true value, and should begin at the dashed line."
         )
-        yield Plot("zipper", caption, partial(intervals.zipper, cell, by_arm))
+        yield Plot("zipper", caption, partial(replicates.zipper, cell, by_arm))
 
 
-def _ends(view: View, rows: pd.DataFrame) -> pd.DataFrame:
-    """The ends of each row's interval, less the true value."""
-    values = [rows[s].astype(float) if isinstance(s, str) else s for s in view.measure["inputs"]]
-    if view.measure["kind"] == "coverage":
-        (estimate, true, se, *df), share = values, (1 + view.measure["nominal"]) / 2
-        half = (special.stdtrit(df[0], share) if df else special.ndtri(share)) * se
-        values = [estimate - half, estimate + half, true]
-    return pd.DataFrame({"lower": values[0] - values[2], "upper": values[1] - values[2]})
+def _distributions(run: Run, view: View) -> Plot:
+    view, note = view.comparable()
+    cells = view.cell_number[marks.cells_in_order(view, view.axes).index]
+    part = view.only(np.isin(view.cell_number, _spread(cells, _PANELS)))
+    (column,), wanted = view.measure["inputs"], view.measure["figure"]
+    figure = "Histogram" if wanted["kind"] == "histogram" else "Empirical distribution function"
+    sentences = [f"{figure} of {column}{f' ({part.scope})' if part.scope else ''}."]
+    if part.lines["replicates"].max() > _DISTRIBUTED:
+        sentences.append(f"It uses the first {_DISTRIBUTED:,} replicates.")
+    if "quantiles" in wanted:
+        sentences.append("The distribution that it should have is in grey.")
+    if len(cells) > _PANELS:
+        sentences.append(f"The panels are {_PANELS} of {len(cells):,} cells, spread over the design.")
+    caption = " ".join([*sentences, note]).strip()
+    return Plot("distribution", caption, partial(replicates.distributions, run, part, _DISTRIBUTED))
+
+
+def _spread(ordered: Any, most: int) -> np.ndarray:
+    """At `most` so many of the items, evenly spaced."""
+    return np.asarray(ordered)[np.linspace(0, len(ordered) - 1, min(len(ordered), most)).round().astype(int)]

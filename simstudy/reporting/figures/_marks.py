@@ -8,7 +8,7 @@ import pandas as pd
 
 from simstudy.engine.design.axes import config_name
 from simstudy.reporting.view import View
-from simstudy.style import COLOURS, LINES, MARKERS, literal
+from simstudy.style import COLOURS, LINES, MARKERS, literal, panels
 
 GREY, PALE = "#555555", "#e4e4e4"
 SMALL = 8
@@ -33,6 +33,16 @@ def looks(view: View) -> dict[str, dict[str, Any]]:
             "linewidth": 1.2,
         }
     return found
+
+
+def panels_for(count: int, **shared: bool) -> Any:
+    """A figure with so many panels in rows, and their grid, whose last places may be empty."""
+    columns = min(count, 4 if count in (4, 7, 8) or count > 9 else 3)
+    size = (5.5, 3.6) if columns == 1 else (min(3.6, 9.6 / columns), 2.5)
+    figure, grid = panels(-(-count // columns), columns, size=size, **shared)
+    for axes in grid.flat[count:]:
+        axes.remove()
+    return figure, grid
 
 
 def ranks(view: View, lines: pd.DataFrame, name: str) -> np.ndarray:

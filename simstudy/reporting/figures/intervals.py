@@ -1,4 +1,4 @@
-"""Figures that set estimates beside their Monte Carlo error: lollipops, nominal bands and zippers."""
+"""Figures that set estimates beside their Monte Carlo error: lollipops and nominal bands."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from simstudy.data.cells import shown
 from simstudy.reporting.figures import _marks as marks
 from simstudy.reporting.figures._marks import GREY, PALE, SMALL
 from simstudy.reporting.view import View
-from simstudy.style import COLOURS, literal, panels
+from simstudy.style import literal, panels
 
 
 def lollipop(view: View) -> Any:
@@ -90,40 +90,3 @@ def _strip(
 def _chance_band(rate: float, counts: np.ndarray) -> np.ndarray:
     """The 2.5% and 97.5% points of a binomial proportion, shape (2, cells)."""
     return np.ceil([special.bdtrik(tail, counts, rate) for tail in (0.025, 0.975)]) / counts
-
-
-def zipper(view: View, intervals: dict[str, pd.DataFrame]) -> Any:
-    """Each arm's intervals, as `lower` and `upper` less the truth, ranked by how nearly they miss it.
-
-    `view` holds the coverage of that one cell.
-    """
-    columns = min(len(intervals), 4)
-    figure, grid = panels(
-        -(-len(intervals) // columns), columns, size=(min(3.6, 9.6 / columns), 2.9), sharex=True, sharey=True
-    )
-    ends = np.concatenate([each.to_numpy().ravel() for each in intervals.values()])
-    reach = 1.1 * np.quantile(np.abs(ends[np.isfinite(ends)]), 0.995) if np.isfinite(ends).any() else 0
-    for axes, (arm, each) in zip(grid.flat, intervals.items(), strict=False):
-        lower, upper = each["lower"].to_numpy(), each["upper"].to_numpy()
-        misses = (lower > 0) | (upper < 0)
-        with np.errstate(all="ignore"):
-            order = np.lexsort([np.nan_to_num(np.abs(lower + upper) / (upper - lower)), misses])
-        centile = 100 * (np.arange(len(order)) + 1) / len(order)
-        lower, upper = (np.clip(end[order], -2 * reach, 2 * reach) for end in (lower, upper))
-        colours = np.where(misses[order], "#8a3000", COLOURS[5])
-        axes.hlines(
-            centile, lower, upper, colors=colours, linewidth=min(1.5, 180 / len(order)), rasterized=True
-        )
-        axes.axvline(0, color="black", linewidth=0.8)
-        line = view.arm.index[view.arm == arm][0]
-        if view.nominal is not None:
-            axes.axhline(100 * view.nominal[line], color="black", linewidth=0.8, linestyle="--")
-        covered = f"coverage {view.lines['estimate'][line]:.3f}"
-        axes.set_title(f"{marks.wrapped(arm, 28, 2)}\n{covered}".strip(), fontsize=9)
-        axes.tick_params(labelsize=SMALL, labelbottom=True)
-    for axes in grid.flat[len(intervals) :]:
-        axes.remove()
-    grid[0, 0].set(ylim=(0, 101), xlim=(-reach or -1, reach or 1))
-    figure.supxlabel("Interval, less the true value", fontsize=10)
-    figure.supylabel("Centile of |error| / width", fontsize=10)
-    return figure

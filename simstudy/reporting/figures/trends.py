@@ -1,4 +1,4 @@
-"""Figures of how a measure moves over the design: curves, heat maps and nested loops."""
+"""Figures of how a measure moves over the design: curves, scatter plots, heat maps and nested loops."""
 
 import math
 from typing import Any
@@ -15,16 +15,14 @@ from simstudy.reporting.view import View
 from simstudy.style import literal, panels
 
 _OVERLAID = 150  # values, beyond which a nested-loop plot gives each arm a row
-_ANNOTATED = 240
+_ANNOTATED, _VECTOR_POINTS, _NAMED = 240, 2000, 60
 
 
 def curves(view: View, along: str) -> Any:
     """A panel for each combination of the other axes, and a curve with its 95% band for each arm."""
     others = view.other_axes
     scenario, firsts = codes(view.lines, others), marks.cells_in_order(view, others)
-    columns = min(len(firsts), 4 if len(firsts) in (4, 7, 8) or len(firsts) > 9 else 3)
-    size = (5.5, 3.6) if columns == 1 else (min(3.6, 9.6 / columns), 2.5)
-    figure, grid = panels(-(-len(firsts) // columns), columns, size=size, sharey=True)
+    figure, grid = marks.panels_for(len(firsts), sharey=True)
     looks, line = marks.looks(view), marks.baseline(view)
     numeric = is_numeric(view.lines[along])
     position = view.lines[along] if numeric else marks.ranks(view, view.lines, along)
@@ -47,24 +45,88 @@ def curves(view: View, along: str) -> Any:
             axes.plot(x, curve["estimate"].to_numpy(), **looks[arm], markevery=-(-len(x) // 12))
         if line is not None:
             axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
-        axes.set_title(marks.wrapped(label, int(size[0] * 13)), fontsize=SMALL + 0.5)
+        axes.set_title(
+            marks.wrapped(label, int(13 * figure.get_figwidth() / grid.shape[1])), fontsize=SMALL + 0.5
+        )
         axes.grid(axis="y", color=PALE, linewidth=0.5)
         if numeric:
             _ticks_at(axes, lines[along].dropna().unique())
         else:
             names = [marks.wrapped(shown(level), 20, 1) for level in lines[along].unique()]
             axes.set_xticks(lines["_x"].unique(), names, fontsize=SMALL, rotation=45, ha="right")
-    for axes in grid.flat[len(firsts) :]:
-        axes.remove()
     if marks.scale(view) == "log":
         grid[0, 0].set_yscale("log")
     elif view.measure["is_rate"] and np.ptp(view.lines["estimate"]) > 0.5:
         grid[0, 0].set_ylim(-0.03, 1.03)
     logarithmic = all(axes.get_xscale() == "log" for axes in figure.axes)
-    figure.supxlabel(marks.axis_name(along) + " (log scale)" * logarithmic, fontsize=10)
+    figure.supxlabel(marks.axis_name(along) + (" (log scale)" if logarithmic else ""), fontsize=10)
     figure.supylabel(marks.title(view), fontsize=10)
     marks.legend(figure, looks)
     return figure
+
+
+def scatter(view: View, names: list[str]) -> Any:
+    """A panel for each of these axes, with a point for each cell and arm."""
+    figure, grid = marks.panels_for(len(names), sharey=True)
+    looks, line = marks.looks(view), marks.baseline(view)
+    dots = {"linestyle": "none", "markersize": 4 if len(view.lines) < 300 else 2}
+    for axes, name in zip(figure.axes, names, strict=True):
+        if is_numeric(view.lines[name]):
+            x = view.lines[name].to_numpy(float)
+        else:
+            x, levels = pd.factorize(view.lines[name], use_na_sentinel=False)
+            labels = [marks.wrapped(shown(level), 20, 1) for level in levels]
+            step = -(-len(levels) // 12)
+            axes.set_xticks(range(0, len(levels), step), labels[::step], rotation=45, ha="right")
+        for arm, look in looks.items():
+            own = (view.arm == arm).to_numpy()
+            axes.plot(x[own], view.lines["estimate"][own], **look | dots, rasterized=len(x) > _VECTOR_POINTS)
+        if line is not None:
+            axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
+        axes.grid(axis="y", color=PALE, linewidth=0.5)
+        axes.tick_params(labelsize=SMALL)
+        axes.set_xlabel(marks.axis_name(name))
+    grid[0, 0].set_yscale(marks.scale(view))
+    figure.supylabel(marks.title(view), fontsize=10)
+    marks.legend(figure, {arm: look | {"linestyle": "none"} for arm, look in looks.items()})
+    return figure
+
+
+def by_parameter(view: View, loops: list[str]) -> Any:
+    """One panel with a strip for each parameter, in which the cells follow in `loops` over these axes."""
+    parameter, names = pd.factorize(view.lines["parameter"])
+    cell, firsts = codes(view.lines, loops), marks.cells_in_order(view, loops)
+    place = pd.Index(cell[firsts.index]).get_indexer(cell)
+    x = parameter + 0.8 * ((place + 0.5) / len(firsts) - 0.5)
+    curve = codes(view.lines, ["parameter", *loops[:-1]])
+    figure, ((axes,),) = panels(size=(min(9.6, 3 + 0.5 * len(names)), 3.6))
+    looks = marks.looks(view)
+    for arm, look in looks.items():
+        own = np.flatnonzero(view.arm == arm)
+        own = own[np.argsort(x[own])]
+        points = np.array([x[own], view.lines["estimate"].to_numpy()[own]])
+        ends = np.flatnonzero(np.diff(curve[own])) + 1
+        is_dense = len(own) > _OVERLAID and len(own) > 2 * len(ends)  # so lines alone read better
+        style = {"marker": "", "linewidth": 0.9} if is_dense else {"markersize": 3}
+        axes.plot(*np.insert(points, ends, np.nan, axis=1), **look | style)
+    if (line := marks.baseline(view)) is not None:
+        axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
+    _name_strips(axes, names)
+    axes.set(xlim=(-0.5, len(names) - 0.5), yscale=marks.scale(view), ylabel=marks.title(view))
+    marks.legend(figure, looks)
+    return figure
+
+
+def _name_strips(axes: Any, names: pd.Index) -> None:
+    """Write names along the x axis as plain text, since so many ticks would double the time to draw."""
+    places, below = range(0, len(names), -(-len(names) // _NAMED)), axes.get_xaxis_transform()
+    labels = [marks.wrapped(shown(names[place]), 24, 1) for place in places]
+    longest = max(labels, key=len)
+    style = {"transform": below, "fontsize": 7, "rotation": 90, "ha": "center", "va": "top"}
+    for place, label in zip(places, labels, strict=True):
+        axes.text(place, -0.015, label, in_layout=label == longest, **style)
+    axes.vlines(np.array(places) - 0.5, 0, 1, PALE, linewidth=0.5, transform=below, zorder=0)
+    axes.set_xticks([])
 
 
 def _ticks_at(axes: Any, levels: np.ndarray) -> None:
