@@ -118,7 +118,7 @@ def test_the_usual_journal_table_comes_out_whole(cli, curves, tmp_path):
 def test_a_latex_table_groups_its_columns_under_spanning_headings(curves):
     chosen = views(curves, Choices(measures=("bias", "coverage"), average_over=("shift", "label")))
     table = every_value([*chosen.values()], ["n_obs"], ["method", "measure"], grouped=True)
-    assert latex(table).splitlines()[2:5] == [
+    assert latex(table).splitlines()[4:7] == [
         r"\multicolumn{1}{c}{} & \multicolumn{2}{c}{rash} & \multicolumn{2}{c}{exact} \\",
         r"\cmidrule(lr){2-3} \cmidrule(lr){4-5}",
         r"N & bias & coverage & bias & coverage \\",

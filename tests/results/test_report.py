@@ -237,8 +237,8 @@ def test_a_design_that_is_not_crossed_gets_scatter_plots(z_test, run):
     done = run(z_test(), "grid.method=exact", grid=scenarios, replicates=20)
     view = views(done)["power"].only(views(done)["power"].arm == "exact")
     (plot,) = plots(done, view, EVERYTHING, main=True)
-    for axes, name in zip(plot.draw().axes, scenarios, strict=True):
-        np.testing.assert_allclose(axes.lines[0].get_xydata().T, [scenarios[name], view.lines["estimate"]])
+    for panel, name in zip(plot.draw().axes, scenarios, strict=True):
+        np.testing.assert_allclose(panel.lines[0].get_xydata().T, [scenarios[name], view.lines["estimate"]])
 
 
 def test_many_parameters_share_one_panel(z_test, run):
