@@ -65,7 +65,7 @@ def em(n: int, n_obs: int, missing: float) -> list[str]:
     tracemalloc.start()
     found = moments.of_rows(values, False)
     fit = cpu_seconds(lambda: found.em, 1)
-    errors = cpu_seconds(lambda: found.em.sandwich_errors if found.em.exact else found.em.efficiency, 1)
+    errors = cpu_seconds(lambda: found.pair_estimates.sampling_variances, 1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return [

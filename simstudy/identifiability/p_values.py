@@ -98,13 +98,12 @@ class RankTest:
 
     @classmethod
     def of(cls, moments: Moments, method: str) -> "RankTest":
-        """For a user's sample. The matrix is Pearson's even for ordinal items, whose tests use the rows."""
-        if moments.values is None:
+        """For a user's sample. Unless its rows are plain, the matrix only guides searches and sieves."""
+        if moments.values is None or not METHODS[method].needs_rows:
             return cls(moments.correlation, moments.n_obs, method)
-        em = moments.em if moments.incomplete else None
-        correlation = standardised(em.covariance if em else np.atleast_2d(np.cov(moments.values.T)))[0]
-        rows = Rows(moments.values[None], moments.ordinal if moments.ordinal.any() else None, em)
-        return cls(correlation, moments.n_obs, method, rows if METHODS[method].needs_rows else None)
+        rows = Rows.of(moments)
+        correlation = moments.correlation if rows.plain else focused_robust.row_test(rows).correlation
+        return cls(correlation, moments.n_obs, method, rows)
 
     @classmethod
     def at_population(cls, common: np.ndarray) -> "RankTest":

@@ -10,7 +10,7 @@ from simstudy.moments.choice import (
     choose,
     of_rows,
 )
-from simstudy.moments.em import Em, NotConverged, climb, squarem
+from simstudy.moments.em import Em, NotConverged, squarem
 from simstudy.moments.estimates import Moments
 from simstudy.moments.latent import latent_correlations
 from simstudy.moments.patterns import Expectation, Patterns
@@ -28,7 +28,6 @@ __all__ = [
     "NotConverged",
     "Patterns",
     "choose",
-    "climb",
     "latent_correlations",
     "of_rows",
     "squarem",

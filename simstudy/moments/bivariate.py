@@ -19,7 +19,8 @@ from simstudy.moments.margins import Margins
 from simstudy.moments.roots import LIMIT
 
 # Gauss-Legendre rules on (0, 1), end to end. The nearer |r| is to 1, the more nodes the integral needs.
-_SIZES, _SWITCHES = (6, 12, 20, 48), (0.3, 0.75, 0.925)
+# The first four are good to 1e-15, and the rough ones, which follow, to 1e-7.
+_SIZES, _SWITCHES = (6, 12, 20, 48, 3, 5, 8, 16), (0.3, 0.75, 0.925)
 _NODES, _WEIGHTS = np.hstack([np.polynomial.legendre.leggauss(size) for size in _SIZES]) / 2 + [[0.5], [0]]
 _STARTS = np.cumsum((0, *_SIZES))
 _LEAST_STRETCH = 0.1  # of 1 + γh², which a negative γ could take to zero
@@ -78,7 +79,7 @@ def _list_thresholds(m: Margins, i: int, j: int, h: np.ndarray, k: np.ndarray) -
 
 
 @leaf
-def set_corners(m: Margins, i: int, j: int, rho: float, gamma: float, out: Corners) -> None:
+def set_corners(m: Margins, i: int, j: int, rho: float, gamma: float, rough: bool, out: Corners) -> None:
     """Fill `out` at the thresholds h = τ_ia and k = τ_jb of columns i and j.
 
     Φ₂ = Φ(h) Φ(k) + (1/2π) ∫ exp((hk sin θ − (h² + k²)/2) / cos² θ) dθ, from 0 to arcsin r (Genz 2004).
@@ -95,7 +96,7 @@ def set_corners(m: Margins, i: int, j: int, rho: float, gamma: float, out: Corne
     largest = 0.0
     for c in range(count):
         largest = max(largest, abs(correlations[c]))
-    rule = (largest >= _SWITCHES[0]) + (largest >= _SWITCHES[1]) + (largest >= _SWITCHES[2])
+    rule = 4 * rough + (largest >= _SWITCHES[0]) + (largest >= _SWITCHES[1]) + (largest >= _SWITCHES[2])
     for node in range(_STARTS[rule], _STARTS[rule + 1] if largest else 0):
         place, weight = _NODES[node], _WEIGHTS[node] / math.pi
         for c in range(count):

@@ -110,7 +110,8 @@ def of_rows(
 ) -> Moments:
     """The moments of rows (N, n) with NaN for missing. `ordinal` marks columns, or is one flag for all.
 
-    `weights` and `clusters` have an entry for each row. The other keywords are as in `choose`.
+    `weights` and `clusters` have an entry for each row. The other keywords are as in `choose`, and
+    `missing="em"` keeps EM for unweighted continuous rows even where it would mislead.
 
     >>> of_rows(np.array([[0, 0], [1, 2], [2, 1], [3, 3], [9, np.nan]]), False).kind
     'em'

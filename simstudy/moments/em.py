@@ -5,7 +5,6 @@ Row t's influence is ψ_t = H⁻¹ score_t, where H is the observed information 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Protocol, TypeVar
@@ -21,7 +20,6 @@ EXACT_VARIABLES = 50
 """H has side n(n + 3)/2, so it is formed only up to this n."""
 _LEAST_UNEXPLAINED = 1e-8
 _VALUES_AT_ONCE = 1 << 20
-_UNDETERMINED = "the incomplete rows do not determine every covariance"
 
 
 class NotConverged(InputError):
@@ -99,26 +97,6 @@ def squarem(
     )
 
 
-def climb(
-    patterns: Patterns,
-    point: np.ndarray,
-    units: np.ndarray,
-    restrict: Callable[[np.ndarray], np.ndarray],
-    *,
-    tolerance: float = 1e-8,
-    cycles: int = 300,
-) -> Expectation:
-    """`squarem` from μ stacked on Σ, where `restrict` fits a model's Σ to that of complete rows."""
-
-    def step(at: np.ndarray) -> tuple[Expectation, np.ndarray]:
-        found = patterns.expect(at[0], restrict(at[1:]))
-        if not (found.precision.diagonal() * at[1:].diagonal()).max() < 1 / _LEAST_UNEXPLAINED:
-            raise np.linalg.LinAlgError
-        return found, _stacked(found.mean, (found.covariance + found.covariance.T) / 2)
-
-    return squarem(step, point, units, tolerance=tolerance, cycles=cycles)
-
-
 def _stacked(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return np.concatenate([mean[None], covariance])
 
@@ -181,18 +159,13 @@ class Em:
 
     def moment_influence(self, rows: np.ndarray) -> np.ndarray:
         """The rows' influence on the means, and then on the covariances i ≤ j. It forms H."""
-        return np.hstack([self._inverse_information @ scores.T for scores, _ in self._scores(rows)])
+        parts = [self._inverse_information @ scores.T for scores, _ in self._scores(rows)]
+        return np.hstack(parts) * self._units[:, None]
 
-    @cached_property
-    def normal_errors(self) -> np.ndarray:
-        """The covariance matrix of the covariances i ≤ j, for normal data: their block of H⁻¹."""
-        return np.ascontiguousarray(self._inverse_information[len(self.mean) :, len(self.mean) :])
-
-    @cached_property
-    def sandwich_errors(self) -> np.ndarray:
-        """The same for data of any law: ψψ'."""
-        inverse = self._inverse_information[len(self.mean) :]
-        return inverse @ self._sums[0] @ inverse.T
+    @property
+    def error_root(self) -> np.ndarray:
+        """A matrix L such that, for normal data, LL' is the covariance matrix of the covariances i ≤ j."""
+        return (self._inverse_root * self._units).T[len(self.mean) :]
 
     @cached_property
     def equivalent_covariance(self) -> np.ndarray:
@@ -205,68 +178,44 @@ class Em:
         return self.last.residuals @ self.equivalent_covariance
 
     @cached_property
-    def efficiency(self) -> float:
-        """The largest λ for which H is at least λ times the information of the `equivalent_rows`.
-
-        So their sampling variances, over λ, bound those of the estimates. Lanczos's method finds it from
-        a few products with H.
-        """
-        from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
-
-        n = len(self.mean)
-        root = np.linalg.cholesky(self.equivalent_covariance)
-
-        def times(vector: np.ndarray) -> np.ndarray:
-            square = vector[n:].reshape(n, n)
-            even = (square + square.T) / 2
-            by_mean, by_covariance = self.last.information(root @ vector[:n], 2**0.5 * root @ even @ root.T)
-            found = np.r_[by_mean @ root, (2**0.5 * root.T @ by_covariance @ root).ravel()]
-            return found / len(self.last.residuals) + np.r_[np.zeros(n), (square - even).ravel()]
-
-        size = n + n * n
-        start = np.random.default_rng(0).standard_normal(size)
-        operator = LinearOperator((size, size), times, dtype=float)
-        with suppress(ArpackNoConvergence):
-            least = eigsh(operator, 1, which="SA", v0=start, ncv=min(size, 20), maxiter=20, tol=0.05)[0][0]
-            if least > 0:
-                return float(least)
-        raise NotConverged(_UNDETERMINED)
+    def _units(self) -> np.ndarray:
+        """Those of the means and covariances. H is formed without them, or its entries could overflow."""
+        scale, (i, j, _) = np.sqrt(self.covariance.diagonal()), _pairs(len(self.mean))
+        return np.concatenate([scale, scale[i] * scale[j]])
 
     def _scores(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For some rows at a time: the scores of the means and covariances, and the entries i ≤ j of K."""
         n = len(self.mean)
-        step = max(1, _VALUES_AT_ONCE // n**2)
+        step, scale = max(1, _VALUES_AT_ONCE // n**2), self._units[:n]
         for start in range(0, len(rows), step):
             some, pairs = rows[start : start + step], n * (n + 1) // 2
             chosen, which = np.unique(self.patterns.which[some], return_inverse=True)
             scores, entries = np.empty((len(some), n + pairs)), np.empty((len(some), pairs))
-            _row_scores(self.last.residuals[some], self.last.precisions(chosen), which, scores, entries)
+            precisions = self.last.precisions(chosen) * (scale * scale[:, None])
+            _row_scores(self.last.residuals[some] * scale, precisions, which, scores, entries)
             yield scores, entries
 
     @cached_property
-    def _sums(self) -> tuple[np.ndarray, np.ndarray]:
-        """Σ_t score score', and H."""
+    def _inverse_root(self) -> np.ndarray:
+        """The inverse of H's Cholesky factor."""
         n = len(self.mean)
         size, half = n * (n + 3) // 2, _pairs(n)[2]
-        squares, with_k = np.zeros((size, size)), np.zeros((size - n, size))
+        with_k = np.zeros((size - n, size))
         for scores, entries in self._scores(self.patterns.order):
-            squares += scores.T @ scores
             scores[:, n:] += half / 2 * entries
             with_k += entries.T @ scores
         with_k[:, n:] /= half
         information = np.zeros((size, size))
-        information[:n, :n] = self.last.total_precision
+        information[:n, :n] = self.last.total_precision * self._units[:n] * self._units[:n, None]
         _information(with_k, pair_places(n), *_pairs(n), information)
-        return squares, information
+        root, failure = dpotrf(information, lower=True)
+        if failure or not np.isfinite(root.trace()):
+            raise NotConverged("the incomplete rows do not determine every covariance")
+        return dtrtri(root, lower=True, overwrite_c=True)[0]
 
     @cached_property
     def _inverse_information(self) -> np.ndarray:
-        """H⁻¹."""
-        root, failure = dpotrf(self._sums[1], lower=True)
-        if failure or not np.isfinite(root.trace()):
-            raise NotConverged(_UNDETERMINED)
-        inverse = dtrtri(root, lower=True, overwrite_c=True)[0]
-        return inverse.T @ inverse
+        return self._inverse_root.T @ self._inverse_root
 
 
 @leaf_kernel

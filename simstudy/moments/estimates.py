@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.errors import InputError, listing, option
 from simstudy.moments import gaps, latent, wording
 from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
+from simstudy.moments.em_estimates import EmEstimates
 from simstudy.moments.margins import Margins, coarse_margins, margins
 from simstudy.moments.normality import departs_from_normal
 from simstudy.moments.pair_estimates import PairEstimates, pairs_of, symmetric
@@ -84,9 +85,9 @@ class Moments:
             return "latent"
         if not self.incomplete:
             return "pearson"
-        return (
-            "pairwise" if self.missing == "pairwise" or self.weights is not None or self.em_misleads else "em"
-        )
+        if self.missing == "pairwise" or self.weights is not None:
+            return "pairwise"
+        return "pairwise" if self.missing != "em" and self.em_misleads else "em"
 
     @cached_property
     def em_misleads(self) -> bool:
@@ -113,7 +114,9 @@ class Moments:
 
     @cached_property
     def pair_estimates(self) -> PairEstimates:
-        """The estimates from weighted pairs. Ordinal ones allow for the scale unless `latent` says no."""
+        """The estimates that the rank tests use. Ordinal ones allow for the scale unless `latent` says no."""
+        if self.kind == "em" and self.em.exact:
+            return EmEstimates(self.em, self.units)
         return self._estimate_pairs(scaled=self.latent != "normal")
 
     @cached_property
@@ -213,13 +216,13 @@ class Moments:
 
     @property
     def em_failure(self) -> str | None:
-        """If rows are incomplete and EM finds no maximum: why, and what to do."""
-        return self._em_or_failure if self.incomplete and isinstance(self._em_or_failure, str) else None
+        """If the estimates are EM's, and it finds no maximum: why, and what to do."""
+        return self._em_or_failure if self.kind == "em" and isinstance(self._em_or_failure, str) else None
 
     @property
     def has_correlations(self) -> bool:
         """False if they would come from EM, and that fails."""
-        return self.kind != "em" or not self.em_failure
+        return not self.em_failure
 
     @cached_property
     def _em_or_failure(self) -> Em | str:

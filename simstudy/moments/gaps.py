@@ -84,7 +84,7 @@ def gap_weights(values: np.ndarray, coarse: Margins, sampling: np.ndarray | None
     single = plain.single * (sets.astype(np.float32) @ ~seen == 0) * np.exp(-(sets @ logs))
     single /= np.maximum(single.sum(axis=1, keepdims=True), 1e-300)
     shared, overlap_of = _intersections(sets & dependent)
-    unasked = np.average(chances < LEAST_CHANCE, axis=1, weights=sampling)
+    unasked = np.average(sets.astype(np.float32) @ (chances < LEAST_CHANCE) > 0, axis=1, weights=sampling)
     return RowWeights(single, plain.overlaps * np.exp(shared @ logs), overlap_of, dependent, unasked)
 
 

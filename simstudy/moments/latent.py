@@ -1,7 +1,8 @@
 """Correlations of the normal variables behind ordinal answers, pair by pair, and each row's influence.
 
 A pair's correlation is polychoric if both columns are ordinal, polyserial if one is, and Pearson's otherwise.
-It maximises the pair's likelihood with the margins held fixed (Olsson's two-step estimator).
+It maximises the pair's likelihood with the margins held fixed (the two-step estimator of Olsson 1979,
+and of Olsson, Drasgow and Dorans 1982). These are lavaan's estimates.
 """
 
 import numpy as np
@@ -87,7 +88,7 @@ def _estimate_ordinal(
         polychoric.count(m, i, j, table)
         filled[i, j] = m.categories[i] == m.categories[j] == 2 and polychoric.fill_empty_cell(table)
         while not search.done:
-            slope, information, _ = polychoric.score(m, i, j, search.rho, table, True, work)
+            slope, information = polychoric.score(m, i, j, search.rho, table, True, work)
             search = roots.step(search, slope, information, False)
         found[i, j] = found[j, i] = search.rho
 
@@ -106,7 +107,7 @@ def _prepare_ordinal(
         table, rho = terms[at], correlation[i, j]
         polychoric.count(m, i, j, table)
         information[at] = polychoric.score(m, i, j, rho, table, False, work)[1]
-        polychoric.influences(m, i, j, rho, 1.0, work, table)
+        polychoric.influences(m, i, j, rho, work, table)
 
 
 @leaf_kernel

@@ -13,9 +13,10 @@ from simstudy.kernels.jit import inline, leaf_kernel
 from simstudy.kernels.special import exp
 from simstudy.moments.units import Units
 
-_GRID_END, _GRID_SIZE = 0.95, 11
+_GRID_END, _GRID_SIZE = 0.9, 7
 GRID = np.linspace(-_GRID_END, _GRID_END, _GRID_SIZE)
 """The correlations at which the floor is tabulated."""
+_LIMIT = 0.97  # and the furthest to which it is extrapolated
 VALUES_AT_ONCE = 1 << 21
 
 
@@ -30,6 +31,12 @@ def symmetric(of_pairs: np.ndarray, n: int, diagonal: float = 1) -> np.ndarray:
     matrix, (i, j) = np.full((n, n), diagonal, of_pairs.dtype), pairs_of(n)
     matrix[i, j] = matrix[j, i] = of_pairs
     return matrix
+
+
+@lru_cache(maxsize=8)
+def pair_numbers(n: int) -> np.ndarray:
+    """(n, n), the place of each pair in that order."""
+    return symmetric(np.arange(n * (n - 1) // 2, dtype=np.uint32), n, 0)
 
 
 class PairEstimates:
@@ -93,10 +100,12 @@ class PairEstimates:
 
 @inline
 def floor_at(log_floor: np.ndarray, pair: int, rho: float) -> float:
-    """Interpolate one pair's floor."""
-    place = (min(max(rho, -_GRID_END), _GRID_END - 1e-9) + _GRID_END) * ((_GRID_SIZE - 1) / (2 * _GRID_END))
-    low = int(place) if place > 0 else 0
-    return exp(log_floor[pair, low] + (place - low) * (log_floor[pair, low + 1] - log_floor[pair, low]))
+    """Interpolate one pair's floor, by a parabola through the three nearest logs."""
+    place = (min(max(rho, -_LIMIT), _LIMIT) + _GRID_END) * ((_GRID_SIZE - 1) / (2 * _GRID_END))
+    middle = min(int(place + 0.5), _GRID_SIZE - 2) if place > 1 else 1
+    low, mid, high = log_floor[pair, middle - 1], log_floor[pair, middle], log_floor[pair, middle + 1]
+    step = place - middle
+    return exp(mid + step * (high - low + step * (high - 2 * mid + low)) / 2)
 
 
 @leaf_kernel

@@ -51,7 +51,9 @@ class Patterns:
         if failure:
             raise np.linalg.LinAlgError
         precision, deviations = inverse.T, self.values - mean
-        log_gaps, total, conditional, _ = self.complete(deviations, precision)
+        total, conditional = np.zeros(n), np.zeros((n, n))
+        rows, scratch = (self.gaps, self.counts, self.order), (np.empty(n, np.uint64), np.empty((2, n, n)))
+        log_gaps = _complete(*rows, precision, *scratch, deviations, total, conditional)
         scatter, shift = deviations.T @ deviations, total / n_obs
         log_determinants = 2 * n_obs * np.log(root.diagonal()).sum() + log_gaps
         deviance = log_determinants + np.vdot(precision, scatter) + self._constant
@@ -59,19 +61,6 @@ class Patterns:
         return Expectation(
             self, -deviance / 2, mean + shift, expected, mean, precision, deviations, conditional
         )
-
-    def complete(
-        self, deviations: np.ndarray, precision: np.ndarray, middle: np.ndarray | None = None
-    ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        """Overwrite the gaps in `deviations` (N, n) with their regression on the rest of each row.
-
-        Returns the sums over the rows of log |P_mm|, of the completed rows, of C, and of C `middle` C.
-        """
-        n = len(precision)
-        total, sums, middle = np.zeros(n), np.zeros((2, n, n)), np.empty((0, n)) if middle is None else middle
-        rows, scratch = (self.gaps, self.counts, self.order), (np.empty(n, np.uint64), np.empty((4, n, n)))
-        log_gaps = _complete(*rows, precision, middle, *scratch, deviations, total, sums)
-        return log_gaps, total, sums[0], sums[1]
 
 
 @dataclass(frozen=True)
@@ -118,17 +107,6 @@ class Expectation:
         _precisions(gaps, precision, np.empty(len(precision)), found)
         return found
 
-    def information(self, d_mean: np.ndarray, d_covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The observed information times a direction (δ, Δ), as a vector (n,) and a symmetric matrix (n, n).
-
-        With w = K(δ + Δr), these are Σ w, and Σ (wr' + rw' − KΔK)/2.
-        """
-        precision, moved = self.precision, d_mean + self.residuals @ d_covariance
-        middle = precision @ d_covariance @ precision
-        _, total, _, around = self.patterns.complete(moved, precision, middle)
-        half = precision @ (moved.T @ self.residuals + self.conditional @ middle)
-        return precision @ total, (half + half.T - len(moved) * middle - precision @ around @ precision) / 2
-
 
 @leaf
 def sweep(matrix: np.ndarray, size: int, p: int, column: np.ndarray) -> float:
@@ -144,17 +122,6 @@ def sweep(matrix: np.ndarray, size: int, p: int, column: np.ndarray) -> float:
         matrix[i, p] = matrix[p, i] = column[i] * inverse
     matrix[p, p] = -inverse
     return pivot
-
-
-@leaf
-def _multiply(left: np.ndarray, right: np.ndarray, size: int, out: np.ndarray) -> None:
-    for i in range(size):
-        for j in range(size):
-            out[i, j] = 0.0
-        for p in range(size):
-            factor = left[i, p]
-            for j in range(size):
-                out[i, j] += factor * right[p, j]
 
 
 @inline
@@ -203,14 +170,17 @@ def _complete(
     counts: np.ndarray,
     order: np.ndarray,
     precision: np.ndarray,
-    middle: np.ndarray,
     places: np.ndarray,
     space: np.ndarray,
     deviations: np.ndarray,
     total: np.ndarray,
-    sums: np.ndarray,
+    conditional: np.ndarray,
 ) -> float:
-    minus_c, block, product, column = space[0], space[1], space[2], space[3, 0]
+    """Fill each gap in `deviations` with its regression on the rest of its row.
+
+    Add the completed rows to `total` and their C to `conditional`, and return the sum of log |P_mm|.
+    """
+    minus_c, column = space[0], space[1, 0]
     log_gaps, stop = 0.0, 0
     for pattern in range(len(gaps)):
         size, count = 0, counts[pattern]
@@ -226,12 +196,7 @@ def _complete(
             _fill(row, places, size, precision, minus_c, column)
             for i in range(len(row)):
                 total[i] += row[i]
-        _add_at(sums[0], places, size, -count, minus_c)
-        if len(middle):
-            _take(middle, places, size, block)
-            _multiply(minus_c, block, size, product)
-            _multiply(product, minus_c, size, block)
-            _add_at(sums[1], places, size, count, block)
+        _add_at(conditional, places, size, -count, minus_c)
     return log_gaps
 
 

@@ -3,7 +3,7 @@
 Two ordinal columns have joint counts n_ab, with total M, and cell probabilities π_ab(ρ). With the scores
 s_ab = (∂π_ab/∂ρ) / π_ab, and weights W_ab that are either the expected counts Mπ_ab or the observed n_ab,
 
-    U = Σ n s      J = Σ W s²      Q = Σ n s²      A_c = Σ W s (∂π/∂τ_c) / π
+    U = Σ n s      J = Σ W s²      A_c = Σ W s (∂π/∂τ_c) / π
     ψ_t = (s_t − Σ_c A_c δτ_ct) / J
 
 The last sum is over both columns' thresholds τ_c, and s_t is 0 if row t lacks either answer. If a share P_c
@@ -66,10 +66,10 @@ def fill_empty_cell(table: np.ndarray) -> bool:
 @leaf
 def score(
     m: Margins, i: int, j: int, rho: float, table: np.ndarray, expected: bool, work: Work
-) -> tuple[float, float, float]:
-    """Return U, J and Q. Leave s in `work.scores` and W s / π in `work.ratios`."""
-    set_corners(m, i, j, rho, 0.0, work.corners)
-    total = slope = information = squares = 0.0
+) -> tuple[float, float]:
+    """Return U and J. Leave s in `work.scores` and W s / π in `work.ratios`."""
+    set_corners(m, i, j, rho, 0.0, False, work.corners)
+    total = slope = information = 0.0
     for a in range(m.categories[i]):
         for b in range(m.categories[j]):
             total += table[a, b]
@@ -80,19 +80,18 @@ def score(
             weight = total * probability if expected else table[a, b]
             slope += table[a, b] * s
             information += weight * s * s
-            squares += table[a, b] * s * s
             work.scores[a, b], work.ratios[a, b] = s, weight * s / probability
-    return slope, information, squares
+    return slope, information
 
 
 @leaf
-def influences(m: Margins, i: int, j: int, rho: float, weight: float, work: Work, out: np.ndarray) -> None:
-    """Set `out[a, b]` to weight × Jψ_t, for a row with answers a and b. `work` is as `score` left it."""
+def influences(m: Margins, i: int, j: int, rho: float, work: Work, out: np.ndarray) -> None:
+    """Set `out[a, b]` to Jψ_t, for a row with answers a and b. `work` is as `score` left it."""
     through_thresholds(m, i, j, rho, 0.0, work)
     for a in range(len(out)):
         for b in range(len(out)):
             s = work.scores[a, b] if a < m.categories[i] and b < m.categories[j] else 0.0
-            out[a, b] = weight * (s - work.by_answer[0, a] - work.by_answer[1, b])
+            out[a, b] = s - work.by_answer[0, a] - work.by_answer[1, b]
 
 
 @inline

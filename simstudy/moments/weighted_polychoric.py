@@ -89,8 +89,8 @@ class WeightedPolychoric(PairEstimates):
 
     @cached_property
     def log_floor(self) -> np.ndarray:  # type: ignore[override]
-        information = [self._score(np.full(len(self.rows), rho), self._gamma).information for rho in GRID]
-        return -np.log(np.maximum(np.column_stack(information), 1e-3))
+        information = self._score(GRID.repeat(len(self.rows)), self._gamma).information
+        return -np.log(np.maximum(information.reshape(len(GRID), -1).T, 1e-3, order="C"))
 
     def row_influence(self, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         psi = self._sums.drift[pairs, None] * -self._on_gamma[rows]
@@ -195,10 +195,12 @@ def _cell_precision(probability: float, rows: float) -> float:
 
 @leaf_kernel
 def _score_pairs(m: Margins, tables: _Tables, rho: np.ndarray, gamma: float, work: Work, sums: _Sums) -> None:
+    """Fill `sums` at the correlations `rho`, which may run through the pairs several times."""
     corners = work.corners
-    for p in range(len(rho)):
+    for at in range(len(rho)):
+        p = at % len(tables.rows)
         i, j, rows = tables.pairs[0, p], tables.pairs[1, p], tables.rows[p]
-        set_corners(m, i, j, rho[p], gamma, corners)
+        set_corners(m, i, j, rho[at], gamma, True, corners)
         information = cross = gamma_information = score = gamma_score = chi_square = 0.0
         for a in range(m.categories[i]):
             for b in range(m.categories[j]):
@@ -213,9 +215,9 @@ def _score_pairs(m: Margins, tables: _Tables, rho: np.ndarray, gamma: float, wor
                 evenness = (share * rows + 1) / (tables.squares[p, a, b] * rows + 1)  # 1 for equal weights
                 chi_square += precision * residual * residual * evenness
         drift = cross / max(information, 1e-12)
-        sums.information[p], sums.score[p], sums.drift[p] = information, score, drift
-        sums.gamma_information[p] = max(gamma_information - drift * cross, 0.0)
-        sums.gamma_score[p], sums.chi_square[p] = gamma_score - drift * score, chi_square
+        sums.information[at], sums.score[at], sums.drift[at] = information, score, drift
+        sums.gamma_information[at] = max(gamma_information - drift * cross, 0.0)
+        sums.gamma_score[at], sums.chi_square[at] = gamma_score - drift * score, chi_square
 
 
 @leaf_kernel
@@ -233,7 +235,7 @@ def _prepare_influence(
     (rho, gamma), (work, w) = point, space
     for p in range(len(rho)):
         i, j = tables.pairs[0, p], tables.pairs[1, p]
-        set_corners(m, i, j, rho[p], gamma, work.corners)
+        set_corners(m, i, j, rho[p], gamma, True, work.corners)
         _set_terms(m, tables, p, rho[p], gamma, 1 / sums.information[p], 0.0, work, terms[p])
         _set_terms(m, tables, p, rho[p], gamma, -sums.drift[p], 1.0, work, work.scores)
         _add_terms(m.codes, weights, i, j, work.scores, w, on_gamma)

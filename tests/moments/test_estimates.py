@@ -46,9 +46,8 @@ def test_em_is_lavaans_fiml():
     found, right, at = moments.of_rows(values, False).em, lavaan["fiml"], pair_places(8)
     assert_allclose(found.mean, right["mean"], atol=1e-4)
     assert_allclose(found.covariance, right["covariance"], atol=1e-4)
-    assert_allclose(np.sqrt(found.normal_errors.diagonal())[at], right["se_observed"], atol=1e-4)
-    assert_allclose(np.sqrt(found.sandwich_errors.diagonal())[at], right["se_sandwich"], atol=1e-4)
-    assert_allclose(found.influence() @ found.influence().T, found.sandwich_errors, atol=1e-12)
+    assert_allclose(np.linalg.norm(found.error_root, axis=1)[at], right["se_observed"], atol=1e-4)
+    assert_allclose(np.linalg.norm(found.influence(), axis=1)[at], right["se_sandwich"], atol=1e-4)
 
 
 def bivariate_normal_cdf(x, y, rho):
@@ -100,7 +99,7 @@ def test_polyserial_influences_do_not_assume_a_normal_column():
     assert_allclose(found.influence()[0, :8], found.correlation[0, 1] - left_out, rtol=0.01, atol=5e-7)
 
 
-def test_the_e_step_gives_the_likelihood_and_its_derivatives():
+def test_the_e_step_gives_the_likelihood():
     values, rng = normal_rows(3, 40, 5, 0.3), np.random.default_rng(0)
     values = values[~np.isnan(values).all(axis=1)]
     mean, covariance, patterns = rng.normal(size=5), np.eye(5) + 0.4, moments.Patterns(values)
@@ -110,24 +109,7 @@ def test_the_e_step_gives_the_likelihood_and_its_derivatives():
         for row, seen in zip(values, ~np.isnan(values), strict=True)
     ]
     assert found.log_likelihood == pytest.approx(sum(each))
-    d_mean, d_covariance, h = rng.normal(size=5), np.cov(rng.normal(size=(5, 9))), 1e-4
-    sides = [
-        patterns.expect(mean + s * d_mean, covariance + s * d_covariance).log_likelihood for s in (h, -h)
-    ]
-    by_mean, by_covariance = found.information(d_mean, d_covariance)
-    curvature = (2 * found.log_likelihood - sum(sides)) / h**2
-    assert by_mean @ d_mean + np.vdot(by_covariance, d_covariance) == pytest.approx(curvature, rel=1e-4)
     assert_allclose(np.tensordot(patterns.counts, found.precisions(), 1), found.total_precision, atol=1e-10)
-
-
-def test_the_equivalent_rows_bound_the_sampling_variances():
-    values = normal_rows(4, 1500, 6, 0.1)
-    values[values[:, 0] > 0.5, 4:] = np.nan
-    found, (i, j) = moments.of_rows(values, False).em, np.triu_indices(6)
-    v = found.equivalent_rows.T @ found.equivalent_rows / 1500
-    bound = (v[i][:, i] * v[j][:, j] + v[i][:, j] * v[j][:, i]) / (1500 * found.efficiency)
-    ratios = np.linalg.eigvals(np.linalg.solve(bound, found.normal_errors)).real
-    assert 0.6 < ratios.max() < 1.02
 
 
 def test_em_ignores_units_and_the_order_of_rows():

@@ -3,22 +3,29 @@
 Against Z = X_F W it takes the largest of three p-values: that of r, the score test's with d = 1, and the
 score test's on the trimmed rows, from which W is then chosen too. `robust` takes the place of `pooled`.
 
-If values are missing, the test in `em` replaces all of that. If a column is ordinal, the test in `latent`
-must pass too: Pearson's correlations then show factors that the latent variables lack, and the other way
-round, so a vertex is kept only if it has full rank on both scales.
+That is for plain rows. For ordinal, incomplete, weighted or clustered ones, the test in `contrast` replaces
+all of it.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from simstudy.identifiability._kernels import bits
 from simstudy.identifiability._kernels.focusing import focus
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.identifiability.rank_tests import em, focused, latent, pooled, robust, score
+from simstudy.identifiability.rank_tests import focused, pooled, robust, score
+from simstudy.identifiability.rank_tests.contrast import ContrastTest
 from simstudy.identifiability.rank_tests.focused import NARROW_SHARE, WIDE_SHARE
 from simstudy.identifiability.rank_tests.method import Tested, VertexMethod
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
+
+
+@lru_cache(maxsize=1)
+def row_test(rows: Rows) -> ContrastTest:
+    """The test on one sample whose rows are not plain. It is kept, because a search calls it many times."""
+    return ContrastTest(rows.moments_of(0))
 
 
 def narrow_p_values(graph: MinorGraph, rows: Rows) -> np.ndarray:
@@ -36,10 +43,8 @@ def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Test
     rows, normal = sample.rows, pooled.test(graph, sample)
     assert rows
     p_values = (
-        em.of(rows).p_values(graph, level) if rows.incomplete else _complete(graph, sample, normal, level)
+        _complete(graph, sample, normal, level) if rows.plain else row_test(rows).p_values(graph, level)
     )
-    if rows.ordinal is not None:
-        p_values = np.maximum(p_values, latent.of(rows).p_values(graph, p_values[None] < 1, level)[0])
     return Tested(p_values, normal.correlations)
 
 
@@ -57,18 +62,13 @@ def _complete(graph: MinorGraph, sample: Samples, normal: Tested, level: float |
 
 
 def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
-    rows, bounds = samples.rows, np.array(levels)[:, None]
+    rows = samples.rows
     assert rows
-    only = levels[0] if len(levels) == 1 else None
-    if rows.incomplete:
-        kept = em.p_values(rows.values, graph, only) < bounds[..., None]
-    else:
-        kept = _keep_complete(graph, samples, levels)
-    if rows.ordinal is not None and (some := kept[0].any(axis=1)).any():
-        kept[:, some] &= (
-            latent.LatentTest(rows.values[some]).p_values(graph, kept[0, some], only) < bounds[..., None]
-        )
-    return bits.to_bits(kept)
+    if rows.plain:
+        return bits.to_bits(_keep_complete(graph, samples, levels))
+    tests = (ContrastTest(rows.moments_of(replicate)) for replicate in range(samples.size))
+    p_values = np.array([each.p_values(graph, levels[0]) for each in tests])
+    return bits.to_bits(p_values < np.array(levels)[:, None, None])
 
 
 def _keep_complete(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
@@ -104,11 +104,30 @@ def as_vertices(ends: np.ndarray, n: int) -> MinorGraph:
 
 
 def edge_p_values(rows: Rows, ends: np.ndarray) -> np.ndarray:
-    """The p-values of minors (E, 2, k) of Pearson's correlations: the score tests', or with gaps EM's."""
+    """The p-values of minors (E, 2, k) in one sample."""
     tests = as_vertices(ends, rows.values.shape[2])
-    if rows.incomplete:
-        return em.of(rows).p_values(tests)
+    if not rows.plain:
+        return row_test(rows).p_values(tests)
     return robust.score_p_values(rows, tests.members, tests.free, np.ones((1, len(ends)), bool))[0]
+
+
+def p_values_between(rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """P-values (replicates, tests) that left' R right has rank under k, for fixed weights (tests, n, k).
+
+    The weights are on the standardised variables, and no variable has any on both sides. Plain rows get the
+    score tests, on the 2k combinations.
+    """
+    (size, _, _), (count, _, k) = rows.values.shape, left.shape
+    if not rows.plain:
+        tests = (ContrastTest(rows.moments_of(replicate)) for replicate in range(size))
+        return np.array([each.p_values_between(left, right) for each in tests])
+    weights = np.concatenate([left, right], axis=2)[:, None] / rows.values.std(axis=1)[..., None]
+    members, others = np.arange(k)[None], np.arange(2 * k)[None] >= k
+    found = (
+        robust.score_p_values(Rows(rows.values @ each), members, others, np.ones((size, 1), bool))
+        for each in weights
+    )
+    return np.hstack([*found]).reshape(size, count)
 
 
 def cost(graph: MinorGraph, n_obs: int) -> float:

@@ -10,7 +10,7 @@ from simstudy.identifiability.rank_tests.trimming import trim
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import plain_kernel
 from simstudy.kernels.lanes import WIDTH, lane, view
-from simstudy.moments.em import Em
+from simstudy.moments import Moments, of_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +20,27 @@ class Rows:
     Attributes:
         values: (replicates, N, n), with NaN for a missing value.
         ordinal: (n,). Which columns are ordinal. None if none is.
-        em: EM's fit to the one replicate, if it has gaps and the fit is at hand.
+        moments: Those of the one replicate, if it is a user's sample. They hold its weights and options.
     """
 
     values: np.ndarray
     ordinal: np.ndarray | None = None
-    em: Em | None = None
+    moments: Moments | None = None
+
+    @classmethod
+    def of(cls, moments: Moments) -> "Rows":
+        assert moments.values is not None
+        return cls(moments.values[None], moments.ordinal if moments.ordinal.any() else None, moments)
+
+    def moments_of(self, replicate: int) -> Moments:
+        """One replicate's moments. A simulated sample gets those that `check` would choose."""
+        ordinal = False if self.ordinal is None else self.ordinal
+        return self.moments or of_rows(self.values[replicate], ordinal, latent="scaled")
+
+    @property
+    def plain(self) -> bool:
+        """Whether the rows are complete, continuous, independent and of equal weight."""
+        return self.ordinal is None and not self.incomplete and (not self.moments or self.moments.is_simple)
 
     @cached_property
     def incomplete(self) -> bool:
