@@ -82,7 +82,14 @@ missing_option = click.option(
     default="auto",
     show_default=True,
     metavar="HOW",
-    help="auto uses incomplete rows too; listwise drops them.",
+    help="auto uses incomplete rows too; pairwise assumes gaps by chance; listwise drops the rows.",
+)
+latent_option = click.option(
+    "--latent",
+    default="auto",
+    show_default=True,
+    metavar="LAW",
+    help="For ordinal items: auto allows for how extremely each respondent answers; normal does not.",
 )
 weights_option = click.option(
     "--weights", metavar="COL", help="The column of sampling weights, or none.  [default: an SPSS file's own]"
