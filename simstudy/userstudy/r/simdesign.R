@@ -160,6 +160,8 @@ local(envir = new.env(parent = baseenv()), {
   summarise <- function(levels, rows, resamples) {
     shape <- pilot(levels, 1)[[1]]
     columns <- names(named_leaves(shape))
+    further <- setdiff(names(Filter(function(values) !all(is.na(values)), rows)), columns)
+    if (length(further)) stop("only some replicates of a condition have the result ", further[1])
     rows[setdiff(columns, names(rows))] <- NA
     if (is.list(shape)) {
       results <- stacked(.mapply(function(...) refilled(shape, list(...)), unname(rows[columns]), NULL))

@@ -33,7 +33,7 @@ _TAKEN = RESERVED.union(SUMMARY_COLUMNS, *SUPPLIED.values(), {"failures", "secon
 
 @dataclass(frozen=True)
 class _Function(RMethod):
-    """A function of `simdesign.R`. Only what decides the rows counts as its code, and not the whole script."""
+    """A function of `simdesign.R`. Its code is only what decides the rows, not the whole script."""
 
     deciding: str = ""
 
@@ -158,11 +158,11 @@ class _Summarise:
     def _of(self, rows: pd.DataFrame) -> dict[str, Any]:
         first = [rows[axis].iloc[0] if axis in rows else None for axis in self._axes]
         levels = tuple(None if pd.isna(level) else level for level in first)
-        results = rows.drop(columns=[*self._axes, *RESERVED], errors="ignore")
+        results = rows.drop(columns=[*self._axes, *_TAKEN], errors="ignore")
         results.columns = [name[:-1] if name == _free(name[:-1], self._axes) else name for name in results]
         try:
             return self._function(levels, results, RESAMPLES) or {}
         except RError as error:
             raise InputError(
-                f"Summarise failed: {error}. The stored rows are safe: mend it, and run the same command again."
+                f"Summarise failed: {error}. The stored rows are safe: mend it, and run again."
             ) from None
