@@ -51,9 +51,7 @@ class Patterns:
         if failure:
             raise np.linalg.LinAlgError
         precision, deviations = inverse.T, self.values - mean
-        total, conditional = np.zeros(n), np.zeros((n, n))
-        rows, scratch = (self.gaps, self.counts, self.order), (np.empty(n, np.uint64), np.empty((2, n, n)))
-        log_gaps = _complete(*rows, precision, *scratch, deviations, total, conditional)
+        log_gaps, total, conditional = self.complete(deviations, precision)
         scatter, shift = deviations.T @ deviations, total / n_obs
         log_determinants = 2 * n_obs * np.log(root.diagonal()).sum() + log_gaps
         deviance = log_determinants + np.vdot(precision, scatter) + self._constant
@@ -61,6 +59,16 @@ class Patterns:
         return Expectation(
             self, -deviance / 2, mean + shift, expected, mean, precision, deviations, conditional
         )
+
+    def complete(self, deviations: np.ndarray, precision: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Overwrite the gaps in `deviations` (N, n) with their regression on the rest of each row.
+
+        Returns the sums over the rows of log |P_mm|, of the completed rows, and of C.
+        """
+        n = len(precision)
+        total, conditional = np.zeros(n), np.zeros((n, n))
+        rows, scratch = (self.gaps, self.counts, self.order), (np.empty(n, np.uint64), np.empty((2, n, n)))
+        return _complete(*rows, precision, *scratch, deviations, total, conditional), total, conditional
 
 
 @dataclass(frozen=True)
@@ -176,10 +184,6 @@ def _complete(
     total: np.ndarray,
     conditional: np.ndarray,
 ) -> float:
-    """Fill each gap in `deviations` with its regression on the rest of its row.
-
-    Add the completed rows to `total` and their C to `conditional`, and return the sum of log |P_mm|.
-    """
     minus_c, column = space[0], space[1, 0]
     log_gaps, stop = 0.0, 0
     for pattern in range(len(gaps)):
