@@ -11,6 +11,7 @@ from typing import Any
 from simstudy.engine.design.study import Study
 from simstudy.errors import unknown
 from simstudy.userstudy import load
+from simstudy.userstudy.r import simdesign
 from simstudy.userstudy.validation import checked
 
 
@@ -19,7 +20,7 @@ def built_in() -> list[str]:
 
 
 def find_study(source: Any) -> Study:
-    """`source` is a built-in study's name, the path of a Python file, or an object.
+    """`source` is a built-in study's name, the path of a Python file or a SimDesign script, or an object.
 
     >>> list(find_study("identifiability").methods)
     ['method', 'criterion', 'alpha']
@@ -31,8 +32,10 @@ def find_study(source: Any) -> Study:
     name = os.fspath(source)
     if name.endswith(".py"):
         return load.from_file(Path(name))
+    if name.lower().endswith(".r"):
+        return load.from_object(simdesign.study_of(Path(name)))
     if name not in built_in():
-        raise unknown("study", name, [*built_in(), "FILE.py"])
+        raise unknown("study", name, [*built_in(), "FILE.py", "FILE.R"])
     module = import_module(f"{__name__}.{name}")
     study = checked(module, name, str(module.version))
     return load.Portable(**vars(study), recipe=lambda: (_on_worker, (name, study.version)))
