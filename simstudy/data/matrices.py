@@ -115,13 +115,15 @@ def looks_like_matrix(frame: pd.DataFrame) -> bool:
 
 def _symmetric(values: np.ndarray, names: list[str]) -> np.ndarray:
     """Check that a matrix is finite and symmetric, with a positive diagonal."""
-    for i, j in np.argwhere(~np.isfinite(values))[:1]:
+    if not np.isfinite(values).all():
+        i, j = np.argwhere(~np.isfinite(values))[0]
         raise InputError(
             f"the matrix has no finite value in row {names[i]!r}, column {names[j]!r}. "
             "Give all of it, or one triangle."
         )
     variances = np.diag(values)
-    for i in np.flatnonzero(variances <= 0)[:1]:
+    if (variances <= 0).any():
+        i = np.argmax(variances <= 0)
         raise InputError(
             f"the matrix is not positive definite: the variance of {names[i]!r} is {variances[i]:g}"
         )
