@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
+
+import pandas as pd
 
 from simstudy.engine.design.cells import Design, Options, read_design
 from simstudy.engine.design.config import Config, compose
@@ -12,6 +14,28 @@ from simstudy.engine.design.study import Study
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, option
 from simstudy.studies import find_study
+
+
+class DesignKeys(TypedDict, total=False):
+    """The top-level keys of a design, and where to find its files, as keywords. `docs/config.md` has each."""
+
+    study: Any
+    grid: Mapping[str, Any] | Sequence[Mapping[str, Any]] | pd.DataFrame
+    exclude: str | Sequence[str] | None
+    seed: int
+    replicates: int
+    precision: float | None
+    timeout: float | None
+    complete_cases: bool
+    trust_edits: bool
+    overwrite: bool
+    out: str | Path
+    workers: int | None
+    executor: str | Mapping[str, Any]
+    shard: str | None
+    report: bool
+    config_dir: str | Path | None
+    config_name: str | None
 
 
 def prepare(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) -> tuple[Design, Options]:
@@ -54,8 +78,8 @@ def config_and_study(
     design, settings = _source(design, settings)
     config = compose(design, _flat(overrides), **settings)
     study = find_study(config.get("study") or "identifiability")
-    if own := getattr(study, "design", None):
-        config = compose(design, _flat(overrides), own, **settings)
+    if study.design:
+        config = compose(design, _flat(overrides), study.design, **settings)
     if isinstance(design, Mapping) and "out" not in design and config["out"] == "runs/design":
         config["out"] = f"runs/{study.name}"
     return config, study

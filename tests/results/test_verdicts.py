@@ -251,3 +251,29 @@ def test_a_result_of_text_gets_its_frequencies(run):
     assert lines(done, "chosen=small")["estimate"].tolist() == [0, small]
     assert list(views(done)) == ["chosen=big", "chosen=small", "note=none", "note=(others)"]
     assert "Share with chosen=big" in said(done)
+
+
+def test_a_nan_fails_only_its_own_parameter(run):
+    def analyse(x, method):
+        se = np.where((x > 0.7) & (method == "frail") & [False, True], np.nan, 1.0)
+        return {"est": x + (method == "frail"), "se": se}
+
+    bias = m.bias("est", 0)
+    study = SimpleNamespace(
+        generate=lambda rng: rng.random(2),
+        analyse=analyse,
+        methods={"method": ["sound", "frail"]},
+        measures=[bias, *m.complete_cases(bias), m.difference(bias, {"method": "frail"})],
+    )
+    done = run(study, replicates=100)
+    lost = (done.rows(where={"method": "sound"}).query("parameter == '1'")["est"] > 0.7).sum()
+    assert lines(done, "bias")["replicates"].tolist() == [100, 100, 100, 100 - lost]
+    for name in ("bias_complete", "bias_difference"):
+        assert lines(done, name)["replicates"].tolist() == [100, 100 - lost] * 2
+    failures = lines(done, "failures").fillna({"parameter": ""})
+    assert failures[["parameter", "estimate"]].to_numpy().tolist() == [["", 0], ["", 0], ["1", lost]]
+    text = said(done)
+    assert (
+        f"had a NaN {lost} times" in text
+        and f"Up to {lost}% of a cell's replicates failed under “frail”" in text
+    )
