@@ -1,3 +1,4 @@
+import importlib
 import pickle
 import subprocess
 import sys
@@ -246,3 +247,53 @@ def test_a_name_that_is_only_imported_is_no_hook(write, imports, is_hook):
         "base.py",
     )
     assert (find_study(write(PLAIN + imports)).check is not None) == is_hook
+
+
+SCRATCH = """
+import os, tempfile, time
+import numpy as np
+WORK = {n: np.empty(n) for n in (3, 4)}
+FOLDER, BEGAN, TAG = tempfile.mkdtemp(prefix="sim", dir="."), time.time(), os.urandom(4)
+def generate(rng):
+    return fill(WORK[3], rng)
+def fill(array, rng):
+    array[:] = rng.random(3)
+    return array
+def analyse(data):
+    np.savetxt(FOLDER + "/in.txt", data, header=f"{BEGAN} {TAG}")
+    return {"x": np.loadtxt(FOLDER + "/in.txt").mean()}
+"""
+
+
+def test_scratch_space_and_annotations_are_not_edits(write):
+    simstudy.run(write(SCRATCH), **QUIET)
+    annotated = SCRATCH.replace(
+        "def analyse(data):", "Row = dict[str, Any]\ndef analyse(data: Array) -> Row:"
+    )
+    annotated = annotated.replace("WORK =", "from typing import Any\nArray = np.ndarray\nWORK: dict =")
+    assert simstudy.run(write(annotated), **QUIET | {"replicates": 25}).computed == 5
+
+
+def test_an_object_made_from_a_file_is_named_when_it_changes(write):
+    text = "import json, types\nSET = types.SimpleNamespace(**json.load(open('set.json')))\n"
+    write(text + PLAIN.replace("> 0", "> SET.cut"))
+    write('{"cut": 9}', "set.json")
+    simstudy.run("mine.py", **QUIET)
+    write('{"cut": 8}', "set.json")
+    with pytest.raises(InputError, match="`cut` is not what it was"):
+        simstudy.run("mine.py", **QUIET)
+
+
+def test_loading_a_study_leaves_the_callers_own_modules_alone(write, monkeypatch):
+    write("SHIFT = 1", "my_helpers.py")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setitem(sys.modules, "my_helpers", mine := importlib.import_module("my_helpers"))
+    find_study(write("import my_helpers" + PLAIN))
+    write("SHIFT = 222", "my_helpers.py")
+    assert importlib.reload(mine).SHIFT == 222
+
+
+def test_a_file_may_hold_its_study_as_an_object(write):
+    text = "class Mine:\n    generate = lambda rng: 2\n    analyse = lambda x: {'x': x}\nstudy = Mine\n"
+    before, after = (find_study(write(each)) for each in (text, text.replace("2", "3")))
+    assert (before.name, before.generate(None)) == ("mine", 2) and before.version != after.version

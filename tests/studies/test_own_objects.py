@@ -180,3 +180,80 @@ def test_a_library_is_known_by_its_installation_wherever_it_lies(tmp_path, monke
         monkeypatch.setitem(sys.modules, name, importlib.import_module(name))
     assert is_library("installed_here") and is_library("installed_here.compiled_part")
     assert not is_library("written_here")
+
+
+HOLDING = """
+import dataclasses, functools, logging, types, typing
+import numpy as np
+from scipy import stats
+from sklearn.linear_model import Ridge
+import simstudy
+
+class Slotted:
+    __slots__ = ("cut",)
+    def __init__(self, cut):
+        self.cut = cut
+
+class Pair(typing.NamedTuple):
+    law: object
+    weight: float
+
+class Trimmed:
+    def estimate(self, x):
+        return stats.trim_mean(x, 0.1)
+
+LAW, JOINT, QUANTILE = stats.t(9), stats.multivariate_normal([0, 0], 2.0), stats.chi2(3).ppf
+NAMED, WHOLE = types.SimpleNamespace(shift=1, unused=5), types.SimpleNamespace(alpha=0.25)
+SLOTTED, PAIR, LAWS, CENTRE = Slotted(0.5), Pair(stats.norm(7), 1.5), {"a": stats.gamma(4)}, np.mean
+MODEL, LOG, WORK, TEMPORARY = Ridge(0.75), logging.getLogger("mine"), np.ones(3), "/scratch/tmpa1b2c3d4"
+
+class study:
+    methods = {"how": simstudy.axes.named({"trim": Trimmed(), "ridge": Ridge(11.0)})}
+    def generate(rng):
+        np.square(rng.random(3), out=WORK)
+        return LAW, JOINT, QUANTILE, NAMED.shift, vars(WHOLE), SLOTTED.cut, PAIR.weight, LAWS, CENTRE
+    def analyse(data):
+        return MODEL, LOG, TEMPORARY + "/in.txt"
+"""
+
+
+def is_edit(before, after):
+    first, second = (find_study(in_a_notebook(text)) for text in (before, after))
+    return first.version != second.version or bool(first.objects.items() - second.objects.items())
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("t(9)", "t(8)"),
+        ("t(9)", "chi2(9)"),
+        ("0], 2.0", "0], 3.0"),
+        ("chi2(3)", "chi2(4)"),
+        ("shift=1", "shift=2"),
+        ("alpha=0.25", "alpha=0.5"),
+        ("Slotted(0.5)", "Slotted(0.6)"),
+        ("1.5)", "1.6)"),
+        ("gamma(4)", "gamma(5)"),
+        ("np.mean", "np.median"),
+        ("Ridge(0.75)", "Ridge(0.8)"),
+        ("Ridge(11.0)", "Ridge(12.0)"),
+        ("x, 0.1", "x, 0.2"),
+    ],
+)
+def test_a_changed_object_is_an_edit(old, new):
+    assert is_edit(HOLDING, HOLDING.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("unused=5", "unused=6"),
+        ("np.ones(3)", "np.zeros(3)"),
+        ("a1b2c3d4", "zzzzzzzz"),
+        ("generate(rng):", "generate(rng: np.random.Generator) -> tuple:"),
+        ("Ridge(11.0)", "Ridge(11.0), 'new': Ridge(2.0)"),
+        ("class study", "MODEL.fit([[1], [2]], [1, 2]), LAW.rvs(), JOINT.logpdf([0, 0])\nclass study"),
+    ],
+)
+def test_scratch_space_annotations_new_levels_and_use_are_not_edits(old, new):
+    assert old in HOLDING and not is_edit(HOLDING, HOLDING.replace(old, new))
