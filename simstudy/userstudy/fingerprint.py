@@ -125,10 +125,10 @@ def _parts(value: Any) -> list[Any]:
     if hasattr(value, "get_params"):  # an estimator in scikit-learn's style, which is the same once fitted
         return [type(value), value.get_params(deep=False)]
     reduce = copyreg.dispatch_table.get(type(value))
-    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(reduced, str):  # the name of a global
         return [reduced]
-    build, arguments, state, items, pairs, *_ = *reduced, None, None, None
+    build, arguments, state, items, pairs, *_ = [*reduced, None, None, None]
     state = without_cached(state, type(value)) if isinstance(state, dict) else state
     return [build, arguments, state, list(items or ()), list(pairs or ())]
 

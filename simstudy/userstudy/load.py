@@ -1,28 +1,25 @@
-"""Loading a user's study from a file or an object, with its version, in a form that workers can be sent."""
+"""Loading a user's study from a file or an object, with its version."""
 
 import inspect
-import io
-import pickle
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, lru_cache, partial
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from simstudy.engine.design.study import Settings, Study
+from simstudy.engine.design.study import Study
 from simstudy.engine.execute import launch
-from simstudy.engine.simulate.streams import GLOBAL_GENERATORS
+from simstudy.engine.simulate.streams import global_state_restored
 from simstudy.engine.simulate.warning_rules import NUMPY_DEFAULTS, WarningRules
 from simstudy.errors import InputError, listing
 from simstudy.userstudy.fingerprint import Reached, canonical, digest, is_plain
+from simstudy.userstudy.portable import LOADING, Portable, by_value, portable
 from simstudy.userstudy.r.method import RMethod
 from simstudy.userstudy.reach import reachable
 from simstudy.userstudy.revisions import engine_revisions
@@ -30,40 +27,6 @@ from simstudy.userstudy.sources import MAIN, Sources, is_library
 from simstudy.userstudy.syntax import ROW_NAMES
 from simstudy.userstudy.validation import checked
 from simstudy.userstudy.version import file_content, object_hashes, version_of
-
-_LOADING = threading.RLock()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Portable(Study):
-    """A study that pickles as a recipe for building it again.
-
-    Attributes:
-        recipe: Returns a function and its arguments, which build the study in another process.
-        mismatch: Why a worker's copy must not be used, if it differs from the original.
-        libraries: The packages that a user's study imports. None for a built-in study.
-        objects: The hash of each object that a user's study uses, and that its version leaves out.
-        unsteady: Loads a study's file again, and returns those `objects` that differ at every load.
-    """
-
-    recipe: Callable[[], tuple[Any, ...]]
-    mismatch: str | None = None
-    libraries: Collection[str] | None = None
-    objects: Mapping[str, str] = field(default_factory=dict)
-    unsteady: Callable[[], set[str]] = set
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _built, (*self.recipe(), self.version)
-
-    def block(self, cell: Settings) -> int:
-        if self.mismatch:  # raised as a task starts, since an error in unpickling would break the pool
-            raise InputError(self.mismatch)
-        return super().block(cell)
-
-
-def _built(build: Callable[..., Study], arguments: tuple[Any, ...], version: str) -> Study:
-    """The sender's `version` is kept: after an edit has been admitted, it is that of the run's first rows."""
-    return replace(build(*arguments), version=version)
 
 
 class _Loaded(NamedTuple):
@@ -95,7 +58,7 @@ class _Loaded(NamedTuple):
 def from_file(path: Path) -> Portable:
     sources = Sources.read(path.expanduser())
     launch.preload(sources.opening_imports())
-    with _LOADING, sources.kept_apart():
+    with LOADING, sources.kept_apart():
         loaded = _executed(sources)
         hashes = loaded.all_hashes()
         reached, _ = _reached(loaded.source, loaded.study)
@@ -107,11 +70,11 @@ def from_file(path: Path) -> Portable:
     )
 
     def unsteady() -> set[str]:
-        with _LOADING, sources.kept_apart():
+        with LOADING, sources.kept_apart():
             again = _executed(sources)
             return _differing(hashes, again.all_hashes()) | _moving_numbers(loaded, again)
 
-    return _portable(
+    return portable(
         _versioned(loaded.source, loaded.study, code, Path(sources.files[0].path).parent, reached),
         recipe=lambda: (_rebuilt, (sources, expected)),
         libraries=set(filter(is_library, sources.imported())),
@@ -123,7 +86,14 @@ def from_file(path: Path) -> Portable:
 def _executed(sources: Sources) -> _Loaded:
     """Run the files, with one thread as in a worker, and keep the warning filters that they set."""
     name = Path(sources.files[0].path).stem
-    with warnings.catch_warnings(), np.errstate(**NUMPY_DEFAULTS), threadpool_limits(1):
+    with (
+        warnings.catch_warnings(),
+        np.errstate(**NUMPY_DEFAULTS),
+        threadpool_limits(1),
+        global_state_restored(),
+    ):
+        # Forked workers would otherwise agree on an unseeded draw that no later run can repeat.
+        np.random.seed()  # noqa: NPY002
         before = list(warnings.filters)
         module = sources.execute()
         rules = WarningRules.of(new for new in warnings.filters if all(new is not old for old in before))
@@ -152,7 +122,7 @@ def _moving_numbers(first: _Loaded, second: _Loaded) -> set[str]:
 @lru_cache(maxsize=1)
 def _rebuilt(sources: Sources, expected: tuple[tuple[str, str], ...]) -> Portable:
     """A worker's copy of the study. It must have the `expected` data, but for what differs at every load."""
-    with _LOADING:
+    with LOADING:
         loaded = _executed(sources)
         hashes = loaded.data_hashes()
         if changed := _differing(dict(expected), hashes):
@@ -163,7 +133,7 @@ def _rebuilt(sources: Sources, expected: tuple[tuple[str, str], ...]) -> Portabl
         "Leave its data files unchanged during a run, and look up inside a function whatever differs "
         "between processes or machines."
     )
-    return _portable(
+    return portable(
         loaded.study, recipe=lambda: (_rebuilt, (sources, expected)), mismatch=mismatch if changed else None
     )
 
@@ -180,16 +150,12 @@ def from_object(source: Any) -> Portable:
     reached, added = _reached(source, study)
     sent = replace(study, revisions=())  # which only the command needs
     modules = [value for _, value in reached.values + reachable([*added.values()]) if inspect.ismodule(value)]
-    return _portable(
+    return portable(
         _versioned(source, study, reached.code_hash(), folder, reached),
-        recipe=partial(_by_value, sent),
+        recipe=partial(by_value, sent),
         libraries={each.__name__.partition(".")[0] for each in modules if is_library(each.__name__)},
         objects=object_hashes(study, reached.object_hashes(), added),
     )
-
-
-def _portable(study: Study, **more: Any) -> Portable:
-    return Portable(**{each.name: getattr(study, each.name) for each in fields(Study)}, **more)
 
 
 def _reached(source: Any, study: Study, ignored: Collection[str] = ()) -> tuple[Reached, Mapping[str, Any]]:
@@ -220,58 +186,3 @@ def _instance(source: Any, name: str) -> Any:
 def _takes_self(kind: type) -> bool:
     generate = getattr(kind, "generate", None)
     return inspect.isfunction(generate) and list(inspect.signature(generate).parameters)[:1] == ["self"]
-
-
-def _by_value(study: Study) -> tuple[Any, ...]:
-    with _LOADING:
-        pickler = _Pickler(content := io.BytesIO())
-        try:
-            pickler.dump(study)
-            return _unpickled, (content.getvalue(),)
-        except (TypeError, pickle.PicklingError) as error:
-            raise InputError(f"the study {study.name} cannot be sent to workers ({error})") from None
-        finally:
-            for module in pickler.registered:
-                cloudpickle.unregister_pickle_by_value(module)
-
-
-def _unpickled(content: bytes) -> Portable:
-    study = pickle.loads(content)
-    return _portable(study, recipe=lambda: (_unpickled, (content,)))
-
-
-class _Pickler(cloudpickle.Pickler):
-    """Pickles the user's modules by content, since a worker may be unable to import them.
-
-    It also takes their `lru_cache` and `cached_property`, which cloudpickle alone cannot.
-    """
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.registered: list[ModuleType] = []
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type(_rebuilt)) and not is_library(value.__module__):
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        for number, generator in enumerate(GLOBAL_GENERATORS):
-            if value is generator:
-                return _global_generator, (number,)
-        if isinstance(value, cached_property):
-            return cached_property, (value.func,), {"attrname": value.attrname}
-        if isinstance(value, ModuleType | FunctionType | type):
-            self._register(value.__name__ if isinstance(value, ModuleType) else value.__module__)
-        return super().reducer_override(value)
-
-    def _register(self, name: str) -> None:
-        known = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-        if name in sys.modules and name not in known and not is_library(name):
-            cloudpickle.register_pickle_by_value(sys.modules[name])
-            self.registered.append(sys.modules[name])
-
-
-def _global_generator(number: int) -> Any:
-    return GLOBAL_GENERATORS[number]
-
-
-def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
-    return lru_cache(**options)(function)

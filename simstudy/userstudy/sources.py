@@ -157,7 +157,9 @@ def _imported(source: Source) -> Iterator[str]:
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise InputError(f"{source.path}{line}: {type(error).__name__}: {error.args[0]}") from None
-    package = source.module.split(".") + (["__init__"] if source.path.endswith("__init__.py") else [])
+    package = source.module.split(".")
+    if source.path.endswith("__init__.py"):
+        package.append("__init__")
     return _imports_in(tree, package)
 
 

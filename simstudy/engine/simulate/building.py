@@ -15,7 +15,7 @@ from simstudy.errors import InputError
 
 _NUMPY_TYPES = {"bool": bool, "int": np.int64, "float": float, "str": object, "unknown": bool}
 Rows = slice | np.ndarray
-Piece = tuple[Rows, np.ndarray]
+_Fill = tuple[Rows, np.ndarray]
 """Some places in a column, and their values."""
 
 
@@ -23,7 +23,7 @@ class FaultyRow(InputError):
     """A row shows a mistake in the study that must stop the run. The arguments are the reason and the row."""
 
 
-class _ListPiece(NamedTuple):
+class _ListFill(NamedTuple):
     """Some `rows` whose lists have this `length`, with the `values` at some `places` in each list."""
 
     rows: Rows
@@ -70,9 +70,9 @@ class TableBuilder:
         self._unmatched: list[tuple[Rows, str]] = []
         self.errors, self.warnings = Notes(length), Notes(length)
         self._types = dict(columns)
-        self._scalars: dict[str, list[Piece]] = defaultdict(list)
-        self._lists: dict[str, list[_ListPiece]] = defaultdict(list)
-        self._names: list[_ListPiece] = []
+        self._scalars: dict[str, list[_Fill]] = defaultdict(list)
+        self._lists: dict[str, list[_ListFill]] = defaultdict(list)
+        self._names: list[_ListFill] = []
         self._codes: dict[str, int] = {}
         self._unaligned: list[Rows] = []  # where a place in an array names no parameter
 
@@ -97,7 +97,7 @@ class TableBuilder:
                 self._unaligned.append(rows)
             place = {name: i for i, name in enumerate(names)}
             codes = np.array([self._codes.setdefault(name, len(self._codes)) for name in names], np.int64)
-            self._names.append(_ListPiece(rows, len(names), [*place.values()], codes))
+            self._names.append(_ListFill(rows, len(names), [*place.values()], codes))
             for name, value in listed.items():
                 places = [place[each] for each in value.names]
                 if (
@@ -106,7 +106,7 @@ class TableBuilder:
                     and np.ma.count(value.values)
                 ):
                     self._types[name] = "float[]"  # to hold the NaN that marks these parameters as failed
-                self._lists[name].append(_ListPiece(rows, len(names), places, value.values))
+                self._lists[name].append(_ListFill(rows, len(names), places, value.values))
 
     def finished(self) -> pa.Table:
         """The table, in which a row that fails by NaN has an error naming the first. Raises `FaultyRow`."""
@@ -119,8 +119,8 @@ class TableBuilder:
                 if not has_failed:  # no measure uses a failed row
                     raise FaultyRow(reason, row)
         if parameter_column(self._types):
-            bounds, pieces = self._flattened(self._names)
-            codes, _ = _filled(pieces, bounds[-1], "int")
+            bounds, fills = self._flattened(self._names)
+            codes, _ = _filled(fills, bounds[-1], "int")
             arrays.insert(0, _lists(bounds, pa.array(list(self._codes), pa.string()).take(codes)))
         arrays += [self.errors.column(), self.warnings.column()]
         return pa.table(arrays, schema=result_schema(self._types))
@@ -129,13 +129,13 @@ class TableBuilder:
         dtype = self._types[name]
         if not per_parameter(dtype):
             return _Column(*_filled(self._scalars[name], self.length, dtype), np.empty((2, 0), np.int64))
-        bounds, pieces = self._flattened(self._lists[name])
-        entries, places = _filled(pieces, bounds[-1], dtype.removesuffix("[]"))
+        bounds, fills = self._flattened(self._lists[name])
+        entries, places = _filled(fills, bounds[-1], dtype.removesuffix("[]"))
         _, whole = _filled(self._scalars[name], self.length, "unknown")  # one NaN for all parameters
         rows = bounds.searchsorted(places, "right") - 1
         return _Column(_lists(bounds, entries), whole, np.array([rows, places - bounds[rows]]))
 
-    def _fail_rows_with_nan(self, columns: Mapping[str, _Column]) -> None:
+    def _fail_rows_with_nan(self, columns: dict[str, _Column]) -> None:
         """A NaN for one parameter fails only that, unless no other is left or it is not clear which."""
         fails_whole = np.zeros(self.length, bool)
         if entries := [column.nan_entries for column in columns.values() if column.nan_entries.size]:
@@ -150,22 +150,22 @@ class TableBuilder:
             if len(failed := np.concatenate([column.nan_rows, rows[fails_whole[rows]]])):
                 self.errors.put(failed, f"{name} is NaN (return None for a value that does not apply)")
 
-    def _flattened(self, pieces: list[_ListPiece]) -> tuple[np.ndarray, list[Piece]]:
-        """With all rows' lists laid end to end, the bounds of each, and the places of each piece."""
+    def _flattened(self, fills: list[_ListFill]) -> tuple[np.ndarray, list[_Fill]]:
+        """With all rows' lists laid end to end, the bounds of each, and the places of each fill."""
         lengths = np.zeros(self.length + 1, np.int64)
-        for piece in pieces:
-            lengths[piece.rows] = piece.length
+        for fill in fills:
+            lengths[fill.rows] = fill.length
         bounds = offsets(lengths)
-        if len(pieces) == 1 and pieces[0].values.size == bounds[-1] and pieces[0].is_in_order:  # as is usual
-            return bounds, [(slice(None), pieces[0].values.reshape(-1))]
-        return bounds, [(bounds[p.rows][:, None] + np.array(p.places, np.int64), p.values) for p in pieces]
+        if len(fills) == 1 and fills[0].values.size == bounds[-1] and fills[0].is_in_order:  # as is usual
+            return bounds, [(slice(None), fills[0].values.reshape(-1))]
+        return bounds, [(bounds[f.rows][:, None] + np.array(f.places, np.int64), f.values) for f in fills]
 
 
-def _filled(pieces: list[Piece], length: int, dtype: str) -> tuple[pa.Array, np.ndarray]:
-    """An array with each piece in its places and nulls elsewhere, and the places of the NaNs."""
+def _filled(fills: list[_Fill], length: int, dtype: str) -> tuple[pa.Array, np.ndarray]:
+    """An array with each fill in its places and nulls elsewhere, and the places of the NaNs."""
     filled: np.ndarray = np.zeros(length, _NUMPY_TYPES[dtype])
     absent, nan = np.ones(length, bool), np.zeros(length, bool)
-    for places, array in pieces:
+    for places, array in fills:
         absent[places], array = np.ma.getmask(array), np.asarray(array)
         if dtype != "float" and array.dtype.kind == "f":
             nan[places], array = np.isnan(array), np.where(np.isnan(array), 0.0, array)

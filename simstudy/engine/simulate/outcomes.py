@@ -32,7 +32,7 @@ class TimedOut(Exception):
     """Stands for the result of a replicate that ran longer than `args[0]` seconds."""
 
 
-def describe(error: BaseException) -> str:
+def describe(error: object) -> str:
     """An exception or warning as a row holds it."""
     if isinstance(error, TimedOut):
         return f"{TIMED_OUT}{error.args[0]:g} s"
