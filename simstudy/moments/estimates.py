@@ -18,8 +18,9 @@ from simstudy.moments.weighted_pearson import WeightedPearson
 from simstudy.moments.weighted_polychoric import WeightedPolychoric
 from simstudy.scaling import standardised
 
-MOST_UNASKED = 0.1
-"""The estimates count as biased if a larger share of the rows had next to no chance to answer some column."""
+_MOST_UNASKED, _SURELY_UNASKED = 0.1, 100
+"""The estimates count as biased if this share of the rows were never asked a column, or half as large a share
+and this many rows. Fewer may have left it blank by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -325,9 +326,11 @@ class Moments:
     @property
     def bias(self) -> str | None:
         """Why the estimates are biased, as a sentence, if too many rows were never asked some column."""
-        if self.kind not in ("latent", "pairwise") or self.row_weights.unasked.max() <= MOST_UNASKED:
+        if self.kind not in ("latent", "pairwise"):
             return None
-        return wording.unasked(self, self.row_weights.unasked > MOST_UNASKED)
+        most = min(max(_SURELY_UNASKED / self.n_obs, _MOST_UNASKED / 2), _MOST_UNASKED)
+        columns = self.row_weights.unasked > most
+        return wording.unasked(self, columns) if columns.any() else None
 
     def require_answers(self) -> None:
         """Raise `InputError` if a column has under two different values, or a pair is never seen together."""

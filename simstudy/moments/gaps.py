@@ -15,8 +15,7 @@ from simstudy.kernels.jit import inline
 from simstudy.moments import response
 from simstudy.moments.margins import Margins
 
-LEAST_CHANCE = 0.05
-"""A row that was less likely than this to answer has nobody to stand for it."""
+_LEAST_CHANCE = 0.02  # so that no row stands for more than 50
 _ANY_LEVEL = 0.01  # of the test that any gap depends on any answer
 _TERM_LEVEL = 0.02  # of the test that a further term enters one column's regression
 _GATE_RATIO, _GATE_ROWS = 0.25, 10  # a gate's absence, in this many rows, cuts the answers to this share
@@ -32,7 +31,7 @@ class RowWeights(NamedTuple):
             out the factors that both columns have.
         overlap_of: (n, n), which of them a pair takes.
         dependent: (n,), true if a column's gaps depend on other answers.
-        unasked: (n,), the share of the rows that had next to no chance to answer a column.
+        unasked: (n,), the share of the rows that none stands for, since they had next to no chance to answer.
     """
 
     single: np.ndarray
@@ -80,11 +79,13 @@ def gap_weights(values: np.ndarray, coarse: Margins, sampling: np.ndarray | None
     # Gates count only where they lead to a gap that depends on the answers.
     sets = gates | np.eye(len(seen), dtype=bool)
     sets = np.where((sets & dependent).any(axis=1, keepdims=True), sets, np.eye(len(seen), dtype=bool))
-    logs = np.log(np.maximum(chances, LEAST_CHANCE))
+    logs = np.log(np.maximum(chances, _LEAST_CHANCE))
     single = plain.single * (sets.astype(np.float32) @ ~seen == 0) * np.exp(-(sets @ logs))
     single /= np.maximum(single.sum(axis=1, keepdims=True), 1e-300)
     shared, overlap_of = _intersections(sets & dependent)
-    unasked = np.average(sets.astype(np.float32) @ (chances < LEAST_CHANCE) > 0, axis=1, weights=sampling)
+    # A row whose chance was raised to the least has a stand-in only for that part of it.
+    represented = np.exp(sets @ (np.log(np.maximum(chances, 1e-9)) - logs))
+    unasked = 1 - np.average(represented, axis=1, weights=sampling)
     return RowWeights(single, plain.overlaps * np.exp(shared @ logs), overlap_of, dependent, unasked)
 
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simstudy.errors import listing, option
-from simstudy.moments.gaps import LEAST_CHANCE
 from simstudy.moments.roots import LIMIT
 
 if TYPE_CHECKING:
@@ -109,7 +108,7 @@ def notes(m: "Moments") -> list[str]:
 def unasked(m: "Moments", columns: np.ndarray) -> str:
     return (
         f"The estimates are biased: given their other answers, {m.row_weights.unasked.max():.0%} of the rows "
-        f"had under a {LEAST_CHANCE:.0%} chance to answer {_columns(m, columns)}, as under skip logic, and "
+        f"had next to no chance to answer {_columns(m, columns)}, as under skip logic, and "
         f"no other rows can stand for them. Leave those columns out with {option('exclude')}."
     )
 
