@@ -38,15 +38,20 @@ def find_study(source: Any) -> Study:
         raise unknown("study", name, [*built_in(), "FILE.py", "FILE.R"])
     module = import_module(f"{__name__}.{name}")
     study = checked(module, name, str(module.version))
-    return load.Portable(**vars(study), recipe=lambda: (_on_worker, (name, study.version)))
+    return load.Portable(**vars(study), recipe=lambda: (_on_worker, (name, _edition(study))))
+
+
+def _edition(study: Study) -> str:
+    """The study's version, with the names of its revisions."""
+    return "+".join([study.version, *(revision.name for revision in study.revisions)])
 
 
 @cache
-def _on_worker(name: str, version: str) -> Study:
+def _on_worker(name: str, edition: str) -> Study:
     """A worker has its own simstudy, which may have been upgraded while its task was queued."""
     study: Any = find_study(name)
     mismatch = (
-        f"a worker has version {study.version} of the {name} study, and this run has version {version}. "
+        f"a worker has version {_edition(study)} of the {name} study, and this run has version {edition}. "
         "Install the same simstudy on every machine."
     )
-    return study if study.version == version else replace(study, mismatch=mismatch)
+    return study if _edition(study) == edition else replace(study, mismatch=mismatch)

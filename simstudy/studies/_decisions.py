@@ -33,6 +33,12 @@ def expected(sample: Sample, size: int, expected_loadings: Level, alpha: float) 
     return _certified(sample, "focused", 3, lambda part: test.certify(part, alpha))
 
 
+def expected_robust(sample: Sample, size: int, expected_loadings: Level, alpha: float) -> dict[str, Any]:
+    """`expected` as `check` runs it on observations."""
+    test = expected_test(sample.draws.cell, expected_loadings)
+    return _certified(sample, "focused_robust", 3, lambda part: test.certify(part, alpha))
+
+
 def _certified(
     sample: Sample, like: str, tests: int, certify: Callable[[Samples], np.ndarray]
 ) -> dict[str, Any]:

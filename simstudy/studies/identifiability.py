@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.engine.design.axes import Level, choice, real
-from simstudy.engine.design.study import EachReplicate
+from simstudy.engine.design.study import EachReplicate, Revision
 from simstudy.errors import InputError
 from simstudy.factor.populations import Population
 from simstudy.identifiability import own_parts
@@ -24,7 +24,11 @@ from simstudy.studies._draws import Draws, OneReplicate, Sample
 from simstudy.studies._own import OwnFunction, Scoring
 from simstudy.summary.measures import rate
 
-DECISIONS = {"blocks": _decisions.blocks, "expected": _decisions.expected}
+DECISIONS = {
+    "blocks": _decisions.blocks,
+    "expected": _decisions.expected,
+    "expected_robust": _decisions.expected_robust,
+}
 
 version = 1
 threads = True
@@ -57,6 +61,14 @@ measures = [
     rate("sign_violation"),
 ]
 why_not = {"model_holds": "the model does not hold", "condition_holds": "the condition fails"}
+revisions = [
+    Revision(
+        "contrast-test",
+        "focused_robust tests ordinal and incomplete rows by one test, which allows for the respondents' "
+        "scale and for gaps that depend on other answers",
+        lambda cell, arm: arm.method == "focused_robust" and _is_questionnaire(cell),
+    )
+]
 
 
 def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:
@@ -168,8 +180,8 @@ def check(cell: Any, arms: Sequence[Any]) -> None:
     asked = {arm.method for arm in arms}
     singular = bool(asked) and asked <= {"blocks", "expected"}
     _populations.check(cell, singular=singular)
-    if singular and cell.n_obs <= cell.n and (cell.n_obs <= 2 * cell.k or _questionnaire_tests(cell)):
-        least = f"n={cell.n}" if _questionnaire_tests(cell) else f"2k = {2 * cell.k}"
+    if singular and cell.n_obs <= cell.n and (cell.n_obs <= 2 * cell.k or _is_questionnaire(cell)):
+        least = f"n={cell.n}" if _is_questionnaire(cell) else f"2k = {2 * cell.k}"
         raise InputError(f"N={cell.n_obs} must be greater than {least}")
     for arm in arms:
         if arm.method.startswith("expected"):
@@ -178,7 +190,7 @@ def check(cell: Any, arms: Sequence[Any]) -> None:
             graph = _graph(cell.graph, cell.n, cell.k)
         if arm.method in METHODS and METHODS[arm.method].by_edge:
             graph.require_listable()
-    if any(METHODS[name].needs_rows for name in asked & METHODS.keys()):
+    if _need_rows(asked):
         _populations.check_rows(cell)
 
 
@@ -190,7 +202,7 @@ def block_size(cell: Any) -> int:
     subsets = comb(cell.n, cell.k)
     edges = min(subsets * comb(max(cell.n - cell.k, 0), cell.k) // 2, 10**7)
     work = edges * cell.k**3 + subsets * cell.n_obs * cell.n**2 // 4
-    most = 128 if _questionnaire_tests(cell) else 4096
+    most = 128 if _is_questionnaire(cell) else 4096
     return 2 ** int(log2(max(16, min(most, 300_000 / cell.n**2, 10**10 / max(work, 1)))))
 
 
@@ -198,21 +210,27 @@ def cost(cell: Any, arms: Sequence[Any]) -> float:
     """Roughly the seconds for one replicate."""
     asked = {arm.method for arm in arms}
     rank_tests = [METHODS[name] for name in asked & METHODS.keys()]
-    draws_rows = _populations.needs_rows(cell) or any(method.needs_rows for method in rank_tests)
+    draws_rows = _populations.needs_rows(cell) or _need_rows(asked)
     nanoseconds = 200 * len(arms) + 6 * cell.n**2 + (20 * cell.n_obs * cell.n if draws_rows else 0)
+    contrast_tests = asked & {"focused_robust", "expected_robust"} if _is_questionnaire(cell) else set()
+    nanoseconds += len(contrast_tests) * (1e6 + 2 * cell.n**2 * cell.n_obs)
     if not rank_tests and "blocks" not in asked:
         return nanoseconds * 1e-9
     graph = _graph(cell.graph, cell.n, cell.k)
-    if any(method.takes_gaps for method in rank_tests):
-        each = 1e6 + graph.vertex_count * cell.k * cell.n * (1500 + 0.7 * cell.n_obs)
-        nanoseconds += each * _questionnaire_tests(cell)
+    if "focused_robust" in contrast_tests:
+        nanoseconds += graph.vertex_count * (cell.k * cell.n) ** 2
     seconds = nanoseconds * 1e-9 + sum(method.cost(graph, cell.n_obs) for method in rank_tests)
     return seconds + (blocks.cost(graph, cell.n_obs) if "blocks" in asked else 0)
 
 
-def _questionnaire_tests(cell: Any) -> int:
-    """How many of the two slow tests, the latent and EM's, the cell's data call for."""
-    return (cell.items.kind == "ordinal") + bool(cell.missing.options["rate"])
+def _is_questionnaire(cell: Any) -> bool:
+    """Whether the cell's data are ordinal or incomplete."""
+    return cell.items.kind == "ordinal" or cell.missing.options["rate"] > 0
+
+
+def _need_rows(names: set[str]) -> bool:
+    """Whether any of these methods needs the observations."""
+    return "expected_robust" in names or any(METHODS[name].needs_rows for name in names & METHODS.keys())
 
 
 @lru_cache(maxsize=32)

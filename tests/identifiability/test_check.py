@@ -221,10 +221,12 @@ def test_heavy_tails_fool_pooled_but_not_the_default():
     assert fooled[None] / draws < 0.05 + 3 * np.sqrt(0.05 * 0.95 / draws)
 
 
-def test_an_item_that_one_row_endorses_keeps_nothing():
+def test_an_item_that_one_row_endorses_is_no_indicator():
     rows = simple_sample(5, 1, 200)
     rows[:, 4] = np.arange(200) == 17
     result = check(rows, 1)
+    assert result.table()["kept"].tolist() == [True] * 4 + [False]
+    result = check(rows, 1, correlation="pearson")
     assert (result.kept, result.trimmed, result.verdict) == (0, (18,), "not_shown")
 
 

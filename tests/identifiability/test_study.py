@@ -149,6 +149,13 @@ def test_whole_decisions_hold_their_level_even_with_fewer_rows_than_variables(ru
     assert len(sizes) == 8 and 0.02 < sizes.max() < 0.1 + 3.5 * np.sqrt(0.09 / 1000)
 
 
+@pytest.mark.parametrize("change", [{"distribution": "t"}, {"items": "ordinal", "missing": 0.1}])
+def test_expected_robust_holds_its_level_on_rows_that_are_not_normal(run, change):
+    grid = {"n": 8, "k": 2, "loadings": ["simple", "two_indicators"], "N": 200, "method": "expected_robust"}
+    rates = run(grid | change, 60).summary.set_index("measure")["estimate"]
+    assert rates["power"] > 0.9 and rates["size"] < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 60)
+
+
 def test_whole_decisions_need_fewer_rows_than_focused(run):
     grid = {"n": 20, "k": 2, "graph": "pairs", "strength": 0.5, "N": 55, "criterion": "fill"}
     found = run(grid | {"method": ["focused", "blocks", "expected"]}, 400).summary

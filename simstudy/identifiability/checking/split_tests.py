@@ -20,7 +20,7 @@ from simstudy.moments import Moments
 def rank_method(method: str, *, has_rows: bool) -> str:
     """The rank test that reads the data, and checks the signs, for a method of `check`."""
     if method == "expected":
-        return default_method(has_rows=False)
+        return default_method(has_rows=has_rows)
     return "focused" if method == "blocks" else method
 
 

@@ -3,6 +3,8 @@
 L chooses one split. Each block A is then tested by the k-th canonical correlation of X_A L_A and X_F L_F,
 where F is its free set and X is standardised. All three must pass, so each gets the whole of α (an
 intersection-union test: Berger, 1982). L is not imposed on the model: a wrong guess costs power, not level.
+
+Given the observations, it uses the tests of `focused_robust` on the same combinations.
 """
 
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ import numpy as np
 
 from simstudy.errors import InputError
 from simstudy.identifiability._kernels.block_tests import canonical_squares
+from simstudy.identifiability.rank_tests import focused_robust
 from simstudy.identifiability.rank_tests.method import Tested
 from simstudy.identifiability.rank_tests.samples import Samples
 from simstudy.identifiability.three_blocks.canonical import correlation_packs, null_law
@@ -64,10 +67,25 @@ class Expected:
 
     def test(self, samples: Samples) -> Tested:
         """Each block's p-value and r in each sample, (3, size)."""
-        k, squares = self.loadings.shape[1], self.squares(samples)
-        return Tested(null_law(k, k, samples.n_obs).upper_tail(squares), np.sqrt(squares))
+        k, squares, rows = self.loadings.shape[1], self.squares(samples), samples.rows
+        p_values = null_law(k, k, samples.n_obs).upper_tail(squares)
+        if rows:
+            on_rows = focused_robust.p_values_between(rows, *self._weights_of_all_variables).T
+            p_values = np.maximum(p_values, on_rows) if rows.plain else on_rows
+        return Tested(p_values, np.sqrt(squares))
 
     def certify(self, samples: Samples, alpha: float) -> np.ndarray:
-        """Whether each sample is certified."""
+        """Whether each sample is certified. Without observations, a threshold on r² spares the p-values."""
+        if samples.rows:
+            return (self.test(samples).p_values < alpha).all(axis=0)
         k = self.loadings.shape[1]
         return (self.squares(samples) > null_law(k, k, samples.n_obs).upper_point(alpha)).all(axis=0)
+
+    @cached_property
+    def _weights_of_all_variables(self) -> np.ndarray:
+        """L on each block and on its free set, with zeros elsewhere: (2, 3, n, k)."""
+        weights = np.zeros((2, len(self.split), *self.loadings.shape))
+        for place, block in enumerate(self.split):
+            for side, variables in enumerate(map(list, block)):
+                weights[side, place, variables] = self.loadings[variables]
+        return weights
