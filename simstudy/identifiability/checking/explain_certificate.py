@@ -70,6 +70,7 @@ def _certificate(check: Check, proof: Certificate) -> Iterator[str]:
             "equations have one solution, up to the signs of the factors:"
         )
         yield from (_link(check, link) for link in proof.pairs)
+        yield "Any other loading on one factor, even a zero one, follows from a covariance with those."
     if proof.ranks:
         fixes = "the other variables' loadings" if proof.pairs else "the axis of each factor"
         yield f"The first subset in each line has full rank, which fixes {fixes}:"
