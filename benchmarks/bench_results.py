@@ -23,6 +23,13 @@ PLAIN = SimpleNamespace(
     measures=MEASURES,
 )
 VECTORISED = SimpleNamespace(**vars(PLAIN) | {"generate": lambda rng, size: rng.standard_normal(size)})
+MANY_PARAMETERS = SimpleNamespace(
+    generate=lambda rng, size, N: rng.normal(1, N**-0.5, (size, 12)),
+    analyse=lambda x, N, shrinkage: {"estimate": shrinkage * x, "se": N**-0.5},
+    axes={"N": [50, 100, 200, 400]},
+    methods={"shrinkage": [1.0, 0.98, 0.9]},
+    measures=estimator("estimate", true=1, se="se", reference={"shrinkage": 1.0}),
+)
 
 
 def overhead(study, replicates, block):
@@ -74,6 +81,9 @@ def main():
         report = command("report", out).seconds
         megabytes = (run.path / "report.html").stat().st_size / 1e6
         rows = run.design["replicates"].sum()
+    with tempfile.TemporaryDirectory() as out:
+        simstudy.run(MANY_PARAMETERS, out=out, report=False, progress=False)
+        report_of_many = command("report", out).seconds
     data, pairing = estimates(10**6), {"method": "method", "reference": 0, "replicate": "replicate"}
     shuffled = best(lambda: simstudy.summarize(data, estimate="b", se="se", true=0, **pairing))
     table(
@@ -84,6 +94,7 @@ def main():
             ["`summarize`, 13 measures of 1,000,000 shuffled rows, paired", f"{shuffled:.2f} s"],
             ["`simstudy report` of `paper`", under(report, 10)],
             ["its size", under(megabytes, 5, " MB")],
+            ["`simstudy report` of 13 measures of 12 parameters", under(report_of_many, 5)],
             [
                 "`simstudy plan examples/sample_sizes.yaml`",
                 under(command("plan", EXAMPLES / "sample_sizes.yaml").seconds, 30),

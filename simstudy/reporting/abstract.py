@@ -72,18 +72,21 @@ def levels_of_note(found: Mapping[str, View]) -> list[View]:
 
 def is_small(view: View) -> bool:
     """Whether `by_main_axis` fits a screen."""
-    if view.along is None:
+    if not _goes_across(view):
         return len(view.lines) <= _SMALL
     rows = codes(view.lines, [*view.other_axes, *view.methods]).max() + 1
     return rows <= _SMALL and view.lines[view.along].nunique() <= 6
 
 
 def by_main_axis(view: View) -> pd.DataFrame:
-    """Every value, with the main numeric axis across and the methods down."""
-    rows = [*view.other_axes, *view.methods]
-    return tables.every_value(
-        [view], rows, [view.along] if view.along else ["measure"], interval=not view.along
-    )
+    """Every value, with the methods down, and the main axis across unless that would leave mostly gaps."""
+    if _goes_across(view):
+        return tables.every_value([view], [*view.other_axes, *view.methods], [str(view.along)])
+    return tables.every_value([view], [*view.axes, *view.methods], ["measure"], interval=True)
+
+
+def _goes_across(view: View) -> bool:
+    return view.along is not None and not view.is_scattered
 
 
 def variance_shares(view: View) -> pd.Series:

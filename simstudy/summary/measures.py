@@ -20,96 +20,22 @@ import numpy as np
 from simstudy.engine.design.axes import python_name
 from simstudy.errors import InputError, unknown
 from simstudy.summary import resampling
-from simstudy.summary.measure import Z95 as Z95
+from simstudy.summary.formulas import (
+    has_width_or_misses,
+    interval_rate,
+    of_term,
+    proportion,
+    rate_of_term,
+    root_mean,
+    standard_deviation,
+    varies,
+    with_half_width,
+)
 from simstudy.summary.measure import Estimate, Measure, Source, Target, average
-from simstudy.summary.measure import wilson as wilson
 from simstudy.summary.moments import Moments
 
 QUANTILES = (np.arange(400) + 0.5) / 400
 """The probabilities at which `distribution` records the one to draw it against."""
-
-
-def _proportion(m: Moments) -> Estimate:
-    return m.mean[0], np.sqrt(m.mean[0] * (1 - m.mean[0]) / m.count)
-
-
-def _root_mean(m: Moments) -> Estimate:
-    mean, error = average(m)
-    return np.sqrt(mean), np.where(error == 0, 0.0, error / (2 * np.sqrt(mean)))
-
-
-def _deviation(m: Moments) -> Estimate:
-    """A standard deviation. Its error rests on the fourth moment, so it holds with outliers too."""
-    variance = m.covariance()
-    of_variance = m.covariance(1, 1) / m.count + 2 * variance**2 / (m.count * (m.count - 1))
-    return np.sqrt(variance), np.where(variance == 0, 0.0, np.sqrt(of_variance / variance) / 2)
-
-
-def _is_estimated(m: Moments) -> np.ndarray:
-    """False for a fixed parameter, whose second term marks no row as having a real interval."""
-    return m.total[1] > 0
-
-
-def _varies(m: Moments) -> np.ndarray:
-    """False for a fixed parameter, whose errors do not vary and whose standard errors are 0."""
-    return (m.total[1] > 0) | (m.scatter[0, 0] > 1e-24 * m.count)
-
-
-def _has_width_or_misses(width: np.ndarray, value: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """False where an interval is a single point at the true value, to within rounding."""
-    has_width = width != 0
-    return has_width if has_width.all() else has_width | (abs(value - true) > 1e-9 * abs(true) + 1e-12)
-
-
-def _measure(kind: str, inputs: tuple[Source, ...], term: Callable[..., np.ndarray], **more: Any) -> Measure:
-    """A measure of one term, by default its mean."""
-    return Measure(name=kind, kind=kind, inputs=inputs, terms=lambda *values: [term(*values)], **more)
-
-
-_rate = partial(_measure, formula=_proportion, is_rate=True)
-
-
-def _interval_rate(kind: str, inputs: tuple[Source, ...], terms: Callable[..., Any], **more: Any) -> Measure:
-    """How often intervals do something. `terms` gives that event, and whether the parameter was estimated."""
-    rate = {"formula": _proportion, "is_rate": True, "applies": _is_estimated}
-    return Measure(name=kind, kind=kind, inputs=inputs, terms=terms, **rate | more)
-
-
-def _critical(level: float) -> Callable[[np.ndarray], Any]:
-    """The two-sided critical value as a function of the degrees of freedom. Infinity gives the normal's."""
-    if not 0 < level < 1:
-        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level:g}")
-
-    def of(df: np.ndarray) -> Any:
-        if np.isinf(df).all():
-            return NormalDist().inv_cdf((1 + level) / 2)
-        from scipy.special import stdtrit
-
-        distinct, which = np.unique(df, return_inverse=True)
-        return stdtrit(distinct, (1 + level) / 2)[which]
-
-    return of
-
-
-def _with_half_width(
-    make: Callable[..., Measure],
-    kind: str,
-    sources: tuple[Source, ...],
-    term: Callable[..., Any],
-    level: float,
-    df: Source | None,
-    **more: Any,
-) -> Measure:
-    """A measure whose last source is a standard error. `term` gets the interval's half width instead."""
-    critical, last = _critical(level), len(sources) - 1
-
-    def from_se(*values: np.ndarray) -> Any:
-        z = critical(np.array(np.inf) if df is None else values[last + 1])
-        found = term(*values[:last], z * values[last], *values[len(inputs) :])
-        return np.where(np.isnan(z), np.nan, found) if np.isnan(z).any() else found  # no interval if df <= 0
-
-    inputs = sources if df is None else (*sources, df)
-    return make(kind, inputs, from_se, detail=f"level {level}", **more)
 
 
 def _settings(reference: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
@@ -120,7 +46,7 @@ def _settings(reference: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 def rate(column: str, **target: Unpack[Target]) -> Measure:
     """The share of rows in which the column is true, or not zero."""
-    share = _rate("rate", (column,), lambda x: x.astype(bool, copy=False))
+    share = rate_of_term("rate", (column,), lambda x: x.astype(bool, copy=False))
     return share.named(f"{column}_rate").aimed(target)
 
 
@@ -131,7 +57,7 @@ def mean(column: str, **target: Unpack[Target]) -> Measure:
 
 def frequencies(column: str) -> Measure:
     """The share of rows with each label of a result, as measures named `COLUMN=LABEL`."""
-    return Measure(name=column, kind="frequencies", inputs=(column,), formula=_proportion, is_rate=True)
+    return Measure(name=column, kind="frequencies", inputs=(column,), formula=proportion, is_rate=True)
 
 
 def distribution(
@@ -159,42 +85,42 @@ def distribution(
 
 def bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The mean of the errors: estimate less true value."""
-    return _measure("bias", (estimate, true), np.subtract, nominal=0.0).aimed(target)
+    return of_term("bias", (estimate, true), np.subtract, nominal=0.0).aimed(target)
 
 
 def relative_bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """Bias as a fraction of the true value. It is left out where that is zero."""
-    return _measure(
+    return of_term(
         "relative_bias", (estimate, true), lambda x, t: np.where(t == 0, np.nan, (x - t) / t), nominal=0.0
     ).aimed(target)
 
 
 def median_bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The median of the errors. It needs all of a cell's rows in memory at once."""
-    errors = _measure("median_bias", (estimate, true), np.subtract, statistic=resampling.median, nominal=0.0)
+    errors = of_term("median_bias", (estimate, true), np.subtract, statistic=resampling.median, nominal=0.0)
     return errors.aimed(target)
 
 
 def empirical_se(estimate: str, true: Source = 0.0, **target: Unpack[Target]) -> Measure:
     """The standard deviation of the errors. `true` matters only if it varies between replicates."""
-    return _measure("empirical_se", (estimate, true), np.subtract, formula=_deviation, squared=1).aimed(
-        target
-    )
+    return of_term(
+        "empirical_se", (estimate, true), np.subtract, formula=standard_deviation, squared=1
+    ).aimed(target)
 
 
 def mse(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The mean of the squared errors."""
-    return _measure("mse", (estimate, true), lambda x, t: (x - t) ** 2).aimed(target)
+    return of_term("mse", (estimate, true), lambda x, t: (x - t) ** 2).aimed(target)
 
 
 def rmse(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The root of the mean squared error."""
-    return replace(mse(estimate, true, **target), name="rmse", kind="rmse", formula=_root_mean)
+    return replace(mse(estimate, true, **target), name="rmse", kind="rmse", formula=root_mean)
 
 
 def model_se(se: str, **target: Unpack[Target]) -> Measure:
     """The root mean square of the reported standard errors."""
-    return _measure("model_se", (se,), np.square, formula=_root_mean).aimed(target)
+    return of_term("model_se", (se,), np.square, formula=root_mean).aimed(target)
 
 
 def model_se_error(estimate: str, se: str, true: Source = 0.0, **target: Unpack[Target]) -> Measure:
@@ -210,7 +136,7 @@ def model_se_error(estimate: str, se: str, true: Source = 0.0, **target: Unpack[
 
     kind = "model_se_error"
     error = Measure(name=kind, kind=kind, inputs=(estimate, se, true), terms=terms, formula=formula)
-    return replace(error, squared=1, nominal=0.0, applies=_varies).aimed(target)
+    return replace(error, squared=1, nominal=0.0, applies=varies).aimed(target)
 
 
 def relative_precision(estimate: str, reference: Mapping[str, Any], true: Source = 0.0) -> Measure:
@@ -246,7 +172,7 @@ def rmse_ratio(estimate: str, true: Source, reference: Mapping[str, Any]) -> Mea
 def difference(measure: Measure, reference: Mapping[str, Any]) -> Measure:
     """A rate, mean, bias or MSE less that of the reference arm, paired by replicate."""
     if (
-        measure.formula not in (average, _proportion)
+        measure.formula not in (average, proportion)
         or measure.statistic
         or measure.centred
         or measure.reference
@@ -280,12 +206,10 @@ def coverage(
     """
 
     def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
-        return [abs(x - t) <= half, _has_width_or_misses(half, x, t)]
+        return [abs(x - t) <= half, has_width_or_misses(half, x, t)]
 
     sources = (estimate, true, se)
-    return _with_half_width(_interval_rate, "coverage", sources, covers, level, df, nominal=level).aimed(
-        target
-    )
+    return with_half_width(interval_rate, "coverage", sources, covers, level, df, nominal=level).aimed(target)
 
 
 def interval_coverage(
@@ -294,9 +218,9 @@ def interval_coverage(
     """How often the study's own interval holds the true value."""
 
     def covers(low: np.ndarray, high: np.ndarray, t: np.ndarray) -> list[np.ndarray]:
-        return [(low <= t) & (t <= high), _has_width_or_misses(high - low, low, t)]
+        return [(low <= t) & (t <= high), has_width_or_misses(high - low, low, t)]
 
-    covering = _interval_rate("interval_coverage", (lower, upper, true), covers, nominal=level)
+    covering = interval_rate("interval_coverage", (lower, upper, true), covers, nominal=level)
     return covering.named("coverage").aimed(target)
 
 
@@ -312,23 +236,23 @@ def bias_eliminated_coverage(
     """The coverage that the intervals would have if the estimates had no bias."""
 
     def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
-        return [abs(x - t - bias) <= half, _has_width_or_misses(half, x, t + bias)]
+        return [abs(x - t - bias) <= half, has_width_or_misses(half, x, t + bias)]
 
     kind, sources = "bias_eliminated_coverage", (estimate, true, se)
-    covering = _with_half_width(_interval_rate, kind, sources, covers, level, df, centred=True, nominal=level)
+    covering = with_half_width(interval_rate, kind, sources, covers, level, df, centred=True, nominal=level)
     return covering.aimed(target)
 
 
 def interval_width(lower: str, upper: str, **target: Unpack[Target]) -> Measure:
     """The mean width of the study's own interval."""
-    return _measure("interval_width", (lower, upper), lambda a, b: b - a).aimed(target)
+    return of_term("interval_width", (lower, upper), lambda a, b: b - a).aimed(target)
 
 
 def wald_interval_width(
     se: str, *, level: float = 0.95, df: Source | None = None, **target: Unpack[Target]
 ) -> Measure:
     """The mean width of the normal interval, or with `df` of the t interval."""
-    return _with_half_width(_measure, "interval_width", (se,), lambda half: 2 * half, level, df).aimed(target)
+    return with_half_width(of_term, "interval_width", (se,), lambda half: 2 * half, level, df).aimed(target)
 
 
 def rejection_rate(p_value: str, alpha: Source | None = None, **target: Unpack[Target]) -> Measure:
@@ -343,7 +267,7 @@ def rejection_rate(p_value: str, alpha: Source | None = None, **target: Unpack[T
         nominal, at_most = target.get("nominal"), target.get("at_most")
         is_size = isinstance(nominal, str) or (nominal is not None and nominal <= 0.5)  # else it is a power
         alpha = nominal if is_size else at_most if isinstance(at_most, str) else 0.05
-    return _rate("rejection_rate", (p_value, alpha), np.less_equal).aimed(target)
+    return rate_of_term("rejection_rate", (p_value, alpha), np.less_equal).aimed(target)
 
 
 def wald_rejection_rate(
@@ -354,9 +278,7 @@ def wald_rejection_rate(
     def rejects(x: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
         return [(abs(x) >= half) & (x != 0), half != 0]
 
-    return _with_half_width(_interval_rate, "rejection_rate", (estimate, se), rejects, level, df).aimed(
-        target
-    )
+    return with_half_width(interval_rate, "rejection_rate", (estimate, se), rejects, level, df).aimed(target)
 
 
 def interval_rejection_rate(lower: str, upper: str, **target: Unpack[Target]) -> Measure:
@@ -365,7 +287,7 @@ def interval_rejection_rate(lower: str, upper: str, **target: Unpack[Target]) ->
     def rejects(low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
         return [(low > 0) | (high < 0), low != high]
 
-    return _interval_rate("rejection_rate", (lower, upper), rejects, detail="interval").aimed(target)
+    return interval_rate("rejection_rate", (lower, upper), rejects, detail="interval").aimed(target)
 
 
 def size_adjusted_power(p_value: str, null: Mapping[str, Any], alpha: Source = 0.05) -> Measure:

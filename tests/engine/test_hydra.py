@@ -128,6 +128,7 @@ def test_cfg_prints_the_config_that_would_run(cli):
         ("quick -m seed=range(20000)", "the limit is"),
         ("quick --config-name mine", "name the design once"),
         ("quick --config-dir absent", "no folder absent"),
+        ("paper.yaml", "no design file"),
     ],
 )
 def test_refusals(cli, words, message):
@@ -171,3 +172,16 @@ def test_different_objects_in_a_column_get_different_labels():
     (axis,) = axes_of(pd.DataFrame({"x": column})).values()
     assert len({axis.parse(each) for each in column}) == 4
     assert all(np.array_equal(axis.argument(axis.parse(each)), each) for each in column)
+
+
+def test_a_study_brings_its_scenarios_and_a_design_overrides_them():
+    lines = [
+        "import pandas as pd",
+        "grid, replicates = pd.DataFrame({'n_obs': [3, 4], 'beta': [[1, 0], [1, 1]]}), 6",
+        "def generate(rng, n_obs, beta): return rng.normal(sum(beta), 1, n_obs)",
+        "def analyse(x): return {'x': x.mean()}",
+    ]
+    design, _ = prepare(write("own.py", "\n".join(lines)), [], {})
+    assert [(cell.n_obs, cell.beta) for cell in design.cells] == [(3, "1, 0"), (4, "1, 1")]
+    assert design.rows == 12 and prepare(write("again.yaml", design.text), [], {})[0].cells == design.cells
+    assert [cell.n_obs for cell in prepare("own.py", ["grid.N=9"], {})[0].cells] == [9, 9]

@@ -208,8 +208,9 @@ def kinds(known: Mapping[str, Mapping[str, Axis]], default: Any = REQUIRED) -> A
         if "kind" not in typed:
             raise InputError(f"{value!r} needs a 'kind', one of: {', '.join(known)}")
         kind, name = choice(known).parse(typed.pop("kind")), typed.pop("name", None)
-        for option in typed.keys() - known[kind].keys():
-            raise unknown(f"option of {kind}", option, [*known[kind], "name"])
+        for option in typed:
+            if option not in known[kind]:
+                raise unknown(f"option of {kind}", option, [*known[kind], "name"])
         options = {}
         for option, axis in known[kind].items():
             if option not in typed and axis.default is REQUIRED:

@@ -1,4 +1,4 @@
-"""From a config to a design, all checked before any work starts."""
+"""A design: the cells and arms that a config stands for, all checked before any work starts."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,7 @@ from simstudy.engine.design.study import Settings, Study
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
 
+_STORED = ("seed", "replicates", "precision", "timeout", "complete_cases")
 Cells = dict[Settings, tuple[Settings, ...]]
 
 
@@ -115,27 +116,15 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
 
     resolved = {
         "study": config["study"] if isinstance(config.get("study"), str) else study.name,
-        **{
-            name: top[name]
-            for name in ("seed", "replicates", "precision", "timeout")
-            if top[name] is not None
-        },
-        **({"complete_cases": True} if top["complete_cases"] else {}),
-        **({"exclude": config["exclude"]} if exclusion.conditions else {}),
-        "grid": typed[0] if len(typed) == 1 else typed,
+        **{name: top[name] for name in _STORED if top[name] is not None and top[name] is not False},
     }
+    if exclusion.conditions:
+        resolved["exclude"] = config["exclude"]
+    resolved["grid"] = typed[0] if len(typed) == 1 else typed
     own = _own_replicates(grids, by_grid, top["replicates"])
+    numbers = {name: top[name] for name in ("seed", "replicates", "precision", "timeout")}
     design = Design(
-        study,
-        top["seed"],
-        top["replicates"],
-        top["precision"],
-        cells,
-        resolved,
-        top["timeout"],
-        own,
-        grids,
-        exclusion,
+        study, cells=cells, config=resolved, own_replicates=own, grids=grids, exclusion=exclusion, **numbers
     )
     out, workers = Path(top["out"]).expanduser(), top["workers"] or cpu_count()
     flags = {name: top[name] for name in ("report", "trust_edits", "overwrite")}

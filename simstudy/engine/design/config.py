@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from simstudy.engine.design.axes import config_name
+from simstudy.engine.design.executor_choice import chosen_executor
 from simstudy.engine.design.interpolation import interpolated
 from simstudy.engine.design.keys import KEYS
 from simstudy.engine.design.layers import Config as Config
-from simstudy.engine.design.layers import Layer, SearchPath
+from simstudy.engine.design.layers import Layer, SearchPath, layers_of
 from simstudy.engine.design.overrides import Override, Sweep, bounded, read_override
 from simstudy.engine.design.presets import CONF as CONF
 from simstudy.engine.design.scenarios import as_grids
@@ -48,13 +49,13 @@ def compose(
     changes = [*map(read_override, overrides), *(Override(*each) for each in _plain(settings).items())]
     choices = {change.key: change.value for change in changes if _is_choice(change, search)}
 
-    config: Config = {"out": out, "grid": [{}], "executor": []} | _plain(base or {})
-    for layer in _layers(design, search, choices):
+    config: Config = {"out": out, "grid": [{}], "executor": []}
+    for layer in [Layer(_plain(base or {})), *layers_of(design, search, choices)]:
         _apply(config, layer)
     for change in sorted(changes, key=lambda change: change.key != "executor"):  # it, and then its options
         if not _is_choice(change, search):
             _assign(config, change.key, change.value)
-    config["executor"] = _executor(config["executor"], search)
+    config["executor"] = chosen_executor(config["executor"], search)
 
     config = interpolated(config)
     if isinstance(config.get("study"), str):  # so that the stored config runs from any folder
@@ -85,7 +86,7 @@ def _locate(source: Any, config_dir: str | Path | None) -> tuple[Layer, SearchPa
 def _find(path: Path, search: SearchPath) -> Path:
     if str(path) in search.options(""):
         return search.matches(str(path))[0]
-    for file in (path, path / "config.yaml", *search.matches(str(path))):
+    for file in (path, path / "config.yaml", *SearchPath(search.folders[:-1]).matches(str(path))):
         if file.is_file():
             return file
     if path.suffix or len(path.parts) > 1:
@@ -108,18 +109,10 @@ def _is_choice(change: Override, search: SearchPath) -> bool:
     return value is None or all(isinstance(name, str) for name in names)
 
 
-def _layers(design: Layer, search: SearchPath, choices: Mapping[str, Any]) -> list[Layer]:
-    if not (design.content.get("defaults") or choices):
-        return [design]  # which spares the fifth of a second that Hydra takes to start
-    from simstudy.engine.design.defaults import expanded
-
-    return expanded(design, search, choices)
-
-
 def _apply(config: Config, layer: Layer) -> None:
     """Lay one file's keys over the config."""
     file = layer.file
-    own = {str(key): value for key, value in layer.content.items() if key != "defaults"}
+    own = layer.own
     if file:
         own = _anchored(own, file.parent)
     if file and (file.parent == CONF or _is_stored(file)):
@@ -193,7 +186,7 @@ def _grids(grid: Any) -> list[Config]:
 def _assign(config: Config, key: str, value: Any) -> None:
     """Set one key. An axis is set in every grid, and a list of grids replaces them.
 
-    What is said of the executor is only collected, for `_executor`.
+    What is said of the executor is only collected, for `chosen_executor`.
     """
     group, _, inner = key.partition(".")
     if isinstance(value, Sweep) and not inner and not all(isinstance(each, dict) for each in value):
@@ -213,40 +206,3 @@ def _assign(config: Config, key: str, value: Any) -> None:
         config["executor"].append(value)
     else:
         config[key] = value
-
-
-def _executor(settings: list[Any], search: SearchPath) -> Config:
-    """The chosen executor's file, under the design's own options.
-
-    Each of the `settings` is an executor's name or file, or a dict of options. Options are dropped when
-    another kind of executor is chosen after them.
-    """
-    chosen: Config = {"name": "local"}
-    options: Config = {}
-    for setting in settings:
-        own = dict(setting) if isinstance(setting, dict) else {}
-        name = own.pop("name", chosen["name"]) if isinstance(setting, dict) else setting
-        if name != chosen["name"] or not isinstance(setting, dict):
-            kind, chosen = chosen["name"], _executor_file(name or "local", search)
-            if chosen["name"] != kind:
-                options = {}
-        options = _merged(options, own)
-    return _merged(chosen, options)
-
-
-def _executor_file(name: Any, search: SearchPath) -> Config:
-    files = [name] if isinstance(name, Path) else search.matches(f"executor/{name}")
-    if not files:
-        raise unknown("executor", name, search.options("executor"))
-    executors = SearchPath((files[0].parent, *search.folders, CONF / "executor"))
-    options: Config = {"name": files[0].stem}
-    for layer in _layers(Layer.read(files[0]), executors, {}):
-        options = _merged(options, {key: value for key, value in layer.content.items() if key != "defaults"})
-    return options
-
-
-def _merged(earlier: Config, later: Config) -> Config:
-    """Join two sets of an executor's options, and within them those for sbatch."""
-    if isinstance(earlier.get("sbatch"), dict) and isinstance(later.get("sbatch"), dict):
-        later = later | {"sbatch": earlier["sbatch"] | later["sbatch"]}
-    return earlier | later

@@ -1,5 +1,6 @@
 """The files that a config is made of, and the folders in which they are looked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ class Layer(NamedTuple):
     file: Path | None = None
     package: str = ""
 
+    @property
+    def own(self) -> Config:
+        """The keys that it sets itself."""
+        return {str(key): value for key, value in self.content.items() if key != "defaults"}
+
     @classmethod
     def read(cls, file: Path) -> "Layer":
         content = read_yaml(file)
@@ -45,3 +51,12 @@ class SearchPath:
     def options(self, group: str) -> list[str]:
         """The names of a config group's files."""
         return sorted({file.stem for folder in self.folders for file in (folder / group).glob("*.yaml")})
+
+
+def layers_of(design: Layer, search: SearchPath, choices: Mapping[str, Any]) -> list[Layer]:
+    """The design with the files of its `defaults` and of the chosen config groups, the weakest first."""
+    if not (design.content.get("defaults") or choices):
+        return [design]  # which spares the fifth of a second that Hydra takes to start
+    from simstudy.engine.design.defaults import expanded
+
+    return expanded(design, search, choices)

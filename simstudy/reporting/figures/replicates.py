@@ -51,7 +51,7 @@ def interval_ends(view: View, rows: pd.DataFrame) -> pd.DataFrame:
     """The ends of each row's interval, less the true value."""
     values = [rows[s].astype(float) if isinstance(s, str) else s for s in view.measure["inputs"]]
     if view.measure["kind"] == "coverage":
-        level = float(view.measure["detail"].removeprefix("level "))
+        level = float(view.measure.get("detail", "").removeprefix("level ") or view.measure["nominal"])
         (estimate, true, se, *df), share = values, (1 + level) / 2
         half = (special.stdtrit(df[0], share) if df else special.ndtri(share)) * se
         values = [estimate - half, estimate + half, true]
