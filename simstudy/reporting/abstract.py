@@ -14,9 +14,10 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.errors import counted
 from simstudy.reporting import ranking, tables
-from simstudy.reporting.labels import codes, labelled, quoted, varying
+from simstudy.reporting.labels import labelled, quoted, varying
 from simstudy.reporting.thresholds import TARGET, has_thresholds, in_words, median, thresholds
 from simstudy.reporting.view import FAILED, View
+from simstudy.summary.grouping import codes
 from simstudy.summary.measure import TARGETS
 
 _MOST_ARMS, _MOST_COLUMNS, _MOST_ROWS = 12, 10, 4

@@ -9,6 +9,7 @@ import pandas as pd
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.errors import listing
+from simstudy.summary.grouping import codes
 
 _SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
 
@@ -36,15 +37,6 @@ def is_numeric(column: pd.Series) -> bool:
 def levels_of(column: pd.Series) -> Any:
     """Numbers in rising order, and labels in the design's."""
     return np.unique(column) if is_numeric(column) else column.unique()
-
-
-def codes(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """Number the distinct rows of these columns, as they first appear."""
-    number = np.zeros(len(table), np.int64)
-    for name in names:  # several times quicker than `groupby` on a report's many small tables
-        level, levels = pd.factorize(table[name])
-        number = pd.factorize(number * (len(levels) + 1) + level)[0]
-    return number
 
 
 def varying(table: pd.DataFrame, names: Sequence[str]) -> list[str]:

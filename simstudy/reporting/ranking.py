@@ -11,8 +11,9 @@ import pandas as pd
 
 from simstudy.errors import counted
 from simstudy.reporting import tables
-from simstudy.reporting.labels import codes, labelled, quoted
+from simstudy.reporting.labels import labelled, quoted
 from simstudy.reporting.view import DRAW, View
+from simstudy.summary.grouping import codes
 
 _MOST_RIVALS = 12
 _FEWEST_PAIRED = 10  # cells, from which their spread can estimate the error of a difference between arms

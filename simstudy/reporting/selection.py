@@ -11,8 +11,9 @@ from scipy import special
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.errors import InputError, listing, option, unknown
-from simstudy.reporting.labels import codes, is_numeric, levels_of
+from simstudy.reporting.labels import is_numeric, levels_of
 from simstudy.reporting.view import DRAW, FAILED, FREEDOM, View, error_of_means
+from simstudy.summary.grouping import codes
 from simstudy.summary.loading import matching
 from simstudy.summary.measure import TARGETS, Z95, Measure, wilson
 from simstudy.summary.run import Run

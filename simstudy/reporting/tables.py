@@ -10,8 +10,9 @@ import pandas as pd
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.errors import InputError
-from simstudy.reporting.labels import codes, labelled, varying
+from simstudy.reporting.labels import labelled, varying
 from simstudy.reporting.view import FAILED, View
+from simstudy.summary.grouping import codes
 from simstudy.summary.measure import TARGETS
 
 _MOST_ENTRIES = 20_000_000

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import special
 
 from simstudy.data.cells import shown
-from simstudy.reporting.labels import codes
 from simstudy.reporting.view import View
+from simstudy.summary.grouping import codes
 
 TARGET = 0.8
 _FLAT = 0.02  # a change in power that counts as neither a rise nor a fall

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.engine.design.axes import config_name
-from simstudy.reporting.labels import codes, is_numeric, labelled, measure_label, varying
+from simstudy.reporting.labels import is_numeric, labelled, measure_label, varying
+from simstudy.summary.grouping import codes
 
 DRAW = "draw"
 """The axis that numbers the draws of a random population. Results are averaged over it unless it is named."""

@@ -54,9 +54,9 @@ def _check_types(measure: Measure, types: Mapping[str, str]) -> None:
                 f"{unknown('column', name, types)}{' A label needs quotes.' if is_label else ''}"
             )
     texts = {name for name, dtype in types.items() if dtype.startswith("str")}
-    for name in measure.inputs:
-        if name in texts and measure.kind not in ("custom", "frequencies"):
-            raise InputError(f"{name} holds text, not numbers or truth values")
+    for source in measure.inputs:
+        if source in texts and measure.kind not in ("custom", "frequencies"):
+            raise InputError(f"{source} holds text, not numbers or truth values")
     for name, level in measure.where:
         if name in texts and not isinstance(level, str):
             raise InputError(f"{name} holds text, so when({name}=...) needs a label")

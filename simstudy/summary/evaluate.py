@@ -209,7 +209,7 @@ def _holds(condition: Condition, columns: Columns, length: int) -> np.ndarray:
         changes[1:] |= each[1:] != each[:-1]
     at = np.flatnonzero(changes)
     levels = {
-        name: (values if present is None else np.where(present, values.astype(object), None)).tolist()
+        name: (values if present is None else np.ma.array(values, mask=~present)).tolist()
         for name, (values, present) in taken(columns, at).items()
     }
     found = [condition.holds({name: each[i] for name, each in levels.items()}) for i in range(len(at))]

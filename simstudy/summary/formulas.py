@@ -54,7 +54,7 @@ rate_of_term = partial(of_term, formula=proportion, is_rate=True)
 
 def interval_rate(kind: str, inputs: tuple[Source, ...], terms: Callable[..., Any], **more: Any) -> Measure:
     """How often intervals do something. `terms` gives that event, and whether the parameter was estimated."""
-    rate = {"formula": proportion, "is_rate": True, "applies": _is_estimated}
+    rate: dict[str, Any] = {"formula": proportion, "is_rate": True, "applies": _is_estimated}
     return Measure(name=kind, kind=kind, inputs=inputs, terms=terms, **rate | more)
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from simstudy.errors import InputError, listing
 from simstudy.summary.evaluate import NUMBERS, Lines, Spread, Task, counted, frame_of, packed
+from simstudy.summary.grouping import codes
 from simstudy.summary.measure import Measure
 
 _ROWS_IN_A_JOB = 200_000
@@ -38,9 +39,9 @@ def joint_lines(
         at_least: About how many jobs to make for `spread`.
     """
     design = groups.to_pandas()
-    family = _numbered(design, [name for name in (*axes, *methods) if name not in measure.over])
+    family = codes(design, [name for name in (*axes, *methods) if name not in measure.over])
     # A job has all the arms of its cells, since only they together tell which replicates are complete.
-    cells = _numbered(design, [name for name in axes if name not in measure.over])
+    cells = codes(design, [name for name in axes if name not in measure.over])
     order, counts = np.argsort(cells, kind="stable"), design["replicates"].to_numpy()
     jobs = []
     for start, stop in packed(cells[order], counts[order], min(_ROWS_IN_A_JOB, counts.sum() / at_least + 1)):
@@ -58,23 +59,14 @@ def joint_lines(
     }
 
 
-def _numbered(design: pd.DataFrame, names: list[str]) -> np.ndarray:
-    if not names:
-        return np.zeros(len(design), int)
-    return design.groupby(names, sort=False, dropna=False).ngroup().to_numpy()
-
-
 def _lines_of_job(measure: Measure, job: _Job) -> list[tuple[Any, ...]]:
     tasks, members, family = job
-    frames = [
-        frame_of(measure, chunk)
-        .assign(**{_GROUP: np.repeat(chunk.groups, chunk.lengths)})
-        .assign(**{_PARAMETER: "" if chunk.parameters is None else chunk.parameters.repeat(chunk.lengths)})[
-            counted(measure, chunk)
-        ]
-        for task in tasks
-        for chunk in task()
-    ]
+    frames = []
+    for chunk in (chunk for task in tasks for chunk in task()):
+        frame = frame_of(measure, chunk)
+        frame[_GROUP] = chunk.groups.repeat(chunk.lengths)
+        frame[_PARAMETER] = "" if chunk.parameters is None else chunk.parameters.repeat(chunk.lengths)
+        frames.append(frame[counted(measure, chunk)])
     if not frames:
         return []
     rows = pd.concat(frames).sort_values(["replicate", _GROUP], kind="stable", ignore_index=True)

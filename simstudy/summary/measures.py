@@ -72,7 +72,7 @@ def distribution(
     """
     if kind not in ("histogram", "ecdf"):
         raise unknown("kind of figure", kind, ["histogram", "ecdf"])
-    known = {"uniform": np.asarray, "normal": np.vectorize(NormalDist().inv_cdf)}
+    known: dict[str, Any] = {"uniform": np.asarray, "normal": np.vectorize(NormalDist().inv_cdf)}
     if not (against is None or hasattr(against, "ppf") or (isinstance(against, str) and against in known)):
         raise InputError(f'against must be "uniform", "normal" or a SciPy distribution, not {against!r}')
     figure: dict[str, Any] = {"kind": kind}
@@ -265,8 +265,10 @@ def rejection_rate(p_value: str, alpha: Source | None = None, **target: Unpack[T
     """
     if alpha is None:
         nominal, at_most = target.get("nominal"), target.get("at_most")
-        is_size = isinstance(nominal, str) or (nominal is not None and nominal <= 0.5)  # else it is a power
-        alpha = nominal if is_size else at_most if isinstance(at_most, str) else 0.05
+        if nominal is not None and (isinstance(nominal, str) or nominal <= 0.5):  # a larger one is a power
+            alpha = nominal
+        else:
+            alpha = at_most if isinstance(at_most, str) else 0.05
     return rate_of_term("rejection_rate", (p_value, alpha), np.less_equal).aimed(target)
 
 

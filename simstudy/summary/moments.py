@@ -128,11 +128,10 @@ class RunningMoments:
     def _make_room(self, groups: int) -> None:
         if groups > len(self.count):
             more = max(groups - len(self.count), len(self.count) // 2)
-            sums = (self.count, self.total, self.centre, self.deviations, self.products)
-            self.count, self.total, self.centre, self.deviations, self.products = (
-                np.concatenate([each, np.zeros((*each.shape[:-1], more), each.dtype)], axis=-1)
-                for each in sums
-            )
+            for name in ("count", "total", "centre", "deviations", "products"):
+                sums = getattr(self, name)
+                zeros = np.zeros((*sums.shape[:-1], more), sums.dtype)
+                setattr(self, name, np.concatenate([sums, zeros], axis=-1))
 
 
 def _add_at(sums: np.ndarray, into: np.ndarray, values: np.ndarray) -> None:

@@ -188,7 +188,7 @@ def named(objects: Mapping[Any, Any], default: Any = REQUIRED) -> Axis:
 
 def are_alike(first: Any, second: Any) -> bool:
     """Whether two levels are the same object, or equal numbers, texts or arrays."""
-    plain = str | Real | list | tuple | np.ndarray
+    plain: Any = str | Real | list | tuple | np.ndarray
     if first is second or not (isinstance(first, plain) and isinstance(second, plain)):
         return first is second
     return np.array_equal(first, second)

@@ -55,11 +55,8 @@ def expanded(design: Layer, search: SearchPath, choices: Mapping[str, Any]) -> l
         raise
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise InputError(f"defaults: {error}") from None
-    return [
-        files.layer(entry.config_path)._replace(package=_key_of(entry.package))
-        for entry in entries
-        if not entry.config_path.startswith("hydra/")
-    ]
+    placed = [(str(entry.config_path), _key_of(entry.package or "")) for entry in entries]
+    return [files.layer(name)._replace(package=key) for name, key in placed if not name.startswith("hydra/")]
 
 
 def _override(group: str, option: Any, is_listed: bool) -> str:

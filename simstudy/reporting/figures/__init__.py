@@ -11,9 +11,9 @@ from simstudy.engine.design.axes import config_name
 from simstudy.reporting import tables
 from simstudy.reporting.figures import _marks as marks
 from simstudy.reporting.figures import intervals, replicates, trends
-from simstudy.reporting.labels import codes
 from simstudy.reporting.selection import Choices, for_figures
 from simstudy.reporting.view import View
+from simstudy.summary.grouping import codes
 from simstudy.summary.run import Run
 
 _PANELS, _CHOSEN_PANELS, _HEAT_ROWS, _HEAT_MAPS, _LOOP_CELLS = 12, 36, 80, 3, 1000

@@ -10,9 +10,10 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name
 from simstudy.reporting.figures import _marks as marks
 from simstudy.reporting.figures._marks import GREY, PALE, SMALL
-from simstudy.reporting.labels import codes, is_numeric, labelled
+from simstudy.reporting.labels import is_numeric, labelled
 from simstudy.reporting.view import View
 from simstudy.style import literal, panels
+from simstudy.summary.grouping import codes
 
 _OVERLAID = 150  # values, beyond which a nested-loop plot gives each arm a row
 _ANNOTATED, _VECTOR_POINTS, _NAMED = 240, 2000, 60
