@@ -21,6 +21,7 @@ import numba
 import numpy as np
 
 from simstudy.errors import MachineError
+from simstudy.kernels.ahead import start_waiting_jobs
 from simstudy.kernels.fingerprint import fingerprint
 from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
 
@@ -134,6 +135,8 @@ def _turn_to_compile(entry: Path) -> Iterator[None]:
             _explain_the_wait()
             with suppress(OSError, NotImplementedError):
                 stack.enter_context(FileLock(entry.with_suffix(".lock"), timeout=_LONGEST_WAIT))
+            if not entry.with_suffix(".nbi").exists():
+                start_waiting_jobs()
         yield
 
 

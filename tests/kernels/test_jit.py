@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from simstudy.kernels import jit, linalg
+from simstudy.kernels import ahead, jit, linalg
 from simstudy.kernels.fingerprint import fingerprint
 
 SOURCE = """
@@ -113,3 +113,14 @@ def test_a_disabled_compiler_stops_a_run_and_stores_nothing(tmp_path):
     )
     assert ended.returncode == 2 and "NUMBA_DISABLE_JIT" in ended.stderr
     assert not [*tmp_path.rglob("*.parquet")]
+
+
+def test_jobs_start_only_when_a_kernel_must_be_compiled_and_only_once(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    monkeypatch.setattr(ahead.subprocess, "Popen", lambda command, **_: started.append(command[3:]))
+    monkeypatch.setattr(ahead.atexit, "register", lambda *_: None)
+    (tmp_path / "cached.nbi").touch()
+    for entry, expected in (("cached", 0), ("new", 2), ("newer", 2)):
+        with ahead.compiling_ahead("module", ["a", "b", "c"]), jit._turn_to_compile(tmp_path / entry):
+            assert started == [["module", "a", "c"], ["module", "b"]][:expected]

@@ -1,0 +1,46 @@
+"""Compiling on spare cores the kernels that a first command will need next.
+
+numba compiles one kernel at a time, when it is first called. Other processes can fill the shared cache
+meanwhile. They only save time: if one fails, its kernels are compiled as usual.
+"""
+
+import atexit
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+_waiting: ContextVar[tuple[str, Sequence[str]] | None] = ContextVar("waiting", default=None)
+_started: set[str] = set()
+
+
+@contextmanager
+def compiling_ahead(module: str, jobs: Sequence[str]) -> Iterator[None]:
+    """If the body has to compile a kernel, share the jobs among spare cores, as `python -m MODULE JOB...`."""
+    token = _waiting.set((module, jobs))
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
+
+
+def start_waiting_jobs() -> None:
+    """Called as a kernel is about to be compiled. The processes end with this one, at the latest."""
+    module, jobs = _waiting.get() or ("", ())
+    jobs = [job for job in jobs if job not in _started]
+    if not jobs:
+        return
+    from joblib import cpu_count
+
+    _started.update(jobs)
+    spare = min(cpu_count() - 1, len(jobs))
+    for first in range(spare):
+        command, nowhere = [sys.executable, "-P", "-m", module, *jobs[first::spare]], subprocess.DEVNULL
+        with suppress(OSError):
+            atexit.register(_stop, subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere))
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    process.wait()
