@@ -1,5 +1,6 @@
 """A user's own config groups, Hydra's options, and grids that are tables or hold objects."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -185,3 +186,16 @@ def test_a_study_brings_its_scenarios_and_a_design_overrides_them():
     assert [(cell.n_obs, cell.beta) for cell in design.cells] == [(3, "1, 0"), (4, "1, 1")]
     assert design.rows == 12 and prepare(write("again.yaml", design.text), [], {})[0].cells == design.cells
     assert [cell.n_obs for cell in prepare("own.py", ["grid.N=9"], {})[0].cells] == [9, 9]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs symbolic links and POSIX paths")
+def test_files_may_be_linked_or_named_by_their_absolute_path():
+    Path("conf/executor/dask.yaml").symlink_to(Path(write("lab/shared.yaml", "address: tcp://a:1")).resolve())
+    assert compose("conf/mine.yaml", ["executor=dask"])["executor"] == {
+        "name": "dask",
+        "address": "tcp://a:1",
+    }
+    write("grid/paper.yaml", "seed: 77")
+    base = Path(write("grid/base.yaml", "defaults: [paper]\nreplicates: 2")).resolve()
+    config = compose(write("conf/design.yaml", f"defaults: ['{base}']"))
+    assert (config["seed"], config["replicates"]) == (77, 2)

@@ -113,10 +113,10 @@ def _apply(config: Config, layer: Layer) -> None:
     """Lay one file's keys over the config."""
     file = layer.file
     own = layer.own
-    if file:
-        own = _anchored(own, file.parent)
-    if file and (file.parent == CONF or _is_stored(file)):
-        own = _inherited(own, file)
+    if real := file and file.resolve():
+        own = _anchored(own, real.parent)
+        if real.parent == CONF or _is_stored(real):
+            own = _inherited(own, real)
     if file and layer.package == "executor" == file.parent.name:
         _assign(config, "executor", file)
     elif layer.package:

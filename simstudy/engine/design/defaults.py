@@ -112,16 +112,17 @@ class _Files:
                 return found if self.exists(_path(found, name)) else entry
         if not isinstance(entry, str) or entry == "_self_":
             return entry
-        if not self.exists(_path(entry, name)) and self.exists(entry):  # from a subfolder, a preset
-            return f"/{entry}"
-        if self.search.matches(_path(entry, name))[:1] == [self.layer(name).file]:  # paper.yaml extends ours
+        if not self.exists(_path(entry, name)) and self.exists(entry):  # an absolute path, or a preset
+            return f"/{entry}@_global_" if posixpath.isabs(entry) else f"/{entry}"
+        files, own = self.search.matches(_path(entry, name)), self.layer(name).file
+        if files and own and files[0].samefile(own):  # as when paper.yaml extends the preset
             return entry + _HIDDEN
         return entry
 
 
 def _path(entry: str, name: str) -> str:
     """The name that an entry of the file `name` has from the top of the search path."""
-    return posixpath.join(posixpath.dirname(name), entry).removeprefix("/")
+    return entry[1:] if entry.startswith("/") else posixpath.join(posixpath.dirname(name), entry)
 
 
 class _Source(ConfigSource):

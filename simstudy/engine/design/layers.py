@@ -46,7 +46,7 @@ class SearchPath:
     def matches(self, name: str) -> list[Path]:
         """The files that a name such as `paper` or `executor/slurm` may mean, the winner first."""
         file = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
-        return [(folder / file).resolve() for folder in self.folders if (folder / file).is_file()]
+        return [folder / file for folder in self.folders if (folder / file).is_file()]
 
     def options(self, group: str) -> list[str]:
         """The names of a config group's files."""
