@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from simstudy.cli import _shared
+from simstudy.cli._lavaan import lavaan_options
 
 
 @click.command()
@@ -13,6 +14,8 @@ from simstudy.cli import _shared
 @click.option("-k", "k", type=int, help="The number of factors.")
 @_shared.edges_option
 @_shared.model_option
+@click.option("--groups", type=int, metavar="G", help="Without FILE: decide --model in this many groups.")
+@lavaan_options
 @click.option("-n", "n", type=int, help="Without FILE: decide the graph alone, on this many variables.")
 @click.option(
     "--loadings", type=_shared.INPUT, metavar="FILE", help="Without FILE: decide at these loadings."
@@ -46,7 +49,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Check whether a factor model is identified, in your data or without.
+    """Check whether a model is identified, in your data or without.
 
     The paper's own procedure is --method wald --criterion cover.
     """

@@ -1,11 +1,13 @@
 """The graph of correlated residuals, from pairs of variables or from lavaan's syntax."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
+from simstudy.data.lavaan import syntax
+from simstudy.data.lavaan.script import read_script
 from simstudy.data.names import matches, position
 from simstudy.errors import InputError, Problems, option
 
@@ -82,68 +84,63 @@ def parse_edges(text: str) -> list[Pair]:
     >>> parse_edges("a ~~ b + 0*c  # c is fixed at zero, so no edge")
     [('a', 'b')]
     """
-    statements = list(_statements(text))
-    if any("=~" in statement for statement in statements):
-        raise InputError(
-            "the edges include `=~` lines, which say what each factor measures. Give the whole model with "
-            f"{option('model')}, or keep only the `~~` lines to let every variable load on every factor."
-        )
+    text = re.sub(r"['\"`]", "", syntax.without_comments(read_script(text)[0]))
+    text = re.sub(
+        r"(\+|~~|=~)[\s,]*", r"\1 ", re.sub(r"\s+(?=\+|~~|=~)", " ", text)
+    )  # a statement goes on there
     pairs: list[Pair] = []
     labelled: dict[str, str] = {}
-    for statement in statements:
-        if statement.count("~") == 2 and "~~" in statement:
+    for statement in filter(None, syntax.split(text, r"[\n;,]")):
+        if re.search(r"~|:=|==|[<>]", statement):
             pairs += _covariances(statement, labelled)
             continue
         ends = re.split(r"\s+[-–]+\s+", statement)
         ends = [end.strip() for end in (ends if len(ends) == 2 else re.split(r"[-–]+", statement))]
-        if re.search(r":=|==|[<>]", statement):
-            raise InputError(f"the constraint {statement[:60]!r} cannot be honoured: every edge is free")
-        if len(ends) != 2 or not all(ends) or "~" in statement:
-            raise InputError(
-                f"cannot read {statement[:60]!r} as an edge: write pairs as 'a~~b, c~~d' or '1-2, 3-4'"
-            )
+        if len(ends) != 2 or not all(ends):
+            raise _unreadable(statement)
         pairs.append((ends[0], ends[1]))
     return pairs
 
 
-def _statements(text: str) -> Iterator[str]:
-    text = re.sub(r"[#!].*", "", text.replace("\r", "\n"))
-    text = re.sub(r"[\w.]+\s*(<-|=)\s*(?=['\"])|['\"`]", "", text)  # R's `model <- '...'`
-    text = re.sub(r"\s*(\+|~~|=~)[\s,]*", r" \1 ", text)  # a statement goes on after such a sign
-    for statement in re.split(r"[\n;,](?![^()\n]*\))", text):
-        if statement.strip():
-            yield statement.strip()
+def _unreadable(statement: str) -> InputError:
+    return InputError(f"cannot read {statement[:60]!r} as an edge: write pairs as 'a~~b, c~~d' or '1-2, 3-4'")
 
 
 def _covariances(statement: str, labelled: dict[str, str]) -> Iterator[Pair]:
-    """Expand `a + b ~~ c + 0*d`. Free variances, and covariances fixed at zero, are not edges.
+    """The edges in one statement of lavaan's syntax. Free variances, and covariances fixed at 0, are none.
 
     `labelled` maps each label seen so far to its parameter, and is added to.
     """
-    left, right = (side.split("+") for side in statement.split("~~"))
-    for a, term in product(map(str.strip, left), right):
-        *modifiers, b = (part.strip() for part in term.split("*"))
-        if not a or not b:
-            raise InputError(f"the edge {statement[:60]!r} lacks a variable")
-        if a != b and any(re.fullmatch(r"0*\.?0+\.?", modifier) for modifier in modifiers):
+    if "equal(" in statement or "~" not in statement:
+        raise InputError(f"the constraint {statement[:60]!r} cannot be honoured: every edge is free")
+    for term in syntax.parse(statement)[0]:
+        if term.operator == "=~":
+            raise InputError(
+                "the edges include `=~` lines, which say what each factor measures. Give the whole model "
+                f"with {option('model')}, or keep only the `~~` lines to let every variable load on every "
+                "factor."
+            )
+        if term.operator != "~~":
+            raise _unreadable(statement)
+        if term.values == (0,) and term.left != term.right:
             continue
-        for modifier in modifiers:
-            _require_free(" ~~ ".join(sorted([a, b])), modifier, labelled)
-        if a != b:
-            yield a, b
+        _require_free(term, labelled)
+        if term.left != term.right:
+            yield term.left, term.right
 
 
-def _require_free(parameter: str, modifier: str, labelled: dict[str, str]) -> None:
+def _require_free(term: syntax.Term, labelled: dict[str, str]) -> None:
     """`NA*`, a starting value and a label that is used once all leave a parameter free."""
-    if modifier == "NA" or modifier.startswith("start("):
-        return
-    if not re.fullmatch(r"([^\W\d]|\.\D)[\w.]*", modifier):
-        raise InputError(
-            f"`{modifier}*` makes {parameter} fixed or constrained, which cannot be honoured: every edge "
-            "is free. Delete it to free the parameter."
-        )
-    if labelled.setdefault(modifier, parameter) != parameter:
-        raise InputError(
-            f"the label `{modifier}*` constrains {labelled[modifier]} and {parameter} to be equal, which "
-            "cannot be honoured: every edge is free. Delete the labels to free them."
-        )
+    parameter = " ~~ ".join(sorted([term.left, term.right]))
+    for value in term.values:
+        if not math.isnan(value):
+            raise InputError(
+                f"`{value:g}*` makes {parameter} fixed, which cannot be honoured: every edge is free. "
+                "Delete it to free the parameter."
+            )
+    for label in filter(None, term.labels):
+        if labelled.setdefault(label, parameter) != parameter:
+            raise InputError(
+                f"the label `{label}*` constrains {labelled[label]} and {parameter} to be equal, which "
+                "cannot be honoured: every edge is free. Delete the labels to free them."
+            )

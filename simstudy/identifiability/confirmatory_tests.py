@@ -33,7 +33,7 @@ class BlockTest(NamedTuple):
 
 def route(pattern: Pattern) -> str | None:
     """How data could certify the model: by its `pure` variables, the `unrestricted` model, or not at all."""
-    loadings, pure = pattern.free.loadings, pattern.pure
+    loadings, pure = pattern.loadings, pattern.pure
     has_marker = pattern.unjoined[~pure][:, pure] @ loadings[pure]
     if has_marker[loadings[~pure]].all() and pattern.products().identified:
         return "pure" if loadings.sum(axis=1).max() <= MAX_K else None
@@ -65,8 +65,7 @@ class PairTests:
     @cached_property
     def _needed(self) -> int:
         """How many of the strongest pairs fix every parameter. All of them do, since the route is `pure`."""
-        products = self._sorted[0]
-        return bisect_left(range(len(self.tests)), True, key=lambda count: products.first(count).identified)
+        return bisect_left(range(len(self.tests)), True, key=self._suffice)
 
     @property
     def p_value(self) -> float:
@@ -79,14 +78,37 @@ class PairTests:
 
     def unfixed(self, alpha: float) -> tuple[int, ...]:
         """The variables whose loadings the pairs kept at this level do not fix."""
-        kept = self._sorted[0].first(sum(test.p_adjusted < alpha for test in self.tests))
-        moving = (abs(kept.magnitude_kernel) > 1e-6).any(axis=1) | kept.sign_change
-        return tuple(np.flatnonzero(self.pattern.pure)[moving[: len(kept.factor)]].tolist())
+        _, fixed = self._fixed(sum(test.p_adjusted < alpha for test in self.tests))
+        return tuple(np.flatnonzero(self.pattern.pure)[~fixed].tolist())
+
+    def _fixed(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Two masks of the pure variables: the *core*, and all whose loadings the strongest pairs fix.
+
+        The core's own pairs fix its loadings, and show that none is zero. Any other loading, even a zero one,
+        is then σ_ij / (λ_j φ), for an unjoined core variable j whose φ is shown not to be zero.
+        """
+        kept, pure = self._sorted[0].first(count), self.pattern.pure
+        core = ~(abs(kept.magnitude_kernel[: len(kept.factor)]) > 1e-6).any(axis=1)
+        own = kept if core.all() else kept.among(core)
+        if not core.any() or not own.identified:
+            return np.zeros_like(core), np.zeros_like(core)
+        related = own.correlated | own.correlated.T | np.eye(len(own.correlated), dtype=bool)
+        partners = self.pattern.unjoined[pure][:, pure] & related[kept.factor][:, kept.factor]
+        return core, core | partners[:, core].any(axis=1)
+
+    def _suffice(self, count: int) -> bool:
+        """Whether so many pairs fix the pure loadings, with a core that also gives Φ and the others."""
+        (core, fixed), pattern = self._fixed(count), self.pattern
+        places = np.flatnonzero(pattern.pure)[core]
+        markers = pattern.unjoined[:, places] @ pattern.loadings[places]  # by variable and factor
+        has_pair = pattern.loadings[places].T @ markers[places]
+        crossed = pattern.loadings & ~pattern.pure[:, None]
+        return bool(core.any() and fixed.all() and has_pair[pattern.phi].all() and markers[crossed].all())
 
 
 def marker_tests(rank_test: RankTest, pattern: Pattern) -> list[BlockTest]:
     """For each set of factors that a variable loads on, a test that their pure indicators have full rank."""
-    loadings, rng, tests = pattern.free.loadings, np.random.default_rng(0), []
+    loadings, rng, tests = pattern.loadings, np.random.default_rng(0), []
     strength = (rank_test.correlation**2 * pattern.unjoined).sum(axis=1)
     for factors in np.unique(loadings[~pattern.pure], axis=0):
         choices = [np.flatnonzero(column & pattern.pure) for column in loadings.T[factors]]
@@ -98,7 +120,7 @@ def marker_tests(rank_test: RankTest, pattern: Pattern) -> list[BlockTest]:
 
 def axis_tests(rank_test: RankTest, pattern: Pattern) -> list[BlockTest]:
     """For each factor, a test that the variables which do not load on it have rank k − 1."""
-    k, tests = pattern.free.loadings.shape[1], []
+    k, tests = pattern.loadings.shape[1], []
     components, rng = rank_test.components[:, :k], np.random.default_rng(0)
     for zeros in map(np.flatnonzero, zero_rows(pattern)):
         weights = [rng.lognormal(0, spread, len(zeros)) for spread in np.linspace(0, 1, _CANDIDATES)]

@@ -40,13 +40,11 @@ class Confirmatory:
         if (
             not (model.unconstrained | scales | ~(model.nonzero | model.is_variance)).all()
             or sorted(model.column[scales]) != list(range(n, len(model.nodes)))
-            or len(set(model.row[paths])) < n
+            or len({*model.row[paths], *model.column[paths]}) < len(model.nodes)
         ):
             return None
         loadings = list(zip(model.row[paths].tolist(), (model.column[paths] - n).tolist(), strict=True))
         markers = {f: i for i, f in reversed(loadings)}
-        if np.bincount(model.column[paths] - n, minlength=len(model.factors)).min() < 2:
-            return None
         pairs = covarying(model)
         return cls(
             model.variables,

@@ -15,7 +15,7 @@ from simstudy.data.lavaan.script import read_script
 from simstudy.data.lavaan.syntax import Formula, Term, parse
 from simstudy.errors import InputError, Problems, checked_keywords, listing, option, unknown
 from simstudy.sem.defaults import GROUP_EQUAL, Options, Row, parameter_table
-from simstudy.sem.model import Model
+from simstudy.sem.model import PATH, Model
 
 MAX_CHARACTERS = 1_000_000
 MAX_PARAMETERS = 5000
@@ -131,9 +131,20 @@ def build(terms: Sequence[Term], formulas: Sequence[Formula], options: Options) 
             offset, weights = _constrained(offset, weights, constraint, labels, defined)
     used = {name: labels[name] for formula in defined.values() for name in formula.names if name in labels}
     entries = tuple(row.entry for row in rows)
-    return Model(
+    model = Model(
         tuple(roles.variables), tuple(roles.factors), entries, offset, weights, options.groups, defined, used
     )
+    _require_effects(model)
+    return model
+
+
+def _require_effects(model: Model) -> None:
+    """Refuse fixed paths that make I − A singular, whatever the other paths are."""
+    values = model.values(np.random.default_rng(0).uniform(0, 1e-3, model.n_parameters))
+    sources = np.unique(model.column[model.kind == PATH])
+    paths = model.matrices(values)[0][:, sources[:, None], sources]
+    if np.linalg.slogdet(np.eye(len(sources)) - paths)[1].min() < -30:
+        raise InputError("the fixed paths form a loop whose effects add up without end")
 
 
 def _tied(rows: Sequence[Row]) -> tuple[np.ndarray, np.ndarray]:

@@ -74,7 +74,6 @@ def test_a_first_row_that_names_variables_is_an_edge(tmp_path):
         ("x1,x2\nx3\n", "two variables"),
         ("x1 ~~\n", "lacks a variable"),
         ("x1 ~ x2\n", "cannot read"),
-        ("x1 ~~ x3\nx1 ~ ~ x2\n", "cannot read 'x1 ~ ~ x2'"),
         ("x1 ~~ x3\nx1 ~ 1\n", "cannot read 'x1 ~ 1'"),
         ("", "empty"),
         ("# none yet\n\n", "empty"),

@@ -6,7 +6,7 @@ import pytest
 
 from simstudy import InputError, data, moments
 from simstudy.identifiability import check, identification
-from simstudy.sem.syntax import read_model
+from simstudy.sem.reading import read_model
 from tests.identifiability.models import draw
 from tests.identifiability.test_check import CASES, assert_proves, words
 
@@ -66,9 +66,8 @@ def test_saving_the_tests_of_a_model_that_allows_none_says_so(cli):
     )
 
 
-def test_a_model_is_not_taken_for_edges_and_a_second_order_one_is_refused(cli):
+def test_a_model_is_not_taken_for_edges(cli):
     assert "--model" in cli("check", CASES / "six.csv", "-k", 2, "--edges", CASES / "two_by_two.lav").err
-    assert "second-order" in cli("check", CASES / "six.csv", "--model", CASES / "second_order.lav").err
 
 
 @pytest.mark.parametrize(("model", "loadings"), [(CROSS, cross()), (MARKERS, markers())])

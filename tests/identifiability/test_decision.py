@@ -10,7 +10,8 @@ import pytest
 
 from benchmarks.bench_decision import EXPECTED, counts
 from simstudy.identifiability.generic import decide_at_loadings, decide_graph, decide_model, modular
-from simstudy.sem.syntax import Model, read_model
+from simstudy.sem.confirmatory import Confirmatory
+from simstudy.sem.reading import read_model
 
 CASES = Path(__file__).with_name("cases")
 UNRESTRICTED = json.loads((CASES / "unrestricted.json").read_text())
@@ -70,7 +71,7 @@ def assert_model_explained(decision, model):
             loadings=model.loadings + tuple(enumerate(repair.add_to, n)),
             edges=tuple(edge for edge in model.edges if edge not in repair.drop),
         )
-        assert decide_model(mended).answer == "identified"
+        assert decide_model(mended.model).answer == "identified"
     assert (repair is None) == (decision.answer == "identified")
 
 
@@ -101,8 +102,8 @@ def test_loadings_with_known_answers(case):
 
 @pytest.mark.parametrize("case", CONFIRMATORY)
 def test_confirmatory_models_with_known_answers(case):
-    model = read_model(case["model"])
-    decision = decide_model(model)
+    model = Confirmatory.of(read_model(case["model"]))
+    decision = decide_model(model.model)
     assert decision.answer == case["answer"]
     assert_model_explained(decision, model)
 
@@ -168,8 +169,8 @@ def test_only_large_models_run_out_of_time():
     ],
 )
 def test_cross_loadings(text, answer):
-    model = read_model(text)
-    decision = decide_model(model)
+    model = Confirmatory.of(read_model(text))
+    decision = decide_model(model.model)
     assert decision.answer == answer
     assert_model_explained(decision, model)
 
@@ -183,8 +184,8 @@ def test_random_confirmatory_models_agree_with_a_numerical_jacobian():
             tuple(map(tuple, np.argwhere(mask).tolist()))
             for mask in (pattern, np.triu(rng.random((k, k)) < 0.7, 1), np.triu(rng.random((n, n)) < 0.15, 1))
         ]
-        model = Model(tuple(map(str, range(n))), tuple("ABC"[:k]), *chosen)
-        decision = decide_model(model)
+        model = Confirmatory(tuple(map(str, range(n))), tuple("ABC"[:k]), *chosen)
+        decision = decide_model(model.model)
         assert (decision.answer == "infinite") == has_flat_direction(model, rng)
         assert_model_explained(decision, model)
         answers.add(decision.answer)

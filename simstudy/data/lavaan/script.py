@@ -35,18 +35,17 @@ def read_script(text: str) -> tuple[str, dict[str, Any]]:
         return f"@{len(strings) - 1}"
 
     code = re.sub(rf"#[^\r\n]*|{_STRING}", set_aside, text)
-    assigned = [
-        (found.start(), found[1], strings[int(found[2])])
-        for found in re.finditer(r"(?<![\w.])([\w.]+)\s*(?:<-|=)\s*@(\d+)(?!\d|\s*\*)", code)
-        if int(found[2]) < len(strings) and "~" in strings[int(found[2])]
-    ]
-    fits = []
+    assigned = []  # each assignment's place, name and string, or None if it is not of one string
+    for found in re.finditer(r"(?<![\w.])([\w.]+)\s*(?:<-|=(?![=~]))\s*(?:@(\d+)(?!\d|\s*\*))?", code):
+        is_string = found[2] and int(found[2]) < len(strings)
+        assigned.append((found.start(), found[1], strings[int(found[2])] if is_string else None))
+    fits, outside = [], masked(code)  # within brackets, `model = m` assigns nothing
     for place, function, arguments in _calls(code):
-        known = {name: syntax for start, name, syntax in assigned if start < place}
+        known = {name: string for start, name, string in assigned if start < place and outside[start] != "_"}
         known |= {f"@{number}": string for number, string in enumerate(strings)}
         fits.append(_fit(function, arguments, known, strings))
     if not fits:
-        fits = [(name, syntax, {}) for _, name, syntax in assigned]
+        fits = [(name, string, {}) for _, name, string in assigned if string and "~" in string]
     if not fits:
         return text, {}
     if any(fit[1:] != fits[0][1:] for fit in fits):
@@ -65,7 +64,7 @@ def _calls(code: str) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _fit(
-    function: str, arguments: list[str], models: dict[str, str], strings: list[str]
+    function: str, arguments: list[str], models: dict[str, str | None], strings: list[str]
 ) -> tuple[str, str, dict[str, Any]]:
     """A call's description, its model's syntax, and its options."""
     if function == "lavaan":
@@ -73,7 +72,8 @@ def _fit(
     pairs = [re.fullmatch(r"(?:([\w.]+)\s*=)?\s*(.*)", each, re.DOTALL) for each in arguments]
     named = {pair[1]: pair[2] for pair in pairs if pair and pair[1]}
     model = named.pop("model", None) or next((pair[2] for pair in pairs if pair and not pair[1]), "")
-    if model not in models:
+    syntax = models.get(model)
+    if syntax is None:
         raise InputError(f"the script does not assign plain text to the model of its {function}() call")
     options: dict[str, Any] = {"growth": True} if function == "growth" else {}
     for name, value in named.items():
@@ -87,4 +87,4 @@ def _fit(
             options["unread"] = (*options.get("unread", ()), name)
         elif name not in _DATA:
             raise InputError(f"the argument {name}= of the script's {function}() is not supported as written")
-    return f"{function}({'…' if model.startswith('@') else model})", models[model], options
+    return f"{function}({'…' if model.startswith('@') else model})", syntax, options

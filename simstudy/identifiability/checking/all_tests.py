@@ -68,7 +68,7 @@ class AllTests:
 
     @cached_property
     def route(self) -> str | None:
-        """`unrestricted`, `pure`, or None if no data could certify a confirmatory model."""
+        """`unrestricted`, `pure`, or None if we have no test for a confirmatory model."""
         return route(self._pattern) if self.model.confirmatory else "unrestricted"
 
     @property

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from simstudy.data import Sample, SampleOptions
-from simstudy.errors import checked_keywords, listing
+from simstudy.errors import InputError, checked_keywords, listing
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import options
 from simstudy.identifiability.checking.all_tests import (
@@ -29,7 +29,7 @@ from simstudy.identifiability.recovery import recover
 from simstudy.identifiability.three_blocks.expected import Expected
 from simstudy.moments import Moments
 from simstudy.moments.margins import looks_ordinal
-from simstudy.sem.syntax import read_model
+from simstudy.sem.reading import read_model
 
 
 @checked_keywords
@@ -39,6 +39,11 @@ def check(
     *,
     edges: Any = None,
     model: Any = None,
+    groups: int | None = None,
+    group_equal: str | Sequence[str] | None = None,
+    std_lv: bool = False,
+    orthogonal: bool = False,
+    growth: bool = False,
     n: int | None = None,
     loadings: Any = None,
     theta: Any = None,
@@ -62,7 +67,8 @@ def check(
             Without data, the model is decided for almost all loadings, or at those given.
         k: The number of factors, from 1 to 8. `model` and `loadings` imply it.
         edges: Pairs of variables by name or by number from 1, text such as "a ~~ b", or a networkx graph.
-        model: A confirmatory model in lavaan's syntax, as text or the path of a file.
+        model: Any model in lavaan's syntax, as text or the path of a file. `groups`, `group_equal`, `std_lv`,
+            `orthogonal` and `growth` say how to read it, as in `simstudy.sem.read_model`.
         n: The number of variables, where nothing else gives it.
         loadings: Λ (n, k), for uncorrelated factors. `theta` is Θ (n, n), or its diagonal.
         method: The test. The default is `focused_robust`, or `focused` for a matrix.
@@ -88,10 +94,15 @@ def check(
     options.check_values(k, n, method, criterion, alpha, correlation, missing)
     options.check_combination(data is not None, given | chosen | {"expected": expected})
     options.check_method(method, criterion, has_model=model is not None, has_expected=expected is not None)
-    asked = None if model is None else FactorModel.of(read_model(model))
-    if asked:
-        options.check_size(len(asked.names), asked.k)
+    lavaan: dict[str, Any] = {"groups": groups, "group_equal": group_equal}
+    lavaan |= {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth}
+    options.check_needs_model(model is not None, lavaan)
+    asked = None if model is None else FactorModel.of(read_model(model, **lavaan))
+    if asked and asked.written:
+        options.check_size(len(asked.names), asked.k if asked.confirmatory else 1)
         reading["columns"] = asked.names
+        if data is not None and asked.written.n_groups > 1:
+            raise InputError("a model in groups is checked without data; `fit sem` gives its rank in yours")
     if loadings is not None:
         asked = options.model_at_values(loadings, theta, edges)
         return _at_loadings(options.agreed(asked, n, k), criterion, alpha)
@@ -104,9 +115,11 @@ def check(
     if expected is not None:
         guess = options.expected_loadings(expected, found.names)
         asked = options.unrestricted_model(found.names, guess.shape[1], edges)
-    if asked and asked.confirmatory:
-        asked = FactorModel.of(asked.confirmatory.only(found.names))
+    if asked and asked.written:
+        asked = FactorModel.of(asked.written.only(found.names))
     asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
+    if asked.is_general:
+        return _without_test(asked, criterion, alpha, found, moments)
     arguments = asked, rank_test_of(moments, test), criterion, alpha
     if expected is not None:
         tests: AllTests = ExpectedTests(*arguments, Expected.of(apart(asked.graph), guess))
@@ -133,18 +146,49 @@ def _at_loadings(model: FactorModel, criterion: str, alpha: float) -> Check:
 
 def _without_data(model: FactorModel, criterion: str, alpha: float) -> Check:
     """The check for almost all loadings. Only data, or given loadings, can make its verdict `identified`."""
+    if model.is_general:
+        return _without_test(model, criterion, alpha)
     decision = model.decide()
     ideal = AllTests(model, RankTest.at_population(np.eye(len(model.names))), criterion, alpha)
     certifiable, best = _best_case(ideal, decision)
     return Check(
         verdict=_verdict(decision),
         generic=decision.answer,
-        reason="graph" if certifiable is False else "no_data",
+        reason=_no_certificate(ideal, decision) if certifiable is False else "no_data",
         certifiable=certifiable,
         searched=certifiable is None,
         tests=ideal.minors.family(edges=False) if ideal.minors else 0,
         unreached=model.named(best.unreached) if best else (),
         proof=best if best and not best.unreached else None,
+        **_shared_fields(model, decision, criterion, alpha),
+    )
+
+
+def _without_test(
+    model: FactorModel,
+    criterion: str,
+    alpha: float,
+    found: Sample | None = None,
+    moments: Moments | None = None,
+) -> Check:
+    """The check of a model that has more than zeros. Data add only a test of fit and a rank."""
+    decision = model.decide()
+    of_data: dict[str, Any] = {}
+    if found and moments:
+        of_data = {
+            "n_obs": moments.n_obs,
+            "correlations": moments.description,
+            "ordinal": model.named(np.flatnonzero(moments.ordinal).tolist()),
+            "notes": (*found.notes, *moments.notes),
+            "sample": found,
+            "moments": moments,
+        }
+    return Check(
+        verdict=_verdict(decision),
+        generic=decision.answer,
+        reason="no_test" if decision.answer == "identified" else "graph",
+        certifiable=False,
+        **of_data,
         **_shared_fields(model, decision, criterion, alpha),
     )
 
@@ -162,6 +206,9 @@ def _with_data(method: str, tests: AllTests, found: Sample, moments: Moments) ->
     recovery = None
     if proof and not (refutation or model.confirmatory):
         recovery = recover(moments.covariance, proof, model.k)
+    reason = None
+    if not certified:
+        reason = _no_certificate(tests, decision) if certifiable is False else _reason(tests, moments)
     negative_cycle = [
         {"from": model.named(minor.source), "to": model.named(minor.target), "sign": minor.sign}
         for minor in refutation
@@ -169,13 +216,13 @@ def _with_data(method: str, tests: AllTests, found: Sample, moments: Moments) ->
     return Check(
         verdict=_verdict(decision, certified=certified, refuted=bool(refutation)),
         certified=certified,
-        p_value=tests.p_value,
+        p_value=None if reason == "no_test" else tests.p_value,
         method=method,
         n_obs=moments.n_obs,
         generic=decision.answer,
         tests=tests.family,
         kept=tests.kept,
-        reason=None if certified else _reason(tests, certifiable, moments),
+        reason=reason,
         unreached=model.named(unreached),
         certifiable=certifiable,
         searched=bool(minors and not minors.p_values.graph.whole),
@@ -210,6 +257,7 @@ def _shared_fields(model: FactorModel, decision: Decision, criterion: str, alpha
     return {
         "model": model,
         "k": model.k,
+        "df": model.df,
         "variables": model.names,
         "factors": model.factors,
         "criterion": criterion,
@@ -233,9 +281,13 @@ def _best_case(tests: AllTests, decision: Decision) -> tuple[bool | None, Certif
     return None if decision.answer == "undecided" else False, None
 
 
-def _reason(tests: AllTests, certifiable: bool | None, moments: Moments) -> str:
-    if certifiable is False:
-        return "graph"
+def _no_certificate(tests: AllTests, decision: Decision) -> str:
+    """Why no data could give a certificate."""
+    return "no_test" if decision.answer == "identified" and not tests.route else "graph"
+
+
+def _reason(tests: AllTests, moments: Moments) -> str:
+    """Why these data give no certificate, although others could."""
     if moments.em_failure:
         return "too_sparse"
     main = tests.pairs or tests.minors

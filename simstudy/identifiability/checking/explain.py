@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from simstudy.errors import listing, option
-from simstudy.factor.inference.freedom import parameter_count
-from simstudy.identifiability.checking import explain_certificate, explain_decision
+from simstudy.identifiability.checking import explain_certificate, explain_decision, explain_general
 from simstudy.identifiability.checking.split_tests import BlocksTests, ExpectedTests
 from simstudy.identifiability.checking.wording import p_text, wrapped
 from simstudy.identifiability.minor_graph import MAX_K
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from simstudy.identifiability.checking.result import Check
 
 _GENERIC_HEADLINES = {
-    "identified": "IDENTIFIED FOR ALMOST ALL LOADINGS.",
+    "identified": "IDENTIFIED FOR ALMOST ALL {values}.",
     "several": "NOT GLOBALLY IDENTIFIED: there can be several solutions.",
     "infinite": "NOT IDENTIFIED: there are infinitely many solutions.",
     "locally_identified": "LOCALLY IDENTIFIED; uniqueness is not shown.",
@@ -58,16 +57,17 @@ def headline(check: Check) -> str:
     """One line that gives the verdict, and says so if the test of fit rejects the model."""
     if check.at_loadings:
         return _AT_LOADINGS[check.at_loadings][0]
-    if check.p_value is None:
-        return _GENERIC_HEADLINES[check.generic]
     level = f"at α = {check.alpha:g}"
     if check.sign_violation:
         return f"MODEL REJECTED {level}."
+    if check.sample and check.reason == "no_test":
+        return explain_general.headline(check)
     if check.misfit:
         start = {"identified": "IDENTIFIED IF TRUE, BUT", "not_identified": "NOT IDENTIFIED, AND"}
         return f"{start.get(check.verdict, 'NOT SHOWN, AND')} THE MODEL DOES NOT FIT."
-    if check.verdict == "not_identified":
-        return _GENERIC_HEADLINES["infinite"]
+    if check.verdict == "not_identified" or check.p_value is None:
+        values = "VALUES" if check.model.is_general else "LOADINGS"
+        return _GENERIC_HEADLINES[check.generic].format(values=values)
     p = p_text(check.p_value, bound=check.searched)
     return f"{'IDENTIFIED' if check.certified else 'NOT SHOWN'} {level} ({p})."
 
@@ -78,6 +78,8 @@ def sections(check: Check) -> Iterator[str | Table]:
         paragraphs = [_at_loadings(check), _variables(check)]
     elif check.sample is None:
         paragraphs = [f"{_generic(check)} {_could_data_certify(check)}"]
+        if check.model.written:
+            paragraphs.append(explain_general.counts(check.model.written))
     else:
         paragraphs = [_verdict(check), " ".join(assumptions(check)), _fit(check), _tests(check), _data(check)]
     yield f"{headline(check)}\n{wrapped(paragraphs[0])}"
@@ -117,11 +119,18 @@ def assumptions(check: Check) -> tuple[str, ...]:
 
 
 def _fixed(check: Check) -> str:
+    if check.model.is_general:
+        return "every parameter, up to the signs of the factors," if check.k else "every parameter"
     return "Λ, Φ and Θ, up to the signs of the factors," if check.model.confirmatory else "ΛΛ' and Θ"
 
 
 def _generic(check: Check) -> str:
-    return _GENERIC[check.generic].format(what=_fixed(check), model=check.model)
+    text, written = _GENERIC[check.generic], check.model.written
+    if check.model.is_general:
+        text = text.replace("loadings", "values")
+    if written and written.restricts_means:
+        text = text.replace("covariances", "means and covariances")
+    return text.format(what=_fixed(check), model=check.model)
 
 
 def _at_loadings(check: Check) -> str:
@@ -150,7 +159,7 @@ def _verdict(check: Check) -> str:
         )
     if check.certified:
         return f"The covariances fix {_fixed(check)} in {check.model}."
-    if check.generic != "identified":
+    if check.generic != "identified" or check.reason == "no_test":
         return f"{_generic(check)} {_could_data_certify(check)}"
     shown = f"{_generic(check)} But these data have not shown that the loadings are non-degenerate."
     return " ".join(filter(None, [shown, _obstacle(check), _could_data_certify(check)]))
@@ -175,8 +184,10 @@ def _obstacle(check: Check) -> str:
 
 def _could_data_certify(check: Check) -> str:
     """Whether data, or more of them, could help."""
+    if check.reason == "no_test":
+        return explain_general.no_test(check)
     has_data = check.sample is not None
-    by = "" if check.model.confirmatory else f" by the criterion {check.criterion}"
+    by = "" if check.model.written else f" by the criterion {check.criterion}"
     if check.certifiable is None:
         return f"Whether {'more rows' if has_data else 'data'} could certify it{by} is not known."
     if check.certifiable and has_data:
@@ -202,10 +213,10 @@ def _fit(check: Check) -> str:
     fit = check.fit
     if check.moments and not check.moments.has_correlations:
         return "No test of fit: EM finds no covariance matrix to fit."
+    if (fit.df if fit else check.df) <= 0:
+        return "No test of fit: the model has no degrees of freedom left."
     if fit is None:
-        model, n = check.model, len(check.variables)
-        count = parameter_count(n, min(check.k, n), model.graph.number_of_edges(), model.confirmatory)
-        cause = "is too large to fit quickly" if count < n * (n + 1) / 2 else "has no degrees of freedom left"
+        cause = "needs other data; see `fit sem`" if check.model.is_general else "is too large to fit quickly"
         return f"No test of fit: the model {cause}."
     text = (
         f"Test of fit {fit.description}: χ² = {fit.chi_square:.1f} on {fit.df:,} df, "
@@ -218,7 +229,9 @@ def _fit(check: Check) -> str:
 
 def _tests(check: Check) -> str:
     """Which tests were run, and how many were significant."""
-    minors = check.all_tests.minors if check.all_tests else None
+    if check.all_tests is None or check.reason == "no_test":
+        return f"N = {check.n_obs:,}."
+    minors = check.all_tests.minors
     criterion = f"criterion {check.criterion}, " if minors else ""
     sentences = [f"Method {check.method}, {criterion}N = {check.n_obs:,}."]
     if isinstance(check.all_tests, BlocksTests | ExpectedTests):

@@ -17,13 +17,14 @@ _MOST_PARAMETERS = 12
 
 def sections(check: Check) -> Iterator[str | Table]:
     if check.undetermined:
-        also = "" if check.model.confirmatory else " in Θ, and the same entries of ΛΛ'"
+        also = "" if check.model.written else " in Θ, and the same entries of ΛΛ'"
         others = "" if check.decision.answer == "infinite" else " Other solutions may differ in more."
         yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.{others}")
     if check.witness:
         made_up = ", not that of these data" if check.sample else ""
+        means = " and μ" if check.model.written and check.model.written.restricts_means else ""
         what = "some of what" if len(check.undetermined) > _MOST_PARAMETERS else "what"
-        title = wrapped(f"Witness: two solutions with one Σ{made_up}. Here is {what} differs:")
+        title = wrapped(f"Witness: two solutions with one Σ{means}{made_up}. Here is {what} differs:")
         yield Table(title, check.differences(_MOST_PARAMETERS), "z.4g")
     if check.repair:
         yield wrapped(_repair(check.repair))

@@ -66,7 +66,7 @@ def check_combination(has_data: bool, options: dict[str, Any]) -> None:
     }
     problems, model, loadings = Problems(), option("model"), option("loadings")
     if not given & {"k", "model", "loadings", "expected"}:
-        problems.add(f"give the number of factors, {option('k')}, or a confirmatory {model}")
+        problems.add(f"give the number of factors, {option('k')}, or a {model}")
     if "model" in given:
         for name in sorted(given & {"edges", "columns", "loadings"}):
             problems.add(f"{option(name)} cannot be used with {model}, which gives the variables and edges")
@@ -84,6 +84,13 @@ def check_combination(has_data: bool, options: dict[str, Any]) -> None:
         for name in sorted(given - {"k", "n", "edges", "model", "loadings", "theta"}):
             problems.add(f"{option(name)} needs data")
     problems.raise_any()
+
+
+def check_needs_model(has_model: bool, lavaan: dict[str, Any]) -> None:
+    """Refuse the options that say how to read a model, if there is none."""
+    given = [option(name) for name, value in lavaan.items() if value]
+    if given and not has_model:
+        raise InputError(f"{listing(given)} can be used only with {option('model')}")
 
 
 def check_method(method: str | None, criterion: str, *, has_model: bool, has_expected: bool) -> None:

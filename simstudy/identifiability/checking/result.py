@@ -10,16 +10,21 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data import Sample
-from simstudy.factor.inference.goodness import FitTest, goodness_of_fit
+from simstudy.errors import InputError
+from simstudy.factor.inference.assessment import Assessment, FitTest
+from simstudy.factor.inference.fitted import Fitted
+from simstudy.factor.inference.goodness import goodness_of_fit
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import explain
 from simstudy.identifiability.checking.all_tests import AllTests
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.generic import Decision
-from simstudy.identifiability.generic.decision import parameters
-from simstudy.identifiability.minor_graph import apart
 from simstudy.moments import Moments
 from simstudy.result import Result, Table
+from simstudy.sem.choices import suited
+from simstudy.sem.local_rank import LocalRank, local_rank
+from simstudy.sem.model import Model
+from simstudy.sem.solution import solve_model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,9 +39,10 @@ class Check(Result):
     Attributes:
         certified: Whether the kept tests certify the model. The sign check overrules it in the verdict.
         p_value: The least α that certifies; an upper bound if `searched`.
+        df: The moments less the free parameters.
         generic: The answer for almost all parameters, and `at_loadings` the answer at given ones.
-        reason: Why nothing is certified: `graph`, `no_odd_cycle`, `unreached`, `rank`, `too_sparse` or
-            `no_data`.
+        reason: Why nothing is certified: `graph`, `no_odd_cycle`, `unreached`, `rank`, `too_sparse`,
+            `no_data` or `no_test`.
         certifiable: Whether enough data could certify the model; None if a search could not tell.
         tests: The number that Bonferroni's rule divides α by. `kept` counts those kept, of those run.
         proof: The certificate or, without data, one that data could give. `certificate` has it by name.
@@ -44,7 +50,8 @@ class Check(Result):
         loadings: Λ (n, k) from an unrestricted model's certificate, and `theta` is Σ − ΛΛ'. None if there is
             no certificate, or if the block of ΛΛ' that it starts from is not positive definite.
         undetermined: The parameters shown to differ between solutions, as lavaan names them.
-        witness: Two solutions with the same Σ, each a dict of `loadings`, `phi` and `theta`.
+        witness: Two solutions with the same Σ, each a dict of `loadings`, `phi` and `theta` or, if the model
+            is no factor model, of `paths`, `covariances` and `intercepts`.
         repair: A dict of `drop_edges`, `add_variables` and `add_to`.
         correlations: In words, the correlations that were tested. `ordinal` names the ordinal columns.
         trimmed: The labels of the rows that the robust tests also ran without.
@@ -57,6 +64,7 @@ class Check(Result):
     criterion: str
     alpha: float
     k: int
+    df: int
     variables: tuple[str, ...]
     factors: tuple[str, ...]
     n_obs: int | None = None
@@ -92,7 +100,31 @@ class Check(Result):
         """The test of fit, run on first use. None without a matrix to fit, or degrees of freedom to spare."""
         if self.moments is None or not self.moments.has_correlations:
             return None
-        return goodness_of_fit(self.moments, self.k, self.model.graph, self.model.confirmatory)
+        if self.model.is_general:
+            return Assessment(fitted=self._estimates[2]).fit_test if self._estimates else None
+        return goodness_of_fit(self.moments, self.k, self.model.graph, self.model.written)
+
+    @cached_property
+    def local_rank(self) -> LocalRank | None:
+        """Where there is no test from data: the rank at the estimates, and the parameters it leaves free."""
+        if self.reason != "no_test" or not (
+            self.moments and self._estimates and self._estimates[2].converged
+        ):
+            return None
+        model, parameters, _ = self._estimates
+        return local_rank(model, parameters)
+
+    @cached_property
+    def _estimates(self) -> tuple[Model, np.ndarray, Fitted] | None:
+        """The default fit of `fit sem`, unless the data do not allow one."""
+        zeros, written = self.model.confirmatory, self.model.written
+        assert self.moments and written
+        try:
+            model, method = suited(zeros.model if zeros else written, [self.moments])
+            minimum, fitted = solve_model(model, [self.moments], method)
+        except InputError:
+            return None
+        return model, minimum.parameters, fitted
 
     @property
     def misfit(self) -> bool:
@@ -141,16 +173,10 @@ class Check(Result):
         columns = ["parameter", "matrix", "row", "column", "first", "second"]
         if not self.witness:
             return pd.DataFrame(columns=columns)
-        zeros, rows = self.model.confirmatory, []
-        free = {
-            "loadings": zeros.pattern if zeros else np.ones((len(self.variables), self.k), bool),
-            "phi": zeros.correlated if zeros else np.zeros((self.k, self.k), bool),
-            "theta": ~apart(self.model.graph),
-        }
-        for name, mask in free.items():
-            for each in parameters(name, mask):
-                values = (solution[name][each.row, each.column] for solution in self.witness)
-                rows.append((self.model.label(each), name, each.row + 1, each.column + 1, *values))
+        rows = []
+        for each in self.model.parameters:
+            values = (solution[each.matrix][each.row, each.column] for solution in self.witness)
+            rows.append((self.model.label(each), each.matrix, each.row + 1, each.column + 1, *values))
         return pd.DataFrame(rows, columns=columns)
 
     def contents(self) -> dict[str, Any]:
@@ -161,6 +187,8 @@ class Check(Result):
             "certificate": self.certificate.graph if self.certificate else None,
             "assumptions": explain.assumptions(self),
             "dropped": self.sample.dropped if self.sample else 0,
+            "rank": self.local_rank.rank if self.local_rank else None,
+            "undetermined_at_estimates": self.local_rank.undetermined if self.local_rank else None,
             "fit": asdict(self.fit) if self.fit else None,
         }
 
@@ -174,7 +202,8 @@ class Check(Result):
             rows = [
                 row
                 for matrix, row, column in self.decision.undetermined
-                if matrix == "loadings" or (matrix == "theta" and row == column)
+                if row < len(self.variables)
+                and (matrix == "loadings" or (matrix in ("theta", "covariances") and row == column))
             ]
             marked, label = self.model.named(rows), "not determined"
         repair = self.repair["drop_edges"] if self.repair else []

@@ -1,7 +1,8 @@
 """The two arithmetics that the proofs run in: exact for generic loadings, floating point for given ones.
 
 Random integers modulo a large prime stand for generic loadings. A polynomial of degree d that is not
-identically zero vanishes at them with probability at most d / P, and no rounding can hide a rank.
+identically zero vanishes at them with probability at most d / P (Schwartz, 1980), and no rounding can hide
+a rank.
 """
 
 from dataclasses import dataclass

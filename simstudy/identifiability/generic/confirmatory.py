@@ -1,79 +1,61 @@
-"""Deciding a confirmatory model Σ = ΛΦΛ' + Θ, whose zeros are imposed. A factor's sign does not count."""
+"""Quick proofs for a confirmatory model Σ = ΛΦΛ' + Θ whose only restrictions are zeros, and its repair."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
 from simstudy.identifiability.generic import witness
-from simstudy.identifiability.generic.arithmetic import Exact, Floating, rank
-from simstudy.identifiability.generic.decision import Decision, Repair, Solution, parameters
-from simstudy.identifiability.generic.jacobian import Free, Point, motion, normal_matrix, random_weights
-from simstudy.identifiability.generic.limits import SECONDS, check_time, time_limit
+from simstudy.identifiability.generic.arithmetic import Floating, rank
+from simstudy.identifiability.generic.decision import Decision, Point, Repair, Solution
+from simstudy.identifiability.generic.limits import check_time
 from simstudy.identifiability.generic.products import Products
 from simstudy.identifiability.generic.proof import Proof
-from simstudy.sem.syntax import Model
+from simstudy.sem.confirmatory import Confirmatory
 
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """The free entries of Λ and Φ, and the mask (n, n) of the pairs that no residual edge joins."""
+    """A confirmatory model as masks.
 
-    free: Free
+    Attributes:
+        loadings: (n, k), the free entries of Λ.
+        phi: (k, k), the free entries of Φ above its diagonal.
+        unjoined: (n, n), the pairs that no residual edge joins.
+    """
+
+    loadings: np.ndarray
+    phi: np.ndarray
     unjoined: np.ndarray
 
     @classmethod
-    def of(cls, model: Model) -> "Pattern":
+    def of(cls, model: Confirmatory) -> "Pattern":
         unjoined = ~np.eye(len(model.variables), dtype=bool)
         for i, j in model.edges:
             unjoined[i, j] = unjoined[j, i] = False
-        return cls(Free(model.pattern, np.triu(model.correlated)), unjoined)
+        return cls(model.pattern, np.triu(model.correlated), unjoined)
 
     @property
     def pure(self) -> np.ndarray:
         """The mask (n,) of the variables that load on one factor."""
-        return self.free.loadings.sum(axis=1) == 1
+        return self.loadings.sum(axis=1) == 1
 
     def products(self) -> Products:
         """The system of the pure variables alone."""
         pure = self.pure
-        factor, phi = self.free.loadings[pure].argmax(axis=1), self.free.phi
+        factor, phi = self.loadings[pure].argmax(axis=1), self.phi
         related = (phi | phi.T | np.eye(len(phi), dtype=bool))[factor][:, factor]
         return Products(factor, phi, np.argwhere(np.triu(self.unjoined[pure][:, pure] & related)))
 
     def random_point(self, field: Floating) -> Point:
         """Moderate loadings, and correlations so small that Φ is definite whatever their signs."""
-        loadings, phi = self.free
+        loadings, phi = self.loadings, self.phi
         sizes = field.rng.uniform(0.4, 0.8, loadings.shape) / np.sqrt(loadings.sum(axis=1, keepdims=True))
         upper = phi * field.rng.uniform(0.25, 0.5, phi.shape) / max(len(phi) - 1, 1)
         return Point(loadings * sizes, np.eye(len(phi)) + upper + upper.T)
-
-
-def decide_model(model: Model, *, details: bool = True, seconds: float = SECONDS) -> Decision:
-    """Decide a confirmatory model for almost all values of its free parameters.
-
-    Without `details` there is no repair. After `seconds`, the decision holds what has been shown by then.
-
-    >>> from simstudy.sem.syntax import read_model
-    >>> [decide_model(read_model(f"A =~ a + b; B =~ c + d; A ~~ {fixed}B")).answer for fixed in ("", "0*")]
-    ['identified', 'infinite']
-    """
-    pattern, decision = Pattern.of(model), Decision("undecided")
-    with time_limit(seconds, pattern.free.loadings.size):
-        if is_proved(pattern):
-            return Decision("identified")
-        if pattern.pure.all():
-            decision = _by_products(pattern)
-        else:
-            decision = _by_jacobian(pattern)
-            decision = _with_witness(pattern, decision)
-        if details:
-            decision = replace(decision, repair=_repair(model))
-    return decision
 
 
 def is_proved(pattern: Pattern) -> bool:
@@ -86,7 +68,7 @@ def is_proved(pattern: Pattern) -> bool:
 
 def follows_from_pure_variables(pattern: Pattern) -> bool:
     """The pure variables fix Φ and their loadings. The others are regressions on variables already fixed."""
-    loadings, fixed = pattern.free.loadings, pattern.pure
+    loadings, fixed = pattern.loadings, pattern.pure
     if not (loadings[fixed].any(axis=0).all() and pattern.products().identified):
         return False
     field = Floating(np.random.default_rng(0))
@@ -101,7 +83,10 @@ def follows_from_pure_variables(pattern: Pattern) -> bool:
 
 
 def follows_from_unrestricted_model(pattern: Pattern) -> bool:
-    """The unrestricted model fixes ΛΦΛ', and zero rows of rank k − 1 in a column of Λ fix its axis."""
+    """The unrestricted model fixes ΛΦΛ', and zero rows of rank k − 1 in a column of Λ fix its axis.
+
+    The second condition is that of Anderson and Rubin (1956) and Jöreskog (1969).
+    """
     field = Floating(np.random.default_rng(0))
     loadings = pattern.random_point(field).loadings
     k = loadings.shape[1]
@@ -115,66 +100,31 @@ def zero_rows(pattern: Pattern) -> np.ndarray:
     One factor that is uncorrelated with all others is left out, since their axes fix its own. It is the one
     with the fewest zeros, such as the general factor of a bifactor model.
     """
-    zeros, phi = ~pattern.free.loadings.T, pattern.free.phi
+    zeros, phi = ~pattern.loadings.T, pattern.phi
     uncorrelated = np.flatnonzero(~(phi | phi.T).any(axis=1))
     return np.delete(zeros, uncorrelated[np.argsort(zeros[uncorrelated].sum(axis=1))[:1]], axis=0)
 
 
-def _by_products(pattern: Pattern) -> Decision:
+def decide_pure(pattern: Pattern) -> Decision:
     """The decision for pure variables that are not identified. A kernel vector of A gives the witness."""
-    field, products, free = Floating(np.random.default_rng(0)), pattern.products(), pattern.free
-    point, kernel = pattern.random_point(field), products.magnitude_kernel
+    field, products = Floating(np.random.default_rng(0)), pattern.products()
+    point, kernel, n = pattern.random_point(field), products.magnitude_kernel, len(pattern.loadings)
     if kernel.size:
         logarithms = kernel @ field.draw(kernel.shape[1])
         answer, ratios = "infinite", np.exp(0.2 * logarithms / abs(logarithms).max())
     else:
         answer, ratios = "several", np.where(products.sign_change, -1.0, 1.0)
-    values = np.concatenate([point.loadings[free.loadings], point.phi[free.phi]])
-    found = _completed(pattern, point, free.moved(point, values * (ratios - 1)))
-    return Decision(answer).with_witness(answer, found, *Solution._fields) if found else Decision(answer)
+    of_phi = np.ones(pattern.phi.shape)
+    of_phi[pattern.phi] = ratios[n:]
+    loadings, phi = point.loadings * ratios[:n, None], point.phi * of_phi * of_phi.T
+    signs = np.where((point.loadings * loadings).sum(axis=0) < 0, -1, 1)
+    rival = Point(loadings * signs + 0.0, phi * np.outer(signs, signs) + 0.0)
+    if found := witness.admissible(point, rival, pattern.unjoined):
+        return Decision(answer).with_witness(answer, witness.rescaled(found), *Solution._fields)
+    return Decision(answer)
 
 
-def _by_jacobian(pattern: Pattern) -> Decision:
-    """Finitely or infinitely many solutions, by the Jacobian's rank at a random point modulo P."""
-    field, free = Exact(np.random.default_rng(0)), pattern.free
-    loadings, phi = free.change(field.draw(free.size))
-    point = Point(loadings, phi + np.eye(len(phi), dtype=np.int64))
-    kernel = field.null(normal_matrix(field, random_weights(field, pattern.unjoined), point, free))
-    if not kernel.size:
-        return Decision("locally_identified")
-    change = free.change(field.product(kernel, field.draw(kernel.shape[1], 1))[:, 0])
-    by_loadings = motion(field, field.product(*point), change.loadings)
-    moved = field.reduce(by_loadings + field.product(field.product(loadings, change.phi), loadings.T))
-    moving = zip(Solution._fields, (*change, moved), strict=True)
-    return Decision(
-        "infinite", tuple(each for name, values in moving for each in parameters(name, values != 0))
-    )
-
-
-def _with_witness(pattern: Pattern, decision: Decision) -> Decision:
-    """Search for a rival of random points. Finding one turns `locally_identified` into `several`."""
-    field, free, infinite = Floating(np.random.default_rng(0)), pattern.free, decision.answer == "infinite"
-    for _ in range(8):
-        point = pattern.random_point(field)
-        nearby = witness.kernel_starts(field, pattern.unjoined, point, free) if infinite else ()
-        for start in chain(nearby, witness.distant_starts(field, point, free, 4)):
-            rival = witness.solve(field, point.common, pattern.unjoined, start, free)
-            if rival and (found := _completed(pattern, point, rival)):
-                return decision.with_witness("infinite" if infinite else "several", found, *Solution._fields)
-    return decision
-
-
-def _completed(pattern: Pattern, point: Point, rival: Point) -> tuple[Solution, Solution] | None:
-    """The standardised witness, unless the rival is inadmissible, or is the point with factors reflected."""
-    signs = np.where((point.loadings * rival.loadings).sum(axis=0) < 0, -1, 1)
-    rival = Point(rival.loadings * signs + 0.0, rival.phi * np.outer(signs, signs) + 0.0)
-    if max(abs(one - other).max() for one, other in zip(point, rival, strict=True)) <= witness.DISTINCT:
-        return None
-    found = witness.admissible(point, rival, pattern.unjoined)
-    return found and witness.rescaled(found)
-
-
-def _repair(model: Model) -> Repair:
+def repair(model: Confirmatory) -> Repair:
     """Edges to drop or, if dropping all would not do, further indicators. Three a factor always do."""
 
     def works_without(dropped: Sequence[tuple[int, int]]) -> bool:
@@ -192,7 +142,7 @@ def _repair(model: Model) -> Repair:
 
 
 def _minimal(works: Callable[[list[Item]], bool], kept: list[Item], items: list[Item]) -> list[Item]:
-    """Those of `items` that are needed beside `kept`, given that all together work. It halves the list."""
+    """Those of `items` that are needed beside `kept`, given that all together work (Junker, 2004)."""
     if works(kept):
         return []
     if len(items) <= 1:

@@ -9,11 +9,23 @@ from simstudy.identifiability.generic.arithmetic import NONZERO
 
 
 class Parameter(NamedTuple):
-    """One entry of the matrix `loadings`, `phi` or `theta`."""
+    """One entry of a matrix of a `Solution` or a `GeneralSolution`."""
 
     matrix: str
     row: int
     column: int
+
+
+class Point(NamedTuple):
+    """Λ (n, k) and Φ (k, k)."""
+
+    loadings: np.ndarray
+    phi: np.ndarray
+
+    @property
+    def common(self) -> np.ndarray:
+        """The common covariance C = ΛΦΛ'."""
+        return self.loadings @ self.phi @ self.loadings.T
 
 
 class Solution(NamedTuple):
@@ -22,6 +34,14 @@ class Solution(NamedTuple):
     loadings: np.ndarray
     phi: np.ndarray
     theta: np.ndarray
+
+
+class GeneralSolution(NamedTuple):
+    """A and S (m, m), and a (m, 1), of a model that is no factor model. Groups are diagonal blocks."""
+
+    paths: np.ndarray
+    covariances: np.ndarray
+    intercepts: np.ndarray
 
 
 class Repair(NamedTuple):
@@ -47,12 +67,12 @@ class Decision:
             `not_identified`. Where neither a proof nor a witness is found, `locally_identified` if no other
             solution lies nearby, and else `undecided`.
         undetermined: The parameters shown to differ between solutions.
-        witness: Two solutions with the same Σ, each with positive definite Φ and Θ.
+        witness: Two solutions with the same moments. The covariance matrices in each are positive definite.
     """
 
     answer: str
     undetermined: tuple[Parameter, ...] = ()
-    witness: tuple[Solution, Solution] | None = None
+    witness: tuple[Solution | GeneralSolution, ...] | None = None
     repair: Repair | None = None
 
     def with_witness(self, answer: str, witness: tuple[Solution, Solution], *matrices: str) -> "Decision":

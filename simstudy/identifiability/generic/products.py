@@ -3,6 +3,7 @@
 An unjoined pair then has the covariance σ_ij = λ_i λ_j φ_fg, where φ_ff = 1. Logarithms make the magnitudes
 a linear system in the parameters, and the signs are the same system modulo 2. Its matrix A has a row for each
 pair, and ones at the parameters in its product. The columns are the n loadings, then the free entries of Φ.
+For one factor this is the odd-cycle condition of Stanghellini (1997) and Vicard (2000).
 """
 
 from dataclasses import dataclass
@@ -52,6 +53,11 @@ class Products:
         used = np.zeros_like(self.correlated)
         used[tuple(self.factor[self.pairs[:count]].T)] = True
         return Products(self.factor, self.correlated & (used | used.T), self.pairs[:count])
+
+    def among(self, variables: np.ndarray) -> "Products":
+        """The system of the variables in a mask (n,), and of the pairs and entries of Φ among those."""
+        pairs = (np.cumsum(variables) - 1)[self.pairs[variables[self.pairs].all(axis=1)]]
+        return Products(self.factor[variables], self.correlated, pairs).first(len(pairs))
 
     @cached_property
     def magnitude_kernel(self) -> np.ndarray:

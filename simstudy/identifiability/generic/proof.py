@@ -2,6 +2,7 @@
 
 A rival is any X (n, k) with XX' = C on the pairs that no residual edge joins. The rules narrow down a
 subspace that holds the columns of every rival, and from it deduce further entries that all rivals share.
+The block rule extends the theorem of Anderson and Rubin (1956), and the stress rule is Connelly's (2005).
 """
 
 from collections.abc import Sequence
@@ -116,7 +117,9 @@ class Proof:
         such vectors are, which two random ones show.
         """
         before, field = self.known.sum(), self.field
-        for v in np.flatnonzero(~self.known.all(axis=1)) if self.span.shape[1] < self.n else ():
+        if self.span.shape[1] == self.n:
+            return False
+        for v in np.flatnonzero(~self.known.all(axis=1)):
             check_time()
             vanishing = field.null(self.span[self.known[v]])
             columns = field.product(self.span, field.product(vanishing, field.draw(vanishing.shape[1], 2)))

@@ -46,9 +46,11 @@ def _stopping_flexes(generic: Proof, edges: list[Edge]) -> list[Edge]:
 
     Tabulate each edge's entry of ΛV' + VΛ' for each flex V, and take the edges with independent rows.
     """
+    if not generic.deficit:
+        return []
     flexes, loadings = generic.flexes.transpose(1, 2, 0), generic.loadings[:, :, None]
     form, chosen = Echelon(len(generic.flexes)), []
-    for start in range(0, len(edges) if generic.deficit else 0, ROWS_AT_ONCE):
+    for start in range(0, len(edges), ROWS_AT_ONCE):
         batch = edges[start : start + ROWS_AT_ONCE]
         i, j = np.transpose(batch)
         table = ((loadings[i] * flexes[j] + loadings[j] * flexes[i]) % P).sum(axis=1) % P

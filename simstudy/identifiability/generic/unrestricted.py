@@ -10,8 +10,8 @@ import numpy as np
 
 from simstudy.identifiability.generic import witness
 from simstudy.identifiability.generic.arithmetic import NONZERO, ZERO, Exact, Floating
-from simstudy.identifiability.generic.decision import Decision, Solution, parameters
-from simstudy.identifiability.generic.jacobian import Free, Point, motion, normal_matrix
+from simstudy.identifiability.generic.decision import Decision, Point, Solution, parameters
+from simstudy.identifiability.generic.jacobian import motion, normal_matrix, whole_rows
 from simstudy.identifiability.generic.limits import FEW_LOADINGS, SECONDS, time_limit
 from simstudy.identifiability.generic.proof import Proof
 from simstudy.identifiability.generic.repair import repairs
@@ -45,9 +45,17 @@ def decide_graph(graph: Any, k: int, *, details: bool = True, seconds: float = S
             decision = Decision("locally_identified")
         if (details or not proof.deficit) and (found := _generic_witness(proof, unjoined)):
             decision = decision.with_witness("infinite" if proof.deficit else "several", found, "theta")
-        for repair in repairs(proof, proof, unjoined) if details else ():
-            decision = replace(decision, repair=repair)
+        if details:
+            for repair in repairs(proof, proof, unjoined):  # the last one stands if time runs out
+                decision = replace(decision, repair=repair)
     return decision
+
+
+def is_proved(graph: Any, k: int, *, seconds: float) -> bool:
+    """Whether the k-factor model is proved identified for almost all loadings. No witness is sought."""
+    with time_limit(seconds, len(graph) * k):
+        return _generic_proof(apart(graph), k).complete
+    return False
 
 
 def decide_at_loadings(
@@ -63,14 +71,14 @@ def decide_at_loadings(
     """
     unjoined, decision, field = apart(graph), Decision("undecided"), Floating(np.random.default_rng(0))
     scale = _units(loadings, theta)
-    point = Point.orthogonal(loadings / scale[:, None])
-    sigma = None if theta is None else point.common + theta / np.outer(scale, scale)
+    point = loadings / scale[:, None]
+    sigma = None if theta is None else point @ point.T + theta / np.outer(scale, scale)
     with time_limit(seconds, loadings.size):
-        proof = Proof(field, point.loadings, unjoined)
+        proof = Proof(field, point, unjoined)
         if proof.complete:
             return Decision("identified")
-        free = Free.rows(proof.loose, proof.k)
-        starts = witness.spare_factor_starts(field, point.loadings)
+        free = whole_rows(proof.loose, proof.k)
+        starts = witness.spare_factor_starts(field, point)
         found = _first_rival(field, proof, point, starts, unjoined, sigma)
         if not found:
             roots = np.linalg.eigvalsh(normal_matrix(field, proof.known.astype(float), point, free))
@@ -79,7 +87,7 @@ def decide_at_loadings(
             else:
                 decision = Decision("locally_identified")
             starts = chain(
-                starts, witness.distant_starts(field, point, free, 40 if free.size <= FEW_LOADINGS else 8)
+                starts, witness.distant_starts(field, point, free, 40 if free.sum() <= FEW_LOADINGS else 8)
             )
             found = _first_rival(field, proof, point, starts, unjoined, sigma)
         if found:
@@ -91,7 +99,7 @@ def decide_at_loadings(
 
 
 def _lacks_equations(unjoined: np.ndarray, k: int) -> bool:
-    """Whether the whole model, or one variable, has fewer covariances than loadings to find."""
+    """Whether one variable, or the whole model (Ledermann, 1937), has fewer covariances than loadings."""
     counts = unjoined.sum(axis=1)
     return bool(counts.min() < k or counts.sum() // 2 < len(counts) * k - comb(k, 2))
 
@@ -130,15 +138,15 @@ def _generic_witness(proof: Proof, unjoined: np.ndarray) -> Witness | None:
     return None
 
 
-def _generic_starts(field: Floating, proof: Proof) -> Iterator[tuple[Point, Iterable[Point]]]:
+def _generic_starts(field: Floating, proof: Proof) -> Iterator[tuple[np.ndarray, Iterable[np.ndarray]]]:
     """Random loadings, each with the starts from which to seek a rival."""
-    free = Free.rows(proof.loose, proof.k)
-    for attempt in range(24 if free.size <= FEW_LOADINGS else FOLD_LINES):
-        point = Point.orthogonal(witness.random_loadings(field, proof.n, proof.k))
+    free = whole_rows(proof.loose, proof.k)
+    for attempt in range(24 if free.sum() <= FEW_LOADINGS else FOLD_LINES):
+        point = witness.random_loadings(field, proof.n, proof.k)
         if proof.deficit:
             yield point, witness.kernel_starts(field, proof.known, point, free)
             continue
-        if attempt < FOLD_LINES and free.size <= LARGEST_FOLD:
+        if attempt < FOLD_LINES and free.sum() <= LARGEST_FOLD:
             yield from ((near, [start]) for near, start in witness.folds(field, proof.known, free))
         yield point, witness.distant_starts(field, point, free, 2)
 
@@ -146,16 +154,17 @@ def _generic_starts(field: Floating, proof: Proof) -> Iterator[tuple[Point, Iter
 def _first_rival(
     field: Floating,
     proof: Proof,
-    point: Point,
-    starts: Iterable[Point],
+    point: np.ndarray,
+    starts: Iterable[np.ndarray],
     unjoined: np.ndarray,
     sigma: np.ndarray | None,
 ) -> Witness | None:
     """Solve from each start in turn, until a rival has another C and an admissible Θ."""
-    common, free = point.common, Free.rows(proof.loose, proof.k)
+    common, free, phi = point @ point.T, whole_rows(proof.loose, proof.k), np.eye(proof.k)
     for start in starts:
         rival = witness.solve(field, common, proof.known, start, free)
-        distinct = rival and abs(rival.common - common).max() > witness.DISTINCT
-        if rival and distinct and (found := witness.admissible(point, rival, unjoined, sigma)):
+        if rival is None or abs(rival @ rival.T - common).max() <= witness.DISTINCT:
+            continue
+        if found := witness.admissible(Point(point, phi), Point(rival, phi), unjoined, sigma):
             return found
     return None

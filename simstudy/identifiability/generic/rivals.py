@@ -1,0 +1,76 @@
+"""Finding a witness for a general model, by fitting it to its own moments from other starts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simstudy.identifiability.generic.limits import check_time
+from simstudy.sem.estimation import WEIGHTED, augmented, minima, task_of
+from simstudy.sem.model import COVARIANCE, MEAN, Model
+
+POINTS, STARTS, STEPS = 12, 8, 80
+SOLVED = 1e-10  # the most by which a rival's moments may differ
+DISTINCT = 1e-2  # a rival must differ by more than this in some entry
+MOST_PARAMETERS = 1000  # a descent cannot be interrupted, and beyond this takes too long
+
+
+def find_witness(model: Model, rng: np.random.Generator, *, nearby: bool) -> tuple[np.ndarray, ...] | None:
+    """The entries (e,) of two admissible solutions with the same moments, or None.
+
+    The second is sought `nearby` if the solutions are infinitely many, and else from random starts.
+    """
+    if model.n_parameters > MOST_PARAMETERS:
+        return None
+    p, task = len(model.variables), task_of(model, None, WEIGHTED)._replace(steps=STEPS, tolerance=1e-18)
+    for _, point in zip(range(POINTS), _admissible_points(model, rng), strict=False):
+        _, covariance, means = model.implied(point)
+        matrices, centres = augmented(model, covariance[None, :, :p, :p], means[None, :, :p])
+        for attempt in range(STARTS // 2 if nearby else STARTS):
+            check_time()
+            if nearby:
+                start = point + rng.normal(0, 0.2 / (attempt + 1), len(point))
+            else:
+                start = _random_point(model, rng, 2.0)
+            found = minima(task, matrices, centres, start[None], compiled=False)
+            if abs(found.fitted - matrices).max() < SOLVED and _is_admissible(model, found.parameters[0]):
+                first, second = model.values(point), _aligned(model, found.parameters[0], point)
+                if abs(first - second).max() > DISTINCT:
+                    keeps_constraints = np.allclose(model.values(second[model.leaders]), second)
+                    return first, second if keeps_constraints else model.values(found.parameters[0])
+    return None
+
+
+def _admissible_points(model: Model, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    for attempt in range(20 * POINTS):
+        point = _random_point(model, rng, 0.4 if attempt % 2 else 1.0)
+        if _is_admissible(model, point):
+            yield point
+
+
+def _random_point(model: Model, rng: np.random.Generator, spread: float) -> np.ndarray:
+    """Parameters (q,): paths of either sign up to `spread`, variances near 1, and smaller covariances."""
+    size, pairs = len(model.entries), (model.kind == COVARIANCE) & ~model.is_variance & model.nonzero
+    ends = np.concatenate([model.row[pairs], model.column[pairs]])
+    partners = np.bincount(ends, minlength=len(model.nodes)).clip(model.n_groups) / model.n_groups
+    limit = np.where(pairs, 0.9 / np.maximum(partners[model.row], partners[model.column]), spread)
+    values = rng.uniform(0.3, 1.0, size) * rng.choice([-1, 1], size) * limit
+    return np.where(model.is_variance, rng.uniform(0.9, 1.6, size), values)[model.leaders]
+
+
+def _is_admissible(model: Model, parameters: np.ndarray) -> bool:
+    """Whether S is positive definite in each group, but for residuals that are fixed at zero."""
+    for residuals in model.matrices(model.values(parameters))[1]:
+        used = residuals.any(axis=0)
+        if not (np.linalg.eigvalsh(residuals[np.ix_(used, used)]) > 1e-4).all():
+            return False
+    return True
+
+
+def _aligned(model: Model, rival: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """The rival's entries, with each factor reflected if its effects oppose those at the point."""
+    p = len(model.variables)
+    agreement = (model.implied(rival).effects * model.implied(point).effects)[:, :p].sum(axis=1)
+    signs = np.where(agreement < 0, -1.0, 1.0)
+    signs[:, :p] = 1
+    of_column = np.where(model.kind == MEAN, 1, signs[model.group, model.column])
+    return model.values(rival) * signs[model.group, model.row] * of_column + 0.0
