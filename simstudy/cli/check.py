@@ -36,7 +36,10 @@ from simstudy.cli._lavaan import lavaan_options
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="The risk of a false certificate.")
 @_shared.correlation_option
 @_shared.ordinal_option
+@_shared.latent_option
 @_shared.missing_option
+@_shared.weights_option
+@_shared.cluster_option
 @_shared.reading_options
 @_shared.table_option("--save", "a table of the tests or, without FILE, of the witness")
 @_shared.plot_option

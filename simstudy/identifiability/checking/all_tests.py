@@ -18,7 +18,6 @@ from simstudy.identifiability.minor_graph import apart, induced
 from simstudy.identifiability.minor_tests import MinorTests
 from simstudy.identifiability.p_values import PValues, RankTest
 from simstudy.identifiability.proving import find_certificate
-from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.rank_tests.wald import edge_statistics
 from simstudy.moments import Moments
 
@@ -30,13 +29,6 @@ _COLUMNS = ["rows", "columns", "minor", "lower", "upper", "correlation", "p_valu
 def default_method(*, has_rows: bool) -> str:
     """The strongest method that holds its level on observations, or on a matrix."""
     return "focused_robust" if has_rows else "focused"
-
-
-def rank_test_of(moments: Moments, method: str) -> RankTest:
-    """The method on this sample. If EM finds no covariance matrix, the test keeps nothing."""
-    if moments.values is None or not moments.em_failure:
-        return RankTest.of(moments, method)
-    return RankTest(np.eye(len(moments.names)), moments.n_obs, method, Rows(moments.values[None]))
 
 
 def _links(tests: list[BlockTest]) -> tuple[Link, ...]:

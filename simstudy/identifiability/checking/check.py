@@ -14,7 +14,6 @@ from simstudy.identifiability.checking.all_tests import (
     CRITERION,
     AllTests,
     default_method,
-    rank_test_of,
 )
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.checking.result import Check, Verdict
@@ -23,12 +22,12 @@ from simstudy.identifiability.generic import Decision, decide_at_loadings
 from simstudy.identifiability.generic.limits import SECONDS
 from simstudy.identifiability.minor_graph import MAX_K, apart
 from simstudy.identifiability.p_values import RankTest
-from simstudy.identifiability.rank_tests import em
+from simstudy.identifiability.rank_tests.focused_robust import row_test
 from simstudy.identifiability.rank_tests.samples import Rows
 from simstudy.identifiability.recovery import recover
 from simstudy.identifiability.three_blocks.expected import Expected
-from simstudy.moments import Moments
-from simstudy.moments.margins import looks_ordinal
+from simstudy.moments import Correlation, Latent, Missing, Moments
+from simstudy.moments.margins import looks_heaped, looks_ordinal
 from simstudy.sem.reading import read_model
 
 
@@ -52,9 +51,12 @@ def check(
     expected: Any = None,
     criterion: options.Criterion = CRITERION,
     alpha: float = ALPHA,
-    correlation: Literal["auto", "pearson", "polychoric"] = "auto",
+    correlation: Correlation = "auto",
     ordinal: Sequence[str] | None = None,
-    missing: Literal["auto", "listwise"] = "auto",
+    latent: Latent = "auto",
+    missing: Missing = "auto",
+    weights: str | None = None,
+    cluster: str | None = None,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
     na: Any = None,
@@ -77,7 +79,10 @@ def check(
         criterion: `cover`, `closure` or `fill`. The paper's procedure is `wald` with `cover`.
         alpha: The most that the chance of a false certificate may be.
         correlation: `auto`, `pearson` or `polychoric`. `ordinal` names the ordinal columns.
-        missing: `auto` uses incomplete rows too, and `listwise` drops them.
+        latent: `auto` allows for how extremely each respondent answers ordinal items. `normal` does not.
+        missing: `auto` allows for gaps that depend on other answers. `pairwise` takes them to fall by
+            chance, and `listwise` drops incomplete rows.
+        weights: The column of sampling weights. `cluster` is the one that names each row's cluster.
         columns: The variables to use. `exclude` names those to leave out.
         na: Codes for a missing value.
         matrix: With `n_obs`, what `data` holds. By default its diagonal decides.
@@ -88,10 +93,12 @@ def check(
     >>> check(n=5, k=2, edges="1-2, 2-3").headline
     'NOT IDENTIFIED: there are infinitely many solutions.'
     """
-    chosen = {"correlation": correlation, "ordinal": ordinal, "missing": missing}
-    reading = SampleOptions(columns=columns, exclude=exclude, na=na, matrix=matrix)
+    chosen = {"correlation": correlation, "ordinal": ordinal, "missing": missing, "latent": latent}
+    reading = SampleOptions(
+        columns=columns, exclude=exclude, na=na, matrix=matrix, weights=weights, cluster=cluster
+    )
     given = dict(k=k, edges=edges, model=model, n=n, loadings=loadings, theta=theta, n_obs=n_obs, **reading)
-    options.check_values(k, n, method, criterion, alpha, correlation, missing)
+    options.check_values(k, n, method, criterion, alpha, chosen)
     options.check_combination(data is not None, given | chosen | {"expected": expected})
     options.check_method(method, criterion, has_model=model is not None, has_expected=expected is not None)
     lavaan: dict[str, Any] = {"groups": groups, "group_equal": group_equal}
@@ -120,7 +127,7 @@ def check(
     asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
     if asked.is_general:
         return _without_test(asked, criterion, alpha, found, moments)
-    arguments = asked, rank_test_of(moments, test), criterion, alpha
+    arguments = asked, RankTest.of(moments, test), criterion, alpha
     if expected is not None:
         tests: AllTests = ExpectedTests(*arguments, Expected.of(apart(asked.graph), guess))
     else:
@@ -288,6 +295,8 @@ def _no_certificate(tests: AllTests, decision: Decision) -> str:
 
 def _reason(tests: AllTests, moments: Moments) -> str:
     """Why these data give no certificate, although others could."""
+    if moments.bias:
+        return "unasked"
     if moments.em_failure:
         return "too_sparse"
     main = tests.pairs or tests.minors
@@ -300,7 +309,7 @@ def _trimmed(rows: Rows | None, found: Sample) -> tuple[Any, ...]:
     """The labels of the rows that trimming drops."""
     if rows is None or found.labels is None:
         return ()
-    stays = em.of(rows).stays if rows.incomplete else rows.trimming[0][0]
+    stays = rows.trimming[0][0] if rows.plain else row_test(rows).stays
     return tuple(found.labels[~stays].tolist())
 
 
@@ -309,17 +318,16 @@ def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
     sentences = []
     if moments.em_failure:
         sentences.append(moments.em_failure)
-    elif rows and rows.incomplete and not em.of(rows).fits:
+    elif rows and not rows.plain and not (moments.bias or row_test(rows).signed):
         sentences.append(
-            "The incomplete rows, or those that trimming leaves, do not determine every covariance, so no "
-            "test is kept."
+            "The rows, or those that trimming leaves, do not determine every covariance, so no test is kept."
         )
-    elif rows and not rows.incomplete and rows.singular[0]:
+    elif rows and rows.plain and rows.singular[0]:
         sentences.append(
             "Without the trimmed rows some variable is constant or depends on the others, so no test is kept."
         )
     if moments.values is not None and not moments.ordinal.any():
-        few = listing(np.array(moments.names)[looks_ordinal(moments.values)])
+        few = listing(np.array(moments.names)[looks_ordinal(moments.values) | looks_heaped(moments.values)])
         if few:
             sentences.append(
                 f"These look ordinal but are taken as continuous, which can show a false factor: {few}."

@@ -68,6 +68,8 @@ def headline(check: Check) -> str:
     if check.verdict == "not_identified" or check.p_value is None:
         values = "VALUES" if check.model.is_general else "LOADINGS"
         return _GENERIC_HEADLINES[check.generic].format(values=values)
+    if check.reason == "unasked":
+        return "NOT SHOWN: too many rows were never asked some of the variables."
     p = p_text(check.p_value, bound=check.searched)
     return f"{'IDENTIFIED' if check.certified else 'NOT SHOWN'} {level} ({p})."
 
@@ -95,12 +97,13 @@ def assumptions(check: Check) -> tuple[str, ...]:
     """What a verdict from data takes for granted, as sentences."""
     if not (check.moments and check.all_tests):
         return ()
+    units = "rows" if check.moments.clusters is None else "clusters"
     if not METHODS[check.all_tests.rank_test.method].needs_rows:
         sampling = "the rows are independent draws from a normal population"
     elif check.ordinal:
-        sampling = "the rows are independent draws in a large sample"
+        sampling = f"the {units} are independent draws in a large sample"
     else:
-        sampling = "the rows are independent draws in a large sample, normal or not"
+        sampling = f"the {units} are independent draws in a large sample, normal or not"
     if check.method == "expected":
         sampling += ", and that the expected loadings were chosen without seeing these data"
     if check.sign_violation:
@@ -109,13 +112,13 @@ def assumptions(check: Check) -> tuple[str, ...]:
         "the zeros and residual edges given" if check.model.confirmatory else "only the residual edges given"
     )
     first = f"This assumes that the {check.k}-factor model is true, with {given}, and that {sampling}."
-    if not check.ordinal:
+    if not check.moments.weighted:
         return (first, *check.moments.assumptions)
-    either = (
-        "Ordinal answers are assumed either to be normal variables cut at thresholds, or to be linear in the "
-        "factors. Heavy tails behind them can show as a further factor."
+    margin = (
+        "Where the data depart from that, the tests leave a margin. Its size was measured by simulation, and "
+        "is not proved."
     )
-    return (first, either, *check.moments.assumptions[1:])
+    return (first, *check.moments.assumptions, margin)
 
 
 def _fixed(check: Check) -> str:
@@ -168,6 +171,8 @@ def _verdict(check: Check) -> str:
 def _obstacle(check: Check) -> str:
     """What the kept tests lack."""
     missed = "any variable" if len(check.unreached) == len(check.variables) else listing(check.unreached)
+    if check.reason == "unasked" and check.moments:
+        return f"No test was run. {check.moments.bias}"
     if check.reason == "too_sparse":
         return "No test could be run, since EM finds no covariance matrix for so few rows with so many gaps."
     if check.reason == "rank":
@@ -188,6 +193,8 @@ def _could_data_certify(check: Check) -> str:
         return explain_general.no_test(check)
     has_data = check.sample is not None
     by = "" if check.model.written else f" by the criterion {check.criterion}"
+    if check.reason == "unasked":
+        return "More rows would not help."
     if check.certifiable is None:
         return f"Whether {'more rows' if has_data else 'data'} could certify it{by} is not known."
     if check.certifiable and has_data:
@@ -213,6 +220,8 @@ def _fit(check: Check) -> str:
     fit = check.fit
     if check.moments and not check.moments.has_correlations:
         return "No test of fit: EM finds no covariance matrix to fit."
+    if check.moments and check.moments.bias:
+        return "No test of fit: the estimates are biased."
     if (fit.df if fit else check.df) <= 0:
         return "No test of fit: the model has no degrees of freedom left."
     if fit is None:

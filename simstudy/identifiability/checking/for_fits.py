@@ -67,6 +67,8 @@ def identification(
     usually = "The model is identified for almost all loadings, but"
     if len(names) > MAX_VARIABLES or (k > MAX_K and not model):
         return Identification(False, "identified", (), f"{usually} is too large to test that from data.")
+    if moments.bias:
+        return Identification(False, "identified", (), f"{usually} biased estimates cannot test that.")
     if moments.em_failure:
         return Identification(False, "identified", (), f"{usually} the gaps are too many to test that.")
     rank_test = RankTest.of(moments, default_method(has_rows=moments.values is not None))

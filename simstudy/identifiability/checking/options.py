@@ -40,9 +40,7 @@ def agreed(model: FactorModel, n: int | None, k: int | None) -> FactorModel:
     return model
 
 
-def check_values(
-    k: Any, n: Any, method: Any, criterion: Any, alpha: Any, correlation: Any, missing: Any
-) -> None:
+def check_values(k: Any, n: Any, method: Any, criterion: Any, alpha: Any, chosen: dict[str, Any]) -> None:
     """Refuse any option whose value is out of its range."""
     problems = Problems()
     if k is not None:
@@ -52,8 +50,9 @@ def check_values(
     problems.choice("method", method, (None, *get_args(Method)))
     problems.choice("criterion", criterion, get_args(Criterion))
     problems.real("alpha", alpha, 0, 1, closed=False)
-    problems.choice("correlation", correlation, sample_moments.CORRELATIONS)
-    problems.choice("missing", missing, sample_moments.MISSING)
+    problems.choice("correlation", chosen["correlation"], sample_moments.CORRELATIONS)
+    problems.choice("missing", chosen["missing"], sample_moments.MISSING)
+    problems.choice("latent", chosen["latent"], sample_moments.LATENT)
     problems.raise_any()
 
 
@@ -125,18 +124,28 @@ def expected_loadings(expected: Any, names: Sequence[str]) -> np.ndarray:
 def read_sample(
     data: Any, n_obs: int | None, method: str, chosen: dict[str, Any], reading: SampleOptions
 ) -> tuple[Sample, Moments]:
-    """The sample and its moments. Only the default method has tests for ordinal and incomplete data."""
+    """The sample and its moments. Only the default method has tests for rows that are not plain."""
     default = default_method(has_rows=n_obs is None)
     if n_obs is not None and METHODS[method].needs_rows:
         raise InputError(f"the method {method} needs the observations, not a matrix; use {default}")
-    if n_obs is None and not METHODS[method].takes_gaps:
+    plain_only = n_obs is None and not METHODS[method].takes_gaps
+    if plain_only:
         if chosen["correlation"] == "polychoric" or chosen["ordinal"] is not None:
             raise InputError(f"the method {method} takes every column as continuous; use {default}")
-        chosen = {"correlation": "pearson", "missing": "listwise"}
+        if chosen["missing"] == "pairwise":
+            raise InputError(f"the method {method} uses only the complete rows; use {default}")
+        chosen = chosen | {"correlation": "pearson", "missing": "listwise"}
     found = sample(
-        data, n_obs=n_obs, missing="keep" if chosen["missing"] == "auto" else "listwise", **reading
+        data, n_obs=n_obs, missing="listwise" if chosen["missing"] == "listwise" else "keep", **reading
     )
+    if plain_only and (found.weights is not None or found.clusters is not None):
+        raise InputError(
+            f"the method {method} cannot allow for weights or clusters; use {default}, or for a file that "
+            f"declares its weights, {option('weights', 'none')}"
+        )
     check_size(len(found.names))
+    if chosen["latent"] == "auto":  # a certificate must not rest on a preliminary test of the scale
+        chosen = chosen | {"latent": "scaled"}
     return found, sample_moments.choose(found, **chosen)
 
 

@@ -42,7 +42,7 @@ class Check(Result):
         df: The moments less the free parameters.
         generic: The answer for almost all parameters, and `at_loadings` the answer at given ones.
         reason: Why nothing is certified: `graph`, `no_odd_cycle`, `unreached`, `rank`, `too_sparse`,
-            `no_data` or `no_test`.
+            `unasked`, `no_data` or `no_test`.
         certifiable: Whether enough data could certify the model; None if a search could not tell.
         tests: The number that Bonferroni's rule divides α by. `kept` counts those kept, of those run.
         proof: The certificate or, without data, one that data could give. `certificate` has it by name.
@@ -98,7 +98,7 @@ class Check(Result):
     @cached_property
     def fit(self) -> FitTest | None:
         """The test of fit, run on first use. None without a matrix to fit, or degrees of freedom to spare."""
-        if self.moments is None or not self.moments.has_correlations:
+        if self.moments is None or not self.moments.has_correlations or self.moments.bias:
             return None
         if self.model.is_general:
             return Assessment(fitted=self._estimates[2]).fit_test if self._estimates else None
