@@ -1,122 +1,136 @@
-"""How often the default check gives a false verdict on awkward data.
+"""How often the default check gives a false verdict on awkward data, and how often the right one.
 
-Usage: python -m benchmarks.false_verdicts [SAMPLES]
+Usage: python -m benchmarks.false_verdicts [SAMPLES] [WORD ...]
 
-A false certificate is counted on a model whose last factor has two indicators. A false rejection is counted
-on that, and on a well-loaded model with a quarter as many samples. Every kind of data follows its model
-exactly, as it is or in its latent variables. Those in `BEYOND` break an assumption of the tests.
+Each kind of data follows its model exactly, as it is or in its latent variables. False certificates are
+counted on four models that are not identified, and the table pools them and gives the worst. Power, and the
+rejections of a true model, are counted on three identified ones with a third as many samples. The words
+choose kinds of data by name. Each of the SAMPLES takes about 15 seconds for all kinds; the default is 3.
 """
 
 import sys
 from functools import partial
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from benchmarks import laws
+from benchmarks.laws import binary, careless, gaps, heavy, items, normal, skewed
 from benchmarks.timing import table
 from simstudy import InputError
 from simstudy.factor.populations import simple, two_indicators
 from simstudy.identifiability import check
 
-SHAPES, SIZES = [(6, 1), (8, 2), (10, 3)], [100, 500, 2500]
+SIZES = [150, 500, 2500, 10_000]
+EDGES = ((0, 1), (3, 4), (5, 8))
 
 
-def normal(rng, pattern, n_obs, draw=None):
-    draw = draw or rng.standard_normal
-    noise = np.sqrt(1 - 0.49 * pattern.sum(axis=1)) * draw((n_obs, len(pattern)))
-    return 0.7 * draw((n_obs, pattern.shape[1])) @ pattern.T + noise
+class Model(NamedTuple):
+    """`pattern` (n, k) marks loadings of 0.7. Each edge is a residual covariance of 0.16."""
+
+    pattern: np.ndarray
+    edges: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def loadings(self):
+        of_edges = [0.4 * np.isin(range(len(self.pattern)), edge) for edge in self.edges]
+        return np.column_stack([0.7 * self.pattern, *of_edges])
 
 
-def heavy(rng, pattern, n_obs):
-    return normal(rng, pattern, n_obs) / np.sqrt(rng.chisquare(5, (n_obs, 1)) / 3)
+# The last factor has two indicators, or three of which two have correlated residuals.
+NOT_IDENTIFIED = [
+    *(Model(two_indicators(2 * k + 4, k)) for k in (1, 2, 3)),
+    Model(np.eye(2)[[1] * 3 + [0] * 7], EDGES),
+]
+IDENTIFIED = [Model(simple(6, 1)), Model(simple(10, 2), EDGES), Model(simple(10, 3))]
 
 
-def skewed(rng, pattern, n_obs):
-    return normal(rng, pattern, n_obs, lambda shape: (rng.chisquare(1, shape) - 1) / 2**0.5)
+class Kind(NamedTuple):
+    """A law, and how `check` is told of it: `weights`, `cluster`, `expected` or nothing."""
+
+    law: object
+    option: str | None = None
 
 
-def inflated(rng, pattern, n_obs, share, factor):
-    data = normal(rng, pattern, n_obs)
-    data[: max(1, round(share * n_obs))] *= factor
-    return data
-
-
-def linear_items(rng, pattern, n_obs, shares):
-    """Each item copies its factor's category with probability 0.7, and otherwise draws its own."""
-    own, factors = (rng.choice(len(shares), (n_obs, size), p=shares) for size in pattern.shape)
-    return np.where(rng.random(own.shape) < 0.7 * pattern.sum(axis=1), factors @ pattern.T, own)
-
-
-def binary(rng, pattern, n_obs):
-    """From 5% to 95% ones."""
-    return 1.0 * (normal(rng, pattern, n_obs) > np.linspace(-1.645, 1.645, len(pattern)))
-
-
-def five_point(rng, pattern, n_obs, latent=normal):
-    """Each factor has items that are skewed to the left, and items that are skewed to the right."""
-    directions = np.resize([1, 1, -1, -1], len(pattern))
-    return directions * np.digitize(directions * latent(rng, pattern, n_obs), [0.4, 0.8, 1.2, 1.6]) * 1.0
-
-
-def with_gaps(law, at_random=False):
-    """30% missing: by pure chance or, `at_random`, more often the larger the last variable is."""
-
-    def draw(rng, pattern, n_obs):
-        data, chance = law(rng, pattern, n_obs), np.full((n_obs, len(pattern)), 0.3)
-        if at_random:
-            chance[:, :-1], chance[:, -1] = (
-                np.where(data[:, -1:] > np.quantile(data[:, -1], 0.5), 0.55, 0.05),
-                0,
-            )
-        return np.where(rng.random(data.shape) < chance, np.nan, data)
-
-    return draw
-
-
-COVERED = {
-    "normal": normal,
-    "t(5)": heavy,
-    "skewed": skewed,
-    "2% of rows times 10": partial(inflated, share=0.02, factor=10),
-    "one row times 30": partial(inflated, share=0, factor=30),
-    "linear 0/1 items, 5% ones": partial(linear_items, shares=[0.95, 0.05]),
-    "linear five-point items, 90% lowest": partial(linear_items, shares=[0.9, 0.04, 0.03, 0.02, 0.01]),
-    "binary items, 5% to 95% ones": binary,
-    "five-point items, skewed both ways": five_point,
-    "five-point items, 30% missing completely at random": with_gaps(five_point),
-    "t(5), 30% missing completely at random": with_gaps(heavy),
-    "normal, 30% missing at random": with_gaps(normal, at_random=True),
-}
-BEYOND = {
-    "five-point items with t(5) latent variables": partial(five_point, latent=heavy),
-    "five-point items, 30% missing at random": with_gaps(five_point, at_random=True),
-    "skewed, 30% missing at random": with_gaps(skewed, at_random=True),
+KINDS = {
+    "Normal": Kind(normal),
+    "t(5)": Kind(heavy),
+    "Skewed": Kind(skewed),
+    "2% of the rows times 10": Kind(laws.outliers),
+    "Items": Kind(items()),
+    "Items, t(5)": Kind(items(heavy)),
+    "Items, two styles": Kind(items(laws.two_styles)),
+    "Items, skewed": Kind(items(skewed)),
+    "Items, separate t(4)": Kind(items(laws.spiky)),
+    "Items, uniform": Kind(items(laws.flat)),
+    "Items, 5% straight-liners": Kind(careless(items(), 0.05, straight=True)),
+    "Items, linear": Kind(laws.linear_items),
+    "Binary": Kind(binary()),
+    "Binary, t(5)": Kind(binary(heavy)),
+    "Sliders": Kind(laws.sliders),
+    "Items, gaps by chance": Kind(gaps(items(), "chance")),
+    "Items, gaps by sum": Kind(gaps(items(), "sum")),
+    "Items, t(5), dropout": Kind(gaps(items(heavy), "dropout")),
+    "One binary, block": Kind(gaps(laws.one_binary(), "block")),
+    "Items, 30% skipped": Kind(gaps(items(), "skip")),
+    "Items, 4% skipped": Kind(gaps(items(), "skip", 0.04)),
+    "t(5), gaps by chance": Kind(gaps(heavy, "chance")),
+    "Normal, gaps by sum": Kind(gaps(normal, "sum")),
+    "Skewed, block": Kind(gaps(skewed, "block")),
+    "Skewed, 30% skipped": Kind(gaps(skewed, "skip")),
+    "Normal, clustered": Kind(laws.clustered, "cluster"),
+    "Items, clustered": Kind(items(laws.clustered), "cluster"),
+    "Normal, weighted": Kind(laws.oversampled(normal), "weights"),
+    "Items, weighted": Kind(laws.oversampled(items()), "weights"),
+    "t(5), expected loadings": Kind(heavy, "expected"),
+    "Items, t(5), expected loadings": Kind(items(heavy), "expected"),
+    "Items, 10% random responders (a true further factor)": Kind(careless(items(), 0.1, straight=False)),
 }
 
 
-def shares(law, pattern, n_obs, samples):
-    """The shares of the samples that are certified, that are rejected, and that are refused as input."""
-    rng, outcomes = np.random.default_rng([n_obs, *pattern.shape]), []
-    for _ in range(samples):
-        try:
-            result = check(law(rng, pattern, n_obs), pattern.shape[1])
-            outcomes.append((result.certified, result.verdict == "model_rejected", False))
-        except InputError:
-            outcomes.append((False, False, True))
-    return np.mean(outcomes, axis=0)
+def checked(kind, model, rng, n_obs):
+    """The check of one sample, or None if it is refused, as for a constant item."""
+    (n, k), rows = model.pattern.shape, pd.DataFrame(kind.law(rng, model.loadings, n_obs))
+    rows.columns = [*(f"x{i + 1}" for i in range(n)), "weights"][: rows.shape[1]]
+    if kind.option == "cluster":
+        rows["cluster"] = np.arange(n_obs) // laws.CLUSTER_SIZE
+    options = {kind.option: simple(n, k) if kind.option == "expected" else kind.option} if kind.option else {}
+    try:
+        return check(rows, k, edges=np.add(model.edges, 1).tolist(), na="none", **options)
+    except InputError:
+        return None
 
 
-def worst(law, samples):
-    """The worst shares: of false certificates at each N, then of false rejections, and of refusals."""
-    cells = list(product(SIZES, SHAPES))
-    null = np.array([shares(law, two_indicators(*shape), n_obs, samples) for n_obs, shape in cells])
-    true = np.array([shares(law, simple(*shape), n_obs, -(-samples // 4)) for n_obs, shape in cells])
-    return [*null[:, 0].reshape(len(SIZES), -1).max(axis=1), *np.vstack([null, true])[:, 1:].max(axis=0)]
+def shares(kind, models, samples, events):
+    """How often each of the `events`, which are fields of a check, occurs: (sizes, models, events)."""
+    found = np.zeros((len(SIZES), len(models), len(events)))
+    for size, place in np.ndindex(found.shape[:2]):
+        rng = np.random.default_rng([SIZES[size], place, len(models)])
+        for result in filter(None, (checked(kind, models[place], rng, SIZES[size]) for _ in range(samples))):
+            found[size, place] += [getattr(result, event) for event in events]
+    return found / samples
+
+
+def summary(kind, samples):
+    false = shares(kind, NOT_IDENTIFIED, samples, ["certified"])[..., 0]
+    true = shares(kind, IDENTIFIED, -(-samples // 3), ["certified", "misfit", "sign_violation"])
+    power, misfit, signs = true.mean(axis=1).T
+    by_size = partial(map, "{:.2f}".format)
+    return [
+        " ".join(by_size(false.mean(axis=1))),
+        f"{false.max():.2f}",
+        " ".join(by_size(power)),
+        " ".join(by_size(misfit)),
+        f"{signs.mean():.2f}",
+    ]
 
 
 if __name__ == "__main__":
-    samples = int(sys.argv[1]) if sys.argv[1:] else 160
-    header = ["data", *(f"certified, N = {size:,}" for size in SIZES), "rejected", "refused"]
-    for title, laws in (("Within the assumptions", COVERED), ("Beyond them", BEYOND)):
-        rows = [[name, *(f"{share:.3f}" for share in worst(law, samples))] for name, law in laws.items()]
-        table(f"{title}: the worst of k = 1, 2, 3, in {samples} samples each", header, rows)
+    samples, words = int(sys.argv[1]) if sys.argv[1:] else 3, sys.argv[2:] or [""]
+    chosen = {name: kind for name, kind in KINDS.items() if any(word in name for word in words)}
+    table(
+        f"At α = 0.05 and N = {', '.join(map(str, SIZES))}, with {samples} samples for each model and N",
+        ["data", "false certificates", "worst", "power", "test of fit rejects", "sign check rejects"],
+        [[name, *summary(kind, samples)] for name, kind in chosen.items()],
+    )

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 SKEWED, EVEN = (0.4, 0.8, 1.2, 1.6), (-1.3, -0.5, 0.5, 1.3)
+CLUSTER_SIZE = 10
 
 
 def normal(rng, loadings, n_obs, draw=None):
@@ -138,7 +139,7 @@ def gaps(law, kind, skipped=0.3):
     return draw
 
 
-def clustered(rng, loadings, n_obs, size=20, share=0.15):
+def clustered(rng, loadings, n_obs, size=CLUSTER_SIZE, share=0.15):
     """Runs of `size` rows have this share of their variance in common. The model holds at both levels."""
     common = normal(rng, loadings, -(-n_obs // size)).repeat(size, axis=0)[:n_obs]
     return np.sqrt(share) * common + np.sqrt(1 - share) * normal(rng, loadings, n_obs)

@@ -4,7 +4,7 @@ The algorithm is that of Dempster, Laird and Rubin (1977).
 Row t's influence is ψ_t = H⁻¹ score_t, where H is the observed information of the means and covariances.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Protocol, TypeVar
@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from simstudy.errors import InputError
 from simstudy.kernels.jit import leaf_kernel
+from simstudy.moments.pair_estimates import pairs_of
 from simstudy.moments.patterns import Expectation, Patterns
 
 EXACT_VARIABLES = 50
@@ -159,8 +160,14 @@ class Em:
 
     def moment_influence(self, rows: np.ndarray) -> np.ndarray:
         """The rows' influence on the means, and then on the covariances i ≤ j. It forms H."""
-        parts = [self._inverse_information @ scores.T for scores, _ in self._scores(rows)]
-        return np.hstack(parts) * self._units[:, None]
+        return self.influence_through(self._inverse_information, rows)
+
+    def sensitivity(self, errors: np.ndarray) -> np.ndarray:
+        """What turns a row's scores into its influence on statistics whose `error_root` is `errors`."""
+        return errors @ self._inverse_root
+
+    def influence_through(self, sensitivity: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.hstack([sensitivity @ self._scores(some)[0].T for some in self._blocks(rows)])
 
     @property
     def error_root(self) -> np.ndarray:
@@ -183,17 +190,17 @@ class Em:
         scale, (i, j, _) = np.sqrt(self.covariance.diagonal()), _pairs(len(self.mean))
         return np.concatenate([scale, scale[i] * scale[j]])
 
-    def _scores(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For some rows at a time: the scores of the means and covariances, and the entries i ≤ j of K."""
-        n = len(self.mean)
-        step, scale = max(1, _VALUES_AT_ONCE // n**2), self._units[:n]
-        for start in range(0, len(rows), step):
-            some, pairs = rows[start : start + step], n * (n + 1) // 2
-            chosen, which = np.unique(self.patterns.which[some], return_inverse=True)
-            scores, entries = np.empty((len(some), n + pairs)), np.empty((len(some), pairs))
-            precisions = self.last.precisions(chosen) * (scale * scale[:, None])
-            _row_scores(self.last.residuals[some] * scale, precisions, which, scores, entries)
-            yield scores, entries
+    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        step = max(1, _VALUES_AT_ONCE // len(self.mean) ** 2)
+        return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+    def _scores(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These rows' scores of the means and covariances, and their entries i ≤ j of K, without units."""
+        n, (chosen, which) = len(self.mean), np.unique(self.patterns.which[rows], return_inverse=True)
+        scores, entries = np.empty((len(rows), n * (n + 3) // 2)), np.empty((len(rows), n * (n + 1) // 2))
+        precisions, scale = self.last.precisions(chosen), self._units[:n]
+        _row_scores(self.last.residuals[rows] * scale, precisions, which, scale, scores, entries)
+        return scores, entries
 
     @cached_property
     def _inverse_root(self) -> np.ndarray:
@@ -201,7 +208,7 @@ class Em:
         n = len(self.mean)
         size, half = n * (n + 3) // 2, _pairs(n)[2]
         with_k = np.zeros((size - n, size))
-        for scores, entries in self._scores(self.patterns.order):
+        for scores, entries in map(self._scores, self._blocks(self.patterns.order)):
             scores[:, n:] += half / 2 * entries
             with_k += entries.T @ scores
         with_k[:, n:] /= half
@@ -215,12 +222,17 @@ class Em:
 
     @cached_property
     def _inverse_information(self) -> np.ndarray:
-        return self._inverse_root.T @ self._inverse_root
+        return self.sensitivity((self._inverse_root * self._units).T)
 
 
 @leaf_kernel
 def _row_scores(
-    residuals: np.ndarray, precisions: np.ndarray, which: np.ndarray, scores: np.ndarray, entries: np.ndarray
+    residuals: np.ndarray,
+    precisions: np.ndarray,
+    which: np.ndarray,
+    scale: np.ndarray,
+    scores: np.ndarray,
+    entries: np.ndarray,
 ) -> None:
     """Row t's scores are r, and then r_i r_j − K_ij for i ≤ j, halved for a variance."""
     n = residuals.shape[1]
@@ -229,8 +241,8 @@ def _row_scores(
         for i in range(n):
             scores[t, i] = r[i]
             for j in range(i, n):
-                scores[t, n + pair] = (r[i] * r[j] - k[i, j]) * (0.5 if i == j else 1.0)
-                entries[t, pair] = k[i, j]
+                entry = entries[t, pair] = k[i, j] * scale[i] * scale[j]
+                scores[t, n + pair] = (r[i] * r[j] - entry) * (0.5 if i == j else 1.0)
                 pair += 1
 
 
@@ -269,12 +281,12 @@ def covariance_influence(rows: np.ndarray, covariance: np.ndarray, n_obs: int) -
 
 
 def correlation_influence(psi: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Turn the covariances' ψ (pairs i ≤ j, rows) into the correlations' (pairs i < j, rows), in place."""
+    """Turn the covariances' ψ (pairs i ≤ j, rows) into the correlations' (pairs i < j, rows)."""
     n, scale = len(covariance), np.sqrt(covariance.diagonal())
-    at = pair_places(n)
+    (i, j), at = pairs_of(n), pair_places(n)
     relative = psi[at.diagonal()] / (2 * scale[:, None] ** 2)
-    for i in range(n - 1):
-        start, stop = at[i, i] + 1, at[i, -1] + 1
-        change = psi[start:stop] - covariance[i, i + 1 :, None] * (relative[i] + relative[i + 1 :])
-        psi[start - i - 1 : stop - i - 1] = change / (scale[i] * scale[i + 1 :, None])
-    return psi[: n * (n - 1) // 2]
+    found = relative[i] + relative[j]
+    found *= -covariance[i, j, None]
+    found += psi[at[i, j]]
+    found /= (scale[i] * scale[j])[:, None]
+    return found

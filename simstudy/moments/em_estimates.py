@@ -13,10 +13,11 @@ class EmEstimates(PairEstimates):
 
     def __init__(self, fit: Em, units: Units) -> None:
         self._fit, self.units, self.correlation = fit, units, standardised(fit.covariance)[0]
-        n, errors = len(self.correlation), correlation_influence(fit.error_root.copy(), fit.covariance)
+        n, errors = len(self.correlation), correlation_influence(fit.error_root, fit.covariance)
         self.rows = (1 - self.correlation[tuple(pairs_of(n))] ** 2) ** 2 / np.vecdot(errors, errors)
+        self._sensitivity = fit.sensitivity(errors)
         self.log_floor = 2 * np.log(1 - GRID**2) - np.log(self.rows)[:, None]
         self.carried, self.misfit, self.doubt = np.ones(n), 0.0, np.zeros(len(self.rows))
 
     def row_influence(self, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return correlation_influence(self._fit.influence(rows), self._fit.covariance)[pairs]
+        return self._fit.influence_through(self._sensitivity[pairs], rows)

@@ -334,7 +334,8 @@ class Moments:
 
     def require_answers(self) -> None:
         """Raise `InputError` if a column has under two different values, or a pair is never seen together."""
-        varies = np.fmin.reduce(self._rows) < np.fmax.reduce(self._rows)
+        columns = np.ascontiguousarray(self._rows.T)
+        varies = np.fmin.reduce(columns, axis=1) < np.fmax.reduce(columns, axis=1)
         if constant := [repr(self.names[i]) for i in np.flatnonzero(~varies)]:
             raise InputError(
                 f"these columns have only one value or none, so they cannot correlate: {listing(constant)}. "

@@ -40,19 +40,22 @@ class Margins(NamedTuple):
 def margins(values: np.ndarray, ordinal: np.ndarray) -> Margins:
     """Summarise the columns of `values` (N, n), which has NaN for missing. `ordinal` (n,) is a mask."""
     columns = np.ascontiguousarray(values.T, float)
-    ordered, starts = _sorted(columns)
+    return _margins(columns, *_sorted(columns), ordinal)
+
+
+def _margins(columns: np.ndarray, ordered: np.ndarray, starts: np.ndarray, ordinal: np.ndarray) -> Margins:
     answers, categories = np.count_nonzero(~np.isnan(ordered), axis=1), starts.sum(axis=1) * ordinal
     most = max(categories.max(), 2)
     codes, below = np.zeros(columns.shape, np.uint8), np.ones((len(columns), most + 1))
     # A category's first place in its sorted column gives its value, and the number of answers below it.
-    column, place = np.divmod(np.flatnonzero(starts & ordinal[:, None]), len(values))
+    column, place = np.divmod(np.flatnonzero(starts & ordinal[:, None]), columns.shape[1])
     category = np.arange(len(column)) - (categories.cumsum() - categories)[column]
     levels = np.full(below.shape, np.inf)
     levels[column, category], below[column, category] = ordered[column, place], place / answers[column]
     for level in levels.T[1:most]:
         codes += (columns >= level[:, None]).view(np.uint8)
     codes[np.isnan(columns) | ~ordinal[:, None]] = most
-    thresholds, shape = special.ndtri(below), (0 if ordinal.all() else len(columns), len(values))
+    thresholds, shape = special.ndtri(below), (0 if ordinal.all() else len(columns), columns.shape[1])
     z, bounds, cuts = np.zeros(shape), np.zeros((2, *shape)), np.clip(thresholds, -40, 40)
     for i in range(len(z)):
         if ordinal[i]:
@@ -106,14 +109,15 @@ def coarse_margins(values: np.ndarray) -> Margins:
     >>> coarse_margins(np.arange(80.0).clip(25)[:, None]).below[0] * 80
     array([ 0., 26., 30., 40., 50., 60., 70., 80.])
     """
-    ordered, starts = _sorted(values.T)
     columns = np.array(values.T, float, order="C")
+    ordered, starts = _sorted(columns)
     for i in np.flatnonzero(starts.sum(axis=1) > FEW_VALUES):
         places, seen = np.flatnonzero(starts[i])[1:], ~np.isnan(columns[i])
         octiles = np.arange(1, _PARTS) * seen.sum() / _PARTS
         nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, octiles)]
         columns[i, seen] = np.searchsorted(ordered[i, nearest], columns[i, seen], "right")
-    return margins(columns.T, np.ones(len(columns), bool))
+        (ordered[i],), (starts[i],) = _sorted(columns[i, None])
+    return _margins(columns, ordered, starts, np.ones(len(columns), bool))
 
 
 def _sorted(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -51,6 +51,7 @@ class PairEstimates:
         doubt: (pairs,), a further column of ψ, for what is not known of the respondents' scale.
         gamma: γ, which measures how much that scale varies. None if it is not allowed for.
         shows_scale: Whether γ is clearly above 0.
+        hides_scale: Whether the data say less about γ than its penalty does, as binary items do.
         heavier: The correlations (n, n) if that scale varied more than is estimated, or None.
     """
 
@@ -62,6 +63,7 @@ class PairEstimates:
     doubt: np.ndarray
     gamma: float | None = None
     shows_scale: bool = False
+    hides_scale: bool = False
     heavier: np.ndarray | None = None
     units: Units
 

@@ -87,6 +87,11 @@ def notes(m: "Moments") -> list[str]:
             "Respondents differ in how extremely they answer, which would otherwise show as a further "
             f"factor. {option('latent', 'normal')} leaves that out, as lavaan does."
         )
+    if m.latent == "scaled" and m.weighted and m.weighted.hides_scale:
+        found.append(
+            "These items cannot show whether respondents differ in how extremely they answer, so a weak "
+            f"factor of lopsided items is never certified. {option('latent', 'normal')} assumes they do not."
+        )
     if m.incomplete and (few := m.joint_counts < FEW_ROWS).any():
         found.append(f"Under {FEW_ROWS} rows have values for both {pairs(m, few)}.")
     if not m.weighted:
