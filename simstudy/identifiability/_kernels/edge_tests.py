@@ -35,10 +35,12 @@ class EdgeRule(NamedTuple):
         least_square: Keep an edge if r_k² exceeds this.
         weights: (k + 1,). If given, keep it if e_k > Σ_j weights[j] e_j instead, where e_j is the sum of all
             products of j of the r_i². That must imply r_k² > `least_square`.
+        least_product: A bound that e_k = det M² exceeds in every kept edge, if it clears most null edges.
     """
 
     least_square: float
     weights: np.ndarray | None = None
+    least_product: float = 0.0
 
 
 def keep_edges(
@@ -56,7 +58,10 @@ def keep_edges(
     weights = np.array([rule.weights for rule in flat if rule.weights is not None]).reshape(-1, graph.k + 1)
     squares = np.array([rule.least_square for rule in flat if rule.weights is None], float)
     screen = _screen(graph, packs, min(rule.least_square for rule in flat))
-    answers = _walk(graph, packs, screen, (weights, squares), None)
+    least_minor = 0.0
+    if graph.k <= 2 or (screen == -1).all():  # a larger determinant pays only if no vertex was screened out
+        least_minor = 0.99 * min(rule.least_product for rule in flat) ** 0.5  # a margin for rounding
+    answers = _walk(graph, packs, screen, least_minor, (weights, squares), None)
     return answers[1:], answers[0]
 
 
@@ -64,7 +69,7 @@ def edge_correlations(graph: MinorGraph, packs: np.ndarray) -> tuple[np.ndarray,
     """For the first replicate: the r_i, (edges, k), and det S_IJ / √(det S_II · det S_JJ), (edges,)."""
     bands, minors = np.empty((len(graph.edges), 2, graph.k)), np.empty(len(graph.edges))
     no_rules = np.empty((0, 0)), np.empty(0)
-    _walk(graph, packs, ~bits.blank(1, 1, graph.vertex_count)[0], no_rules, (bands, minors))
+    _walk(graph, packs, ~bits.blank(1, 1, graph.vertex_count)[0], 0.0, no_rules, (bands, minors))
     return np.sqrt(linalg.eigenvalues(bands)), minors
 
 
@@ -93,25 +98,36 @@ def _some_vertices(graph: MinorGraph) -> MinorGraph:
     return graph.part(np.arange(graph.vertex_count) % 11 == 0)
 
 
-def _walk(graph: MinorGraph, packs: np.ndarray, screen: np.ndarray, rules: Any, records: Any) -> np.ndarray:
+def _walk(
+    graph: MinorGraph, packs: np.ndarray, screen: np.ndarray, least_minor: float, rules: Any, records: Any
+) -> np.ndarray:
     k, answers = graph.k, bits.blank(1 + sum(map(len, rules)), len(packs), len(graph.edges))
-    scratch = lanes.empty(graph.vertex_count * k, k), lanes.empty(graph.n, k)
+    scratch = (
+        lanes.empty(graph.vertex_count * k, k),
+        lanes.empty(graph.n, k),
+        lanes.empty(graph.vertex_count, 1),
+    )
     arrays = graph.members, graph.free, graph.edges, graph.edge_starts, bits.by_pack(screen)
-    _walk_packs(packs, arrays, rules, bits.by_pack(answers), records, scratch, linalg.of_size(k))
+    _walk_packs(
+        packs, arrays, float(least_minor), rules, bits.by_pack(answers), records, scratch, linalg.of_size(k)
+    )
     return answers
 
 
 @inline
-def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, root: Any, k: int) -> None:
-    """Store W_I in rows vk to vk + k − 1, by forward substitution."""
+def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, root: Any, k: int) -> Any:
+    """Store W_I in rows vk to vk + k − 1, by forward substitution. Return its determinant."""
     cholesky(covariance, members, v, root, k)
+    product = splat(1.0)
     for i in range(k):
         scale = whiteners[v * k + i, i] = 1.0 / root[i, i]
+        product *= scale
         for j in range(i):
             total = splat(0.0)
             for m in range(j, i):
                 total -= root[i, m] * whiteners[v * k + m, j]
             whiteners[v * k + i, j] = total * scale
+    return product
 
 
 @inline
@@ -120,10 +136,10 @@ def _apply(
 ) -> None:
     """Set a row of `out` to W_I times the entries (I, column) of `source`, where I is vertex v."""
     for i in range(k):
-        total = whiteners[v * k + i, 0] * source[members[v, 0], column]
+        total = whiteners[v * k + i, 0] * source[np.uint32(members[v, 0]), column]
         for m in range(1, k):
             if m <= i:
-                total += whiteners[v * k + i, m] * source[members[v, m], column]
+                total += whiteners[v * k + i, m] * source[np.uint32(members[v, m]), column]
         out[row, i] = total
 
 
@@ -162,17 +178,24 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, sum
 
 @leaf_kernel
 def _walk_packs(
-    packs: np.ndarray, graph: Any, rules: Any, answers: np.ndarray, records: Any, scratch: Any, size: Any
+    packs: np.ndarray,
+    graph: Any,
+    least_minor: float,
+    rules: Any,
+    answers: np.ndarray,
+    records: Any,
+    scratch: Any,
+    size: Any,
 ) -> None:
     """Fill `answers` with the signs and then each rule's verdicts, or else `records`: bands and minors."""
     members, free, edges, starts, screen = graph
-    k, whiteners, half = len(size), view(scratch[0]), view(scratch[1])
+    k, whiteners, half, scales = len(size), view(scratch[0]), view(scratch[1]), view(scratch[2])
     root, cross, gram, sums = local(size), local(size), local(size), local((*size, 0))
     for p in range(len(packs)):
         covariance, word, slot = view(packs[p]), np.uint64(p // bits.PACKS), np.uint64(p % bits.PACKS)
         for v in range(len(members)):
             if screen[word, v, slot]:
-                _whiten(covariance, members, v, whiteners, root, k)
+                scales[v, 0] = _whiten(covariance, members, v, whiteners, root, k)
         for v in range(len(members)):
             passing = screen[word, v, slot]
             if not passing:
@@ -184,6 +207,12 @@ def _walk_packs(
                 other = np.uint32(edges[e, 1])  # unsigned indices are quicker
                 if not passing & screen[word, other, slot]:
                     continue
+                if least_minor:  # det M alone is far quicker to find than M
+                    for i in range(k):
+                        for j in range(k):
+                            cross[i, j] = half[np.uint32(members[other, i]), j]
+                    if not abs(determinant(cross, k)) * scales[other, 0] > least_minor:
+                        continue
                 for i in range(k):
                     _apply(whiteners, np.int64(other), half, members, i, cross, i, k)
                 _gram(cross, gram, k)

@@ -67,13 +67,15 @@ def rule(k: int, n_obs: int, level: float) -> EdgeRule:
     """|z| > z_(level/2), rewritten as e_k > bound · Σ_m c_m P_m, which needs no eigenvalues.
 
     With e_j the sum of all products of j of the r_i², P_m = Σ_j (−1)^(j−m) C(j, m) e_j. Since also P_k = e_k
-    and P_(k−1) ≥ e_k t, where t = (1 − r_k²) / r_k², a kept edge has 1 > bound · (c_k + c_(k−1) t).
+    and P_(k−1) = e_k Σ t_i, where t_i = (1 − r_i²) / r_i², a kept edge has 1 > bound · (c_k + c_(k−1) Σ t_i).
+    That bounds r_k², and by the inequality of the means also e_k = 1 / ∏(1 + t_i).
     """
     dof, c = n_obs - 1, variance_weights(k, n_obs - 1)
     bound = (special.ndtri(level / 2) / unbiasing_factor(k, dof)) ** 2 / perm(dof, k)
     of_e = [sum((-1) ** (j - m) * comb(j, m) * c[m] for m in range(j + 1)) for j in range(k + 1)]
     odds, room = bound * c[k - 1], max(1 - bound * c[k], 0)
-    return EdgeRule(odds / (odds + room), weights=bound * np.array(of_e, float))
+    least_square, least_product = odds / (odds + room), (k * odds / (k * odds + room)) ** k
+    return EdgeRule(least_square, bound * np.array(of_e, float), least_product)
 
 
 METHOD = EdgeMethod(test=test, rule=rule, cost=walk_cost)
