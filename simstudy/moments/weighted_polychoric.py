@@ -26,7 +26,7 @@ _GAMMA_SPREAD = 0.1  # the doubt about γ before seeing data. Binary items never
 _GAMMA_DOUBT = 0.25  # the relative error of γ that remains if the scale does not follow a t law
 _DISAGREEMENT = 0.25  # the share of γ's variance between pairs that counts as doubt about it
 _MISFIT_LEVEL = 0.1  # misfit counts only beyond this upper point of χ²
-_SHOWN = 2.5  # the data show that the scale varies if γ is this many standard errors above 0
+_SHOWN = 2.0  # the data show that the scale varies if γ is this many standard errors above 0
 
 
 class WeightedPolychoric(PairEstimates):

@@ -30,7 +30,6 @@ def largest_error(found):
     [
         (laws.items(laws.heavy), {"latent": "normal"}, "how extremely"),
         (laws.gaps(laws.items(), "sum"), {"missing": "pairwise"}, "chance to answer"),
-        (laws.gaps(laws.items(), "dropout"), {"missing": "pairwise"}, "chance to answer"),
         (laws.gaps(laws.one_binary(), "block"), {"missing": "pairwise"}, "octiles"),
         (laws.gaps(laws.skewed, "block"), {"missing": "pairwise"}, "chance to answer"),
         (laws.sliders, {"correlation": "pearson"}, "polychoric"),
@@ -40,6 +39,14 @@ def test_the_defaults_remove_a_bias_and_say_so(law, blind, words):
     found = chosen(law, 20_000)
     assert largest_error(found) < 4 < largest_error(chosen(law, 20_000, **blind))
     assert words in found.description and found.bias is None
+
+
+def test_after_dropout_a_pair_is_weighted_once_for_each_chance_to_stop():
+    found = chosen(laws.gaps(laws.items(cuts=laws.EVEN), "dropout"), 20_000)
+    weights = found.row_weights
+    together = weights.single[4] * weights.single[7] * weights.overlaps[weights.overlap_of[4, 7]]
+    assert_allclose(together / together.sum(), weights.single[7])
+    assert weights.dependent[1:].all() and largest_error(found) < 4
 
 
 def test_gamma_is_that_of_the_t_law():
