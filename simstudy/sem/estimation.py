@@ -227,15 +227,15 @@ def is_improper(model: Model, parameters: np.ndarray) -> np.ndarray:
 
 
 def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
-    """The same solution with factors reflected, where the model allows, to have positive first loadings.
+    """θ (..., q) with factors reflected, where the model allows, to have positive first loadings.
 
     With the parameters `like`, each factor is given the direction that it has there instead.
     """
     values, wanted = model.values(parameters), None if like is None else model.values(like)
     for loadings, signs in _reflections(model):
-        if (values[loadings[0]] if wanted is None else values[loadings] @ wanted[loadings]) < 0:
-            values = values * signs
-    return values[model.leaders] + 0.0
+        direction = values[..., loadings[0]] if wanted is None else values[..., loadings] @ wanted[loadings]
+        values[direction < 0] *= signs
+    return values[..., model.leaders] + 0.0
 
 
 @lru_cache(maxsize=32)

@@ -18,8 +18,8 @@ class LocalRank(NamedTuple):
     undetermined: tuple[str, ...]
 
 
-def local_rank(model: Model, parameters: np.ndarray) -> LocalRank:
-    """The rank at θ (q,).
+def local_rank(model: Model, parameters: np.ndarray, null_root: float = NULL_ROOT) -> LocalRank:
+    """The rank at θ (q,). An eigenvalue below `null_root` counts as zero.
 
     >>> from simstudy.sem.reading import read_model
     >>> model = read_model("x ~ z; y ~ x; x ~~ y")  # z is no instrument if x does not depend on it
@@ -38,7 +38,7 @@ def local_rank(model: Model, parameters: np.ndarray) -> LocalRank:
 
     scale = np.maximum(information.diagonal(), 1e-3 / _units(model, deviations)[model.leaders] ** 2) ** -0.5
     roots, vectors = np.linalg.eigh(information * scale * scale[:, None])
-    kernel = vectors[:, roots < NULL_ROOT]
+    kernel = vectors[:, roots < null_root]
     moving = (model.weights != 0) @ (np.vecdot(kernel, kernel) > 1e-6)
     return LocalRank(len(roots) - kernel.shape[1], tuple(np.array(model.names)[moving].tolist()))
 

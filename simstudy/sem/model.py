@@ -124,6 +124,13 @@ class Model:
         found[self.leaders] = np.count_nonzero(self.weights, axis=0) == 1
         return found
 
+    @cached_property
+    def covariates(self) -> tuple[int, ...]:
+        """The observed variables that affect others, and are affected by none."""
+        paths = (self.kind == PATH) & self.nonzero
+        causes = np.setdiff1d(self.column[paths], self.row[paths])
+        return tuple(causes[causes < len(self.variables)].tolist())
+
     @property
     def n_parameters(self) -> int:
         return self.weights.shape[1]

@@ -123,7 +123,9 @@ def build(terms: Sequence[Term], formulas: Sequence[Formula], options: Options) 
     if not roles.variables:
         raise InputError("the model has no observed variable")
     labels = {f".p{number + 1}.": number for number in range(len(rows))}
-    labels |= {row.entry.label: number for number, row in enumerate(rows) if row.entry.label}
+    for number, row in enumerate(rows):
+        if row.entry.label:
+            labels.setdefault(row.entry.label, number)
     defined = _definitions([each for each in formulas if each.operator == ":="], labels)
     offset, weights = _tied(rows)
     for constraint in formulas:
@@ -134,11 +136,11 @@ def build(terms: Sequence[Term], formulas: Sequence[Formula], options: Options) 
     model = Model(
         tuple(roles.variables), tuple(roles.factors), entries, offset, weights, options.groups, defined, used
     )
-    _require_effects(model)
+    require_effects(model)
     return model
 
 
-def _require_effects(model: Model) -> None:
+def require_effects(model: Model) -> None:
     """Refuse fixed paths that make I − A singular, whatever the other paths are."""
     values = model.values(np.random.default_rng(0).uniform(0, 1e-3, model.n_parameters))
     sources = np.unique(model.column[model.kind == PATH])

@@ -16,7 +16,7 @@ from simstudy.identifiability.generic.decision import Decision, GeneralSolution,
 from simstudy.identifiability.generic.elimination import WORK, has_one_solution
 from simstudy.identifiability.generic.limits import SECONDS, time_limit
 from simstudy.identifiability.generic.rank import free_to_move
-from simstudy.identifiability.generic.rivals import find_witness
+from simstudy.identifiability.generic.rivals import STARTS, find_rival, find_witness
 from simstudy.sem.confirmatory import Confirmatory, beyond_factor_model, factor_matrices
 from simstudy.sem.model import MEAN, Model
 
@@ -55,6 +55,7 @@ def decide_model(model: Model, *, details: bool = True, seconds: float = SECONDS
     return decision
 
 
+@lru_cache(maxsize=32)
 def is_proved(model: Model, *, seconds: float) -> bool:
     """Whether a little work proves the model identified for almost all values."""
     zeros, field = Confirmatory.of(model), Exact(np.random.default_rng(0))
@@ -63,6 +64,18 @@ def is_proved(model: Model, *, seconds: float) -> bool:
             return True
         return not len(free_to_move(field, model)) and has_one_solution(field, model, WORK // 10)
     return False
+
+
+@lru_cache(maxsize=256)
+def second_solution(model: Model, parameters: tuple[float, ...]) -> tuple[str, ...]:
+    """The entries in which a distant solution with the same moments differs, if a search finds one."""
+    if is_proved(model, seconds=SECONDS):
+        return ()
+    point = np.array(parameters)
+    rival = find_rival(model, point, np.random.default_rng(0), starts=4 * STARTS)
+    if rival is None:
+        return ()
+    return tuple(np.array(model.names)[abs(rival - model.values(point)) > NONZERO].tolist())
 
 
 @lru_cache(maxsize=8)

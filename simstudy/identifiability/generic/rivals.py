@@ -1,6 +1,7 @@
 """Finding a witness for a general model, by fitting it to its own moments from other starts."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -19,24 +20,31 @@ def find_witness(model: Model, rng: np.random.Generator, *, nearby: bool) -> tup
 
     The second is sought `nearby` if the solutions are infinitely many, and else from random starts.
     """
+    for point in islice(_admissible_points(model, rng), POINTS):
+        if (rival := find_rival(model, point, rng, nearby=nearby)) is not None:
+            return model.values(point), rival
+    return None
+
+
+def find_rival(
+    model: Model, point: np.ndarray, rng: np.random.Generator, *, nearby: bool = False, starts: int = STARTS
+) -> np.ndarray | None:
+    """The entries (e,) of another admissible solution that has the moments of θ (q,), or None."""
     if model.n_parameters > MOST_PARAMETERS:
         return None
     p, task = len(model.variables), task_of(model, None, WEIGHTED)._replace(steps=STEPS, tolerance=1e-18)
-    for _, point in zip(range(POINTS), _admissible_points(model, rng), strict=False):
-        _, covariance, means = model.implied(point)
-        matrices, centres = augmented(model, covariance[None, :, :p, :p], means[None, :, :p])
-        for attempt in range(STARTS // 2 if nearby else STARTS):
-            check_time()
-            if nearby:
-                start = point + rng.normal(0, 0.2 / (attempt + 1), len(point))
-            else:
-                start = _random_point(model, rng, 2.0)
-            found = minima(task, matrices, centres, start[None], compiled=False)
-            if abs(found.fitted - matrices).max() < SOLVED and _is_admissible(model, found.parameters[0]):
-                first, second = model.values(point), _aligned(model, found.parameters[0], point)
-                if abs(first - second).max() > DISTINCT:
-                    keeps_constraints = np.allclose(model.values(second[model.leaders]), second)
-                    return first, second if keeps_constraints else model.values(found.parameters[0])
+    _, covariance, means = model.implied(point)
+    matrices, centres = augmented(model, covariance[None, :, :p, :p], means[None, :, :p])
+    for attempt in range(starts):
+        check_time()
+        noise = rng.normal(0, 0.2 / (attempt + 1), len(point))
+        start = point + noise if nearby else _random_point(model, rng, 2.0)
+        found = minima(task, matrices, centres, start[None], compiled=False)
+        if abs(found.fitted - matrices).max() < SOLVED and _is_admissible(model, found.parameters[0]):
+            rival = _aligned(model, found.parameters[0], point)
+            if abs(rival - model.values(point)).max() > DISTINCT:
+                keeps_constraints = np.allclose(model.values(rival[model.leaders]), rival)
+                return rival if keeps_constraints else model.values(found.parameters[0])
     return None
 
 
