@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ class Scoring:
     Attributes:
         sample: `sample(data, cell, place)` is what the method gets for the replicate at `place` in the block.
         score: `score(found, data, cell, place)` removes the `estimates` from the dict that the method
-            returned, and gives the results that follow from them and from the truth.
+            returned, and gives the results that follow from them and from the truth. It may name `arm`.
         columns: The study's results. The method may also return any of these itself.
 
     For a method that takes a whole block, `place` is None.
@@ -82,6 +82,10 @@ class Scoring:
             return self._results(method, data, cell, arm, None, deepcopy(rng), size=data.size)
         return EachReplicate(partial(self._results, method, data, cell, arm))
 
+    @cached_property
+    def _score_takes_arm(self) -> bool:
+        return "arm" in inspect.signature(self.score).parameters
+
     def _results(
         self, method: OwnFunction, data: Any, cell: Any, arm: Any, place: int | None, rng: Any, **size: int
     ) -> dict[str, Any]:
@@ -89,7 +93,8 @@ class Scoring:
         if not isinstance(found, Mapping):
             raise TypeError(f"{method.role} returned {type(found).__name__}, not a dict of results")
         found = dict(found)
-        scored = self.score(found, data, cell, place)
+        of_arm = {"arm": arm} if self._score_takes_arm else {}
+        scored = self.score(found, data, cell, place, **of_arm)
         if strange := [name for name in found if name not in self.columns]:
             raise ValueError(
                 f"{method.role} returned {listing(map(repr, strange))}. Declare a new result in `columns`, "

@@ -271,7 +271,7 @@ def test_the_command(cli, tmp_path):
 def test_skewed_items_from_one_factor_are_not_certified_for_two(cli):
     file = CASES / "likert_one_factor.csv"
     assert cli("check", file, "-k", 2, "--json").json["verdict"] == "not_shown"
-    one = cli("check", file, "-k", 1, "--json").json
+    one = cli("check", file, "-k", 1, "--latent", "normal", "--json").json
     assert (one["headline"][:13], one["ordinal"], one["fit"]["df"]) == ("IDENTIFIED at", one["variables"], 35)
     assert one["fit"]["chi_square"] == pytest.approx(36.7, abs=0.05)
     assert "polychoric" in one["correlations"] and "cut at thresholds" in one["assumptions"][1]
