@@ -1,0 +1,6 @@
+study: ../frozen.py
+seed: 2011
+replicates: 12
+grid:
+  N: [5, 9]
+  method: [mean, first]
