@@ -1,6 +1,7 @@
 # A job array on Slurm. Each task gets an equal share of what is missing.
 name: slurm
 tasks: 16
+at_once: null         # the most tasks that run at the same time; null sets no limit
 cores: 1              # for each task, as are time and memory
 time: '04:00:00'
 memory: 4G            # null passes no --mem

@@ -4,19 +4,19 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from simstudy.api.edits import admit
-from simstudy.api.preparing import prepare
+from simstudy.api.preparing import DesignKeys, prepare
 from simstudy.api.rounds import outstanding
-from simstudy.api.working import checked_columns
+from simstudy.api.trial import trial
 from simstudy.engine.design.cells import Design, Options
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.costs import Costs
-from simstudy.engine.execute.guard import Guard
-from simstudy.engine.simulate.replicates import Piece
+from simstudy.engine.execute.pool import Pool
+from simstudy.engine.spans import Span, count_rows
 from simstudy.engine.store.folder import Folder
 
 _TRIALS, _FEWEST_TRIALS = 24, 3
@@ -51,7 +51,7 @@ class Forecast:
         return self.core_seconds / (self.workers or 1)
 
 
-def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any) -> Forecast:
+def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Unpack[DesignKeys]) -> Forecast:
     """Check a design and time a few of its replicates. Takes the arguments of `run`; writes nothing.
 
     >>> found = dry_run("quick", replicates=50, out="runs/not-yet")
@@ -62,19 +62,22 @@ def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Any
 
 
 def forecast(design: Design, options: Options) -> Forecast:
-    design = admit(design, options, dry=True).design
-    folder = Folder.existing(options.out, design)
+    folder = None
+    if not options.overwrite:
+        design = admit(design, options, dry=True).design
+        folder = Folder.existing(options.out, design)
     left = whole = missing.whole(design)
     stored = 0
     if folder:
         store = folder.store(timeout=design.timeout)
-        tally = store.tally()
-        left = missing.lacking(design, outstanding(design, store), tally)
-        stored = design.rows - missing.count_rows(missing.gaps(whole, tally))
-    rows = missing.count_rows(left)
-    with Guard(design) as guard:
-        columns = folder.results if folder else checked_columns(design, guard)
-        seconds = _timed(guard, columns, left)
+        store.verify()
+        saved = store.saved()
+        left = missing.lacking(design, outstanding(design, store), saved)
+        stored = design.rows - count_rows(saved.missing(whole))
+    rows = count_rows(left)
+    with Pool(design) as pool:
+        columns = folder.results if folder else trial(design, pool).columns
+        seconds = _timed(pool, columns, left)
     seconds += _STORING_SECONDS * rows * (len(columns) + len(design.study.axes) + len(design.study.methods))
     seconds /= options.shard[1] if options.shard else 1
     executor = options.executor
@@ -92,12 +95,12 @@ def forecast(design: Design, options: Options) -> Forecast:
     )
 
 
-def _timed(guard: Guard, columns: Mapping[str, str], pieces: Sequence[Piece]) -> float:
-    """Scale the estimated cost by trials of pieces, which are drawn in proportion to that cost."""
-    if not pieces:
+def _timed(pool: Pool, columns: Mapping[str, str], spans: Sequence[Span]) -> float:
+    """Scale the estimated cost by trials of spans, which are drawn in proportion to that cost."""
+    if not spans:
         return 0.0
-    estimate = Costs(guard.design.study).estimate
-    ends = np.cumsum([estimate(piece) for piece in pieces])
+    estimate = Costs(pool.design.study).estimate
+    ends = np.cumsum([estimate(span) for span in spans])
     points = (0.5 + np.arange(_TRIALS) * (np.sqrt(5) - 1) / 2) % 1  # even, however early we stop
     chosen = ends.searchsorted(points * ends[-1]).tolist()
     factors: dict[int, float] = {}
@@ -105,9 +108,9 @@ def _timed(guard: Guard, columns: Mapping[str, str], pieces: Sequence[Piece]) ->
     for i in dict.fromkeys(chosen):
         if len(factors) >= _FEWEST_TRIALS and time.monotonic() - began > _ALL_TRIALS_SECONDS:
             break
-        guard.simulate(columns, [pieces[i]._replace(start=0, stop=1)])  # compiles and imports
-        _, [timing] = guard.simulate(columns, [pieces[i]], _TRIAL_SECONDS)
-        factors[i] = timing.seconds / estimate(pieces[i]._replace(stop=timing.stop))
-    if len(factors) == len(pieces):
-        return sum(factor * estimate(pieces[i]) for i, factor in factors.items())
+        pool.simulate(columns, [spans[i]._replace(start=0, stop=1)])  # compiles and imports
+        _, [timing] = pool.simulate(columns, [spans[i]], _TRIAL_SECONDS)
+        factors[i] = timing.seconds / estimate(spans[i]._replace(stop=timing.stop))
+    if len(factors) == len(spans):
+        return sum(factor * estimate(spans[i]) for i, factor in factors.items())
     return float(ends[-1] * np.mean([factors[i] for i in chosen if i in factors]))

@@ -24,7 +24,7 @@ from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.manifest import package_versions
 from simstudy.engine.store.provenance import Provenance
-from simstudy.engine.store.replicates import Store
+from simstudy.engine.store.store import Store
 from simstudy.errors import InputError, listing
 from simstudy.userstudy.load import Portable
 from simstudy.userstudy.version import PREFIX
@@ -63,9 +63,8 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
     continues = folder and (folder.manifest["study"], folder.manifest["seed"]) == (study.name, design.seed)
     revisions = {each.name: [] for each in study.revisions} | earlier.revisions
     if folder and continues and study.revisions:
-        store = folder.store(design.timeout)
-        if not dry and revisions.keys() != earlier.revisions.keys():
-            _with_checkpoints(store, options)
+        is_new = not dry and revisions.keys() != earlier.revisions.keys()
+        store = _with_checkpoints(folder, design, options) if is_new else folder.store(design.timeout)
         revisions = rows_before_revisions(design, store)
     if not isinstance(study, Portable) or study.libraries is None:  # the folder compares its version
         return Admission(design, out, Provenance(revisions=revisions) if revisions else None)
@@ -134,7 +133,7 @@ def _continued(
         _refuse_unless_trusted(edit, options)
     if dry:
         return record
-    store = _with_checkpoints(folder.store(design.timeout), options)
+    store = _with_checkpoints(folder, design, options)
     if not edit:
         difference = spot_check(_with_recorded_cells(design, store), store, earlier, strict=not last_version)
         if not difference:
@@ -181,10 +180,11 @@ def _require_same_defaults(earlier: Provenance, fresh: Provenance, out: Path) ->
             )
 
 
-def _with_checkpoints(store: Store, options: Options) -> Store:
+def _with_checkpoints(folder: Folder, design: Design, options: Options) -> Store:
     """The store, with the rows of a killed run committed. Shards at work keep theirs if there are others."""
-    store.repair(verify=True)
-    if not store.ledger.entries or not (options.shard or options.executor["name"] == "slurm"):
+    store = folder.store(design.timeout, repair=True)
+    store.verify()
+    if not store.index or not (options.shard or options.executor["name"] == "slurm"):
         store.adopt()
     return store
 
@@ -204,7 +204,7 @@ def _with_recorded_cells(design: Design, store: Store) -> Design:
 
 
 def _stored_so_far(store: Store) -> dict[str, int]:
-    return {"/".join(group): entries[-1].stop for group, entries in store.tally().entries.items() if entries}
+    return {"/".join(group): spans[-1][1] for group, spans in store.saved().stored().items()}
 
 
 def _versions(libraries: Collection[str]) -> dict[str, str]:

@@ -1,25 +1,25 @@
 """For each cell and arm, the level of one axis, such as N, at which a measure reaches a target."""
 
+import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
-from simstudy.api.plan_search import Goal, Scale, Search, arms_for
+from simstudy.api.plan_search import Answer, Goal, Scale, Search, arms_for
 from simstudy.api.plan_work import parameters_of, run_searches
-from simstudy.api.preparing import config_and_study
-from simstudy.api.working import checked_columns
+from simstudy.api.preparing import DesignKeys, config_and_study
+from simstudy.api.trial import trial
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.engine.design.cells import Design, read_design
 from simstudy.engine.design.config import Config
 from simstudy.engine.design.exclusion import Exclusion
 from simstudy.engine.design.grids import Grid
 from simstudy.engine.design.study import Settings, Study, values
-from simstudy.engine.execute.executors.local import LocalPool
-from simstudy.engine.execute.guard import Guard
+from simstudy.engine.execute.pool import Pool
 from simstudy.engine.store.schema import design_table
 from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.summary import declared
@@ -33,9 +33,10 @@ def plan(
     target: float | None = None,
     limit: float = 10_000,
     measure: str | None = None,
+    parameter: str | Sequence[str] = (),
     axis: str = "N",
     progress: bool = True,
-    **settings: Any,
+    **settings: Unpack[DesignKeys],
 ) -> pd.DataFrame:
     """Find the smallest N, or level of another axis, at which each cell and arm reaches a target.
 
@@ -48,6 +49,7 @@ def plan(
         target: In place of `power`, the value of any measure to reach. Failed replicates are left out.
         limit: The largest level to try. A negative limit searches a real-valued axis downwards from 0.
         measure: The measure's name: by default `power`, or else the study's first rate with no nominal value.
+        parameter: For a measure with parameters, the one to plan for, or several. By default, each in turn.
         axis: The axis to solve along, whose levels are whole or real numbers.
         progress: Whether to show a progress bar on standard error.
 
@@ -61,10 +63,11 @@ def plan(
         ...     axes, measures = {"N": 10}, [mean("width")]
         ...     generate = lambda rng, N: N
         ...     analyse = lambda N: {"width": 3.92 / N**0.5}
-        >>> plan(Width, measure="width", target=0.5, progress=False)
+        >>> plan(Width, measure="width", target=0.5, replicates=1, progress=False)
            n_obs  lower  upper status
         0     62     62     62  found
     """
+    _check_keywords(settings)
     config, study = config_and_study(design, overrides, settings)
     scale, start = _scale(config, study, config_name(axis), limit)
     grids = [grid | {scale.name: start} for grid in config["grid"]]
@@ -74,16 +77,48 @@ def plan(
         raise InputError(
             f"{scale.name} has no effect here: {study.axes[name].if_ignored or 'the study ignores it'}"
         )
-    with Guard(base) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
-        columns = checked_columns(base, guard)
+    with Pool(base, options.workers) as pool:
+        columns = trial(base, pool).columns
         goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
         scale = replace(scale, rises=goal.is_power and scale.name == "N")
         searches = [
-            (i, replace(search, parameter=parameter, errors={}))
+            (i, replace(search, parameter=each, errors={}))
             for i, search in enumerate(_searches(base, goal, scale))
-            for parameter in parameters_of(search, guard, columns)
+            for each in parameters_of(search, columns, pool)
         ]
-        answers = run_searches([search for _, search in searches], guard, columns, pool, progress)
+        if parameter:
+            searches = _of_parameters(searches, [parameter] if isinstance(parameter, str) else parameter)
+        answers = run_searches([search for _, search in searches], columns, pool, progress)
+    return _table(base, searches, answers)
+
+
+def _check_keywords(settings: Mapping[str, Any]) -> None:
+    own = inspect.signature(plan).parameters.values()
+    known = [*(each.name for each in own if each.kind is each.KEYWORD_ONLY), *DesignKeys.__annotations__]
+    for name in settings:
+        if name.partition(".")[0] not in known:
+            raise unknown("keyword", name, known)
+
+
+def _of_parameters(searches: list[tuple[int, Search]], typed: Sequence[str]) -> list[tuple[int, Search]]:
+    """The searches for some parameters. Spaces in a name do not matter, as in `Y ~ M`."""
+    known = dict.fromkeys(search.parameter for _, search in searches if search.parameter is not None)
+    if not known:
+        measure = searches[0][1].goal.measure.name
+        raise InputError(f"{measure} has no value for each parameter, so leave out {option('parameter')}")
+    spelt = {"".join(name.split()): name for name in known}
+    chosen = set()
+    for name in map(str, typed):
+        if name not in known and "".join(name.split()) not in spelt:
+            raise unknown("parameter", name, known)
+        chosen.add(name if name in known else spelt["".join(name.split())])
+    return [(i, search) for i, search in searches if search.parameter in chosen]
+
+
+def _table(base: Design, searches: list[tuple[int, Search]], answers: list[Answer]) -> pd.DataFrame:
+    """Each answer, beside the levels of its cell and arm, which are that row of the design."""
+    goal, scale = searches[0][1].goal, searches[0][1].scale
+    name = python_name(scale.name)
     found = "n_obs" if isinstance(scale.step, int) else name
     table = pd.DataFrame(answers, columns=[found, "lower", "upper", "status"])
     table = table.astype(dict.fromkeys(table.columns[:3], "Int64" if isinstance(scale.step, int) else float))
@@ -131,13 +166,22 @@ def _measure(study: Study, results: Mapping[str, str], name: str | None) -> Meas
     measures = {m.name: m for m in study.measures or declared.default_measures(results, settings)}
     if name and name not in measures:
         raise unknown("measure", name, measures)
-    rates = [m.name for m in measures.values() if m.is_rate and m.nominal is None]
+    rates = [
+        m.name
+        for m in measures.values()
+        if m.is_rate and m.kind != "frequencies" and m.nominal is None and m.at_most is None
+    ]
     if not (name or rates or "power" in measures):
         raise InputError(
             f"the study {study.name} has no power or other rate to reach. Declare one in `measures`, "
             f"or give {option('measure')} and {option('target')}."
         )
-    return measures[name or ("power" if "power" in measures else rates[0])]
+    chosen = measures[name or ("power" if "power" in measures else rates[0])]
+    if chosen.over or chosen.kind == "frequencies":
+        raise InputError(
+            f"plan needs one value from each cell and arm's own rows, which {chosen.name} is not"
+        )
+    return chosen
 
 
 def _goal(measure: Measure, power: float | None, target: float | None, precision: float | None) -> Goal:
@@ -171,9 +215,8 @@ def _searches(design: Design, goal: Goal, scale: Scale) -> Iterator[Search]:
         grid, settings, place = origins[cell]
         name, study = python_name(scale.name), design.study
         try:
-            moved, _ = list(grid.cells_at(settings | {name: study.axes[name].parse(level)}, Exclusion()))[
-                place
-            ]
+            cells = list(grid.cells_at(settings | {name: study.axes[name].parse(level)}, Exclusion()))
+            moved, _ = cells[place]
             if not design.exclusion.kept(values(moved), (arm,)):
                 return None
             if study.check:

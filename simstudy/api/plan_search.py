@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, labels
-from simstudy.engine.simulate.replicates import Piece
+from simstudy.engine.spans import Span
 from simstudy.summary import crossing
 from simstudy.summary.crossing import ABOVE, BELOW, CLOSE, Trial
 from simstudy.summary.lines import estimates
@@ -22,7 +22,7 @@ from simstudy.summary.measure import Measure
 
 _FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 3
 Rows = list[pa.Table]
-"""A piece's rows, in one table for each of its arms."""
+"""A span's rows, in one table for each of its arms."""
 Measured = tuple[float, float, int]
 """An estimate, its Monte Carlo error, and the number of replicates that count."""
 _Measures = dict[tuple[str, str | None], Measured]
@@ -97,7 +97,7 @@ class Search:
     measured: dict[tuple[Settings, int], _Measures] = field(default_factory=dict)
     why_not: str | None = None
 
-    def run(self) -> Generator[Piece, Rows, Answer]:
+    def run(self) -> Generator[Span, Rows, Answer]:
         trials: dict[int, Trial] = {}
         while not self.why_not and (point := self._next_point(trials)):
             trials[point] = yield from self._trial(point)
@@ -112,7 +112,7 @@ class Search:
         points = chain(self.scale.ladder(), _towards_edges(trials))
         return next((point for point in points if point not in trials), None)
 
-    def _trial(self, point: int) -> Generator[Piece, Rows, Trial]:
+    def _trial(self, point: int) -> Generator[Span, Rows, Trial]:
         """Add replicates until the measure's side of the target is clear, or no more are allowed."""
         cell, goal = self.cell_at(self.scale.level(point)), self.goal
         if cell is None:
@@ -122,7 +122,7 @@ class Search:
         while True:
             stop = max(_FIRST_RATE_LOOK if goal.measure.is_rate else _FIRST_LOOK, done * _GROWTH)
             stop = min(most, block * -(-stop // block))
-            new = yield Piece(cell, self.arms, done, stop)
+            new = yield Span(cell, self.arms, done, stop)
             tables = [joined(pair) for pair in zip(tables, new, strict=True)] if tables else new
             trial, done = self._judged(point, cell, tables, last=stop == most), stop
             if trial.side != CLOSE or done == most:

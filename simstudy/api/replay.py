@@ -22,14 +22,15 @@ from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, labels, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.preparation import Preparation
-from simstudy.engine.simulate.replicates import Piece, study_conditions
+from simstudy.engine.simulate.replicates import study_conditions
 from simstudy.engine.simulate.steps import Steps
 from simstudy.engine.simulate.watch import Died, Step
+from simstudy.engine.spans import Span
 from simstudy.engine.store import provenance
-from simstudy.engine.store.columns import parameter_column, per_parameter, result_schema, result_types
+from simstudy.engine.store.columns import parameter_column, per_parameter, result_types
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import TIMED_OUT
+from simstudy.engine.store.store import Store
 from simstudy.errors import InputError, listing, unknown
 
 log = logging.getLogger("simstudy")
@@ -97,15 +98,15 @@ def replay(
     design, store = _design(folder, study), folder.store()
     state = take_stock(folder, store)
     cell, arms, replicate = _chosen(design, state, cell_id or "", replicate, {**(where or {}), **levels})
-    piece = Piece(cell, arms, replicate, replicate + 1)
+    span = Span(cell, arms, replicate, replicate + 1)
     with Pool(design) as pool:
-        results = pool.simulate(store.results, [piece])[0].table
-    matches = _matches(store, piece, results, design.study.volatile)
+        results = pool.simulate(store.results, [span])[0].table
+    matches = _matches(store, span, results, design.study.volatile)
     if False in matches:
-        _warn_of_revisions(design, folder, piece)
+        _warn_of_revisions(design, folder, span)
     errors = results["error"].to_pylist()
     with threadpool_limits(1):
-        data, tracebacks = _traced(design, piece, errors)
+        data, tracebacks = _traced(design, span, errors)
     rows = pd.concat([pd.DataFrame([labels(arm) for arm in arms]), results.to_pandas()], axis=1)
     rows["matches"] = pd.array(matches, "boolean")
     types = result_types(results.schema)
@@ -139,12 +140,12 @@ def _design(folder: Folder, study: Any) -> Design:
     return design
 
 
-def _warn_of_revisions(design: Design, folder: Folder, piece: Piece) -> None:
+def _warn_of_revisions(design: Design, folder: Folder, span: Span) -> None:
     record = provenance.read(folder.path).revisions
     for revision in design.study.revisions:
         stored_before = record.get(revision.name)
-        changed = [arm for arm in piece.arms if revision.applies(piece.cell, arm)]
-        if any(stored_before is None or f"{key(piece.cell)}/{key(arm)}" in stored_before for arm in changed):
+        changed = [arm for arm in span.arms if revision.applies(span.cell, arm)]
+        if any(stored_before is None or f"{key(span.cell)}/{key(arm)}" in stored_before for arm in changed):
             log.warning(f"An earlier release of simstudy made this run. Since then, {revision.reason}.")
 
 
@@ -207,15 +208,15 @@ def _is(level: Any, wanted: Any) -> bool:
     return str(shown) == str(wanted)
 
 
-def _traced(design: Design, piece: Piece, errors: Sequence[str | None]) -> tuple[Any, list[str | None]]:
+def _traced(design: Design, span: Span, errors: Sequence[str | None]) -> tuple[Any, list[str | None]]:
     """Return the replicate's data, and each arm's traceback, by calling the study in this process.
 
     An arm that has just crashed or timed out is not called again.
     """
-    steps = Steps(design.study, design.seed, piece.cell, piece.arms)
+    steps = Steps(design.study, design.seed, span.cell, span.arms)
     tracebacks: list[str | None] = []
-    block, index = divmod(piece.start, steps.block)
-    left = max(design.replicates_of(piece.cell, arm) for arm in piece.arms) - block * steps.block
+    block, index = divmod(span.start, steps.block)
+    left = max(design.replicates_of(span.cell, arm) for arm in span.arms) - block * steps.block
     size = min(steps.block, left) if design.study.part_blocks else steps.block
     fatal = [str(error).startswith((TIMED_OUT, f"{Died.__name__}: ")) for error in errors]
     with study_conditions(design.study):
@@ -227,7 +228,7 @@ def _traced(design: Design, piece: Piece, errors: Sequence[str | None]) -> tuple
             except (Exception, SystemExit) as error:
                 tracebacks.append(_from_the_study(error))
         try:
-            is_safe = not all(fatal) or _can_draw(design, piece.cell, block, size)
+            is_safe = not all(fatal) or _can_draw(design, span.cell, block, size)
             data = steps.generate(block, size) if is_safe else None
         except (Exception, SystemExit):
             data = None
@@ -253,10 +254,9 @@ def _from_the_study(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
-def _matches(store: Store, piece: Piece, results: pa.Table, volatile: Sequence[str]) -> list[bool | None]:
+def _matches(store: Store, span: Span, results: pa.Table, volatile: Sequence[str]) -> list[bool | None]:
     """For each arm, whether its row equals the stored one in every digit, or None if none is stored."""
-    read = store.reader(result_schema(store.results).names)
-    stored = [read([span]).to_pylist() for span in piece.spans()]
+    stored = [store.read(one_arm).to_pylist() for one_arm in span.by_arm()]
     return [
         not any(differences(old, [new], 0, volatile)) if old else None
         for old, new in zip(stored, results.to_pylist(), strict=True)

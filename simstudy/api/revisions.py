@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Revision, key, place
+from simstudy.engine.spans import Group
 from simstudy.engine.store import provenance
-from simstudy.engine.store.columns import result_schema
-from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Group, Span
+from simstudy.engine.store.index import keys
+from simstudy.engine.store.store import Store
 from simstudy.errors import InputError
 
 _ROWS_AT_ONCE = 20_000
@@ -24,11 +24,13 @@ def rows_before_revisions(design: Design, store: Store) -> dict[str, list[str]]:
     """The run's new `Provenance.revisions`. Raises `InputError` if the design needs changed rows."""
     revisions, record = design.study.revisions, provenance.read(store.run).revisions
     if any(revision.name not in record for revision in revisions):
-        groups = list(store.tally().entries)
+        groups = store.saved().stored()
         record = provenance.read(store.run).revisions  # a shard that has just begun writes this before rows
         for revision in revisions:
             if revision.name not in record:
-                record[revision.name] = ["/".join(g) for g in groups if _may_show(revision, g, store)]
+                record[revision.name] = [
+                    "/".join(g) for g, spans in groups.items() if _may_show(revision, g, spans[-1][1], store)
+                ]
     return record | {each.name: _not_needed(record[each.name], each, design, store) for each in revisions}
 
 
@@ -48,20 +50,15 @@ def _not_needed(earlier: list[str], revision: Revision, design: Design, store: S
     return sorted(left)
 
 
-def _may_show(revision: Revision, group: Group, store: Store) -> bool:
-    return revision.shows_in is None or any(map(revision.shows_in, _troubled_rows(group, store)))
+def _may_show(revision: Revision, group: Group, stop: int, store: Store) -> bool:
+    return revision.shows_in is None or any(map(revision.shows_in, _troubled_rows(group, stop, store)))
 
 
-def _troubled_rows(group: Group, store: Store) -> Iterator[pa.Table]:
-    """The group's rows that have an error or a warning, some at a time."""
-    read_notes, read_rows = (
-        store.reader(["error", "warning"]),
-        store.reader(result_schema(store.results).names),
-    )
-    for entry in store.ledger.within(Span(group, 0, 2**62)):
-        for start in range(entry.start, entry.stop, _ROWS_AT_ONCE):
-            span = Span(group, start, min(start + _ROWS_AT_ONCE, entry.stop))
-            notes = read_notes([span])
-            troubled = pc.or_(notes["error"].is_valid(), notes["warning"].is_valid())
-            if pc.any(troubled).as_py():
-                yield read_rows([span]).filter(troubled)
+def _troubled_rows(group: Group, stop: int, store: Store) -> Iterator[pa.Table]:
+    """The group's rows before `stop` that have an error or a warning, some at a time."""
+    for start in range(0, stop, _ROWS_AT_ONCE):
+        wanted = keys(store.index.numbers([group]), start, start + _ROWS_AT_ONCE)
+        notes = store.read(wanted, ["error", "warning"])
+        troubled = pc.or_(notes["error"].is_valid(), notes["warning"].is_valid())
+        if pc.any(troubled).as_py():
+            yield store.read(wanted).filter(troubled)

@@ -1,35 +1,42 @@
-"""Running a design: do what is missing, then summarise."""
+"""Running a design: try it, compute what is missing, and summarise. `executed` has the steps in order."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack, overload
 
 import pyarrow as pa
 
 from simstudy import __version__
+from simstudy.api.computing import compute_share, resumable
 from simstudy.api.edits import admit
-from simstudy.api.preparing import prepare
-from simstudy.api.rounds import outstanding, spread_over
+from simstudy.api.preparing import DesignKeys, prepare, prepare_each
+from simstudy.api.rounds import is_in_first_round
 from simstudy.api.status import never_succeeded, take_stock
 from simstudy.api.submitting import submit
-from simstudy.api.working import checked_columns, pool_for, resumable, work
+from simstudy.api.trial import Unrepeatable, trial
 from simstudy.engine.design.cells import Design, Options
 from simstudy.engine.design.study import key
-from simstudy.engine.execute import missing, schedule
-from simstudy.engine.execute.executors.local import LocalPool
-from simstudy.engine.execute.executors.slurm import require_slurm
-from simstudy.engine.execute.guard import Guard
-from simstudy.engine.execute.runner import Workplace
-from simstudy.engine.store.folder import Folder
+from simstudy.engine.execute import missing, schedule, slurm
+from simstudy.engine.execute.pool import Pool, require
+from simstudy.engine.execute.runner import Runner
+from simstudy.engine.simulate.building import FaultyRow
+from simstudy.engine.simulate.trial import result_columns
+from simstudy.engine.spans import Batch, Span
+from simstudy.engine.store.columns import Types, UnequalColumns
+from simstudy.engine.store.folder import Folder, set_run_aside
+from simstudy.engine.store.index import keys
 from simstudy.engine.store.lock import occupied
-from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span, design_table, group_keys, with_counts
+from simstudy.engine.store.schema import design_table, group_keys, with_counts
+from simstudy.engine.store.store import Store
+from simstudy.errors import InputError
+from simstudy.summary.declared import check_columns
 from simstudy.summary.run import Run
 from simstudy.summary.summarise import save_summary
 
 log = logging.getLogger("simstudy")
+Overrides = str | Sequence[str]
 
 
 class Executed(NamedTuple):
@@ -39,22 +46,52 @@ class Executed(NamedTuple):
     all_failed: bool = False
 
 
-def run(design: Any = None, *overrides: str | Sequence[str], progress: bool = True, **settings: Any) -> Run:
+@overload
+def run(
+    design: Any = None,
+    *overrides: Overrides,
+    progress: bool = True,
+    multirun: Literal[False] = False,
+    **settings: Unpack[DesignKeys],
+) -> Run: ...
+@overload
+def run(
+    design: Any = None,
+    *overrides: Overrides,
+    progress: bool = True,
+    multirun: Literal[True],
+    **settings: Unpack[DesignKeys],
+) -> list[Run]: ...
+def run(
+    design: Any = None,
+    *overrides: Overrides,
+    progress: bool = True,
+    multirun: bool = False,
+    **settings: Unpack[DesignKeys],
+) -> Run | list[Run]:
     """Run a design, or whatever is missing of it, and summarise it.
 
     Args:
         design: A preset's name, a YAML or Python file, a config as a dict, or a study object.
         overrides: As on the command line, such as `"grid.N=100,200"`.
         progress: Whether to show a progress bar on standard error.
+        multirun: Make a run for each value that is swept outside the grid, as by `"seed=1,2"`, and list them.
         settings: Top-level keys of the config, such as `out="runs/mine"` or `grid={"N": [100, 200]}`.
+            Also Hydra's `config_dir` and `config_name`.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as out:
     ...     run("quick", replicates=10, out=out, report=False, progress=False).computed
     360
     """
-    with executed(*prepare(design, overrides, settings), progress=progress) as done:
-        return done.run
+    prepared = (
+        prepare_each(design, overrides, settings) if multirun else [prepare(design, overrides, settings)]
+    )
+    runs = []
+    for checked, options in prepared:
+        with executed(checked, options, progress=progress) as done:
+            runs.append(done.run)
+    return runs if multirun else runs[0]
 
 
 @contextmanager
@@ -64,29 +101,79 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
     A shard, or a submission to Slurm that does not wait, gives a run that is not yet `finished`.
     """
     if options.executor["name"] == "slurm":
-        require_slurm()
+        slurm.require_slurm()
     with resumable(options.out), ExitStack() as occupation:
+        if options.overwrite:
+            _start_afresh(options)
         admission = admit(design, options)
-        design = admission.design
-        with Guard(design) as guard, LocalPool(options.workers, threads=guard.threads) as pool:
-            folder = Folder.create(options.out, design, partial(checked_columns, guard=guard))
-            groups = design_table(design)
+        design, groups = admission.design, design_table(design)
+        with _pool(design, options) as pool:
+            columns, tried_rows = _try_new_cells(design, options, pool)
+            folder = Folder.create(options.out, design, columns)
             is_recorded = partial(folder.holds, design, groups, _notes(design))
             occupation.enter_context(
                 occupied(folder.path, is_recorded, partial(_record, design, folder, groups))
             )
             admission.save()
-            store = folder.store(timeout=design.timeout)
+            check_columns(design.study, folder.results)  # the measures may be new to an old run
+            store = folder.store(design.timeout, repair=True)
             if options.shard:
                 occupation.close()  # a shard shows no results, so it need not keep another design out
-            do = _shard if options.shard else _whole
-            done = do(Workplace(guard, folder, store, groups, progress), pool, options)
-        wanted = options.report and not options.shard and done.run.finished
-        if wanted and not (folder.path / "report.html").exists():
-            from simstudy.reporting.page import write_report
-
-            write_report(done.run)
+                done = _run_shard(*options.shard, pool, store, progress)
+            elif options.executor["name"] == "slurm" and not submit(
+                design, store, options.executor, progress
+            ):
+                done = Executed(Run(folder.path))
+            else:
+                store.verify()
+                store.adopt()
+                with Runner(pool, store, "all", progress) as runner:
+                    runner.keep(tried_rows)
+                    finished = compute_share(missing.whole(design), runner)
+                done = _summarise(_counted(groups, finished), runner.rows, folder, store, pool)
+        if options.report and not options.shard:
+            _write_report(done.run)
         yield done
+
+
+def _start_afresh(options: Options) -> None:
+    if options.shard:
+        raise InputError(
+            "overwrite=true would make each shard set aside the others' rows. "
+            "Give the shards a new `out`, or move the old run away first."
+        )
+    if queued := slurm.queued_tasks(options.out):
+        raise InputError(
+            f"{options.out} has {len(queued):,} task(s) in Slurm's queue. To go on with them, leave out "
+            "overwrite=true. To start afresh, first end them with scancel."
+        )
+    if kept := set_run_aside(options.out):
+        log.warning(
+            f"Starting afresh. The earlier run is now {kept}. To resume this one, leave out overwrite=true."
+        )
+
+
+def _pool(design: Design, options: Options) -> Pool:
+    if options.executor["name"] != "dask":
+        return Pool(design, options.workers)
+    require("distributed", "dask")
+    from simstudy.engine.execute.dask import DaskPool
+
+    return DaskPool(design, options.workers, options.executor)
+
+
+def _try_new_cells(design: Design, options: Options, pool: Pool) -> tuple[Types | None, list[Batch]]:
+    """Try the cells and arms that are new to the folder. Return their results' types, and rows to keep."""
+    earlier = Folder.existing(options.out, design)
+    new = earlier.unrecorded(design) if earlier else design
+    try:
+        if new.cells:
+            columns, rows = trial(new, pool)
+            return columns, [each for each in rows if all(is_in_first_round(design, s) for s in each.spans)]
+    except InputError as error:  # new cells that only fail are stored as failures, as in a fresh run
+        if not earlier or isinstance(error, Unrepeatable | UnequalColumns | FaultyRow):
+            raise
+    return None if design.study.columns is None else result_columns(design), []
 
 
 def _record(design: Design, folder: Folder, groups: pa.Table) -> None:
@@ -95,60 +182,51 @@ def _record(design: Design, folder: Folder, groups: pa.Table) -> None:
     folder.record(design, with_counts(groups, counts), _notes(design))
 
 
-def _shard(place: Workplace, local: LocalPool, options: Options) -> Executed:
-    """Do one share of the design."""
-    design, store, (index, count) = place.guard.design, place.store, options.shard or (1, 1)
-    name = f"{index}of{count}"
-    store.repair(verify=design.precision is not None)  # rounds read the stored rows
+def _run_shard(number: int, count: int, pool: Pool, store: Store, progress: bool) -> Executed:
+    design, name = pool.design, f"{number}of{count}"
+    if design.precision:  # rounds read the stored rows
+        store.verify()
     store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
-    share = schedule.shares(design, missing.whole(design), count)[index - 1]
-    with pool_for(options.executor, local) as pool:
-        computed, _ = work(place, pool, share, name)
+    with Runner(pool, store, name, progress) as runner:
+        compute_share(schedule.shares(design, missing.whole(design), count)[number - 1], runner)
     log.info(
-        f"Shard {index}/{count} is done: {computed:,} rows computed. When the others are, "
+        f"Shard {number}/{count} is done: {runner.rows:,} rows computed. When the others are, "
         "run the same command without `shard` to summarise."
     )
-    return Executed(Run(place.folder.path, computed))
+    return Executed(Run(store.run, runner.rows))
 
 
-def _whole(place: Workplace, local: LocalPool, options: Options) -> Executed:
-    """Complete the design and summarise it, unless its work is left with Slurm."""
-    guard, folder, store, groups, progress = place
-    design, executor = guard.design, options.executor
-    store.repair(verify=True)
-    if executor["name"] == "slurm" and not submit(design, folder, store, executor, progress):
-        return Executed(Run(folder.path))
-    store.adopt()
-    if executor["name"] == "dask" and not outstanding(design, store):
-        executor = {"name": "local"}  # summarising needs no scheduler
-    with pool_for(executor, local) as pool:
-        computed, finished = work(place, pool, missing.whole(design), "all")
+def _counted(groups: pa.Table, finished: Sequence[Span]) -> pa.Table:
+    """The design table, with the number of `replicates` at which each group ended."""
     reached = {(key(cell), key(arm)): stop for cell, arms, _, stop in finished for arm in arms}
-    counted = with_counts(groups, [reached[group] for group in group_keys(groups)])
-    if computed or not _is_summarised(design, folder, counted):
+    return with_counts(groups, [reached[group] for group in group_keys(groups)])
+
+
+def _summarise(groups: pa.Table, computed: int, folder: Folder, store: Store, pool: Pool) -> Executed:
+    """Write `summary.csv` unless it is up to date, and warn of arms that never succeeded."""
+    design, measures = pool.design, pool.design.study.measures
+    may_differ = any(measure.kind == "custom" for measure in measures)  # its function is not on record
+    if computed or may_differ or not folder.summarised() or not folder.groups().equals(groups):
         (folder.path / "report.html").unlink(missing_ok=True)
-        path = folder.path / "summary.csv"
-        save_summary(store, counted, design.study.measures, path, **spread_over(local, design))
-        folder.record(design, counted, _notes(design), done=True)
-    succeeded = _any_succeeded(store, counted)
-    if not all(succeeded):
+        save_summary(
+            store, groups, measures, folder.path / "summary.csv", workers=pool.workers, spread=pool.map
+        )
+        folder.record(design, groups, _notes(design), done=True)
+    if not store.index.any_failed():
+        return Executed(Run(folder.path, computed))
+    succeeded = store.index.any_succeeded(
+        keys(store.index.numbers(groups), 0, groups["replicates"].to_numpy())
+    )
+    if not succeeded.all():
         log.warning(never_succeeded(take_stock(folder, store)))
-    return Executed(Run(folder.path, computed), all_failed=not any(succeeded))
+    return Executed(Run(folder.path, computed), all_failed=not succeeded.any())
 
 
-def _any_succeeded(store: Store, counted: pa.Table) -> list[bool]:
-    """For each group, whether one of its replicates in this design succeeded."""
-    wanted, (_, failed) = counted["replicates"].to_numpy(), store.catalogue.counts(counted)
-    if (failed < wanted).all():
-        return [True] * len(wanted)
-    spans = (Span(group, 0, stop) for group, stop in zip(group_keys(counted), wanted.tolist(), strict=True))
-    return list(map(store.ledger.any_succeeded, spans))
+def _write_report(run: Run) -> None:
+    if not (run.path / "report.html").exists() and run.finished:
+        from simstudy.reporting.page import write_report
 
-
-def _is_summarised(design: Design, folder: Folder, counted: pa.Table) -> bool:
-    """Whether `summary.csv` is up to date. With a custom measure it never is: the function may differ."""
-    custom = any(measure.kind == "custom" for measure in design.study.measures)
-    return not custom and folder.summarised() and folder.groups().equals(counted)
+        write_report(run)
 
 
 def _notes(design: Design) -> dict[str, Any]:

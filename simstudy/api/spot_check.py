@@ -8,20 +8,20 @@ from typing import NamedTuple
 from simstudy.api.comparison import Row, advice_on, differences
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, place
+from simstudy.engine.execute import missing
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate import watch
-from simstudy.engine.simulate.replicates import Piece, Simulator
-from simstudy.engine.store.columns import result_schema
+from simstudy.engine.simulate.replicates import Simulator
+from simstudy.engine.spans import Group, Span
 from simstudy.engine.store.provenance import Provenance
-from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Span
+from simstudy.engine.store.store import Store
 
 SECONDS = 2.0
 _ASKING_SECONDS = 0.002  # to read a sample and send it to the worker
 _REPLICATES, _LEAST_IN_A_CELL, _FINISHED_CELLS, _ROWS_READ = 24, 3, 20, 256
 # Relative tolerances: against stored rows, and between immediate replays, where a clock has barely moved.
 _ROUNDING, _LAST_DIGITS = 1e-6, 1e-13
-Sample = tuple[Piece, list[Row]]
+Sample = tuple[Span, list[Row]]
 """Replicates of one cell, and their stored rows: those of each arm in turn."""
 
 
@@ -44,48 +44,48 @@ def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool
     untried = {arm for arms in cells.values() for arm in arms}
     spent, seconds = 0.0, 0.0
     with Pool(design) as pool:
-        for piece, stored in _samples(design, cells, store, strict):
-            if spent + seconds > SECONDS and untried.isdisjoint(piece.arms):
+        for span, stored in _samples(design, cells, store, strict):
+            if spent + seconds > SECONDS and untried.isdisjoint(span.arms):
                 if untried:
                     continue
                 break
-            untried.difference_update(piece.arms)
-            new, seconds = pool.call(_replayed, store.results, piece)
+            untried.difference_update(span.arms)
+            new, seconds = pool.call(_replayed, store.results, span)
             spent += seconds + _ASKING_SECONDS
             if found := next(differences(stored, new, _ROUNDING, volatile), None):
-                again, _ = pool.call(_replayed, store.results, piece)
+                again, _ = pool.call(_replayed, store.results, span)
                 unsteady = list(
                     dict.fromkeys(name for _, name in differences(new, again, _LAST_DIGITS, volatile))
                 )
                 advice = advice_on(unsteady, volatile) if found[1] in unsteady else None
-                return Difference(_described(piece, stored, new, *found), advice)
+                return Difference(_described(span, stored, new, *found), advice)
     return None
 
 
-def _described(piece: Piece, stored: list[Row], new: list[Row], row: int, name: str) -> str:
-    arm, offset = divmod(row, piece.stop - piece.start)
+def _described(span: Span, stored: list[Row], new: list[Row], row: int, name: str) -> str:
+    arm, offset = divmod(row, span.stop - span.start)
     return (
-        f"replicate {piece.start + offset}{place(piece.cell, piece.arms[arm])} now gives "
+        f"replicate {span.start + offset}{place(span.cell, span.arms[arm])} now gives "
         f"{name} = {new[row].get(name)!r:.100}, where {stored[row].get(name)!r:.100} is stored"
     )
 
 
-def _replayed(design: Design, columns: Mapping[str, str], piece: Piece) -> tuple[list[Row], float]:
+def _replayed(design: Design, columns: Mapping[str, str], span: Span) -> tuple[list[Row], float]:
     """Return the rows, and their seconds without one-off work, such as starting R."""
     before = watch.current.untimed_seconds
-    batch, (timing,) = Simulator(design.study, design.seed, columns)([piece], math.inf)
+    batch, (timing,) = Simulator(design.study, design.seed, columns)([span], math.inf)
     starting = watch.current.untimed_seconds - before
     return batch.table.to_pylist(), timing.seconds - starting
 
 
 def _cells_to_try(design: Design, store: Store, record: Provenance) -> dict[Settings, dict[Settings, Span]]:
     """For each arm, its newest stored rows. Cells that are to be extended come first, then a few others."""
-    extended, finished = {}, {}
+    extended, finished, stored = {}, {}, store.index.stored()
+    unfinished = {span.cell for span in store.index.missing(missing.whole(design))}
     seen: set[Settings] = set()
     for cell, arms in design.cells.items():
-        newest = {arm: span for arm in arms if (span := _newest((key(cell), key(arm)), store, record))}
-        wanted = [Span((key(cell), key(arm)), 0, design.replicates_of(cell, arm)) for arm in arms]
-        if newest and (any(map(store.ledger.missing, wanted)) or not seen.issuperset(newest)):
+        newest = {arm: span for arm in arms if (span := _newest(cell, arm, stored, record))}
+        if newest and (cell in unfinished or not seen.issuperset(newest)):
             extended[cell] = newest
         elif newest:
             finished[cell] = newest
@@ -93,14 +93,16 @@ def _cells_to_try(design: Design, store: Store, record: Provenance) -> dict[Sett
     return extended | dict(list(finished.items())[:: max(1, math.ceil(len(finished) / _FINISHED_CELLS))])
 
 
-def _newest(group: tuple[str, str], store: Store, record: Provenance) -> Span | None:
-    """The group's last rows, if possible among rows of which some succeeded."""
-    first = record.unchecked.get("/".join(group), 0)
-    entries = list(store.ledger.within(Span(group, first, 2**62)))
+def _newest(
+    cell: Settings, arm: Settings, stored: Mapping[Group, list[tuple[int, int, int]]], record: Provenance
+) -> Span | None:
+    """The arm's last rows in the cell, if possible among rows of which some succeeded."""
+    first = record.unchecked.get(f"{key(cell)}/{key(arm)}", 0)
+    entries = [entry for entry in stored.get((key(cell), key(arm)), []) if entry[1] > first]
     if not entries:
         return None
-    entry = ([each for each in entries if each.failed < each.stop - each.start] or entries)[-1]
-    return Span(group, max(first, entry.start, entry.stop - _ROWS_READ), entry.stop)
+    start, stop, _ = ([(start, stop, n) for start, stop, n in entries if n < stop - start] or entries)[-1]
+    return Span(cell, (arm,), max(first, start, stop - _ROWS_READ), stop)
 
 
 def _samples(
@@ -110,14 +112,13 @@ def _samples(
     strict: bool,
 ) -> Iterator[Sample]:
     """Yield one replicate of each arm in each cell, then a second of each, and so on."""
-    read = store.reader(result_schema(store.results).names)
     rounds = max(_LEAST_IN_A_CELL, _REPLICATES // max(len(cells), 1))
     later: list[list[Sample]] = [[] for _ in range(rounds)]
     for cell, spans in cells.items():
         block = design.study.block(cell)
         chosen: dict[tuple[int, int, int], dict[Settings, list[Row]]] = defaultdict(dict)
         for arm, span in spans.items():
-            table = read([span])
+            table = store.read(span)
             successes = [i for i, error in enumerate(table["error"].to_pylist()) if error is None]
             picked = successes[::-1][:rounds] or [0] * strict
             for turn, i in enumerate(picked if block == 1 else picked[:1]):
@@ -125,7 +126,7 @@ def _samples(
                 stop = span.start + i + 1
                 chosen[turn, start, stop][arm] = table[start - span.start : stop - span.start].to_pylist()
         for (turn, start, stop), rows in chosen.items():
-            sample = Piece(cell, tuple(rows), start, stop), [row for each in rows.values() for row in each]
+            sample = Span(cell, tuple(rows), start, stop), [row for each in rows.values() for row in each]
             if turn:
                 later[turn].append(sample)
             else:

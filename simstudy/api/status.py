@@ -2,21 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from simstudy.engine.design.axes import config_name
-from simstudy.engine.store import batches
+from simstudy.engine.execute import slurm
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.ledger import Ledger
-from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Batch, Group, Span, group_keys
+from simstudy.engine.store.index import Keys, keys
+from simstudy.engine.store.schema import offsets
+from simstudy.engine.store.store import Store
+from simstudy.summary.evaluate import packed
 
 _COUNTS = ["replicates", "done", "missing", "failed", "given_up", "first_failed", "error"]
 _READ_ROWS = 500_000
@@ -32,6 +33,7 @@ class Status:
             whether it was `given_up`, and the replicate that `first_failed` with its `error`.
         unusable: Files that the next run will set aside, each with the reason.
         precision: If set, then until the run is finished `replicates` and `missing` are upper bounds.
+        queued_tasks, queued_rows: The tasks waiting or running on Slurm, and the missing rows that they have.
     """
 
     path: Path
@@ -39,6 +41,8 @@ class Status:
     unusable: dict[Path, str]
     summarised: bool
     precision: float | None
+    queued_tasks: int = 0
+    queued_rows: int = 0
 
     @property
     def rows(self) -> int:
@@ -79,68 +83,59 @@ def status(run: str | os.PathLike[str]) -> Status:
     >>> state.finished, state.done, state.missing, state.failed
     (True, 360, 0, 0)
     """
-    folder = Folder.open(Path(run))
-    return take_stock(folder, folder.store())
+    folder, queued = Folder.open(Path(run)), slurm.Queued()
+    with suppress(slurm.QueueUnknown):
+        queued = slurm.queued_tasks(folder.path)  # before the store: a task stores its rows, then leaves
+    return take_stock(folder, folder.store(), queued)
 
 
-def take_stock(folder: Folder, store: Store) -> Status:
-    """The status of an open run. This scans the store."""
-    table, progress, tally = folder.groups(), folder.progress(), store.tally()
-    unusable = store.scan(verify=True)
-    keys, targets = group_keys(table), table["replicates"].to_numpy()
-    first_rounds = np.array([progress["first_rounds"][cell_id] for cell_id, _ in keys])
-    stopped = np.array([tally.all_failed(Span(g, 0, n)) for g, n in zip(keys, first_rounds, strict=True)])
+def take_stock(folder: Folder, store: Store, queued: slurm.Queued | None = None) -> Status:
+    """The status of an open run. This verifies every file."""
+    store.verify()
+    table, progress, saved = folder.groups(), folder.progress(), store.saved()
+    numbers, targets = saved.numbers(table), table["replicates"].to_numpy()
+    first_rounds = np.array([progress["first_rounds"][cell_id] for cell_id in table["cell_id"].to_pylist()])
+    stopped = saved.all_failed(keys(numbers, 0, first_rounds))
     targets = np.where(stopped, np.minimum(targets, first_rounds), targets)
-    spans = [Span(group, 0, target) for group, target in zip(keys, targets.tolist(), strict=True)]
-    missing = np.array([sum(gap.stop - gap.start for gap in tally.missing(span)) for span in spans])
-    failed, firsts = _failures(store, tally, spans)
+    wanted = keys(numbers, 0, targets)
+    missing = saved.count_missing(wanted)
+    failed, first_failed, errors = _failures(store, wanted)
+    uncommitted_failures = saved.counts(table)[1] - store.index.counts(table)[1]
     counts: dict[str, Any] = {
         "replicates": targets,
         "done": targets - missing,
         "missing": missing,
-        "failed": [failed[group] for group in keys],
+        "failed": failed + uncommitted_failures,
         "given_up": stopped,
-        "first_failed": pd.array([firsts[g][0] if g in firsts else None for g in keys], "Int64"),
-        "error": [firsts[g][1] if g in firsts else None for g in keys],
+        "first_failed": pd.array(first_failed, "Int64"),
+        "error": errors,
     }
     groups = table.to_pandas().assign(**counts)
-    return Status(folder.path, groups, unusable, folder.summarised(), progress["precision"])
+    state = Status(folder.path, groups, store.unusable, folder.summarised(), progress["precision"])
+    if not queued:
+        return state
+    unclaimed = slurm.promised(queued, saved).count_missing(wanted)
+    return replace(state, queued_tasks=len(queued), queued_rows=int((missing - unclaimed).sum()))
 
 
-def _failures(
-    store: Store, tally: Ledger, spans: list[Span]
-) -> tuple[dict[Group, int], dict[Group, tuple[int, str]]]:
-    """Each group's count of failures, and its first stored one. Checkpoints add to the count alone."""
-    counts, firsts = {}, {}
-    for span in spans:
-        saved, stored = (
-            sum(e.failed for e in each.entries.get(span.group, ())) for each in (tally, store.ledger)
-        )
-        counts[span.group] = max(saved - stored, 0)
-    for batch in _errors(store, spans):
-        errors, row = batch.table["error"].combine_chunks(), 0
-        for span, count in zip(batch.spans, batches.failures(batch), strict=True):
-            counts[span.group] += count
-            if count and span.group not in firsts:
-                offset = pc.index(errors.slice(row, span.stop - span.start).is_valid(), True).as_py()
-                firsts[span.group] = span.start + offset, errors[row + offset].as_py()
-            row += span.stop - span.start
-    return counts, firsts
-
-
-def _errors(store: Store, spans: list[Span]) -> Iterator[Batch]:
-    """The `error` column of the entries that have any, a bounded number of rows at a time."""
-    read, chunk, rows = store.reader(["error"]), [], 0
-    for span in spans:
-        for entry in store.ledger.within(span):
-            if entry.failed:
-                chunk.append(Span(span.group, entry.start, min(entry.stop, span.stop)))
-                rows += entry.stop - entry.start
-            if rows > _READ_ROWS:
-                yield Batch(chunk, read(chunk))
-                chunk, rows = [], 0
-    if chunk:
-        yield Batch(chunk, read(chunk))
+def _failures(store: Store, wanted: Keys) -> tuple[np.ndarray, list[int | None], list[str | None]]:
+    """For each range, its number of failures, and the replicate and error of the first."""
+    selection, group, first = store.locate(wanted, failures_only=True)
+    counts = np.zeros(len(wanted[0]), np.int64)
+    replicates: list[int | None] = [None] * len(counts)
+    errors: list[str | None] = [None] * len(counts)
+    for start, stop in packed(np.arange(len(group)), selection.length, _READ_ROWS):
+        column = selection.part(start, stop).read(pa.schema({"error": pa.string()}))["error"]
+        rows, begins = np.flatnonzero(column.is_valid().to_numpy()), offsets(selection.length[start:stop])
+        part = begins.searchsorted(rows, "right") - 1
+        for its, at, count in zip(
+            *np.unique(group[start + part], return_index=True, return_counts=True), strict=True
+        ):
+            if not counts[its]:
+                replicates[its] = int(first[start + part[at]] + rows[at] - begins[part[at]])
+                errors[its] = column[rows[at]].as_py()
+            counts[its] += count
+    return counts, replicates, errors
 
 
 def never_succeeded(state: Status) -> str:
@@ -169,7 +164,8 @@ def by_error(state: Status, failing: pd.DataFrame, title: str) -> str:
         lines.append(f"  {error}")
         for name, failed, done in zip(state.describe(shown), shown["failed"], shown["done"], strict=True):
             lines.append(f"    {name}: {failed:,} of {done:,} failed")
-        lines += [f"    and {count - len(shown):,} more"] * (count > len(shown))
+        if count > len(shown):
+            lines.append(f"    and {count - len(shown):,} more")
     if (others := errors.nunique() - _MOST_SHOWN) > 0:
         lines.append(f"  and {others:,} other errors")
     command = f"simstudy replay {shlex.quote(str(state.path))} {failing['cell_id'].iloc[0]}"

@@ -18,10 +18,9 @@ from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, place, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.observation import Draw, Observed, draw_only, observe
-from simstudy.engine.simulate.replicates import Piece
 from simstudy.engine.simulate.trial import Cell, Search, continue_search, result_columns
+from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types
-from simstudy.engine.store.schema import Batch
 from simstudy.errors import InputError, listing
 from simstudy.summary.declared import check_columns
 
@@ -35,7 +34,7 @@ _WORTH_KEEPING_SECONDS = 0.1
 _TOLERANCE = 1e-9
 Call = Callable[..., Any]
 """`call(function, *arguments)` returns `function(design, *arguments)`, computed by one worker."""
-Observer = Callable[[Sequence[Piece], float], Observed]
+Observer = Callable[[Sequence[Span], float], Observed]
 
 
 class Unrepeatable(InputError):
@@ -71,8 +70,8 @@ def _trial(design: Design, first: Call, second: Call, workers: int) -> Trial:
     cells = _cells_to_try(search.working, search.cells)
     observer = partial(first, observe, columns)
     forward = _observe_within_budget(design, cells, observer, workers)
-    pieces = [_reversed(piece, design) for each in forward[::-1] for piece in each.pieces[::-1]]
-    _require_repeatable(design, forward, _observe_all(pieces, partial(second, observe, columns)))
+    spans = [_reversed(span, design) for each in forward[::-1] for span in each.spans[::-1]]
+    _require_repeatable(design, forward, _observe_all(spans, partial(second, observe, columns)))
     if any(replicates > 1 for _, _, replicates in design.parts()):
         _require_distinct_draws(design, cells, forward, first, observer)
     kept = [each for each in forward if each.seconds > _WORTH_KEEPING_SECONDS and _is_wanted(each, design)]
@@ -90,13 +89,13 @@ def _cells_to_try(working: Cell, cells: Sequence[Cell]) -> list[Cell]:
     return new + others[:_MOST_BLOCKS]
 
 
-def _pieces(design: Design, cells: Sequence[Cell], first_block: int = 1) -> Iterator[Piece]:
+def _spans(design: Design, cells: Sequence[Cell], first_block: int = 1) -> Iterator[Span]:
     """A block of each cell, then the next of each, and so on. Block 0 was the search's."""
     for number in count(first_block):
         for cell, arms in cells:
             block = design.study.block(cell)
             size = min(block, _PART_OF_A_BLOCK) if design.study.part_blocks else block
-            yield Piece(cell, arms, number * block, number * block + size)
+            yield Span(cell, arms, number * block, number * block + size)
 
 
 def _observe_within_budget(
@@ -105,40 +104,40 @@ def _observe_within_budget(
     """Compute one block for each arm, and as many more as a moment or a small share of the run allows."""
     blocks = sum(math.ceil(replicates / design.study.block(cell)) for cell, _, replicates in design.parts())
     most = min(blocks, max(_LEAST_BLOCKS, min(int(_SHARE * blocks), _MOST_BLOCKS)))
-    pieces = list(islice(_pieces(design, cells), most))
-    found = [observer(pieces, _LEAST_SECONDS)]
-    done, seconds = len(found[0].pieces), found[0].seconds
+    spans = list(islice(_spans(design, cells), most))
+    found = [observer(spans, _LEAST_SECONDS)]
+    done, seconds = len(found[0].spans), found[0].seconds
     allowed = min(_SHARE * blocks * seconds / done / workers, _MOST_SECONDS)
-    if pieces[done:] and allowed > seconds + seconds / done:
-        found.append(observer(pieces[done:], allowed - seconds))
-    tried = {arm for each in found for piece in each.pieces for arm in piece.arms}
+    if spans[done:] and allowed > seconds + seconds / done:
+        found.append(observer(spans[done:], allowed - seconds))
+    tried = {arm for each in found for span in each.spans for arm in span.arms}
     untried = []
-    for piece in islice(_pieces(design, cells), len(cells)):
-        if arms := tuple(arm for arm in piece.arms if arm not in tried):
-            untried.append(piece._replace(arms=arms))
+    for span in islice(_spans(design, cells), len(cells)):
+        if arms := tuple(arm for arm in span.arms if arm not in tried):
+            untried.append(span._replace(arms=arms))
             tried.update(arms)
     return found + _observe_all(untried, observer)
 
 
-def _observe_all(pieces: Sequence[Piece], observer: Observer) -> list[Observed]:
-    return [observer(pieces, math.inf)] if pieces else []
+def _observe_all(spans: Sequence[Span], observer: Observer) -> list[Observed]:
+    return [observer(spans, math.inf)] if spans else []
 
 
-def _reversed(piece: Piece, design: Design) -> Piece:
-    """The piece with its arms in the other order, unless the study analyses them all in one call."""
-    return piece if "arms" in design.study.parameters["analyse"] else piece._replace(arms=piece.arms[::-1])
+def _reversed(span: Span, design: Design) -> Span:
+    """The span with its arms in the other order, unless the study analyses them all in one call."""
+    return span if "arms" in design.study.parameters["analyse"] else span._replace(arms=span.arms[::-1])
 
 
 def _is_wanted(observed: Observed, design: Design) -> bool:
-    return all(p.stop <= design.replicates_of(p.cell, arm) for p in observed.pieces for arm in p.arms)
+    return all(p.stop <= design.replicates_of(p.cell, arm) for p in observed.spans for arm in p.arms)
 
 
 def _rows(observed: Sequence[Observed]) -> dict[tuple[Settings, Settings, int], list[Row]]:
     """The first rows of each block, by its cell, arm and first replicate."""
     found = {}
-    for pieces, batch, _, _ in observed:
+    for spans, batch, _, _ in observed:
         row = 0
-        for cell, arms, start, stop in pieces:
+        for cell, arms, start, stop in spans:
             for arm in arms:
                 found[cell, arm, start] = batch.table.slice(
                     row, min(stop - start, _ROWS_COMPARED)
@@ -184,18 +183,18 @@ def _require_distinct_draws(
     """Refuse a study whose data and results are the same in every replicate, and which leaves `rng` alone."""
     if _show_variety(forward, design):
         return
-    piece = forward[0].pieces[0]
-    earlier = first(draw_only, piece._replace(start=0, stop=piece.stop - piece.start))
-    if earlier.mark != forward[0].draws.get((key(piece.cell), 1), Draw()).mark:
+    span = forward[0].spans[0]
+    earlier = first(draw_only, span._replace(start=0, stop=span.stop - span.start))
+    if earlier.mark != forward[0].draws.get((key(span.cell), 1), Draw()).mark:
         return
     # The data are fixed, but the analysis may draw in a way that cannot be seen, as it does in R.
     observed = list(forward)
     later = 1 + max(block for each in forward for _, block in each.draws)
-    pieces = [p for cell in cells for p in islice(_pieces(design, [cell], later), 2)]
-    pieces = (pieces + list(islice(_pieces(design, cells, later + 2), _MOST_BLOCKS)))[:_MOST_BLOCKS]
-    while pieces and sum(each.seconds for each in observed[len(forward) :]) < _SAME_DRAWS_SECONDS:
-        observed.append(observer(pieces, _LEAST_SECONDS))
-        pieces = pieces[len(observed[-1].pieces) :]
+    spans = [p for cell in cells for p in islice(_spans(design, [cell], later), 2)]
+    spans = (spans + list(islice(_spans(design, cells, later + 2), _MOST_BLOCKS)))[:_MOST_BLOCKS]
+    while spans and sum(each.seconds for each in observed[len(forward) :]) < _SAME_DRAWS_SECONDS:
+        observed.append(observer(spans, _LEAST_SECONDS))
+        spans = spans[len(observed[-1].spans) :]
         if _show_variety(observed, design):
             return
     succeeded = [rows[0] for rows in _rows(observed).values() if rows[0]["error"] is None]

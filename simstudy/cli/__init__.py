@@ -11,7 +11,7 @@ import click
 
 from simstudy import __version__
 from simstudy.cli._group import group
-from simstudy.engine.execute import interrupts
+from simstudy.engine.execute import interrupts, launch
 from simstudy.errors import InputError, on_command_line
 
 command = click.version_option(__version__, prog_name="simstudy")(group(__name__, __doc__))
@@ -24,6 +24,8 @@ def main(arguments: list[str] | None = None) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if arguments is None:  # so this process is the command, and not a caller's program
         _collect_less_garbage()
+        if _runs_a_study():
+            launch.preload()  # the fork server imports its libraries while this process does
     logging.basicConfig(format="%(message)s")
     logging.getLogger("simstudy").setLevel(logging.INFO)
     before = on_command_line.set(True)
@@ -46,10 +48,14 @@ def main(arguments: list[str] | None = None) -> None:
     sys.exit(status or 0)
 
 
+def _runs_a_study() -> bool:
+    return sys.argv[1:2] in (["run"], ["plan"], ["replay"]) and "--help" not in sys.argv
+
+
 def _collect_less_garbage() -> None:
     """Searching the imported libraries for reference cycles takes a quarter of a short command's time."""
     atexit.register(gc.freeze)
-    if {"run", "plan", "replay"}.isdisjoint(sys.argv[1:2]):  # a user's study may hold large arrays in cycles
+    if not _runs_a_study():  # a user's study may hold large arrays in cycles
         gc.set_threshold(200_000)
 
 

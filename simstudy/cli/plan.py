@@ -15,6 +15,7 @@ from simstudy.cli import _config, _shared
 @click.option("--power", type=float, help="The power to reach.  [default: 0.8]")
 @click.option("--measure", metavar="NAME", help="The measure to plan for, if it is not the study's power.")
 @click.option("--target", type=float, help="The value that --measure must reach, in place of --power.")
+@click.option("--parameter", multiple=True, metavar="NAME", help="Plan for this parameter alone. Repeatable.")
 @click.option("--axis", default="N", show_default=True, metavar="NAME", help="The axis to solve along.")
 @click.option("--limit", default=10_000, type=float, show_default=True, help="The largest level to try.")
 @_shared.table_option("--save", "the table")
@@ -66,7 +67,7 @@ def _described(table: Any, axis: str, measure: str, target: float) -> str:
         for found, lower, upper, status in table.iloc[:, -4:].itertuples(index=False)
     ]
     body = design[varying(design, list(design.columns))].astype(object).map(shown)
-    heading = (
-        f"The {'smallest N' if axis == 'N' else axis} for {measure} {target:g}{' at ' * bool(fixed)}{fixed}"
-    )
+    heading = f"The {'smallest N' if axis == 'N' else axis} for {measure} {target:g}"
+    if fixed:
+        heading += f" at {fixed}"
     return f"{heading}\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"

@@ -26,7 +26,8 @@ def command(run: Path, as_json: bool) -> None:
     if not as_json:
         click.echo("\n".join(_lines(state)))
         return
-    totals = {name: getattr(state, name) for name in ("finished", "rows", "done", "missing", "failed")}
+    names = ("finished", "rows", "done", "missing", "failed", "queued_tasks", "queued_rows")
+    totals = {name: getattr(state, name) for name in names}
     unusable = {str(path): reason for path, reason in state.unusable.items()}
     groups = state.groups.astype(object).where(state.groups.notna(), None)
     _shared.echo_json({**totals, "unusable": unusable, "groups": groups})
@@ -43,6 +44,10 @@ def _lines(state: "Status") -> Iterator[str]:
     yield f"  done     {state.done:,} of {most}{state.rows:,} rows ({100 * state.done // state.rows}%)"
     yield f"  missing  {most}{state.missing:,}"
     yield f"  failed   {state.failed:,}"
+    if state.queued_tasks:
+        rest = state.missing - state.queued_rows
+        others = f"; the other {rest:,} are not submitted" if rest else ""
+        yield f"  queued   {state.queued_rows:,} rows in {state.queued_tasks:,} Slurm task(s){others}"
     if len(lacking):
         yield "\nMissing:"
         shown = lacking.head(_MOST_SHOWN)

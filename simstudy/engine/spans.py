@@ -45,5 +45,14 @@ class Batch:
     seconds: Mapping[Group, Seconds] = field(default_factory=dict)
 
 
+def span_of_row(spans: Iterable[Span], row: int) -> Span:
+    """The one replicate that is this row of a batch with these spans."""
+    for span in spans:
+        if row < span.stop - span.start:
+            return span._replace(start=span.start + row, stop=span.start + row + 1)
+        row -= span.stop - span.start
+    raise IndexError("the spans have no such row")
+
+
 def count_rows(spans: Iterable[Span]) -> int:
     return sum((span.stop - span.start) * len(span.arms) for span in spans)

@@ -11,10 +11,11 @@ import pyarrow as pa
 from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.engine.store.columns import ARROW_TYPES, parameter_column, per_parameter
+from simstudy.engine.store.index import keys
 from simstudy.engine.store.long import lengthened, row_counts
 from simstudy.engine.store.reading import CODED_LISTS, Selection
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import offsets, ranges
+from simstudy.engine.store.store import Store
 from simstudy.errors import InputError, unknown
 from simstudy.summary.evaluate import packed
 from simstudy.summary.memory import free_memory
@@ -50,8 +51,8 @@ def rows_of(store: Store, groups: pa.Table, columns: Sequence[str] | None) -> pd
     columns, names = _wanted(store, columns)
     labels = groups.select([name for name in columns if name in groups.column_names])
     results = [name for name in columns if name not in (*labels.column_names, "replicate")]
-    index, counts = store.catalogue.index, groups["replicates"].to_numpy()
-    selection, group, first = index.locate(store.catalogue.numbers(groups), 0, counts)
+    index = store.index
+    selection, group, first = store.locate(keys(index.numbers(groups), 0, groups["replicates"].to_numpy()))
 
     replicates = selection.length  # in each range of the selection
     sizes = {name: index.sizes(selection, [name]).sum() for name in results}

@@ -1,5 +1,6 @@
 """A stored run, as Python sees it."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,15 @@ import pyarrow as pa
 
 from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import with_counts
+from simstudy.engine.store.store import Store
 from simstudy.errors import InputError
 from simstudy.summary.loading import matching, rows_of
 from simstudy.summary.summarise import so_far, stored_defaults
 from simstudy.summary.summary_file import read_summary
 from simstudy.summary.troubles import troubles
+
+log = logging.getLogger("simstudy")
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,7 @@ class Run:
         """A description of each measure, the main one first."""
         if declared := self.folder.notes()["measures"]:
             return declared
-        store = self.folder.store()
-        store.scan()
-        return [measure.describe() for measure in stored_defaults(store)]
+        return [measure.describe() for measure in stored_defaults(self.folder.store())]
 
     @property
     def trusted_edits(self) -> list[str]:
@@ -76,13 +77,14 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return (self.path / "summary.csv").exists()
+        """Whether the current design has its summary and all its rows, as `status` would say."""
+        return (self.path / "summary.csv").exists() and self.folder.finished()
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The contents of `summary.csv`."""
         manifest = self.folder.manifest
-        if not self.finished:
+        if not (self.path / "summary.csv").exists():
             raise InputError(f"{self.path} is not finished. Finish it with: simstudy run {self.path}")
         return read_summary(self.path / "summary.csv", manifest["axes"] | manifest["methods"])
 
@@ -101,7 +103,10 @@ class Run:
         """
         design = self.folder.groups().to_pandas().drop(columns=["arm_id", "replicates"])
         chosen = matching(design, where or {}) & (cells is None or design["cell_id"].isin(cells).to_numpy())
-        return rows_of(self._store(), self._groups(chosen, first), columns)
+        store = self._store()
+        if self.folder.summarised() and not store.holds(self.folder.groups()):
+            log.warning(f"{self.path} has lost some rows. To compute them again: simstudy run {self.path}")
+        return rows_of(store, self._groups(chosen, first), columns)
 
     def troubles(self, groups: Iterable[int] | None = None) -> pd.DataFrame:
         """The commonest errors and warnings, of the whole design or of these rows of `design`.

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from simstudy import atomic
 from simstudy.engine.store.columns import parameter_column
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import with_counts
+from simstudy.engine.store.store import Store
 from simstudy.summary.declared import default_measures
 from simstudy.summary.evaluate import NUMBERS, Lines, Spread
 from simstudy.summary.lines import expanded, in_order, labelled, passes
@@ -73,14 +73,14 @@ def _lines(
 
 def so_far(store: Store, groups: pa.Table) -> pa.Table:
     """The groups, with `replicates` cut at the first that is not stored. A group with none gets no lines."""
-    unbroken, _ = store.catalogue.counts(groups)
+    unbroken, _ = store.index.counts(groups)
     return with_counts(
         groups.drop_columns("replicates"), np.minimum(unbroken, groups["replicates"].to_numpy())
     )
 
 
 def stored_defaults(store: Store) -> list[Measure]:
-    """The measures of a scanned store whose study declares none."""
+    """The measures of a store whose study declares none."""
     return default_measures(store.results, store.axes | store.methods)
 
 
@@ -93,7 +93,7 @@ def seconds_name(store: Store, taken: Sequence[str]) -> str:
 def _seconds(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> Lines:
     """The mean time that `analyse` took for a replicate, in each group that was timed."""
     name = seconds_name(store, [measure.name for measure in measures])
-    count, total, squares = store.catalogue.seconds(store.catalogue.numbers(groups))
+    count, total, squares = store.seconds(groups)
     mean = total / count
     error = np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
     shown = np.minimum(count.astype(np.int64), groups["replicates"].to_numpy())

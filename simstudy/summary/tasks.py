@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.engine.store.columns import parameter_column, per_parameter
-from simstudy.engine.store.index import Index
+from simstudy.engine.store.index import Index, keys
 from simstudy.engine.store.long import row_counts
+from simstudy.engine.store.parquet import ROW_GROUP_ROWS
 from simstudy.engine.store.reading import CODED_LISTS, Selection
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import coded, offsets, ranges
-from simstudy.engine.store.writer import ROW_GROUP_ROWS
+from simstudy.engine.store.store import Store
 from simstudy.summary.evaluate import CHUNK_ROWS, Chunk, Reference, arrays, packed, taken
 from simstudy.summary.windows import WINDOW_FIELDS, Windows
 
@@ -72,7 +72,7 @@ def tasks_for(
         whole: Whether each group must be one window.
         at_least: About how many tasks to make, however few rows there are.
     """
-    index, numbers = store.catalogue.index, store.catalogue.numbers(groups)
+    index, numbers = store.index, store.index.numbers(groups)
     settings = [name for name in columns if name in groups.column_names]
     stored = [name for name in columns if name not in settings]
     by_parameter = any(per_parameter(store.results.get(name, "")) for name in stored)
@@ -83,21 +83,23 @@ def tasks_for(
 
     values_in_a_row = max(len(columns), 1) * (_MANY_PARAMETERS if names else 1)
     table = _windows(groups, None if whole else values_in_a_row, index, numbers)
-    found = index.locate(numbers[table["group"]], table["start"], table["start"] + table["length"])
-    assert found.selection.length.sum() == table["length"].sum(), "some rows to summarise are not stored"
+    selection, window, _ = store.locate(
+        keys(numbers[table["group"]], table["start"], table["start"] + table["length"])
+    )
+    assert selection.length.sum() == table["length"].sum(), "some rows to summarise are not stored"
     levels = taken(arrays(groups, settings), table["group"])
     partners = {reference: _partner_arms(groups, list(store.methods), reference) for reference in references}
     windows = Windows(table, levels, partners, names, complete)
 
     truths = [field.name for field in schema if field.type == pa.bool_()]  # each is half the work of a number
-    sizes = index.sizes(found.selection, [name for name in stored if name not in truths])
-    sizes = np.bincount(found.span, sizes, len(table)) + (4 * len(truths) + 1) * table["length"]
+    sizes = index.sizes(selection, [name for name in stored if name not in truths])
+    sizes = np.bincount(window, sizes, len(table)) + (4 * len(truths) + 1) * table["length"]
 
     def divided(limit: float) -> list[Task]:
         return [
             Task(
                 windows.part(start, stop),
-                found.selection.part(*found.span.searchsorted([start, stop])),
+                selection.part(*window.searchsorted([start, stop])),
                 schema,
             )
             for start, stop in packed(table["slab"], sizes, limit)
@@ -105,7 +107,7 @@ def tasks_for(
 
     usual = _MOST_BYTES if names else np.clip(sizes.sum() / _USUAL_TASKS, _LEAST_BYTES, _MOST_BYTES)
     tasks = divided(min(usual, sizes.sum() / at_least + 1))
-    return divided(_BYTES_IF_SCATTERED) if at_least == 1 and _are_scattered(tasks, found.selection) else tasks
+    return divided(_BYTES_IF_SCATTERED) if at_least == 1 and _are_scattered(tasks, selection) else tasks
 
 
 def _are_scattered(tasks: Sequence[Task], whole: Selection) -> bool:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import ranges
+from simstudy.engine.store.store import Store
 from simstudy.summary.evaluate import truths
 from simstudy.summary.tasks import tasks_for
 

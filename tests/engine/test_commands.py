@@ -127,7 +127,7 @@ def test_a_dry_run_knows_which_cells_are_precise_enough():
     assert simstudy.dry_run(BLOCKS, "grid.N=5,9,11", out="out", **settings).missing == 10_000
 
 
-def test_the_estimate_leaves_out_compiling(monkeypatch):
+def test_the_estimate_leaves_out_compiling(monkeypatch, in_this_process):
     """On a made-up clock, a cell takes a minute to compile and then N milliseconds a replicate."""
 
     class Clock:
@@ -137,7 +137,7 @@ def test_the_estimate_leaves_out_compiling(monkeypatch):
     def generate(rng, N):
         Clock.now += N / 1000 + 60 * (N not in compiled)
         compiled.add(N)
-        return 0.0
+        return rng.random()
 
     compiled = set()
     monkeypatch.setattr(simulate, "time", Clock)

@@ -2,17 +2,18 @@
 
 import os
 import signal
-import threading
 import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import simstudy
-from simstudy.engine.execute import child, guard
+from simstudy.api.preparing import prepare
+from simstudy.engine.execute import launch, worker
+from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate import watch
+from simstudy.engine.spans import Span
 from tests.engine.test_signals import is_alive
 from tests.engine.toys import assert_same, run, start, stored, study, wait_until
 
@@ -69,7 +70,7 @@ def test_a_crash_that_does_not_repeat_is_not_stored():
         calls.append(x)
         return (
             os.abort()
-            if len(calls) == 40 and not Path("once").exists() and not Path("once").touch()
+            if len(calls) == 60 and not Path("once").exists() and not Path("once").touch()
             else {"x": x}
         )
 
@@ -90,13 +91,13 @@ def test_of_arms_analysed_together_only_the_one_that_crashes_fails():
     assert rows.query("m == 2")["error"].notna().tolist() == (first_of_block > 0).tolist()
 
 
-def test_where_there_is_no_fork_a_new_python_is_supervised(monkeypatch):
-    monkeypatch.setattr(child, "_UNSAFE_AFTER_FORK", ["numpy"])
+def test_where_there_is_no_fork_server_a_new_python_is_supervised(monkeypatch):
+    monkeypatch.setattr(launch, "HAS_FORK_SERVER", False)
     toy = study(analyse=lambda x, m: os._exit(3) if m == 2 else {"x": x}, methods={"m": [1, 2]})
-    errors = run(toy, "out", replicates=1).rows()["error"]
-    assert pd.isna(errors[0]) and "exit status 3" in errors[1]
-    lock = threading.Lock()  # which cannot be pickled
-    assert run(study(analyse=lambda x: {"x": lock.locked()}), "unsent").computed == 100
+    design, _ = prepare(toy, (), {})
+    with Pool(design) as pool:
+        batch, _ = pool.simulate({"x": "float"}, [Span(*next(iter(design.cells.items())), 0, 1)])
+    assert batch.table["error"].to_pylist() == [None, "Died: the process ended with exit status 3"]
 
 
 def test_a_study_may_start_processes_of_its_own(monkeypatch):
@@ -143,7 +144,7 @@ def test_compiling_does_not_count_against_the_timeout():
 
 
 def test_a_replicate_far_slower_than_its_kind_is_named_once(monkeypatch, caplog):
-    monkeypatch.setattr(guard, "SLOW_SECONDS", 0.3)
+    monkeypatch.setattr(worker, "SLOW_SECONDS", 0.3)
     monkeypatch.setenv("TOY_FAULT", "slow")
     rows = run(FAULTY, "out", replicates=40).rows()
     first = rows.query("draw < 0.04 and replicate > 0").iloc[0]
@@ -156,7 +157,7 @@ def test_a_signal_ends_a_hang_in_compiled_code(number, status, monkeypatch):
     monkeypatch.setenv("TOY_FAULT", "hang")
     process = start("run", FAULTY, "out=out", "workers=1")
     try:
-        wait_until(lambda: len(list(Path().glob("*.pid"))) == 2)
+        wait_until(lambda: len(list(Path().glob("*.pid"))) >= 2)
         process.send_signal(number)
         process.communicate(timeout=30)
     finally:

@@ -1,4 +1,4 @@
-"""Stored runs must outlive releases. If a test here fails, raise the format version: leave `format1/` be."""
+"""Stored runs must outlive releases. If a test here fails, raise the format version: leave the runs be."""
 
 import shutil
 from dataclasses import replace
@@ -15,7 +15,7 @@ from simstudy.engine.simulate.streams import stream
 from simstudy.summary.measures import mean
 from tests.engine.toys import assert_same, run, stored, study, summary
 
-FORMAT_1 = Path(__file__).parent / "format1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / name for name in ("format1", "format2"))
 PINNED = Study.of(
     study(
         generate=lambda rng, size, N: rng.random(size) * N,
@@ -45,6 +45,39 @@ def test_a_run_of_format_1_can_be_read_and_extended():
     assert not Path("old/set_aside").exists()
     assert simstudy.Run(Path("old")).folder.manifest["format_version"] == 2
     assert_same("old", run(PINNED, "new", replicates=11))
+
+
+@pytest.mark.parametrize(
+    ("name", "loaded", "done", "failed", "settings", "computed"),
+    [
+        ("finished", 48, 48, 8, {"replicates": 15}, 12),
+        ("timed_out", 48, 48, 13, {"timeout": 60}, 5),
+        ("killed", 24, 64, 8, {}, 56),
+    ],
+)
+def test_runs_of_format_2_open_whole_and_resume(name, loaded, done, failed, settings, computed):
+    """Release 0.2.0 made them, of a user's study with parameters. `killed` has 40 rows in a checkpoint."""
+    old, quiet = shutil.copytree(FORMAT_2, Path("runs")) / name, {"report": False, "progress": False}
+    state = simstudy.status(old)
+    assert (len(simstudy.load(old, ["replicate", "error"])), state.done, state.failed) == (
+        loaded,
+        done,
+        failed,
+    )
+    assert simstudy.Run(old).finished == state.finished == (name != "killed")
+    assert simstudy.run(old, **quiet | settings).computed == computed
+    assert not (old / "set_aside").exists()
+    assert_same(old, simstudy.run(old, out="new", **quiet))
+
+
+def test_a_run_of_format_2_gives_its_estimates_again():
+    old = shutil.copytree(FORMAT_2, Path("runs")) / "timed_out"
+    before = simstudy.Run(old).summary
+    (old / "summary.csv").unlink()
+    again = simstudy.run(old, report=False, progress=False)
+    both = before.merge(again.summary, on=["cell_id", "method", "parameter", "measure"])
+    assert again.computed == 0 and len(both) == len(before)
+    assert both["estimate_y"].tolist() == pytest.approx(both["estimate_x"].tolist())
 
 
 def test_cell_and_arm_ids():

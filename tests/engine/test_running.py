@@ -8,27 +8,21 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.api.preparing import prepare
+from simstudy.api.run import executed
 from simstudy.engine.design import axes
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, snapshot, stored, study, summary
 
+pytestmark = pytest.mark.usefixtures("in_this_process")  # test_promises.py has workers
 BOTH = pytest.mark.parametrize("toy", [PLAIN, BLOCKS], ids=["plain", "blocks"])
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
-def test_threads_and_task_sizes_change_nothing(workers, request):
+def test_the_sizes_of_batches_and_files_change_nothing(request):
     run(BLOCKS, "one", replicates=500)
     request.getfixturevalue("small_files")
-    run(BLOCKS, "many", replicates=500, workers=workers)
+    run(BLOCKS, "many", replicates=500)
     assert len(list(Path("many/replicates").iterdir())) > 5
     assert_same("one", "many")
-
-
-def test_processes_change_nothing(eager_processes):
-    methods = "grid.method=mean,flaky,broken"
-    run(PLAIN, "1", methods)
-    for workers in (2, 3):
-        run(PLAIN, str(workers), methods, workers=workers)
-        assert_same("1", str(workers))
 
 
 def test_the_order_of_the_grid_changes_no_row():
@@ -183,3 +177,41 @@ def test_the_command_prints_the_table_and_where_to_look(cli):
     assert "positive" in printed.out
     assert "Computed 200 rows. See runs/blocks/summary.csv" in printed.out
     assert "Nothing was left to compute" in cli("run", "runs/blocks", "report=false").out
+
+
+def test_overwrite_starts_afresh_and_keeps_the_old_run_whole():
+    old = simstudy.load(run(PLAIN, "out", replicates=5))
+    Path("out/notes.txt").write_text("mine")
+    assert simstudy.dry_run(BLOCKS, out="out", seed=1, overwrite=True).stored == 0
+    assert_same(run(BLOCKS, "out", seed=1, overwrite=True), run(BLOCKS, "fresh", seed=1, overwrite=True))
+    (kept,) = Path("out/set_aside").iterdir()
+    pd.testing.assert_frame_equal(simstudy.load(kept), old)
+    assert Path("out/notes.txt").read_text() == "mine"
+    assert run("out", "out", overwrite=True).computed == 400
+    assert run("out", "out").computed == 0
+
+
+def test_overwrite_touches_no_folder_of_the_user_s_and_no_run_that_is_under_way():
+    Path("mine").mkdir()
+    Path("mine/config.yaml").write_text("mine")
+    with executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 5, "report": False}), progress=False):
+        before = snapshot(".")
+        for out, more, message in [
+            ("mine", [], "not a run"),
+            ("out", [], "is running"),
+            ("out", ["shard=1/2"], "shard"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                run(BLOCKS, out, *more, overwrite=True)
+        assert snapshot(".") == before
+
+
+def test_a_multirun_makes_a_run_for_each_value():
+    runs = run(BLOCKS, "out", "seed=1,2", multirun=True)
+    assert [each.folder.manifest["seed"] for each in runs] == [1, 2]
+
+
+def test_the_first_failure_is_shown_once(caplog):
+    rows = run(PLAIN, "out", "grid.N=5").rows().dropna(subset="error")
+    (line,) = [message for message in caplog.messages if "First failure" in message]
+    assert f"replicate {rows['replicate'].min()} " in line and "flaky gave way" in line

@@ -8,7 +8,7 @@ import pytest
 
 from simstudy import InputError
 from simstudy.api.preparing import prepare
-from simstudy.engine.execute.executors.slurm import Slurm, sbatch_settings
+from simstudy.engine.execute.slurm import queued_tasks, sbatch_settings
 from tests.engine.toys import PLAIN
 
 
@@ -53,10 +53,13 @@ def test_flags_that_would_lose_tasks_are_refused():
 
 
 def test_a_renamed_job_on_another_cluster_is_found(monkeypatch):
-    Path("simstudy-a.json").write_text(json.dumps([[["cell", ["arm"], 0, 5]], [["cell", ["arm"], 5, 9]]]))
-    Path("simstudy-a.job").write_text(json.dumps({"clusters": "far", "number": "12"}))
+    Path("slurm").mkdir()
+    Path("slurm/simstudy-a.json").write_text(
+        json.dumps([[["cell", ["arm"], 0, 5]], [["cell", ["arm"], 5, 9]]])
+    )
+    Path("slurm/simstudy-a.job").write_text(json.dumps({"clusters": "far", "number": "12"}))
     queue = "CLUSTER: far\n12|1|mine|/run/.submission_file_1.sh\n13|0|mine|/other/.submission_file_2.sh"
     Path("squeue").write_text(f'#!/bin/sh\ncase "$*" in *--clusters=far*) echo "{queue}";; esac\n')
     Path("squeue").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
-    assert Slurm(Path.cwd(), {}).queued() == {"simstudy-a.1": [(("cell", "arm"), 5, 9)]}
+    assert queued_tasks(Path.cwd()) == {"simstudy-a.1": [("cell", "arm", 5, 9, 0)]}

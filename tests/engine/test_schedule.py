@@ -4,9 +4,6 @@ import pytest
 from simstudy.api.preparing import prepare
 from simstudy.engine.execute import missing, schedule
 from simstudy.engine.execute.costs import Costs
-from simstudy.engine.execute.executors.local import LocalPool
-from simstudy.engine.store.ledger import Ledger
-from simstudy.engine.store.schema import Span
 from tests.engine.toys import BLOCKS
 
 
@@ -14,27 +11,15 @@ def design(*overrides):
     return prepare(BLOCKS, overrides, {})[0]
 
 
-def replicates(pieces):
-    return sorted((p.cell.n_obs, r) for p in pieces for r in range(p.start, p.stop))
-
-
-def test_the_ledger_agrees_with_a_set():
-    rng, ledger, have, group = np.random.default_rng(2), Ledger(), set(), ("cell", "arm")
-    for _ in range(60):
-        start = int(rng.integers(200))
-        span = Span(group, start, start + int(rng.integers(1, 12)))
-        wanted = set(range(span.start, span.stop))
-        assert {r for gap in ledger.missing(span) for r in range(gap.start, gap.stop)} == wanted - have
-        ledger.cover(span)
-        have |= wanted
-        assert len(ledger.entries[group]) == sum(r - 1 not in have for r in have)
+def replicates(spans):
+    return sorted((p.cell.n_obs, r) for p in spans for r in range(p.start, p.stop))
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 40])
 def test_shares_cover_the_design_and_cost_alike(count):
     uneven = design("grid.N=1,3,10,30,300", "replicates=20000")
     shares = schedule.shares(uneven, missing.whole(uneven), count)
-    assert replicates(piece for share in shares for piece in share) == replicates(missing.whole(uneven))
+    assert replicates(span for share in shares for span in share) == replicates(missing.whole(uneven))
     loads = [sum(map(Costs(uneven.study).estimate, share)) for share in shares]
     assert max(loads) < 1.07 * np.mean(loads)
 
@@ -50,17 +35,17 @@ def test_shares_do_not_depend_on_the_order_of_the_grid():
 def test_tasks_and_the_time_left_follow_the_clock(error):
     """The study's `cost` is off by a factor, and the first task spends 30 s compiling."""
     toy = design("grid.N=100,200,400", "replicates=200000")
-    costs, pieces, lengths, forecasts, done = Costs(toy.study), missing.whole(toy), [], [], []
-    costs.expect(pieces)
-    for task, _ in schedule.tasks(pieces, costs, LocalPool(1)):
-        seconds = [error * costs.estimate(piece) for piece in task]
-        for piece, taken in zip(task, seconds, strict=True):
-            costs.observe(piece, taken + 30 * (not lengths))
+    costs, spans, lengths, forecasts, done = Costs(toy.study), missing.whole(toy), [], [], []
+    costs.expect(spans)
+    for task, _ in schedule.tasks(spans, costs, lambda: 1):
+        seconds = [error * costs.estimate(span) for span in task]
+        for span, taken in zip(task, seconds, strict=True):
+            costs.observe(span, span.stop - span.start, taken + 30 * (not lengths))
         costs.update(now=True)
         lengths.append(sum(seconds))
         forecasts.append(costs.left)
         done += task
-    assert replicates(done) == replicates(pieces)
+    assert replicates(done) == replicates(spans)
     assert max(lengths[2:]) < max(1.1 * schedule.LONGEST_SECONDS, 2 * error * 400e-6 * 32)
     assert len(lengths) < 60 + 4 * sum(lengths)
     assert forecasts[2] == pytest.approx(sum(lengths[3:]), rel=0.01)
@@ -68,11 +53,11 @@ def test_tasks_and_the_time_left_follow_the_clock(error):
 
 def test_the_share_done_never_falls_whatever_the_timings():
     rng, toy = np.random.default_rng(4), design("grid.N=100,200,400", "replicates=20000")
-    costs, pieces, shares = Costs(toy.study), missing.whole(toy), [0.0]
-    costs.expect(pieces)
-    for task, _ in schedule.tasks(pieces, costs, LocalPool(2)):
-        for piece in task:
-            costs.observe(piece, costs.estimate(piece) * rng.lognormal(0, 2))
+    costs, spans, shares = Costs(toy.study), missing.whole(toy), [0.0]
+    costs.expect(spans)
+    for task, _ in schedule.tasks(spans, costs, lambda: 2):
+        for span in task:
+            costs.observe(span, span.stop - span.start, costs.estimate(span) * rng.lognormal(0, 2))
         costs.update(now=True)
         shares.append(costs.share_done)
     assert np.all(np.diff(shares) > 0)

@@ -4,7 +4,9 @@ import errno
 import itertools
 import os
 import shutil
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +18,19 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.api.preparing import prepare
+from simstudy.engine.design.study import Study
+from simstudy.engine.execute import pool
 from simstudy.engine.simulate import replicates as simulate
 from simstudy.engine.simulate.outcomes import Outcome, TimedOut, tabulate
-from simstudy.engine.simulate.trial import result_columns
-from simstudy.engine.store import parquet, writer
-from simstudy.engine.store.catalogue import Catalogue
-from simstudy.engine.store.columns import result_schema
+from simstudy.engine.spans import Batch, Span
+from simstudy.engine.store import journal, parquet
+from simstudy.engine.store import manifest as manifests
 from simstudy.engine.store.folder import Folder
 from simstudy.engine.store.footer import Footer
-from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, group_keys
-from tests.engine.toys import BLOCKS, assert_same, run, stored, study, wait_until
+from simstudy.engine.store.index import Index
+from tests.engine.toys import BLOCKS, assert_same, run, stored, study
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
 FIRST = Path("out/replicates/00000001.parquet")
 
 
@@ -34,29 +38,36 @@ FIRST = Path("out/replicates/00000001.parquet")
 def whole(tmp_path_factory):
     """A finished run of `BLOCKS` in several files, to copy and to compare with."""
     with pytest.MonkeyPatch.context() as small:
+        small.setattr(pool, "_pickled", lambda design: None)
         small.setattr(simulate, "BATCH_BYTES", 2000)
-        small.setattr(writer, "FILE_ROWS", 150)
+        small.setattr(journal, "FILE_ROWS", 150)
         return run(BLOCKS, tmp_path_factory.mktemp("whole")).path
 
 
 @pytest.fixture
 def new_writer():
-    """Makes writers on one folder, as separate processes would. `add` gives each row its replicate number."""
+    """Makes writers on one folder, as separate commands would be."""
     design, _ = prepare(study(methods={"m": [0, 1]}, columns={"x": float}), (), {})
-    folder, labeller = Folder.create(Path("out"), design, result_columns), Labeller(design_table(design))
+    folder, ((cell, arms),) = Folder.create(Path("out"), design, {"x": "float"}), design.cells.items()
 
-    class Numbering(writer.Writer):
-        def put(self, arm, start, stop):
-            columns = [np.arange(start, stop, dtype=float), *[pa.nulls(stop - start, pa.string())] * 2]
-            span = Span(list(labeller.position)[arm], start, stop)
-            self.add(Batch([span], pa.table(columns, schema=result_schema(folder.results))))
+    class Writer:
+        def __init__(self, timeout=None):
+            self.store, self.name = folder.store(timeout, repair=True), uuid.uuid4().hex
+            self.journal = journal.Journal(folder.path, folder.manifest, timeout, self.name)
+
+        def span(self, arm, start, stop):
+            return Span(cell, (arms[arm],), start, stop)
+
+        def put(self, arm, start, stop, results=None):
+            """By default each row's result is its replicate's number."""
+            results = results or [{"x": float(i)} for i in range(start, stop)]
+            table = tabulate([*map(Outcome, results)], folder.results)
+            self.store.commit(self.journal.append(Batch([self.span(arm, start, stop)], table)))
 
         def flush(self):
-            super().flush()
-            for part in self.take_parts():
-                self.store.commit_part(part)
+            self.store.adopt(lambda writer: writer == self.name)
 
-    return lambda: Numbering(folder.store(), labeller, "test")
+    return Writer
 
 
 def test_racing_writers_store_each_row_once(new_writer, small_files):
@@ -68,8 +79,8 @@ def test_racing_writers_store_each_row_once(new_writer, small_files):
             mine.put(*work[i])
         mine.flush()
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(write, range(4)))
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(write, range(4)))
     rows = stored("out")
     assert rows["replicate"].tolist() == rows["x"].tolist() == [*range(600)] * 2
     assert not Path("out/set_aside").exists()
@@ -77,38 +88,52 @@ def test_racing_writers_store_each_row_once(new_writer, small_files):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_catalogue_agrees_with_a_dict_of_rows(seed):
-    rng, catalogue, failed = np.random.default_rng(seed), Catalogue({}), {}
+def test_the_index_agrees_with_a_dict_of_rows(seed):
+    rng, index, failed, refused = np.random.default_rng(seed), Index(), {}, []
     groups = [(cell, arm) for cell in "abc" for arm in "xy"]
-    for number in range(150):
-        chosen = [
+    for number in range(60):
+        starts = [
             (groups[i], int(rng.integers(12))) for i in rng.choice(6, rng.integers(1, 3), replace=False)
         ]
-        spans = [Span(group, start, start + int(rng.integers(1, 4))) for group, start in chosen]
-        rows = [(span.group, r) for span in spans for r in range(span.start, span.stop)]
-        fails = number % 3 == 0
-        listed = [(*group, start, stop, fails * (stop - start)) for group, start, stop in spans]
-        footer = Footer.from_json(Footer.of(listed, {}, {}, {}, None).to_json())
-        assert catalogue.committed(spans).tolist() == [row in failed for row in rows]
-        assert catalogue.repeats(footer) == any(row in failed for row in rows)
-        if not catalogue.repeats(footer):
-            catalogue.add(Path(str(number)), footer)
+        spans = [(*group, start, start + int(rng.integers(1, 4))) for group, start in starts]
+        rows, fails = (
+            [((c, a), r) for c, a, start, stop in spans for r in range(start, stop)],
+            number % 3 == 0,
+        )
+        footer = Footer.from_json(Footer.of([(*s, fails * (s[3] - s[2])) for s in spans]).to_json())
+        wanted = index.keys_in(footer)
+        gaps = [(spans[i][:2], r) for i, *ends in zip(*index.gaps(wanted), strict=True) for r in range(*ends)]
+        assert gaps == [row for row in rows if row not in failed]
+        assert index.repeats(footer) == (gaps != rows)
+        successes = [any(failed.get((s[:2], r)) is False for r in range(*s[2:])) for s in spans]
+        assert index.any_succeeded(wanted).tolist() == successes
+        if gaps == rows:
+            index.add(Path(str(number)), footer)
             failed |= dict.fromkeys(rows, fails)
-    entries = [(group, entry) for group, its in catalogue.ledger.entries.items() for entry in its]
-    assert {(group, r): e.failed > 0 for group, e in entries for r in range(e.start, e.stop)} == failed
+        else:
+            refused.append((footer, rows))
+
+    def listed(index):
+        return [
+            ((g, r), n > 0) for g, spans in index.stored().items() for *ends, n in spans for r in range(*ends)
+        ]
+
+    assert dict(listed(index)) == failed
+    more = listed(index.plus((None, footer) for footer, _ in refused))
+    assert sorted(row for row, _ in more) == sorted({*failed, *(row for _, rows in refused for row in rows)})
     table = pa.table(list(zip(*groups, ("new", "x"), strict=True)), names=["cell_id", "arm_id"])
-    for group, unbroken, failures in zip(group_keys(table), *catalogue.counts(table), strict=True):
+    for group, unbroken, failures in zip([*groups, ("new", "x")], *index.counts(table), strict=True):
         assert unbroken == next(r for r in range(99) if (group, r) not in failed)
         assert failures == sum(failed.get((group, r), 0) for r in range(99))
-    assert not catalogue.has_repeats()
-    catalogue.add(Path("again"), footer)
-    assert catalogue.has_repeats()
+    assert not index.has_repeats()
+    index.add(Path("again"), refused[0][0])
+    assert index.has_repeats()
 
 
 def test_a_listing_that_lags_causes_no_duplicate(new_writer, monkeypatch):
     first, second = new_writer(), new_writer()
     with monkeypatch.context() as stale:
-        stale.setattr(Path, "glob", lambda *arguments: [])
+        stale.setattr("simstudy.atomic.visible", lambda *arguments: [])
         for each, stop in ((first, 10), (second, 15)):
             each.put(0, 0, stop)
             each.flush()
@@ -132,49 +157,78 @@ def test_the_index_does_not_grow_with_the_number_of_tasks(new_writer):
         mine.put(0, start, start + 1)
         mine.put(1, start, start + 1)
     mine.flush()
-    assert len(parquet.read_footer(FIRST, mine.store.owner, verify=True).spans) == 2
+    assert [*mine.store.index.stored().values()] == [[(0, 200, 0)]] * 2
     rows = stored("out")
     assert rows["x"].tolist() == rows["replicate"].tolist()
 
 
-def test_a_checkpoint_outlives_its_writer(new_writer, monkeypatch):
-    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
-    killed, store = new_writer(), new_writer().store
+def test_a_journal_that_is_cut_anywhere_keeps_its_whole_batches(new_writer):
+    killed, ends = new_writer(), []
+    for start in (0, 5, 10):
+        killed.put(0, start, start + 5)
+        ends.append(killed.journal.path.stat().st_size)
+    content, (group,) = killed.journal.path.read_bytes(), killed.store.saved().stored()
+    for size in [*range(0, len(content), 37), *ends]:
+        killed.journal.path.write_bytes(content[:size])
+        assert len(killed.store.saved().stored().get(group, [])) == sum(end <= size for end in ends)
+
+
+def test_a_worker_goes_on_with_the_torn_journal_of_the_one_that_it_replaces(new_writer):
+    killed = new_writer()
     killed.put(0, 0, 5)
     killed.put(0, 5, 9)
-    wait_until(lambda: [entry[:2] for (entry,) in store.tally().entries.values()] == [(0, 9)])
-    store.adopt()
-    assert stored("out")["x"].tolist() == [*range(9)]
-    assert not store.checkpoints()
+    os.truncate(killed.journal.path, killed.journal.path.stat().st_size - 9)
+    killed.journal = replace(killed.journal)
+    killed.put(0, 3, 12)  # its task is done again, and so some rows are too
+    new_writer().store.adopt()
+    assert stored("out")["x"].tolist() == [*range(12)]
+    assert not killed.store.uncommitted()
 
 
-def test_rows_that_fill_a_row_group_are_saved_once_as_a_file(new_writer, monkeypatch):
-    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
-    monkeypatch.setattr(writer, "ROW_GROUP_ROWS", 5)
+def test_a_damaged_batch_of_a_journal_is_left_out(new_writer):
     mine = new_writer()
-    for start in (0, 6):
-        mine.put(0, start, start + 6)
-        wait_until(lambda: [*map(mine.store.commit_part, mine.take_parts())])
-    assert not mine.store.checkpoints()
+    mine.put(0, 0, 5)
+    mine.put(0, 5, 9)
+    content = mine.journal.path.read_bytes()
+    mine.journal.path.write_bytes(content.replace(np.float64(3).tobytes(), np.float64(33).tobytes()))
+    mine.flush()
+    assert stored("out")["x"].tolist() == [5, 6, 7, 8]
+
+
+def test_an_old_journal_that_fills_a_row_group_becomes_a_file(new_writer, monkeypatch):
+    monkeypatch.setattr(journal, "FILE_SECONDS", -1)
+    monkeypatch.setattr(journal, "ROW_GROUP_ROWS", 5)
+    mine = new_writer()
+    for start in range(0, 15, 3):
+        mine.put(0, start, start + 3)
     assert stored("out")["x"].tolist() == [*range(12)]
 
 
-def test_a_checkpoint_that_cannot_be_written_stops_the_run(new_writer, monkeypatch):
-    monkeypatch.setattr(writer, "CHECKPOINT_SECONDS", 0.01)
-    mine, starts = new_writer(), itertools.count(0, 2)
-    monkeypatch.setattr(os, "fsync", refusing(errno.ENOSPC))
-    with pytest.raises(OSError, match="No space"):
-        wait_until(lambda: mine.put(0, start := next(starts), start + 1))
+def test_reading_checks_the_files_that_it_reads_and_no_others(whole, monkeypatch):
+    shutil.copytree(whole, "out")
+    checked, check = [], parquet._require_checksum
+    monkeypatch.setattr(parquet, "_require_checksum", lambda content: checked.append(check(content)))
+    for _ in range(2):
+        simstudy.Run("out").rows(where={"N": 5, "trim": 0}, first=1)
+    assert len(checked) == 1 < len(list(FIRST.parent.iterdir()))
+
+
+def test_a_run_that_has_lost_rows_is_not_finished(whole, caplog):
+    shutil.copytree(whole, "out")
+    FIRST.unlink()
+    assert not simstudy.Run("out").finished and not simstudy.status("out").finished
+    assert len(simstudy.load("out")) < 400 and "has lost some rows" in caplog.text
 
 
 def test_any_changed_byte_is_noticed():
-    store = run(BLOCKS, "out", replicates=3).folder.store()
+    owner = manifests.owner(run(BLOCKS, "out", replicates=3).folder.manifest)
     content = FIRST.read_bytes()
+    assert parquet.checked(content, owner).lengths.sum() == 12
     for place in range(0, len(content), 5):
         damaged = bytearray(content)
         damaged[place] ^= 1
         with pytest.raises(parquet.Unusable):
-            parquet.verified_footer(damaged, store.owner)
+            parquet.checked(damaged, owner)
 
 
 def flip(path):
@@ -279,19 +333,6 @@ def test_resuming_with_other_libraries_says_so(whole, caplog):
     assert "was begun with numpy 0." in caplog.text
 
 
-def test_workers_stage_files_without_reading_any(new_writer, monkeypatch):
-    writers, parent, read = [new_writer() for _ in range(64)], new_writer().store, []
-    monkeypatch.setattr(parquet, "read_footer", lambda *arguments, **options: read.append(arguments))
-    for i, each in enumerate(writers):
-        each.put(0, i, i + 1)
-        writer.Writer.flush(each)
-    assert len(parent.checkpoints()) == 64
-    for each in writers:
-        parent.commit_part(*each.take_parts())
-    assert not read and not parent.checkpoints()
-    assert stored("out")["x"].tolist() == [*range(64)]
-
-
 def test_rows_scattered_over_many_files_are_decoded_once(new_writer, monkeypatch):
     mine, rng, decoded = new_writer(), np.random.default_rng(0), []
     for start in rng.permutation(40).tolist():
@@ -302,43 +343,29 @@ def test_rows_scattered_over_many_files_are_decoded_once(new_writer, monkeypatch
     monkeypatch.setattr(
         pq.ParquetFile, "read_row_group", lambda *a, **k: decoded.append(1) or decode(*a, **k)
     )
-    groups = list(mine.labeller.position)
-    spans = [
-        Span(groups[arm], *sorted(rng.integers(210, size=2).tolist())) for arm in rng.integers(2, size=30)
-    ]
-    found = mine.store.reader(["x"])(spans)["x"].to_pylist()
+    spans = [mine.span(arm, *sorted(rng.integers(210, size=2).tolist())) for arm in rng.integers(2, size=30)]
+    found = mine.store.read(mine.store.index.keys_of(spans), ["x"])["x"].to_pylist()
     assert found == [i for span in spans for i in range(span.start, min(span.stop, 200))]
     assert len(decoded) <= 40
 
 
 def test_buffers_are_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr(writer, "FILE_BYTES", 100_000)
+    monkeypatch.setattr(journal, "FILE_BYTES", 100_000)
     monkeypatch.setattr(simulate, "BATCH_BYTES", 30_000)
     run(study(analyse=lambda x: {"log": f"{x:5.2f}" * 2000}), "out", replicates=60)
     assert max(pq.read_metadata(path).num_rows for path in FIRST.parent.iterdir()) < 15
 
 
 def test_timed_out_rows_are_failures_until_a_higher_timeout_redoes_them(new_writer):
-    folder = Folder.open(Path("out"))
-    labeller = new_writer().labeller
-    group = next(iter(labeller.position))
-
     def write(timeout, start, results):
-        mine = writer.Writer(folder.store(timeout), labeller, "test")
-        mine.add(
-            Batch(
-                [Span(group, start, start + len(results))], tabulate([*map(Outcome, results)], folder.results)
-            )
-        )
+        mine = new_writer(timeout)
+        mine.put(0, start, start + len(results), results)
         mine.flush()
-        for part in mine.take_parts():
-            mine.store.commit_part(part)
 
     def seen(timeout):
-        store = folder.store(timeout)
-        store.require_sound()
-        rows = store.reader(["x", "error"])([Span(group, 0, 4)]).to_pylist()
-        assert sum(e.failed for e in store.ledger.entries[group]) == sum(bool(row["error"]) for row in rows)
+        mine = new_writer(timeout)
+        rows, (spans,) = mine.store.read(mine.span(0, 0, 4)).to_pylist(), mine.store.index.stored().values()
+        assert sum(failed for _, _, failed in spans) == sum(bool(row["error"]) for row in rows)
         return [row["error"][-3:] if row["error"] else row["x"] for row in rows]
 
     write(1, 0, [{"x": 0}, TimedOut(1), TimedOut(1), {"x": 3}])
@@ -356,12 +383,14 @@ def test_links_stay_within_a_folder_and_are_proved_before_any_work(monkeypatch):
         link(source, name)
 
     monkeypatch.setattr(os, "link", within)
-    toy = study(lambda rng: calls.append(1), lambda x: {"x": 1.0}, threads=True, columns={"x": float})
+    toy = study(lambda rng: rng.random(), lambda x: calls.append(1) or {"x": x}, columns={"x": float})
+    toy = Study.of(toy, name="toy", version="1")
     run(toy, "out", replicates=3)
     FIRST.write_bytes(b"damaged")
     run(toy, "out", replicates=3)
     monkeypatch.setattr(os, "link", lambda *names: refusing(errno.EPERM)(0))
     with pytest.raises(InputError, match="no hard links"):
+        calls.clear()
         run(toy, "out", replicates=500)
     assert len(calls) < 100
 

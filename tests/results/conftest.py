@@ -53,7 +53,8 @@ def run(tmp_path):
 
 @pytest.fixture
 def unsupervised(monkeypatch):
-    """Call studies in this process, which spares a fork or two in each run."""
+    """Call studies in this process, which spares starting a worker or two for each run."""
+    monkeypatch.setattr("simstudy.engine.execute.pool._pickled", lambda design: None)
     monkeypatch.setattr(
         Guard, "__call__", lambda guard, function, *arguments: function(guard.design, *arguments)
     )

@@ -9,6 +9,7 @@ from simstudy import InputError, axes
 from simstudy import measures as m
 from simstudy.summary.crossing import CLOSE, crossing, next_point, rate_trial
 
+pytestmark = pytest.mark.usefixtures("unsupervised")
 QUIET = {"workers": 1, "progress": False}
 
 
@@ -78,7 +79,7 @@ def test_the_sample_size_may_have_another_name(z_test):
         analyse=lambda n: {"enough": n >= 23},
         measures=[m.rate("enough")],
     )
-    assert simstudy.plan(study, axis="n", **QUIET)["n_obs"].tolist() == [23]
+    assert simstudy.plan(study, axis="n", replicates=1, **QUIET)["n_obs"].tolist() == [23]
     with pytest.raises(InputError, match="`axis`"):
         simstudy.plan(study, **QUIET)
 
@@ -176,7 +177,7 @@ def test_a_measure_of_complete_cases_leaves_out_the_replicates_that_another_meth
         analyse=lambda x, N, method: {"x": np.where((x > 2 / N) & (method == "frail"), np.nan, x)},
         measures=[m.mean("x")],
     )
-    found = simstudy.plan(study, measure="x", target=0.0101, complete_cases=True, **QUIET)
+    found = simstudy.plan(study, measure="x", target=0.0101, replicates=1, complete_cases=True, **QUIET)
     assert found["n_obs"].tolist() == [100, 100]
 
 
@@ -198,13 +199,46 @@ def test_a_crossing_just_short_of_the_levels_that_fail_is_found(z_test):
         analyse=lambda data, loading: {"enough": loading >= 0.95},
         measures=[m.rate("enough")],
     )
-    assert simstudy.plan(study, axis="loading", **QUIET)["loading"].tolist() == [0.95]
+    assert simstudy.plan(study, axis="loading", replicates=1, **QUIET)["loading"].tolist() == [0.95]
 
 
 def test_the_answers_are_the_same_on_worker_processes(monkeypatch):
-    monkeypatch.setattr("simstudy.engine.execute.executors.local.WORTH_PROCESSES", 0)
+    monkeypatch.undo()  # so that there are workers
+    monkeypatch.setattr("simstudy.engine.execute.pool.WORTH_WORKERS", 0)
     alone, spread = (
         simstudy.plan(Mean, "grid.shift=0.2,0.5", replicates=2000, progress=False, workers=workers)
         for workers in (1, 2)
     )
     assert alone.equals(spread)
+
+
+class Paths:
+    """Two z-tests. The second parameter has no estimate in a tenth of the replicates."""
+
+    axes, block_size = {"N": 50, "effect": 0.4}, 500
+    measures = [m.wald_rejection_rate("est", "se").named("power")]  # noqa: RUF012
+
+    def generate(rng, size, N, effect):
+        return rng.normal(effect, N**-0.5, (size, 2)), rng.random(size) < 0.1
+
+    def analyse(data, N):
+        x, is_lost = data
+        return {"est": {"Y~M": x[:, 0], "M~X": np.where(is_lost, np.nan, x[:, 1])}, "se": N**-0.5}
+
+
+@pytest.mark.parametrize(("parameter", "power"), [("Y ~ M", 0.8), ("M~X", 0.8 / 0.9)])
+def test_it_plans_for_one_parameter_whose_failures_are_misses(parameter, power):
+    z = special.ndtri(0.975) + special.ndtri(power)
+    (size,) = simstudy.plan(Paths, parameter=parameter, replicates=4000, **QUIET).itertuples()
+    assert size.parameter == parameter.replace(" ", "") and size.lower <= (z / 0.4) ** 2 + 1 <= size.upper + 1
+    (effect,) = simstudy.plan(
+        Paths, parameter=parameter, axis="effect", replicates=4000, **QUIET
+    ).itertuples()
+    assert effect.lower <= z / 50**0.5 <= effect.upper
+
+
+def test_a_misspelt_parameter_or_keyword_is_named():
+    with pytest.raises(InputError, match="Did you mean 'Y~M'"):
+        simstudy.plan(Paths, parameter="Y~N", **QUIET)
+    with pytest.raises(InputError, match="Did you mean 'power'"):
+        simstudy.plan(Paths, powr=0.9)

@@ -64,6 +64,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "memory": _memory,
     "cores": axes.whole(low=1, high=4096).parse,
     "tasks": axes.whole(low=1, high=100_000).parse,
+    "at_once": axes.whole(low=1).parse,
     "array_size": axes.whole(low=1).parse,
     "wait": axes.flag().parse,
     "setup": _lines,
@@ -96,6 +97,15 @@ def read_executor(chosen: Any, problems: Problems) -> Config:
         elif value is not None or option == "memory":
             with problems.noted(f"executor.{option}"):
                 options[option] = _PARSERS[option](value)
+    if (
+        name == "slurm"
+        and options["at_once"]
+        and options["at_once"] * options["array_size"] < options["tasks"]
+    ):
+        problems.add(
+            f"executor.at_once={options['at_once']} is fewer than the arrays that {options['tasks']:,} tasks "
+            "need, each of which runs at least one. Lower executor.tasks, or raise executor.array_size."
+        )
     if name == "dask" and not given.get("address") and not options["address"]:
         problems.add("executor=dask needs the scheduler's address, as in executor.address=tcp://HOST:8786")
     return options

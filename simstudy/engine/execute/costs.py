@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from simstudy.engine.design.study import Study, key
-from simstudy.engine.simulate.replicates import Piece
+from simstudy.engine.spans import Span
 
 _GUESS_SECONDS = 1e-3
 _RECENT = 15
@@ -31,7 +31,7 @@ class Kind:
 
 
 class Costs:
-    """Predicts seconds on one core: the study's estimate of a piece, times the pace seen so far.
+    """Predicts seconds on one core: the study's estimate of a span, times the pace seen so far.
 
     Attributes:
         pace: That of recent work, which stands in where a kind's own is not known.
@@ -47,30 +47,33 @@ class Costs:
         self._recent: deque[float] = deque(maxlen=_RECENT)
         self._stale_at = 0.0
 
-    def kind(self, piece: Piece) -> Kind:
-        cell, arms, _, _ = piece
+    def kind(self, span: Span) -> Kind:
+        cell, arms, _, _ = span
         which = key(cell), key(arms[0]), len(arms)
         if which not in self._kinds:
             seconds = self.study.cost(cell, arms) if self.study.cost else _GUESS_SECONDS * len(arms)
             self._kinds[which] = Kind(max(seconds, 1e-9), self.study.block(cell))
         return self._kinds[which]
 
-    def estimate(self, piece: Piece) -> float:
+    def estimate(self, span: Span) -> float:
         """The seconds by the design alone."""
-        return self.kind(piece).estimate * (piece.stop - piece.start)
+        return self.kind(span).estimate * (span.stop - span.start)
 
-    def expect(self, pieces: Iterable[Piece]) -> None:
+    def expect(self, spans: Iterable[Span]) -> None:
         """Say what work lies ahead."""
         for kind in self._kinds.values():
             kind.ahead = 0
-        for piece in pieces:
-            self.kind(piece).ahead += piece.stop - piece.start
+        for span in spans:
+            self.kind(span).ahead += span.stop - span.start
         self.update(now=True)
         self.share_done = self.spent / (self.spent + self.left) if self.spent else 0.0
 
-    def observe(self, piece: Piece, seconds: float) -> None:
-        """A cell's first timing may include compiling, so it does not overrule a study's own estimate."""
-        kind, count, seconds = self.kind(piece), piece.stop - piece.start, seconds + 1e-9
+    def observe(self, span: Span, count: int, seconds: float) -> None:
+        """Note the time that `count` replicates of a span took.
+
+        A cell's first timing may include compiling, so it does not overrule a study's own estimate.
+        """
+        kind, seconds = self.kind(span), seconds + 1e-9
         predicted = count * kind.estimate * (kind.pace or self.pace)
         self.left = max(self.left, predicted)
         self.share_done += (1 - self.share_done) * predicted / self.left
@@ -90,7 +93,7 @@ class Costs:
         if (began := time.monotonic()) >= self._stale_at or now or surprised:
             self.left = sum(
                 kind.ahead * kind.estimate * (kind.pace or self.pace)
-                for kind in self._kinds.values()
+                for kind in list(self._kinds.values())
                 if kind.ahead > 0
             )
             self._stale_at = began + 2000 * (time.monotonic() - began)

@@ -194,17 +194,30 @@ def serve(descriptor: int) -> None:
     """Be the fork server. Each fork leaves the loop to be a worker, and so ends as any program does."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process of a job
     gc.disable()
+    libraries: dict[str, Any] = {}
+    atexit.register(_spare_from_teardown, libraries)  # the first to be registered runs last
     with socket.socket(fileno=descriptor) as ours, Connection(os.dup(descriptor)) as connection:
         try:
             descriptors = _answer_until_forked(ours, connection)
         except (EOFError, ConnectionError):
             os._exit(0)
+    libraries |= {name: module for name, module in sys.modules.items() if not name.startswith("simstudy")}
+    libraries[""] = libraries  # a frozen cycle is never freed
     gc.freeze()  # or each collection would scan, and so copy, all that the server has imported
     gc.enable()
     for given, stream in zip(descriptors[_WORKER_SOCKETS:], _STANDARD_STREAMS, strict=True):
         os.dup2(given, stream)
         os.close(given)
     import_module(_WORKER).serve(*descriptors[:_WORKER_SOCKETS])
+
+
+def _spare_from_teardown(libraries: dict[str, Any]) -> None:
+    """Let a fork exit without dismantling the server's libraries, which would copy all their pages.
+
+    Python dismantles what is in `sys.modules`. That leaves the study's modules, whose files are then closed.
+    """
+    for name in libraries.keys() - {"sys", "builtins"}:
+        sys.modules.pop(name, None)
 
 
 def _answer_until_forked(ours: socket.socket, connection: Connection) -> list[int]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ from simstudy.engine.design.cells import Design
 from simstudy.engine.execute.worker import Worker
 from simstudy.engine.simulate.replicates import Simulator, Timing
 from simstudy.engine.spans import Batch, Span
-from simstudy.errors import InputError
+from simstudy.errors import InputError, on_command_line
 
 log = logging.getLogger("simstudy")
 WORTH_WORKERS = 3.0
@@ -55,7 +56,6 @@ class Pool:
         self.design, self.workers = design, _room_for(workers)
         self._started: list[Worker] = []
         self._idle: list[Worker] = []
-        self._warned: set[bytes] = set()
         self._lock = threading.Lock()
         self._seconds_alone, self._is_parallel, self._is_closed = 0.0, False, False
 
@@ -91,6 +91,13 @@ class Pool:
     def _pickled(self) -> bytes | None:
         return _pickled(self.design)
 
+    @cached_property
+    def _worker_factory(self) -> Callable[[], Worker]:
+        """Makes a worker. It can be pickled without the study being loaded on the other side."""
+        assert self._pickled
+        unit = "block" if self.design.study.vectorised else "replicate"
+        return partial(Worker, self._pickled, self.design.timeout, unit, set(), on_command_line.get())
+
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return `function(design, *arguments)`, computed by a worker."""
         with self.borrowed(1) as (worker,):
@@ -123,9 +130,7 @@ class Pool:
                 worker.stop()
 
     def _new_worker(self) -> Worker:
-        assert self._pickled
-        unit = "block" if self.design.study.vectorised else "replicate"
-        self._started.append(Worker(self._pickled, self.design.timeout, unit, self._warned))
+        self._started.append(self._worker_factory())
         return self._started[-1]
 
     def unordered(
@@ -219,6 +224,13 @@ def progress_bar(shown: bool, total: float = 1) -> tqdm:
     if shown and not bar.fp.isatty():
         bar.delay = bar.mininterval = bar.maxinterval = 10  # a log file wants few lines
     return bar
+
+
+def require(package: str, executor: str) -> None:
+    if find_spec(package) is None:
+        raise InputError(
+            f"executor={executor} needs {package}. In simstudy's folder: pip install '.[{executor}]'"
+        )
 
 
 def _map_chunk(function: Callable[[Any], Any], _: Design, chunk: tuple[int, Sequence[Any]]) -> list[Any]:

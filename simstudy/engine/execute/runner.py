@@ -1,64 +1,41 @@
-"""Getting missing work done: handing tasks to a pool, and committing the files that its workers write."""
+"""Computing what is missing: hand tasks to a pool, and commit the files that its workers finish."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple
+from typing import Self
 
-import pyarrow as pa
-from tqdm import tqdm
+from joblib import cpu_count
 
-from simstudy.engine.design.study import key
-from simstudy.engine.execute import missing, schedule
+from simstudy.engine.design.study import key, place
+from simstudy.engine.execute import missing, schedule, tasks
 from simstudy.engine.execute.costs import Costs
-from simstudy.engine.execute.executors import Pool, WorkersLost
-from simstudy.engine.execute.guard import Guard
-from simstudy.engine.execute.tasks_old import Report, Task, Worker
-from simstudy.engine.simulate.replicates import Piece
-from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.ledger import Entry, Ledger
-from simstudy.engine.store.replicates import Store
-from simstudy.engine.store.schema import Labeller
-from simstudy.engine.store.writer import Writer
+from simstudy.engine.execute.pool import Pool, progress_bar
+from simstudy.engine.spans import Batch, Span, count_rows
+from simstudy.engine.store import journal
+from simstudy.engine.store.footer import Footer
+from simstudy.engine.store.index import Index
+from simstudy.engine.store.store import Store
 
-_BAR = "{percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
-
-
-def progress_bar(shown: bool, total: float = 1) -> tqdm:
-    bar = tqdm(total=total, bar_format=_BAR, disable=not shown, delay=0.5, smoothing=0, miniters=0)
-    if shown and not bar.fp.isatty():
-        bar.delay = bar.mininterval = bar.maxinterval = 10  # a log file wants few lines
-    return bar
-
-
-class Workplace(NamedTuple):
-    """A design, under its guard, and where its rows go. `groups` is its design table."""
-
-    guard: Guard
-    folder: Folder
-    store: Store
-    groups: pa.Table
-    progress: bool
+log = logging.getLogger("simstudy")
 
 
 class Runner:
-    """A context in which to `complete` pieces. Leaving it, for whatever reason, stores what was finished.
+    """A context in which to `complete` spans. Leaving it, for whatever reason, commits what was finished.
 
     Attributes:
-        name: What this command's checkpoints are called.
+        writer: The name that this command's journals bear.
         rows: How many rows have been computed.
     """
 
-    def __init__(self, place: Workplace, pool: Pool, name: str) -> None:
-        guard, folder, self.store, groups, progress = place
-        self.design, self.pool, self.name = guard.design, pool, name
-        open_writer = partial(_open_writer, folder, self.design.timeout, groups, name)
-        self._worker = Worker(guard, folder.results, open_writer if pool.shares_disk else None, pool.crowding)
-        self._writer = self._worker.writer or open_writer()
+    def __init__(self, pool: Pool, store: Store, writer: str, progress: bool) -> None:
+        self.pool, self.store, self.writer, self.design = pool, store, writer, pool.design
+        self._journal = journal.Journal(store.run, store.manifest, store.timeout, writer)
         self._costs, self._bar = Costs(self.design.study), progress_bar(progress)
-        self.rows = 0
+        self.rows, self._has_failed = 0, False
 
-    def __enter__(self) -> "Runner":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *error: object) -> None:
@@ -67,73 +44,81 @@ class Runner:
         self._bar.close()
         if kind is not None:
             self.pool.close()
-            self._worker.close()
-            self._writer.flush()
-            self.store.adopt(lambda writer: writer == self.name)
+            self.store.adopt(lambda writer: writer == self.writer)
 
-    def complete(self, pieces: Sequence[Piece]) -> None:
-        """Compute and store what is missing of the pieces, or as much as is saved when workers die."""
-        self.store.prove()
-        try:
-            self._compute(pieces)
-            parts = [part for each in self.pool.flush(self._worker) for part in each]
-            self._writer.flush()
-            for part in [*parts, *self._writer.take_parts()]:
-                self.store.commit_part(part)
-        except WorkersLost:
-            self._writer.flush()
-            self._writer.take_parts()
-            self.store.adopt(lambda writer: writer == self.name)
+    def keep(self, batches: Sequence[Batch]) -> None:
+        """Store rows that were computed elsewhere."""
+        for batch in batches:
+            self.store.commit(self._journal.append(batch))
+            self.rows += count_rows(batch.spans)
+        self._commit_journals()
 
-    def _compute(self, pieces: Sequence[Piece]) -> None:
-        """First rounds come first, so that an arm which is given up gets no more replicates than those.
+    def complete(self, spans: Sequence[Span]) -> None:
+        """Compute and store what is missing of the spans.
 
-        One success settles that, so a shard that lacks the start of a cell seldom repeats more than a block.
+        First rounds come first, so that an arm which is given up gets no more replicates than those. One
+        success settles that, so a shard that lacks the start of a cell seldom repeats more than a block.
         """
-        design, done = self.design, self.store.ledger.tally()
-        left = missing.lacking(design, pieces, done)
+        self.store.prove()
+        design, done = self.design, self.store.index
+        left = missing.lacking(design, spans, done)
         self._costs.expect(left)
         firsts, later = missing.split_first_rounds(design, left)
-        self._fill(firsts, done)
-        if rounds := missing.undecided(design, pieces, done):
+        done = self._compute(firsts, done)
+        if rounds := missing.undecided(design, spans, done):
             blocks = [each._replace(stop=min(each.stop, design.study.block(each.cell))) for each in rounds]
-            self._fill(missing.gaps(blocks, done), done)
-            self._fill(missing.gaps(missing.undecided(design, rounds, done), done), done)
+            done = self._compute(done.missing(blocks), done)
+            done = self._compute(done.missing(missing.undecided(design, rounds, done)), done)
             later = missing.lacking(design, later, done)
             self._costs.expect(later)
-        self._fill(later)
+        self._compute(later)
+        self._commit_journals()
 
-    def _fill(self, pieces: Sequence[Piece], done: Ledger | None = None) -> None:
-        """Compute these pieces, in passes: a task that proves slow comes back with part of its work."""
-        while pieces:
-            tasks, pieces = schedule.tasks(pieces, self._costs, self.pool), []
-            with closing(self.pool.unordered(self._worker, tasks, lambda: self._costs.left)) as answers:
+    def _compute(self, spans: Sequence[Span], before: Index | None = None) -> Index:
+        """Compute the spans, and return `before` with them added. A slow task comes back partly done."""
+        crowding = max(1.0, self.pool.workers / cpu_count()) if self.pool.shares_disk else 1.0
+        shared = self._journal if self.pool.shares_disk else None
+        compute = partial(tasks.compute, self.store.manifest["results"], shared, crowding)
+        listed: list[tuple[str, str, int, int, int]] = []
+        while spans:
+            planned, spans = schedule.tasks(spans, self._costs, lambda: self.pool.width), []
+            with closing(self.pool.unordered(compute, planned, lambda: self._costs.left)) as answers:
                 for task, report in answers:
-                    self._store(report)
-                    pieces += self._note(task, report, done)
-                    self._costs.update()
-                    self._bar.update(self._costs.share_done - self._bar.n)
+                    self._take(task, report)
+                    spans += tasks.remaining(task, report)
+                    if before is not None:
+                        listed += [
+                            (key(task.spans[i].cell), key(arm), start, stop, failed)
+                            for i, start, stop, _, failures in report.done
+                            for arm, failed in zip(task.spans[i].arms, failures, strict=True)
+                        ]
+        return Index() if before is None else before.plus([(None, Footer.of(listed))])
 
-    def _store(self, report: Report) -> None:
+    def _take(self, task: tasks.Task, report: tasks.Report) -> None:
+        """Store what a worker has sent, and show the progress."""
+        self.store.commit(report.staged)
         for batch in report.batches:
-            self._writer.add(batch)
-        for part in [*report.parts, *self._writer.take_parts()]:
-            self.store.commit_part(part)
+            self.store.commit(self._journal.append(batch))
+        if report.errors and not self._has_failed:
+            self._has_failed, (span, error) = True, report.errors[0]
+            where = f"replicate {span.start}{place(span.cell, span.arms[0])}"
+            self._bar.clear()
+            log.warning(f"First failure, in {where}: {error}. Going on.")
+        for i, start, stop, seconds, failures in report.done:
+            self._costs.observe(task.spans[i], stop - start, seconds)
+            self.rows += (stop - start) * len(failures)
+        self._costs.update()
+        self._bar.update(self._costs.share_done - self._bar.n)
 
-    def _note(self, task: Task, report: Report, done: Ledger | None) -> list[Piece]:
-        """Note what a worker did, in `done` too if it is given. Return what the worker left undone."""
-        undone = task.pieces[len(report.progress) :]
-        for piece, (stop, seconds, failures) in zip(task.pieces, report.progress, strict=False):
-            if stop < piece.stop:
-                undone.insert(0, piece._replace(start=stop))
-                piece = piece._replace(stop=stop)
-            if done is not None:
-                for arm, failed in zip(piece.arms, failures, strict=True):
-                    done.add((key(piece.cell), key(arm)), Entry(piece.start, stop, failed))
-            self._costs.observe(piece, seconds)
-            self.rows += (stop - piece.start) * len(piece.arms)
-        return undone
-
-
-def _open_writer(folder: Folder, timeout: float | None, groups: pa.Table, name: str) -> Writer:
-    return Writer(folder.store(timeout=timeout), Labeller(groups), name)
+    def _commit_journals(self) -> None:
+        """Have the workers make files of the journals. Then commit those, and any that a crash has left."""
+        store = self.store
+        paths = [
+            p
+            for p, writer in store.uncommitted().items()
+            if writer == self.writer and p.suffix == journal.SUFFIX
+        ]
+        for staged in self.pool.map(partial(journal.convert, store.run, store.manifest, self.writer), paths):
+            store.commit(staged)
+        store.adopt(lambda writer: writer == self.writer)
+        store.scan()

@@ -1,14 +1,13 @@
 """Dividing work by its cost: into tasks for workers, and into shares for shards and Slurm."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.execute.costs import Costs
-from simstudy.engine.execute.executors import Pool
-from simstudy.engine.execute.tasks_old import Task
-from simstudy.engine.simulate.replicates import Piece
+from simstudy.engine.execute.tasks import Task
+from simstudy.engine.spans import Span
 
 FIRST_SECONDS, SHORTEST_SECONDS, LONGEST_SECONDS = 0.005, 0.02, 2.0
 _OVERRUN = 4  # a worker leaves a task that takes this many times as long as predicted
@@ -19,28 +18,28 @@ def _stop_after(start: int, length: float, block: int) -> int:
     return start - start % block + max(1, round(length / block)) * block
 
 
-def cut(piece: Piece, length: float, block: int) -> Iterator[Piece]:
-    """Cut a piece at block boundaries into parts of about `length` replicates."""
-    cell, arms, start, stop = piece
+def cut(span: Span, length: float, block: int) -> Iterator[Span]:
+    """Cut a span at block boundaries into parts of about `length` replicates."""
+    cell, arms, start, stop = span
     while start < stop:
         end = min(stop, _stop_after(start, length, block))
-        yield Piece(cell, arms, start, end)
+        yield Span(cell, arms, start, end)
         start = end
 
 
-def tasks(pieces: Sequence[Piece], costs: Costs, pool: Pool) -> Iterator[Task]:
-    """Cut and pack pieces into tasks, each by the timings known when it is asked for."""
-    packed: list[Piece] = []
-    kinds = [costs.kind(piece) for piece in pieces]
-    left = sum(kind.estimate * (piece.stop - piece.start) for piece, kind in zip(pieces, kinds, strict=True))
+def tasks(spans: Sequence[Span], costs: Costs, workers: Callable[[], int]) -> Iterator[Task]:
+    """Cut and pack spans into tasks, each by the timings and the workers known when it is asked for."""
+    packed: list[Span] = []
+    kinds = [costs.kind(span) for span in spans]
+    left = sum(kind.estimate * (span.stop - span.start) for span, kind in zip(spans, kinds, strict=True))
     room = seconds = 0.0
-    for (cell, arms, start, stop), kind in zip(pieces, kinds, strict=True):
+    for (cell, arms, start, stop), kind in zip(spans, kinds, strict=True):
         while start < stop:
             pace = kind.pace or costs.pace
             if not packed:
-                room = seconds = _task_seconds(costs.spent, left * pace, pool.workers)
+                room = seconds = _task_seconds(costs.spent, left * pace, workers())
             end = min(stop, _stop_after(start, room / (kind.estimate * pace), kind.block))
-            packed.append(Piece(cell, arms, start, end))
+            packed.append(Span(cell, arms, start, end))
             estimate, start = kind.estimate * (end - start), end
             room, left = room - estimate * pace, left - estimate
             if room <= 0.3 * seconds or not costs.spent:
@@ -59,21 +58,21 @@ def _task_seconds(spent: float, left: float, workers: int) -> float:
     return min(wanted, max(spent, FIRST_SECONDS), LONGEST_SECONDS)
 
 
-def shares(design: Design, pieces: Sequence[Piece], count: int) -> list[list[Piece]]:
-    """Deal pieces into `count` shares of nearly equal estimated cost. With `precision`, cells stay whole."""
+def shares(design: Design, spans: Sequence[Span], count: int) -> list[list[Span]]:
+    """Deal spans into `count` shares of nearly equal estimated cost. With `precision`, cells stay whole."""
     estimate = Costs(design.study).estimate
-    if design.precision is None and pieces:
-        grain = sum(map(estimate, pieces)) / (16 * count)
-        lengths = [(piece.stop - piece.start) * grain / estimate(piece) for piece in pieces]
-        pieces = [
+    if design.precision is None and spans:
+        grain = sum(map(estimate, spans)) / (16 * count)
+        lengths = [(span.stop - span.start) * grain / estimate(span) for span in spans]
+        spans = [
             part
-            for piece, length in zip(pieces, lengths, strict=True)
-            for part in cut(piece, length, design.study.block(piece.cell))
+            for span, length in zip(spans, lengths, strict=True)
+            for part in cut(span, length, design.study.block(span.cell))
         ]
-    dealt: list[list[Piece]] = [[] for _ in range(count)]
+    dealt: list[list[Span]] = [[] for _ in range(count)]
     loads = [(0.0, i) for i in range(count)]
-    for piece in sorted(pieces, key=lambda piece: (-estimate(piece), key(piece.cell), piece.start)):
+    for span in sorted(spans, key=lambda span: (-estimate(span), key(span.cell), span.start)):
         load, lightest = loads[0]
-        dealt[lightest].append(piece)
-        heapq.heapreplace(loads, (load + estimate(piece), lightest))
+        dealt[lightest].append(span)
+        heapq.heapreplace(loads, (load + estimate(span), lightest))
     return dealt

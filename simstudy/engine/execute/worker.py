@@ -25,7 +25,7 @@ from simstudy.engine.execute import interrupts, launch
 from simstudy.engine.execute.serving import unpacked
 from simstudy.engine.simulate.outcomes import TimedOut
 from simstudy.engine.simulate.watch import BOARD, Call, Culprit, Died
-from simstudy.errors import InputError, on_command_line
+from simstudy.errors import InputError
 
 log = logging.getLogger("simstudy")
 DEATHS_ALLOWED = 2
@@ -44,15 +44,18 @@ class Worker:
         timeout: The seconds that one call of the study may take.
         unit: What one call of the study computes: "replicate" or "block".
         warned: The slow calls that have been named. The workers of a pool share it.
+        for_command_line: Whether messages should name options as the command does.
 
     Attributes:
         start_seconds: The time that the process has spent on one-off work: loading the study, and compiling.
     """
 
-    def __init__(self, design: bytes, timeout: float | None, unit: str, warned: set[bytes]) -> None:
+    def __init__(
+        self, design: bytes, timeout: float | None, unit: str, warned: set[bytes], for_command_line: bool
+    ) -> None:
         self._timeout, self._unit, self._warned = timeout, unit, warned
         self._set_up = {"design": design, "name": uuid.uuid4().hex[:12], "timeout": timeout}
-        self._set_up["for_command_line"] = on_command_line.get()
+        self._set_up["for_command_line"] = for_command_line
         self._process: launch.Process | None = None
         self._calling = threading.Lock()
         self._deaths, self._stopped_at, self.start_seconds = 0, 0.0, 0.0

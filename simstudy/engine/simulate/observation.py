@@ -14,10 +14,10 @@ import numpy as np
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.simulate import watch
-from simstudy.engine.simulate.replicates import Piece, Simulator, study_conditions
+from simstudy.engine.simulate.replicates import Simulator, study_conditions
 from simstudy.engine.simulate.steps import Steps
 from simstudy.engine.simulate.streams import global_state
-from simstudy.engine.store.schema import Batch
+from simstudy.engine.spans import Batch, Span
 
 _ARRAYS_KEPT, _NUMBERS_KEPT = 8, 64
 
@@ -41,32 +41,32 @@ Draws = dict[tuple[str, int], Draw]
 
 
 class Observed(NamedTuple):
-    """The rows of the `pieces` that were done, their `draws`, and their `seconds` without one-off work."""
+    """The rows of the `spans` that were done, their `draws`, and their `seconds` without one-off work."""
 
-    pieces: list[Piece]
+    spans: list[Span]
     batch: Batch
     draws: Draws
     seconds: float
 
 
-def observe(design: Design, columns: Mapping[str, str], pieces: Sequence[Piece], seconds: float) -> Observed:
-    """Compute the pieces in turn, until that has taken `seconds`."""
+def observe(design: Design, columns: Mapping[str, str], spans: Sequence[Span], seconds: float) -> Observed:
+    """Compute the spans in turn, until that has taken `seconds`."""
     draws: Draws = {}
     simulator = Simulator(design.study, design.seed, columns, partial(_ObservedSteps, draws))
     untimed_before = watch.current.untimed_seconds
-    batch, timings = simulator(pieces, seconds)
-    done = [piece._replace(stop=timing.stop) for piece, timing in zip(pieces, timings, strict=False)]
+    batch, timings = simulator(spans, seconds)
+    done = [span._replace(stop=timing.stop) for span, timing in zip(spans, timings, strict=False)]
     untimed = watch.current.untimed_seconds - untimed_before
     return Observed(done, batch, draws, sum(timing.seconds for timing in timings) - untimed)
 
 
-def draw_only(design: Design, piece: Piece) -> Draw:
-    """Generate the data of the piece's first block, and analyse nothing."""
+def draw_only(design: Design, span: Span) -> Draw:
+    """Generate the data of the span's first block, and analyse nothing."""
     draws: Draws = {}
-    steps = _ObservedSteps(draws, design.study, design.seed, piece.cell, ())
-    size = piece.stop - piece.start if design.study.part_blocks else steps.block
+    steps = _ObservedSteps(draws, design.study, design.seed, span.cell, ())
+    size = span.stop - span.start if design.study.part_blocks else steps.block
     with study_conditions(design.study) as caught:
-        steps.run(piece.start // steps.block, size, caught)
+        steps.run(span.start // steps.block, size, caught)
     return next(iter(draws.values()), Draw())
 
 

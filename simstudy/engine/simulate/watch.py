@@ -61,7 +61,7 @@ class _Watch:
     """
 
     board: Any = None
-    worker = "0" * 12
+    worker = ""
     timeout: float = float("inf")
     verdicts: Mapping[Culprit, Exception | None] = {}
     met_culprit = False

@@ -1,10 +1,11 @@
 """A run's folder: opening or starting it, and the record of the design that was last run in it."""
 
 import json
+import uuid
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from types import EllipsisType
@@ -18,13 +19,18 @@ from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.store import manifest as manifests
 from simstudy.engine.store import parquet
-from simstudy.engine.store.columns import Types, UnequalColumns
+from simstudy.engine.store.columns import Types
+from simstudy.engine.store.lock import exclusively
 from simstudy.engine.store.manifest import FORMAT_VERSION
-from simstudy.engine.store.replicates import Store
 from simstudy.engine.store.schema import group_keys
+from simstudy.engine.store.store import Store
 from simstudy.errors import InputError, listing
 
 _DERIVED = ("summary.csv", "report.html")
+_CONTENTS = (
+    *(*_DERIVED, "export", "replicates", "parts", "timeouts", "slurm", "processors"),
+    *("design.parquet", "config.yaml", "study.json", "manifest.json"),
+)
 
 
 class _NoManifest(InputError):
@@ -57,16 +63,17 @@ class Folder:
         return cls(path, manifest)
 
     @classmethod
-    def create(cls, path: Path, design: Design, columns: Callable[[Design], Types]) -> "Folder":
+    def create(cls, path: Path, design: Design, columns: Types | None) -> "Folder":
         """Start a run, or open the one that is there if this design may continue it.
 
-        `columns` gives the type of each result of a design, and may run some replicates to find out.
+        `columns` gives the type of each result. A run that exists needs them only for its `unrecorded` part.
         """
         if earlier := cls.existing(path, design):
             earlier._extend(design, columns)
             manifests.warn_of_other_versions(earlier.manifest, path)
         else:
-            content = json.dumps(manifests.new(design, columns(design)), indent=2).encode()
+            assert columns is not None
+            content = json.dumps(manifests.new(design, columns), indent=2).encode()
             path.mkdir(parents=True, exist_ok=True)
             if _has_rows_of(path, design):
                 atomic.replace(path / "manifest.json", content)
@@ -93,25 +100,23 @@ class Folder:
                 return None
             if "manifest.json" in others:
                 raise
+            if "replicates" not in others and any(path.glob("set_aside/run-*")):  # it was overwritten
+                return None
             raise InputError(
                 f"{path} is not a run, and holds {listing(others, 3)}. Choose another `out`."
             ) from None
         manifests.require_same(folder.manifest, design, path)
         return folder
 
-    def _extend(self, design: Design, columns: Callable[[Design], Types]) -> None:
+    def _extend(self, design: Design, columns: Types | None) -> None:
         """Update the manifest, so that this design has no failure that it would not have in a new folder."""
         declared = design.study.columns is not None
-        results = self.results if declared else manifests.migrated_results(self.manifest, self.store(None))
-        try:
-            new = design if declared else self._unrecorded(design)
-            found = columns(new) if new.cells else results
-        except UnequalColumns:
-            raise
-        except InputError:  # no design on record, or nothing works: the run itself will say so
-            found = results
-        store = replace(self, manifest=self.manifest | {"results": results}).store(None)
-        results = manifests.extended_results(store, found, declared=declared)
+        results = self.results if declared else manifests.migrated_results(self.manifest, self.path)
+        found = columns or results
+        if any(dtype.startswith("unknown") and found.get(name) != dtype for name, dtype in results.items()):
+            unsettled = replace(self, manifest=self.manifest | {"results": results})
+            results = unsettled.store().results  # the stored rows may have settled the type since
+        results = manifests.extended_results(results, found, self.path, design.study)
         manifest = self.manifest | manifests.axis_types(design) | {"results": results}
         if manifest != self.manifest:
             self.discard_summaries()
@@ -119,9 +124,11 @@ class Folder:
         if manifest != self.manifest:
             atomic.replace(self.path / "manifest.json", json.dumps(manifest, indent=2).encode())
 
-    def _unrecorded(self, design: Design) -> Design:
+    def unrecorded(self, design: Design) -> Design:
         """The design's cells with the arms that are not on record for them."""
-        recorded = set(group_keys(self.groups()))
+        recorded = set()
+        with suppress(InputError):
+            recorded = set(group_keys(self.groups()))
         new = {
             c: tuple(a for a in arms if (key(c), key(a)) not in recorded) for c, arms in design.cells.items()
         }
@@ -129,16 +136,25 @@ class Folder:
 
     @property
     def results(self) -> Types:
-        """Each result's type. A scanned store may know more of those that are `unknown` here."""
+        """Each result's type. The store may know more of those that are `unknown` here."""
         return self.manifest["results"]
 
-    def store(self, timeout: float | EllipsisType | None = ...) -> Store:
-        """The store, not yet scanned, as a design with this `timeout` sees it. The default is on record."""
+    def store(self, timeout: float | EllipsisType | None = ..., *, repair: bool = False) -> Store:
+        """Open the run's store, whose docstring says what that promises.
+
+        Args:
+            timeout: That of the design, which decides what timed-out rows count. The default is on record.
+            repair: Whether to set unusable files aside, as a command that adds rows must.
+        """
         if isinstance(timeout, EllipsisType):
             timeout = None
             with suppress(InputError):
                 timeout = self.progress().get("timeout")
-        return Store(self.path, manifests.owner(self.manifest), self.manifest, timeout)
+        return Store(self.path, self.manifest, timeout, repair)
+
+    def finished(self) -> bool:
+        """Whether the design on record has its summary, and all the rows behind it."""
+        return self.summarised() and self.store().holds(self.groups())
 
     def groups(self) -> pa.Table:
         """The current design: each group's keys, design columns and number of `replicates`."""
@@ -197,6 +213,25 @@ class Folder:
         return zlib.crc32((self.path / "summary.csv").read_bytes())
 
 
+def set_run_aside(path: Path) -> Path | None:
+    """Move a run's files into a new folder under `set_aside/`, which opens as that run, and return it.
+
+    Other files stay where they are. Nothing is moved, and None is returned, if `path` holds no run.
+    """
+    if not any(path.glob("replicates/[0-9]*.parquet")):  # or it is a run, whatever became of its manifest
+        try:
+            Folder.open(path)
+        except _NoManifest:
+            return None
+    with exclusively(path):
+        kept = path / "set_aside" / f"run-{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+        kept.mkdir(parents=True)
+        for name in _CONTENTS:  # the manifest goes last, so that an interrupted move can be repeated
+            with suppress(FileNotFoundError):
+                (path / name).rename(kept / name)
+    return kept
+
+
 def _encoded(groups: pa.Table, metadata: dict[str, str]) -> bytes:
     sink = pa.BufferOutputStream()
     options = {"write_page_checksum": True, "write_statistics": False, "store_schema": False}
@@ -221,6 +256,6 @@ def _parsed(content: bytes) -> pa.Table | None:
 def _has_rows_of(path: Path, design: Design) -> bool:
     for file in path.glob("replicates/*.parquet"):
         with suppress(parquet.Unusable, FileNotFoundError):
-            parquet.read_footer(file, manifests.owner(manifests.identity(design)), verify=False)
+            parquet.read_footer(file, manifests.owner(manifests.identity(design)))
             return True
     return False

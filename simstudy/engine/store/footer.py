@@ -2,13 +2,13 @@
 
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.engine.spans import Group, Seconds
 from simstudy.engine.store.columns import Types
-from simstudy.engine.store.schema import Group, Seconds, Span
 
 _WHOLE, _REAL = np.dtype("<i8"), np.dtype("<f8")
 
@@ -36,10 +36,9 @@ class Footer(NamedTuple):
     def of(
         cls,
         spans: Sequence[Sequence[Any]],
-        seconds: Mapping[Group, Seconds],
-        results: Types,
-        widths: dict[str, float],
-        timeout: float | None,
+        seconds: Mapping[Group, Seconds] | None = None,
+        results: Types | None = None,
+        timeout: float | None = None,
     ) -> "Footer":
         """Make a footer from the cell_id, arm_id, start, stop and failures of each span."""
         cells: dict[str, int] = {}
@@ -52,15 +51,15 @@ class Footer(NamedTuple):
             ]
             return np.array(coded, dtype).reshape(len(rows), 5)
 
-        timed = [(*group, *sums) for group, sums in seconds.items()]
+        timed = [(*group, *sums) for group, sums in (seconds or {}).items()]
         arrays = numbered(spans, _WHOLE), numbered(timed, _REAL)
-        return cls(list(cells), list(arms), *arrays, results, widths, timeout)
+        return cls(list(cells), list(arms), *arrays, results or {}, {}, timeout)
 
     @classmethod
     def from_json(cls, text: Mapping[str, Any]) -> "Footer":
         """Read a footer of either format. A damaged one raises whatever error decoding it meets."""
         if "cells" not in text:  # format 1
-            return cls.of(text["spans"], {}, {}, {}, None)
+            return cls.of(text["spans"])
         footer = cls(**{name: text[name] for name in cls._fields})
         limits = len(footer.cells), len(footer.arms)
         return footer._replace(
@@ -71,21 +70,13 @@ class Footer(NamedTuple):
         return self._asdict() | {"spans": _packed(self.spans), "seconds": _packed(self.seconds)}
 
     @property
-    def rows(self) -> int:
-        return int((self.spans[:, 3] - self.spans[:, 2]).sum())
+    def lengths(self) -> np.ndarray:
+        return self.spans[:, 3] - self.spans[:, 2]
 
-    def listed_spans(self) -> list[tuple[Span, int]]:
-        """Each span, with its number of failures."""
-        return [
-            (Span((self.cells[cell], self.arms[arm]), start, stop), failed)
-            for cell, arm, start, stop, failed in self.spans.tolist()
-        ]
-
-    def listed_seconds(self) -> dict[Group, Seconds]:
-        return {
-            (self.cells[int(cell)], self.arms[int(arm)]): (int(count), total, squares)
-            for cell, arm, count, total, squares in self.seconds.tolist()
-        }
+    def groups(self, listed: np.ndarray) -> Iterator[Group]:
+        """The group of each row of `spans` or of `seconds`."""
+        cell, arm = listed[:, :2].T.astype(np.int64).tolist()
+        return zip(map(self.cells.__getitem__, cell), map(self.arms.__getitem__, arm), strict=True)
 
 
 def _packed(array: np.ndarray) -> str:

@@ -47,6 +47,15 @@ def occupied(folder: Path, is_recorded: Callable[[], bool], record: Callable[[],
 
 
 @contextmanager
+def exclusively(folder: Path) -> Iterator[None]:
+    """Keep all other commands out of the folder. Raises `InputError` if one is running there."""
+    with _locked(folder, exclusive=True) as held:
+        if not held:
+            raise InputError(f"another command is running in {folder}. Wait for it, or stop it.")
+        yield
+
+
+@contextmanager
 def _locked(folder: Path, *, exclusive: bool) -> Iterator[bool]:
     """Yield False if another command's lock is in the way. Where there are no locks, none ever is."""
     if sys.platform == "win32":

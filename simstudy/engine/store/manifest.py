@@ -14,8 +14,18 @@ import pyarrow.parquet as pq
 
 from simstudy import __version__
 from simstudy.engine.design.cells import Design
-from simstudy.engine.store.columns import Types, UnequalColumns, in_words, per_parameter, wider
-from simstudy.engine.store.replicates import Store
+from simstudy.engine.design.study import Study
+from simstudy.engine.store.columns import (
+    Types,
+    UnequalColumns,
+    in_words,
+    per_parameter,
+    require_no_clash,
+    result_schema,
+    schema_of,
+    widened,
+    wider,
+)
 from simstudy.errors import InputError, listing
 
 log = logging.getLogger("simstudy")
@@ -25,9 +35,9 @@ _PACKAGES = ("numpy", "scipy", "numba", "pyarrow", "pandas", "networkx", "scikit
 Manifest = dict[str, Any]
 
 
-def new(design: Design, results: Types) -> Manifest:
+def new(design: Design, columns: Types) -> Manifest:
     versions = {"format_version": FORMAT_VERSION, **identity(design), "versions": package_versions()}
-    return {**versions, **axis_types(design), "results": results}
+    return {**versions, **axis_types(design), "results": columns}
 
 
 def identity(design: Design) -> Manifest:
@@ -38,6 +48,18 @@ def identity(design: Design) -> Manifest:
 def owner(manifest: Mapping[str, Any]) -> str:
     """The identity as each file's footer gives it."""
     return "/".join(str(manifest[name]) for name in ("study", "study_version", "seed"))
+
+
+def results(manifest: Manifest, seen: Types) -> Types:
+    """The results' types, wide enough for those `seen`. Late ones come by name, not as they turned up."""
+    return widened(manifest["results"], dict(sorted(seen.items())))
+
+
+def schema(manifest: Manifest, seen: Types) -> pa.Schema:
+    """All the columns of a file of rows, wide enough for results of these types too."""
+    labels = schema_of({"cell_id": "str", **manifest["axes"], **manifest["methods"], "replicate": "int"})
+    require_no_clash(seen, labels.names)
+    return pa.schema([*labels, *result_schema(results(manifest, seen))])
 
 
 def axis_types(design: Design) -> dict[str, Types]:
@@ -74,12 +96,12 @@ def warn_of_other_versions(manifest: Manifest, run: Path) -> None:
         log.warning(f"{run} was begun with {listing(changed)}. New rows may differ from a run with those.")
 
 
-def migrated_results(manifest: Manifest, store: Store) -> Types:
+def migrated_results(manifest: Manifest, run: Path) -> Types:
     """The types of a study's undeclared results. Format 1 called one `float` if it had only been None."""
     if manifest["format_version"] > 1:
         return manifest["results"]
     empty = [name for name, dtype in manifest["results"].items() if dtype == "float"]
-    for path in [*store.checkpoints(), *sorted(store.folder.glob("[0-9]*.parquet"))]:
+    for path in [*run.glob("*/*.part"), *run.glob("replicates/[0-9]*.parquet")]:
         with suppress(pa.ArrowException, OSError):  # a damaged file is dealt with later
             if empty:
                 table = pq.ParquetFile(path).read(empty)
@@ -87,22 +109,20 @@ def migrated_results(manifest: Manifest, store: Store) -> Types:
     return manifest["results"] | dict.fromkeys(empty, "unknown")
 
 
-def extended_results(store: Store, found: Types, *, declared: bool) -> Types:
-    """The store's types, widened to hold those `found` in new methods. `declared` results may be new too."""
-    if not (found.keys() >= store.results.keys() if declared else found.keys() == store.results.keys()):
-        raise UnequalColumns(
-            f"{store.run} holds {listing(store.results)}, but the new methods return {listing(found)}"
-        )
-    if any(dtype.startswith("unknown") and found[name] != dtype for name, dtype in store.results.items()):
-        store.scan()  # the stored rows may have settled the type since
-    results = {}
+def extended_results(stored: Types, found: Types, run: Path, study: Study) -> Types:
+    """The `stored` types, widened to hold those `found` in new methods. Declared results may be new too."""
+    if study.ragged:
+        found = stored | found
+    elif found.keys() != stored.keys() and not (study.columns is not None and found.keys() > stored.keys()):
+        raise UnequalColumns(f"{run} holds {listing(stored)}, but the new methods return {listing(found)}")
+    extended = {}
     for name, dtype in found.items():
-        before = store.results.get(name, "unknown")
+        before = stored.get(name, "unknown")
         if per_parameter(dtype) and not wider(before, dtype):
             raise InputError(
-                f"{store.run} holds {name} as {in_words(before)}, but it now has a value for each parameter. "
+                f"{run} holds {name} as {in_words(before)}, but it now has a value for each parameter. "
                 "Give this design a folder of its own with out=FOLDER. An array or Series of length 1 counts "
                 "as a number, unless the study's `columns` declare it as list[float]."
             )
-        results[name] = wider(before, dtype) or before
-    return results
+        extended[name] = wider(before, dtype) or before
+    return extended

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simstudy.engine.store.batches import picked
 from simstudy.engine.store.columns import conformed
-from simstudy.engine.store.schema import offsets, ranges
+from simstudy.engine.store.schema import offsets, picked, ranges
 
 CODED_LISTS = pa.list_(pa.dictionary(pa.int32(), pa.string()))
 """Ask for lists of text as this type to read them several times faster."""
@@ -46,38 +45,31 @@ class Selection:
         firsts = np.flatnonzero(np.r_[True, ~follows])
         file, starts, stops = file[firsts], row[firsts], row[firsts] + np.add.reduceat(length, firsts)
         bounds = [*np.flatnonzero(np.diff(file, prepend=-1)).tolist(), len(file)]
-        columns = _Columns(schema)
         tables = [
             table
             for first, last in pairwise(bounds)
-            for table in columns.read(self.paths[file[first]], starts[first:last], stops[first:last])
+            for table in _read(self.paths[file[first]], schema, starts[first:last], stops[first:last])
         ]
         return picked(pa.concat_tables(tables), places, self.length)
 
 
-class _Columns:
-    """Reads the same columns from one file after another."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        self.schema, self.names = schema, schema.names
-        self.coded = [f"{field.name}.list.element" for field in schema if field.type == CODED_LISTS]
-
-    def read(self, path: str, starts: np.ndarray, stops: np.ndarray) -> Iterator[pa.Table]:
-        """Ascending ranges of a file's rows. Only the rows wanted are kept of each row group."""
-        with pa.OSFile(path) as source:
-            metadata = pq.read_metadata(source) if self.coded else None
-            stored = [column.path for column in metadata.schema] if metadata else []
-            coded = [name for name in self.coded if name in stored]  # an older file may lack the column
-            file = pq.ParquetFile(source, metadata=metadata, read_dictionary=coded, pre_buffer=False)
-            end = 0
-            for number in range(file.num_row_groups):
-                size = file.metadata.row_group(number).num_rows
-                low, high = np.maximum(starts - end, 0), np.minimum(stops - end, size)
-                end += size
-                if (inside := low < high).any():
-                    table = file.read_row_group(number, self.names, use_threads=False)
-                    table = table if table.num_columns else pa.table({"": pa.nulls(size)})  # all came later
-                    yield conformed(_rows(table, low[inside], (high - low)[inside]), self.schema)
+def _read(path: str, schema: pa.Schema, starts: np.ndarray, stops: np.ndarray) -> Iterator[pa.Table]:
+    """Ascending ranges of a file's rows. Only the rows wanted are kept of each row group."""
+    with pa.OSFile(path) as source:
+        coded = [f"{field.name}.list.element" for field in schema if field.type == CODED_LISTS]
+        metadata = pq.read_metadata(source) if coded else None
+        if metadata:  # an older file may lack the column
+            coded = [column.path for column in metadata.schema if column.path in coded]
+        file = pq.ParquetFile(source, metadata=metadata, read_dictionary=coded, pre_buffer=False)
+        end = 0
+        for number in range(file.num_row_groups):
+            size = file.metadata.row_group(number).num_rows
+            low, high = np.maximum(starts - end, 0), np.minimum(stops - end, size)
+            end += size
+            if (inside := low < high).any():
+                table = file.read_row_group(number, schema.names, use_threads=False)
+                table = table if table.num_columns else pa.table({"": pa.nulls(size)})  # all came later
+                yield conformed(_rows(table, low[inside], (high - low)[inside]), schema)
 
 
 def _rows(table: pa.Table, starts: np.ndarray, lengths: np.ndarray) -> pa.Table:

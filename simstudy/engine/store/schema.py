@@ -1,10 +1,8 @@
-"""Spans and batches of rows, and the design columns that go in front of their results."""
+"""The design columns of stored rows, and the arithmetic of spans laid end to end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import chain, repeat
 from operator import itemgetter
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,32 +10,12 @@ import pyarrow as pa
 from simstudy.engine.design.axes import Axis
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings, key, values
+from simstudy.engine.spans import Group, Seconds, Span
 from simstudy.engine.store.columns import ARROW_TYPES
 
-_CHUNK = 10_000
+_CHUNK, _LONG_RANGE = 10_000, 1000
 TIMED_OUT = "TimedOut: ran longer than "
 """How the error of a row that passed the design's `timeout` begins."""
-Group = tuple[str, str]
-"""The cell_id and arm_id that some rows share."""
-Seconds = tuple[int, float, float]
-"""A number of replicates, the sum of the seconds that each took to analyse, and the sum of their squares."""
-
-
-class Span(NamedTuple):
-    """Replicates `start` to `stop - 1` of one group. Replicates count from 0."""
-
-    group: Group
-    start: int
-    stop: int
-
-
-@dataclass(frozen=True)
-class Batch:
-    """One row for each replicate of each span in turn, and the `seconds` of the groups that were timed."""
-
-    spans: list[Span]
-    table: pa.Table
-    seconds: Mapping[Group, Seconds] = field(default_factory=dict)
 
 
 def timing(seconds: Sequence[float], sizes: Sequence[int] | int = 1) -> Seconds:
@@ -49,12 +27,6 @@ def timing(seconds: Sequence[float], sizes: Sequence[int] | int = 1) -> Seconds:
     taken = np.array(seconds)
     counts = np.broadcast_to(sizes, taken.shape)
     return int(counts.sum()), float(taken.sum()), float((taken**2 / counts).sum())
-
-
-def add_seconds(totals: dict[Group, Seconds], more: Mapping[Group, Seconds]) -> None:
-    for group, (count, total, squares) in more.items():
-        before = totals.get(group, (0, 0.0, 0.0))
-        totals[group] = before[0] + count, before[1] + total, before[2] + squares
 
 
 def design_table(design: Design) -> pa.Table:
@@ -98,22 +70,6 @@ def with_counts(groups: pa.Table, counts: Sequence[int] | np.ndarray) -> pa.Tabl
     return groups.append_column("replicates", pa.array(counts, pa.int64()))
 
 
-class Labeller:
-    """Puts the design columns and replicate numbers in front of results."""
-
-    def __init__(self, groups: pa.Table) -> None:
-        self.position = {group: i for i, group in enumerate(group_keys(groups))}
-        self.columns = groups.drop_columns("arm_id").combine_chunks()
-
-    def __call__(self, spans: Sequence[Span], results: pa.Table) -> pa.Table:
-        """Text columns come back dictionary-encoded, which is several times faster to write."""
-        lengths, starts = lengths_of(spans), np.array([span.start for span in spans], np.int64)
-        levels = self.columns.take(np.array([self.position[span.group] for span in spans], np.int64))
-        table = {name: repeated(levels[name].combine_chunks(), lengths) for name in levels.column_names}
-        table["replicate"] = ranges(starts, lengths)
-        return pa.table(table | {name: results[name] for name in results.column_names})
-
-
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The whole numbers from each start, for its length, end to end.
 
@@ -132,6 +88,22 @@ def offsets(lengths: np.ndarray) -> np.ndarray:
 
 def lengths_of(spans: Sequence[Span]) -> np.ndarray:
     return np.array([span.stop - span.start for span in spans], np.int64)
+
+
+def failures(results: pa.Table, lengths: np.ndarray) -> np.ndarray:
+    """How many rows failed in each of the spans, with these lengths, that make up the results."""
+    if "error" not in results.column_names or results["error"].null_count == len(results):
+        return np.zeros_like(lengths)
+    return np.add.reduceat(results["error"].is_valid().to_numpy(), offsets(lengths), dtype=np.int64)
+
+
+def picked(table: pa.Table, starts: np.ndarray, lengths: np.ndarray) -> pa.Table:
+    """The rows in these ranges, end to end. Long ranges share the table's memory. Short ones are copied."""
+    breaks = np.flatnonzero(np.r_[True, starts[1:] != (starts + lengths)[:-1]][: len(starts)])
+    starts, lengths = starts[breaks], np.add.reduceat(lengths, breaks)
+    if len(starts) == 1 or 0 < _LONG_RANGE * len(starts) <= lengths.sum():
+        return pa.concat_tables(map(table.slice, starts.tolist(), lengths.tolist()))
+    return table.take(ranges(starts, lengths))
 
 
 def repeated(levels: pa.Array, lengths: np.ndarray) -> pa.Array | pa.ChunkedArray:

@@ -1,4 +1,4 @@
-"""A block of replicates at a time, in threads."""
+"""A block of replicates at a time."""
 
 import os
 import time
@@ -9,7 +9,7 @@ axes = {"N": [5, 9], "shift": 0.0}
 methods = {"trim": [0, 1]}
 measures = [rate("positive"), bias("estimate", "shift")]
 columns = {"estimate": float, "positive": bool, "above": int}
-threads, part_blocks, block_size = True, True, 32
+part_blocks, block_size = True, 32
 
 
 def generate(rng, size, N, shift):
