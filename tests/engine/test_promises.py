@@ -136,6 +136,8 @@ def test_memory_does_not_grow_with_the_replicates(monkeypatch, in_this_process):
     monkeypatch.setattr("simstudy.summary.tasks.LONGEST_WINDOW", 10)
     monkeypatch.setattr("simstudy.summary.tasks._MOST_BYTES", 200_000)
     monkeypatch.setattr("simstudy.summary.tasks._BYTES_IF_SCATTERED", 200_000)
+    monkeypatch.setattr("simstudy.engine.store.journal.FILE_ROWS", 1000)
+    monkeypatch.setattr("simstudy.engine.simulate.replicates.BATCH_BYTES", 1)
     wide = study(
         lambda rng, size: rng.normal(size=(size, 20)),
         lambda x: {"est": x, "true": 0 * x, "se": 1 + 0 * x},

@@ -6,7 +6,6 @@ from scipy import special
 
 import simstudy
 from simstudy import measures as m
-from simstudy.engine.execute.guard import Guard
 
 
 def generate(rng, size, N, shift):
@@ -55,9 +54,6 @@ def run(tmp_path):
 def unsupervised(monkeypatch):
     """Call studies in this process, which spares starting a worker or two for each run."""
     monkeypatch.setattr("simstudy.engine.execute.pool._pickled", lambda design: None)
-    monkeypatch.setattr(
-        Guard, "__call__", lambda guard, function, *arguments: function(guard.design, *arguments)
-    )
 
 
 @pytest.fixture
