@@ -41,7 +41,7 @@ class Comparison(Result):
 
     @property
     def parallel(self) -> ParallelAnalysis:
-        """Parallel analysis for factors, on the correlations that were fitted."""
+        """Parallel analysis of the correlations that were fitted."""
         return self._first.parallel
 
     @property

@@ -225,19 +225,12 @@ def _closed_form(moments: Moments, k: int, graph: Any) -> np.ndarray | None:
 
 
 # These two load `identifiability` only when they are first called.
-def _identification(moments: Moments, k: int, graph: Any, model: Any) -> Any:
-    if model and not hasattr(identifiability, "is_identified"):
-        from simstudy.sem import confirmatory, syntax
-
-        zeros = confirmatory.Confirmatory.of(model)
-        model = syntax.Model(*(getattr(zeros, name) for name in syntax.Model.__match_args__))
-    return identifiability.identification(moments, k, graph, model)
+def _identification(*arguments: Any) -> Any:
+    return identifiability.identification(*arguments)
 
 
 def _is_identified(*arguments: Any, **keywords: Any) -> bool:
-    return not hasattr(identifiability, "is_identified") or identifiability.is_identified(
-        *arguments, **keywords
-    )
+    return identifiability.is_identified(*arguments, **keywords)
 
 
 def _reported(solution: Solution, rotation: str, power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

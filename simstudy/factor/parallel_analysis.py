@@ -1,4 +1,9 @@
-"""Horn's parallel analysis: keep the components, or factors, that are larger than chance would give."""
+"""Parallel analysis (Horn 1965): count the eigenvalues of the correlations that exceed those of chance.
+
+The thresholds are 95th percentiles (Glorfeld 1995). Factors are counted from the same eigenvalues as
+components. Those of the reduced correlations would also count minor factors, which real data always have, and
+ever more of them as N grows.
+"""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -14,15 +19,11 @@ WORK = 1e10  # large matrices get fewer draws, and need fewer: their eigenvalues
 
 @dataclass(frozen=True)
 class ParallelAnalysis:
-    """`keep` leading `eigenvalues` exceed their `thresholds`, which are the 95th percentiles of chance.
-
-    `counts` says what is counted: `component` or `factor`.
-    """
+    """`keep` leading `eigenvalues` exceed their `thresholds`, which are the 95th percentiles of chance."""
 
     keep: int
     eigenvalues: np.ndarray
     thresholds: np.ndarray
-    counts: str = "component"
 
 
 def parallel_analysis(
@@ -41,39 +42,26 @@ def parallel_analysis(
         chance = [np.linalg.eigvalsh(noise * (root.T @ root - np.eye(n)))[::-1] + 1 for root in roots]
     else:
         chance = [noise * (np.linalg.eigvalsh(root @ root.T)[::-1] - 1) + 1 for root in roots]
-    return _compared(eigenvalues, chance, "component")
+    thresholds = np.quantile(chance, LEVEL, axis=0, method="weibull")  # exceeded 5% of the time
+    return ParallelAnalysis(int(np.cumprod(eigenvalues > thresholds + 1e-12).sum()), eigenvalues, thresholds)
 
 
 def parallel_factors(moments: "Moments", *, seed: int = 0) -> ParallelAnalysis:
-    """Count factors, from the eigenvalues of the correlations with estimated communalities on the diagonal.
+    """Count the major factors of any kind of correlations.
 
-    Each chance correlation is scaled by how much noisier the data's is than one from N normal rows, so that
-    coarse answers, gaps and heavy tails do not pass for factors.
+    Each chance correlation is made as noisy as the data's, so that coarse answers, gaps, heavy tails and
+    clusters do not pass for factors.
     """
-    rng, correlation = np.random.default_rng(seed), moments.correlation
-    n, noise = len(correlation), _relative_noise(moments)
-    roots = (_chance_root(rng, n, n, moments.n_obs) for _ in range(_draws(n, n)))
-    matrices = [correlation, *(noise * (root.T @ root) for root in roots)]
-    try:
-        communalities = [_multiple_correlations(each) for each in matrices]
-    except np.linalg.LinAlgError:  # an indefinite matrix has no multiple correlations
-        communalities = [abs(each - np.eye(n)).max(axis=1) for each in matrices]
-    observed, *chance = (
-        np.linalg.eigvalsh(each + np.diag(shared - 1))[::-1]
-        for each, shared in zip(matrices, communalities, strict=True)
+    eigenvalues = np.linalg.eigvalsh(moments.correlation)[::-1]
+    return parallel_analysis(
+        eigenvalues, len(eigenvalues), moments.n_obs, noise=_relative_noise(moments), seed=seed
     )
-    return _compared(observed, chance, "factor")
-
-
-def _multiple_correlations(correlation: np.ndarray) -> np.ndarray:
-    """Each variable's R² on all the others."""
-    return 1 - 1 / (np.linalg.inv(np.linalg.cholesky(correlation)) ** 2).sum(axis=0)
 
 
 def _relative_noise(moments: "Moments") -> np.ndarray:
     """Each correlation's standard error (n, n) over (1 − r²)/√N, which normal rows give. At least 1."""
     noise, pairs = np.ones(moments.correlation.shape), np.triu_indices(len(moments.names), 1)
-    if moments.kind == "em":
+    if moments.kind == "em" and (moments.is_simple or not moments.em.exact):
         noise[pairs] = np.sqrt(moments.n_obs / moments.joint_counts[pairs])
     elif moments.values is not None:
         normal = np.maximum(1 - moments.correlation[pairs] ** 2, 0.2)
@@ -83,12 +71,6 @@ def _relative_noise(moments: "Moments") -> np.ndarray:
 
 def _draws(rank: int, n: int) -> int:
     return int(np.clip(WORK / (rank * n * (rank + 500)), 5, 500))
-
-
-def _compared(eigenvalues: np.ndarray, chance: list[np.ndarray], counts: str) -> ParallelAnalysis:
-    thresholds = np.quantile(chance, LEVEL, axis=0, method="weibull")  # exceeded 5% of the time
-    keep = int(np.cumprod(eigenvalues > np.maximum(thresholds, 0) + 1e-12).sum())
-    return ParallelAnalysis(keep, eigenvalues, thresholds, counts)
 
 
 def _chance_root(rng: np.random.Generator, rank: int, n: int, n_obs: int) -> np.ndarray:

@@ -51,8 +51,7 @@ def scree(axes: Any, parallel: ParallelAnalysis) -> None:
     axes.plot(
         shown + 1, parallel.thresholds[shown], color=COLOURS[1], ls=LINES[1], label="chance, 95th percentile"
     )
-    matrix = "correlations" if parallel.counts == "component" else "reduced correlations"
-    axes.set(xlabel=parallel.counts.capitalize(), ylabel=f"Eigenvalue of the {matrix}")
+    axes.set(xlabel="Number", ylabel="Eigenvalue of the correlations")
     axes.axhline(0, color="0.8", linewidth=0.8, zorder=0)
     axes.set_title(f"Scree plot: parallel analysis keeps {parallel.keep}")
     axes.locator_params(axis="x", integer=True)

@@ -104,8 +104,13 @@ class FactorFit(Assessment, Result):
         return self._shown.generic
 
     @property
+    def has_identification_test(self) -> bool:
+        """False for a model that is identified for almost all values, which no test can confirm from data."""
+        return self._shown.has_test
+
+    @property
     def identified(self) -> bool | None:
-        """True if the data certify the model, False if it has rival solutions, and otherwise None."""
+        """True if the data show the solution to be unique, False if it has rivals, and otherwise None."""
         if not self.has_estimates or self.generic in ("several", "infinite"):
             return False
         return self._shown.identified or None

@@ -25,6 +25,8 @@ def headline(fit: "FactorFit") -> str:
         sentences.append("It is not identified, so no estimates are given.")
     elif fit.identified:
         sentences.append("If the model holds, it is identified.")
+    elif fit.generic == "identified" and not fit.has_identification_test:
+        sentences.append("The model is identified for almost all values.")
     else:
         shown = "is not shown to be" if fit.identified is None else "is not"
         subject = "The model" if fit.improper else "It"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -77,7 +77,7 @@ def solve_model(
         full, converged = fiml.maximise(samples, refit, steps)
         found = found._replace(converged=found.converged and converged, starts=tried)
 
-    groups, covariates = [], _covariates(model)
+    groups, covariates = [], covariates_of(model)
     for g, (moments, own, *implied) in enumerate(
         zip(samples, full, *model.implied(found.parameters), strict=True)
     ):
@@ -130,7 +130,8 @@ def _pair_weights(model: Model, moments: Moments, method: str) -> np.ndarray | N
     return weights
 
 
-def _covariates(model: Model) -> tuple[int, ...]:
+@lru_cache(maxsize=32)
+def covariates_of(model: Model) -> tuple[int, ...]:
     """The observed variables that affect others, and are affected by none."""
     paths, n = (model.kind == PATH) & model.nonzero, len(model.variables)
     return tuple(
@@ -156,8 +157,12 @@ def _paths(
 
 
 def _jacobian(model: Model, group: int, paths: Paths) -> Jacobian:
+    return paths.jacobian(*_free_entries(model, group))
+
+
+@lru_cache(maxsize=32)
+def _free_entries(model: Model, group: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """One group's `kind`, `row` and `column`, and their `weights` unless they are the parameters."""
     own = np.flatnonzero(model.free & (model.group == group))
     plain = np.array_equal(own, model.leaders) and model.unconstrained[own].all()
-    return paths.jacobian(
-        model.kind[own], model.row[own], model.column[own], None if plain else model.weights[own]
-    )
+    return model.kind[own], model.row[own], model.column[own], None if plain else model.weights[own]

@@ -118,7 +118,7 @@ def test_pca_gives_what_python_gives(cli, data):
         ("factor -k 6-8", "The largest k that would do is 4"),
         ("factor -k 1-2 --scores s.csv", "one number of factors"),
         ("factor -k 2 --test exact", "unknown test"),
-        ("factor -k 2 --method uls --test small_sample", "only for ml on continuous"),
+        ("factor -k 2 --test small_sample", "only for ml on complete"),
         ("factor -k 2 --method uls --se normal", "does not hold for uls"),
         ("factor --model F=~a+b+c -k 2", "the model has 1"),
         ("factor --model F=~a+b+c --rotation promax", "cannot be used with a model"),

@@ -17,13 +17,7 @@ from simstudy.errors import InputError
 @_shared.reading_options
 @_shared.correlation_option
 @_shared.ordinal_option
-@click.option(
-    "--latent",
-    default="auto",
-    show_default=True,
-    metavar="LAW",
-    help="auto allows for how extremely each respondent answers; normal does not.",
-)
+@_shared.latent_option
 @_shared.missing_option
 @_shared.weights_option
 @_shared.cluster_option

@@ -1,5 +1,6 @@
 """Fitting a factor model by any method, and what its tests and standard errors need to know of the fit."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,10 +23,11 @@ from simstudy.factor.inference.fitted import (
     inverse_weights,
     is_by_pairs,
 )
-from simstudy.factor.inference.freedom import Freedom, confirmatory_freedom, counted_df, freedom
+from simstudy.factor.inference.freedom import Freedom, confirmatory_freedom, freedom
 from simstudy.factor.inference.inner_products import MatrixProduct
 from simstudy.factor.inference.jacobian import Jacobian, of_entries
 from simstudy.moments import Moments
+from simstudy.scaling import standardised
 from simstudy.sem import estimation
 from simstudy.sem.confirmatory import Confirmatory, covarying, factor_matrices, parameters_of
 from simstudy.sem.model import Model
@@ -86,6 +88,10 @@ class Solution(Fitted, ABC):
         return self.estimate.discrepancy
 
     @property
+    def df(self) -> int:
+        return self.freedom.df
+
+    @property
     def rank(self) -> int:
         return self.moment_count - self.freedom.df
 
@@ -112,11 +118,6 @@ class ExploratorySolution(Solution):
     @cached_property
     def echelon(self) -> Echelon:
         return Echelon.of(self.estimate, self.specification.edges)
-
-    @property
-    def deficit(self) -> int:
-        (n, k), edges = self.estimate.loadings.shape, len(self.specification.edges)
-        return self.df - counted_df(n, k, edges)
 
     def residual_metric(self, covariances: Sequence[np.ndarray] | None = None) -> Metric:
         """Weights that ignore Λ's columns leave the residuals as they are, and only Θ's entries to fit."""
@@ -236,18 +237,36 @@ def _exploratory_dwls(
 
 
 @lru_cache(maxsize=8)
-def _has_only_zeros(model: Model) -> bool:
-    return Confirmatory.of(model) is not None
+def _zero_pattern(model: Model) -> tuple[np.ndarray, list[int]] | None:
+    """The free loadings (n, k) and each factor's first indicator, if the model has only zeros."""
+    zeros = Confirmatory.of(model)
+    return (zeros.pattern, list(zeros.markers)) if zeros else None
+
+
+def _quick_start(
+    model: Model, moments: Moments, pattern: np.ndarray, markers: list[int]
+) -> np.ndarray | None:
+    """Equal loadings, and Φ as for the sum scores. The general start costs more than the fit that follows it.
+
+    None unless each variable has one factor, and clearly correlates with that factor's first indicator.
+    """
+    with_markers = moments.correlation[:, markers]
+    if pattern.sum() > len(pattern) or abs(with_markers[pattern]).min() < 3 / math.sqrt(moments.n_obs):
+        return None
+    loadings = pattern * np.copysign(0.7, with_markers)
+    phi = standardised(loadings.T @ moments.correlation @ loadings)[0]
+    return parameters_of(model, loadings, phi, 0.5 * np.eye(len(pattern)))
 
 
 def _confirmatory(moments: Moments, specification: Specification, model: Model) -> ConfirmatorySolution:
     """Fit the correlations, but the covariances if the model has fixed values or equalities."""
-    method, standard = specification.method, _has_only_zeros(model)
+    method, zeros = specification.method, _zero_pattern(model)
     found, fitted = solve_model(
         model,
         [moments],
         "uls" if method == "principal_axis" else method,
-        units="standard" if standard else "unbiased",
+        units="standard" if zeros else "unbiased",
+        start=_quick_start(model, moments, *zeros) if zeros else None,
         floor=BOUND,
         **specification.search,
     )
@@ -269,7 +288,7 @@ def _confirmatory(moments: Moments, specification: Specification, model: Model) 
         fitted.groups,
         method,
         fitted.converged,
-        standardised=standard,
+        standardised=bool(zeros),
         specification=specification,
         estimate=in_standard_units,
         model=model,

@@ -21,7 +21,7 @@ class FitTest:
     """The χ² test of a model against any covariance matrix.
 
     `method` is the estimator (`fiml` for ML on incomplete rows). `test` is `scaled`, `normal` or
-    `small_sample`. `deficit` counts the parameters beyond the rank of the Jacobian at the estimates.
+    `small_sample`.
     """
 
     chi_square: float
@@ -31,7 +31,6 @@ class FitTest:
     converged: bool
     method: str = "ml"
     test: str = "normal"
-    deficit: int = 0
 
     @property
     def description(self) -> str:
@@ -104,7 +103,7 @@ class Assessment:
     def fit_test(self) -> FitTest:
         """The test, as `check` shows it."""
         figures = self.chi_square, self.df, self.p_value, self.rmsea
-        return FitTest(*figures, self.converged, self.method, self.test, self.fitted.deficit)
+        return FitTest(*figures, self.converged, self.method, self.test)
 
     @property
     def chi_square(self) -> float:

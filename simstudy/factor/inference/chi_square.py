@@ -18,6 +18,8 @@ from simstudy.factor.estimation.algebra import invert
 from simstudy.factor.inference.fitted import Fitted
 from simstudy.factor.inference.influence import Influence
 
+FEW_UNITS = 5  # chosen by simulation, so that the test holds its level from about a dozen clusters
+
 
 @dataclass(frozen=True)
 class Statistic:
@@ -52,10 +54,11 @@ def statistic(fitted: Fitted, test: str) -> Statistic:
 
 
 def _scaled(fitted: Fitted) -> Statistic:
-    df, (first, second) = fitted.df, Influence(fitted, fitted.residual_metric(), floor=True).traces()
+    df, influence = fitted.df, Influence(fitted, fitted.residual_metric(), floor=True)
+    first, second = influence.traces(_own_share(fitted))
     # FIML's influence is that of the completed rows, so T must measure their misfit.
     value = residual_statistic(fitted) if fitted.is_fiml else fitted.multiplier * fitted.discrepancy
-    first, unit = float(first), math.sqrt(second / df)
+    unit = math.sqrt(second / df)
     scaled = max(df + (value - first) / unit, 0.0)
     p_value, slope = tail(scaled, df), fitted.multiplier / unit
     if fitted.is_fiml:
@@ -64,6 +67,18 @@ def _scaled(fitted: Fitted) -> Statistic:
     if fitted.is_likelihood_scale:
         return Statistic(scaled, p_value, first / df, unit, slope)
     return Statistic(scaled, p_value, slope=slope)
+
+
+def _own_share(fitted: Fitted) -> float:
+    """How much each unit's product with itself counts in t₂.
+
+    Those terms add nothing to the variance of T − t₁ (Chen and Qin 2010). Where df is large beside the number
+    of units they swamp t₂, and the test loses its power. lavaan keeps them, and so do the tests that we share
+    with it. FIML and clustered rows keep only enough to allow for the noise of few units.
+    """
+    if not fitted.is_fiml and all(group.moments.clusters is None for group in fitted.groups):
+        return 1.0
+    return min(1.0, FEW_UNITS / sum(group.moments.n_units for group in fitted.groups))
 
 
 def normal_moments(fitted: Fitted) -> tuple[float, float]:

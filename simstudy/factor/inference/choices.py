@@ -92,9 +92,9 @@ def check_options(samples: Sequence[Moments], method: str, test: str, se: str) -
                 problems.add(f"{option(name, value)} needs the observations, not a matrix")
         if se == "normal" and not has_normal_theory(moments, method):
             problems.add(f"{option('se', se)} does not hold for {method} on {moments.description}")
-        if test == "small_sample" and (method != "ml" or not has_normal_theory(moments, method)):
+        if test == "small_sample" and (method != "ml" or moments.kind != "pearson" or not moments.is_simple):
             problems.add(
-                f"{option('test', test)} is only for ml on continuous data without weights or clusters"
+                f"{option('test', test)} is only for ml on complete, continuous, plainly sampled data"
             )
         if moments.kind == "em" and method != "ml" and not moments.em.exact:
             problems.add(

@@ -7,7 +7,7 @@ McDonald 1984), so its matrices have one more row and column.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -240,7 +240,12 @@ def is_by_pairs(moments: Moments, estimator: str) -> bool:
 
 
 def dwls_weights(moments: Moments) -> np.ndarray:
-    """w_ij = 1 / (N var r_ij). A diagonal weight matters only at the bound, and is its row's largest."""
+    """w_ij = 1 / (N var r_ij). A diagonal weight matters only at the bound, and is its row's largest.
+
+    Clusters are ignored here. Variances from a few clusters are noisy, and make the test reject too often.
+    """
+    if moments.clusters is not None:
+        moments = replace(moments, clusters=None)
     pairs, variances = np.triu_indices(len(moments.correlation), 1), moments.variances
     weights = np.zeros(moments.correlation.shape)
     weights[pairs] = 1 / (moments.n_obs * np.where(variances > 0, variances, 1.0))

@@ -41,11 +41,7 @@ def counted_df(n: int, k: int, edges: int = 0) -> int:
 
 def parameter_count(n: int, k: int, edges: int, model: Model | None = None) -> int:
     if model:
-        return (
-            model.n_parameters
-            if isinstance(model, Model)
-            else len(model.loadings) + len(model.correlations) + n + edges
-        )
+        return model.n_parameters
     return math.comb(n + 1, 2) - counted_df(n, k, edges)
 
 

@@ -7,14 +7,12 @@ import numpy as np
 from simstudy.data.names import default_names
 from simstudy.factor.estimation.exploratory import edge_array
 from simstudy.factor.estimation.solution import Specification, model_edges, solve
-from simstudy.factor.inference.assessment import Assessment
-from simstudy.factor.inference.assessment import FitTest as FitTest
-from simstudy.factor.inference.choices import default_method, is_definite
+from simstudy.factor.inference.assessment import Assessment, FitTest
+from simstudy.factor.inference.choices import default_method
 from simstudy.factor.inference.freedom import MAX_PARAMETERS, counted_df, freedom, parameter_count
 from simstudy.moments import Moments
-from simstudy.sem.confirmatory import Confirmatory, beyond_factor_model, factor_model
+from simstudy.sem.confirmatory import factor_model
 from simstudy.sem.model import Model
-from simstudy.sem.solution import solve_model
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,16 +25,12 @@ QUICK_ENTRIES = 2000  # the most variables and edges that it takes on
 def goodness_of_fit(
     moments: Moments, k: int, graph: "nx.Graph | None" = None, model: Model | None = None
 ) -> FitTest | None:
-    """The default test of `fit` for k factors and a residual graph, or for a model in one group.
+    """The default test of `fit` for k factors and a residual graph, or for a confirmatory model.
 
     None if no degrees of freedom are left, or if Θ has more than `QUICK_ENTRIES` free entries.
     The work is limited, so a very large model may come back not converged, with χ² too high.
     """
     n, method = len(moments.names), default_method([moments])
-    if model and not isinstance(model, Model):
-        model = Confirmatory(**{name: getattr(model, name) for name in Confirmatory.__match_args__}).model
-    if model and beyond_factor_model(model):
-        return _of_any_model(moments, model, method)
     model = model and factor_model(model)
     edges = model_edges(model) if model else edge_array(graph)
     count = parameter_count(n, k, len(edges), model)
@@ -51,19 +45,6 @@ def goodness_of_fit(
     steps = int(np.clip(QUICK_WORK / work, *QUICK_STEPS))
     solution = solve(moments, Specification(k, method, edges, model, steps=steps, compiled=False))
     return Assessment(fitted=solution).fit_test if solution.df > 0 else None
-
-
-def _of_any_model(moments: Moments, model: Model, method: str) -> FitTest | None:
-    """The default test of `fit sem`. It has a `deficit` even if no degrees of freedom are left."""
-    if model.n_parameters > MAX_PARAMETERS or model.n_groups > 1:
-        return None
-    if not model.restricts_means:
-        model = model.without_means()
-    elif moments.values is None or moments.kind == "latent":
-        return None
-    elif is_definite(moments):
-        method = "ml"
-    return Assessment(fitted=solve_model(model, [moments], method)[1]).fit_test
 
 
 def fit_test(covariance: np.ndarray, n_obs: int, k: int, graph: "nx.Graph | None" = None) -> FitTest | None:

@@ -13,9 +13,10 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from simstudy.factor.inference.fitted import (
     Fitted,
@@ -53,6 +54,11 @@ class GroupInfluence(ABC):
         return self.measured(units)[1]
 
     @property
+    def is_sampled(self) -> np.ndarray:
+        """(count,), true for the units that are rows or clusters."""
+        return np.ones(self.count, bool)
+
+    @property
     def block_size(self) -> int:
         return int(np.clip(BLOCK_VALUES // self.size, 32, MOST_UNITS))
 
@@ -60,38 +66,46 @@ class GroupInfluence(ABC):
 class CorrelationInfluence(GroupInfluence):
     """ψ_t as `moments` gives it, for any kind of correlation.
 
-    Further units, after the real ones, carry the rest of the correlations' covariance: the doubt about the
-    respondents' scale and, with `floor`, what each variance lacks of the one that the model gives it.
+    Further units, after the sample's, carry the rest of the correlations' covariance: the doubt about the
+    respondents' scale and, with `floor`, what each variance lacks of the one that the model gives it. A path
+    model has units, so there ψ also `rescales` the continuous columns.
     """
 
     def __init__(self, group: Group, product: InnerProduct, *, floor: bool) -> None:
         self.group, self.product, moments = group, product, group.moments
+        self.rescales = group.paths is not None and not moments.ordinal.all()
+        self.condensed = None if self.rescales else _condensed(moments)
+        self.sampled = moments.n_units if self.condensed is None else self.condensed.shape[1]
         self.lacking = moments.lacking(group.implied) if floor else np.zeros(0)
         self.raised = np.flatnonzero(self.lacking)
-        self.first_raised = moments.n_units + int(moments.doubt.any())
+        self.first_raised = self.sampled + int(moments.doubt.any())
         self.count = self.first_raised + len(self.raised)
-        self.has_units = group.paths is not None and not moments.ordinal.all()
-        n = len(moments.names)
-        self.size = math.comb(n + 1, 2) if self.has_units else product.size
+        self.size = math.comb(len(moments.names) + 1, 2) if self.rescales else product.size
+
+    @property
+    def is_sampled(self) -> np.ndarray:
+        return np.arange(self.count) < self.sampled
 
     def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         changes = self._of_correlations(units)
-        if not self.has_units:
+        if not self.rescales:
             return self.product.of_pairs(changes)
         stretch = np.zeros((len(units), len(self.group.implied)))
-        real = units[units < self.group.moments.n_units]
+        real = units[units < self.sampled]
         stretch[: len(real)] = self._of_deviations[real]
         rescaled = self.group.implied * (stretch[:, :, None] + stretch[:, None])
         return self.product.of_matrices(symmetric(changes, stretch.shape[1]) + rescaled)
 
     def _of_correlations(self, units: np.ndarray) -> np.ndarray:
         moments = self.group.moments
-        real, doubt, raised = np.split(units, np.searchsorted(units, [moments.n_units, self.first_raised]))
-        if len(real) == len(units):
-            return moments.influence(units)
-        changes, pairs = np.zeros((len(moments.doubt), len(units))), self.raised[raised - self.first_raised]
+        real, doubt, raised = np.split(units, np.searchsorted(units, [self.sampled, self.first_raised]))
+        sampled = np.zeros((len(moments.doubt), 0))
         if len(real):
-            changes[:, : len(real)] = moments.influence(real)
+            sampled = moments.influence(real) if self.condensed is None else self.condensed[:, real]
+        if len(real) == len(units):
+            return sampled
+        changes = np.hstack([sampled, np.zeros((len(sampled), len(units) - len(real)))])
+        pairs = self.raised[raised - self.first_raised]
         changes[:, len(real) : len(real) + len(doubt)] = moments.doubt[:, None]
         changes[pairs, np.arange(len(units) - len(pairs), len(units))] = np.sqrt(self.lacking[pairs])
         return changes
@@ -104,6 +118,20 @@ class CorrelationInfluence(GroupInfluence):
         (means, deviations), shares = observed_moments(moments), observed_shares(moments)
         squares = np.nan_to_num((moments.values - means) / deviations) ** 2
         return moments.by_unit(shares * (squares - 1) / 2 * ~moments.ordinal)
+
+
+@lru_cache(maxsize=1)
+def _condensed(moments: Moments) -> np.ndarray | None:
+    """At most as many columns as there are pairs, with the same ψψ' as the rows. None if that saves no work.
+
+    Every sum over the rows depends only on ψψ', so the test, the errors and the indices share these columns.
+    """
+    n_obs, pairs = moments.n_obs, math.comb(len(moments.names), 2)
+    if moments.clusters is not None or n_obs < 2 * pairs or n_obs * pairs**2 / 2 > EXACT_WORK:
+        return None
+    blocks = np.array_split(np.arange(n_obs), -(-n_obs * pairs // BLOCK_VALUES))
+    factor, order, rank, _ = dpstrf(sum(psi @ psi.T for psi in map(moments.influence, blocks)))
+    return np.triu(factor[:rank]).T[np.argsort(order)]
 
 
 class MomentInfluence(GroupInfluence):
@@ -164,6 +192,10 @@ class StackedInfluence(GroupInfluence):
         self.parts, self.parameters = parts, parameters
         self.count, self.size = sum(part.count for part in parts), sum(part.size for part in parts)
 
+    @property
+    def is_sampled(self) -> np.ndarray:
+        return np.concatenate([part.is_sampled for part in self.parts])
+
     def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         coordinates, slopes = np.zeros((len(units), self.size)), np.empty((len(units), self.parameters))
         first_unit = first_column = 0
@@ -201,29 +233,40 @@ class Influence:
             total += slopes.T @ slopes
         return self.root.T @ total @ self.root * (self.n_obs / self.divisor)
 
-    def traces(self) -> tuple[float, float]:
-        """t₁ and t₂. A large problem estimates the sum over s ≠ t from the pairs of units within blocks."""
-        count, size = self.units.count, self.units.size
-        width = size + self.root.shape[1]
-        if width < count and count * width**2 / 2 < EXACT_WORK:
-            total = np.zeros((width, width))
-            for coordinates, slopes in map(self.units.measured, self.blocks()):
-                both = np.hstack([coordinates, slopes @ self.root])
-                total += both.T @ both
-            # ⟨e_s, e_t⟩ is the product of the whole changes less that of the parts that the model follows.
-            signs = np.where(np.arange(width) < size, 1.0, -1.0)
-            return self.n_obs * (signs @ total.diagonal()), self.n_obs**2 * (signs @ total**2 @ signs)
+    def traces(self, own_share: float = 1.0) -> tuple[float, float]:
+        """t₁ and t₂. In t₂, the terms with s = t of the sample's units count only by `own_share`."""
+        count, width = self.units.count, self.units.size + self.root.shape[1]
+        by_columns = width < count and count * width**2 / 2 < EXACT_WORK
+        squares, others = self._by_columns() if by_columns else self._by_pairs()
+        second = others + np.where(self.units.is_sampled, own_share, 1.0) @ squares**2
+        return float(self.n_obs * squares.sum()), float(self.n_obs**2 * second)
+
+    def _by_columns(self) -> tuple[np.ndarray, float]:
+        """Each ⟨e_t, e_t⟩, and the sum of ⟨e_s, e_t⟩² over s ≠ t. It suits many units of few coordinates."""
+        width = self.units.size + self.root.shape[1]
+        # ⟨e_s, e_t⟩ is the product of the whole changes less that of the parts that the model follows.
+        signs = np.where(np.arange(width) < self.units.size, 1.0, -1.0)
+        total, squares = np.zeros((width, width)), np.empty(self.units.count)
+        for units in self.blocks():
+            coordinates, slopes = self.units.measured(units)
+            both = np.hstack([coordinates, slopes @ self.root])
+            total += both.T @ both
+            squares[units] = both**2 @ signs
+        return squares, signs @ total**2 @ signs - squares @ squares
+
+    def _by_pairs(self) -> tuple[np.ndarray, float]:
+        """The same. A large problem estimates the sum from the pairs of units within blocks."""
+        count, width = self.units.count, self.units.size + self.root.shape[1]
         at_once = count * max(count, width) < EXACT_VALUES and count**2 * width / 2 < EXACT_WORK
-        first = own = others = pairs = 0.0
+        squares, others, pairs = np.empty(count), 0.0, 0
         for units in self.blocks(count if at_once else None):
             products, slopes = self.units.products(units)
             followed = slopes @ self.root
             products -= followed @ followed.T
-            squares = products.diagonal() @ products.diagonal()
-            first, own = first + products.trace(), own + squares
-            others += np.vdot(products, products) - squares
+            squares[units] = products.diagonal()
+            others += np.vdot(products, products) - squares[units] @ squares[units]
             pairs += len(units) * (len(units) - 1)
-        return self.n_obs * first, self.n_obs**2 * (own + others * count * (count - 1) / pairs)
+        return squares, others * count * (count - 1) / pairs
 
 
 def _of_group(

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf, dtrtrs
+from scipy.linalg.lapack import dpstrf, dtrtri
 
 from simstudy.factor.inference.jacobian import Jacobian
 
@@ -31,13 +31,13 @@ def inverse_root(matrix: np.ndarray, *, comparable: bool) -> np.ndarray:
     factor, order, rank, _ = dpstrf(matrix * scale * scale.T, tol=NULL_PIVOT)
     root = np.zeros((len(matrix), rank))
     if rank:
-        root[order[:rank] - 1] = dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
+        root[order[:rank] - 1] = np.triu(dtrtri(factor[:rank, :rank])[0])
     return root * scale
 
 
 def whitener_of(covariance: np.ndarray) -> np.ndarray:
     """W (n, n), where W'W is the inverse of a positive definite matrix."""
-    return np.linalg.inv(np.linalg.cholesky(covariance))
+    return dtrtri(np.linalg.cholesky(covariance), lower=True)[0]
 
 
 class MatrixProduct:

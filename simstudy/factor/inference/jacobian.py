@@ -90,20 +90,21 @@ class Paths:
         scale[is_covariance & (row == column)] /= 2
 
         reach = self.observed @ self.effects
-        columns = np.hstack([np.eye(n), reach, self.observed @ self.moments])
-        coupling = np.zeros((n + 2 * m, n + 2 * m))
-        coupling[n + m :, n:] = 2 * np.hstack([self.effects, self.moments])
-        coupling[n : n + m, n + m :] = 2 * self.effects.T
+        columns = np.hstack([reach, self.observed @ self.moments])
+        u, v = row, np.where(is_covariance, column, m + column)
+        coupling = np.zeros((2 * m, 2 * m))
+        coupling[m:, :m], coupling[:m, m:], coupling[m:, m:] = self.effects, self.effects.T, self.moments
 
-        # The frame takes only the columns in use. A node that affects only itself has one of the identity's.
-        ends = np.concatenate([n + row, n + np.where(is_covariance, column, m + column)])
-        source = np.arange(n + 2 * m)  # for each column, the one that stands for it in `coupling`
-        variables, nodes = np.nonzero((reach == 1) & (abs(reach).sum(axis=0) == 1))
-        variables, first = np.unique(variables, return_index=True)
-        source[variables] = n + nodes[first]
-        merged = np.arange(n + 2 * m)
-        merged[source[variables]] = variables
-        kept, places = np.unique(np.concatenate([np.arange(n), merged[ends]]), return_inverse=True)
-        u, v = np.split(places[n:], 2)
-        chain = scale if chain is None else scale[:, None] * chain
-        return Jacobian(columns[:, kept], u, v, chain, coupling[np.ix_(source[kept], source[kept])])
+        # The frame keeps the columns in use. A variable that affects only itself has one of the identity's.
+        is_own = np.append((reach[:, :n] == np.eye(n)).all(axis=0), np.zeros(2 * m - n, bool))
+        used = np.zeros(2 * m, bool)
+        used[u] = used[v] = True
+        others = np.flatnonzero(used & ~is_own)
+        place, kept = np.arange(2 * m), np.append(np.arange(n), others)
+        place[others] = np.arange(n, len(kept))
+        coupling = 2 * coupling[kept][:, kept]
+        coupling[:n][~is_own[:n]] = coupling[:, :n][:, ~is_own[:n]] = 0.0
+        frame = np.hstack([np.eye(n), columns[:, others]])
+        return Jacobian(
+            frame, place[u], place[v], scale if chain is None else scale[:, None] * chain, coupling
+        )
