@@ -219,7 +219,7 @@ def test_bartlett_gives_no_score_for_a_factor_without_answers():
 
 
 @pytest.mark.parametrize(
-    ("kind", "k", "correlation"), [("normal", 3, 0.6), ("t", 1, 0), ("opposed", 1, 0), ("missing", 2, 0.3)]
+    ("kind", "k", "correlation"), [("normal", 3, 0.5), ("t", 1, 0), ("opposed", 1, 0), ("missing", 2, 0.3)]
 )
 def test_parallel_analysis_counts_factors(kind, k, correlation):
     samples = (draw(kind, 500, seed, 12, k, correlation) for seed in range(3))
