@@ -8,7 +8,7 @@ from benchmarks.timing import command, table, under
 TRIVIAL = """
 axes = {"mean": 0.0}
 columns = {"above": bool}
-threads, part_blocks, block_size = True, True, 10_000
+part_blocks, block_size = True, 10_000
 
 def generate(rng, size, mean):
     return rng.random(size) + mean

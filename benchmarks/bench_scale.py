@@ -24,8 +24,8 @@ from benchmarks.bench_engine import PLAIN
 from benchmarks.timing import at_least, table, under
 from simstudy.api.preparing import prepare
 from simstudy.api.run import executed
-from simstudy.engine.execute.executors import local
-from simstudy.engine.execute.executors.processes import Processes
+from simstudy.engine.execute import launch, pool
+from simstudy.engine.execute.worker import Worker
 
 SMALL = {"n": 6, "k": 1, "N": 60, "graph": "path"}
 
@@ -60,13 +60,18 @@ class Used(NamedTuple):
 
 
 def private_megabytes() -> float:
-    """Of the largest worker and its fork. Linux's PSS counts once the pages that the two share."""
+    """Of the largest worker. Linux's PSS divides the pages that workers share among them."""
     sizes = [0]
-    for worker in psutil.Process().children():
+    for worker in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            memory = [each.memory_full_info() for each in [worker, *worker.children()]]
-            sizes.append(sum(getattr(each, "pss", each.uss) for each in memory))
+            memory = worker.memory_full_info()
+            sizes.append(getattr(memory, "pss", memory.uss))
     return max(sizes) / 2**20
+
+
+def workers_seconds() -> float:
+    """The CPU time of all the workers that have ended, whether we or the fork server started them."""
+    return sum(os.times()[2:4]) + sum(sum(child.cpu_times()[2:4]) for child in psutil.Process().children())
 
 
 def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
@@ -79,26 +84,18 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
             sizes.append(private_megabytes())
         left_out.append(time.thread_time())
 
-    class Timed(Processes):
-        """Leaves out the time to start the workers, and to send each the study."""
-
-        def __init__(self, count: int) -> None:
-            began = time.thread_time()
-            super().__init__(count)
-            left_out.append(time.thread_time() - began)
-
-        def _send(self, connection: object, number: int, function: bytes | None, *request: object) -> None:
-            began = time.thread_time()
-            super()._send(connection, number, function, *request)
-            left_out.append(time.thread_time() - began if function else 0.0)
+    def timed_start(worker: Worker, start=Worker.start) -> None:
+        began = time.thread_time()
+        start(worker)
+        left_out.append(time.thread_time() - began)
 
     (watcher := threading.Thread(target=watch_memory, daemon=True)).start()
-    others, parent, wall = sum(os.times()[2:4]), time.process_time(), time.perf_counter()
-    with patch.object(local, "Processes", Timed), executed(*prepared, progress=False):
+    others, parent, wall = workers_seconds(), time.process_time(), time.perf_counter()
+    with patch.object(Worker, "start", timed_start), executed(*prepared, progress=False):
         wall = time.perf_counter() - wall
     ended.set()
     watcher.join()
-    parent, others = time.process_time() - parent - sum(left_out), sum(os.times()[2:4]) - others
+    parent, others = time.process_time() - parent - sum(left_out), workers_seconds() - others
     shutil.rmtree(out)
     return Used(wall, parent, others, max(sizes))
 
@@ -106,11 +103,12 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
 def start_up_seconds(design: object, replicates: int, many: int, out: Path) -> float:
     """The CPU time that `many` workers take before they work at full speed."""
     one = measured(design, replicates, 1, out)
-    with patch.object(local, "WORTH_PROCESSES", 0.0):
-        return measured(design, replicates, many, out).others - one.total
+    with patch.object(pool, "WORTH_WORKERS", 0.0):
+        return measured(design, replicates, many, out).others - one.others
 
 
 def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
+    launch.start_server()
     every, out, rows = jobs(folder), folder / "out", []
     for name, (design, replicates) in every.items():
         if names and name not in names:
@@ -121,7 +119,7 @@ def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
         measured(design, 1, 1, out)
         short, longer = (measured(design, count, 1, out).total for count in (replicates, 2 * replicates))
         count = int(replicates * max(2, 1 + (seconds - short) / max(longer - short, 0.1)))
-        with patch.object(local, "WORTH_PROCESSES", 0.0):  # as for a job of a minute
+        with patch.object(pool, "WORTH_WORKERS", 0.0):  # as for a job of a minute
             one, two, crowd = (measured(design, count, workers, out) for workers in (1, 2, many))
         working = crowd.others - start_up
         rows.append(

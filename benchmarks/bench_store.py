@@ -1,6 +1,5 @@
 """The store: reading from many files, the memory of wide results and of `load`, and many parameters."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 import simstudy
+from benchmarks.bench_scale import workers_seconds
 from benchmarks.timing import _LAUNCHER, command, table, under
 from simstudy.api.preparing import prepare
 from simstudy.engine.simulate.outcomes import Outcome, tabulate
-from simstudy.engine.simulate.trial import result_columns
+from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.folder import Folder
-from simstudy.engine.store.schema import Batch, Labeller, Span, design_table, group_keys, with_counts
-from simstudy.engine.store.writer import Writer
+from simstudy.engine.store.journal import Journal
+from simstudy.engine.store.schema import design_table, with_counts
 from simstudy.measures import estimator
 
 CELLS, REPLICATES = 125, 40_000
@@ -43,13 +43,12 @@ SUMMARISE = """
 from simstudy.summary.summarise import summarise
 folder = simstudy.Run(out).folder
 store = folder.store()
-store.scan()
 summarise(store, folder.groups(), [])
 """
 
 
 def cpu():
-    return sum(os.times()[:4])
+    return time.process_time() + workers_seconds()
 
 
 def measured(code, out):
@@ -65,17 +64,16 @@ def scattered(out, files):
     """A run in which every file holds an equal share of every cell, as after that many extensions."""
     toy = SimpleNamespace(generate=lambda rng: 0.0, analyse=lambda x: {"x": x}, axes={"N": [*range(CELLS)]})
     design, _ = prepare(toy, (), {})
-    folder, groups = Folder.create(out, design, result_columns), design_table(design)
+    folder, groups = Folder.create(out, design, {"x": "float"}), design_table(design)
     folder.record(design, with_counts(groups, [REPLICATES] * CELLS), {})
-    store, share = folder.store(), REPLICATES // files
-    writer, size = Writer(store, Labeller(groups), "all"), CELLS * share
+    store, share = folder.store(repair=True), REPLICATES // files
+    journal, size = Journal(out, folder.manifest, None, "all"), CELLS * share
     values = {"x": np.random.default_rng(0).normal(size=size)}
     rows = tabulate([Outcome(values, None, size, range(size), True)], folder.results)
     for start in range(0, REPLICATES, share):
-        writer.add(Batch([Span(group, start, start + share) for group in group_keys(groups)], rows))
-        writer.flush()
-        for part in writer.take_parts():
-            store.commit_part(part)
+        spans = [Span(cell, arms, start, start + share) for cell, arms in design.cells.items()]
+        store.commit(journal.append(Batch(spans, rows)))
+        store.adopt()
 
 
 def by_files(files):

@@ -18,7 +18,7 @@ from simstudy.api.submitting import submit
 from simstudy.api.trial import Unrepeatable, trial
 from simstudy.engine.design.cells import Design, Options
 from simstudy.engine.design.study import key
-from simstudy.engine.execute import missing, schedule, slurm
+from simstudy.engine.execute import launch, missing, schedule, slurm
 from simstudy.engine.execute.pool import Pool, require
 from simstudy.engine.execute.runner import Runner
 from simstudy.engine.simulate.building import FaultyRow
@@ -84,6 +84,7 @@ def run(
     ...     run("quick", replicates=10, out=out, report=False, progress=False).computed
     360
     """
+    launch.start_server()
     prepared = (
         prepare_each(design, overrides, settings) if multirun else [prepare(design, overrides, settings)]
     )

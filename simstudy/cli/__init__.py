@@ -25,7 +25,7 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # so this process is the command, and not a caller's program
         _collect_less_garbage()
         if _runs_a_study():
-            launch.preload()  # the fork server imports its libraries while this process does
+            launch.start_server()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("simstudy").setLevel(logging.INFO)
     before = on_command_line.set(True)

@@ -133,11 +133,15 @@ def test_the_whole_design_is_checked_before_any_work(execute):
 
 def test_memory_does_not_grow_with_the_replicates(monkeypatch, in_this_process):
     """The summary is the same on every executor. Here it takes small bites, so that a short run has many."""
-    monkeypatch.setattr("simstudy.summary.tasks.LONGEST_WINDOW", 10)
-    monkeypatch.setattr("simstudy.summary.tasks._MOST_BYTES", 200_000)
-    monkeypatch.setattr("simstudy.summary.tasks._BYTES_IF_SCATTERED", 200_000)
-    monkeypatch.setattr("simstudy.engine.store.journal.FILE_ROWS", 1000)
-    monkeypatch.setattr("simstudy.engine.simulate.replicates.BATCH_BYTES", 1)
+    for name, limit in {
+        "summary.tasks.LONGEST_WINDOW": 10,
+        "summary.tasks._MOST_BYTES": 200_000,
+        "summary.tasks._BYTES_IF_SCATTERED": 200_000,
+        "summary.evaluate._RUNS_HELD": 1000,
+        "engine.store.journal.FILE_ROWS": 1000,
+        "engine.simulate.replicates.BATCH_BYTES": 1,
+    }.items():
+        monkeypatch.setattr(f"simstudy.{name}", limit)
     wide = study(
         lambda rng, size: rng.normal(size=(size, 20)),
         lambda x: {"est": x, "true": 0 * x, "se": 1 + 0 * x},

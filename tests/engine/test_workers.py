@@ -112,6 +112,7 @@ import os, site, sys
 from simstudy.api.preparing import prepare
 from simstudy.engine.execute import launch, pool
 sys.path.append(site.getusersitepackages())
+launch.start_server()
 launch.preload(["threaded"])
 with pool.Pool(prepare(sys.argv[1], (), {})[0]) as workers:
     print(workers.call(lambda _: "threaded" in sys.modules), launch._start_threads)

@@ -60,13 +60,19 @@ def enter(given: dict[str, Any]) -> None:
     sys.path[:], sys.argv[:] = given["path"], given["argv"]
 
 
-def preload(modules: Iterable[str] = ()) -> None:
-    """Have the fork server import these modules in the background, so that workers need not.
+def start_server() -> None:
+    """Start the fork server early, so that it imports its libraries while this process does other things."""
+    with _lock:
+        _fork_server()
+
+
+def preload(modules: Iterable[str]) -> None:
+    """Have the fork server, if it has started, import these modules in the background to spare the workers.
 
     Names that are not those of installed libraries are ignored.
     """
     with _lock:
-        if server := _fork_server():
+        if server := _servers.get(os.getpid()):
             server.preload(modules)
 
 
