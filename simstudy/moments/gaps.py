@@ -30,7 +30,7 @@ class RowWeights(NamedTuple):
         overlaps: (sets, N). A pair's weight is the product of its columns' and one of these, which takes
             out the factors that both columns have.
         overlap_of: (n, n), which of them a pair takes.
-        dependent: (n,), true if a column's gaps depend on other answers.
+        dependent: (n,), true if the gaps of a column, or of one of its gates, depend on other answers.
         unasked: (n,), the share of the rows that none stands for, since they had next to no chance to answer.
     """
 
@@ -78,7 +78,8 @@ def gap_weights(values: np.ndarray, coarse: Margins, sampling: np.ndarray | None
         return plain
     # Gates count only where they lead to a gap that depends on the answers.
     sets = gates | np.eye(len(seen), dtype=bool)
-    sets = np.where((sets & dependent).any(axis=1, keepdims=True), sets, np.eye(len(seen), dtype=bool))
+    affected = (sets & dependent).any(axis=1)
+    sets = np.where(affected[:, None], sets, np.eye(len(seen), dtype=bool))
     logs = np.log(np.maximum(chances, _LEAST_CHANCE))
     single = plain.single * (sets.astype(np.float32) @ ~seen == 0) * np.exp(-(sets @ logs))
     single /= np.maximum(single.sum(axis=1, keepdims=True), 1e-300)
@@ -86,7 +87,7 @@ def gap_weights(values: np.ndarray, coarse: Margins, sampling: np.ndarray | None
     # A row whose chance was raised to the least has a stand-in only for that part of it.
     represented = np.exp(sets @ (np.log(np.maximum(chances, 1e-9)) - logs))
     unasked = 1 - np.average(represented, axis=1, weights=sampling)
-    return RowWeights(single, plain.overlaps * np.exp(shared @ logs), overlap_of, dependent, unasked)
+    return RowWeights(single, plain.overlaps * np.exp(shared @ logs), overlap_of, affected, unasked)
 
 
 def _gates(seen: np.ndarray, earlier: np.ndarray, order: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ from simstudy.errors import InputError
 from simstudy.identifiability._kernels.focusing import directions
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests.trimming import trim
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, leaf_kernel, plain_kernel
 from simstudy.kernels.linalg import dot
 from simstudy.moments import Moments
 from simstudy.moments.pair_estimates import VALUES_AT_ONCE, PairEstimates, floor_at, pair_numbers
@@ -193,7 +193,7 @@ def _variances_from_influence(estimates: PairEstimates, contrasts: _Contrasts) -
     return found
 
 
-@leaf_kernel
+@plain_kernel
 def _set_contrasts(
     sample: _Sample,
     guide: np.ndarray,
