@@ -96,8 +96,8 @@ def likelihood_excess(fitted: Fitted) -> LikelihoodExcess | None:
 
 def _likelihood_chance(fitted: Fitted, products: list[InnerProduct]) -> float:
     """Σ_t ⟨e_t, e_t⟩ under ML's inner `products`, for the residuals e_t that the estimator leaves."""
-    own = Influence(fitted, fitted.metric)
-    likelihood = Influence(fitted, Metric(products, own.root))
+    own = Influence(fitted, fitted.metric, floor=True)
+    likelihood = Influence(fitted, Metric(products, own.root), floor=True)
     information = own.root.T @ sum(each.information() for each in products) @ own.root
     most, n = likelihood.units.block_size, len(fitted.moments.names)
     total, count = 0.0, 0
