@@ -57,3 +57,34 @@ def test_noise_passes_the_first_threshold_one_time_in_twenty(shape):
     threshold = factor.pca(rows(*shape)).parallel.thresholds[0]
     largest = [np.linalg.eigvalsh(np.corrcoef(rows(*shape, seed).T))[-1] for seed in range(1000)]
     assert np.mean(largest > threshold) == pytest.approx(0.05, abs=3 * np.sqrt(0.0475 * (1 / 1000 + 1 / 500)))
+
+
+@pytest.mark.parametrize("shape", [(400, 40), (60, 120)], ids=["tall", "wide"])
+def test_rows_with_gaps_are_all_used(shape):
+    whole = rows(shape[0], 4, 1) @ simple(shape[1], 4).T * [np.linspace(0.7, 1.3, shape[1])] + rows(*shape)
+    gapped = np.where(np.random.default_rng(2).random(shape) < 0.05, np.nan, whole)
+    result, complete = factor.pca(gapped), factor.pca(whole)
+    assert (result.n_obs, result.parallel.keep) == (shape[0], 4)
+    assert_allclose(result.eigenvalues[:4], complete.eigenvalues[:4], rtol=0.1)
+    missed = (result.reconstruction(4) - complete.reconstruction(4)).to_numpy()
+    assert missed.std() < 0.15
+
+
+def test_gaps_alone_make_no_component():
+    gapped = (np.where(rows(200, 20, seed + 99) > 0.5, np.nan, rows(200, 20, seed)) for seed in range(12))
+    assert sum(factor.pca(each).parallel.keep > 0 for each in gapped) <= 3
+
+
+@pytest.mark.parametrize("on", ["correlation", "covariance"])
+def test_new_rows_are_scored_as_the_fitted_ones_were(on):
+    data = rows(80, 2, 1) @ simple(6, 2).T + rows(80, 6) * np.arange(1, 7) + 5
+    data[:3, 1] = data[2, 4] = np.nan
+    result = factor.pca(data, on=on)
+    assert_allclose(result.predict(data[:5], 3), result.scores(3)[:5], atol=1e-6)
+    assert factor.pca(data, on=on, missing="listwise").n_obs == 77
+
+
+def test_whole_weights_give_the_components_of_repeated_rows():
+    data, weights = rows(60, 4) @ rows(4, 4, 1), np.tile([1, 3], 30)
+    weighted = factor.pca(dict(zip("abcd", data.T, strict=True)) | {"w": weights}, weights="w")
+    assert_allclose(weighted.loadings, factor.pca(np.repeat(data, weights, axis=0)).loadings)

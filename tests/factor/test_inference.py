@@ -248,3 +248,55 @@ def test_the_names_of_a_biplot_are_kept_apart(seed):
     moved = np.sort(spread(angles, 0.16) % (2 * np.pi))
     assert np.diff(moved, append=moved[0] + 2 * np.pi).min() > 0.16 - 1e-9
     assert_allclose(np.exp(1j * spread(np.array([1.0, -2.0]), 0.16)), np.exp([1j, -2j]))
+
+
+def test_parallel_analysis_leaves_out_minor_factors():
+    rng = np.random.default_rng(0)
+    minor = rng.standard_normal((3000, 10)) @ rng.normal(0, 0.08, (10, 25))
+    assert factor.fit(draw("normal", 3000, 1, 25, 5) + minor, 5).parallel.keep == 5
+
+
+def test_normal_rows_get_a_test_that_assumes_normality():
+    """With 24 variables and 100 rows, the scaled test has far less power."""
+    assert [factor.fit(draw("normal", size, 1, 24, 3), 3).test for size in (50, 100)] == [
+        "small_sample",
+        "normal",
+    ]
+    assert factor.fit(draw("t", 100, 1, 24, 3), 3).test == "scaled"
+
+
+def clustered(seed, correlation, n=8):
+    school = np.repeat(np.arange(40), 10)
+    within, between = (draw("normal", size, seed + size, n, 2, correlation) for size in (400, 40))
+    return pd.DataFrame(0.8 * within + 0.6 * between[school]).add_prefix("v").assign(school=school)
+
+
+def test_the_test_of_clustered_rows_holds_its_level_and_keeps_its_power():
+    p_values = np.array([factor.fit(clustered(seed, 0.3), 2, cluster="school").p_value for seed in range(64)])
+    assert (p_values < 0.2).sum() == pytest.approx(12.8, abs=3 * 3.2)
+    assert (
+        np.median([factor.fit(clustered(seed, 0.3), 2, exclude=["school"]).p_value for seed in range(9)])
+        < 0.1
+    )
+    assert factor.fit(clustered(0, 0.8, 24), 1, cluster="school").p_value < 0.05
+
+
+@pytest.mark.parametrize("kind", ["normal", "opposed", "missing"])
+def test_whole_weights_give_the_estimates_of_repeated_rows_but_larger_errors(kind):
+    frame = pd.DataFrame(draw(kind, 600)).add_prefix("v").assign(w=np.tile([1, 1, 4], 200))
+    options = {"missing": "pairwise", "latent": "normal", "method": "uls"}
+    weighted = factor.fit(frame, 2, weights="w", **options)
+    repeated = factor.fit(frame.loc[frame.index.repeat(frame["w"])].to_numpy()[:, :8], 2, **options)
+    assert_allclose(weighted.loadings, repeated.loadings, atol=0.02)
+    assert (weighted.loading_se / repeated.loading_se).mean() == pytest.approx(3**0.5, rel=0.1)
+
+
+def test_ordinal_indices_are_those_of_the_uncut_variables():
+    rows = draw("normal", 20_000, 0, 12, 2, 0.7)
+    uncut, cut = factor.fit(rows, 1), factor.fit(1.0 * (rows > 0.5), 1, latent="normal")
+    assert (cut.cfi, cut.rmsea) == pytest.approx((uncut.cfi, uncut.rmsea), abs=0.012)
+
+
+def test_noisy_latent_correlations_do_not_make_a_true_model_look_poor():
+    fits = [factor.fit(1.0 * (draw("normal", 200, seed, 20) > 0), 2, latent="normal") for seed in range(9)]
+    assert np.median([fit.cfi for fit in fits]) > 0.95

@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from simstudy.factor.estimation.solution import Solution
+from simstudy.factor.estimation.solution import ConfirmatorySolution, Solution
 from simstudy.factor.inference.assessment import Assessment
 from simstudy.factor.inference.jacobian import of_entries
 from simstudy.factor.inference.modification import best_releases, score_tests
@@ -17,32 +17,26 @@ NO_RELEASES = pd.DataFrame(columns=COLUMNS)
 
 
 def releases(assessment: Assessment, is_identified: Callable[..., bool]) -> pd.DataFrame:
-    """The best few, each with the fall in χ² and the standardised estimate that freeing it alone should give.
+    """The best few, each with the fall in χ² and the covariance or loading that freeing it alone should give.
 
     A confirmatory model's other loadings count too. `is_identified` takes a `graph` or a `model`.
     """
     solution = assessment.fitted
+    if isinstance(solution, ConfirmatorySolution):
+        found = of_models.releases(assessment, solution.model, lambda larger: is_identified(model=larger))
+        return found[COLUMNS]
     assert isinstance(solution, Solution)
-    names, edges, model = solution.moments.names, solution.specification.edges, solution.specification.model
-    if model:
-        return of_models.releases(assessment, model, lambda larger: is_identified(model=larger))[COLUMNS]
+    names = solution.moments.names
     graph = nx.empty_graph(len(names))
-    graph.add_edges_from(edges.tolist())
-    first, second = np.triu(nx.to_numpy_array(graph) == 0, 1).nonzero()
-    falls, changes = score_tests(assessment, of_entries(len(names), first, second))
-    deviations = np.sqrt(solution.estimate.theta.diagonal())
+    graph.add_edges_from(solution.specification.edges.tolist())
+    absent = np.argwhere(np.triu(nx.to_numpy_array(graph) == 0, 1))
+    falls, changes = score_tests(assessment, of_entries(len(names), *absent.T))
 
     def stays_identified(at: int) -> bool:
-        return is_identified(graph=nx.compose(graph, nx.Graph([(int(first[at]), int(second[at]))])))
+        return is_identified(graph=nx.compose(graph, nx.Graph([absent[at].tolist()])))
 
     rows = [
-        (
-            names[first[at]],
-            "~~",
-            names[second[at]],
-            falls[at],
-            changes[at] / deviations[first[at]] / deviations[second[at]],
-        )
+        (names[absent[at, 0]], "~~", names[absent[at, 1]], falls[at], changes[at])
         for at in best_releases(falls, stays_identified)
     ]
     return pd.DataFrame(rows, columns=COLUMNS)
