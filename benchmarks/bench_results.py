@@ -76,7 +76,6 @@ def main():
     with tempfile.TemporaryDirectory() as out:
         run = simstudy.run("paper", out=out, report=False, progress=False)
         store, groups = run.folder.store(), run.folder.groups()
-        store.scan()
         summary = best(lambda: summarise(store, groups, find_study("identifiability").measures))
         report = command("report", out).seconds
         megabytes = (run.path / "report.html").stat().st_size / 1e6

@@ -83,7 +83,7 @@ def axes_of(run: Run) -> list[str]:
 
 def timing_of(run: Run) -> dict[str, Any]:
     """The description of the measure that the engine adds: the seconds that `analyse` takes."""
-    name = seconds_name(run.folder.store(), [measure["name"] for measure in run.measures])
+    name = seconds_name([*run.folder.results, *(measure["name"] for measure in run.measures)])
     return Measure(name=name, kind="seconds", inputs=()).describe()
 
 

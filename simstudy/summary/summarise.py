@@ -84,15 +84,15 @@ def stored_defaults(store: Store) -> list[Measure]:
     return default_measures(store.results, store.axes | store.methods)
 
 
-def seconds_name(store: Store, taken: Sequence[str]) -> str:
-    """The name of the measure of time, unless a result or one of the measures `taken` is called `seconds`."""
-    return "analyse_seconds" if "seconds" in (*taken, *store.results) else "seconds"
+def seconds_name(taken: Sequence[str]) -> str:
+    """The name of the measure of time, unless a result or measure of the study has `taken` it."""
+    return "analyse_seconds" if "seconds" in taken else "seconds"
 
 
 @np.errstate(all="ignore")
 def _seconds(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> Lines:
     """The mean time that `analyse` took for a replicate, in each group that was timed."""
-    name = seconds_name(store, [measure.name for measure in measures])
+    name = seconds_name([*store.results, *(measure.name for measure in measures)])
     count, total, squares = store.seconds(groups)
     mean = total / count
     error = np.sqrt(np.maximum(squares / count - mean**2, 0) / (count - 1))
