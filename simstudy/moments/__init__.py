@@ -12,8 +12,8 @@ from simstudy.moments.choice import (
 )
 from simstudy.moments.em import Em, NotConverged, squarem
 from simstudy.moments.estimates import Moments
-from simstudy.moments.latent import latent_correlations
 from simstudy.moments.patterns import Expectation, Patterns
+from simstudy.moments.two_step import latent_correlations
 
 __all__ = [
     "CORRELATIONS",

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from simstudy.errors import InputError, listing, option
-from simstudy.moments import gaps, latent, wording
+from simstudy.moments import gaps, two_step, wording
 from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
 from simstudy.moments.em_estimates import EmEstimates
 from simstudy.moments.margins import Margins, coarse_margins, margins
@@ -194,7 +194,7 @@ class Moments:
     def two_step(self) -> tuple[np.ndarray, np.ndarray]:
         """lavaan's latent correlations, and the pairs whose 2 × 2 table had an empty cell."""
         with np.errstate(all="ignore"):
-            correlation, filled = latent.correlations(self._margins)
+            correlation, filled = two_step.correlations(self._margins)
         if (unknown := np.isnan(correlation)).any():
             self.require_answers()
             raise InputError(
@@ -366,7 +366,7 @@ class Moments:
 
     @cached_property
     def _two_step_influence(self) -> Callable[[np.ndarray], np.ndarray]:
-        return latent.Influence(self._margins, self.covariance)
+        return two_step.Influence(self._margins, self.covariance)
 
     @cached_property
     def _margins(self) -> Margins:

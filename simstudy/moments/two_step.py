@@ -8,7 +8,7 @@ and of Olsson, Drasgow and Dorans 1982). These are lavaan's estimates.
 import numpy as np
 
 from simstudy.kernels.jit import leaf_kernel
-from simstudy.moments import continuous, polychoric, roots
+from simstudy.moments import polychoric, polyserial, roots
 from simstudy.moments.margins import Margins, margins
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
 
@@ -120,12 +120,12 @@ def _influence_ordinal(m: Margins, pairs: np.ndarray, terms: np.ndarray, psi: np
 def _estimate_others(m: Margins, pairs: np.ndarray, terms: np.ndarray, found: np.ndarray) -> None:
     for p in range(len(pairs)):
         i, j = pairs[p, 0], pairs[p, 1]
-        search = roots.start(continuous.polyserial_start(m, i, j) if m.categories[j] else 0.0)
+        search = roots.start(polyserial.polyserial_start(m, i, j) if m.categories[j] else 0.0)
         while not search.done:
             if m.categories[j]:
-                slope, information = continuous.polyserial_score(m, i, j, search.rho)
+                slope, information = polyserial.polyserial_score(m, i, j, search.rho)
             else:
-                slope, information = continuous.pearson_score(m, i, j, search.rho, terms)
+                slope, information = polyserial.pearson_score(m, i, j, search.rho, terms)
             search = roots.step(search, slope, information, m.categories[j] > 0)
         found[i, j] = found[j, i] = search.rho
 
@@ -137,9 +137,9 @@ def _prepare_others(
     for p in range(len(pairs)):
         i, j, at = pairs[p, 0], pairs[p, 1], pairs[p, 2]
         if m.categories[j]:
-            information[at] = continuous.polyserial_terms(m, i, j, correlation[i, j], terms[at])
+            information[at] = polyserial.polyserial_terms(m, i, j, correlation[i, j], terms[at])
         else:
-            information[at] = continuous.pearson_score(m, i, j, correlation[i, j], terms[at])[1]
+            information[at] = polyserial.pearson_score(m, i, j, correlation[i, j], terms[at])[1]
 
 
 @leaf_kernel
@@ -149,6 +149,6 @@ def _influence_others(
     for p in range(len(pairs)):
         i, j, at = pairs[p, 0], pairs[p, 1], pairs[p, 2]
         if m.categories[j]:
-            continuous.polyserial_influence(m, i, j, correlation[i, j], terms[at], psi[at])
+            polyserial.polyserial_influence(m, i, j, correlation[i, j], terms[at], psi[at])
         else:
-            continuous.pearson_influence(m, i, j, correlation[i, j], terms[at], psi[at])
+            polyserial.pearson_influence(m, i, j, correlation[i, j], terms[at], psi[at])
