@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import time
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,9 @@ def cpu_seconds(call, repeats: int) -> float:
 
 def beside_lavaan(n: int, n_obs: int, ordinal: int, missing: float) -> list[str]:
     values, marked = answers(n, n_obs, ordinal, missing), np.arange(n) < ordinal
-    ours = cpu_seconds(lambda: moments.of_rows(values, marked).correlation, 5)
+    lavaans = partial(moments.of_rows, values, marked, latent="normal", missing="pairwise")
+    ours = cpu_seconds(lambda: lavaans().correlation, 5)
+    default = cpu_seconds(lambda: moments.of_rows(values, marked).correlation, 5)
     with tempfile.TemporaryDirectory() as folder:
         script, data, result = (Path(folder, name) for name in ("script.R", "data.csv", "result.txt"))
         script.write_text(LAVAAN)
@@ -54,9 +57,15 @@ def beside_lavaan(n: int, n_obs: int, ordinal: int, missing: float) -> list[str]
         theirs = float(
             subprocess.run(["Rscript", script, data, result], capture_output=True, check=True).stdout
         )
-        gap = abs(np.loadtxt(result) - moments.of_rows(values, marked).correlation).max()
+        gap = abs(np.loadtxt(result) - lavaans().correlation).max()
     shape = f"{n} × {n_obs:,}, {ordinal} ordinal, {missing:.0%} missing"
-    return [shape, f"{ours * 1000:.1f} ms", f"{theirs:.2f} s", at_least(theirs / ours, 50), f"{gap:.0e}"]
+    return [
+        shape,
+        *(f"{each * 1000:.1f} ms" for each in (ours, default)),
+        f"{theirs:.2f} s",
+        at_least(theirs / ours, 50),
+        f"{gap:.0e}",
+    ]
 
 
 def em(n: int, n_obs: int, missing: float) -> list[str]:
@@ -78,7 +87,14 @@ def em(n: int, n_obs: int, missing: float) -> list[str]:
 
 if __name__ == "__main__":
     shapes = [(25, 2800, 25, 0.0), (25, 2800, 25, 0.1), (25, 2800, 15, 0.0), (100, 5000, 100, 0.0)]
-    header = ["data", "simstudy", "lavCor", "speed-up", "largest difference"]
+    header = [
+        "data",
+        "simstudy",
+        "with the tests of scale and gaps",
+        "lavCor",
+        "speed-up",
+        "largest difference",
+    ]
     table("Latent correlations", header, [beside_lavaan(*shape) for shape in shapes])
     rows = [em(*shape) for shape in [(25, 2800, 0.1), (50, 5000, 0.1), (120, 5000, 0.1), (120, 5000, 0.3)]]
     table("EM covariance", ["data", "estimates", "sampling errors", "memory"], rows)

@@ -75,7 +75,7 @@ def _confirmed(
 
 
 def _signed_matrices(rows: Rows) -> list[np.ndarray]:
-    """The correlations (n, n) that the tests on the rows use. None if those tests can keep nothing."""
+    """The correlations (n, n) that the tests on the rows use. There are none if those can keep nothing."""
     if not rows.plain:
         return focused_robust.row_test(rows).signed
     return [] if rows.singular[0] else [rows.all_and_trimmed[-1][1].correlations[0]]

@@ -1,4 +1,11 @@
-"""Covariances and latent correlations of complete, incomplete and ordinal rows, with influence functions."""
+"""Covariances and latent correlations of complete, incomplete and ordinal rows, with influence functions.
+
+`choose` gives a sample's `Moments`, which picks one of these estimators:
+
+- `two_step`: lavaan's polychoric and polyserial correlations;
+- `em`: maximum likelihood for continuous rows with gaps;
+- `weighted_polychoric` and `weighted_pearson`: pair by pair, with the rows weighted as `gaps` says.
+"""
 
 from simstudy.moments.choice import (
     CORRELATIONS,

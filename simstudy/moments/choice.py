@@ -70,10 +70,9 @@ def choose(
     if correlation != "pearson" and ordinal is None:
         heaped, declared = looks_heaped(values) & ~chosen, np.isin(names, sample.ordinal) & ~chosen
     coarse = bool((heaped | declared).any())
-    if ordinal is not None and (left := np.flatnonzero(looks_ordinal(values) & ~chosen)).size:
-        remarks.append(
-            f"These have few values, but are taken as continuous: {listing(names[i] for i in left)}."
-        )
+    if ordinal is not None and (left := (looks_ordinal(values) | looks_heaped(values)) & ~chosen).any():
+        named = listing(names[i] for i in np.flatnonzero(left))
+        remarks.append(f"These have few values or a heap, but are taken as continuous: {named}.")
     if heaped.any():
         remarks.append(
             "These have a heap of values at one end, so they are taken as ordinal: "

@@ -100,10 +100,10 @@ class Moments:
             if not departs_from_normal(self._rows, gaps.pairwise_weights(self._rows, self.weights).single):
                 return False
         weights = self.row_weights
-        whole = weights.unasked < 0.01
-        return bool(weights.dependent.any()) and departs_from_normal(
-            self._rows[:, whole], weights.single[whole]
-        )
+        if not weights.dependent.any():
+            return False
+        asked = weights.unasked < 0.01
+        return departs_from_normal(self._rows[:, asked], weights.single[asked])
 
     @cached_property
     def row_weights(self) -> gaps.RowWeights:
@@ -139,8 +139,9 @@ class Moments:
                 found = WeightedPolychoric(self._coarse_margins, weights, self.units, scaled=scaled)
             else:
                 found = WeightedPearson(self._rows, weights, self.units)
-        if not (found.rows > 0).all():
-            apart = wording.pairs(self, symmetric(~(found.rows > 0), len(self.names), False))
+        unknown = symmetric(~(found.rows > 0), len(self.names), False) | ~np.isfinite(found.correlation)
+        if unknown.any():
+            apart = wording.pairs(self, unknown)
             raise InputError(
                 f"too few rows have values for both {apart} to allow for their gaps. Leave one of each pair "
                 f"out with {option('exclude')}, or use {option('missing', 'pairwise')}."
@@ -234,6 +235,7 @@ class Moments:
             seen = ~np.isnan(self._rows)
             answers, complete = seen.sum(axis=0), seen.all(axis=1).sum()
             advice = f"Leave out sparse or redundant columns with {option('exclude')}"
+            advice += f", or estimate each pair on its own with {option('missing', 'pairwise')}"
             if complete > 2 * len(self.names):
                 advice += f", or use the {complete:,} complete rows with {option('missing', 'listwise')}"
             sparsest = f"{self.names[answers.argmin()]!r} has the fewest values, {answers.min():,}"
@@ -243,7 +245,7 @@ class Moments:
 
     @cached_property
     def units(self) -> Units:
-        found = Units(self.n_obs, self.clusters)
+        found = Units(self.n_obs, self.clusters, self.weights)
         if found.count < 2:
             raise InputError(f"all rows are in one cluster, but {option('cluster')} needs many")
         return found

@@ -68,7 +68,7 @@ def maximise(m: Margins, tables: Tables, weights: RowWeights, precision: float) 
     """γ, and the pairs' results. `precision` is that of the penalty; if it is infinite, γ stays at 0."""
     pairs, n_obs = len(tables.rows), m.codes.shape[1]
     larger = np.empty((pairs, len(GRID))), np.zeros(tables.shares.shape), np.zeros(n_obs)
-    found = Maximum(*np.zeros((7, pairs)), *larger)
+    found = Maximum._make([*np.zeros((7, pairs)), *larger])
     return _maximise(m, tables, weights, float(precision), workspace(m), np.empty(n_obs), found), found
 
 

@@ -1,8 +1,8 @@
-"""Incomplete rows under a normal law: the likelihood, its derivatives, and the expected missing values.
+"""Incomplete rows under a normal law: the likelihood, its scores, and the expected missing values.
 
 With P = Σ⁻¹, the values m that a row lacks have conditional covariance C = (P_mm)⁻¹, padded here with zeros.
 K = P − PCP is then the padded inverse of the covariance matrix of the values that the row has. The row's
-scores for μ and Σ are r = K(x − μ) and (rr' − K)/2.
+scores for μ and Σ are r = K(x − μ) and (rr' − K)/2 (Little and Rubin 2002).
 """
 
 import math

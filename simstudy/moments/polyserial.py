@@ -1,5 +1,6 @@
 """The likelihoods of the pairs with a continuous column: polyserial and Pearson correlations.
 
+The polyserial estimator is the two-step one of Olsson, Drasgow and Dorans (1982).
 Each column's mean and variance, or thresholds, come from all its answers, and ρ from the rows that have both.
 For each kind, `score` gives U = Σ s_t and the information J. The array `terms` holds how U depends on the
 margins, and `influence` uses it to give Jψ_t. J and `terms` are derivatives of U, so ψ does not assume that
@@ -46,10 +47,10 @@ def _polyserial_row(lower: float, upper: float, z: float, rho: float) -> _Slopes
     s = by_low * low_rate + by_high * high_rate
     # The slopes of s in each w, while the rates stay fixed. The other terms below come from the rates.
     via_low, via_high = -by_low * (low * low_rate + s), -by_high * (high * high_rate + s)
-    bending = (by_low * lower + by_high * upper) * cube + 3 * rho * scale * scale * s
+    of_rates = (by_low * lower + by_high * upper) * cube + 3 * rho * scale * scale * s
     return _Slopes(
         s,
-        via_low * low_rate + via_high * high_rate + bending,
+        via_low * low_rate + via_high * high_rate + of_rates,
         -(via_low + via_high) * rho * scale - (by_low + by_high) * cube,
         via_low * scale + by_low * rho * cube,
         via_high * scale + by_high * rho * cube,

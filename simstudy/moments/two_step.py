@@ -1,8 +1,7 @@
 """Correlations of the normal variables behind ordinal answers, pair by pair, and each row's influence.
 
 A pair's correlation is polychoric if both columns are ordinal, polyserial if one is, and Pearson's otherwise.
-It maximises the pair's likelihood with the margins held fixed (the two-step estimator of Olsson 1979,
-and of Olsson, Drasgow and Dorans 1982). These are lavaan's estimates.
+It maximises the pair's likelihood with the margins held fixed (Olsson 1979). These are lavaan's estimates.
 """
 
 import numpy as np

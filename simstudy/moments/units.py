@@ -13,22 +13,25 @@ _ROWS_AT_ONCE = 256
 
 
 class Units:
-    """The units of N rows. `clusters` (N,) labels each row's cluster.
+    """The units of N rows. `clusters` (N,) labels each row's cluster, and `weights` (N,) weigh the rows.
 
     >>> Units(3, np.array([7, 2, 7])).totals(np.array([[1.0], [2], [3]])).ravel() ** 2
     array([ 8., 32.])
     """
 
-    def __init__(self, n_obs: int, clusters: np.ndarray | None = None) -> None:
-        self.n_obs = n_obs
+    def __init__(
+        self, n_obs: int, clusters: np.ndarray | None = None, weights: np.ndarray | None = None
+    ) -> None:
+        self.n_obs, self._weights = n_obs, weights
         self._codes = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
         self.count = n_obs if self._codes is None else int(self._codes.max()) + 1
 
-    def effective_count(self, weights: np.ndarray | None) -> float:
+    @property
+    def effective_count(self) -> float:
         """How many equal clusters would be as informative (Kish 1965). Infinite without clusters."""
         if self._codes is None:
             return math.inf
-        sizes = np.bincount(self._codes, weights)
+        sizes = np.bincount(self._codes, self._weights)
         return float(sizes.sum() ** 2 / (sizes @ sizes))
 
     def sums(

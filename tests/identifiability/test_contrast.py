@@ -188,3 +188,21 @@ def test_incomplete_rows_give_the_same_p_value_in_any_units(unit):
     usual = check(rows, k=1)
     assert usual.certified
     assert check(rows * unit, k=1).p_value == pytest.approx(usual.p_value, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_any_mix_of_gaps_weights_clusters_and_outliers_gets_a_verdict_or_a_named_error(seed):
+    rng, n_obs = np.random.default_rng(seed), [25, 60, 400][seed % 3]
+    law = rng.choice(
+        [laws.skewed, laws.items(), laws.binary(), laws.one_binary(), laws.sliders, laws.outliers]
+    )
+    law = laws.gaps(law, rng.choice(["none", "chance", "forms", "sum", "dropout", "skip"]))
+    table = pd.DataFrame(law(rng, TRUE, n_obs), columns=[*"abcdefgh"])
+    design = {"weights": rng.lognormal(0, 1.5, n_obs), "cluster": rng.integers(0, rng.integers(2, 40), n_obs)}
+    design = {name: column for name, column in design.items() if rng.random() < 0.5}
+    try:
+        result = check(table.assign(**design), 2, na="none", **{name: name for name in design})
+        assert 0 <= result.p_value <= 1 and "nan" not in str(result).split()
+    except InputError as error:
+        assert "'" in str(error)

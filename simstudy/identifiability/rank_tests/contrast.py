@@ -4,7 +4,8 @@ It takes the correlations R, their covariance matrix Γ and the misfit m from `m
 
 1. Scale each variable by w, the root of the share of its variance that its answers carry.
 2. Narrow F to k directions, as `focused` does. Let c = ab' be the k-th singular direction of the k × k block
-   that is left, so that c·R is its k-th singular value. That is zero if the rank is under k.
+   that is left, so that c·R is its k-th singular value. That is zero if the rank is under k, and its
+   Wald test is the one of Kleibergen and Paap (2006).
 3. Raise c'Γc as far as Γ's diagonal falls short of the model's variances at the nearest block of rank k − 1.
 4. Refer
 
@@ -47,8 +48,7 @@ class ContrastTest:
     """
 
     def __init__(self, moments: Moments) -> None:
-        self.stays, self.estimates = np.ones(moments.n_obs, bool), []
-        self._moments = moments
+        self.stays, self._n = np.ones(moments.n_obs, bool), len(moments.names)
         try:
             self.estimates = [] if moments.bias else self._estimate(moments)
         except InputError:
@@ -70,7 +70,7 @@ class ContrastTest:
     def correlation(self) -> np.ndarray:
         """A positive definite matrix (n, n) like Pearson's, for the searches and sieves that need one."""
         if not self.estimates:
-            return np.eye(len(self._moments.names))
+            return np.eye(self._n)
         values, vectors = np.linalg.eigh(_scaled(self.estimates[0], self.estimates[0].correlation))
         root = vectors * np.sqrt(np.maximum(values, 1e-3))
         root /= np.linalg.norm(root, axis=1, keepdims=True)
@@ -87,11 +87,12 @@ class ContrastTest:
         step, hopeless = VALUES_AT_ONCE // (4 * graph.n * graph.k) + 1, min(20 * (level or 1.0), 1.0)
         for each in self.estimates:
             for start in range(0, graph.vertex_count, step):
-                part, some = graph.part(np.s_[start : start + step]), found[start : start + step]
+                some = found[start : start + step]
+                part = graph.part(start + np.arange(len(some)))
                 left = np.zeros((len(some), graph.n, graph.k))
                 left[np.arange(len(some))[:, None], part.members, np.arange(graph.k)] = 1
                 right = directions(_scaled(each, each.correlation)[None], part, np.zeros(len(some), int))
-                self._raise_p_values(each, left, right, some, hopeless)
+                _raise_p_values(each, left, right, some, hopeless)
         return np.where(found < hopeless, found, 1.0)
 
     def p_values_between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -100,21 +101,23 @@ class ContrastTest:
         No variable may have weight on both sides.
         """
         found = np.full(len(left), 0.0 if self.estimates else 1.0)
-        bases = [np.linalg.qr(side)[0] * side.any(axis=2, keepdims=True) for side in (left, right)]
+        bases = [
+            np.ascontiguousarray(np.linalg.qr(s)[0] * s.any(axis=2, keepdims=True)) for s in (left, right)
+        ]
         for each in self.estimates:
-            self._raise_p_values(each, *map(np.ascontiguousarray, bases), found, 1.0)
+            _raise_p_values(each, bases[0], bases[1], found, 1.0)
         return found
 
-    def _raise_p_values(
-        self, estimates: PairEstimates, left: np.ndarray, right: np.ndarray, found: np.ndarray, level: float
-    ) -> None:
-        """Raise the p-values `found` that are under `level` to those of these estimates."""
-        clusters = estimates.units.effective_count(self._moments.weights)
-        for guide in _guides(estimates):
-            if len(tests := np.flatnonzero(found < level)):
-                z, rows = _statistics(estimates, guide, left, right, tests)
-                df = np.maximum(np.minimum(rows - 2 * left.shape[2], clusters - 1), 1)
-                found[tests] = np.maximum(found[tests], 2 * special.stdtr(df, -np.fmax(z, 0)))
+
+def _raise_p_values(
+    estimates: PairEstimates, left: np.ndarray, right: np.ndarray, found: np.ndarray, level: float
+) -> None:
+    """Raise the p-values `found` that are under `level` to those of these estimates."""
+    for guide in _guides(estimates):
+        if len(tests := np.flatnonzero(found < level)):
+            z, rows = _statistics(estimates, guide, left, right, tests)
+            df = np.maximum(np.minimum(rows - 2 * left.shape[2], estimates.units.effective_count - 1), 1)
+            found[tests] = np.maximum(found[tests], 2 * special.stdtr(df, -np.fmax(z, 0)))
 
 
 def _guides(estimates: PairEstimates) -> list[np.ndarray]:

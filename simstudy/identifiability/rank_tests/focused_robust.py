@@ -28,7 +28,7 @@ def row_test(rows: Rows) -> ContrastTest:
     return ContrastTest(rows.moments_of(0))
 
 
-def narrow_p_values(graph: MinorGraph, rows: Rows) -> np.ndarray:
+def _narrow_p_values(graph: MinorGraph, rows: Rows) -> np.ndarray:
     """The largest of the three p-values against Z, for each vertex of one sample."""
     wanted, p_values = (graph.free_sizes > graph.k) & ~rows.singular[:, None], []
     for _, columns in rows.all_and_trimmed:
@@ -42,16 +42,18 @@ def narrow_p_values(graph: MinorGraph, rows: Rows) -> np.ndarray:
 def test(graph: MinorGraph, sample: Samples, level: float | None = None) -> Tested:
     rows, normal = sample.rows, pooled.test(graph, sample)
     assert rows
-    p_values = (
-        _complete(graph, sample, normal, level) if rows.plain else row_test(rows).p_values(graph, level)
-    )
-    return Tested(p_values, normal.correlations)
+    if rows.plain:
+        return Tested(_plain_p_values(graph, sample, normal, level), normal.correlations)
+    return Tested(row_test(rows).p_values(graph, level), normal.correlations)
 
 
-def _complete(graph: MinorGraph, sample: Samples, normal: Tested, level: float | None) -> np.ndarray:
-    """`robust` is slow, and its p-value is at least `pooled`'s, so it is run only where that would help."""
+def _plain_p_values(graph: MinorGraph, sample: Samples, normal: Tested, level: float | None) -> np.ndarray:
+    """Each vertex's p-value on plain rows.
+
+    `robust` is slow, and its p-value is at least `pooled`'s, so it is run only where that would help.
+    """
     assert sample.rows
-    narrow = narrow_p_values(graph, sample.rows)
+    narrow = _narrow_p_values(graph, sample.rows)
     wide = np.ones(graph.vertex_count)
     at_worst, at_best = (focused.combine(graph, narrow, each) for each in (wide, normal.p_values))
     helps = at_best < at_worst
@@ -65,14 +67,14 @@ def keep(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.nda
     rows = samples.rows
     assert rows
     if rows.plain:
-        return bits.to_bits(_keep_complete(graph, samples, levels))
+        return bits.to_bits(_keep_plain(graph, samples, levels))
     tests = (ContrastTest(rows.moments_of(replicate)) for replicate in range(samples.size))
     p_values = np.array([each.p_values(graph, levels[0]) for each in tests])
     return bits.to_bits(p_values < np.array(levels)[:, None, None])
 
 
-def _keep_complete(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
-    """Which vertices pass on Pearson's correlations of complete rows, (levels, replicates, V)."""
+def _keep_plain(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> np.ndarray:
+    """Which vertices pass on plain rows, (levels, replicates, V)."""
     assert samples.rows
     wide, possible = (bits.from_bits(each, samples.size) for each in focused.screen(graph, samples, levels))
     kept, narrowed = _keep_narrow(graph, samples.rows, possible, levels), graph.free_sizes > graph.k
@@ -96,7 +98,7 @@ def _keep_narrow(graph: MinorGraph, rows: Rows, possible: np.ndarray, levels: Se
     return kept
 
 
-def as_vertices(ends: np.ndarray, n: int) -> MinorGraph:
+def _as_vertices(ends: np.ndarray, n: int) -> MinorGraph:
     """Edges (E, 2, k) as vertices I whose free set is J, so that a test of vertices tests their minors."""
     free = np.zeros((len(ends), n), bool)
     np.put_along_axis(free, ends[:, 1], True, axis=1)
@@ -105,7 +107,7 @@ def as_vertices(ends: np.ndarray, n: int) -> MinorGraph:
 
 def edge_p_values(rows: Rows, ends: np.ndarray) -> np.ndarray:
     """The p-values of minors (E, 2, k) in one sample."""
-    tests = as_vertices(ends, rows.values.shape[2])
+    tests = _as_vertices(ends, rows.values.shape[2])
     if not rows.plain:
         return row_test(rows).p_values(tests)
     return robust.score_p_values(rows, tests.members, tests.free, np.ones((1, len(ends)), bool))[0]
@@ -117,7 +119,7 @@ def p_values_between(rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndar
     The weights are on the standardised variables, and no variable has any on both sides. Plain rows get the
     score tests, on the 2k combinations.
     """
-    (size, _, _), (count, _, k) = rows.values.shape, left.shape
+    size, k = len(rows.values), left.shape[2]
     if not rows.plain:
         tests = (ContrastTest(rows.moments_of(replicate)) for replicate in range(size))
         return np.array([each.p_values_between(left, right) for each in tests])
@@ -127,7 +129,7 @@ def p_values_between(rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndar
         robust.score_p_values(Rows(rows.values @ each), members, others, np.ones((size, 1), bool))
         for each in weights
     )
-    return np.hstack([*found]).reshape(size, count)
+    return np.hstack([*found])
 
 
 def cost(graph: MinorGraph, n_obs: int) -> float:

@@ -15,7 +15,7 @@ from simstudy.moments import Moments, of_rows
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Observations.
+    """The observations of some samples, and the forms of them that several tests share.
 
     Attributes:
         values: (replicates, N, n), with NaN for a missing value.
@@ -29,6 +29,7 @@ class Rows:
 
     @classmethod
     def of(cls, moments: Moments) -> "Rows":
+        """The rows of a user's sample."""
         assert moments.values is not None
         return cls(moments.values[None], moments.ordinal if moments.ordinal.any() else None, moments)
 

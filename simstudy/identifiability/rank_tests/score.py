@@ -5,7 +5,7 @@ with its first k − 1 canonical variates. With m_t = u_t Z_t, the statistic is
 
     T = (Σ m_t)' (Σ m_t m_t')⁻¹ (Σ m_t),
 
-which `batch.scoring` computes.
+which `_kernels.scoring` computes. It is Rao's (1948) score test with the empirical variance of White (1980).
 """
 
 from functools import lru_cache

@@ -1,6 +1,7 @@
 """Trimming the rows of extreme leverage, which guards the score tests against outliers.
 
-The row of largest leverage is dropped while that exceeds `leverage_limit`, up to a tenth of the rows.
+The row of largest leverage (Hoaglin and Welsch 1978) is dropped while that exceeds `leverage_limit`, up to a
+tenth of the rows. For normal rows, a leverage has a Beta law (Wilks 1963).
 """
 
 from functools import lru_cache
