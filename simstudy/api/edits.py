@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.api.preparing import prepare
-from simstudy.api.revisions import rows_before_revisions
+from simstudy.api.revisions import revisions_since, rows_before_revisions
 from simstudy.api.spot_check import spot_check
 from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.cells import Design, Options
@@ -61,7 +61,8 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
     study, out = design.study, options.out
     folder, earlier = _stored_run(out), provenance.read(out)
     continues = folder and (folder.manifest["study"], folder.manifest["seed"]) == (study.name, design.seed)
-    revisions = {each.name: [] for each in study.revisions} | earlier.revisions
+    revisions: dict[str, list[str]] = {each.name: [] for each in study.revisions}
+    revisions |= earlier.revisions
     if folder and continues and study.revisions:
         is_new = not dry and revisions.keys() != earlier.revisions.keys()
         store = _with_checkpoints(folder, design, options) if is_new else folder.store(design.timeout)
@@ -80,7 +81,7 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
         record = replace(record, objects=record.objects | fresh.objects)
     elif continues:
         _require_same_defaults(earlier, fresh, out)
-        record = _continued(design, options, folder, earlier, fresh, dry)
+        record = _continued(design, options, folder, replace(earlier, revisions=revisions), fresh, dry)
     else:  # the folder will refuse it, and should name the study or the seed as the reason
         record = replace(fresh, stored_as=folder.manifest["study_version"])
     admitted = replace(design, study=replace(study, version=record.stored_as))
@@ -135,7 +136,9 @@ def _continued(
         return record
     store = _with_checkpoints(folder, design, options)
     if not edit:
-        difference = spot_check(_with_recorded_cells(design, store), store, earlier, strict=not last_version)
+        difference = spot_check(
+            _with_recorded_cells(design, store, earlier), store, earlier, strict=not last_version
+        )
         if not difference:
             return record
         others = _other_surroundings(began | earlier.libraries, now, folder.path)
@@ -189,7 +192,7 @@ def _with_checkpoints(folder: Folder, design: Design, options: Options) -> Store
     return store
 
 
-def _with_recorded_cells(design: Design, store: Store) -> Design:
+def _with_recorded_cells(design: Design, store: Store, record: Provenance) -> Design:
     """Add the cells and arms of the design last run, since the new design may share none with it."""
     try:
         if (store.run / "config.yaml").read_bytes() == design.text.encode():
@@ -199,7 +202,8 @@ def _with_recorded_cells(design: Design, store: Store) -> Design:
         return design
     cells = dict(design.cells)
     for cell, arms in recorded.cells.items():
-        cells[cell] = tuple(dict.fromkeys((*cells.get(cell, ()), *arms)))
+        unrevised = [arm for arm in arms if not revisions_since(design.study, record, cell, arm)]
+        cells[cell] = tuple(dict.fromkeys((*cells.get(cell, ()), *unrevised)))
     return replace(design, cells=cells)
 
 

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from simstudy.api.comparison import differences
 from simstudy.api.edits import edit_since_run
 from simstudy.api.preparing import prepare
+from simstudy.api.revisions import revisions_since
 from simstudy.api.status import Status, take_stock
 from simstudy.engine.design.axes import Level, config_name, python_name
 from simstudy.engine.design.cells import Design
@@ -141,12 +142,10 @@ def _design(folder: Folder, study: Any) -> Design:
 
 
 def _warn_of_revisions(design: Design, folder: Folder, span: Span) -> None:
-    record = provenance.read(folder.path).revisions
-    for revision in design.study.revisions:
-        stored_before = record.get(revision.name)
-        changed = [arm for arm in span.arms if revision.applies(span.cell, arm)]
-        if any(stored_before is None or f"{key(span.cell)}/{key(arm)}" in stored_before for arm in changed):
-            log.warning(f"An earlier release of simstudy made this run. Since then, {revision.reason}.")
+    record = provenance.read(folder.path)
+    revisions = [each for arm in span.arms for each in revisions_since(design.study, record, span.cell, arm)]
+    for reason in dict.fromkeys(each.reason for each in revisions):
+        log.warning(f"An earlier release of simstudy made this run. Since then, {reason}.")
 
 
 def _chosen(

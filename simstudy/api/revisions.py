@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import Revision, key, place
+from simstudy.engine.design.study import Revision, Settings, Study, key, place
 from simstudy.engine.spans import Group
 from simstudy.engine.store import provenance
 from simstudy.engine.store.index import keys
+from simstudy.engine.store.provenance import Provenance
 from simstudy.engine.store.store import Store
 from simstudy.errors import InputError
 
@@ -32,6 +33,16 @@ def rows_before_revisions(design: Design, store: Store) -> dict[str, list[str]]:
                     "/".join(g) for g, spans in groups.items() if _may_show(revision, g, spans[-1][1], store)
                 ]
     return record | {each.name: _not_needed(record[each.name], each, design, store) for each in revisions}
+
+
+def revisions_since(study: Study, record: Provenance, cell: Settings, arm: Settings) -> list[Revision]:
+    """The revisions that have changed this cell and arm since a run stored its rows."""
+    group = f"{key(cell)}/{key(arm)}"
+    return [
+        each
+        for each in study.revisions
+        if group in record.revisions.get(each.name, [group]) and each.applies(cell, arm)
+    ]
 
 
 def _not_needed(earlier: list[str], revision: Revision, design: Design, store: Store) -> list[str]:

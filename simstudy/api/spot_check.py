@@ -54,10 +54,8 @@ def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool
             spent += seconds + _ASKING_SECONDS
             if found := next(differences(stored, new, _ROUNDING, volatile), None):
                 again, _ = pool.call(_replayed, store.results, span)
-                unsteady = list(
-                    dict.fromkeys(name for _, name in differences(new, again, _LAST_DIGITS, volatile))
-                )
-                advice = advice_on(unsteady, volatile) if found[1] in unsteady else None
+                unsteady = {name for _, name in differences(new, again, _LAST_DIGITS, volatile)}
+                advice = advice_on(sorted(unsteady), volatile) if found[1] in unsteady else None
                 return Difference(_described(span, stored, new, *found), advice)
     return None
 

@@ -1,44 +1,36 @@
 """The trial before a study's first rows: it finds their columns, and proves that replicates are repeatable.
 
-The proof is an experiment. One process computes a few replicates, and a fresh one computes them again in
-the reverse order. A generator of the study's own, or anything else that one replicate leaves for the next,
-makes the two differ. Replicates must also differ from each other, or their draws are all the same.
+The proof is an experiment. One worker computes a few replicates, and a fresh one computes them again in the
+reverse order. A generator of the study's own, or anything else that one replicate leaves for the next, makes
+the two differ. Replicates must also differ from each other, or their draws are all the same.
 """
 
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from simstudy.api.comparison import REMEDIES, Row, advice_on, are_close, differences
+from simstudy.api.repeatability import Unrepeatable as Unrepeatable
+from simstudy.api.repeatability import require_agreement, require_variety, shows_variety
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import Settings, key, place, values
+from simstudy.engine.design.study import Study, values
 from simstudy.engine.execute.pool import Pool
-from simstudy.engine.simulate.observation import Draw, Observed, draw_only, observe
+from simstudy.engine.simulate.observation import Observed, observe
 from simstudy.engine.simulate.trial import Cell, Search, continue_search, result_columns
 from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types
-from simstudy.errors import InputError, listing
 from simstudy.summary.declared import check_columns
 
 log = logging.getLogger("simstudy")
-_SHARE = 0.01  # of the run, for each of the two processes
+_SHARE = 0.01  # of the run, for each of the two workers
 _LEAST_SECONDS, _MOST_SECONDS = 0.04, 30.0
 _LEAST_BLOCKS, _MOST_BLOCKS = 24, 200
-_PART_OF_A_BLOCK, _ROWS_COMPARED = 16, 100
-_SAME_DRAWS_SECONDS = 5.0
-_WORTH_KEEPING_SECONDS = 0.1
-_TOLERANCE = 1e-9
-Call = Callable[..., Any]
-"""`call(function, *arguments)` returns `function(design, *arguments)`, computed by one worker."""
+_PART_OF_A_BLOCK = 16
+_QUICK_DRAW_SECONDS, _SAME_DRAWS_SECONDS, _WORTH_KEEPING_SECONDS = 0.01, 5.0, 0.1
 Observer = Callable[[Sequence[Span], float], Observed]
-
-
-class Unrepeatable(InputError):
-    """The study's replicates depend on each other, or cannot be computed again."""
+"""Has one worker compute some spans in turn, until that has taken some seconds."""
 
 
 class Trial(NamedTuple):
@@ -50,174 +42,116 @@ class Trial(NamedTuple):
 
 def trial(design: Design, pool: Pool) -> Trial:
     """Try a design's study on the pool's workers. Raises `InputError` if the study is unsound."""
-    if design.study.built_in and design.study.columns is not None:
-        return Trial(result_columns(design))
-    with pool.borrowed(2) as (first, second):
-        return _trial(design, first.call, second.call, pool.workers)
-
-
-def _trial(design: Design, first: Call, second: Call, workers: int) -> Trial:
     study = design.study
-    search = first(continue_search, Search.of(design))
-    if search.columns is None:
-        log.warning(f"{search.first_error}. Trying others.")
-        search = first(continue_search, search)
-    columns = search.columns
-    check_columns(study, columns)
-    if study.built_in or search.working is None:
-        return Trial(columns)
+    if study.built_in and study.columns is not None:
+        return Trial(result_columns(design))
+    with pool.borrowed(2) as workers:
+        search = workers[0].call(continue_search, Search.of(design))
+        if search.columns is None:
+            log.warning(f"{search.first_error}. Trying others.")
+            search = workers[0].call(continue_search, search)
+        check_columns(study, search.columns)
+        if study.built_in or search.working is None:
+            return Trial(search.columns)
 
-    cells = _cells_to_try(search.working, search.cells)
-    observer = partial(first, observe, columns)
-    forward = _observe_within_budget(design, cells, observer, workers)
-    spans = [_reversed(span, design) for each in forward[::-1] for span in each.spans[::-1]]
-    _require_repeatable(design, forward, _observe_all(spans, partial(second, observe, columns)))
-    if any(replicates > 1 for _, _, replicates in design.parts()):
-        _require_distinct_draws(design, cells, forward, first, observer)
-    kept = [each for each in forward if each.seconds > _WORTH_KEEPING_SECONDS and _is_wanted(each, design)]
-    return Trial(columns, [each.batch for each in kept])
+        first, second = (partial(worker.call, observe, search.columns) for worker in workers)
+        cells = _cells_to_try(search.working, search.cells)
+        forward = _observe_within_budget(design, cells, first, pool.workers)
+        forward += _observe_the_untried(study, cells, forward, first)
+        backward = [_reversed(span, study) for each in forward[::-1] for span in each.spans[::-1]]
+        require_agreement(study, forward, [second(backward, math.inf)])
+        if any(replicates > 1 for _, _, replicates in design.parts()):
+            require_variety(study, _observe_until_varied(study, cells, forward, first))
+    return Trial(search.columns, [each.batch for each in forward if _is_worth_keeping(each, design)])
 
 
 def _cells_to_try(working: Cell, cells: Sequence[Cell]) -> list[Cell]:
-    """The cell that is known to work, those that bring a new arm or level, and then some others."""
+    """The cell that is known to work, and each that brings a new arm or a new level of some axis."""
+    chosen: list[Cell] = []
     seen: set[Any] = set()
-    new, others = [], []
-    for cell, arms in [working, *(each for each in cells if each[0] != working[0])]:
+    for cell, arms in [working, *cells]:
         traits = {*arms, *((name, repr(level)) for name, level in values(cell).items())}
-        (others if traits <= seen else new).append((cell, arms))
-        seen |= traits
-    return new + others[:_MOST_BLOCKS]
+        if not traits <= seen:
+            chosen.append((cell, arms))
+            seen |= traits
+    return chosen
 
 
-def _spans(design: Design, cells: Sequence[Cell], first_block: int = 1) -> Iterator[Span]:
-    """A block of each cell, then the next of each, and so on. Block 0 was the search's."""
-    for number in count(first_block):
-        for cell, arms in cells:
-            block = design.study.block(cell)
-            size = min(block, _PART_OF_A_BLOCK) if design.study.part_blocks else block
-            yield Span(cell, arms, number * block, number * block + size)
+def _block(study: Study, cell: Cell, number: int) -> Span:
+    block = study.block(cell[0])
+    size = min(block, _PART_OF_A_BLOCK) if study.part_blocks else block
+    return Span(*cell, number * block, number * block + size)
+
+
+def _pairs(study: Study, cells: Sequence[Cell], start: int = 1) -> Iterator[Span]:
+    """Two blocks of each cell, then the next two of each, and so on. Block 0 was the search's.
+
+    One block alone would find a generator that only its cell uses in the same state in both workers.
+    """
+    for number in count(start, 2):
+        for cell in cells:
+            yield from (_block(study, cell, number), _block(study, cell, number + 1))
 
 
 def _observe_within_budget(
     design: Design, cells: Sequence[Cell], observer: Observer, workers: int
 ) -> list[Observed]:
-    """Compute one block for each arm, and as many more as a moment or a small share of the run allows."""
+    """Compute one block, and as many more as a moment or a small share of the run allows."""
     blocks = sum(math.ceil(replicates / design.study.block(cell)) for cell, _, replicates in design.parts())
-    most = min(blocks, max(_LEAST_BLOCKS, min(int(_SHARE * blocks), _MOST_BLOCKS)))
-    spans = list(islice(_spans(design, cells), most))
-    found = [observer(spans, _LEAST_SECONDS)]
-    done, seconds = len(found[0].spans), found[0].seconds
-    allowed = min(_SHARE * blocks * seconds / done / workers, _MOST_SECONDS)
-    if spans[done:] and allowed > seconds + seconds / done:
-        found.append(observer(spans[done:], allowed - seconds))
-    tried = {arm for each in found for span in each.spans for arm in span.arms}
-    untried = []
-    for span in islice(_spans(design, cells), len(cells)):
-        if arms := tuple(arm for arm in span.arms if arm not in tried):
-            untried.append(span._replace(arms=arms))
-            tried.update(arms)
-    return found + _observe_all(untried, observer)
+    wanted = max(_LEAST_BLOCKS, 2 * len(cells), int(_SHARE * blocks))
+    spans = list(islice(_pairs(design.study, cells), min(wanted, blocks, _MOST_BLOCKS)))
+    found = observer(spans, _LEAST_SECONDS)
+    left, seconds_each = spans[len(found.spans) :], found.seconds / len(found.spans)
+    seconds_left = min(_SHARE * blocks * seconds_each / workers, _MOST_SECONDS) - found.seconds
+    if left and seconds_left > seconds_each:
+        return [found, observer(left, seconds_left - seconds_each)]
+    return [found]
 
 
-def _observe_all(spans: Sequence[Span], observer: Observer) -> list[Observed]:
-    return [observer(spans, math.inf)] if spans else []
-
-
-def _reversed(span: Span, design: Design) -> Span:
-    """The span with its arms in the other order, unless the study analyses them all in one call."""
-    return span if "arms" in design.study.parameters["analyse"] else span._replace(arms=span.arms[::-1])
-
-
-def _is_wanted(observed: Observed, design: Design) -> bool:
-    return all(p.stop <= design.replicates_of(p.cell, arm) for p in observed.spans for arm in p.arms)
-
-
-def _rows(observed: Sequence[Observed]) -> dict[tuple[Settings, Settings, int], list[Row]]:
-    """The first rows of each block, by its cell, arm and first replicate."""
-    found = {}
-    for spans, batch, _, _ in observed:
-        row = 0
-        for cell, arms, start, stop in spans:
-            for arm in arms:
-                found[cell, arm, start] = batch.table.slice(
-                    row, min(stop - start, _ROWS_COMPARED)
-                ).to_pylist()
-                row += stop - start
+def _observe_the_untried(
+    study: Study, cells: Sequence[Cell], observed: Sequence[Observed], observer: Observer
+) -> list[Observed]:
+    """Compute a pair of blocks for each arm not yet tried. If drawing is quick, draw the cells left out."""
+    spans = [span for each in observed for span in each.spans]
+    tried_arms = {arm for span in spans for arm in span.arms}
+    with_new_arms, left_out = [], []
+    for cell, arms in cells[1:]:
+        if new := tuple(arm for arm in arms if arm not in tried_arms):
+            with_new_arms.append((cell, new))
+            tried_arms.update(new)
+        elif sum(span.cell == cell for span in spans) < 2:
+            left_out.append((cell, ()))
+    is_quick = not study.prepare and all(d.seconds < _QUICK_DRAW_SECONDS for d in observed[0].draws.values())
+    found = []
+    if with_new_arms:
+        found.append(observer(list(islice(_pairs(study, with_new_arms), 2 * len(with_new_arms))), math.inf))
+    if left_out and is_quick:
+        pairs = islice(_pairs(study, left_out), min(2 * len(left_out), _MOST_BLOCKS))
+        found.append(observer(list(pairs), _LEAST_SECONDS))
     return found
 
 
-def _require_repeatable(design: Design, forward: Sequence[Observed], backward: Sequence[Observed]) -> None:
-    study, again = design.study, _rows(backward)
-    opening = f"the study {study.name} is not repeatable"
-    elsewhere = "when it was computed again, in another process and order"
-    examples = {}
-    for (cell, arm, start), rows in _rows(forward).items():
-        for row, name in differences(rows, again[cell, arm, start], _TOLERANCE, study.volatile):
-            one, other = rows[row].get(name), again[cell, arm, start][row].get(name)
-            example = (
-                f"replicate {start + row}{place(cell, arm)} gave {name} = {one!r:.100}, but {other!r:.100}"
-            )
-            examples.setdefault(name, example)
-    if examples:
-        names = list(examples)
-        others = f" The same goes for {listing(names[1:])}." if names[1:] else ""
-        advice = advice_on(names, study.volatile)
-        raise Unrepeatable(f"{opening}: {examples[names[0]]} {elsewhere}.{others} {advice}")
-    # A result that is true or false often agrees by chance, but the data would not.
-    draws, draws_again = (
-        {k: v for each in both for k, v in each.draws.items()} for both in (forward, backward)
-    )
-    for cell, _, start in again:
-        block = key(cell), start // study.block(cell)
-        one, other = (each.get(block, Draw()).numbers for each in (draws, draws_again))
-        if one and other and not are_close(one, other, _TOLERANCE):
-            raise Unrepeatable(
-                f"{opening}: `generate` gave other data for replicate {start}{place(cell)} {elsewhere}. "
-                + REMEDIES
-            )
+def _reversed(span: Span, study: Study) -> Span:
+    """The span with its arms in the other order, unless the study analyses them all in one call."""
+    return span if "arms" in study.parameters["analyse"] else span._replace(arms=span.arms[::-1])
 
 
-def _require_distinct_draws(
-    design: Design, cells: Sequence[Cell], forward: Sequence[Observed], first: Call, observer: Observer
-) -> None:
-    """Refuse a study whose data and results are the same in every replicate, and which leaves `rng` alone."""
-    if _show_variety(forward, design):
-        return
-    span = forward[0].spans[0]
-    earlier = first(draw_only, span._replace(start=0, stop=span.stop - span.start))
-    if earlier.mark != forward[0].draws.get((key(span.cell), 1), Draw()).mark:
-        return
-    # The data are fixed, but the analysis may draw in a way that cannot be seen, as it does in R.
-    observed = list(forward)
-    later = 1 + max(block for each in forward for _, block in each.draws)
-    spans = [p for cell in cells for p in islice(_spans(design, [cell], later), 2)]
-    spans = (spans + list(islice(_spans(design, cells, later + 2), _MOST_BLOCKS)))[:_MOST_BLOCKS]
-    while spans and sum(each.seconds for each in observed[len(forward) :]) < _SAME_DRAWS_SECONDS:
+def _observe_until_varied(
+    study: Study, cells: Sequence[Cell], earlier: Sequence[Observed], observer: Observer
+) -> list[Observed]:
+    """Add to the observations until two replicates differ, or until it is clear that none will."""
+    observed = list(earlier)
+    if not shows_variety(study, observed):  # the data alone usually settle it
+        observed.append(observer([_block(study, (cells[0][0], ()), 0)], math.inf))
+    unused = 1 + max((block for each in earlier for _, block in each.draws), default=0)
+    spans, seconds = list(islice(_pairs(study, cells, unused), _MOST_BLOCKS)), 0.0
+    while spans and seconds < _SAME_DRAWS_SECONDS and not shows_variety(study, observed):
         observed.append(observer(spans, _LEAST_SECONDS))
-        spans = spans[len(observed[-1].spans) :]
-        if _show_variety(observed, design):
-            return
-    succeeded = [rows[0] for rows in _rows(observed).values() if rows[0]["error"] is None]
-    if succeeded:
-        names = [name for name in succeeded[0] if name not in ("error", "warning", *design.study.volatile)]
-        raise Unrepeatable(
-            f"the study {design.study.name} gives the same data and the same {listing(names)} in every "
-            "replicate, so its draws are all the same. Draw from `rng`, pass `rng=rng` to a function in R, "
-            "and set no seed inside the study's functions. For a study that draws nothing, set replicates=1."
-        )
+        spans, seconds = spans[len(observed[-1].spans) :], seconds + observed[-1].seconds
+    return observed
 
 
-def _show_variety(observed: Sequence[Observed], design: Design) -> bool:
-    """Whether some cell has drawn from `rng`, or has had two blocks with different data or results."""
-    marks = defaultdict(set)
-    for each in observed:
-        for (cell_id, _), draw in each.draws.items():
-            marks[cell_id].add(draw.mark)
-    if not marks or any(None in each or len(each) > 1 for each in marks.values()):
-        return True
-    first_rows: dict[tuple[Settings, Settings], list[Row]] = {}
-    for (cell, arm, _), rows in _rows(observed).items():
-        earlier = first_rows.setdefault((cell, arm), rows)
-        if any(differences(earlier[: len(rows)], rows[: len(earlier)], _TOLERANCE, design.study.volatile)):
-            return True
-    return False
+def _is_worth_keeping(observed: Observed, design: Design) -> bool:
+    spans = observed.batch.spans
+    is_wanted = all(span.stop <= design.replicates_of(span.cell, span.arms[0]) for span in spans)
+    return bool(spans) and is_wanted and observed.seconds > _WORTH_KEEPING_SECONDS

@@ -43,8 +43,7 @@ def checked(source: Any, name: str, version: str) -> Study:
     if isinstance(given.get("volatile"), str):
         given["volatile"] = [given["volatile"]]
     given |= _own_design(source, given)
-    built_in = inspect.ismodule(source) and source.__name__.startswith("simstudy.studies.")
-    given |= {"built_in": built_in, "threads": built_in and given.get("threads", False)}
+    given["built_in"] = inspect.ismodule(source) and source.__name__.startswith("simstudy.studies.")
     study = Study.of(SimpleNamespace(**given), name=name, version=version)
     return replace(study, measures=declared.measures_of(study))
 

@@ -120,7 +120,6 @@ class Study:
             list of such dicts, if the settings stand for several cells.
         check: Takes a cell and its arms, and raises `InputError` if they cannot be run.
         cost: Takes a cell and its arms, and estimates the seconds for one replicate.
-        threads: Whether a built-in study releases the GIL, so that threads can run it in place of processes.
         depends: Files or folders that the functions read. Their content is part of the study's version.
         parameters: For each of the three functions, the arguments after the first that it receives.
         why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
@@ -146,7 +145,6 @@ class Study:
     resolve: Callable[[dict[str, Any]], dict[str, Any] | list[dict[str, Any]]] | None = None
     check: Callable[[Settings, Sequence[Settings]], None] | None = None
     cost: Callable[[Settings, Sequence[Settings]], float] | None = None
-    threads: bool = False
     depends: Any = ()
     why_not: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.engine.design.cells import Design
-from simstudy.engine.design.study import key
+from simstudy.engine.design.study import Settings
 from simstudy.engine.simulate import watch
-from simstudy.engine.simulate.replicates import Simulator, study_conditions
+from simstudy.engine.simulate.replicates import Simulator
 from simstudy.engine.simulate.steps import Steps
 from simstudy.engine.simulate.streams import global_state
 from simstudy.engine.spans import Batch, Span
@@ -30,14 +31,16 @@ class Draw:
         numbers: A sample of the numbers in the data's arrays and tables.
         mark: A hash of the data, and of the state in which they left the global generators, if they moved
             them. It is None if `rng` was drawn from, by `generate` or by `analyse`, or if it cannot be known.
+        seconds: The time that `generate` took.
     """
 
     numbers: list[float] = field(default_factory=list)
     mark: bytes | None = None
+    seconds: float = 0.0
 
 
-Draws = dict[tuple[str, int], Draw]
-"""By the id of the cell and the number of the block."""
+Draws = dict[tuple[Settings, int], Draw]
+"""By the cell and the number of the block."""
 
 
 class Observed(NamedTuple):
@@ -50,7 +53,7 @@ class Observed(NamedTuple):
 
 
 def observe(design: Design, columns: Mapping[str, str], spans: Sequence[Span], seconds: float) -> Observed:
-    """Compute the spans in turn, until that has taken `seconds`."""
+    """Compute the spans in turn, until that has taken `seconds`. A span without arms is only drawn."""
     draws: Draws = {}
     simulator = Simulator(design.study, design.seed, columns, partial(_ObservedSteps, draws))
     untimed_before = watch.current.untimed_seconds
@@ -60,33 +63,26 @@ def observe(design: Design, columns: Mapping[str, str], spans: Sequence[Span], s
     return Observed(done, batch, draws, sum(timing.seconds for timing in timings) - untimed)
 
 
-def draw_only(design: Design, span: Span) -> Draw:
-    """Generate the data of the span's first block, and analyse nothing."""
-    draws: Draws = {}
-    steps = _ObservedSteps(draws, design.study, design.seed, span.cell, ())
-    size = span.stop - span.start if design.study.part_blocks else steps.block
-    with study_conditions(design.study) as caught:
-        steps.run(span.start // steps.block, size, caught)
-    return next(iter(draws.values()), Draw())
-
-
 class _ObservedSteps(Steps):
     def __init__(self, draws: Draws, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._draws, self._draw = draws, Draw()
 
     def generate(self, block: int, size: int) -> Any:
-        self._draw = self._draws.setdefault((key(self.cell), block), Draw())
+        self._draw = self._draws.setdefault((self.cell, block), Draw())
         return super().generate(block, size)
 
     def _bound(self, step: str, extra: dict[str, Any]) -> Callable[..., Any]:
         function = super()._bound(step, extra)
-        observer = {"generate": self._observe_generate, "analyse": self._observe_analyse}.get(step)
-        return partial(observer, function) if observer else function
+        if step == "prepare":
+            return function
+        return partial(self._observe_generate if step == "generate" else self._observe_analyse, function)
 
     def _observe_generate(self, generate: Callable[..., Any], rng: Any, **size: int) -> Any:
         rng_before, global_before = _position(rng), global_state()
+        began = time.perf_counter()
         data = generate(rng, **size)
+        self._draw.seconds = time.perf_counter() - began
         self._draw.numbers = [number for part in islice(_samples(data), _ARRAYS_KEPT) for number in part]
         if _position(rng) == rng_before:
             moved = [now for now, before in zip(global_state(), global_before, strict=True) if now != before]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from simstudy.errors import InputError
 BATCH_BYTES = 8_000_000
 _ROW_BYTES = 16  # beside its results
 _DRAWS_GLOBALLY = "draws from a global generator"
+_outcome: Callable[[tuple[Any, ...]], Outcome] = partial(tuple.__new__, Outcome)  # a quicker `Outcome(...)`
 
 
 class Timing(NamedTuple):
@@ -126,7 +128,7 @@ def _run_blocks(
             one_by_one |= {len(outcomes) + arm: own for arm, own in by_arm.items()}
             results = [(None, None) if arm in by_arm else each for arm, each in enumerate(results)]
         for result, warning in results:
-            outcomes.append(Outcome(result, warning, size, keep, vectorised))
+            outcomes.append(_outcome((result, warning, size, keep, vectorised)))
         if not weight or number % 64 == 0:  # weighing every result would slow a quick study
             weight = sum(nbytes(result) + _ROW_BYTES * size for result, _ in results)
             seeding.stop_unless_needed()
