@@ -8,8 +8,8 @@ from simstudy.engine.store.schema import TIMED_OUT
 
 Row = dict[str, Any]
 REMEDIES = (
-    "Draw only from `rng`, which `analyse` can take too, and keep no generator of your own. Copy whatever "
-    "replicates share before you change it, and draw what a cell's replicates share in `prepare`."
+    "Draw only from `rng`, which `analyse` can take too, and pass it to any library that makes a generator "
+    "of its own. Copy whatever replicates share before you change it. Draw what stays fixed in `prepare`."
 )
 
 

@@ -37,6 +37,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(spot_check, "_REPLICATES", 1)  # which leaves the least number for each cell
+    monkeypatch.setattr("simstudy.engine.execute.pool._pickled", lambda design: None)  # no worker is started
     Path("shift.txt").write_text("1")
 
 
@@ -119,7 +120,7 @@ def test_a_changed_default_never_relabels_stored_rows():
 def test_a_data_file_opened_inside_generate_is_noticed(grid):
     before = run().rows()
     Path("shift.txt").write_text("1.001")
-    with pytest.raises(InputError, match=r"replicate 9 at n_obs=9.* now gives x = "):
+    with pytest.raises(InputError, match=r"replicate 9 at N=9.* now gives x = "):
         run(replicates=20, grid=grid)
     assert simstudy.load("runs/mine").equals(before)
     Path("shift.txt").write_text("1.00000000001")

@@ -214,7 +214,7 @@ def test_a_typo_is_shown_at_once_and_stops_the_run_after_fifty_calls(declared, c
 
     with pytest.raises(InputError, match=r"first 50 calls.*line \d+: AttributeError"):
         run(study(analyse=analyse, axes={"N": [1, 2, 3]}, methods={"method": ["a", "b"]}, **declared), 2)
-    assert calls() == 51 and "Replicate 0 at n_obs=" in caplog.text and "meen" in caplog.text
+    assert calls() == 51 and "Replicate 0 at N=" in caplog.text and "meen" in caplog.text
 
 
 def test_a_method_that_seldom_converges_is_no_typo():

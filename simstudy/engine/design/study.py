@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from simstudy.engine.design.axes import Axis, Level, inferred, python_name
+from simstudy.engine.design.axes import Axis, Level, config_name, inferred, python_name
 from simstudy.errors import InputError, Problems, unknown
 
 RESERVED = {
@@ -58,8 +58,9 @@ def labels(settings: Settings) -> dict[str, Any]:
 
 
 def place(*settings: Settings) -> str:
-    """Words such as " at n_obs=20, method=welch" for a message. Empty for a study without axes."""
-    named = ", ".join(filter(None, map(str, settings)))
+    """Words such as " at N=20, method=welch" for a message. Empty for a study without axes."""
+    levels = [(name, level) for each in settings for name, level in labels(each).items() if level is not None]
+    named = ", ".join(f"{config_name(name)}={level}" for name, level in levels)
     return f" at {named}" if named else ""
 
 

@@ -143,7 +143,7 @@ def _note_failures(search: Search, arms: Sequence[Settings], outcomes: Sequence[
     search.lost += all(isinstance(result, TimedOut | Died) for result in results)
     for arm, result in zip(arms, results, strict=True):
         is_mistake = isinstance(result, _MISTAKES) or not isinstance(result, BaseException)
-        mistake = re.sub(r"\d+", "", _failure(result)) if is_mistake else None
+        mistake = re.sub(r"\w*\d\w*", "", _failure(result)) if is_mistake else None
         search.mistakes.setdefault(key(arm), set()).add(mistake)
 
 
