@@ -48,6 +48,7 @@ class PairEstimates:
         log_floor: (pairs, `GRID`), the log of the variance that the model gives at each correlation.
         carried: (n,), the root of the share of each variable's variance that its answers carry.
         misfit: How far the pairs miss the estimator's own assumptions, in units of a correlation.
+        misfit_p_value: That of the test of the two-way tables, or 1 if there are none.
         doubt: (pairs,), a further column of ψ, for what is not known of the respondents' scale.
         gamma: γ, which measures how much that scale varies. None if it is not allowed for.
         shows_scale: Whether γ is clearly above 0.
@@ -60,6 +61,7 @@ class PairEstimates:
     log_floor: np.ndarray
     carried: np.ndarray
     misfit: float
+    misfit_p_value: float = 1.0
     doubt: np.ndarray
     gamma: float | None = None
     shows_scale: bool = False

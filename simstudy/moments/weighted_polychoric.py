@@ -49,7 +49,8 @@ class WeightedPolychoric(PairEstimates):
         if scaled:
             self._allow_for_scale(gamma, precision)
         own = np.vecdot(weights.single, weights.single)
-        self.carried, self.misfit = _carried(self.margins, own * units.n_obs), self._misfit(own)
+        self.carried = _carried(self.margins, own * units.n_obs)
+        self._test_tables(own)
 
     def row_influence(self, pairs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         psi = self._found.drift[pairs, None] * -self._on_gamma[rows]
@@ -75,12 +76,17 @@ class WeightedPolychoric(PairEstimates):
             found.rho - 2 * np.sqrt(variance + beyond) * found.drift, len(self.correlation)
         )
 
-    def _misfit(self, own: np.ndarray) -> float:
-        """`own` (n,) is 1 over each column's effective rows. A pair with fewer rows has free margins too."""
+    def _test_tables(self, own: np.ndarray) -> None:
+        """Set the misfit. `own` (n,) is 1 over each column's effective rows.
+
+        A pair with fewer rows than its columns has free margins too, which adds degrees of freedom.
+        """
         cuts = self.margins.categories[self._pairs] - 1
         df = (cuts[0] * cuts[1] - 1).sum() + np.vdot(cuts, np.maximum(1 - self.rows * own[self._pairs], 0))
-        excess = self._found.chi_square.sum() - special.chdtri(max(df, 1), _MISFIT_LEVEL)
-        return float(np.sqrt(max(excess, 0) / self._found.information.sum()))
+        df, chi_square = max(df, 1), self._found.chi_square.sum()
+        excess = max(chi_square - special.chdtri(df, _MISFIT_LEVEL), 0)
+        self.misfit = float(np.sqrt(excess / self._found.information.sum()))
+        self.misfit_p_value = float(special.chdtrc(df, chi_square))
 
 
 def _weighted(m: Margins, single: np.ndarray) -> Margins:

@@ -87,6 +87,11 @@ def notes(m: "Moments") -> list[str]:
             "Respondents differ in how extremely they answer, which would otherwise show as a further "
             f"factor. {option('latent', 'normal')} leaves that out, as lavaan does."
         )
+    if m.latent != "normal" and m.clusters is None and m.pair_estimates.misfit_p_value < 0.001:
+        found.append(
+            "The items' two-way tables do not fit cut normal variables. That alone can make the test of fit "
+            "reject a true model."
+        )
     if m.latent == "scaled" and m.weighted and m.weighted.hides_scale:
         found.append(
             "These items cannot show whether respondents differ in how extremely they answer, so a weak "

@@ -130,3 +130,8 @@ def test_copies_within_a_cluster_add_no_precision(ordinal):
         thrice.values, ordinal, latent="normal", missing=once.missing, clusters=np.arange(thrice.n_obs) // 3
     )
     assert_allclose(thrice.variances, once.variances * once.n_obs / (once.n_obs - 1), 1e-4)
+
+
+def test_tables_that_do_not_fit_are_noted():
+    normal, skewed = (chosen(laws.items(law), 3000).notes for law in (laws.normal, laws.skewed))
+    assert not normal and "two-way tables" in " ".join(skewed)
