@@ -1,6 +1,7 @@
 """Fitting a factor model to a user's data. It sits above `identifiability`, whose certificate it reports."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from os import PathLike
@@ -145,6 +146,8 @@ def fit(
         data, n_obs=n_obs, matrix=matrix, missing="listwise" if missing == "listwise" else "keep", **reading
     )
     moments = choose(seen, correlation=correlation, ordinal=ordinal, latent=latent, missing=missing)
+    if missing == "auto" and "normal" in (test, se) and moments.incomplete:  # then EM cannot mislead
+        moments = replace(moments, missing="em")
     confirmatory = confirmatory and factor_model(confirmatory.only(seen.names))
     graph = None if edges is None else residual_graph(edges, seen.names)
     n, pairs = len(seen.names), model_edges(confirmatory) if confirmatory else edge_array(graph)

@@ -89,7 +89,7 @@ def biplot(
     _arrows(axes, loadings, names, RING * limit)
     axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
     axes.set(xlabel=f"Loading on {factors[0]}", ylabel=f"Loading on {factors[1]}")
-    axes.set_title("Biplot" + f", the {MOST_ARROWS} longest arrows" * (len(names) > MOST_ARROWS))
+    axes.set_title(f"Biplot, the {MOST_ARROWS} longest arrows" if len(names) > MOST_ARROWS else "Biplot")
 
 
 def _arrows(axes: Any, tips: np.ndarray, names: Sequence[str], radius: float) -> None:

@@ -1,6 +1,6 @@
 """A fitted factor model, and what follows from it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -14,14 +14,15 @@ from simstudy.errors import InputError, unknown
 from simstudy.factor import report, text
 from simstudy.factor.estimation.exploratory import at_bound
 from simstudy.factor.estimation.solution import Solution
-from simstudy.factor.inference.assessment import STATISTICS, Assessment
+from simstudy.factor.inference.assessment import STATISTICS
 from simstudy.factor.inference.releases import NO_RELEASES, releases
 from simstudy.factor.inference.standard_errors import Errors, standard_errors
+from simstudy.factor.model_fit import ModelFit
 from simstudy.factor.new_rows import NewRows
 from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_factors
 from simstudy.factor.plots import overview
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
-from simstudy.result import Result, Table
+from simstudy.result import Table
 from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ _ESTIMATES = (
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class FactorFit(Assessment, Result):
+class FactorFit(ModelFit):
     """R ≈ PΦP' + Θ, for the standardised variables. `print` shows what the command shows.
 
     The tests, indices, standard errors and `identified` are computed when they are first read.
@@ -55,8 +56,6 @@ class FactorFit(Assessment, Result):
         factor_correlations: Φ (k, k).
         theta: The residual covariances Θ (n, n).
         power: The exponent of promax.
-        identify: Returns `simstudy.identifiability.identification` for these data and this model.
-        is_identified: Whether a graph or a model, on these variables, is identified for almost all loadings.
     """
 
     fitted: Solution
@@ -67,8 +66,6 @@ class FactorFit(Assessment, Result):
     factor_correlations: np.ndarray
     theta: np.ndarray
     power: float
-    identify: Callable[[], Any]
-    is_identified: Callable[..., bool]
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -91,29 +88,7 @@ class FactorFit(Assessment, Result):
 
     @property
     def has_estimates(self) -> bool:
-        """False if other estimates, as near to these as one likes, fit exactly as well."""
         return self.fitted.freedom.determined
-
-    @cached_property
-    def _shown(self) -> Any:
-        return self.identify()
-
-    @property
-    def generic(self) -> str:
-        """What holds for almost all loadings, as in `check`: `identified`, `several` and so on."""
-        return self._shown.generic
-
-    @property
-    def has_identification_test(self) -> bool:
-        """False for a model that is identified for almost all values, which no test can confirm from data."""
-        return self._shown.has_test
-
-    @property
-    def identified(self) -> bool | None:
-        """True if the data show the solution to be unique, False if it has rivals, and otherwise None."""
-        if not self.has_estimates or self.generic in ("several", "infinite"):
-            return False
-        return self._shown.identified or None
 
     @property
     def identification(self) -> str:
@@ -132,15 +107,9 @@ class FactorFit(Assessment, Result):
         """The variables at the bound of Θ."""
         return tuple(compress(self.variables, at_bound(self.fitted.estimate.theta) & self.has_estimates))
 
-    @cached_property
-    def improper(self) -> tuple[str, ...]:
-        """In words, each way in which no real factors and residuals could have these estimates."""
-        return tuple(text.improper(self)) if self.has_estimates else ()
-
     @property
-    def headline(self) -> str:
-        """Whether the model fits, and whether its estimates are proper, unbiased and the only solution."""
-        return text.headline(self)
+    def improper(self) -> tuple[str, ...]:
+        return tuple(text.improper(self)) if self.has_estimates else ()
 
     @property
     def notes(self) -> tuple[str, ...]:

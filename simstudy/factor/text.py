@@ -16,26 +16,6 @@ if TYPE_CHECKING:
     from simstudy.factor.result import FactorFit
 
 
-def headline(fit: "FactorFit") -> str:
-    """Whether the model fits, whether its solution is proper and unique, and what the data did to it."""
-    sentences = [report.fit_sentence(fit.fit_test)]
-    if fit.improper:
-        sentences.append(f"The solution is IMPROPER: {'; '.join(fit.improper)}.")
-    if not fit.has_estimates:
-        sentences.append("It is not identified, so no estimates are given.")
-    elif fit.identified:
-        sentences.append("If the model holds, it is identified.")
-    elif fit.generic == "identified" and not fit.has_identification_test:
-        sentences.append("The model is identified for almost all values.")
-    else:
-        shown = "is not shown to be" if fit.identified is None else "is not"
-        subject = "The model" if fit.improper else "It"
-        sentences.append(
-            f"{subject} {shown} identified: the estimates are one solution among possibly several."
-        )
-    return " ".join([*sentences, *report.data_sentences([fit.fitted.moments])])
-
-
 def improper(fit: "FactorFit") -> Iterator[str]:
     """Each way in which no real factors and residuals could have the estimates."""
     phi, factors = fit.factor_correlations, fit.factors

@@ -77,17 +77,17 @@ def solve_model(
         full, converged = fiml.maximise(samples, refit, steps)
         found = found._replace(converged=found.converged and converged, starts=tried)
 
-    groups, covariates = [], covariates_of(model)
-    for g, (moments, own, *implied) in enumerate(
-        zip(samples, full, *model.implied(found.parameters), strict=True)
-    ):
-        paths = _paths(*implied, scales[g], centres[g] if model.has_means else None)
+    groups, (effects, covariance, means) = [], model.implied(found.parameters)
+    for g, (moments, own) in enumerate(zip(samples, full, strict=True)):
+        paths = _paths(
+            effects[g], covariance[g], means[g], scales[g], centres[g] if model.has_means else None
+        )
         target = own.covariance if own else moments.correlation
         if model.has_means:
             target = with_constant(target, own.expectation.mean if own else np.zeros(n))
         differentiate = partial(_jacobian, model, g, paths)
         groups.append(
-            Group(moments, target, paths.implied, differentiate, weights[g], own, covariates, paths)
+            Group(moments, target, paths.implied, differentiate, weights[g], own, model.covariates, paths)
         )
     return found, Fitted(groups, method, bool(found.converged))
 
@@ -128,15 +128,6 @@ def _pair_weights(model: Model, moments: Moments, method: str) -> np.ndarray | N
     )
     weights[causes, causes] *= HELD
     return weights
-
-
-@lru_cache(maxsize=32)
-def covariates_of(model: Model) -> tuple[int, ...]:
-    """The observed variables that affect others, and are affected by none."""
-    paths, n = (model.kind == PATH) & model.nonzero, len(model.variables)
-    return tuple(
-        sorted(node for node in {*model.column[paths].tolist()} - {*model.row[paths].tolist()} if node < n)
-    )
 
 
 def _paths(

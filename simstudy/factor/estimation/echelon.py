@@ -55,7 +55,8 @@ class Echelon:
     def theta_changes(self, steps: np.ndarray) -> np.ndarray:
         """The changes (count, n, n) in Θ."""
         changes, (i, j) = np.zeros((len(steps), *self.theta.shape)), self.edges.T
-        changes[:, *np.diag_indices(len(self.theta))] = self.variance_changes(steps)
+        diagonal = np.arange(len(self.theta))
+        changes[:, diagonal, diagonal] = self.variance_changes(steps)
         changes[:, i, j] = changes[:, j, i] = self.edge_changes(steps)
         return changes
 

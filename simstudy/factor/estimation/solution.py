@@ -216,7 +216,7 @@ def _exploratory_dwls(
             weights=weights[None],
             start=parameters_of(model, echelon.loadings, start.phi, start.theta),
             floor=BOUND,
-            **specification.search | {"starts": 1},
+            **replace(specification, starts=1).search,
         )
         matrices = factor_matrices(model, model.values(found.parameters))
         return Estimate(*matrices, found.discrepancy, found.converged, 1)
