@@ -1,5 +1,5 @@
+from .classification import Classification as Classification
 from .families import FAMILIES as FAMILIES
 from .fitting import fit as fit
-from .inference import Classification as Classification
 from .model import Mixture as Mixture
 from .result import MixtureFit as MixtureFit

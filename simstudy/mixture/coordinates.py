@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from simstudy.data import require_independent
+from simstudy.mixture.em.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, read_nu
 from simstudy.mixture.families import Family
-from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, read_nu
 from simstudy.mixture.model import Mixture, polar_rotation
 
 

@@ -5,12 +5,12 @@ import numpy as np
 from simstudy.errors import listing, option
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
-from simstudy.mixture.tables import Table
+from simstudy.mixture.rows import Rows
 
 ENDLESS = 200.0  # beyond this |λ|, a component cannot be told from one that is cut off at a hyperplane
 
 
-def outliers(table: Table, sphered: np.ndarray) -> list[str]:
+def outliers(table: Rows, sphered: np.ndarray) -> list[str]:
     """Name rows that lie several times further out than nearly all the rest."""
     n, p = sphered.shape
     distances = np.sqrt(np.einsum("ia,ia->i", sphered, sphered))
@@ -23,7 +23,7 @@ def outliers(table: Table, sphered: np.ndarray) -> list[str]:
     return [f"{subject} {distances.max():.3g} times the data's typical spread from their centre."]
 
 
-def ties(table: Table, share: float) -> list[str]:
+def ties(table: Rows, share: float) -> list[str]:
     """Name columns in which one value fills more than `share` of the rows."""
     found = []
     allowed = int(max(share * len(table.values), len(table.names) + 1))
@@ -36,7 +36,7 @@ def ties(table: Table, share: float) -> list[str]:
     return found
 
 
-def why_none_survived(table: Table, sphered: np.ndarray, family: str, g: int) -> str:
+def why_none_survived(table: Rows, sphered: np.ndarray, family: str, g: int) -> str:
     far, tied = outliers(table, sphered), ties(table, 0.02)[:3]
     advice = ["fewer components"] * (g > 1)
     if far:

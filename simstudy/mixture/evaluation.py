@@ -6,9 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from simstudy.errors import InputError
-from simstudy.mixture.ascent import Point, climb
-from simstudy.mixture.families import FAMILIES
-from simstudy.mixture.layout import (
+from simstudy.mixture.em.layout import (
     FACTOR,
     LOCATION,
     LOG,
@@ -20,6 +18,8 @@ from simstudy.mixture.layout import (
     lay_out,
     workspace,
 )
+from simstudy.mixture.families import FAMILIES
+from simstudy.mixture.multistart.quasi_newton import Point, climb
 
 if TYPE_CHECKING:
     from simstudy.mixture.model import Mixture

@@ -11,13 +11,13 @@ import numpy as np
 from simstudy.data import Selection
 from simstudy.errors import InputError, Problems, option
 from simstudy.mixture import diagnosis
-from simstudy.mixture.ascent import CONVERGED
+from simstudy.mixture.classification import classify
 from simstudy.mixture.coordinates import Sphering
 from simstudy.mixture.families import FAMILIES, Family, find_family
-from simstudy.mixture.inference import classify
+from simstudy.mixture.multistart.quasi_newton import CONVERGED
+from simstudy.mixture.multistart.search import Effort, Search
 from simstudy.mixture.result import MixtureFit
-from simstudy.mixture.search import Effort, Search
-from simstudy.mixture.tables import Table, for_fitting
+from simstudy.mixture.rows import Rows, for_fitting
 
 MOST_COMPONENTS = 50
 MOST_VARIABLES = 100
@@ -81,7 +81,7 @@ def fit(
 def _fit_one(
     family: Family,
     g: int,
-    table: Table,
+    table: Rows,
     sphering: Sphering,
     sphered: np.ndarray,
     effort: Effort,
@@ -107,7 +107,7 @@ def _fit_one(
     raise InputError(diagnosis.why_none_survived(table, sphered, family.name, g))
 
 
-def _record(family: Family, g: int, table: Table, found: MixtureFit | None) -> dict[str, Any]:
+def _record(family: Family, g: int, table: Rows, found: MixtureFit | None) -> dict[str, Any]:
     n_params = family.n_params(g, len(table.names), markov=table.opens is not None)
     scores = {name: getattr(found, name) if found else math.nan for name in ("loglik", "aic", "bic")}
     converged = found is not None and found.converged
@@ -144,7 +144,7 @@ def _checked(g: Any, family: Any, effort: Effort, seed: Any) -> list[tuple[Famil
     return list(product(dict.fromkeys(families), sorted(set(map(int, counts)))))
 
 
-def _require_room(table: Table, g: int) -> None:
+def _require_room(table: Rows, g: int) -> None:
     n, p = table.values.shape
     if p > MOST_VARIABLES:
         raise InputError(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simstudy import style
-from simstudy.mixture.inference import Classification
+from simstudy.mixture.classification import Classification
 from simstudy.mixture.model import Mixture, polar_rotation
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.errors import InputError
+from simstudy.mixture.classification import Classification, classify
 from simstudy.mixture.diagnosis import diverging
 from simstudy.mixture.families import FAMILIES
-from simstudy.mixture.inference import Classification, classify
 from simstudy.mixture.model import Mixture
-from simstudy.mixture.tables import for_classifying
+from simstudy.mixture.rows import for_classifying
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

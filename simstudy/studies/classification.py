@@ -126,7 +126,7 @@ def _likelihood(
 
 
 def _k_means(data: Draw, cell: Settings, starts: int, seed: int) -> dict[str, Any]:
-    from simstudy.mixture.kmeans import k_means
+    from simstudy.mixture.multistart.kmeans import k_means
 
     rng, spread = np.random.default_rng(seed), data.rows.std(axis=0)
     standardised = np.ascontiguousarray((data.rows / spread).T)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from simstudy.mixture import FAMILIES, Mixture
-from simstudy.mixture.ascent import CONVERGED, Point, climb
+from simstudy.mixture.em.layout import ANGLES, LOCATION, angles, lay_out, workspace
 from simstudy.mixture.evaluation import as_theta
-from simstudy.mixture.layout import ANGLES, LOCATION, angles, lay_out, workspace
+from simstudy.mixture.multistart.quasi_newton import CONVERGED, Point, climb
 
 pytestmark = [pytest.mark.parametrize("family", FAMILIES), pytest.mark.parametrize("markov", [False, True])]
 

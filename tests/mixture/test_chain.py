@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 
 from simstudy.errors import InputError
 from simstudy.mixture import FAMILIES, Mixture, fit
-from simstudy.mixture.chain import viterbi
+from simstudy.mixture.em.chain import viterbi
+from simstudy.mixture.em.layout import LOG, TAU, lane
 from simstudy.mixture.evaluation import e_step
-from simstudy.mixture.layout import LOG, TAU, lane
 from simstudy.mixture.plots import marginal
 
 STICKY = [[0.9, 0.1], [0.2, 0.8]]

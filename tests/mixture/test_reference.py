@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from simstudy.mixture import FAMILIES, Mixture, fit
-from simstudy.mixture.chain import viterbi
+from simstudy.mixture.em.chain import viterbi
+from simstudy.mixture.em.layout import ETA, KAPPA, LOG, SLANT, TAU, lane
 from simstudy.mixture.evaluation import as_theta, e_step
-from simstudy.mixture.layout import ETA, KAPPA, LOG, SLANT, TAU, lane
 
 pytestmark = pytest.mark.reference
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.linalg import dot
-from simstudy.mixture.expectation import expect
-from simstudy.mixture.layout import FACTOR, Problem, Work
-from simstudy.mixture.maximisation import differentiate, maximise, precondition, restraint
+from simstudy.mixture.em.expectation import expect
+from simstudy.mixture.em.layout import FACTOR, Problem, Work
+from simstudy.mixture.em.maximisation import differentiate, maximise, precondition, restraint
 
 UNFINISHED, CONVERGED, COLLAPSED = range(3)
 MEMORY = 24

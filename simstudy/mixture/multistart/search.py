@@ -13,9 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.mixture.ascent import COLLAPSED, CONVERGED, UNFINISHED, Point, climb
-from simstudy.mixture.families import BETA, FAMILIES, Family
-from simstudy.mixture.layout import (
+from simstudy.mixture.em.layout import (
     ANGLES,
     FACTOR,
     LOG,
@@ -27,7 +25,9 @@ from simstudy.mixture.layout import (
     read_nu,
     workspace,
 )
-from simstudy.mixture.starts import Starter
+from simstudy.mixture.families import BETA, FAMILIES, Family
+from simstudy.mixture.multistart.quasi_newton import COLLAPSED, CONVERGED, UNFINISHED, Point, climb
+from simstudy.mixture.multistart.starts import Starter
 
 SAMPLED_ROWS = 4000  # larger data are explored on a sample, and only the best few points see every row
 STRETCH = 100  # the sample takes runs of this many steps from a chain

@@ -8,10 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from simstudy.mixture.ascent import UNFINISHED, Point, climb
-from simstudy.mixture.families import Family
-from simstudy.mixture.kmeans import k_means
-from simstudy.mixture.layout import (
+from simstudy.mixture.em.layout import (
     ANGLES,
     FACTOR,
     KAPPA,
@@ -25,6 +22,9 @@ from simstudy.mixture.layout import (
     angles,
     blank_theta,
 )
+from simstudy.mixture.families import Family
+from simstudy.mixture.multistart.kmeans import k_means
+from simstudy.mixture.multistart.quasi_newton import UNFINISHED, Point, climb
 
 _HALF_NORMAL_MEAN = math.sqrt(2 / math.pi)
 

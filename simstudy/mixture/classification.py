@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.mixture.chain import viterbi
+from simstudy.mixture.em.chain import viterbi
+from simstudy.mixture.em.layout import LOG, TAU, lane
 from simstudy.mixture.evaluation import e_step
-from simstudy.mixture.layout import LOG, TAU, lane
 from simstudy.mixture.model import Mixture
-from simstudy.mixture.tables import Table
+from simstudy.mixture.rows import Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,7 @@ class Classification:
         notes: Sentences for the user: what was left out, and what calls for care.
     """
 
-    data: Table
+    data: Rows
     loglik: float
     posterior: np.ndarray
     labels: np.ndarray
@@ -59,7 +59,7 @@ class Classification:
         return self.data.to_frame(added)
 
 
-def classify(mixture: Mixture, table: Table) -> Classification:
+def classify(mixture: Mixture, table: Rows) -> Classification:
     rows = table.in_sequence(table.values)
     loglik, work = e_step(mixture, rows, table.opens)
     posterior, path = lane(work, TAU, len(rows))[table.steps], None

@@ -7,10 +7,9 @@ import numpy as np
 from simstudy.kernels.jit import leaf, summing
 from simstudy.kernels.linalg import dot
 from simstudy.kernels.special import exp, log
-from simstudy.mixture import densities
-from simstudy.mixture.chain import filter_forward, smooth_backward
-from simstudy.mixture.families import BETA, CONSTANT, GAMMA
-from simstudy.mixture.layout import (
+from simstudy.mixture.em import densities
+from simstudy.mixture.em.chain import filter_forward, smooth_backward
+from simstudy.mixture.em.layout import (
     ANGLES,
     DISTANCE,
     ETA,
@@ -32,6 +31,7 @@ from simstudy.mixture.layout import (
     Work,
     nu_at_angle,
 )
+from simstudy.mixture.families import BETA, CONSTANT, GAMMA
 
 LEAST_CHANCE = 1e-150  # stands in for a probability of zero, so that no sequence is impossible
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from simstudy.kernels.jit import leaf
 from simstudy.kernels.linalg import dot
-from simstudy.mixture.expectation import LEAST_CHANCE, clear
-from simstudy.mixture.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, Work, nu_at_angle
+from simstudy.mixture.em.expectation import LEAST_CHANCE, clear
+from simstudy.mixture.em.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, Work, nu_at_angle
 
 
 @leaf

@@ -14,7 +14,7 @@ import numpy as np
 
 from simstudy.kernels.jit import inline, leaf, summing
 from simstudy.kernels.special import exp, log, scaled_tail
-from simstudy.mixture.layout import (
+from simstudy.mixture.em.layout import (
     DISTANCE,
     ETA,
     FIRST,

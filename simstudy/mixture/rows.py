@@ -15,7 +15,7 @@ from simstudy.errors import InputError, listing, option
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Rows:
     """`names`, `values`, `labels`, `rows` and `notes` are as in `Observations`.
 
     Attributes:
@@ -56,7 +56,7 @@ class Table:
         return pd.DataFrame(columns | {free(name): column for name, column in added.items()})
 
 
-def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, time: Any) -> Table:
+def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, time: Any) -> Rows:
     """The rows to fit. The columns that give each row's sequence and time are not analysed."""
     frame, columns = as_frame(data), selection.get("columns")
     keys = _keys(frame, sequence, time)
@@ -77,7 +77,7 @@ def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, ti
     ]
     exclude += [name for name in (*named, *clocks) if name in frame]
     found = observations(data, **(selection | {"exclude": exclude}))
-    table = Table(
+    table = Rows(
         found.names, found.values, found.labels, found.rows, (*notes, *found.notes), selection.get("na")
     )
     return _arranged(table, frame, keys, order, opens if markov else None)
@@ -85,7 +85,7 @@ def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, ti
 
 def for_classifying(
     data: Any, names: tuple[str, ...], markov: bool, sequence: Any, time: Any, na: Any = None
-) -> Table:
+) -> Rows:
     """New rows: a DataFrame's columns are found by name, an array's by position. One row is enough."""
     if not isinstance(data, pd.DataFrame | dict):
         if np.shape(data) == (len(names),):
@@ -102,14 +102,14 @@ def for_classifying(
     notes = (
         () if keep.all() else (f"Left out new rows that lack a finite value: {listing(labels[~keep], 8)}.",)
     )
-    table = Table(names, values[keep], labels.to_numpy()[keep], np.flatnonzero(keep), notes)
+    table = Rows(names, values[keep], labels.to_numpy()[keep], np.flatnonzero(keep), notes)
     order, opens = _sequences(len(frame), keys)
     return _arranged(table, frame, keys, order, opens if markov else None)
 
 
 def _arranged(
-    table: Table, frame: pd.DataFrame, keys: dict[str, pd.Series], order: np.ndarray, opens: np.ndarray | None
-) -> Table:
+    table: Rows, frame: pd.DataFrame, keys: dict[str, pd.Series], order: np.ndarray, opens: np.ndarray | None
+) -> Rows:
     unused = [column for name, column in frame.items() if not matches(name, table.names)]
     others = {str(column.name): column.to_numpy()[table.rows] for column in (*keys.values(), *unused)}
     steps = table.steps if opens is None else np.argsort(order)[table.rows]

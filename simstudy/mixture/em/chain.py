@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simstudy.kernels.jit import leaf, leaf_kernel
-from simstudy.mixture.layout import TAU, WIDTH
+from simstudy.mixture.em.layout import TAU, WIDTH
 
 
 @leaf

@@ -1,0 +1,1 @@
+"""The EM algorithm for every family and covariance structure, in compiled kernels."""

@@ -1,0 +1,1 @@
+"""Plain maximum likelihood with free covariances, from many starts."""
