@@ -1,4 +1,4 @@
-"""Mixture fits on one core, beside fmvmm, scikit-learn and hmmlearn, and how their time grows with N."""
+"""Mixtures by plain maximum likelihood, beside fmvmm, scikit-learn and hmmlearn, and their growth with N."""
 
 import contextlib
 import io
@@ -16,7 +16,8 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 from benchmarks import timing
-from simstudy.mixture import Mixture, fit
+from simstudy import mixture
+from simstudy.mixture import Mixture
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "mixture" / "sim1000.csv"
 POPULATION = Mixture(
@@ -36,6 +37,7 @@ FMVMM = {
     "skew_cn": ("skewcontmix_smsn", "SkewContMix"),
 }
 TOLERANCE = 1e-8  # the change of the log-likelihood for each row
+fit = partial(mixture.fit, covariance="free", penalty=False)
 
 
 def timed(call, repeats=1):
@@ -56,7 +58,7 @@ def fmvmm_fit(rows, family):
     return timed(call)
 
 
-def defaults(rows, source):
+def many_starts(rows, source):
     lines = []
     if not (peer := find_spec("fmvmm")):
         print("fmvmm is not installed, so it is skipped.")
@@ -69,7 +71,7 @@ def defaults(rows, source):
             theirs = [f"{slower:.2f} s", f"{loglik:.2f}", timing.at_least(slower / seconds, 3)]
         lines.append([family, shown, f"{ours.loglik:.2f}", *theirs])
     header = ["Family", "simstudy", "Log-likelihood", "fmvmm", "Log-likelihood", "Ratio"]
-    timing.table(f"Default fits, g = 2, on {source}", header, lines)
+    timing.table(f"Fits from many starts, g = 2, on {source}", header, lines)
 
 
 def scikit_learn(rows, g, seed):
@@ -122,20 +124,12 @@ def growth():
     for family, markov in (("normal", False), ("normal", True), ("skew_t", False)):
         seconds = [timing.best(partial(fit, rows, 2, family, markov=markov), 1) for rows in samples]
         growing = timing.under(seconds[2] / seconds[1], 15, "×")
-        lines.append([family + ", Markov" * markov, *(f"{each:.2f} s" for each in seconds), growing])
-    timing.table("Default fits as N grows", ["Family", *(f"N = {n:,}" for n in sizes), "Last step"], lines)
-
-
-def commands(rows):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "rows.csv")
-        pd.DataFrame(rows).add_prefix("y").to_csv(path, index=False)
-        options = ["-g 2", "-g 1-5", "-g 1-5 --family all"]
-        lines = [
-            [f"`{each}`", f"{timing.command('fit', 'mixture', path, *each.split()).seconds:.2f} s"]
-            for each in options
-        ]
-    timing.table("`simstudy fit mixture` on 1,000 rows, start-up included", ["Options", "Time"], lines)
+        lines.append(
+            [f"{family}, Markov" if markov else family, *(f"{each:.2f} s" for each in seconds), growing]
+        )
+    timing.table(
+        "Fits from many starts as N grows", ["Family", *(f"N = {n:,}" for n in sizes), "Last step"], lines
+    )
 
 
 def preset():
@@ -150,12 +144,12 @@ def main():
     rows, source = POPULATION.sample(1000, 20)[0], "1,000 simulated rows"
     if REFERENCE.exists():
         rows, source = pd.read_csv(REFERENCE).iloc[:, :3].to_numpy(), REFERENCE.name
-    fit(rows, 2, markov=True)  # compile
+    for markov in (False, True):  # compile
+        fit(rows, 2, "skew_t", markov=markov)
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        defaults(rows, source)
+        many_starts(rows, source)
         per_start(rows)
         growth()
-    commands(rows)
     preset()
 
 

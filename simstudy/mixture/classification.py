@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simstudy.mixture.em.chain import viterbi
-from simstudy.mixture.em.layout import LOG, TAU, lane
+from simstudy.mixture.em.tiles import LOG, TAU
 from simstudy.mixture.evaluation import e_step
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.rows import Rows
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Classification:
-    """The classes of a table's complete rows, in the table's order. Classes count from 0.
+    """The classes of a table's rows, in the table's order. Classes count from 0.
 
     Attributes:
         posterior: (N, g): each class's probability, given the row or, with a chain, its whole sequence.
@@ -47,6 +47,18 @@ class Classification:
         """The expected share of the rows in each class, (g,)."""
         return self.posterior.mean(axis=0)
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many rows have each class as their most probable, (g,)."""
+        return np.bincount(self.labels, minlength=self.posterior.shape[1])
+
+    @property
+    def certainty(self) -> np.ndarray:
+        """The mean probability of each class among those rows, (g,). NaN where there are none."""
+        own = self.posterior[np.arange(self.n_obs), self.labels]
+        sizes = self.sizes
+        return np.bincount(self.labels, own, len(sizes)) / np.where(sizes, sizes, np.nan)
+
     def classes(self) -> dict[str, Any]:
         """The classification as JSON gives it, with classes and rows counted from 1."""
         path = None if self.path is None else self.path + 1
@@ -59,13 +71,13 @@ class Classification:
         return self.data.to_frame(added)
 
 
-def classify(mixture: Mixture, table: Rows) -> Classification:
-    rows = table.in_sequence(table.values)
-    loglik, work = e_step(mixture, rows, table.opens)
-    posterior, path = lane(work, TAU, len(rows))[table.steps], None
-    if table.opens is not None:
-        path = viterbi(lane(work, LOG, len(rows)), work.chances, table.opens)[table.steps]
+def classify(mixture: Mixture, rows: Rows, rounding: np.ndarray | None) -> Classification:
+    """Classify rows by Bayes' rule. `rounding` is as in `TiledRows`."""
+    found = e_step(mixture, rows.in_sequence(rows.values), rows.opens, rounding)
+    posterior, path = found.lane(TAU)[rows.steps], None
+    if rows.opens is not None:
+        path = viterbi(found.lane(LOG), found.work.chances, rows.opens)[rows.steps]
     labels = posterior.argmax(axis=1)
     return Classification(
-        data=table, loglik=loglik, posterior=posterior, labels=labels, path=path, notes=table.notes
+        data=rows, loglik=found.loglik, posterior=posterior, labels=labels, path=path, notes=rows.notes
     )

@@ -1,18 +1,18 @@
-"""Sphering the rows for a fit, and turning its parameters θ into a `Mixture` in the data's units."""
+"""Freeing the rows of their units for a fit, and turning its parameters θ back into a `Mixture`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from simstudy.data import require_independent
-from simstudy.mixture.em.layout import ANGLES, FACTOR, LOCATION, ROOTS, SLANT, Problem, read_nu
+from simstudy.mixture.em.parameters import LOCATION, ROOTS, SLANT, WHITENER, read_nu
 from simstudy.mixture.families import Family
 from simstudy.mixture.model import Mixture, polar_rotation
 
 
 @dataclass(frozen=True)
-class Sphering:
+class Coordinates:
     """y = centre + spread · (factor z), with `factor` (p, p) lower triangular. z has no units."""
 
     centre: np.ndarray
@@ -20,28 +20,42 @@ class Sphering:
     factor: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray, names: Sequence[str]) -> "Sphering":
-        """Estimate it so that neither outliers nor ties can spoil it. Collinear columns are refused."""
+    def sphering(cls, values: np.ndarray, names: Sequence[str]) -> "Coordinates":
+        """Make z uncorrelated, in a way that neither outliers nor ties can spoil. Refuse collinear columns.
+
+        Incomplete rows cannot be rotated, so with any of them z is only standardised.
+        """
         centre = np.array([_middle(column) for column in values.T])
         deviations = values - centre
         spread = np.array([_middle(np.abs(column[column != 0])) for column in deviations.T])
         deviations /= spread
         squares = np.einsum("ia,ia->i", deviations, deviations)
-        reach = 25.0 * len(names)
-        weights = reach / np.maximum(squares, reach)
-        covariance = np.atleast_2d(np.cov(deviations.T, aweights=weights, ddof=0))
-        require_independent(covariance, names)
-        return cls(centre, spread, np.linalg.cholesky(covariance))
+        complete = ~np.isnan(squares)
+        if complete.all():
+            covariance = _resistant_covariance(deviations, squares)
+            require_independent(covariance, names)
+            return cls(centre, spread, np.linalg.cholesky(covariance))
+        deviations = deviations[complete]
+        if len(deviations) > 2 * len(names) + 10 and np.ptp(deviations, axis=0).all():
+            require_independent(_resistant_covariance(deviations, squares[complete]), names)
+        return cls(centre, spread, np.eye(len(names)))
+
+    def unrotated(self) -> "Coordinates":
+        """The coordinates in which each column is only standardised."""
+        return replace(self, factor=np.eye(len(self.centre)))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
+        """z for rows (N, p)."""
+        if not np.tril(self.factor, -1).any():  # a product would spread each NaN along its row
+            return (values - self.centre) / (self.spread * self.factor.diagonal())
         return (values - self.centre) @ (np.linalg.inv(self.factor) / self.spread).T
 
-    def mixture(self, family: Family, problem: Problem, theta: np.ndarray) -> Mixture:
+    def mixture(self, family: Family, theta: np.ndarray, *, markov: bool) -> Mixture:
         """θ in the data's units, with components in rising order of their location on the first variable."""
         g, p = len(theta) - 1, len(self.centre)
         order = np.argsort(theta[:g, LOCATION, 0], kind="stable")
         components, back = theta[order, :, :p], self.spread[:, None] * self.factor
-        inverse = np.linalg.inv(components[:, FACTOR:])
+        inverse = np.linalg.inv(components[:, WHITENER:])
         lower, slant = back @ inverse, np.einsum("jab,ja->jb", inverse, components[:, SLANT])
         chances = theta[[*order, g], ROOTS][:, order] ** 2
         chances /= chances.sum(axis=1, keepdims=True)
@@ -50,12 +64,19 @@ class Sphering:
             locations=self.centre + components[:, LOCATION] @ back.T,
             scales=lower @ lower.mT,
             skewness=np.einsum("jab,jb->ja", polar_rotation(lower), slant) if family.skewed else None,
-            nu=read_nu(problem, theta[g, ANGLES])[: len(family.law.names)],
+            nu=read_nu(family, theta),
             weights=chances[g],
-            transition=chances[:g] if len(problem.opens) else None,
+            transition=chances[:g] if markov else None,
         )
 
 
 def _middle(values: np.ndarray) -> float:
-    """The upper median, which is one of the values."""
-    return np.partition(values, len(values) // 2)[len(values) // 2]
+    """The upper median of the values that are not NaN, which is one of them."""
+    rank = (len(values) - np.isnan(values).sum()) // 2
+    return np.partition(values, rank)[rank]
+
+
+def _resistant_covariance(deviations: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The covariance (p, p), with little weight on the rows whose sum of squares is far above the usual."""
+    reach = 25.0 * deviations.shape[1]
+    return np.atleast_2d(np.cov(deviations.T, aweights=reach / np.maximum(squares, reach), ddof=0))

@@ -1,11 +1,12 @@
 """The six families. Each is the law of Y = μ + Σ^½ X / √U, with X skew-normal and U > 0 independent of it.
 
-They differ in the law of U, and in whether the skewness λ is free or zero.
+They differ in the law of U, and in whether the skewness λ is free or zero (Branco and Dey, 2001).
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from simstudy.errors import InputError, unknown
 
 CONSTANT, GAMMA, BETA, TWO_POINT = range(4)
 Nu = Sequence[float]
+FamilyName = Literal["normal", "t", "skew_normal", "skew_t", "skew_slash", "skew_cn"]
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,16 @@ _TWO_POINT = MixingLaw(
 
 @dataclass(frozen=True)
 class Family:
+    """A family of components: a law of U, with or without skewness."""
+
     name: str
     law: MixingLaw
     skewed: bool
 
     def n_params(self, g: int, p: int, *, markov: bool = False) -> int:
-        """The free parameters of g components in p dimensions."""
-        component = p * (1 + self.skewed) + p * (p + 1) // 2
-        return (g - 1) * (1 + g * markov) + g * component + len(self.law.names)
+        """The free parameters of g components in p dimensions, other than their scale matrices."""
+        probabilities = (g - 1) * (g + 1 if markov else 1)
+        return probabilities + g * p * (2 if self.skewed else 1) + len(self.law.names)
 
     def checked_nu(self, nu: float | Nu) -> tuple[float, ...]:
         values, law = tuple(np.ravel(nu).astype(float).tolist()), self.law

@@ -1,159 +1,185 @@
-"""Fitting mixtures by maximum likelihood, and choosing among them by BIC."""
+"""`fit`: check the arguments and the rows, compare the models, and classify the rows by the best."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice, product
-from typing import Any, Unpack
+from itertools import islice
+from typing import Any, Literal
 
-import numpy as np
-
-from simstudy.data import Selection
-from simstudy.errors import InputError, Problems, option
+from simstudy.data.names import number_ranges
+from simstudy.errors import InputError, Problems, checked_keywords, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.classification import classify
-from simstudy.mixture.coordinates import Sphering
-from simstudy.mixture.families import FAMILIES, Family, find_family
-from simstudy.mixture.multistart.quasi_newton import CONVERGED
-from simstudy.mixture.multistart.search import Effort, Search
+from simstudy.mixture.coordinates import Coordinates
+from simstudy.mixture.em.parameters import CONVERGED
+from simstudy.mixture.families import FAMILIES, Family, FamilyName, find_family
 from simstudy.mixture.result import MixtureFit
 from simstudy.mixture.rows import Rows, for_fitting
+from simstudy.mixture.searching import USUAL_COUNTS, Candidate, Effort, Request, Tried
+from simstudy.mixture.selection import (
+    Comparison,
+    as_mixture,
+    compare_models,
+    lack_of_room,
+)
+from simstudy.mixture.structures import FACTOR, Structure, StructureName, find_structure
+from simstudy.result import warn_unconverged
 
 MOST_COMPONENTS = 50
 MOST_VARIABLES = 100
 MOST_STARTS = 10_000
-MOST_CELLS = 50_000_000  # rows times components; each takes about 70 bytes
+USUAL_FAMILIES = ("normal", "t", "skew_normal", "skew_t")
 
 
+@checked_keywords
 def fit(
     data: Any,
-    g: int | Iterable[int],
-    family: str | Iterable[str] = "skew_t",
+    g: int | Iterable[int] | Literal["auto"] = "auto",
+    family: FamilyName | Iterable[FamilyName] | Literal["auto", "all"] = "auto",
     *,
+    covariance: StructureName | Iterable[StructureName] | Literal["auto"] = "auto",
+    penalty: bool = True,
+    missing: Literal["auto", "listwise"] = "auto",
     markov: bool = False,
     sequence: Any = None,
     time: Any = None,
     starts: int | None = None,
     seed: int = 0,
-    tolerance: float = 1e-9,
+    tolerance: float | None = None,
     max_iter: int = 2000,
-    **selection: Unpack[Selection],
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    na: Any = None,
 ) -> MixtureFit:
-    """Fit g components to a DataFrame or array (N, p). Of several g or families, return the best by BIC.
+    """Find classes in the rows of a DataFrame or array (N, p). BIC chooses whatever is not given.
 
     Args:
-        family: A name from `FAMILIES`, several, or "all".
+        g: The number of classes, or several to choose among. "auto" chooses from 1 to 9.
+        family: One family or several. "auto" is normal, t, skew_normal and skew_t; "all" is all six.
+        covariance: One structure or several. "auto" gives each family those that suit it.
+        penalty: Whether to penalise the skewness and allow for rounding. Without it, and with
+            `covariance="free"`, the fit is the highest maximum of the likelihood that many starts find.
+        missing: "auto" uses incomplete rows too, and "listwise" drops them.
         markov: Whether the labels follow a Markov chain down the rows. `sequence` and `time` imply it.
         sequence: A column's name, or a value for each row, that splits the rows into separate sequences.
         time: Likewise, to order the rows within a sequence.
-        starts: How many fresh starts to make. By default it suits the problem.
-        tolerance: Stop when the log-likelihood can gain no more than this for each row.
-        max_iter: The most accelerated steps in one climb.
-        selection: `columns`, `exclude` and `na`, as in `simstudy.data.observations`.
+        starts: How many random starts to make. By default it suits the problem.
+        tolerance: Stop when the log-likelihood gains no more than this for each row. By default it is 1e-9,
+            or 1e-6 where the staged search needs a sample.
+        max_iter: The most steps from one start.
+        columns, exclude, na: As in `simstudy.data.observations`.
 
-    >>> rows = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0], [6]], 100, axis=0)
-    >>> fit(rows, range(1, 4), "normal").g
-    2
+    >>> import numpy as np
+    >>> found = fit(np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0], [6]], 100, axis=0))
+    >>> found.g, found.family, found.covariance
+    (2, 'normal', 'equal_diagonal')
     """
-    effort = Effort(starts, tolerance, max_iter)
-    models = _checked(g, family, effort, seed)
-    table = for_fitting(data, selection, markov or sequence is not None or time is not None, sequence, time)
-    _require_room(table, min(count for _, count in models))
-    if table.opens is not None and table.opens.all():
-        raise InputError("every sequence has just one row, so the data hold no transitions")
-    sphering = Sphering.of(table.values, table.names)
-    sphered = sphering.apply(table.values)
-    best, tried = None, []
-    for kind, count in models:
-        try:
-            found = _fit_one(kind, count, table, sphering, sphered, effort, np.random.default_rng(seed))
-        except InputError as error:
-            tried.append(_record(kind, count, table, None) | {"failure": str(error)})
-            continue
-        tried.append(_record(kind, count, table, found))
-        best = found if best is None or found.bic < best.bic else best
-    if best is None:
-        raise InputError(tried[0]["failure"])
-    notes = (*table.notes, *diagnosis.outliers(table, sphered), *diagnosis.ties(table, 0.15), *best.notes)
-    return replace(best, notes=notes, tried=tuple(tried))
-
-
-def _fit_one(
-    family: Family,
-    g: int,
-    table: Rows,
-    sphering: Sphering,
-    sphered: np.ndarray,
-    effort: Effort,
-    rng: np.random.Generator,
-) -> MixtureFit:
-    _require_room(table, g)
-    outcome = Search(family, g, table.in_sequence(sphered), table.opens, sphering.factor, effort, rng).run()
-    for point in outcome.maxima:
-        try:
-            model = sphering.mixture(family, outcome.problem, point.theta)
-        except InputError:  # an outlier has stretched Σ until it is singular to working precision
-            continue
-        converged = point.status == CONVERGED
-        notes = diagnosis.cautions(model, converged=converged, spurious=point.penalty > 0)
-        return MixtureFit(
-            **vars(replace(classify(model, table), notes=tuple(notes))),
-            model=model,
-            converged=converged,
-            iterations=point.steps,
-            starts=outcome.starts,
-            dropped_starts=outcome.dropped,
-        )
-    raise InputError(diagnosis.why_none_survived(table, sphered, family.name, g))
-
-
-def _record(family: Family, g: int, table: Rows, found: MixtureFit | None) -> dict[str, Any]:
-    n_params = family.n_params(g, len(table.names), markov=table.opens is not None)
-    scores = {name: getattr(found, name) if found else math.nan for name in ("loglik", "aic", "bic")}
-    converged = found is not None and found.converged
-    return {
-        "family": family.name,
-        "g": g,
-        "n_params": n_params,
-        **scores,
-        "converged": converged,
-        "failure": None,
-    }
-
-
-def _checked(g: Any, family: Any, effort: Effort, seed: Any) -> list[tuple[Family, int]]:
-    """Every model to fit, or one error with all that is wrong in the arguments."""
-    problems = Problems()
-    families: list[Family] = []
-    counts = (
-        list(islice(g, MOST_COMPONENTS + 1)) if isinstance(g, Iterable) and not isinstance(g, str) else [g]
+    request = checked_request(g, family, covariance, penalty, Effort(starts, tolerance, max_iter, seed))
+    chained = markov or sequence is not None or time is not None
+    rows = for_fitting(
+        data, {"columns": columns, "exclude": exclude, "na": na}, missing, chained, sequence, time
     )
-    for name in family if isinstance(family, Iterable) and not isinstance(family, str) else [family]:
-        with problems.noted():
-            families += FAMILIES.values() if name == "all" else [find_family(name)]
-    for count in counts:
+    result = fit_rows(rows, request)
+    if not result.converged:
+        warn_unconverged(diagnosis.unconverged())
+    return result
+
+
+def fit_rows(rows: Rows, request: Request) -> MixtureFit:
+    """The best of the models that were asked for."""
+    _require_fittable(rows, request)
+    sphering = Coordinates.sphering(rows.values, rows.names)
+    comparison = compare_models(rows, request, sphering)
+    for best in comparison.candidates:
+        if model := as_mixture(best, comparison.coordinates, markov=rows.opens is not None):
+            break
+    else:
+        reasons = [str(each.failure) for each in comparison.failures]
+        raise InputError(reasons[0] if reasons else " ".join(diagnosis.outliers(rows, sphering)))
+    classes = classify(model, rows, comparison.rounding)
+    result = MixtureFit(
+        **vars(classes),
+        model=model,
+        covariance=best.structure.name,
+        penalty=request.penalty,
+        rounding=comparison.rounding,
+        n_params=best.n_params,
+        converged=best.estimate.status == CONVERGED,
+        iterations=best.estimate.steps,
+        starts=best.starts,
+        dropped_starts=best.dropped,
+        tried=_tried(comparison, best, classes.loglik),
+    )
+    notes = [*rows.notes, *diagnosis.outliers(rows, sphering), *comparison.notes]
+    if request.counts is None and best.g == USUAL_COUNTS[-1]:
+        notes.append(f"{best.g} classes are the most that are tried unless {option('g')} asks for more.")
+    notes += diagnosis.cautions(result, spurious=request.plain and best.estimate.penalty > 0)
+    return replace(result, notes=tuple(notes))
+
+
+def _tried(comparison: Comparison, best: Candidate, loglik: float) -> tuple[Tried, ...]:
+    """Every model tried, from the best on. `loglik` is that of the best, in the data's units."""
+    tried = []
+    for each in comparison.candidates[comparison.candidates.index(best) :]:
+        own = loglik + (each.estimate.loglik - best.estimate.loglik)
+        aic, bic = 2 * each.n_params - 2 * own, each.n_params * math.log(each.n_obs) - 2 * own
+        converged = each.estimate.status == CONVERGED
+        tried.append(
+            Tried(each.family.name, each.structure.name, each.g, each.n_params, own, aic, bic, converged)
+        )
+    return (*tried, *comparison.failures)
+
+
+def checked_request(g: Any, family: Any, covariance: Any, penalty: Any, effort: Effort) -> Request:
+    """The models to fit, or one error with all that is wrong in the arguments."""
+    problems = Problems()
+    counts = None
+    with problems.noted():
+        if not isinstance(g, str):
+            counts = list(islice(g, MOST_COMPONENTS + 1)) if isinstance(g, Iterable) else [g]
+        elif g != "auto":
+            counts = number_ranges("g", g)
+    for count in counts or ():
         problems.whole("g", count, 1, MOST_COMPONENTS)
+    families: list[Family] = []
+    for name in (family_names := _listed(family)):
+        with problems.noted():
+            families += map(find_family, {"auto": USUAL_FAMILIES, "all": FAMILIES}.get(str(name), [name]))
+    structures: list[Structure] | None = None
+    if "auto" not in (names := _listed(covariance)):
+        with problems.noted():
+            structures = list(dict.fromkeys(map(find_structure, names)))
+    problems.choice("penalty", penalty, [True, False])
     if effort.starts is not None:
         problems.whole("starts", effort.starts, 1, MOST_STARTS)
     problems.whole("max_iter", effort.max_iter, 1, 10**9)
-    problems.whole("seed", seed, 0, 2**64)
-    problems.real("tolerance", effort.tolerance, 0, 1, closed=False)
+    problems.whole("seed", effort.seed, 0, 2**64)
+    if effort.tolerance is not None:
+        problems.real("tolerance", effort.tolerance, 0, 1, closed=False)
     problems.raise_any()
-    if not counts or not families:
-        raise InputError("give at least one g and one family")
-    return list(product(dict.fromkeys(families), sorted(set(map(int, counts)))))
+    if counts == [] or not families or structures == []:
+        raise InputError("give at least one g, one family and one covariance structure")
+    if family_names == ["auto"] and structures and not all(each.suits_skewness for each in structures):
+        families = [each for each in families if not each.skewed]
+    counts = None if counts is None else sorted(set(map(int, counts)))
+    return Request(counts, list(dict.fromkeys(families)), structures, bool(penalty), effort)
 
 
-def _require_room(table: Rows, g: int) -> None:
-    n, p = table.values.shape
+def _listed(names: Any) -> list[Any]:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def _require_fittable(rows: Rows, request: Request) -> None:
+    p = len(rows.names)
     if p > MOST_VARIABLES:
         raise InputError(
             f"{p:,} variables are more than the limit of {MOST_VARIABLES}; choose with {option('columns')}"
         )
-    if n < g * (p + 2):
+    if p < 3 and FACTOR in (request.structures or ()):
         raise InputError(
-            f"too few rows for g = {g}: each component needs {p + 2} in {p} dimension{'s' * (p > 1)}, "
-            f"which makes {g * (p + 2):,}, and the data have {n:,}"
+            f"{option('covariance', 'factor')} needs at least 3 variables, and the data have {p}"
         )
-    if n * g > MOST_CELLS:
-        raise InputError(f"{n:,} rows times g = {g} is above the limit of {MOST_CELLS:,}")
+    if reason := lack_of_room(rows, request, (request.counts or USUAL_COUNTS)[0]):
+        raise InputError(reason)
+    if rows.opens is not None and rows.opens.all():
+        raise InputError("every sequence has just one row, so the data hold no transitions")

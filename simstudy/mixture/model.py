@@ -150,7 +150,8 @@ def _array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
 def _probabilities(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     array = _array(name, value, shape)
     if array.min() < 0 or np.abs(array.sum(axis=-1) - 1).max() > 1e-8:
-        raise InputError(f"{name} must hold probabilities that sum to 1" + " in each row" * (len(shape) - 1))
+        where = " in each row" if len(shape) > 1 else ""
+        raise InputError(f"{name} must hold probabilities that sum to 1{where}")
     return array
 
 

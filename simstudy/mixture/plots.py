@@ -33,7 +33,7 @@ def draw(model: Mixture, fit: Classification) -> "Figure":
         _timeline(figure.add_subplot(axes[0, 0].get_gridspec()[-1, :]), fit)
     handles, names = axes[0, 0].get_legend_handles_labels()
     figure.legend(handles, names, loc="outside lower center", ncols=min(len(names), 4), frameon=False)
-    title = f"{model.family}, g = {model.g}" + ", Markov labels" * markov
+    title = f"{model.family}, g = {model.g}" + (", Markov labels" if markov else "")
     if pairs:
         title += "; contours hold 50, 80 and 95%"
     if model.p > MOST_VARIABLES:
@@ -64,6 +64,7 @@ def _look(j: int) -> tuple[str, str, str]:
 
 def _span(column: np.ndarray) -> tuple[float, float]:
     """The range to show. It leaves out values so far away that the rest would shrink to a dot."""
+    column = column[~np.isnan(column)]
     low, high = np.quantile(column, [0.02, 0.98], method="nearest")
     near = column[(column >= low - 2 * (high - low)) & (column <= high + 2 * (high - low))]
     near = near if high > low else column
@@ -132,7 +133,7 @@ def _timeline(panel: Any, fit: Classification) -> None:
         panel.scatter(
             steps[path == j], first[path == j], s=11, color=colour, marker=marker, linewidths=0, zorder=3
         )
-    label = "step" + ", with the sequences end to end" * bool(len(breaks))
+    label = "step, with the sequences end to end" if len(breaks) else "step"
     panel.set(xlabel=label, ylabel=style.literal(fit.data.names[0]), ylim=_span(fit.data.values[:, 0]))
     panel.set_title("Viterbi path", loc="left", fontsize="medium")
     panel.spines[["top", "right"]].set_visible(False)

@@ -1,4 +1,4 @@
-"""The user's table as a fit needs it: complete rows and, for a chain, the sequences that they form."""
+"""The user's table as a fit needs it: its rows and, for a chain, the sequences that they form."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -11,17 +11,19 @@ from simstudy.data import Selection, observations, position
 from simstudy.data.codes import blanked, require_no_codes
 from simstudy.data.frames import as_floats, as_frame, is_array, row_labels
 from simstudy.data.names import matches
-from simstudy.errors import InputError, listing, option
+from simstudy.errors import InputError, counted, listing, option, unknown
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`names`, `values`, `labels`, `rows` and `notes` are as in `Observations`.
+    """The rows to fit or to classify. `names`, `values`, `labels`, `rows` and `notes` are
+    as in `Observations`.
 
     Attributes:
         na: The codes for a missing value, which hold for new rows too.
+        listwise: Whether incomplete rows are dropped, which holds for new rows too.
         others: The columns that are not analysed, such as each row's sequence and time, by name.
-        steps: Each row's place once the sequences are laid end to end. An incomplete row keeps its place.
+        steps: Each row's place once the sequences are laid end to end. A dropped row keeps its place.
         opens: For each such place, whether a sequence begins there. None without a chain.
     """
 
@@ -31,6 +33,7 @@ class Rows:
     rows: np.ndarray
     notes: tuple[str, ...]
     na: Any = None
+    listwise: bool = False
     label_name: str = "row"
     others: Mapping[str, np.ndarray] = field(default_factory=dict)
     steps: np.ndarray | slice = field(default_factory=lambda: slice(None))
@@ -56,8 +59,12 @@ class Rows:
         return pd.DataFrame(columns | {free(name): column for name, column in added.items()})
 
 
-def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, time: Any) -> Rows:
+def for_fitting(
+    data: Any, selection: Selection, missing: str, markov: bool, sequence: Any, time: Any
+) -> Rows:
     """The rows to fit. The columns that give each row's sequence and time are not analysed."""
+    if missing not in ("auto", "listwise"):
+        raise unknown("missing", missing, ["auto", "listwise"])
     frame, columns = as_frame(data), selection.get("columns")
     keys = _keys(frame, sequence, time)
     order, opens = _sequences(len(frame), keys)
@@ -65,28 +72,32 @@ def for_fitting(data: Any, selection: Selection, markov: bool, sequence: Any, ti
     for name in named:
         if columns is not None and matches(name, [columns] if isinstance(columns, str) else columns):
             raise InputError(f"column {name!r} arranges the rows, so it cannot be analysed as well")
-    exclude = selection.get("exclude")
-    exclude = [exclude] if isinstance(exclude, str) else [] if exclude is None else list(exclude)
-    clocks = (
-        _counters(frame, named, order, opens) if markov and columns is None and not is_array(data) else []
-    )
+    excluded = selection.get("exclude")
+    exclude = [excluded] if isinstance(excluded, str) else [] if excluded is None else list(excluded)
+    clocks = []
+    if markov and columns is None and not is_array(data):
+        clocks = _counters(frame, named, order, opens)
     notes = [
         f"Left out {name!r}, which counts time; name it in {option('columns')} to use it."
         for name in clocks
         if not matches(name, exclude)
     ]
     exclude += [name for name in (*named, *clocks) if name in frame]
-    found = observations(data, **(selection | {"exclude": exclude}))
-    table = Rows(
-        found.names, found.values, found.labels, found.rows, (*notes, *found.notes), selection.get("na")
+    listwise, na = missing == "listwise", selection.get("na")
+    found = observations(
+        data, columns=columns, exclude=exclude, na=na, missing="listwise" if listwise else "keep"
     )
+    found.require_unweighted("a mixture")
+    notes += found.notes
+    if incomplete := int(np.isnan(found.values).any(axis=1).sum()):
+        notes.append(f"Used {counted(incomplete, 'incomplete row')}, taking values to be missing at random.")
+    table = Rows(found.names, found.values, found.labels, found.rows, tuple(notes), na, listwise)
     return _arranged(table, frame, keys, order, opens if markov else None)
 
 
-def for_classifying(
-    data: Any, names: tuple[str, ...], markov: bool, sequence: Any, time: Any, na: Any = None
-) -> Rows:
+def for_classifying(data: Any, fitted: Rows, sequence: Any, time: Any) -> Rows:
     """New rows: a DataFrame's columns are found by name, an array's by position. One row is enough."""
+    names, na, markov = fitted.names, fitted.na, fitted.opens is not None
     if not isinstance(data, pd.DataFrame | dict):
         if np.shape(data) == (len(names),):
             data = data.to_frame().T.infer_objects() if isinstance(data, pd.Series) else [data]
@@ -96,12 +107,13 @@ def for_classifying(
     labels, keys = row_labels(frame), _keys(frame, sequence, time)
     values = as_floats(pd.concat([_column(frame, name) for name in names], axis=1), labels)
     require_no_codes(values, np.fmin.reduce(values), np.fmax.reduce(values), names, na)
-    keep = np.isfinite(values).all(axis=1)
+    finite = np.isfinite(values)
+    keep = finite.all(axis=1) if fitted.listwise else finite.any(axis=1) & ~np.isinf(values).any(axis=1)
     if not keep.any():
-        raise InputError("none of the new rows is complete")
-    notes = (
-        () if keep.all() else (f"Left out new rows that lack a finite value: {listing(labels[~keep], 8)}.",)
-    )
+        raise InputError(f"none of the new rows {'is complete' if fitted.listwise else 'has finite values'}")
+    notes: tuple[str, ...] = ()
+    if not keep.all():
+        notes = (f"Left out new rows that lack a finite value: {listing(labels[~keep], 8)}.",)
     table = Rows(names, values[keep], labels.to_numpy()[keep], np.flatnonzero(keep), notes)
     order, opens = _sequences(len(frame), keys)
     return _arranged(table, frame, keys, order, opens if markov else None)
@@ -150,10 +162,11 @@ def _sequences(n: int, keys: dict[str, pd.Series]) -> tuple[np.ndarray, np.ndarr
     times = _ranks(keys["time"]) if "time" in keys else np.arange(n)
     order = np.lexsort((times, groups))
     opens = np.diff(groups[order], prepend=-1) != 0
-    for row in order[~opens & (np.diff(times[order], prepend=-1) == 0)][:1]:
+    repeats = order[~opens & (np.diff(times[order], prepend=-1) == 0)]
+    if len(repeats):
         advice = "" if "sequence" in keys else f" For a panel, name its units with {option('sequence')}."
         time = keys["time"]
-        raise InputError(f"{time.name!r} is {time.iloc[row]} twice within one sequence.{advice}")
+        raise InputError(f"{time.name!r} is {time.iloc[repeats[0]]} twice within one sequence.{advice}")
     return order, opens
 
 

@@ -1,10 +1,12 @@
-"""What does assuming symmetry, or independent labels, cost when classifying rows from a mixture?
+"""What does assuming symmetry, independent labels or a covariance structure cost in classifying rows?
 
-The g classes have covariance I, and the first is `imbalance` times as common as the last. Their means lie
-`separation` apart along the diagonal (1, ..., 1)/√p, and each is skewed along it, towards the next. A label
-repeats the one before with probability `persistence`, and is otherwise drawn afresh.
+The first of g classes has covariance I, and is `imbalance` times as common as the last, whose standard
+deviations are `spread` times its own. Their means lie `separation` apart along the diagonal (1, ..., 1)/√p,
+and each is skewed along it, towards the next. A label repeats the one before with probability
+`persistence`, and is otherwise drawn afresh.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,10 +15,12 @@ import numpy as np
 
 from simstudy.engine.design.axes import choice, real, whole
 from simstudy.engine.design.study import Settings
-from simstudy.errors import InputError
+from simstudy.errors import ConvergenceWarning, InputError
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
+from simstudy.mixture.structures import STRUCTURES
 from simstudy.studies._distributions import family_axis, shape
+from simstudy.studies._own import checked_array
 from simstudy.summary.measures import mean, rate
 
 if TYPE_CHECKING:
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 
 CHAINED = "_markov"
 FITTED = [*FAMILIES, "bic"]  # `bic` fits every family, and keeps the one that BIC prefers
+UNPENALISED = "unpenalised"  # free covariances, by plain maximum likelihood
 
 version = 1
 axes = {
@@ -31,6 +36,7 @@ axes = {
     "skewness": real(5.0, low=-1000, high=1000),
     "separation": real(3.0, low=0, high=1000),
     "imbalance": real(2.0, low=0.01, high=100),
+    "spread": real(1.0, low=0.01, high=100),
     "p": whole(2, low=1, high=100),
     "g": whole(2, low=2, high=20),
     "N": whole(low=6, high=1_000_000),
@@ -40,19 +46,34 @@ methods = {
     "method": choice(
         [*FITTED, *(name + CHAINED for name in FITTED), "kmeans"], ["normal", "skew_t", "kmeans"]
     ),
+    "covariance": choice([UNPENALISED, "auto", *STRUCTURES], UNPENALISED),
     "starts": whole(8, low=1, high=10_000),
 }
 measures = [
     *map(mean, ("misclassification", "adjusted_rand", "mean_error", "share_error")),
     *map(rate, ("true_family", "diverged", "converged")),
 ]
-columns = dict.fromkeys(("misclassification", "adjusted_rand", "mean_error", "share_error", "loglik"), float)
-columns |= {"chosen": str, "true_family": bool, "diverged": bool, "converged": bool}  # type: ignore[dict-item]
+columns = {
+    **dict.fromkeys(("misclassification", "adjusted_rand", "mean_error", "share_error", "loglik"), float),
+    "chosen": str,
+    **dict.fromkeys(("true_family", "diverged", "converged"), bool),
+}
+estimates = ("labels", "means", "shares")
+population_axes = ("family", "skewness", "separation", "imbalance", "spread", "persistence")
 
 
 class Draw(NamedTuple):
+    """A replicate's rows (N, p), and their true classes."""
+
     rows: np.ndarray
     labels: np.ndarray
+
+
+class Sample(NamedTuple):
+    """What an added method gets: the rows (N, p)."""
+
+    rows: np.ndarray
+    n_obs: int
 
 
 def resolve(cell: dict[str, Any]) -> dict[str, Any]:
@@ -63,19 +84,38 @@ def resolve(cell: dict[str, Any]) -> dict[str, Any]:
     return cell if FAMILIES[cell["family"].kind].skewed else cell | {"skewness": 0.0}
 
 
+def check(cell: Settings, arms: Sequence[Settings]) -> None:
+    if cell.p < 3 and any(arm.covariance == "factor" for arm in arms):
+        raise InputError(f"covariance=factor needs p of at least 3, not {cell.p}")
+
+
+def own_population(
+    cell: Settings, *, means: Any, covariances: Any, weights: Any = None, transition: Any = None
+) -> Mixture:
+    """A user's normal classes: means (g, p), covariances (g, p, p), and if wanted weights and a chain."""
+    means = checked_array("means", means, (cell.g, cell.p))
+    covariances = checked_array("covariances", covariances, (cell.g, cell.p, cell.p))
+    return Mixture("normal", means, covariances, weights=weights, transition=transition)
+
+
 @cache
 def population(cell: Settings) -> Mixture:
+    """The cell's true mixture."""
+    if own := getattr(cell, "own_population", None):
+        return own
     family, nu, g = FAMILIES[cell.family.kind], shape(cell.family)[1], cell.g
-    shift, spread = family.moments(nu)
+    shift, variance = family.moments(nu)
     axis = np.full(cell.p, cell.p**-0.5)
     offset = shift * cell.skewness / np.hypot(1, cell.skewness)  # the mean along the axis, if Σ = I
-    along = 1 / (spread - offset**2)
-    scale = np.eye(cell.p) / spread + (along - 1 / spread) * np.outer(axis, axis)
-    locations = np.outer(cell.separation * np.arange(g) - offset * np.sqrt(along), axis)
+    along = 1 / (variance - offset**2)
+    scale = np.eye(cell.p) / variance + (along - 1 / variance) * np.outer(axis, axis)
+    sizes = np.geomspace(1, cell.spread, g)
+    locations = np.outer(cell.separation * np.arange(g) - offset * np.sqrt(along) * sizes, axis)
     weights = np.geomspace(cell.imbalance, 1, g)
     weights /= weights.sum()
     transition = cell.persistence * np.eye(g) + (1 - cell.persistence) * weights
-    return Mixture(family.name, locations, [scale] * g, [cell.skewness * axis] * g, nu, weights, transition)
+    scales = np.multiply.outer(sizes**2, scale)
+    return Mixture(family.name, locations, scales, [cell.skewness * axis] * g, nu, weights, transition)
 
 
 def generate(rng: np.random.Generator, cell: Settings) -> Draw:
@@ -90,8 +130,11 @@ def analyse(
     seed = int(rng.integers(2**63))  # one for all, so that no arm depends on which others are run
 
     @cache
-    def fitted(family: str, markov: bool, starts: int) -> "MixtureFit":
-        return fit(data.rows, cell.g, family, markov=markov, starts=starts, seed=seed, tolerance=1e-7)
+    def fitted(family: Any, covariance: Any, markov: bool, starts: int) -> "MixtureFit":
+        penalty = covariance != UNPENALISED
+        options = {"covariance": covariance if penalty else "free", "markov": markov, "starts": starts}
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `converged` records it
+            return fit(data.rows, cell.g, family, penalty=penalty, seed=seed, tolerance=1e-7, **options)
 
     return [
         _k_means(data, cell, arm.starts, seed)
@@ -101,24 +144,54 @@ def analyse(
     ]
 
 
+def sample(data: Draw, cell: Settings, place: int) -> Sample:
+    return Sample(data.rows.copy(), cell.n_obs)
+
+
+def score(found: dict[str, Any], data: Draw, cell: Settings, place: int) -> dict[str, Any]:
+    """Judge an added method's `labels` (N,), from 0 to g − 1, and its `means` (g, p) and `shares` (g,).
+
+    Those two are by default the means and shares of the rows with each label.
+    """
+    means, shares = found.pop("means", None), found.pop("shares", None)
+    if "labels" not in found:
+        if means is not None or shares is not None:
+            raise ValueError("return `labels` too, by which fitted classes are matched to the true ones")
+        return {}
+    labels = checked_array("labels", found.pop("labels"), (cell.n_obs,))
+    members = labels == np.arange(cell.g)[:, None]
+    if not members.any(axis=0).all():
+        raise ValueError(f"`labels` must be whole numbers from 0 to {cell.g - 1}")
+    sizes = members.sum(axis=1)
+    if means is None:
+        means = members @ data.rows / np.where(sizes, sizes, np.nan)[:, None]
+    else:
+        means = checked_array("means", means, (cell.g, cell.p))
+    shares = sizes / cell.n_obs if shares is None else checked_array("shares", shares, (cell.g,))
+    return _scores(data, cell, labels.astype(np.intp), means, shares)
+
+
 def _likelihood(
     data: Draw, cell: Settings, arm: Settings, fitted: Callable[..., "MixtureFit"]
 ) -> dict[str, Any]:
     name, fits, failure = arm.method.removesuffix(CHAINED), [], InputError()
-    for family in FAMILIES if name == "bic" else [name]:
+    families = [name]
+    if name == "bic":  # unpenalised fits are made one by one, so that other arms can share them
+        families = [*FAMILIES] if arm.covariance == UNPENALISED else ["all"]
+    for family in families:
         try:
-            fits.append(fitted(family, arm.method.endswith(CHAINED), arm.starts))
+            fits.append(fitted(family, arm.covariance, arm.method.endswith(CHAINED), arm.starts))
         except InputError as error:
             failure = error
     if not fits:
         raise failure
     best = min(fits, key=lambda each: each.bic)
-    truth = cell.family.kind
+    truth = population(cell).family
     if not cell.skewness:
         truth = {"skew_normal": "normal", "skew_t": "t"}.get(truth, truth)
     return _scores(data, cell, best.labels, best.model.means, best.shares) | {
         "loglik": best.loglik,
-        "chosen": best.family,
+        "chosen": f"{best.family}, {best.covariance}" if arm.covariance == "auto" else best.family,
         "true_family": best.family == truth if name == "bic" else None,
         "diverged": best.skewness_diverges,
         "converged": best.converged,
@@ -155,7 +228,7 @@ def _scores(
 
 
 def adjusted_rand(counts: np.ndarray) -> float:
-    """Hubert and Arabie's index, from the table of true by fitted classes."""
+    """Hubert and Arabie's (1985) index, from the table of true by fitted classes."""
     margins = counts, counts.sum(axis=1), counts.sum(axis=0), counts.sum()
     both, true, fitted, every = (float(np.sum(count * (count - 1.0))) for count in margins)
     chance = true * fitted / every

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from simstudy.errors import InputError
 from simstudy.mixture import FAMILIES, Mixture, fit
 from simstudy.mixture.em.chain import viterbi
-from simstudy.mixture.em.layout import LOG, TAU, lane
+from simstudy.mixture.em.tiles import LOG, TAU
 from simstudy.mixture.evaluation import e_step
 from simstudy.mixture.plots import marginal
 
@@ -23,13 +23,14 @@ def test_the_recursions_equal_a_sum_over_all_paths(family, population):
     rows = np.random.default_rng(3).normal(2, 1, (9, 2))
     logs = np.column_stack([marginal(mixture, j, [0, 1]).log_density(rows) for j in range(2)])
     rows[2], logs[2] = np.nan, 0.0
+    rows[3, 0], logs[3] = np.nan, [marginal(mixture, j, [1]).log_density(rows[3, 1])[0] for j in range(2)]
     paths = np.array(list(product(range(2), repeat=9)))
     steps = np.where(opens, mixture.weights[paths], mixture.transition[np.roll(paths, 1, axis=1), paths])
     scores = (np.log(steps) + logs[np.arange(9), paths]).sum(axis=1)
-    loglik, work = e_step(mixture, rows, opens)
-    assert loglik == pytest.approx(logsumexp(scores))
-    assert lane(work, TAU, 9)[:, 1] == pytest.approx(np.exp(scores - loglik) @ paths)
-    assert list(viterbi(lane(work, LOG, 9), work.chances, opens)) == list(paths[scores.argmax()])
+    found = e_step(mixture, rows, opens)
+    assert found.loglik == pytest.approx(logsumexp(scores))
+    assert found.lane(TAU)[:, 1] == pytest.approx(np.exp(scores - found.loglik) @ paths)
+    assert list(viterbi(found.lane(LOG), found.work.chances, opens)) == list(paths[scores.argmax()])
 
 
 def test_a_chain_with_equal_rows_is_the_plain_mixture(population):
@@ -41,7 +42,7 @@ def test_a_chain_with_equal_rows_is_the_plain_mixture(population):
 @pytest.mark.parametrize("n", [2000, 12_000])
 def test_the_fit_recovers_the_chain_and_classifies_better_for_it(n, population):
     rows, labels = population("t", STICKY).sample(n, 4)
-    chained, plain = fit(rows, 2, "t", markov=True), fit(rows, 2, "t")
+    chained, plain = (fit(rows, 2, "t", covariance="free", markov=markov) for markov in (True, False))
     assert chained.model.transition == pytest.approx(np.array(STICKY), abs=4 * np.sqrt(0.16 / (n / 3)))
     assert chained.n_params == plain.n_params + 2
     assert (
@@ -72,12 +73,15 @@ def test_a_panel_may_come_in_any_order(panel):
     assert interleaved.loglik == pytest.approx(first.loglik, abs=1e-5)
 
 
-def test_an_incomplete_row_keeps_its_step(panel):
-    panel.loc[[5, 16], "x"] = np.nan
-    found = fit(panel, 2, "normal", sequence="firm")
-    rows = panel[["x", "y"]].to_numpy()
-    assert found.n_obs == 190
-    assert found.loglik == pytest.approx(e_step(found.model, rows, np.arange(192) % 16 == 0)[0])
+@pytest.mark.parametrize(("missing", "n_obs"), [("auto", 191), ("listwise", 189)])
+def test_an_incomplete_row_keeps_its_step(missing, n_obs, panel):
+    panel.loc[[5, 16, 40], "x"] = panel.loc[40, "y"] = np.nan
+    found = fit(panel, 2, "normal", sequence="firm", missing=missing)
+    rows = panel[["x", "y"]].to_numpy(copy=True)
+    if missing == "listwise":
+        rows[[5, 16]] = np.nan
+    assert found.n_obs == n_obs
+    assert found.loglik == pytest.approx(e_step(found.model, rows, np.arange(192) % 16 == 0).loglik)
 
 
 def test_a_new_sequence_may_begin_in_any_class():

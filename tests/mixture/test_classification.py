@@ -49,10 +49,34 @@ def test_symmetry_and_independence_both_cost(tmp_path):
     assert errors["normal"] > errors["skew_t"] > errors["skew_t_markov"]
 
 
+def test_the_right_structure_classifies_best(tmp_path):
+    structures = ["equal", "proportional", "auto"]
+    grid = {"family": "normal", "spread": 3, "p": 6, "N": 120, "method": "normal", "covariance": structures}
+    found = run(tmp_path, 10, **grid)
+    errors = found.summary.query("measure == 'misclassification'").set_index("covariance").estimate
+    assert errors["equal"] > 2 * max(errors["proportional"], errors["auto"])
+    assert set(simstudy.load(found).query("covariance == 'auto'").chosen) == {"normal, diagonal"}
+
+
+def test_a_method_and_a_population_can_be_added(tmp_path):
+    study = simstudy.extend(
+        "classification",
+        methods={"sign": lambda sample: {"labels": sample.rows[:, 0] < 0}},
+        population=lambda: {"means": [[-1, 0], [1, 0]], "covariances": [np.eye(2)] * 2},
+    )
+    design = {"study": study, "replicates": 20, "grid": {"N": 200, "method": ["sign", "kmeans"]}}
+    summary = simstudy.run(design, out=str(tmp_path), workers=1, report=False).summary
+    sign = summary.query("measure == 'misclassification' and method == 'sign'").iloc[0]
+    assert abs(sign.estimate - stats.norm.sf(1)) < 4 * sign.mcse
+
+
 def test_an_arm_does_not_depend_on_the_others():
     design = cell(family="skew_normal", N=1500, separation=6)
     data = classification.generate(np.random.default_rng(1), design)
-    arms = [Settings(name, {"method": name, "starts": 2}) for name in ("kmeans", "bic", "skew_normal")]
+    arms = [
+        Settings(name, {"method": name, "starts": 2, "covariance": "unpenalised"})
+        for name in ("kmeans", "bic", "skew_normal")
+    ]
     together = classification.analyse(data, design, arms, np.random.default_rng(2))
     assert together == [
         classification.analyse(data, design, [arm], np.random.default_rng(2))[0] for arm in arms

@@ -1,15 +1,20 @@
-"""Labels that follow a Markov chain: smoothing, and the most probable path."""
+"""Labels that follow a Markov chain: smoothing, and the most probable path (Rabiner, 1989).
+
+`opens` and `places` are those of `TiledRows`, and the other arrays those of `Workspace`.
+"""
 
 import math
 
 import numpy as np
 
 from simstudy.kernels.jit import leaf, leaf_kernel
-from simstudy.mixture.em.layout import TAU, WIDTH
+from simstudy.mixture.em.tiles import TAU, WIDTH
 
 
 @leaf
-def filter_forward(opens: np.ndarray, chances: np.ndarray, tiles: np.ndarray, small: np.ndarray) -> float:
+def filter_forward(
+    opens: np.ndarray, places: np.ndarray, chances: np.ndarray, tiles: np.ndarray, vectors: np.ndarray
+) -> float:
     """Turn the lane τ from P(label | this row), under equal weights, into P(label | rows so far).
 
     Returns what the chain adds to the log-likelihood of the equally weighted mixture.
@@ -17,15 +22,15 @@ def filter_forward(opens: np.ndarray, chances: np.ndarray, tiles: np.ndarray, sm
     g = chances.shape[1]
     gain, product = 0.0, 1.0
     for i in range(len(opens)):
-        tile, at, total = tiles[i // WIDTH], TAU + i % WIDTH, 0.0
+        tile, at, total = tiles[places[i] // WIDTH], TAU + places[i] % WIDTH, 0.0
         for k in range(g):
             predicted = 0.0
             for j in range(g):
-                predicted += small[0, j] * chances[j, k]
+                predicted += vectors[0, j] * chances[j, k]
             tile[k, at] *= chances[g, k] if opens[i] else predicted
             total += tile[k, at]
         for k in range(g):
-            small[0, k] = tile[k, at] = tile[k, at] / total
+            vectors[0, k] = tile[k, at] = tile[k, at] / total
         product *= g * total
         if not 1e-100 < product < 1e100:
             gain, product = gain + math.log(product), 1.0
@@ -34,7 +39,12 @@ def filter_forward(opens: np.ndarray, chances: np.ndarray, tiles: np.ndarray, sm
 
 @leaf
 def smooth_backward(
-    opens: np.ndarray, chances: np.ndarray, tiles: np.ndarray, counts: np.ndarray, small: np.ndarray
+    opens: np.ndarray,
+    places: np.ndarray,
+    chances: np.ndarray,
+    tiles: np.ndarray,
+    counts: np.ndarray,
+    vectors: np.ndarray,
 ) -> None:
     """Turn the lane τ into P(label | all rows), and add up the expected transitions and first labels.
 
@@ -42,22 +52,22 @@ def smooth_backward(
     """
     g = chances.shape[1]
     for i in range(len(opens) - 1, -1, -1):
-        tile, at = tiles[i // WIDTH], TAU + i % WIDTH
+        tile, at = tiles[places[i] // WIDTH], TAU + places[i] % WIDTH
         if i + 1 < len(opens) and not opens[i + 1]:
             for k in range(g):
                 predicted = 0.0
                 for j in range(g):
                     predicted += tile[j, at] * chances[j, k]
-                small[1, k] = small[0, k] / predicted
+                vectors[1, k] = vectors[0, k] / predicted
             for j in range(g):
                 total = 0.0
                 for k in range(g):
-                    both = tile[j, at] * chances[j, k] * small[1, k]
+                    both = tile[j, at] * chances[j, k] * vectors[1, k]
                     counts[j, k] += both
                     total += both
                 tile[j, at] = total
         for j in range(g):
-            small[0, j] = tile[j, at]
+            vectors[0, j] = tile[j, at]
             counts[g, j] += tile[j, at] if opens[i] else 0.0
 
 
@@ -79,7 +89,7 @@ def _viterbi(logs: np.ndarray, log_chances: np.ndarray, opens: np.ndarray, path:
 
 
 def viterbi(logs: np.ndarray, chances: np.ndarray, opens: np.ndarray) -> np.ndarray:
-    """The most probable labels (N,), from log densities (N, g) and `chances` as in `Work`."""
+    """The most probable labels (N,), from log densities (N, g) and `chances` as in `Workspace`."""
     path = np.zeros(len(logs), np.intp)
     _viterbi(np.array(logs, order="C"), np.log(chances), opens, path)
     return path

@@ -4,6 +4,8 @@ With d = (y − μ)'Σ⁻¹(y − μ) and A = λ'Σ^-½ (y − μ), the density 
 
     K = E[U^(p/2) exp(−Ud/2) Φ(A√U)],   κ = E[U|y] = −2 ∂ log K/∂d,   η = ∂ log K/∂A.
 
+These are the scale mixtures of skew-normals of Branco and Dey (2001).
+
 Each law reads d and A from the scratch tile, and fills a tile with `base` + log 2K, κ, η and ∂ log K/∂ν.
 Exponentials that could underflow are kept apart as logarithms, so that the far tails are exact.
 """
@@ -14,7 +16,7 @@ import numpy as np
 
 from simstudy.kernels.jit import inline, leaf, summing
 from simstudy.kernels.special import exp, log, scaled_tail
-from simstudy.mixture.em.layout import (
+from simstudy.mixture.em.tiles import (
     DISTANCE,
     ETA,
     FIRST,
@@ -91,14 +93,14 @@ def prepare_gamma(nu: float, p: int, series: np.ndarray) -> tuple[int, float, fl
     """Expand Student's tail for m = ν + p degrees of freedom, and compute the constants that `gamma` needs.
 
     With s = z/√(m + z²), T_m(−z) = (1 − s²)^(m/2) Σ c_k (1 − s)^k: a hypergeometric series of positive terms.
-    `series` receives c_k and ∂c_k/∂m. Returned are their count, m c_0, and the t density's log constant and
-    its derivative in ν.
+    `series` receives c_k and ∂c_k/∂m. Returned are their count, which is a multiple of 4, m c_0, and the t
+    density's log constant and its derivative in ν.
     """
     m = nu + p
     log_ratio, growth = _log_gamma_ratio(m, 0.5)
     peak = math.exp(log_ratio) / math.sqrt(math.pi)
     term, growth, k = peak / m, growth - 1 / m, 0
-    while term > 1e-15 and k < len(series):
+    while k % 4 or (term > 1e-15 and k + 4 <= len(series)):
         series[k, 0], series[k, 1] = term, term * growth
         term *= (m + k) / (m + 2 + 2 * k)
         growth += 1 / (m + k) - 1 / (m + 2 + 2 * k)
@@ -112,11 +114,13 @@ def _sum_series(series: np.ndarray, count: int, scratch: np.ndarray) -> None:
     """Evaluate both series at the lane FIRST, into SECOND and THIRD."""
     for i in range(WIDTH):
         scratch[SECOND + i] = scratch[THIRD + i] = 0.0
-    for k in range(count - 1, -1, -1):
-        value, slope = series[k, 0], series[k, 1]
+    for k in range(count - 4, -1, -4):  # four terms at a time spare most of the loads and stores
+        c0, c1, c2, c3 = series[k, 0], series[k + 1, 0], series[k + 2, 0], series[k + 3, 0]
+        e0, e1, e2, e3 = series[k, 1], series[k + 1, 1], series[k + 2, 1], series[k + 3, 1]
         for i in range(WIDTH):
-            scratch[SECOND + i] = scratch[SECOND + i] * scratch[FIRST + i] + value
-            scratch[THIRD + i] = scratch[THIRD + i] * scratch[FIRST + i] + slope
+            x = scratch[FIRST + i]
+            scratch[SECOND + i] = (((scratch[SECOND + i] * x + c3) * x + c2) * x + c1) * x + c0
+            scratch[THIRD + i] = (((scratch[THIRD + i] * x + e3) * x + e2) * x + e1) * x + e0
 
 
 @leaf

@@ -1,4 +1,7 @@
-"""Lloyd's k-means. A fit runs it many times on few rows, where a library's set-up would dominate."""
+"""k-means (Lloyd, 1982), seeded at random or by k-means++ (Arthur and Vassilvitskii, 2007).
+
+A fit runs it many times on few rows, where a library's set-up would dominate.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,77 +1,55 @@
-"""Climbing from one start: EM steps, then EM accelerated by L-BFGS, which also moves ν.
+"""Maximising the likelihood from one start by L-BFGS (Nocedal, 1980), for free covariances.
 
-EM is reliable far from a maximum, but slow near one, above all when the skewness is large. So the later steps
-are quasi-Newton steps on the observed log-likelihood, preconditioned by EM's. No step lowers the likelihood.
+EM is reliable far from a maximum, but slow near one, above all when the skewness is large. These are
+quasi-Newton steps on the observed log-likelihood, preconditioned by EM's (Jamshidian and Jennrich, 1997).
+No step lowers the likelihood.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.linalg import dot
 from simstudy.mixture.em.expectation import expect
-from simstudy.mixture.em.layout import FACTOR, Problem, Work
-from simstudy.mixture.em.maximisation import differentiate, maximise, precondition, restraint
+from simstudy.mixture.em.iteration import has_collapsed
+from simstudy.mixture.em.parameters import COLLAPSED, CONVERGED, UNFINISHED, Estimate, Specification
+from simstudy.mixture.em.tiles import TiledRows
+from simstudy.mixture.em.workspace import Workspace
+from simstudy.mixture.multistart.gradient import differentiate, precondition, restraint
 
-UNFINISHED, CONVERGED, COLLAPSED = range(3)
 MEMORY = 24
-NARROWEST = 1e-7  # a component's least spread, in units of the data's
 # The rows of the array in which L-BFGS works. The remembered steps and changes of gradient follow them.
 GRADIENT, DIRECTION, TRIAL, TRIAL_GRADIENT, SPARE, STEPS = range(6)
 CHANGES = STEPS + MEMORY
 
 
-class Point(NamedTuple):
-    """Where a climb ended, and after how many E-steps in all. `penalty` is subtracted when ranking."""
+def run_lbfgs(
+    data: TiledRows,
+    model: Specification,
+    work: Workspace,
+    start: Estimate,
+    steps: int,
+    tolerance: float = 0.0,
+    *,
+    resume: bool = False,
+) -> Estimate:
+    """Take up to `steps` steps, and leave the E-step of the result in `work`.
 
-    theta: np.ndarray
-    loglik: float = -math.inf
-    status: int = UNFINISHED
-    steps: int = 0
-    penalty: float = 0.0
-
-    @property
-    def penalised(self) -> float:
-        return self.loglik - self.penalty
-
-
-def climb(
-    problem: Problem, work: Work, start: Point, *, em: int = 0, accelerated: int = 0, tolerance: float = 0.0
-) -> Point:
-    """Take up to `em` plain steps and then `accelerated` ones. `work` is left with the E-step of the result.
-
-    It has converged when neither recent nor predicted gains exceed `tolerance` for each row.
+    It has converged when neither recent nor predicted gains exceed `tolerance` for each row. With `resume`,
+    `work` already holds the E-step of the start.
     """
     theta = start.theta.copy()
     room = np.zeros((CHANGES + MEMORY, *theta.shape))
-    flat = room.reshape(len(room), -1)
-    limits = int(em), int(accelerated), tolerance * problem.n_obs
-    loglik, status, steps = _climb(
-        problem, work, theta, theta.ravel(), room, flat, np.zeros((2, MEMORY)), *limits
-    )
-    return Point(theta, loglik, status, start.steps + steps)
+    arrays = theta, theta.ravel(), room, room.reshape(len(room), -1), np.zeros((2, MEMORY))
+    known = start.loglik if resume else math.nan
+    loglik, status, taken = _lbfgs(data, model, work, *arrays, known, int(steps), tolerance * data.n_obs)
+    return Estimate(theta, loglik, status, start.steps + taken + (not resume))
 
 
 @leaf
-def _height(problem: Problem, theta: np.ndarray, work: Work) -> float:
-    return expect(problem, theta, work) - restraint(problem.n_obs, work, theta)
-
-
-@leaf
-def _status(loglik: float, sums: np.ndarray, theta: np.ndarray) -> int:
-    """The likelihood is unbounded where a component shrinks onto p rows or fewer, or onto tied values."""
-    p = sums.shape[2] - 1
-    if not math.isfinite(loglik):
-        return COLLAPSED
-    for j in range(len(sums)):
-        if not sums[j, p + 2, 0] > p + 0.5:
-            return COLLAPSED
-        for r in range(p):
-            if not theta[j, FACTOR + r, r] < 1 / NARROWEST:
-                return COLLAPSED
-    return UNFINISHED
+def _objective(data: TiledRows, model: Specification, theta: np.ndarray, work: Workspace) -> float:
+    return expect(data, model, theta, work, data.gaps, True) - restraint(data.n_obs, work.classes)
 
 
 @leaf
@@ -83,16 +61,16 @@ def _combine(out: np.ndarray, x: np.ndarray, factor: float, y: np.ndarray) -> No
 @leaf
 def _direction(
     n_obs: float,
-    work: Work,
+    work: Workspace,
     theta: np.ndarray,
     room: np.ndarray,
     flat: np.ndarray,
-    notes: np.ndarray,
+    pairs: np.ndarray,
     count: int,
 ) -> float:
     """Nocedal's two loops over the last of `count` pairs. Returns the slope along the direction found."""
     size, oldest = flat.shape[1], max(0, count - MEMORY)
-    curvatures, factors, spare, direction = notes[0], notes[1], flat[SPARE], flat[DIRECTION]
+    curvatures, factors, spare, direction = pairs[0], pairs[1], flat[SPARE], flat[DIRECTION]
     stretch = 1.0
     if count:
         k = (count - 1) % MEMORY
@@ -114,24 +92,25 @@ def _direction(
 
 @leaf
 def _line_search(
-    problem: Problem,
-    work: Work,
+    data: TiledRows,
+    model: Specification,
+    work: Workspace,
     position: np.ndarray,
     room: np.ndarray,
     flat: np.ndarray,
     loglik: float,
     slope: float,
 ) -> tuple[float, int]:
-    """Find a trial point that meets Wolfe's conditions. Returns its height, or NaN, and the E-steps taken."""
-    length, shrunk = min(1.0, problem.n_obs / slope), False
+    """Find a trial θ that meets Wolfe's conditions. Returns its objective, or NaN, and the E-steps."""
+    length, shrunk = min(1.0, data.n_obs / slope), False
     for steps in range(1, 25):
         _combine(flat[TRIAL], position, length, flat[DIRECTION])
-        value = _height(problem, room[TRIAL], work)
+        value = _objective(data, model, room[TRIAL], work)
         if not loglik + 1e-4 * length * slope <= value < math.inf:
             fraction = slope * length / (2 * (slope * length - value + loglik))  # the top of a parabola
             length, shrunk = length * (fraction if 0.1 < fraction < 0.6 else 0.1), True
             continue
-        differentiate(problem, work, room[TRIAL], room[TRIAL_GRADIENT])
+        differentiate(data.n_obs, model, work, room[TRIAL], room[TRIAL_GRADIENT])
         if shrunk or steps > 6 or dot(flat[TRIAL_GRADIENT], flat[DIRECTION], len(position)) < 0.9 * slope:
             return value, steps
         length *= 3
@@ -155,39 +134,43 @@ def _advance(position: np.ndarray, flat: np.ndarray, curvatures: np.ndarray, cou
 
 
 @leaf_kernel
-def _climb(
-    problem: Problem,
-    work: Work,
+def _lbfgs(
+    data: TiledRows,
+    model: Specification,
+    work: Workspace,
     theta: np.ndarray,
     position: np.ndarray,
     room: np.ndarray,
     flat: np.ndarray,
-    notes: np.ndarray,
-    em: int,
-    accelerated: int,
+    pairs: np.ndarray,
+    loglik: float,
+    steps: int,
     tolerance: float,
 ) -> tuple[float, int, int]:
-    """`position` and `flat` are flattened views of `theta` and `room`."""
-    loglik, steps = _height(problem, theta, work), 1
-    while steps <= em and _status(loglik, work.sums, theta) == UNFINISHED:
-        maximise(problem.skewed, work, theta)
-        loglik, steps = _height(problem, theta, work), steps + 1
-    differentiate(problem, work, theta, room[GRADIENT])
-    count = calm = 0
-    for _ in range(accelerated):
-        if calm == 3 or _status(loglik, work.sums, theta) != UNFINISHED:
+    """`position` and `flat` are flattened views of `theta` and `room`. A NaN `loglik` is computed."""
+    n_obs = data.n_obs
+    current = (
+        _objective(data, model, theta, work)
+        if math.isnan(loglik)
+        else loglik - restraint(n_obs, work.classes)
+    )
+    differentiate(n_obs, model, work, theta, room[GRADIENT])
+    count = calm = taken = 0
+    for _ in range(steps):
+        if calm == 3 or has_collapsed(current, model.least_size, work.sums, theta):
             break
-        slope = _direction(problem.n_obs, work, theta, room, flat, notes, count)
+        slope = _direction(n_obs, work, theta, room, flat, pairs, count)
         if 0 <= slope < 1e-4 * tolerance:
             calm = 3
             break
-        value, tried = _line_search(problem, work, position, room, flat, loglik, abs(slope))
-        steps += tried
-        if value >= loglik:
-            calm = calm + 1 if max(value - loglik, slope) < tolerance else 0
-            loglik, count = value, _advance(position, flat, notes[0], count)
+        value, tried = _line_search(data, model, work, position, room, flat, current, abs(slope))
+        taken += tried
+        if value >= current:
+            calm = calm + 1 if max(value - current, slope) < tolerance else 0
+            current, count = value, _advance(position, flat, pairs[0], count)
         else:  # forget the curvature; if there was none to forget, only rounding error is left to gain
-            loglik, calm, count = _height(problem, theta, work), 0 if count else 3, 0
-    status = _status(loglik, work.sums, theta)
-    loglik += restraint(problem.n_obs, work, theta)
-    return loglik, CONVERGED if status == UNFINISHED and calm == 3 else status, steps
+            current, calm, count = _objective(data, model, theta, work), 0 if count else 3, 0
+    status = CONVERGED if calm == 3 else UNFINISHED
+    if has_collapsed(current, model.least_size, work.sums, theta):
+        status = COLLAPSED
+    return current + restraint(n_obs, work.classes), status, taken

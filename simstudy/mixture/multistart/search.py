@@ -1,119 +1,107 @@
 """Finding the highest maximum of the likelihood at which no component has collapsed.
 
-Many starts climb a little, and only the best go on: a *tournament*. Variations on its winner then hold
-another. Large data, and the slow slash family, are first explored through a cheaper problem.
+Many starts take a few steps, and only the best go on (Biernacki, Celeux and Govaert, 2003): a *tournament*.
+Variations on its winner then hold another. Large data, and the slow slash family, are first explored through
+a sample and through the skew-t family.
 """
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, islice
-from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.mixture.em.layout import (
-    ANGLES,
-    FACTOR,
-    LOG,
-    SLANT,
-    Problem,
-    angles,
-    lane,
-    lay_out,
-    read_nu,
-    workspace,
-)
+from simstudy.mixture.em.iteration import run_em
+from simstudy.mixture.em.parameters import COLLAPSED, CONVERGED, UNFINISHED, WHITENER, Estimate, specify
+from simstudy.mixture.em.tiles import LOG, TiledRows, tile_rows
+from simstudy.mixture.em.workspace import lane, workspace
 from simstudy.mixture.families import BETA, FAMILIES, Family
-from simstudy.mixture.multistart.quasi_newton import COLLAPSED, CONVERGED, UNFINISHED, Point, climb
-from simstudy.mixture.multistart.starts import Starter
+from simstudy.mixture.multistart.quasi_newton import run_lbfgs
+from simstudy.mixture.multistart.starts import Starts
+from simstudy.mixture.reshaping import t_to_slash
+from simstudy.mixture.searching import FINE, Candidate, Effort, subsample
+from simstudy.mixture.structures import FREE
 
-SAMPLED_ROWS = 4000  # larger data are explored on a sample, and only the best few points see every row
-STRETCH = 100  # the sample takes runs of this many steps from a chain
+SAMPLED_ROWS = 4000  # larger data are explored on a sample, and only the best few estimates see every row
 FINALISTS = 3
-ROUGH = 1e-6  # the tolerance for each row until the final climb
-Rows = tuple[np.ndarray, np.ndarray | None]  # rows (N, p), and whether each begins a sequence
+ROUGH = 1e-6  # the tolerance for each row until the final round
 
 
-@dataclass(frozen=True)
-class Effort:
-    """The user's limits on the search. `starts` is None for a number that suits the problem."""
+class Tournament:
+    """Improves many starts for one model. It counts those that collapse, and drops them."""
 
-    starts: int | None
-    tolerance: float
-    max_iter: int
+    def __init__(self, family: Family, data: TiledRows, g: int, max_iter: int) -> None:
+        self.family, self.data, self.g, self.max_iter = family, data, g, max_iter
+        self.model = specify(family, least_size=data.p + 0.5)
+        self.work = workspace(data, g)
+        self.dropped = 0
 
-
-class Outcome(NamedTuple):
-    """The maxima found, best first, with the problem that they solve and the starts made and dropped."""
-
-    maxima: list[Point]
-    problem: Problem
-    starts: int
-    dropped: int
-
-
-@dataclass
-class Climber:
-    """Climbs from many starts on one problem. It counts the starts that collapse, and drops them."""
-
-    family: Family
-    problem: Problem
-    g: int
-    max_iter: int
-    dropped: int = 0
-
-    def __post_init__(self) -> None:
-        self.work = workspace(self.problem, self.g)
-
-    def tournament(self, starts: Iterable[Point]) -> list[Point]:
-        """Climb a little from all starts, further from the best third, and to the top from the best few."""
+    def hold(self, starts: Iterable[Estimate]) -> list[Estimate]:
+        """Improve all starts a little, the best third further, and the best few to a maximum."""
         waiting = self.round(starts, None, em=2, steps=10)
         third, reserves = max(FINALISTS, len(waiting) // 3), iter(waiting)
         leaders = self.round(reserves, third, steps=20)
         return self.round(chain(leaders, reserves), FINALISTS, steps=200)
 
     def round(
-        self, points: Iterable[Point], most: int | None, *, steps: int, em: int = 0, tolerance: float = ROUGH
-    ) -> list[Point]:
-        """Climb from each point in turn, until `most` have survived. Returns distinct results, best first."""
-        survivors: list[Point] = []
-        for start in points:
-            point = start
+        self,
+        starts: Iterable[Estimate],
+        most: int | None,
+        *,
+        steps: int,
+        em: int = 0,
+        tolerance: float = ROUGH,
+    ) -> list[Estimate]:
+        """Improve each start in turn, until `most` have survived. Returns distinct results, best first."""
+        survivors: list[Estimate] = []
+        for start in starts:
+            estimate = start
             if start.status == UNFINISHED or (start.status == CONVERGED and tolerance < ROUGH):
-                budget = min(steps, self.max_iter)
-                point = climb(self.problem, self.work, start, em=em, accelerated=budget, tolerance=tolerance)
-                point = point._replace(penalty=self._spurious_penalty(point))
-            if point.status == COLLAPSED:
+                estimate = self._improved(start, em, min(steps, self.max_iter), tolerance)
+            if estimate.status == COLLAPSED:
                 self.dropped += 1
             else:
-                survivors.append(point)
+                survivors.append(estimate)
                 if len(survivors) == most:
                     break
         return self.ranked(survivors)
 
-    def ranked(self, points: Iterable[Point]) -> list[Point]:
-        """Best first, without those that have reached the same height as a better one."""
-        kept: list[Point] = []
-        for point in sorted(points, key=lambda point: -point.penalised):
-            if not kept or kept[-1].penalised - point.penalised > 3 * ROUGH * max(self.problem.n_obs, 1000):
-                kept.append(point)
+    def ranked(self, estimates: Iterable[Estimate]) -> list[Estimate]:
+        """Best first, without those that have reached the same likelihood as a better one."""
+        kept: list[Estimate] = []
+        for estimate in sorted(estimates, key=lambda each: -each.objective):
+            if not kept or kept[-1].objective - estimate.objective > 3 * ROUGH * max(self.data.n_obs, 1000):
+                kept.append(estimate)
         return kept
 
-    def _spurious_penalty(self, point: Point) -> float:
+    def _improved(self, estimate: Estimate, em: int, steps: int, tolerance: float) -> Estimate:
+        """Take `em` EM steps, which leave ν alone, and then up to `steps` of L-BFGS."""
+        if em:
+            estimate = run_em(self.data, self.model._replace(moves_nu=False), self.work, estimate, em)
+            if estimate.status == COLLAPSED:
+                return estimate
+        estimate = run_lbfgs(self.data, self.model, self.work, estimate, steps, tolerance, resume=em > 0)
+        return estimate._replace(penalty=self._spurious_penalty(estimate))
+
+    def _spurious_penalty(self, estimate: Estimate) -> float:
         """The log-likelihood to subtract when ranking: BIC's penalty for each small, flat component.
 
         A few rows that happen to lie near a hyperplane give a spurious maximum in almost any sample.
         """
-        p = self.problem.rows.shape[1]
-        sizes, own = self.work.sums[:, p + 2, 0], self.family.n_params(1, p) + 1
+        p = self.data.p
+        sizes = self.work.sums[:, p + 2, 0]
         few = sizes < min(4 * (p + 2), sizes.max())
-        if point.status == COLLAPSED or not few.any():
+        if estimate.status == COLLAPSED or not few.any():
             return 0.0
-        factors = point.theta[:-1, FACTOR:, :p]
-        narrowing = np.linalg.norm(factors[few] @ np.linalg.inv(factors[sizes.argmax()]), 2, axis=(1, 2))
-        return float((narrowing > 10).sum() * own * math.log(self.problem.n_obs) / 2)
+        whiteners = estimate.theta[:-1, WHITENER:, :p]
+        narrowing = np.linalg.norm(whiteners[few] @ np.linalg.inv(whiteners[sizes.argmax()]), 2, axis=(1, 2))
+        own_params = _n_params(self.family, 1, p) + 1
+        return float((narrowing > 10).sum() * own_params * math.log(self.data.n_obs) / 2)
+
+
+def _n_params(family: Family, g: int, p: int, *, markov: bool = False) -> int:
+    return family.n_params(g, p, markov=markov) + FREE.n_params(g, p)
 
 
 def default_starts(family: Family, g: int, n_obs: float) -> int:
@@ -123,8 +111,8 @@ def default_starts(family: Family, g: int, n_obs: float) -> int:
     return round((32 if family.skewed else 16) * math.sqrt(g - 1) * min(max(1000 / n_obs, 0.75), 4))
 
 
-class Search:
-    """Maximises the likelihood of sphered rows (N, p). See `Problem` for `opens`, `Starter` for `factor`."""
+class MultistartSearch:
+    """Maximises the likelihood of sphered rows (N, p). See `TiledRows` for `opens`, `Starts` for `factor`."""
 
     def __init__(
         self,
@@ -134,90 +122,81 @@ class Search:
         opens: np.ndarray | None,
         factor: np.ndarray,
         effort: Effort,
-        rng: np.random.Generator,
     ) -> None:
-        self.rows, self.opens, self.factor, self.effort, self.rng = rows, opens, factor, effort, rng
-        self.final = Climber(family, lay_out(family, rows, opens, None), g, effort.max_iter)
+        self.rows, self.opens, self.factor, self.effort = rows, opens, factor, effort
+        self.rng = np.random.default_rng(effort.seed)
+        self.final = Tournament(family, tile_rows(rows, opens), g, effort.max_iter)
         # The slash density costs twenty times the t's, and their maxima lie close together.
         self.cheap_family = FAMILIES["skew_t"] if family.law.code == BETA else family
-        self.size = max(SAMPLED_ROWS, len(rows) // 50, 20 * family.n_params(g, rows.shape[1]))
+        self.size = max(SAMPLED_ROWS, len(rows) // 50, 20 * _n_params(family, g, rows.shape[1]))
         self.made = 0
 
-    def run(self) -> Outcome:
-        final = self.final
-        starts = self.effort.starts or default_starts(final.family, final.g, final.problem.n_obs)
+    def run(self) -> list[Candidate]:
+        """The maxima found, best first."""
+        final, data = self.final, self.final.data
+        starts = self.effort.starts or default_starts(final.family, final.g, data.n_obs)
         if 2 * self.size < len(self.rows):
-            maxima = self._finish(*self._explore_cheaply(self._sample(), starts))
+            sample = subsample(self.rows, self.opens, self.size, self.rng)
+            maxima = self._finish(*self._explore_cheaply(tile_rows(*sample), starts))
             if not maxima or (starts > 1 and final.g > 1):
                 maxima = self._look_for_rare_class(maxima, max(1, starts // 2))
         elif self.cheap_family is not final.family:
-            maxima = self._finish(*self._explore_cheaply((self.rows, self.opens), starts))
+            maxima = self._finish(*self._explore_cheaply(data, starts))
         else:
-            points = self._explore(final, starts)
-            maxima = self._finish(points, _contenders(points, margin=1.0))
-        return Outcome(maxima, final.problem, self.made, final.dropped)
+            estimates = self._explore(final, starts)
+            maxima = self._finish(estimates, _contenders(estimates, margin=1.0))
+        n_params = _n_params(final.family, final.g, data.p, markov=data.markov)
+        return [
+            Candidate(final.family, FREE, each, n_params, data.n_obs, self.made, final.dropped)
+            for each in maxima
+        ]
 
-    def _finish(self, points: list[Point], count: int) -> list[Point]:
-        return self.final.round(points, count, steps=self.effort.max_iter, tolerance=self.effort.tolerance)
+    def _finish(self, estimates: list[Estimate], count: int) -> list[Estimate]:
+        tolerance = self.effort.tolerance or FINE
+        return self.final.round(estimates, count, steps=self.effort.max_iter, tolerance=tolerance)
 
-    def _explore(self, climber: Climber, starts: int) -> list[Point]:
+    def _explore(self, tournament: Tournament, count: int) -> list[Estimate]:
         """Hold a tournament of fresh starts, then vary the winner for as long as that finds a better one."""
-        starter = Starter(climber.family, climber.problem, climber.work, self.factor, self.rng)
-        points = climber.tournament(map(starter.fresh, range(starts)))
-        self.made += starts
-        for _ in range(2 * climber.g if points and starts > 1 else 0):
-            best = points[0]
-            variations = list(islice(starter.variations(best), starts // 2 if climber.g < 4 else starts))
+        starts = Starts(
+            tournament.family, tournament.data, tournament.model, tournament.work, self.factor, self.rng
+        )
+        estimates = tournament.hold(map(starts.fresh, range(count)))
+        self.made += count
+        if not estimates or count == 1:
+            return estimates
+        for _ in range(2 * tournament.g):
+            best = estimates[0]
+            variations = list(islice(starts.variations(best), count // 2 if tournament.g < 4 else count))
             self.made += len(variations)
-            points = climber.ranked([*points, *climber.tournament(variations)])
-            if points[0].penalised < best.penalised + 0.05:
+            estimates = tournament.ranked([*estimates, *tournament.hold(variations)])
+            if estimates[0].objective < best.objective + 0.05:
                 break
-        return points
+        return estimates
 
-    def _explore_cheaply(self, data: Rows, starts: int) -> tuple[list[Point], int]:
-        """Explore a cheaper problem. Returns starts for the real one, and how many of them might win."""
-        climber = Climber(
-            self.cheap_family, lay_out(self.cheap_family, *data, None), self.final.g, self.effort.max_iter
-        )
-        points = self._explore(climber, starts)
-        self.final.dropped += climber.dropped
-        return [_as_start(point, climber, self.final) for point in points], _contenders(points, margin=10.0)
+    def _explore_cheaply(self, data: TiledRows, count: int) -> tuple[list[Estimate], int]:
+        """Explore with the cheap family. Returns starts for the real model, and how many might win."""
+        tournament = Tournament(self.cheap_family, data, self.final.g, self.effort.max_iter)
+        estimates = self._explore(tournament, count)
+        self.final.dropped += tournament.dropped
+        starts = [Estimate(each.theta.copy(), steps=each.steps) for each in estimates]
+        if self.cheap_family is not self.final.family:
+            for start in starts:
+                t_to_slash(start.theta)
+        return starts, _contenders(estimates, margin=10.0)
 
-    def _look_for_rare_class(self, maxima: list[Point], starts: int) -> list[Point]:
+    def _look_for_rare_class(self, maxima: list[Estimate], count: int) -> list[Estimate]:
         """A sample can miss a rare class, so explore another that also holds the worst-fitted rows."""
-        misfit = np.nan_to_num(np.einsum("ia,ia->i", self.rows, self.rows))
+        final = self.final
+        misfit = np.nansum(self.rows**2, axis=1)
         if maxima:
-            climb(self.final.problem, self.final.work, maxima[0])
-            misfit = np.where(misfit > 0, -reduce(np.maximum, lane(self.final.work, LOG, len(misfit)).T), 0)
-        challengers = self.final.round(
-            self._explore_cheaply(self._sample(misfit), starts)[0], 2, em=2, steps=5
-        )
-        ahead = [point for point in challengers if not maxima or point.penalised > maxima[0].penalised]
-        return self.final.ranked([*maxima, *self._finish(ahead, 1)])
-
-    def _sample(self, misfit: np.ndarray | None = None) -> Rows:
-        """Draw random rows, or stretches of a chain. Given each row's `misfit` (N,), add the worst."""
-        length = 1 if self.opens is None else STRETCH
-        count, wanted = len(self.rows) // length, self.size // length
-        chosen = self.rng.choice(count, wanted, replace=False)
-        if misfit is not None:
-            worst, extra = misfit[: count * length].reshape(count, length).max(axis=1), max(wanted // 40, 10)
-            chosen = np.union1d(chosen, np.argpartition(worst, -extra)[-extra:])
-        taken = (length * chosen[:, None] + np.arange(length)).ravel()
-        return self.rows[taken], None if self.opens is None else self.opens[taken] | (taken % length == 0)
+            run_em(final.data, final.model, final.work, maxima[0])
+            misfit = np.where(misfit > 0, -reduce(np.maximum, lane(final.data, final.work, LOG).T), 0)
+        sample = subsample(self.rows, self.opens, self.size, self.rng, misfit)
+        challengers = final.round(self._explore_cheaply(tile_rows(*sample), count)[0], 2, em=2, steps=5)
+        ahead = [each for each in challengers if not maxima or each.objective > maxima[0].objective]
+        return final.ranked([*maxima, *self._finish(ahead, 1)])
 
 
-def _contenders(points: list[Point], margin: float) -> int:
-    """How many of the leading points are near enough to the best to overtake it in the final climb."""
-    return sum(point.penalised > points[0].penalised - margin for point in points[:FINALISTS])
-
-
-def _as_start(point: Point, source: Climber, target: Climber) -> Point:
-    """Turn a result of the cheaper problem into a start for the real one."""
-    theta = point.theta.copy()
-    if source.family is not target.family:  # a t with df degrees of freedom is near a slash with ν ≈ df/3
-        df = read_nu(source.problem, theta[-1, ANGLES])[0]
-        nu = 0.2 + df / 4
-        theta[-1, ANGLES, :2] = angles(target.problem, (nu,))
-        theta[:-1, [SLANT, *range(FACTOR, theta.shape[1])]] *= math.sqrt(1 + 1 / nu)
-    return Point(theta, steps=point.steps)
+def _contenders(estimates: list[Estimate], margin: float) -> int:
+    """How many of the leading estimates are near enough to the best to overtake it in the final round."""
+    return sum(each.objective > estimates[0].objective - margin for each in estimates[:FINALISTS])

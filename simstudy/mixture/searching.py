@@ -1,0 +1,95 @@
+"""What the two searches share: the user's request, their results, and their samples of large data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.mixture.em.parameters import Estimate
+from simstudy.mixture.families import Family
+from simstudy.mixture.structures import FREE, Structure
+
+USUAL_COUNTS = range(1, 10)
+FINE = 1e-9  # the usual tolerance for each row
+STRETCH = 100  # a sample takes runs of this many steps from a chain
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The user's limits on a search. `starts` and `tolerance` are None for what suits the problem."""
+
+    starts: int | None
+    tolerance: float | None
+    max_iter: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Request:
+    """The models to choose among. `counts` and `structures` are None where the user leaves them open."""
+
+    counts: Sequence[int] | None
+    families: Sequence[Family]
+    structures: Sequence[Structure] | None
+    penalty: bool
+    effort: Effort
+
+    @property
+    def plain(self) -> bool:
+        """Whether it asks for the plain maximum of the likelihood."""
+        return not self.penalty and self.structures == [FREE]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A fitted model, in the search's coordinates. `starts` were made for its g, and `dropped` collapsed."""
+
+    family: Family
+    structure: Structure
+    estimate: Estimate
+    n_params: int
+    n_obs: float
+    starts: int = 1
+    dropped: int = 0
+
+    @property
+    def g(self) -> int:
+        return len(self.estimate.theta) - 1
+
+    @property
+    def bic(self) -> float:
+        return self.n_params * math.log(self.n_obs) - 2 * self.estimate.loglik
+
+
+class Tried(NamedTuple):
+    """A row of the table of candidates: a model's scores in the data's units, or why it has none."""
+
+    family: str
+    covariance: str | None
+    g: int
+    n_params: int | None = None
+    loglik: float = math.nan
+    aic: float = math.nan
+    bic: float = math.nan
+    converged: bool = False
+    failure: str | None = None
+
+
+def subsample(
+    rows: np.ndarray,
+    opens: np.ndarray | None,
+    size: int,
+    rng: np.random.Generator,
+    misfit: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Draw random rows, or stretches of a chain, and their `opens`. Given `misfit` (N,), add the worst."""
+    length = 1 if opens is None else STRETCH
+    count, wanted = len(rows) // length, size // length
+    chosen = rng.choice(count, wanted, replace=False)
+    if misfit is not None:
+        worst, extra = misfit[: count * length].reshape(count, length).max(axis=1), max(wanted // 40, 10)
+        chosen = np.union1d(chosen, np.argpartition(worst, -extra)[-extra:])
+    taken = (length * chosen[:, None] + np.arange(length)).ravel()
+    return rows[taken], None if opens is None else opens[taken] | (taken % length == 0)

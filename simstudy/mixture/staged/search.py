@@ -1,0 +1,209 @@
+"""The search among covariance structures and families, in stages from the simplest models to the richest.
+
+Each model starts from the best of the simpler ones. That is quicker than many fresh starts, and it keeps away
+from the spurious maxima that they would find. Large data are explored on a sample.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from simstudy.mixture.em.parameters import Estimate
+from simstudy.mixture.em.tiles import tile_rows
+from simstudy.mixture.families import FAMILIES, Family
+from simstudy.mixture.searching import FINE, USUAL_COUNTS, Candidate, Request, subsample
+from simstudy.mixture.staged.fits import Fits
+from simstudy.mixture.staged.starts import Partitions, with_another_class
+from simstudy.mixture.structures import EQUAL, Structure, distinct_structures
+
+NORMAL, T, SKEW_NORMAL, SKEW_T = (FAMILIES[name] for name in ("normal", "t", "skew_normal", "skew_t"))
+SAMPLED_ROWS = 2500
+TRIES = 24  # partitions for each start, by default
+CLOSE = 20.0  # fits within this of the best BIC are refined before one is chosen
+CLOSE_FITS, CLOSE_STEPS, CLOSE_TOLERANCE = 4, 90, 1e-6
+# Skewness can imitate unequal covariances, and BIC leaves its penalty out. So it must lead by this much.
+SKEWED_LEAD = 2.0
+
+
+class StagedSearch:
+    """Fits standardised rows (N, p). `opens` and `rounding` are as in `TiledRows`.
+
+    Unless the request names structures, each family takes those that suit it.
+    """
+
+    def __init__(
+        self,
+        rows: np.ndarray,
+        opens: np.ndarray | None,
+        rounding: np.ndarray | None,
+        request: Request,
+    ) -> None:
+        self.families, self.structures, self.effort = request.families, request.structures, request.effort
+        self.counts = request.counts or USUAL_COUNTS
+        self.penalised = request.penalty
+        self.data = self.sample = tile_rows(rows, opens, rounding)
+        rng, size = np.random.default_rng(self.effort.seed), max(SAMPLED_ROWS, self.data.p**2)
+        if len(rows) > 2 * size:
+            self.sample = tile_rows(*subsample(rows, opens, size, rng), rounding)
+        self.partitions = Partitions(rows[~np.isnan(rows).all(axis=1)], self.data.rounding, rng)
+        self.explored: dict[int, Fits] = {}  # on the sample
+        self.fits: dict[int, Fits] = {}  # on all rows
+
+    def candidates(self, g: int) -> list[Candidate]:
+        """The models with g classes that could be fitted, best first."""
+        if g not in self.fits:
+            fewer = self.fits.get(g - 1) or (self._on_all_rows(g - 1) if g > 1 else None)
+            self.fits[g] = self._on_all_rows(g)
+            if fewer:
+                self._grow(fewer, self.fits[g])
+        fits = self.fits[g]
+        return [replace(fit, starts=fits.made, dropped=fits.dropped) for fit in self._wanted(fits)]
+
+    def finish(self, counts: Sequence[int]) -> list[Candidate]:
+        """Run the leading models with these numbers of classes to convergence. Returns all, best first."""
+        found = self._ranked(counts)
+        if not found:
+            return []
+        if self.sample is not self.data:
+            self._try_neighbours(self.fits[found[0].g], found[0])
+            found = self._ranked(counts)
+        close = [fit for fit in found[:CLOSE_FITS] if fit.bic < found[0].bic + CLOSE]
+        if len(close) > 1:
+            for fit in close:
+                self.fits[fit.g].refine(fit, CLOSE_STEPS, CLOSE_TOLERANCE)
+        tolerance = self.effort.tolerance or (FINE if self.sample is self.data else CLOSE_TOLERANCE)
+        finished = set()
+        while (found := self._ranked(counts)) and _model(found[0]) not in finished:
+            self.fits[found[0].g].refine(found[0], self.effort.max_iter, tolerance)
+            finished.add(_model(found[0]))
+        return found
+
+    def _ranked(self, counts: Sequence[int]) -> list[Candidate]:
+        found = (fit for g in counts for fit in self.candidates(g))
+        return sorted(found, key=lambda fit: fit.bic + (SKEWED_LEAD if fit.family.skewed else 0.0))
+
+    def _structures(self, g: int, family: Family = NORMAL) -> Sequence[Structure]:
+        """The structures to fit with a family."""
+        if self.structures is not None:
+            return self.structures
+        return [
+            each for each in distinct_structures(g, self.data.p) if each.suits_skewness or not family.skewed
+        ]
+
+    def _wanted(self, fits: Fits) -> list[Candidate]:
+        """The fits that were asked for, best first. Others served only as their starts."""
+        return fits.among(self.families, self._structures(fits.g))
+
+    def _explored(self, g: int) -> Fits:
+        """Go through the stages for g classes, once."""
+        if g in self.explored:
+            return self.explored[g]
+        fits = Fits(self.sample, g, self.effort.max_iter, penalised=self.penalised, bar=None)
+        rng, tries = np.random.default_rng([self.effort.seed, g]), self.effort.starts or TRIES
+        metrics = (False, True) if g > 1 else (True,)
+        starts = [self.partitions.start(g, tries if g > 1 else 1, rng, pooled=pooled) for pooled in metrics]
+        self._fit_normal(fits, starts)
+        if any(family is not NORMAL for family in self.families):
+            self._add_tails_and_skewness(fits, starts)
+        wanted = self._wanted(fits)
+        if wanted and wanted[0].family is not NORMAL:
+            self._try_other_structures(fits, wanted[0])
+        self.explored[g] = fits
+        return fits
+
+    def _fit_normal(self, fits: Fits, starts: list[np.ndarray]) -> None:
+        """Fit every structure from every start, and again from the best of those fits."""
+        structures = self._structures(fits.g)
+        for structure in structures:
+            for start in starts:
+                fits.begin(start, NORMAL, structure)
+        if fits.g > 1 and (best := fits.best([NORMAL], structures)):
+            self._try_other_structures(fits, best)
+
+    def _add_tails_and_skewness(self, fits: Fits, starts: list[np.ndarray]) -> None:
+        """Enrich the `equal` structure, the best one that suits skewness, and the best one that does not."""
+        structures, skewable = self._structures(fits.g), self._structures(fits.g, SKEW_T)
+        steadiest = EQUAL if EQUAL in structures else skewable[-1]
+        groups = [skewable]
+        if T in self.families:
+            groups.append([each for each in structures if each not in skewable])
+        leaders = (fits.best([NORMAL], group) for group in groups)
+        chosen = dict.fromkeys([steadiest, *(fit.structure for fit in leaders if fit)])
+        for start in starts:  # an outlier may have spoilt every normal fit
+            fits.begin(start, T, steadiest)
+        for structure in chosen:
+            if normal := fits.best([NORMAL], [structure]):
+                fits.vary(normal, T, structure)
+            if structure in skewable:
+                self._add_skewness(fits, structure)
+        for family in self.families:
+            if family.skewed and not fits.best([family], skewable):
+                source = fits.best([SKEW_NORMAL, SKEW_T], skewable) or fits.best([NORMAL, T], skewable)
+                if source:
+                    fits.vary(source, family, source.structure)
+
+    def _add_skewness(self, fits: Fits, structure: Structure) -> None:
+        """Skew the normal fit, and the t fit unless its tails gained nothing."""
+        normal, t = fits.best([NORMAL], [structure]), fits.best([T], [structure])
+        heavy_and_skewed = any(family.skewed and family.law.names for family in self.families)
+        if normal and SKEW_NORMAL in self.families:
+            fits.vary(normal, SKEW_NORMAL, structure)
+            if t and t.bic > normal.bic:
+                return
+        if t and heavy_and_skewed:
+            fits.vary(t, SKEW_T, structure)
+
+    def _try_other_structures(self, fits: Fits, fit: Candidate) -> None:
+        for structure in self._structures(fits.g, fit.family):
+            if structure is not fit.structure:
+                fits.vary(fit, fit.family, structure)
+
+    def _try_neighbours(self, fits: Fits, fit: Candidate) -> None:
+        """Start from a fit under each other structure, and from the best of those in each other family."""
+        self._try_other_structures(fits, fit)
+        best = self._wanted(fits)[0]
+        for family in self.families:
+            if family is not best.family and best.structure in self._structures(fits.g, family):
+                fits.vary(best, family, best.structure)
+
+    def _on_all_rows(self, g: int) -> Fits:
+        """Refit the sample's best model. If it leads, refit the best by AIC too, which may be richer."""
+        explored = self._explored(g)
+        if self.sample is self.data:
+            return explored
+        bar = min((fit.bic for fit in self._ranked(list(self.fits))), default=math.inf)
+        if g not in self.counts or self._sample_needs_more(g):
+            bar = -math.inf
+        fits = Fits(self.data, g, self.effort.max_iter, penalised=self.penalised, bar=bar)
+        fits.made, fits.dropped = explored.made, explored.dropped
+        if wanted := self._wanted(explored):
+            best, richer = wanted[0], min(wanted, key=lambda fit: fit.n_params - fit.estimate.loglik)
+            refitted = fits.improve(best.estimate, best.family, best.structure)
+            if richer is not best and (refitted is None or refitted.bic < bar):
+                fits.improve(richer.estimate, richer.family, richer.structure)
+        return fits
+
+    def _sample_needs_more(self, g: int) -> bool:
+        """Whether even the sample clearly shows one more class, so that g deserves little time."""
+        if g + 1 not in self.counts:
+            return False
+        these, more = self._wanted(self._explored(g)), self._wanted(self._explored(g + 1))
+        return bool(these and more and more[0].bic < these[0].bic - CLOSE)
+
+    def _grow(self, fewer: Fits, fits: Fits) -> None:
+        """Start from the best fit with one class fewer, and follow that up if it gives the best fit."""
+        if not (sources := self._wanted(fewer)):
+            return
+        source, rivals = sources[0], self._wanted(fits)
+        size = 2 * source.structure.least_size(self.data.p)
+        theta = with_another_class(self.data, fewer.e_step(source), source.estimate.theta, size)
+        grown = fits.improve(Estimate(theta), source.family, source.structure)
+        bars = [fit.bic for fit in rivals] + ([] if fits.bar is None else [fits.bar])
+        if grown and grown.bic < min(bars, default=math.inf):
+            self._try_neighbours(fits, grown)
+
+
+def _model(fit: Candidate) -> tuple[int, str, str]:
+    return fit.g, fit.family.name, fit.structure.name

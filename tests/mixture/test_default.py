@@ -1,0 +1,132 @@
+"""What the default chooses, on samples whose classes are known."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from simstudy.mixture import Mixture, fit
+from simstudy.mixture.discreteness import rounding_steps
+from simstudy.studies.classification import adjusted_rand
+
+
+def agreement(labels, truth):
+    return adjusted_rand(pd.crosstab(np.asarray(truth), labels).to_numpy())
+
+
+def likert(values):
+    return np.clip(np.rint(values), 1, 5)
+
+
+CIGAR = [[19, 17.5], [17.5, 19]]
+POPULATIONS = {
+    "equal_diagonal": Mixture("normal", [[0] * 6, [1.7] * 6], [np.eye(6)] * 2),
+    "diagonal": Mixture("normal", 5 * np.eye(3), [np.diag(np.roll([0.2, 1, 3], j)) for j in range(3)]),
+    "equal": Mixture("normal", [[0, 0], [5, -5], [10, -10]], [CIGAR] * 3),
+    "proportional": Mixture("normal", [[0] * 3, [5, -5, 0]], [np.eye(3) + 1, 4 * np.eye(3) + 4]),
+    "free": Mixture("normal", [[0, 0], [20, 0]], [CIGAR, [[2, -1.5], [-1.5, 2]]]),
+    "factor": Mixture("normal", [[0] * 6, [4, -4] * 3], [np.eye(6) + 1] * 2),
+}
+
+
+@pytest.mark.parametrize("structure", POPULATIONS)
+def test_the_structure_and_the_classes_are_found(structure):
+    rows, labels = POPULATIONS[structure].sample(400, 1)
+    found = fit(rows)
+    assert (found.g, found.family, found.covariance) == (POPULATIONS[structure].g, "normal", structure)
+    assert agreement(found.labels, labels) > 0.85
+    assert found.bic == found.candidates.bic.min()
+    assert found.candidates.g.max() == found.g + 3
+    assert not found.notes
+
+
+@pytest.mark.parametrize("share_missing", [0, 0.15])
+@pytest.mark.parametrize(("family", "nu"), [("t", 3), ("skew_normal", ()), ("skew_t", 3)])
+def test_tails_and_skewness_are_not_taken_for_classes(family, nu, share_missing):
+    skewness = [[0 if family == "t" else 4] * 3] * 2
+    rows, labels = Mixture(family, [[0, 0, 0], [6, -5, 4]], [np.eye(3)] * 2, skewness, nu).sample(700, 1)
+    rows[np.random.default_rng(1).random(rows.shape) < share_missing] = np.nan
+    found = fit(rows)
+    assert (found.g, found.family) == (2, family)
+    assert agreement(found.labels, labels[found.rows]) > 0.85
+    assert found.classify(rows).posterior == pytest.approx(found.posterior)
+
+
+def test_gaps_that_depend_on_another_column_cause_no_bias():
+    rows = Mixture("normal", [[0, 0]], [[[1, 0.8], [0.8, 1]]]).sample(2000, 1)[0]
+    rows[rows[:, 0] > 0, 1] = np.nan
+    found = fit(rows)
+    assert (found.g, found.n_obs) == (1, 2000)
+    assert found.model.locations[0] == pytest.approx([0, 0], abs=0.12)
+    assert "incomplete rows" in found.notes[0]
+    assert fit(rows, 1, "normal", missing="listwise").model.locations[0, 1] < -0.5
+
+
+@pytest.mark.parametrize("imputed", [False, True])
+def test_rounding_makes_no_classes_and_hides_none(imputed):
+    rng = np.random.default_rng(1)
+    labels = rng.integers(2, size=400)
+    for shift, g in [(0, 1), (1.3, 2)]:
+        rows = likert(3 + shift * (labels[:, None] - 0.5) + 0.8 * rng.normal(size=(400, 6)))
+        if imputed:
+            rows = np.where(rng.random(rows.shape) < 0.02, rows.mean(axis=0), rows)
+        assert rounding_steps(rows) == pytest.approx(1)
+        found = fit(rows)
+        assert found.g == g
+        assert any("allows for the rounding" in note for note in found.notes)
+
+
+def test_flat_answers_make_no_classes(clusters):
+    answers = np.random.default_rng(1).integers(1, 6, (1000, 3))
+    found = fit(answers)
+    assert found.g == 1
+    assert "imitate the histograms of 'x1', 'x2', 'x3'" in found.notes[0]
+    assert fit(answers, 3).g == 3
+    rows, labels = Mixture("normal", [[0, 0], [6, 6]], [np.eye(2)] * 2).sample(1000, 1)
+    beside_classes = fit(np.column_stack([rows, answers[:, 0]]))
+    assert agreement(beside_classes.labels, labels) == 1
+
+
+def test_a_valley_in_one_rounded_column_does_make_classes():
+    rows, labels = Mixture("normal", [[2, 3], [7, 3]], [np.eye(2) / 2] * 2).sample(300, 1)
+    assert agreement(fit(rows.round()).labels, labels) > 0.95
+
+
+def test_a_binary_column_makes_no_classes(clusters):
+    rows, labels = clusters
+    found = fit(np.column_stack([rows, np.random.default_rng(1).random(250) < 0.3]))
+    assert (found.labels == labels).all()
+
+
+def test_classes_that_rest_on_little_are_named(clusters):
+    rng = np.random.default_rng(1)
+    tiny = fit(np.vstack([clusters[0], rng.normal([14, -8], 1, (6, 2))]))
+    assert "Class 3 rests on only 6 rows." in tiny.notes
+    overlapping = Mixture("normal", [[0], [0]], [[[1]], [[5]]]).sample(2000, 1)[0]
+    assert any("overlaps" in note for note in fit(overlapping, 2, "normal").notes)
+    floor = np.column_stack([rng.normal(size=300), np.maximum(rng.normal(size=300), 0).round(1)])
+    assert any("tied values alone" in note and "'x2'" in note for note in fit(floor).notes)
+
+
+def test_a_column_computed_from_others_is_named():
+    height, weight = np.random.default_rng(1).normal([1.75, 75], [0.1, 12], (400, 2)).T
+    found = fit({"height": height, "weight": weight, "bmi": weight / height**2}, 2)
+    assert any("all but determine" in note and "'bmi'" in note for note in found.notes)
+
+
+def test_what_is_given_is_kept(clusters):
+    found = fit(clusters[0], "2-3", ["t", "skew_cn"], covariance=["EEE", "free"])
+    tried = found.candidates
+    assert (set(tried.g), set(tried.family)) == ({2, 3}, {"t", "skew_cn"})
+    assert set(tried.covariance) == {"equal", "free"}
+    assert set(fit(clusters[0], covariance="diagonal").candidates.family) == {"normal", "t"}
+    assert set(fit(clusters[0], 2, "all").candidates.family) > {"skew_slash", "skew_cn", "skew_t"}
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("name", ["iris", "wine13", "thyroid", "faithful"])
+def test_real_classes_are_found_about_as_well_as_by_mclust(name, reference):
+    table = pd.read_csv(reference / "clusters" / f"{name}.csv")
+    mclust = json.loads((reference / "clusters" / "mclust.json").read_text())[name]
+    assert agreement(fit(table, exclude=["truth"]).labels, table.truth) > mclust["ari"] - 0.05
