@@ -127,7 +127,8 @@ class Moments:
             return self.pair_estimates if self.kind == "pairwise" else None
         if self.latent == "scaled" or (self.latent == "auto" and self.pair_estimates.shows_scale):
             return self.pair_estimates
-        if self.coarse or self.weights is not None or self.row_weights.dependent.any():
+        dependent = self.incomplete and self.missing != "pairwise" and self.row_weights.dependent.any()
+        if dependent or self.coarse or self.weights is not None:
             return self.pair_estimates if self.latent == "normal" else self._estimate_pairs(scaled=False)
         return None
 
