@@ -53,36 +53,28 @@ def fit_each(model: Model, covariances: np.ndarray, means: np.ndarray, n_obs: in
     Each fit starts at the parameters `truth` (q,), and its factors keep their directions there.
     """
     total, (matrices, centres) = n_obs * model.n_groups, augmented(model, covariances, means)
-    # The last step then leaves an error of about 1e-4 standard errors.
-    task = task_of(model)._replace(tolerance=1e-4 / total)
+    task = task_of(model)._replace(tolerance=min(1e-9, 1e-6 / total))  # a thousandth of a standard error
     starts = np.tile(truth, (len(matrices), 1))
     found = minima(task, matrices, centres, starts, compiled=True, with_information=True)
-    for r in np.flatnonzero(~_is_regular(found)):
-        for start in islice(
-            starting_values(model, covariances[r], means[r], np.random.default_rng(0)), RETRIES
-        ):
+    for r in np.flatnonzero(~found.converged):
+        for start in islice(starting_values(model, covariances[r], means[r], 0), RETRIES):
             again = minima(
                 task, matrices[r, None], centres[r, None], start[None], compiled=True, with_information=True
             )
-            if _is_regular(again)[0]:
+            if again.converged[0]:
                 for every, one in zip(found, again, strict=True):
                     every[r] = one[0]
                 break
-    converged = _is_regular(found)
+    converged = found.converged
     parameters = np.where(converged[:, None], found.parameters, truth)
     covariance, turned = found.inverse_information, reflected(model, parameters, truth)
     for r in np.flatnonzero((turned != parameters).any(axis=1)):
         signs = np.where(turned[r] * parameters[r] < 0, -1.0, 1.0)
         covariance[r] *= np.outer(signs, signs)
-    estimates, errors = reported(model, turned, covariance)
     with np.errstate(all="ignore"):
+        estimates, errors = reported(model, turned, covariance)
         statistics = _statistics(model, covariances, found, total)
     return Fits(estimates, errors / math.sqrt(total), converged, is_improper(model, turned), statistics)
-
-
-def _is_regular(found: Minima) -> np.ndarray:
-    """Whether each descent reached a minimum at which the information can be inverted."""
-    return found.converged & ~np.isnan(found.inverse_information.diagonal(0, 1, 2)).any(axis=1)
 
 
 def _statistics(model: Model, covariances: np.ndarray, found: Minima, total: int) -> dict[str, np.ndarray]:

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import along, pair_trace, product, transposed
+from simstudy.factor.estimation.algebra import along, product, transposed
 
 
 class Layout(NamedTuple):
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     sources: np.ndarray  # (r,)
     constants: np.ndarray  # (p,), the constant of each observed node's group. Empty without means
     fixed: np.ndarray  # (m + r, m), with each entry's offset at [v, u]
-    u: np.ndarray  # (t,), each term's two columns of the frame
+    u: np.ndarray  # (t,), each term's two columns of the frame. Unsigned, they index faster
     v: np.ndarray
     weight: np.ndarray  # (t,)
     parameter: np.ndarray  # (t,)
@@ -116,12 +116,26 @@ def slopes(layout: Layout, in_frame: np.ndarray) -> np.ndarray:
     return found
 
 
+def by_term(layout: Layout, in_frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A `framed` matrix's columns (m + r, t) for each term's u, and those for its v."""
+    u, v, shape = layout.u, layout.v, (len(in_frame), len(layout.u))
+    at_u, at_v = np.empty(shape), np.empty(shape)
+    for i in along(0, len(in_frame)):
+        for b in along(0, len(u)):
+            at_u[i, b], at_v[i, b] = in_frame[i, u[b]], in_frame[i, v[b]]
+    return at_u, at_v
+
+
 def add_traces(total: np.ndarray, layout: Layout, first: np.ndarray, second: np.ndarray) -> None:
     """Add ½ tr(Σ_a P Σ_b Q) for each two terms to `total` (t, t), from the `framed` P and Q."""
-    u, v = layout.u, layout.v
-    for a in along(0, len(u)):
-        for b in along(0, len(u)):
-            total[a, b] += pair_trace(first, second, u[a], v[a], u[b], v[b]) / 2
+    p_u, p_v = by_term(layout, first)
+    q_u, q_v = (p_u, p_v) if second is first else by_term(layout, second)
+    for a in along(0, len(total)):
+        u, v = layout.u[a], layout.v[a]
+        for b in along(0, len(total)):
+            total[a, b] += (
+                p_u[u, b] * q_v[v, b] + p_v[u, b] * q_u[v, b] + p_u[v, b] * q_v[u, b] + p_v[v, b] * q_u[u, b]
+            ) / 2
 
 
 def coupling(layout: Layout, state: State) -> np.ndarray:

@@ -69,7 +69,7 @@ def estimate(
             bounded=bounded, bounds=floor * covariances[model.group[leaders[bounded]], rows, rows]
         )
     matrices, centres = augmented(model, covariances[None], None if means is None else means[None])
-    candidates = starting_values(model, covariances, means, np.random.default_rng(seed))
+    candidates = starting_values(model, covariances, means, seed)
     best, tried = None, 0
     for each in islice(chain([] if start is None else [start], candidates), starts or ROUGH_STARTS):
         found, tried = minima(task, matrices, centres, each[None], compiled=compiled), tried + 1
@@ -97,7 +97,7 @@ def minima(
     else:
         minimise_each = newton.minimise_each
     r, q = starts.shape
-    inverses = np.full((r * with_information, q, q), np.nan)
+    inverses = np.empty((r if with_information else 0, q, q))
     found = Minima(np.empty((r, q)), np.empty(r), np.empty(r, bool), np.empty(matrices.shape), inverses)
     with np.errstate(all="ignore"):
         minimise_each(task, matrices, centres, np.array(starts, float, order="C"), found)
@@ -118,7 +118,7 @@ def task_of(
         blocks = np.ones((groups, p + model.has_means, p + model.has_means))
         blocks[:, :p, :p] = 1 if weights is None else weights
         pair_weights = _block_diagonal(blocks * shares[:, None, None])
-    return Task(layout, discrepancy, shares, pair_weights, np.zeros(0, int), np.zeros(0), MOST_STEPS, 1e-9)
+    return Task(layout, discrepancy, shares, pair_weights, np.zeros(0, int), np.zeros(0), MOST_STEPS, 1e-14)
 
 
 def augmented(
@@ -135,6 +135,8 @@ def augmented(
 
 def _block_diagonal(blocks: np.ndarray) -> np.ndarray:
     *leading, groups, size, _ = blocks.shape
+    if groups == 1:
+        return np.array(blocks[..., 0, :, :], float, order="C")
     found = np.zeros((*leading, groups, size, groups, size))
     for g in range(groups):
         found[..., g, :, g, :] = blocks[..., g, :, :]
@@ -172,8 +174,8 @@ def layout_of(model: Model) -> Layout:
         sources,
         constants,
         fixed,
-        u[entry],
-        v[entry],
+        u[entry].astype(np.uint64),
+        v[entry].astype(np.uint64),
         model.weights[entry, parameter] * halved[entry],
         parameter,
         np.flatnonzero(leads)[np.argsort(parameter[leads])],
@@ -211,19 +213,19 @@ def is_improper(model: Model, parameters: np.ndarray) -> np.ndarray:
     """Whether, at θ (..., q), no real residuals have the covariance matrix S."""
     values = model.values(parameters)
     found = (values[..., model.is_variance] < 0).any(axis=-1)
+    if (entries := _linked_entries(model)).size:
+        block = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)[..., entries]
+        deviations = np.sqrt(abs(block.diagonal(0, -2, -1)) + 1e-200)[..., None]
+        found |= (np.linalg.eigvalsh(block / deviations / deviations.mT)[..., 0] < -1e-8).any(axis=-1)
+    return found
+
+
+@lru_cache(maxsize=32)
+def _linked_entries(model: Model) -> np.ndarray:
+    """The entry, or else −1, at each place of S (G, s, s) among the s nodes that have a covariance."""
     pairs = (model.kind == COVARIANCE) & model.nonzero & ~model.is_variance
-    if not pairs.any():
-        return found
     linked = np.union1d(model.row[pairs], model.column[pairs])
-    inside = (model.kind == COVARIANCE) & np.isin(model.row, linked) & np.isin(model.column, linked)
-    row, column = np.searchsorted(linked, [model.row[inside], model.column[inside]])
-    block, group = (
-        np.zeros((*values.shape[:-1], model.n_groups, len(linked), len(linked))),
-        model.group[inside],
-    )
-    block[..., group, row, column] = block[..., group, column, row] = np.nan_to_num(values[..., inside])
-    deviations = np.sqrt(abs(block.diagonal(0, -2, -1))).clip(1e-100)[..., None]
-    return found | (np.linalg.eigvalsh(block / deviations / deviations.mT)[..., 0] < -1e-8).any(axis=-1)
+    return model.matrices(np.arange(1, len(model.entries) + 1))[1][:, linked[:, None], linked] - 1
 
 
 def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
@@ -231,6 +233,8 @@ def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = No
 
     With the parameters `like`, each factor is given the direction that it has there instead.
     """
+    if not _reflections(model):
+        return parameters
     values, wanted = model.values(parameters), None if like is None else model.values(like)
     for loadings, signs in _reflections(model):
         direction = values[..., loadings[0]] if wanted is None else values[..., loadings] @ wanted[loadings]

@@ -158,13 +158,23 @@ class Model:
 
     def matrices(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A and S (..., G, m, m), and a (..., G, m), from the entries (..., e)."""
-        m = len(self.nodes)
-        found = np.zeros((*values.shape[:-1], 3, self.n_groups, m, m), values.dtype)
-        found[..., self.kind, self.group, self.row, self.column] = values
-        pairs = self.kind == COVARIANCE
-        found[..., COVARIANCE, self.group[pairs], self.column[pairs], self.row[pairs]] = values[..., pairs]
-        paths, residuals, intercepts = np.moveaxis(found, -4, 0)
-        return paths, residuals, intercepts.diagonal(0, -2, -1)
+        m, leading = len(self.nodes), values.shape[:-1]
+        found = np.zeros((*leading, 3 * self.n_groups * m * m), values.dtype)
+        for places in self._flat_places:
+            found[..., places] = values
+        found = found.reshape(*leading, 3, self.n_groups, m, m)
+        return (
+            found[..., PATH, :, :, :],
+            found[..., COVARIANCE, :, :, :],
+            found[..., MEAN, :, :, :].diagonal(0, -2, -1),
+        )
+
+    @cached_property
+    def _flat_places(self) -> np.ndarray:
+        """(2, e): each entry's place among the three matrices of all groups, and its mirror's in S."""
+        m, mirrored = len(self.nodes), self.kind != PATH
+        places = np.where(mirrored, self.column * m + self.row, self.row * m + self.column)
+        return (self.kind * self.n_groups + self.group) * m * m + [self.row * m + self.column, places]
 
     def implied(self, parameters: np.ndarray) -> Implied:
         """The nodes' effects and moments at θ (..., q)."""

@@ -33,7 +33,7 @@ from simstudy.sem.derivatives import (
 )
 
 LIKELIHOOD, GENERALISED, WEIGHTED = range(3)
-NEAR = 3e-3  # a decrement
+NEAR = 0.05  # a decrement
 LEAST_DAMPING = 1e-11
 FAR = 1e4  # a parameter that moves so far, in units of its first curvature, is on its way to infinity
 
@@ -48,7 +48,7 @@ class Task(NamedTuple):
     bounded: np.ndarray  # the parameters that have a lower bound
     bounds: np.ndarray
     steps: int
-    tolerance: float  # an exact, undamped step with a smaller decrement is the last
+    tolerance: float  # the decrement that may be left
 
 
 class Target(NamedTuple):
@@ -154,7 +154,7 @@ def descend(task: Task, target: Target, start: np.ndarray) -> tuple[Trial, bool]
         return at, at.value < math.inf
     damping, decrement, scale, first_scale = LEAST_DAMPING, math.inf, np.zeros(q), np.zeros(q)
     for count in range(task.steps):
-        exact = decrement < NEAR
+        exact, previous = decrement < NEAR, decrement
         gradient, hessian = derivatives(task, at, exact)
         curvatures = hessian.ravel()[:: q + 1]
         for a in along(0, q):  # damping by the largest curvature so far needs no units (Moré, 1978)
@@ -180,8 +180,10 @@ def descend(task: Task, target: Target, start: np.ndarray) -> tuple[Trial, bool]
                 return at, False
             damping = max(8 * damping, 1e-4)
         at = trial
-        # An undamped Newton step squares the error, so the last one need not be tiny.
-        if decrement < task.tolerance * (1 if exact and damping < 1e-7 else 1e-6) and damping < 1e-2:
+        left = decrement
+        if exact and damping < 1e-7 and decrement < previous:  # an undamped Newton step squares the error
+            left *= (decrement / previous) ** 2
+        if left < task.tolerance and damping < 1e-2:
             return at, True
         moved = plus(at.parameters, -1.0, start)
         for a in along(0, q):
@@ -205,7 +207,7 @@ class Minima(NamedTuple):
     discrepancy: np.ndarray  # (r,)
     converged: np.ndarray  # (r,)
     fitted: np.ndarray  # (r, p, p)
-    inverse_information: np.ndarray  # (r, q, q), for one observation. NaN where it is singular
+    inverse_information: np.ndarray  # (r, q, q), for one observation. A fit without it has not converged
 
 
 def minimise_each(
@@ -217,10 +219,10 @@ def minimise_each(
         found.discrepancy[r], found.converged[r] = at.value, converged
         copy_into(found.parameters[r], at.parameters)
         copy_into(found.fitted[r].ravel(), at.state.fitted.ravel())
-        if converged and found.inverse_information.size:
+        if found.inverse_information.size:
             inverse, log_det = invert(derivatives(task, at, False)[1])
-            if log_det < math.inf:
-                copy_into(found.inverse_information[r].ravel(), inverse.ravel())
+            copy_into(found.inverse_information[r].ravel(), inverse.ravel())
+            found.converged[r] = converged and log_det < math.inf
 
 
 def copy_into(place: np.ndarray, values: np.ndarray) -> None:

@@ -14,7 +14,7 @@ LEAST_RESIDUAL = 0.1  # as a share of a node's variance
 
 
 def starting_values(
-    model: Model, covariances: np.ndarray, means: np.ndarray | None, rng: np.random.Generator
+    model: Model, covariances: np.ndarray, means: np.ndarray | None, seed: int
 ) -> Iterator[np.ndarray]:
     """The start θ (q,) for covariances (G, p, p) and means (G, p), and then random ones without end."""
     values, deviations = np.zeros(len(model.entries)), np.empty((model.n_groups, len(model.nodes)))
@@ -22,6 +22,7 @@ def starting_values(
         own = model.group == g
         values[own], deviations[g] = _of_group(model, own, covariance)
     yield _completed(model, values, deviations, means)
+    rng = np.random.default_rng(seed)
     of_row, of_column = deviations[model.group, model.row], deviations[model.group, model.column]
     paths = (values * of_column / of_row).clip(-0.8, 0.8)
     while True:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -167,6 +168,7 @@ def _fit_rows(
     return None
 
 
+@lru_cache(maxsize=256)
 def _true_values(truth: Truth) -> np.ndarray:
     """Those of the reported parameters, without the rounding error of the fit to the population."""
     q = truth.model.n_parameters
@@ -178,17 +180,18 @@ def _results(fits: batch.Fits, truth: Truth, alpha: float) -> dict[str, Any]:
     failed, true_values = ~fits.converged, _true_values(truth)
     absent = failed[:, None] | ~np.isfinite(fits.estimates + fits.errors + true_values)
     significant = abs(fits.estimates) > -ndtri(alpha / 2) * fits.errors
-    estimate = np.ma.array(fits.estimates, mask=absent)
+
+    def masked(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        return np.ma.array(values, mask=mask) if mask.any() else values  # plain arrays are much quicker
+
+    estimate = masked(fits.estimates, absent)
     return {
         "estimate": dict(zip(batch.reported_names(truth.model), estimate.T, strict=True)),
-        "true_value": np.ma.masked_invalid(true_values[None]),
-        "se": np.ma.array(fits.errors, mask=absent),
-        "significant": np.ma.array(significant, mask=absent),
-        **{
-            name: np.ma.array(values, mask=failed | ~np.isfinite(values))
-            for name, values in fits.statistics.items()
-        },
-        "improper": np.ma.array(fits.improper, mask=failed),
+        "true_value": masked(true_values[None], ~np.isfinite(true_values[None])),
+        "se": masked(fits.errors, absent),
+        "significant": masked(significant, absent),
+        **{name: masked(values, failed | ~np.isfinite(values)) for name, values in fits.statistics.items()},
+        "improper": masked(fits.improper, failed),
         "nonconvergence": failed,
         "model_holds": truth.holds,
     }

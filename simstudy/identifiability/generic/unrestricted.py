@@ -33,6 +33,8 @@ def decide_graph(graph: Any, k: int, *, details: bool = True, seconds: float = S
     >>> [decide_graph(nx.empty_graph(n), 3).answer for n in (5, 6, 7)]
     ['infinite', 'several', 'identified']
     """
+    if not graph.number_of_edges() and len(graph) > 2 * k:  # Anderson and Rubin (1956). It needs no kernel
+        return Decision("identified")
     unjoined = apart(graph)
     decision = Decision("infinite" if _lacks_equations(unjoined, k) else "undecided")  # if time runs out
     with time_limit(seconds, len(graph) * k):
