@@ -76,6 +76,9 @@ class Roles:
 def parameter_table(written: Sequence[Term], options: Options) -> tuple[Roles, list[Row]]:
     """Complete the terms with lavaan's defaults, for each group."""
     terms = _merged(written)
+    first = Roles(terms)
+    place = {name: number for number, name in enumerate([*first.factors, *first.variables])}
+    terms = [_in_order(term, place) for term in terms]
     roles = Roles(terms)
     if (nodes := options.groups * (len(roles.variables) + len(roles.factors))) > MAX_NODES:
         raise InputError(f"a model may have {MAX_NODES:,} variables and factors in all groups, not {nodes:,}")
@@ -87,9 +90,8 @@ def parameter_table(written: Sequence[Term], options: Options) -> tuple[Roles, l
             added.append(term)
         if options.groups * (len(terms) + len(added)) > MAX_ENTRIES:
             raise InputError(f"a model may have at most {MAX_ENTRIES:,} free and fixed parameters")
-    place = {name: number for number, name in enumerate([*roles.factors, *roles.variables])}
     return roles, [
-        _row(_in_order(term, place), term_is_written, group, roles, options)
+        _row(term, term_is_written, group, roles, options)
         for group in range(options.groups)
         for some, term_is_written in ((terms, True), (added, False))
         for term in some
@@ -169,14 +171,14 @@ def _default_value(term: Term, is_written: bool, group: int, roles: Roles, optio
     family, equal = _family(term, roles), options.group_equal
     if family == "loadings":
         return 1.0 if roles.markers[term.left] == term.right and not options.std_lv else math.nan
+    if term.operator == "~~" and term.left == term.right in roles.sole and not is_written:
+        return 0.0
     if family == "lv.variances" and options.std_lv:
         freed = group and not is_written and "loadings" in equal and "lv.variances" not in equal
         return math.nan if freed else 1.0
     if is_written:
         return math.nan
-    if term.operator == "~~" and term.left == term.right:
-        return 0.0 if term.left in roles.sole else math.nan
-    if family == "lv.covariances":
+    if family == "lv.covariances" and term.right in roles.factors:
         return 0.0 if options.orthogonal else math.nan
     if family == "intercepts":
         return 0.0 if options.growth else math.nan
@@ -197,6 +199,4 @@ def _family(term: Term, roles: Roles) -> str | None:
         return "means" if latent else "intercepts"
     if term.left == term.right:
         return "lv.variances" if latent else "residuals"
-    if latent and term.right not in roles.factors:
-        return None
     return "lv.covariances" if latent else "residual.covariances"

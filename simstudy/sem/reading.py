@@ -150,7 +150,7 @@ def require_effects(model: Model) -> None:
 
 
 def _tied(rows: Sequence[Row]) -> tuple[np.ndarray, np.ndarray]:
-    """`offset` and `weights`, with one parameter for each tie. If a row is fixed, so are those tied to it."""
+    """`offset` and `weights`, with one parameter for each tie. A tie takes its first fixed value."""
     names, fixed = {row.entry.name for row in rows}, dict[str, float]()
     tie_of = {row.entry.name: row.tie for row in rows}
     ties = [tie_of.get(row.tie, row.tie) if "~" in row.entry.label else row.tie for row in rows]
@@ -163,11 +163,11 @@ def _tied(rows: Sequence[Row]) -> tuple[np.ndarray, np.ndarray]:
     if len(free) > MAX_PARAMETERS:
         raise InputError(f"a model may have at most {MAX_PARAMETERS:,} parameters, not {len(free):,}")
     offset, weights = np.zeros(len(rows)), np.zeros((len(rows), len(free)))
-    for number, (row, tie) in enumerate(zip(rows, ties, strict=True)):
+    for number, tie in enumerate(ties):
         if tie in free:
             weights[number, free[tie]] = 1
         else:
-            offset[number] = fixed[tie] if math.isnan(row.value) else row.value
+            offset[number] = fixed[tie]
     return offset, weights
 
 

@@ -110,7 +110,7 @@ def test_a_value_is_an_axis_along_which_plan_solves():
         "replicates": 1500,
         "grid": {"population": "y ~ effect*x", "model": "y ~ x", "N": 200, "effect": 0.3},
     }
-    found = simstudy.plan(design, axis="effect", workers=1).set_index("parameter").loc["y~x"]
+    found = simstudy.plan(design, parameter="y~x", axis="effect", workers=1).iloc[0]
     assert found["effect"] == pytest.approx(2.8 / 200**0.5, abs=0.012)
 
 
