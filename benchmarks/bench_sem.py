@@ -56,7 +56,7 @@ suppressMessages(library(lavaan))
 given <- read.csv(file("stdin"))
 samples <- split(given[-1], given$sample)
 fit <- function(some) suppressWarnings(lavaanList(
-  "{model}", dataList = some, cmd = "{command}", store.slots = c("partable", "test"), store.failed = TRUE{more}))
+  "{model}", dataList = some, cmd = "{command}", store.slots = c("partable", "test"){more}))
 invisible(fit(samples[1:2]))
 seconds <- system.time(found <- fit(samples))
 cat(sum(seconds[1:2]) / length(samples), sum(found@meta$ok))
