@@ -128,7 +128,7 @@ def _parts(value: Any) -> list[Any]:
     reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(reduced, str):  # the name of a global
         return [reduced]
-    build, arguments, state, items, pairs, *_ = [*reduced, None, None, None]
+    build, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     state = without_cached(state, type(value)) if isinstance(state, dict) else state
     return [build, arguments, state, list(items or ()), list(pairs or ())]
 

@@ -13,15 +13,15 @@ def engine_revisions(study: Study, calls_r: bool) -> list[Revision]:
     rules: WarningRules = study.warning_rules
     raises = any(each.action == "error" for each in rules.filters) or "raise" in rules.float_errors.values()
     return [
-        Revision("r-seeds", "R has come to get other seeds", lambda cell, arm: calls_r),
+        Revision("r-seeds", "the seeds that R is given have changed", lambda cell, arm: calls_r),
         Revision(
             "missing-values",
-            "a NaN for one parameter has come to fail only that parameter, and pd.NA to mean None",
+            "a NaN for one parameter fails only that parameter, and pd.NA means None",
             shows_in=_failed_by_one_missing_value,
         ),
         Revision(
             "warning-filters",
-            "a study's own filters have come to turn its warnings into errors",
+            "a study's own filters can turn its warnings into errors",
             lambda cell, arm: raises,
             lambda rows: rows["warning"].null_count < len(rows),
         ),

@@ -28,6 +28,11 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def no_workers(monkeypatch):
+    monkeypatch.setattr("simstudy.engine.execute.pool._pickled", lambda design: None)
+
+
 def study(generate=lambda rng: rng.normal(size=5), analyse=lambda x: {"m": np.mean(x)}, **more):
     return SimpleNamespace(generate=generate, analyse=analyse, **more)
 
@@ -102,6 +107,7 @@ def test_an_unsound_study_is_refused_before_a_folder_is_made(toy, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_a_new_method_is_put_to_the_proof_too():
     toy = study(
         analyse=lambda x, method: {"m": OWN.random() if method == "b" else x[0]}, methods={"method": "a"}
@@ -120,10 +126,12 @@ SOUND = {
 
 
 @pytest.mark.parametrize("toy", SOUND.values(), ids=SOUND)
+@pytest.mark.usefixtures("no_workers")
 def test_a_sound_study_may_have_data_or_results_that_never_vary(toy):
     assert run(toy).computed == 30
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_a_study_that_draws_nothing_runs_with_one_replicate():
     assert run(study(lambda rng: [1.0]), 1).rows()["m"].tolist() == [1]
 
@@ -207,6 +215,7 @@ def test_a_studys_own_filters_and_seterr_hold(is_file):
 
 
 @pytest.mark.parametrize("declared", [{}, {"columns": {"m": float}}])
+@pytest.mark.usefixtures("no_workers")
 def test_a_typo_is_shown_at_once_and_stops_the_run_after_fifty_calls(declared, caplog):
     def analyse(x):
         count_a_call()
@@ -217,6 +226,7 @@ def test_a_typo_is_shown_at_once_and_stops_the_run_after_fifty_calls(declared, c
     assert calls() == 51 and "Replicate 0 at N=" in caplog.text and "meen" in caplog.text
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_a_method_that_seldom_converges_is_no_typo():
     def analyse(u):
         if u > 0.01:
@@ -278,6 +288,7 @@ def test_a_table_is_a_result_with_a_row_for_each_parameter(table, parameters):
     assert computed(study(analyse=lambda x: table[:1].reset_index(drop=True)), (0, 1))["est"][0] == 1
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_a_ragged_study_may_leave_results_out():
     toy = study(analyse=lambda x, g: {"m": x[0], f"only_{g}": g}, axes={"g": [1, 2]}, ragged=True)
     rows = run(toy, 3).rows()

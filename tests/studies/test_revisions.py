@@ -44,7 +44,7 @@ def test_a_run_begun_after_the_change_resumes(tmp_path):
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        ("one_nan", "fail only that parameter"),
+        ("one_nan", "fails only that parameter"),
         ("na", "pd.NA"),
         ("warning", "own filters"),
         ("plain,all_nan", None),
