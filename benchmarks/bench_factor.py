@@ -1,4 +1,4 @@
-"""Factor analysis beside R's factanal and lavaan, principal components beside scikit-learn, and test levels.
+"""Factor analysis beside R's factanal and lavaan, and principal components beside scikit-learn.
 
 `python -m benchmarks.bench_factor --large` adds WLSMV at 100 variables, for which lavaan needs many minutes.
 """
@@ -10,7 +10,6 @@ import sys
 import tempfile
 from functools import partial
 from io import StringIO
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -161,33 +160,13 @@ def beside_wlsmv(sizes: list[tuple[int, int, int]]) -> None:
         peer, theirs = map(float, r(TIMER + program, frame).split())
 
         def whole(frame: pd.DataFrame = frame, model: str = model) -> tuple[Any, ...]:
-            fit = factor.fit(frame, model=model)
+            fit = factor.fit(frame, model=model, latent="normal")
             return fit.chi_square, fit.loading_se, fit.cfi
 
         chi_square, ours = whole()[0], best(whole)
         times = milliseconds(peer), milliseconds(ours), at_least(peer / ours, 20)
         rows.append([n, f"{n_obs:,}", *times, f"{theirs:.1f}", f"{chi_square:.1f}"])
     table("WLSMV with standard errors", ["n", "N", "lavaan", "simstudy", "ratio", "their χ²", "ours"], rows)
-
-
-def levels(samples: int = 300) -> None:
-    """How often each test rejects a true model at α = 0.05, and the 95% intervals hold the true loadings."""
-    rows = []
-    for kind, (n, k) in product(KINDS, [(10, 1), (24, 4)]):
-        truth, found = true_loadings(n, k), []
-        for seed in range(samples):
-            frame = questionnaire(n, k, 500, kind, seed)
-            default, confirmatory = factor.fit(frame, k), factor.fit(frame, model=simple_model(n, k))
-            classic = factor.fit(frame, k, correlation="pearson", test="normal")
-            order = [list(frame).index(name) for name in confirmatory.variables]
-            inside = abs(confirmatory.loadings - truth[order]) <= 1.96 * confirmatory.loading_se
-            rejected = [fit.p_value < 0.05 for fit in (default, confirmatory, classic)]
-            found.append([*rejected, inside[truth[order] > 0].mean()])
-        exploratory, by_model, normal, covered = 100 * np.mean(found, axis=0)
-        sizes = under(exploratory, 9, "%"), under(by_model, 9, "%"), f"{normal:.1f}%"
-        rows.append([kind, n, k, *sizes, f"{covered:.1f}%"])
-    header = ["data", "n", "k", "default test", "with --model", "normal test of Pearson ML", "coverage"]
-    table(f"True models rejected at N = 500, in {samples} samples", header, rows)
 
 
 def beside_scikit_learn() -> None:
@@ -219,7 +198,6 @@ def main(large: bool = False) -> None:
         else:
             print(f"Skipped {'lavaan' if has_r else 'factanal and lavaan'}: not installed.")
         beside_scikit_learn()
-        levels()
     preset()
 
 

@@ -146,6 +146,7 @@ class ConfirmatorySolution(Solution):
         return confirmatory_freedom(self.model, self.metric)
 
 
+@lru_cache(maxsize=8)
 def model_edges(model: Model) -> np.ndarray:
     """The pairs (e, 2) of variables whose residuals may covary."""
     return edge_array([(i, j) for i, j in covarying(model) if j < len(model.variables)])
