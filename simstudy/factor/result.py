@@ -12,7 +12,6 @@ import pandas as pd
 from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor import report, text
-from simstudy.factor.estimation.exploratory import at_bound
 from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference.assessment import STATISTICS
 from simstudy.factor.inference.releases import NO_RELEASES, releases
@@ -23,7 +22,6 @@ from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_factors
 from simstudy.factor.plots import overview
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
 from simstudy.result import Table
-from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,7 +103,7 @@ class FactorFit(ModelFit):
     @property
     def heywood(self) -> tuple[str, ...]:
         """The variables at the bound of Θ."""
-        return tuple(compress(self.variables, at_bound(self.fitted.estimate.theta) & self.has_estimates))
+        return tuple(compress(self.variables, self.fitted.at_bound)) if self.has_estimates else ()
 
     @property
     def improper(self) -> tuple[str, ...]:
@@ -175,7 +173,8 @@ class FactorFit(ModelFit):
     @property
     def residual_correlations(self) -> np.ndarray:
         """One for each of `edges`."""
-        return standardised(self.theta)[0][tuple(self.fitted.specification.edges.T)]
+        (i, j), theta = self.fitted.specification.edges.T, self.theta
+        return theta[i, j] / np.sqrt(theta[i, i] * theta[j, j])
 
     @property
     def standard_deviations(self) -> np.ndarray:

@@ -95,7 +95,7 @@ class Scoring:
     def weights(self, method: str) -> np.ndarray:
         """What complete, standardised rows are multiplied by (n, k)."""
         if method == "bartlett":
-            return _bartlett_weights(self.loadings, self.theta)
+            return _bartlett_weights(self.loadings, self.implied)
         covariance = self.implied if self.correlation is None else self.correlation
         return np.linalg.solve(covariance, self.loadings @ self.phi)
 
@@ -122,11 +122,11 @@ class Scoring:
             completed = patterns.values.copy()
             patterns.complete(completed, np.linalg.inv(self.implied))
             return completed @ self.weights(method)
-        scores = np.empty((len(rows), len(self.phi)))
+        scores, implied = np.empty((len(rows), len(self.phi))), self.implied
         for gaps, alike in zip(
             patterns.gaps, np.split(patterns.order, patterns.counts.cumsum()[:-1]), strict=True
         ):
-            weights = _bartlett_weights(self.loadings[~gaps], self.theta[~gaps][:, ~gaps])
+            weights = _bartlett_weights(self.loadings[~gaps], implied[~gaps][:, ~gaps])
             scores[alike] = rows[alike][:, ~gaps] @ weights
         scores[np.isnan(rows).all(axis=1)] = np.nan
         return scores
@@ -144,9 +144,12 @@ class Scoring:
         return rows
 
 
-def _bartlett_weights(loadings: np.ndarray, theta: np.ndarray) -> np.ndarray:
-    """Θ⁻¹P A⁻¹ (n, k). They are NaN for a factor that these variables do not determine."""
-    weighted = np.linalg.solve(theta, loadings)
+def _bartlett_weights(loadings: np.ndarray, implied: np.ndarray) -> np.ndarray:
+    """Θ⁻¹P A⁻¹ (n, k). They are NaN for a factor that these variables do not determine.
+
+    Σ gives the same weights as Θ, and also where a residual variance is zero.
+    """
+    weighted = np.linalg.solve(implied, loadings)
     precision = loadings.T @ weighted
     inverse = np.linalg.pinv(precision, rcond=1e-12, hermitian=True)
     return np.where((inverse @ precision).diagonal() > 1 - 1e-6, weighted @ inverse, np.nan)

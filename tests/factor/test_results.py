@@ -166,3 +166,11 @@ def test_a_result_survives_pickling(asked):
     fit = factor.fit(draw("opposed", 200), **asked)
     printed = json.dumps(fit.to_dict(), allow_nan=False)
     assert json.dumps(pickle.loads(pickle.dumps(fit)).to_dict()) == printed
+
+
+def test_a_sole_indicator_is_its_factor_and_no_heywood_case():
+    rows = draw("normal", 300)
+    fit = factor.fit(rows, model="A =~ x1 + x3 + x5; B =~ x2")
+    assert (fit.improper, fit.determinacy()[1]) == ((), pytest.approx(1))
+    assert np.corrcoef(fit.scores("bartlett")["B"], rows[:, 1])[0, 1] == pytest.approx(1)
+    assert fit.to_dict()["uniquenesses"][3] == 0

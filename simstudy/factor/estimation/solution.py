@@ -99,6 +99,11 @@ class Solution(Fitted, ABC):
     def factor_count(self) -> int:
         return self.specification.k
 
+    @property
+    def at_bound(self) -> np.ndarray:
+        """The Heywood cases (n,)."""
+        return at_bound(self.estimate.theta)
+
     @cached_property
     def scale(self) -> np.ndarray:
         """What standardises the estimates (n,): for a confirmatory model or FIML, the fitted deviations."""
@@ -144,6 +149,14 @@ class ConfirmatorySolution(Solution):
     @cached_property
     def freedom(self) -> Freedom:
         return confirmatory_freedom(self.model, self.metric)
+
+    @property
+    def at_bound(self) -> np.ndarray:
+        """A variance that the model fixes, as it does a sole indicator's at zero, is no Heywood case."""
+        model, theta = self.model, self.estimate.theta.copy()
+        fixed = np.setdiff1d(np.arange(len(theta)), model.row[model.is_variance & model.free])
+        theta[fixed, fixed] = 1.0
+        return at_bound(theta)
 
 
 @lru_cache(maxsize=8)
