@@ -122,9 +122,14 @@ def _run_blocks(
         if vectorised:
             keep = range(done % block, min(block, stop - number * block))
             size = keep.stop if steps.study.part_blocks else block
+        began = time.perf_counter() if vectorised else math.inf
         results = steps.run(number, size, caught)
         if may_defer and any(type(result) is EachReplicate for result, _ in results):
-            keep, by_arm = _run_one_by_one(steps, number, keep, results, budget, seeding, caught)
+            # To stop within a block means doing its shared work again, so go on until that is repaid.
+            repaid = time.perf_counter() + 4 * (time.perf_counter() - began)
+            longer = _Budget(max(budget.deadline, repaid), budget.room)
+            keep, by_arm = _run_one_by_one(steps, number, keep, results, longer, seeding, caught)
+            budget.room = longer.room
             one_by_one |= {len(outcomes) + arm: own for arm, own in by_arm.items()}
             results = [(None, None) if arm in by_arm else each for arm, each in enumerate(results)]
         for result, warning in results:

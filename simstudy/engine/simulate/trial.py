@@ -119,8 +119,9 @@ def _turns(study: Study, cells: Sequence[Cell]) -> Iterator[tuple[Cell, int]]:
 
 def _first_outcomes(steps: Steps, block: int) -> list[Outcome]:
     """Each arm's outcome in a block, or in its first replicate if the arm takes them one by one."""
-    results = steps.run(block, steps.block, [])
-    outcomes = [Outcome(result, size=steps.block, block=steps.vectorised) for result, _ in results]
+    size = 1 if steps.study.part_blocks and steps.study.columns else steps.block  # shapes need a whole one
+    results = steps.run(block, size, [])
+    outcomes = [Outcome(result, size=size, block=steps.vectorised) for result, _ in results]
     for arm, (result, _) in steps.run_replicate(block * steps.block, results, []):
         outcomes[arm] = Outcome(result)
     return outcomes
