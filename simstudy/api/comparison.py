@@ -19,7 +19,7 @@ def differences(
     """Yield the row and column of each value that differs by more than the relative `tolerance`.
 
     Warnings and the wording of errors count only at a tolerance of 0. The `volatile` columns never do, and
-    nor does a row that timed out.
+    nor do the results of a failed row, or a row that timed out.
 
     >>> list(differences([{"mean": 1.0, "took": 0.5}], [{"mean": 2.0, "took": 0.6}], 1e-6, ["took"]))
     [(0, 'mean')]
@@ -32,7 +32,7 @@ def differences(
         if errors.count(None) == 1:
             yield row, "error"
             continue
-        for name in {**one, **other}:
+        for name in {**one, **other} if errors[0] is None else ["error"]:
             if name not in ignored and not are_close(one.get(name), other.get(name), tolerance):
                 yield row, name
 

@@ -115,8 +115,8 @@ def test_data_loaded_by_the_file_is_part_of_its_version(write):
 @pytest.mark.parametrize(
     ("declaration", "names"),
     [
-        ("", ["big_rate", "x_mean", "x_sd"]),
-        ("from simstudy import measures", ["big_rate", "x_mean", "x_sd"]),
+        ("", ["big_rate", "x_mean", "x_sd", "word"]),
+        ("from simstudy import measures", ["big_rate", "x_mean", "x_sd", "word"]),
         ("from simstudy import measures\nmeasures = [measures.mean('x'), [measures.mean('N')]]", ["x", "N"]),
         ("from simstudy.measures import *\nmeasures = {'share': rate('big')}", ["share"]),
         ("from simstudy.measures import rate\nmeasures = rate('big')", ["big_rate"]),
@@ -125,7 +125,7 @@ def test_data_loaded_by_the_file_is_part_of_its_version(write):
 def test_ways_to_declare_measures(write, declaration, names):
     done = simstudy.run(write(PLAIN + declaration), **QUIET)
     assert [measure["name"] for measure in done.measures] == names
-    assert list(done.summary["measure"].unique()) == [*names, "failures", "seconds"]
+    assert list(done.summary["measure"].str.removesuffix("=w").unique()) == [*names, "failures", "seconds"]
 
 
 def test_conventional_names_bring_the_usual_measures(write):
