@@ -85,8 +85,8 @@ class MinorTests:
         needed = {
             "search": True,
             "fill": self.criterion == "fill",
-            "edges": not self.rank_test.by_edge,
             "score": bool(self.rank_test.rows),
+            "edges": not self.rank_test.by_edge,  # for the sign check, which a fit leaves out
             "focus": self.rank_test.method.startswith("focused"),
         }
         return [kernel for kernel in needed if needed[kernel]]

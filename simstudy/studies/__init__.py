@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.engine.design.study import Study
+from simstudy.engine.execute import launch
 from simstudy.errors import unknown
 from simstudy.userstudy import load
 from simstudy.userstudy.r import simdesign
@@ -36,6 +37,7 @@ def find_study(source: Any) -> Study:
         return load.from_object(simdesign.study_of(Path(name)))
     if name not in built_in():
         raise unknown("study", name, [*built_in(), "FILE.py", "FILE.R"])
+    launch.preload([f"{__name__}.{name}"])
     module = import_module(f"{__name__}.{name}")
     study = checked(module, name, str(module.version))
     return load.Portable(**vars(study), recipe=lambda: (_on_worker, (name, _edition(study))))

@@ -21,6 +21,7 @@ import numpy as np
 
 from simstudy.engine.design.axes import Axis, inferred, python_name
 from simstudy.engine.design.study import EachReplicate, Settings, place, values
+from simstudy.engine.execute import launch
 from simstudy.errors import InputError, checked_keywords, listing, unknown
 from simstudy.studies import built_in
 from simstudy.studies._own import OwnFunction, Scoring
@@ -91,6 +92,7 @@ class Extension:
 
     def __init__(self, name: str, added: dict[str, Any]) -> None:
         self.name, self._added = name, added
+        launch.preload([f"simstudy.studies.{name}"])
         self._base: Any = import_module(f"simstudy.studies.{name}")
         self.base_version = str(self._base.version)
         for inherited in _INHERITED:

@@ -32,7 +32,6 @@ DECISIONS = {
 }
 
 version = 1
-threads = True
 part_blocks = True
 axes = _populations.AXES
 resolve = _populations.resolve
