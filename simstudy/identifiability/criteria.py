@@ -1,11 +1,11 @@
 """The three criteria that certify a model from its kept tests. Each contains the one before.
 
-- `cover`, the paper's: some component of the kept graph has an odd cycle, and holds all n variables.
+- `cover` (Stafeev, 2011): some component of the kept graph has an odd cycle, and holds all n variables.
 - `closure`: the variables of such a component are known, and known vertices make all the others known.
 - `fill`: blocks of C = ΛΛ' that have rank k fix further entries of C, until all are fixed.
 
-These are the formulas. `batch/graph_search.py` and `batch/filling.py` apply them to many samples, and
-`judge.py` is how the rest of the package asks for them.
+These are the formulas. `_kernels.graph_search` and `_kernels.filling` apply them to many samples, and
+`judge` is how the rest of the package asks for them.
 
 A *mask* is an int64 with one bit for each of 64 replicates, so `&` and `|` are "and" and "or" for all 64.
 """

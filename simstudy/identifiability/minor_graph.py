@@ -1,4 +1,7 @@
-"""The minor graph: its vertices are k-subsets I of the variables, and its edges the minors det Σ_IJ."""
+"""The minor graph: its vertices are k-subsets I of the variables, and its edges the minors det Σ_IJ.
+
+It is Stafeev's (2011). I and J are joined if they share no variable and no residual edge.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache

@@ -1,6 +1,6 @@
 """`exact`: a test of an edge {I, J} that holds its level at every N, for normal data.
 
-It depends only on r, the k-th canonical correlation of X_I and X_J.
+It depends only on r, the k-th canonical correlation of X_I and X_J (Hotelling, 1936).
 """
 
 from simstudy.identifiability._kernels.edge_tests import EdgeRule, edge_correlations, walk_cost

@@ -1,7 +1,7 @@
 """`focused`: `pooled` with its q free variables narrowed to k directions, chosen from X_F alone.
 
 1. M is the correlation matrix of X_F, with zeros on the residual edges.
-2. W is k columns of M, multiplied by M six times. `batch.focusing` computes it.
+2. W is k columns of M, multiplied by M six times. `_kernels.focusing` computes it.
 3. r is the k-th canonical correlation of X_I and Z = X_F W.
 4. The test of r gets nine tenths of the level, and `pooled` a tenth, in case W misses a factor.
 
@@ -15,7 +15,6 @@ import numpy as np
 
 from simstudy.identifiability._kernels import bits
 from simstudy.identifiability._kernels.focus_bound import bound_squares
-from simstudy.identifiability._kernels.focusing import directions as directions  # for `latent` and `em`
 from simstudy.identifiability._kernels.focusing import focus
 from simstudy.identifiability._kernels.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph

@@ -1,6 +1,6 @@
 """`pooled`: one test for each vertex I, of whether the block between I and its whole free set F has rank k.
 
-It depends only on q = |F| and on r, the k-th canonical correlation of X_I and X_F.
+It depends only on q = |F| and on r, the k-th canonical correlation of X_I and X_F (Hotelling, 1936).
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`wald`, the paper's test of an edge {I, J}: the unbiased minor over its standard error is taken as normal.
+"""`wald`, Stafeev's (2011) test of an edge {I, J}: the unbiased minor over its standard error is normal.
 
 Here ν = `dof` = N − 1, (x)_m is `perm(x, m)`, and r_1 ≥ … ≥ r_k are the canonical correlations of X_I
 and X_J.
