@@ -77,9 +77,9 @@ class Expected:
     def certify(self, samples: Samples, alpha: float) -> np.ndarray:
         """Whether each sample is certified. Without observations, a threshold on r² spares the p-values."""
         if samples.rows:
-            return (self.test(samples).p_values < alpha).all(axis=0)
+            return self.test(samples).p_values.max(axis=0) < alpha
         k = self.loadings.shape[1]
-        return (self.squares(samples) > null_law(k, k, samples.n_obs).upper_point(alpha)).all(axis=0)
+        return self.squares(samples).min(axis=0) > null_law(k, k, samples.n_obs).upper_point(alpha)
 
     @cached_property
     def _weights_of_all_variables(self) -> np.ndarray:
