@@ -287,7 +287,7 @@ def test_arrays_that_differ_only_after_the_trial_are_refused_unless_the_row_fail
 def test_a_vector_as_long_as_both_the_block_and_the_parameters_is_refused(tmp_path):
     def toy(true):
         return SimpleNamespace(
-            generate=lambda rng, size: np.tile(np.arange(4.0), (size, 1)),
+            generate=lambda rng, size: rng.normal(np.arange(4.0), 0, (size, 4)),
             analyse=lambda x: {"est": x, "true": true},
             measures=[m.bias("est", "true")],
             block_size=4,
