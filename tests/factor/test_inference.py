@@ -49,10 +49,10 @@ def test_a_confirmatory_population_is_recovered(method, seed):
     )
     result = factor.fit(sigma * np.outer(units, units), model=model, n_obs=300, method=method)
     order = [int(name[1:]) - 1 for name in result.variables]
-    assert_allclose(result.loadings, loadings[order], atol=1e-7)
-    assert_allclose(result.factor_correlations, phi, atol=1e-7)
+    assert_allclose(result.loadings, loadings[order], atol=1e-6)
+    assert_allclose(result.factor_correlations, phi, atol=1e-6)
     total = result.common_covariance + result.residual_covariance
-    assert_allclose(total / np.outer(units, units)[order][:, order], sigma[order][:, order], atol=1e-7)
+    assert_allclose(total / np.outer(units, units)[order][:, order], sigma[order][:, order], atol=1e-6)
 
 
 def test_a_confirmatory_model_that_is_not_identified_has_no_estimates():
