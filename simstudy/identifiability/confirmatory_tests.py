@@ -65,7 +65,10 @@ class PairTests:
     @cached_property
     def _needed(self) -> int:
         """How many of the strongest pairs fix every parameter. All of them do, since the route is `pure`."""
-        return bisect_left(range(len(self.tests)), True, key=self._suffice)
+        low, high = 0, int(self.pattern.pure.sum())
+        while high < len(self.tests) and not self._suffice(high):  # few pairs are quicker to judge
+            low, high = high + 1, 2 * high
+        return bisect_left(range(len(self.tests)), True, low, min(high, len(self.tests)), key=self._suffice)
 
     @property
     def p_value(self) -> float:

@@ -1,6 +1,6 @@
 """A fitted structural equation model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,11 @@ from simstudy import style
 from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor import report
-from simstudy.factor.inference.assessment import STATISTICS, Assessment
+from simstudy.factor.inference.assessment import STATISTICS
 from simstudy.factor.inference.releases import NO_RELEASES
+from simstudy.factor.model_fit import ModelFit
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
-from simstudy.result import Result, Table
+from simstudy.result import Table
 from simstudy.sem import text
 from simstudy.sem.estimation import Minimum
 from simstudy.sem.local_rank import local_rank
@@ -35,7 +36,7 @@ _FINDINGS = (
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class SemFit(Assessment, Result):
+class SemFit(ModelFit):
     """What `fit` found. `print` shows what the command shows.
 
     The table, test, indices and identification are computed when they are first read.
@@ -43,8 +44,6 @@ class SemFit(Assessment, Result):
     Attributes:
         samples: Each group's data.
         groups: The groups' names, if there are several.
-        identify: Returns `simstudy.identifiability.identification` for these data and this model.
-        is_identified: Whether a model is identified for almost all values.
     """
 
     model: Model
@@ -52,8 +51,6 @@ class SemFit(Assessment, Result):
     samples: tuple[Sample, ...]
     groups: tuple[str, ...]
     group_notes: tuple[str, ...]
-    identify: Callable[[], Any]
-    is_identified: Callable[[Model], bool]
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -92,24 +89,7 @@ class SemFit(Assessment, Result):
 
     @property
     def has_estimates(self) -> bool:
-        """False if other estimates, as near to these as one likes, fit exactly as well."""
         return not (self.converged and self.fitted.deficit)
-
-    @cached_property
-    def _shown(self) -> Any:
-        return self.identify()
-
-    @property
-    def generic(self) -> str:
-        """What holds for almost all values, as in `check`: `identified`, `several` and so on."""
-        return self._shown.generic
-
-    @property
-    def identified(self) -> bool | None:
-        """True if the data show the solution to be unique, False if it has rivals, and otherwise None."""
-        if not self.has_estimates or self.generic in ("several", "infinite"):
-            return False
-        return self._shown.identified or None
 
     @property
     def identification(self) -> str:
@@ -123,19 +103,13 @@ class SemFit(Assessment, Result):
             return self._shown.undetermined
         return local_rank(self.model, self.minimum.parameters).undetermined or self._shown.undetermined
 
-    @cached_property
+    @property
     def improper(self) -> tuple[str, ...]:
-        """In words, each way in which no real variables could have these estimates."""
         return (
             tuple(text.improper(self.model, self.minimum.parameters, self.groups))
             if self.has_estimates
             else ()
         )
-
-    @property
-    def headline(self) -> str:
-        """Whether the model fits, and whether its estimates are proper, unbiased and the only solution."""
-        return text.headline(self)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simstudy.errors import counted, listing
+from simstudy.errors import listing
 from simstudy.factor import report
 from simstudy.result import Table
 from simstudy.sem.estimation import is_improper
@@ -25,19 +25,6 @@ _TITLES = {
 }
 
 
-def headline(fit: "SemFit") -> str:
-    sentences = [report.fit_sentence(fit.fit_test)]
-    if fit.improper:
-        sentences.append(f"The solution is IMPROPER: {'; '.join(fit.improper)}.")
-    if not fit.has_estimates:
-        sentences.append("It is not identified, so no estimates are given.")
-    elif fit.identified:
-        sentences.append("If the model holds, it is identified.")
-    elif fit.generic != "identified":
-        sentences.append("The estimates are one solution among possibly several.")
-    return " ".join([*sentences, *report.data_sentences(group.moments for group in fit.fitted.groups)])
-
-
 def identification(fit: "SemFit", proved: str, *, has_test: bool) -> str:
     """The sentence on what is `proved` of the model, and where that is not all, the rank at the estimates."""
     if not fit.has_estimates:
@@ -45,9 +32,11 @@ def identification(fit: "SemFit", proved: str, *, has_test: bool) -> str:
         if fit.generic == "identified":
             return f"The model is identified for almost all values, but not at these estimates. {others}"
         return f"{others} `check` with the same model says more."
-    if has_test or not fit.converged:
+    if has_test:
         return proved
-    return f"{proved} At the estimates its {counted(fit.rank, 'parameter')} are locally identified."
+    if not fit.converged:
+        return "We have no test of that from data."
+    return f"We have no test of that from data. At the estimates the Jacobian has full rank, {fit.rank:,}."
 
 
 def improper(model: Model, parameters: np.ndarray, groups: Sequence[str]) -> Iterator[str]:
@@ -108,12 +97,12 @@ def _estimates(fit: "SemFit") -> Iterator[Table]:
     """A table for each kind of parameter in each group. Entries that are fixed at zero are left out."""
     table = fit.parameters[fit.parameters["free"] | (fit.parameters["estimate"] != 0)]
     kinds = table["op"].mask((table["op"] == "~~") & (table["lhs"] == table["rhs"]), "variances")
+    shown, positions = _shown(table), table.groupby(["group", kinds]).indices
     for group in [*range(1, fit.model.n_groups + 1), 0]:
+        where = f", group {fit.groups[group - 1]}" if fit.groups and group else ""
         for kind, title in _TITLES.items():
-            rows = table[(kinds == kind) & (table["group"] == group)]
-            if len(rows):
-                where = f", group {fit.groups[group - 1]}" if fit.groups and group else ""
-                yield Table(title + where, _shown(rows))
+            if (group, kind) in positions:
+                yield Table(title + where, shown.take(positions[group, kind]))
 
 
 def _shown(rows: pd.DataFrame) -> pd.DataFrame:

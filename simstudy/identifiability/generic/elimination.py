@@ -165,9 +165,10 @@ def _group_equations(
     for i in range(m):
         check_time()
         yield plus_row_times(intercepts[i], i, means)
-        for j in range(m):
+        for j, row in enumerate(with_residuals):
             yield plus_row_times(with_residuals[i][j], i, covariance[j])
-            yield plus_row_times(residuals.get((j, i), {}), i, with_residuals[j])
+            if (j, i) in residuals or any(map(row.__getitem__, paths[i])):  # most are 0 = 0
+                yield plus_row_times(residuals.get((j, i), {}), i, row)
 
 
 def _degree(polynomial: Polynomial) -> int:
@@ -187,11 +188,10 @@ def _add_product(total: Polynomial, left: Polynomial, right: Polynomial) -> Poly
 def _substituted(polynomial: Polynomial, solved: dict[int, Polynomial]) -> Polynomial:
     total: Polynomial = {}
     for monomial, value in polynomial.items():
-        term = {tuple(x for x in monomial if x not in solved): value}
-        for x in monomial:
-            if x in solved:
-                term = _add_product({}, term, solved[x])
-        _add_product(total, term, {(): 1})
+        term = {(): value}
+        for x in monomial[1:]:
+            term = _add_product({}, term, solved.get(x, {(x,): 1}))
+        _add_product(total, term, solved.get(monomial[0], {monomial[:1]: 1}) if monomial else {(): 1})
     return total
 
 
