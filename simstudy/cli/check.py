@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from simstudy.cli import _shared
-from simstudy.cli._lavaan import lavaan_options
+from simstudy.cli import _models, _shared
 
 
 @click.command()
@@ -15,7 +14,7 @@ from simstudy.cli._lavaan import lavaan_options
 @_shared.edges_option
 @_shared.model_option
 @click.option("--groups", type=int, metavar="G", help="Without FILE: decide --model in this many groups.")
-@lavaan_options
+@_models.lavaan_options
 @click.option("-n", "n", type=int, help="Without FILE: decide the graph alone, on this many variables.")
 @click.option(
     "--loadings", type=_shared.INPUT, metavar="FILE", help="Without FILE: decide at these loadings."
@@ -34,12 +33,7 @@ from simstudy.cli._lavaan import lavaan_options
 )
 @click.option("--criterion", default="fill", show_default=True, help="cover, closure or fill.")
 @click.option("--alpha", type=float, default=0.05, show_default=True, help="The risk of a false certificate.")
-@_shared.correlation_option
-@_shared.ordinal_option
-@_shared.latent_option
-@_shared.missing_option
-@_shared.weights_option
-@_shared.cluster_option
+@_models.moments_options
 @_shared.reading_options
 @_shared.table_option("--save", "a table of the tests or, without FILE, of the witness")
 @_shared.plot_option

@@ -184,13 +184,13 @@ def _results(fits: batch.Fits, truth: Truth, alpha: float) -> dict[str, Any]:
     def masked(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return np.ma.array(values, mask=mask) if mask.any() else values  # plain arrays are much quicker
 
-    estimate = masked(fits.estimates, absent)
+    estimate, untested = masked(fits.estimates, absent), failed | (truth.model.df <= 0)
     return {
         "estimate": dict(zip(batch.reported_names(truth.model), estimate.T, strict=True)),
         "true_value": masked(true_values[None], ~np.isfinite(true_values[None])),
         "se": masked(fits.errors, absent),
         "significant": masked(significant, absent),
-        **{name: masked(values, failed | ~np.isfinite(values)) for name, values in fits.statistics.items()},
+        **{name: masked(values, untested | ~np.isfinite(values)) for name, values in fits.statistics.items()},
         "improper": masked(fits.improper, failed),
         "nonconvergence": failed,
         "model_holds": truth.holds,

@@ -59,6 +59,20 @@ def test_random_path_models_agree_with_a_numerical_rank_and_a_search_for_rivals(
     assert answers >= {"identified", "infinite"}
 
 
+@pytest.mark.parametrize(
+    ("more", "answer"),
+    [
+        ("", "identified"),
+        ("; G =~ A + B", "infinite"),
+        ("; A ~~ 0*A + 0*B", "infinite"),
+        ("; x6 ~ B + x1; x6 ~~ x1", "infinite"),
+    ],
+)
+def test_spare_indicators_change_no_answer(more, answer):
+    text = "A =~ x1 + x2 + x3 + x4 + x5 + x6; B =~ y1 + y2 + y3 + y4 + y5 + y6; z ~ B"
+    assert decide_model(read_model(text + more), details=False).answer == answer
+
+
 def test_the_command_reads_options_and_draws_any_model(cli):
     found = cli("check", "--model", MODELS["second_order_2"]["syntax"], "--json", "--plot", "w.png").json
     assert (found["generic"], found["df"], found["undetermined"][0]) == ("infinite", 7, "G=~F2")

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-from simstudy.cli import _shared
-from simstudy.cli._lavaan import lavaan_options
+from simstudy.cli import _models, _shared
 from simstudy.errors import InputError
 
 
@@ -14,30 +13,15 @@ from simstudy.errors import InputError
 @_shared.file_argument
 @click.option("--model", required=True, metavar="FILE|TEXT", help="lavaan's syntax, or an R script with it.")
 @click.option("--group", metavar="COLUMN", help="Fit the model in each group that this column names.")
-@lavaan_options
+@_models.lavaan_options
 @_shared.reading_options
-@_shared.correlation_option
-@_shared.ordinal_option
-@_shared.latent_option
-@_shared.missing_option
-@_shared.weights_option
-@_shared.cluster_option
+@_models.moments_options
 @click.option(
     "--method", default="auto", help="ml, dwls, uls or gls.  [default: dwls for ordinal items, else ml]"
 )
-@click.option(
-    "--test",
-    default="auto",
-    help="scaled, normal or small_sample.  [default: scaled unless the rows look normal]",
-)
-@click.option("--se", default="auto", help="robust or normal.  [default: robust unless the rows look normal]")
-@click.option("--starts", type=int, help="How many starts to try.  [default: as many as the fit calls for]")
-@_shared.seed_option
+@_models.inference_options
 @_shared.table_option("--save", "the table of parameters")
-@_shared.table_option("--scores", "the factor scores")
-@click.option(
-    "--score-method", type=click.Choice(["regression", "bartlett"]), default="regression", show_default=True
-)
+@_models.scores_options
 @_shared.plot_option
 @_shared.json_option
 def command(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from simstudy.errors import listing
-from simstudy.identifiability.checking.wording import counted, pair_list, wrapped
+from simstudy.errors import counted, listing
+from simstudy.identifiability.checking.wording import pair_list, wrapped
 from simstudy.result import Table
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """Validating the options of `check`, and turning them into a model and a sample."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
@@ -11,6 +10,7 @@ from simstudy import moments as sample_moments
 from simstudy.data import Sample, SampleOptions, residual_graph, sample
 from simstudy.data.frames import has_labels
 from simstudy.data.names import default_names
+from simstudy.data.printed import BELOW_LOADINGS, BESIDE_LOADINGS
 from simstudy.errors import InputError, Problems, listing, option
 from simstudy.identifiability.checking.all_tests import default_method
 from simstudy.identifiability.checking.model import MAX_FACTORS, MAX_VARIABLES, FactorModel
@@ -21,11 +21,6 @@ from simstudy.moments import Moments
 
 Method = Literal["wald", "exact", "pooled", "robust", "focused", "focused_robust", "blocks", "expected"]
 Criterion = Literal["cover", "closure", "fill"]
-
-_SUMMARY = re.compile(  # the rows and columns that programs print beside loadings
-    r"(?i)\s*(communalit(y|ies)|uniqueness(es)?|[hu][2²]|com|complexity|totals?|sum|ss loadings|eigenvalues?"
-    r"|(proportion|cumulative|%)( of)? var(iance)?|variance explained)\s*"
-)
 
 
 def agreed(model: FactorModel, n: int | None, k: int | None) -> FactorModel:
@@ -194,7 +189,9 @@ def _loadings_table(name: str, values: Any) -> pd.DataFrame:
             f"factors, but it has {frame.shape[1]:,} columns"
         )
     labels = [*map(str, frame.index)]
-    if summaries := [repr(each) for each in [*map(str, frame.columns), *labels] if _SUMMARY.fullmatch(each)]:
+    beside = [name for name in map(str, frame.columns) if BESIDE_LOADINGS.fullmatch(name.strip())]
+    below = [label for label in labels if BELOW_LOADINGS.fullmatch(label.strip())]
+    if summaries := [repr(each) for each in beside + below]:
         raise InputError(
             f"{option(name)} has {listing(summaries)}, which would be read as a factor or variable. "
             "Keep only the loadings, or rename it."

@@ -23,7 +23,3 @@ def p_text(value: float, *, bound: bool = False) -> str:
 def pair_list(pairs: Iterable[Iterable[str]], most: int) -> str:
     """Pairs of variables as lavaan writes them, up to `most`."""
     return listing(("~~".join(pair) for pair in pairs), most)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -18,7 +18,9 @@ from simstudy.identifiability.generic.limits import SECONDS, time_limit
 from simstudy.identifiability.generic.rank import free_to_move
 from simstudy.identifiability.generic.rivals import STARTS, find_rival, find_witness
 from simstudy.sem.confirmatory import Confirmatory, beyond_factor_model, factor_matrices
-from simstudy.sem.model import MEAN, Model
+from simstudy.sem.model import MEAN, PATH, Model
+
+PLAIN_INDICATORS = 3
 
 
 def decide_model(model: Model, *, details: bool = True, seconds: float = SECONDS) -> Decision:
@@ -37,8 +39,11 @@ def decide_model(model: Model, *, details: bool = True, seconds: float = SECONDS
     with time_limit(seconds, _size(model)):
         if pattern and confirmatory.is_proved(pattern):
             return Decision("identified")
+        core = _without_spare_indicators(model)
         if pattern and pattern.pure.all():
             decision = confirmatory.decide_pure(pattern)
+        elif core is not model and _is_quickly_proved(field, core):
+            return Decision("identified")
         elif len(moving := free_to_move(field, model)):
             decision = _undetermined(model, "infinite", moving)
             if details and (witness := find_witness(model, field.rng, nearby=True)):
@@ -62,8 +67,32 @@ def is_proved(model: Model, *, seconds: float) -> bool:
     with time_limit(seconds, _size(model)):
         if zeros and confirmatory.is_proved(confirmatory.Pattern.of(zeros)):
             return True
-        return not len(free_to_move(field, model)) and has_one_solution(field, model, WORK // 10)
+        return _is_quickly_proved(field, _without_spare_indicators(model))
     return False
+
+
+def _is_quickly_proved(field: Exact, model: Model) -> bool:
+    return not len(free_to_move(field, model)) and has_one_solution(field, model, WORK // 10)
+
+
+def _without_spare_indicators(model: Model) -> Model:
+    """The model with at most `PLAIN_INDICATORS` of each factor. If it is identified, so is the whole.
+
+    A plain indicator has one loading, a variance and perhaps an intercept, all free, and no other entry. Its
+    covariance with another of the same factor then gives its loading.
+    """
+    m, own = len(model.nodes), model.row == model.column
+    loadings = (model.kind == PATH) & model.unconstrained & (model.column >= len(model.variables))
+    others = np.where(own, ~model.unconstrained, model.nonzero & ~loadings)
+    is_plain = np.bincount(model.row[loadings], minlength=m) == model.n_groups
+    is_plain[model.row[others]] = is_plain[model.column[others]] = is_plain[len(model.variables) :] = False
+    spare = set()
+    for factor in range(len(model.variables), m):
+        everywhere = (
+            np.bincount(model.row[loadings & (model.column == factor)], minlength=m) == model.n_groups
+        )
+        spare.update(np.flatnonzero(is_plain & everywhere)[PLAIN_INDICATORS:].tolist())
+    return model.only([name for place, name in enumerate(model.variables) if place not in spare])
 
 
 @lru_cache(maxsize=256)
