@@ -67,7 +67,7 @@ class Roles:
         self.exogenous = _without(self.factors, indicators | outcomes)
         final = _without(outcomes, indicators | predictors)
         self.final = [name for name in self.factors if name in final] + [*_without(final, self.factors)]
-        loadings = [term for term in terms if term.operator == "=~"]
+        loadings = [term for term in terms if term.operator == "=~" and term.left != term.right]
         sizes, uses = Counter(term.left for term in loadings), Counter(term.right for term in loadings)
         self.sole = {term.right for term in loadings if sizes[term.left] == uses[term.right] == 1}
         self.markers = {term.left: term.right for term in reversed(loadings)}
@@ -113,7 +113,7 @@ def _merged(terms: Sequence[Term]) -> list[Term]:
     """One term for each entry, with the modifiers of all its mentions, as in `NA*x1 + a*x1`."""
     found: dict[tuple[str, ...], Term] = {}
     for term in terms:
-        if term.operator in ("=~", "~") and term.left == term.right:
+        if term.operator in ("=~", "~") and term.left == term.right and term.values != (0,):
             raise InputError(f"'{term}' is a path from {term.left} to itself")
         if term.operator == "~" and ":" in term.right:
             raise InputError(f"interactions are not supported: '{term}'. Add the product as a column.")
@@ -170,7 +170,7 @@ def _default_value(term: Term, is_written: bool, group: int, roles: Roles, optio
     """The value at which lavaan fixes an entry that has no modifier, or NaN."""
     family, equal = _family(term, roles), options.group_equal
     if family == "loadings":
-        return 1.0 if roles.markers[term.left] == term.right and not options.std_lv else math.nan
+        return 1.0 if roles.markers.get(term.left) == term.right and not options.std_lv else math.nan
     if term.operator == "~~" and term.left == term.right in roles.sole and not is_written:
         return 0.0
     if family == "lv.variances" and options.std_lv:

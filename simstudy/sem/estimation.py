@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.errors import InputError
 from simstudy.sem import newton
 from simstudy.sem.derivatives import Layout
 from simstudy.sem.model import COVARIANCE, MEAN, PATH, Model
@@ -77,7 +78,8 @@ def estimate(
             best = found
         if tried == 1 and not starts and _is_plain(model, task, found, matrices[0]):
             break
-    assert best is not None
+    if best is None or not best.discrepancy[0] < math.inf:
+        raise InputError("the model's fixed values leave its covariance matrix singular or indefinite")
     parameters = reflected(model, best.parameters[0], start)
     return Minimum(parameters, max(float(best.discrepancy[0]), 0.0), bool(best.converged[0]), tried)
 

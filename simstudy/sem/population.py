@@ -52,7 +52,7 @@ def read_population(text: str, groups: int | None = None, constants: Mapping[str
     values = []
     for entry, _, written, tie in rows:
         is_one = (entry.op == "~~" and entry.lhs == entry.rhs) or (
-            entry.op == "=~" and roles.markers[entry.lhs] == entry.rhs
+            entry.op == "=~" and roles.markers.get(entry.lhs) == entry.rhs
         )
         values.append(by_label.get(tie, float(is_one)) if math.isnan(written) else written)
     entries, no_parameters = tuple(row.entry for row in rows), np.zeros((len(rows), 0))

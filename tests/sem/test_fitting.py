@@ -95,6 +95,15 @@ def test_a_binary_treatment_stays_a_number():
     assert table.loc["indirect", "estimate"] == pytest.approx(a["estimate"] * b["estimate"])
 
 
+def test_a_factor_without_indicators_is_fitted_by_its_paths():
+    data = pd.read_csv(CASES / "scores.csv")
+    result = sem.fit(
+        data, "P =~ 0; P ~~ 1*P; x1 + x2 + x3 + x4 ~ P; x1 + x2 + x3 ~~ 0*x4; x1 ~~ 0*x2 + 0*x3; x2 ~~ 0*x3"
+    )
+    usual = sem.fit(data, "P =~ x1 + x2 + x3 + x4")
+    assert (result.generic, result.chi_square) == ("identified", pytest.approx(usual.chi_square))
+
+
 def test_gaps_get_full_information_and_intercepts():
     data = mediated()
     data.loc[data["m"] > 0.8, "y"] = np.nan
@@ -187,6 +196,7 @@ def test_a_model_that_is_not_identified_gives_no_estimates():
         ({"group": "x", "group_equal": "loading"}, "Did you mean 'loadings'"),
         ({"group": "x"}, "group 1: column 'x' is constant"),
         ({"model": "y ~ c(a, b)*m"}, "modifiers for 2 groups"),
+        ({"model": "x ~~ 1*x + 5*y; y ~~ 1*y"}, "singular or indefinite"),
         ({"std": True}, "unknown keyword"),
     ],
 )

@@ -156,6 +156,8 @@ def _terms(left: str, operator: str, right: str, constants: Mapping[str, float])
                 yield Term(first, "~1", "", **settings)
             elif operator == "~" and second == "0":
                 yield Term(first, "~1", "", values=(0.0,))
+            elif operator == "=~" and second == "0":  # a factor without indicators, as lavaan stores it
+                yield Term(first, "=~", first, values=(0.0,))
             else:
                 yield Term(first, operator, second, **settings)
 

@@ -29,6 +29,7 @@ from simstudy.identifiability.three_blocks.expected import Expected
 from simstudy.moments import Correlation, Latent, Missing, Moments
 from simstudy.moments.margins import looks_heaped, looks_ordinal
 from simstudy.sem.reading import read_model
+from simstudy.sem.samples import moments_for
 
 
 @checked_keywords
@@ -125,8 +126,8 @@ def check(
     if asked and asked.written:
         asked = FactorModel.of(asked.written.only(found.names))
     asked = options.agreed(asked or options.unrestricted_model(found.names, k or 0, edges), n, k)
-    if asked.is_general:
-        return _without_test(asked, criterion, alpha, found, moments)
+    if asked.written and asked.is_general:
+        return _without_test(asked, criterion, alpha, found, moments_for(asked.written, found, **chosen))
     arguments = asked, RankTest.of(moments, test), criterion, alpha
     if expected is not None:
         tests: AllTests = ExpectedTests(*arguments, Expected.of(apart(asked.graph), guess))

@@ -118,7 +118,9 @@ def _equations(field: Exact, model: Model) -> tuple[list[Polynomial], int]:
         with_residuals = _unknowns(point.with_residuals, known[0], numbers)
         covariance = _unknowns(point.covariance, known[1], numbers, symmetric=True)
         means = _unknowns(point.means[:, None], known[2][:, None], numbers)
-        own = {entry: entries[entry] for entry in np.flatnonzero(model.group == group).tolist()}
+        own = {
+            entry: entries[entry] for entry in np.flatnonzero((model.group == group) & model.nonzero).tolist()
+        }
         system += _group_equations(model, own, with_residuals, covariance, [row[0] for row in means])
     return system, next(numbers)
 
