@@ -20,25 +20,30 @@ class Coordinates:
     factor: np.ndarray
 
     @classmethod
+    def standardising(cls, values: np.ndarray) -> "Coordinates":
+        """Centre and scale each column of the rows (N, p), in a way that neither outliers nor ties spoil."""
+        centre = np.array([_middle(column) for column in values.T])
+        spread = np.array([_middle(np.abs(column[column != 0])) for column in (values - centre).T])
+        return cls(centre, spread, np.eye(len(centre)))
+
+    @classmethod
     def sphering(cls, values: np.ndarray, names: Sequence[str]) -> "Coordinates":
-        """Make z uncorrelated, in a way that neither outliers nor ties can spoil. Refuse collinear columns.
+        """Make z uncorrelated too, and refuse collinear columns.
 
         Incomplete rows cannot be rotated, so with any of them z is only standardised.
         """
-        centre = np.array([_middle(column) for column in values.T])
-        deviations = values - centre
-        spread = np.array([_middle(np.abs(column[column != 0])) for column in deviations.T])
-        deviations /= spread
+        standardising = cls.standardising(values)
+        deviations = standardising.apply(values)
         squares = np.einsum("ia,ia->i", deviations, deviations)
         complete = ~np.isnan(squares)
         if complete.all():
             covariance = _resistant_covariance(deviations, squares)
             require_independent(covariance, names)
-            return cls(centre, spread, np.linalg.cholesky(covariance))
+            return replace(standardising, factor=np.linalg.cholesky(covariance))
         deviations = deviations[complete]
         if len(deviations) > 2 * len(names) + 10 and np.ptp(deviations, axis=0).all():
             require_independent(_resistant_covariance(deviations, squares[complete]), names)
-        return cls(centre, spread, np.eye(len(names)))
+        return standardising
 
     def unrotated(self) -> "Coordinates":
         """The coordinates in which each column is only standardised."""

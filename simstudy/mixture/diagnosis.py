@@ -19,17 +19,22 @@ ENDLESS = 200.0  # beyond this |λ|, a component cannot be told from one that is
 WEAK_EVIDENCE = 6.0  # a smaller difference in BIC is not strong evidence (Kass and Raftery, 1995)
 FEW_ROWS = 15
 UNCERTAIN = 0.8
-DETERMINED = 0.98  # an R² within the classes
+DETERMINED = 0.99  # an R² within the classes
 
 
-def outliers(rows: Rows, sphering: Coordinates) -> list[str]:
-    """Name rows that lie several times further out than nearly all the rest."""
+def outlying(rows: Rows, sphering: Coordinates) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row (N,) lies several times further out than nearly all the rest, and how far out."""
     n, p = rows.values.shape
     sphered = sphering.apply(rows.values)
     sphered[np.isnan(sphered)] = 0.0
     distances = np.sqrt(np.einsum("ia,ia->i", sphered, sphered))
     rank = n - 1 - min(max(p + 1, n // 20), n // 2)
-    far = distances > max(10, 4 * np.partition(distances, rank)[rank])
+    return distances > max(10, 4 * np.partition(distances, rank)[rank]), distances
+
+
+def outliers(rows: Rows, sphering: Coordinates) -> list[str]:
+    """Name the outlying rows."""
+    far, distances = outlying(rows, sphering)
     if not far.any():
         return []
     named = listing(rows.labels[far][np.argsort(-distances[far])], 8)
@@ -97,14 +102,16 @@ def cautions(fit: "MixtureFit", *, spurious: bool) -> list[str]:
 
 def _rounding(fit: "MixtureFit", rounding: np.ndarray) -> list[str]:
     """Say where the allowance for rounding matters, and where it is most of a class's spread."""
-    shares = rounding / np.diagonal(fit.model.scales, axis1=1, axis2=2)
+    variances = np.diagonal(fit.model.scales, axis1=1, axis2=2)
+    shares = rounding / variances
     names, found = np.array([repr(name) for name in fit.variables]), []
     if (rounded := shares.max(axis=0) > 0.02).any():
         found.append(f"The fit allows for the rounding of {listing(names[rounded], 8)}.")
     if fit.g == 1 or not rounded.any():
         return found
-    for j in np.flatnonzero((shares > 0.5).any(axis=1)):
-        constant = listing(names[shares[j] > 0.5], 8)
+    heaped = (shares > 0.5) & (np.nanvar(fit.data.values, axis=0) > 4 * variances)
+    for j in np.flatnonzero(heaped.any(axis=1)):
+        constant = listing(names[heaped[j]], 8)
         found.append(f"Class {j + 1} may rest on tied values alone: it has almost no spread in {constant}.")
     if has_few_values(fit.data.values).all():
         found.append(
@@ -118,8 +125,8 @@ def _computed_columns(fit: "MixtureFit") -> list[str]:
     """Name columns that the others all but determine. A curved relation is fitted piece by piece."""
     if fit.g == 1:
         return []
-    correlations = standardised(np.average(fit.model.scales, axis=0, weights=fit.shares))[0]
-    determined = 1 - 1 / np.linalg.pinv(correlations, hermitian=True).diagonal() > DETERMINED
+    inverses = np.linalg.pinv([standardised(scale)[0] for scale in fit.model.scales], hermitian=True)
+    determined = 1 - fit.shares @ (1 / np.diagonal(inverses, axis1=1, axis2=2)) > DETERMINED
     if not determined.any():
         return []
     names = listing((repr(fit.variables[j]) for j in np.flatnonzero(determined)), 8)

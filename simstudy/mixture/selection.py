@@ -19,6 +19,8 @@ from simstudy.mixture.staged.search import StagedSearch
 from simstudy.mixture.structures import distinct_structures
 
 PATIENCE = 3  # unless g is given, stop after this many values of it without a better BIC
+# Fewer outliers than this cannot make a class. In fewer rows than that, they still change the tails.
+FEW_OUTLIERS, FEW_ROWS = 4, 5000
 MOST_CELLS = 50_000_000  # rows times components; each takes about 70 bytes
 
 
@@ -42,11 +44,11 @@ def compare_models(rows: Rows, request: Request, sphering: Coordinates) -> Compa
         return Comparison(found, _failures(found, counts, rows, request, sphering), sphering, None)
     coordinates = sphering.unrotated()
     rounding = rounding_variances(rows.values) if request.penalty else None
-    staged = _staged_search(rows, request, coordinates, rounding)
+    staged = _staged_search(rows.in_sequence(rows.values), rows.opens, request, coordinates, rounding)
     counts = _counts_tried(staged, rows, request)
     found, notes = staged.finish(counts), ()
     if request.penalty and rows.opens is None and found and found[0].g > counts[0]:
-        most, notes = _most_classes_shown(rows, request, found[0].g)
+        most, notes = _most_classes_shown(rows, request, sphering, found[0].g)
         if notes:
             counts = [g for g in counts if g <= most]
             found = staged.finish(counts)
@@ -99,11 +101,14 @@ def as_mixture(fit: Candidate, coordinates: Coordinates, *, markov: bool) -> Mix
 
 
 def _staged_search(
-    rows: Rows, request: Request, coordinates: Coordinates, rounding: np.ndarray | None
+    values: np.ndarray,
+    opens: np.ndarray | None,
+    request: Request,
+    coordinates: Coordinates,
+    rounding: np.ndarray | None,
 ) -> StagedSearch:
-    standardised = rows.in_sequence(coordinates.apply(rows.values))
     allowance = None if rounding is None else rounding / coordinates.spread**2
-    return StagedSearch(standardised, rows.opens, allowance, request)
+    return StagedSearch(coordinates.apply(values), opens, allowance, request)
 
 
 def _counts_tried(search: StagedSearch | _PlainSearch, rows: Rows, request: Request) -> list[int]:
@@ -119,29 +124,45 @@ def _counts_tried(search: StagedSearch | _PlainSearch, rows: Rows, request: Requ
     return tried
 
 
-def _most_classes_shown(rows: Rows, request: Request, g: int) -> tuple[int, tuple[str, ...]]:
-    """How many of g classes remain without the featureless columns, and a note if that is fewer."""
-    featureless = featureless_columns(rows.values)
-    if not featureless.any():
+def _most_classes_shown(
+    rows: Rows, request: Request, sphering: Coordinates, g: int
+) -> tuple[int, tuple[str, ...]]:
+    """How many of g classes remain without what is no evidence of any, and a note if that is fewer.
+
+    A featureless column draws classes that imitate its histogram. A stray outlier makes the tails of every
+    class too heavy, and so draws classes that fill out their shoulders.
+    """
+    featureless, stray = featureless_columns(rows.values), diagnosis.outlying(rows, sphering)[0]
+    stray &= stray.sum() < FEW_OUTLIERS and len(stray) < FEW_ROWS
+    causes = ["make up for the outliers"] if stray.any() else []
+    if featureless.any():
+        columns = listing((repr(rows.names[j]) for j in np.flatnonzero(featureless)), 8)
+        reason = "few values, no valley, and no relation to another column"
+        causes.append(f"imitate the histograms of {columns} ({reason})")
+    if not causes:
         return g, ()
     counts = [count for count in request.counts or USUAL_COUNTS if count <= g]
     shown = counts[0]
     if not featureless.all():
-        names = tuple(name for name, gone in zip(rows.names, featureless, strict=True) if not gone)
-        values = rows.values[:, ~featureless]
-        rest = replace(rows, names=names, values=values[~np.isnan(values).all(axis=1)])
-        coordinates = Coordinates.sphering(rest.values, names).unrotated()
-        simpler = replace(request, counts=counts, structures=None)
-        search = _staged_search(rest, simpler, coordinates, rounding_variances(rest.values))
-        found = search.finish(_counts_tried(search, rest, simpler))
-        shown = found[0].g if found else g
+        values = rows.values[~stray][:, ~featureless]
+        values = values[:, np.nanmax(values, axis=0) > np.nanmin(values, axis=0)]
+        shown = _chosen_g(values, replace(request, counts=counts, structures=None)) or g
     if shown == g:
         return g, ()
-    columns = listing((repr(rows.names[j]) for j in np.flatnonzero(featureless)), 8)
-    return shown, (
-        f"BIC alone would take {g} classes, but only to imitate the histograms of {columns}: these have few "
-        f"values, no valley, and no relation to another column. {option('g', g)} fits them all the same.",
+    note = f"BIC alone would take {g} classes, but only to {' or '.join(causes)}."
+    return shown, (f"{note} {option('g', g)} fits them all the same.",)
+
+
+def _chosen_g(values: np.ndarray, request: Request) -> int | None:
+    """The number of classes that BIC prefers for independent rows (N, p), if any can be fitted."""
+    values = values[~np.isnan(values).all(axis=1)]
+    if not values.size:
+        return None
+    search = _staged_search(
+        values, None, request, Coordinates.standardising(values), rounding_variances(values)
     )
+    found = search.finish(request.counts or ())
+    return found[0].g if found else None
 
 
 def _failures(

@@ -88,6 +88,16 @@ def test_flat_answers_make_no_classes(clusters):
     assert agreement(beside_classes.labels, labels) == 1
 
 
+@pytest.mark.parametrize("typo", [1234.5, 1e9 + 0.5])
+def test_a_stray_outlier_adds_no_class(typo):
+    for seed in range(3):
+        rows, labels = Mixture("normal", [[0] * 3, [3] * 3], [np.eye(3)] * 2).sample(300, seed)
+        rows[0] = typo
+        found = fit(rows)
+        assert found.g == 2
+        assert agreement(found.labels, labels) > 0.9
+
+
 def test_a_valley_in_one_rounded_column_does_make_classes():
     rows, labels = Mixture("normal", [[2, 3], [7, 3]], [np.eye(2) / 2] * 2).sample(300, 1)
     assert agreement(fit(rows.round()).labels, labels) > 0.95

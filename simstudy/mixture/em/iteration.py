@@ -7,7 +7,15 @@ import numpy as np
 from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.mixture.em.expectation import expect
 from simstudy.mixture.em.maximisation import C1, C2, maximise
-from simstudy.mixture.em.parameters import COLLAPSED, CONVERGED, UNFINISHED, WHITENER, Estimate, Specification
+from simstudy.mixture.em.parameters import (
+    COLLAPSED,
+    CONVERGED,
+    GIVEN_UP,
+    UNFINISHED,
+    WHITENER,
+    Estimate,
+    Specification,
+)
 from simstudy.mixture.em.tiles import TiledRows
 from simstudy.mixture.em.workspace import SQUARED_SKEWNESS, Workspace
 from simstudy.mixture.families import CONSTANT, GAMMA
@@ -23,18 +31,28 @@ def run_em(
     steps: int = 0,
     tolerance: float = 0.0,
     *,
+    goal: float = -math.inf,
     resume: bool = False,
 ) -> Estimate:
     """Take up to `steps` EM steps, and leave the E-step of the result in `work`.
 
     It has converged when two steps running change the objective by less than `tolerance` for each row.
-    The start need not have the model's structure. With `resume`, `work` already holds its E-step.
+    It is given up when the remaining steps, at the last one's rate, would not bring the log-likelihood to
+    `goal`. The start need not have the model's structure. With `resume`, `work` holds its E-step.
     """
     theta = start.theta.copy()
     usual = model.law in (CONSTANT, GAMMA) and not data.markov and data.gaps is None
     known = start.loglik if resume else math.nan
     loglik, penalty, status, taken = _iterate(
-        data, model, work, theta, None if usual else True, known, int(steps), tolerance * data.n_obs
+        data,
+        model,
+        work,
+        theta,
+        None if usual else True,
+        known,
+        int(steps),
+        tolerance * data.n_obs,
+        float(goal),
     )
     return Estimate(theta, loglik, status, start.steps + taken + (not resume), penalty)
 
@@ -91,6 +109,7 @@ def _iterate(
     loglik: float,
     steps: int,
     tolerance: float,
+    goal: float,
 ) -> tuple[float, float, int, int]:
     """Returns the log-likelihood, the penalty, the status and the steps taken. A NaN `loglik` is computed."""
     previous, calm, taken = math.nan, 0, 0
@@ -103,8 +122,13 @@ def _iterate(
                 penalty += C1 * math.log(1 + C2 * work.classes[SQUARED_SKEWNESS, j])
         if has_collapsed(loglik, model.least_size, work.sums, theta):
             return loglik, penalty, COLLAPSED, taken
-        calm = calm + 1 if abs(loglik - penalty - previous) < tolerance else 0
-        if calm == 2 or taken == steps:
-            return loglik, penalty, CONVERGED if calm == 2 else UNFINISHED, taken
+        change = abs(loglik - penalty - previous)
+        calm = calm + 1 if change < tolerance else 0
+        if calm == 2:
+            return loglik, penalty, CONVERGED, taken
+        if taken > 1 and loglik + (steps - taken) * change < goal:
+            return loglik, penalty, GIVEN_UP, taken
+        if taken == steps:
+            return loglik, penalty, UNFINISHED, taken
         maximise(model, data.rounding, work, theta)
         previous, taken = loglik - penalty, taken + 1

@@ -29,7 +29,7 @@ from simstudy.mixture.structures import FREE, Structure
 
 LOCATION, ROOTS, SPREAD, SLANT, WHITENER = range(5)
 ANGLES, N_FACTORS, AXES = LOCATION, SPREAD, WHITENER
-UNFINISHED, CONVERGED, COLLAPSED = range(3)
+UNFINISHED, CONVERGED, COLLAPSED, GIVEN_UP = range(4)
 
 
 class Specification(NamedTuple):

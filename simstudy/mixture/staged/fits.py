@@ -1,5 +1,6 @@
 """The fits with g classes to one set of rows: the best so far of each family and structure."""
 
+import math
 from collections.abc import Collection
 from operator import attrgetter
 
@@ -9,7 +10,6 @@ from simstudy.mixture.em.covariances import forget_structure
 from simstudy.mixture.em.iteration import converge, run_em
 from simstudy.mixture.em.parameters import (
     COLLAPSED,
-    CONVERGED,
     N_FACTORS,
     UNFINISHED,
     Estimate,
@@ -28,8 +28,8 @@ from simstudy.mixture.structures import FACTOR, Structure
 ROUGH_STEPS = 100
 ROUGH, ROUGH_SKEWED = 1e-4, 3e-5
 # Each step is dear on large data, and BIC needs a likelihood to within a few units, whatever their size.
-LARGE_STEPS, LARGE_TOLERANCE = 21, 3.0
-HOPE = 10  # a fit to large data is given up if this many times its last gain would not make it the best
+LARGE_PLAIN_STEPS, LARGE_STEPS, LARGE_TOLERANCE = 10, 15, 3.0
+FAR_BEHIND = 100.0  # a fit is given up if it cannot come this near to the best BIC
 # A uniqueness may creep towards zero for ever (a Heywood case), so the `factor` structure is stopped sooner.
 FACTOR_TOLERANCE = 1e-6
 
@@ -81,20 +81,15 @@ class Fits:
         """Run EM until the fit is good enough to compare."""
         data, model, work = self.data, self._specify(family, structure), self.work
         self.made += 1
-        if self.bar is None:
-            steps, tolerance = min(ROUGH_STEPS, self.max_iter), ROUGH_SKEWED if family.skewed else ROUGH
-            return self._keep(run_em(data, model, work, start, steps, tolerance), family, structure)
-        before = run_em(data, model, work, start, 2)
-        after = run_em(data, model, work, before, 1, resume=True)
-        gain = HOPE * abs(after.loglik - before.loglik)
-        if after.status == UNFINISHED and gain < LARGE_TOLERANCE:
-            after = after._replace(status=CONVERGED)
-        bar = min([self.bar, *(fit.bic for fit in self.kept.values())])
-        fit = self._keep(after, family, structure)
-        if fit is None or after.status == CONVERGED or fit.bic - 2 * gain > bar:
-            return fit
-        steps, tolerance = min(LARGE_STEPS, self.max_iter), LARGE_TOLERANCE / data.n_obs
-        return self._keep(converge(data, model, work, after, steps, tolerance), family, structure)
+        bar = min([math.inf if self.bar is None else self.bar, *(fit.bic for fit in self.kept.values())])
+        goal = (self._n_params(family, structure, 1) * math.log(data.n_obs) - bar - FAR_BEHIND) / 2
+        steps, tolerance = ROUGH_STEPS, ROUGH_SKEWED if family.skewed else ROUGH
+        if self.bar is not None:
+            steps, tolerance = LARGE_PLAIN_STEPS, LARGE_TOLERANCE / data.n_obs
+        estimate = run_em(data, model, work, start, min(steps, self.max_iter), tolerance, goal=goal)
+        if self.bar is not None and estimate.status == UNFINISHED:
+            estimate = converge(data, model, work, estimate, min(LARGE_STEPS, self.max_iter), tolerance)
+        return self._keep(estimate, family, structure)
 
     def refine(self, fit: Candidate, steps: int, tolerance: float) -> None:
         """Replace a fit by the end of a longer run of EM, or drop it if that collapses."""
@@ -115,12 +110,15 @@ class Fits:
         least_size = structure.least_size(self.data.p) - 1e-6
         return specify(family, structure, penalised=self.penalised, least_size=least_size)
 
+    def _n_params(self, family: Family, structure: Structure, n_factors: int) -> int:
+        g, p = self.g, self.data.p
+        return family.n_params(g, p, markov=self.data.markov) + structure.n_params(g, p, n_factors)
+
     def _keep(self, estimate: Estimate, family: Family, structure: Structure) -> Candidate | None:
         if estimate.status == COLLAPSED:
             self.dropped += 1
             return None
-        g, p, n_factors = self.g, self.data.p, round(estimate.theta[-1, N_FACTORS, 0])
-        n_params = family.n_params(g, p, markov=self.data.markov) + structure.n_params(g, p, n_factors)
+        n_params = self._n_params(family, structure, round(estimate.theta[-1, N_FACTORS, 0]))
         fit = Candidate(family, structure, estimate, n_params, self.data.n_obs)
         rival = self.kept.get((family.name, structure.name))
         if rival is None or fit.bic < rival.bic:
