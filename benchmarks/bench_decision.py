@@ -1,7 +1,10 @@
 """The decision without data: its time with witness and repair, and its counts over all small graphs."""
 
+import json
 from collections import Counter
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -12,6 +15,7 @@ from simstudy.identifiability.generic import decide_graph
 
 ANSWERS = ("identified", "several", "infinite")
 EXPECTED = {1: (924, 4, 324), 2: (190, 19, 1043), 3: (7, 3, 1242)}
+TEXTBOOK = Path(__file__).parents[1] / "tests" / "sem" / "cases" / "models.json"
 SIZES = [(30, 5, 0.1), (100, 8, 2)]  # n, k, and the seconds allowed
 
 
@@ -41,7 +45,30 @@ def timed(name: str, graph: nx.Graph, k: int, allowed: float, repeats: int = 3) 
     ]
 
 
+def textbook_rows() -> list[list[str]]:
+    """The median and longest time to decide and print the textbook models, and that of a large one."""
+
+    def seconds(syntax: str, **options: Any) -> float:
+        return best(lambda: str(check(model=syntax, **options)))
+
+    times = {
+        case["name"]: seconds(
+            case["syntax"], group_equal=case.get("group_equal"), growth=case["function"] == "growth"
+        )
+        for case in json.loads(TEXTBOOK.read_text())
+    }
+    slowest = max(times, key=times.__getitem__)
+    large = [f"F{f} =~ " + " + ".join(f"x{f}_{i}" for i in range(10)) for f in range(20)]
+    large += [f"F{f} ~ F{f - 1}" for f in range(1, 20)]
+    return [
+        [f"median of {len(times)} textbook models", under(float(np.median([*times.values()])), 1)],
+        [f"the slowest, {slowest}", under(times[slowest], 1)],
+        ["a chain of 20 factors with 200 indicators", under(seconds("\n".join(large)), 1)],
+    ]
+
+
 if __name__ == "__main__":
+    table("`check` of a model in lavaan's syntax, printed", ["model", "time"], textbook_rows())
     found = {k: counts(k) for k in EXPECTED}
     rows = [[k, *found[k], "yes" if found[k] == EXPECTED[k] else "MISSED"] for k in EXPECTED]
     table("All 1,252 graphs on at most 7 variables", ["k", *ANSWERS, "as known"], rows)

@@ -219,7 +219,7 @@ def is_improper(model: Model, parameters: np.ndarray) -> np.ndarray:
         block = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)[..., entries]
         deviations = np.sqrt(abs(block.diagonal(0, -2, -1)) + 1e-200)[..., None]
         found |= (np.linalg.eigvalsh(block / deviations / deviations.mT)[..., 0] < -1e-8).any(axis=-1)
-    return found
+    return np.asarray(found)
 
 
 @lru_cache(maxsize=32)

@@ -100,7 +100,7 @@ class Model:
     @cached_property
     def free(self) -> np.ndarray:
         """(e,): whether an entry depends on θ."""
-        return self.weights.any(axis=1)
+        return np.asarray(self.weights.any(axis=1))
 
     @cached_property
     def nonzero(self) -> np.ndarray:

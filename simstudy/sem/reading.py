@@ -91,12 +91,14 @@ def group_column(source: Source) -> str | None:
 def _model(text: str, asked: Options) -> Model:
     syntax, called = read_script(text)
     terms, formulas = parse(syntax)
-    options = Options(
-        asked.groups,
-        tuple(word for word in asked.group_equal + called.get("group_equal", ()) if word),
-        tuple("".join(name.split()) for name in called.get("group_partial", ())),
-        *(getattr(asked, name) or called.get(name, False) for name in ("std_lv", "orthogonal", "growth")),
-        asked.means or called.get("means", False),
+    flags: dict[str, Any] = {
+        name: True for name in ("std_lv", "orthogonal", "growth", "means") if called.get(name)
+    }
+    options = replace(
+        asked,
+        group_equal=tuple(word for word in asked.group_equal + called.get("group_equal", ()) if word),
+        group_partial=tuple("".join(name.split()) for name in called.get("group_partial", ())),
+        **flags,
     )
     for word in options.group_equal:
         if word not in GROUP_EQUAL:

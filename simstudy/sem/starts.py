@@ -60,7 +60,7 @@ def _of_group(model: Model, own: np.ndarray, covariance: np.ndarray) -> tuple[np
         weights[outcome, causes] = np.linalg.lstsq(ridged, correlation[causes, outcome])[0].clip(-0.9, 0.9)
     unmeasured = paths & (model.column >= p) & ~np.isin(model.column, model.column[measures])
     weights[model.row[unmeasured], model.column[unmeasured]] = 0.4  # at 0 they would have no slope
-    endogenous = weights.any(axis=1)
+    endogenous = np.asarray(weights.any(axis=1))
     residuals = np.where(endogenous | endogenous[:, None], 0, correlation)
     np.fill_diagonal(residuals, np.maximum(1 - np.vecdot(weights @ correlation, weights), LEAST_RESIDUAL))
     row, column = model.row[own], model.column[own]

@@ -196,7 +196,7 @@ def test_a_model_that_is_not_identified_gives_no_estimates():
         ({"group": "x", "group_equal": "loading"}, "Did you mean 'loadings'"),
         ({"group": "x"}, "group 1: column 'x' is constant"),
         ({"model": "y ~ c(a, b)*m"}, "modifiers for 2 groups"),
-        ({"model": "x ~~ 1*x + 5*y; y ~~ 1*y"}, "singular or indefinite"),
+        ({"model": "m ~~ 1*m + 5*y; y ~~ 1*y"}, "singular or indefinite"),
         ({"std": True}, "unknown keyword"),
     ],
 )

@@ -89,7 +89,7 @@ class Expression:
         raise InputError(f"it may hold numbers, labels, + - * / ^ and the functions {listing(_FUNCTIONS)}")
 
     def _value(self, node: Any, values: Mapping[str, Any]) -> Any:
-        if isinstance(node, ast.Constant):
+        if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
             return np.float64(node.value)
         if isinstance(node, ast.Name):
             return np.asarray(values[self._words[node.id]])

@@ -272,7 +272,7 @@ def _shared_fields(model: FactorModel, decision: Decision, criterion: str, alpha
         "alpha": alpha,
         "decision": decision,
         "undetermined": tuple(map(model.label, decision.undetermined)),
-        "witness": decision.witness and tuple(solution._asdict() for solution in decision.witness),
+        "witness": tuple(solution._asdict() for solution in decision.witness or ()) or None,
         "repair": repair
         and {
             "drop_edges": [*map(model.named, repair.drop)],

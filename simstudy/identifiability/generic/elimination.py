@@ -108,7 +108,8 @@ def _equations(field: Exact, model: Model) -> tuple[list[Polynomial], int]:
     weights = residues(model.weights)
     for entry, parameter in np.argwhere(weights).tolist():
         entries[entry][parameter,] = int(weights[entry, parameter])
-    numbers, system = count(model.n_parameters), []
+    numbers = count(model.n_parameters)
+    system: list[Polynomial] = []
     points = zip(random_point(field, model), random_point(field, model), strict=True)
     for group, (point, other) in enumerate(points):
         # A moment that is the same at two random points is a constant.
@@ -190,7 +191,7 @@ def _add_product(total: Polynomial, left: Polynomial, right: Polynomial) -> Poly
 def _substituted(polynomial: Polynomial, solved: dict[int, Polynomial]) -> Polynomial:
     total: Polynomial = {}
     for monomial, value in polynomial.items():
-        term = {(): value}
+        term: Polynomial = {(): value}
         for x in monomial[1:]:
             term = _add_product({}, term, solved.get(x, {(x,): 1}))
         _add_product(total, term, solved.get(monomial[0], {monomial[:1]: 1}) if monomial else {(): 1})

@@ -136,7 +136,8 @@ def _undetermined(
     model: Model, answer: str, entries: np.ndarray, witness: tuple[np.ndarray, ...] | None = None
 ) -> Decision:
     parameters = tuple(filter(None, (places(model)[entry] for entry in entries)))
-    return Decision(answer, parameters, witness and tuple(_solution(model, values) for values in witness))
+    solutions = tuple(_solution(model, values) for values in witness or ())
+    return Decision(answer, parameters, solutions or None)
 
 
 def _solution(model: Model, values: np.ndarray) -> Solution | GeneralSolution:
