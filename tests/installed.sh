@@ -9,7 +9,9 @@ cd "$work"
 
 "${1:-python3}" -m venv venv
 if [ -z "${2:-}" ]; then venv/bin/pip wheel --quiet --no-deps --wheel-dir dist "$checkout"; fi
-venv/bin/pip install --quiet "${2:-$(echo dist/*.whl)}"
+venv/bin/pip install --quiet "${2:-$(echo dist/*.whl)}" mypy
+cp "$checkout/tests/typed.py" .
+venv/bin/mypy --warn-unused-ignores typed.py
 touch installed
 
 mkdir empty tmp && cd empty
@@ -31,12 +33,14 @@ quietly check data/survey.csv -k 3 --edges data/survey_edges.csv --plot check.pn
 quietly fit factor data/survey.csv -k 3
 quietly check -n 6 -k 3 --save witness.csv
 quietly fit factor data/survey.csv --model 'A =~ x1 + x4 + x7; B =~ x2 + x5 + x8'
+quietly fit sem data/survey.csv --model 'A =~ x1 + x4 + x7; B =~ x2 + x5 + x8; B ~ A'
 quietly fit pca data/survey.csv
-quietly fit mixture data/firms.csv -g 2 --family skew_t --columns growth,margin
+quietly fit mixture data/firms.csv --columns growth,margin
 quietly fit regression data/houses.csv --response price
 if command -v Rscript >/dev/null; then
   echo 'twice <- function(x) 2 * x' >twice.R
   python -c "import simstudy; assert simstudy.r_method('twice.R', 'twice')(2) == 4"
+  quietly run "$checkout/tests/studies/simdesign/medians.R" replicates=20 report=false
 fi
 
 written=$(find ../venv -newer ../installed -type f)
