@@ -23,7 +23,7 @@ import numpy as np
 from simstudy.errors import MachineError
 from simstudy.kernels.ahead import start_waiting_jobs
 from simstudy.kernels.fingerprint import fingerprint
-from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
+from simstudy.kernels.linking import Helper, KernelCache, ModularPipeline, Pipeline, PlainPipeline
 
 if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise MachineError("simstudy's kernels must be compiled. Unset the variable NUMBA_DISABLE_JIT.")
@@ -89,6 +89,14 @@ def plain_kernel(function: Callable[..., Any]) -> Any:
     Unrolling and vectorising those gains nothing, and takes LLVM three times as long.
     """
     return kernel(function, _nrt=False, pipeline_class=PlainPipeline)
+
+
+def modular_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a `leaf_kernel` that inlines only `inline` helpers. That suits one with many long helpers.
+
+    Merging those into one function gains nothing, and takes LLVM over twice as long.
+    """
+    return kernel(function, _nrt=False, pipeline_class=ModularPipeline)
 
 
 def _type_key(value: Any) -> Any:

@@ -67,6 +67,20 @@ class _PlainLibrary(_KernelLibrary):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
+class _ModularLibrary(_KernelLibrary):
+    def _optimize_whole(self) -> None:
+        for function in self.get_defined_functions():
+            is_our_helper = function.linkage == llvm.Linkage.internal and function.name.startswith(
+                "_ZN8simstudy"
+            )
+            if is_our_helper and not any(b"alwaysinline" in attributes for attributes in function.attributes):
+                function.add_function_attribute("noinline")
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization, tuning.slp_vectorization = True, False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
 class Pipeline(Compiler):
     """numba's compiler, with the libraries above. A helper is a function that Python cannot call."""
 
@@ -89,6 +103,12 @@ class PlainPipeline(Pipeline):
     """The same, but LLVM neither unrolls nor vectorises the kernel's loops."""
 
     kernel_library = _PlainLibrary
+
+
+class ModularPipeline(Pipeline):
+    """The same, but only the helpers that ask for it are inlined."""
+
+    kernel_library = _ModularLibrary
 
 
 class Helper(CPUDispatcher):
