@@ -42,6 +42,7 @@ def extend(
     axes: Mapping[str, Any] | None = None,
     columns: Mapping[str, Any] | None = None,
     measures: Sequence[Any] = (),
+    volatile: Sequence[str] = (),
 ) -> "Extension":
     """Add your own methods, or your own population, to a built-in study.
 
@@ -58,6 +59,7 @@ def extend(
         axes: New axes for these functions, each with its default.
         columns: New results that the methods return, each with its type.
         measures: What to summarise besides the study's own measures.
+        volatile: Those of the new results that cannot be repeated, such as a time.
 
     >>> study = extend("identifiability", methods={"always": lambda sample: {"certified": True}})
     >>> study.methods["method"].default
@@ -80,7 +82,9 @@ def extend(
         ):
             raise InputError(f'`{keyword}` must be a dict with names as its keys, such as {{"mine": ...}}')
     added = {keyword: dict(value or {}) for keyword, value in given.items()}
-    return Extension(study, added | {"population": population, "measures": list(measures)})
+    return Extension(
+        study, added | {"population": population, "measures": list(measures), "volatile": volatile}
+    )
 
 
 class Extension:
@@ -100,6 +104,7 @@ class Extension:
                 setattr(self, inherited, getattr(self._base, inherited))
         self.columns = {**self._base.columns, **added["columns"]}
         self.measures = [*self._base.measures, *added["measures"]]
+        self.volatile = added["volatile"]
         self._declare_axes()
         self._read_functions()
         self._scoring = Scoring(self._base.sample, self._base.score, self._base.estimates, self.columns)
@@ -214,9 +219,12 @@ class Extension:
         if self._population is None:
             return cell
         settings = self._replaced | dict(values(cell))
+        for name, axis in self.axes.items():  # `check` gets a named level's label, and the steps its object
+            if axis.objects and isinstance(settings[name], str):
+                settings[name] = axis.objects.get(settings[name], settings[name])
         build = partial(self._base.own_population, Settings(uuid4().hex, settings))
         try:
-            population = build(**_parts(self._population.bound(cell), build))
+            population = build(**_parts(self._population.bound(**settings), build))
         except InputError as error:
             raise InputError(f"the population{place(cell)}: {error}") from None
         return Settings(uuid4().hex, settings | {"own_population": population})

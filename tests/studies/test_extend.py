@@ -98,10 +98,10 @@ def test_an_own_population_replaces_the_axes_that_it_does_not_name(run):
     def population(n, strength, weak):
         return {"loadings": np.r_[[strength] * 2, [weak] * (n - 2)]}
 
-    study = extend("identifiability", population=population, axes={"weak": [0.0, 0.6]})
+    study = extend("identifiability", population=population, axes={"weak": {"no": 0.0, "yes": 0.6}})
     rows = run(study, {"n": 6, "k": 1, "N": 200, "method": ["focused", "blocks"]}).rows()
     assert "loadings" not in rows and set(rows["strength"]) == {0.7}
-    assert (rows["condition_holds"] == (rows["weak"] > 0)).all()
+    assert (rows["condition_holds"] == (rows["weak"] == "yes")).all()
     assert rows.groupby("weak")["certified"].mean().round().tolist() == [0, 1]
 
 
@@ -115,6 +115,17 @@ def test_an_added_estimator_is_scored_like_the_recovery_studys_own(run):
     found = run(extend("recovery", methods={"mine": components}), GRID | {"method": ["pca", "mine"]}, 5)
     errors = ["common_error", "theta_error", "model_holds"]
     pd.testing.assert_frame_equal(*(results(found, errors, method=name) for name in ("mine", "pca")))
+
+
+def test_an_added_estimator_of_a_structural_model_is_judged_by_parameter(run):
+    def slope(sample):
+        y, x = map(list(sample.variables).index, "yx")
+        return {"estimate": {"y~x": sample.covariance[y, x] / sample.covariance[x, x]}}
+
+    grid = {"population": "y ~ 0.4*x", "model": "y ~ x", "N": 50}
+    summary = run(extend("sem", methods={"slope": slope}), grid).summary
+    ours, mine = summary.query("measure == 'bias' and parameter == 'y~x'")["estimate"]
+    assert mine == pytest.approx(ours, abs=1e-6)
 
 
 def test_least_squares_by_hand_matches_ours_in_an_own_population(run):
