@@ -82,7 +82,7 @@ def plan(
         goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
         scale = replace(scale, rises=goal.is_power and scale.name == "N")
         searches = [
-            (i, replace(search, parameter=each, errors={}))
+            (i, replace(search, parameter=each, errors={}, unconfirmed={}))
             for i, search in enumerate(_searches(base, goal, scale))
             for each in parameters_of(search, columns, pool)
         ]

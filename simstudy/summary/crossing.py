@@ -74,7 +74,7 @@ def direction(trials: Mapping[int, Trial]) -> int | None:
 
 def next_point(trials: Mapping[int, Trial], limit: int) -> int | None:
     """The point to try next for a rising measure, or None when these replicates can narrow it no more."""
-    below, close, above = _bracket(trials)
+    below, close, above = bracket(trials)
     if above is None and limit not in trials:
         return min(limit, 2 * max(trials))
     gaps = [(below, close[0]), (close[-1], above)] if close else [(below, above)]
@@ -85,7 +85,7 @@ def next_point(trials: Mapping[int, Trial], limit: int) -> int | None:
 
 def crossing(trials: Mapping[int, Trial]) -> Crossing:
     """Within the interval, the estimate comes from a weighted line through the excess against √point."""
-    below, close, above = _bracket(trials)
+    below, close, above = bracket(trials)
     if above is None and all(trials[point].excess < 0 for point in close):
         return Crossing(None, below + 1, None)
     points = [point for point in (below, *close, above) if point and math.isfinite(trials[point].excess)]
@@ -103,7 +103,7 @@ def _side(lower_tail: float, upper_tail: float, last: bool) -> int:
     return BELOW if lower_tail < level else ABOVE if upper_tail < level else CLOSE
 
 
-def _bracket(trials: Mapping[int, Trial]) -> tuple[int, list[int], int | None]:
+def bracket(trials: Mapping[int, Trial]) -> tuple[int, list[int], int | None]:
     """The last point below the target (or 0), the close points after it, and the first above (or None)."""
     above = min((point for point, trial in trials.items() if trial.side == ABOVE), default=None)
     under = [point for point in sorted(trials) if point < (above or math.inf)]

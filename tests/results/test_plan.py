@@ -242,3 +242,24 @@ def test_a_misspelt_parameter_or_keyword_is_named():
         simstudy.plan(Paths, parameter="Y~N", **QUIET)
     with pytest.raises(InputError, match="Did you mean 'power'"):
         simstudy.plan(Paths, powr=0.9)
+
+
+def test_luck_in_the_first_replicates_of_one_level_does_not_close_the_interval_round_it():
+    """The power at N = 64 is 0.73, but its first block has no miss."""
+    first = []
+
+    class Lucky:
+        axes, measures, block_size = {"N": 10}, [m.rate("hit").named("power")], 50
+
+        def generate(rng, size, N):
+            luck = rng.random(size)
+            if N == 64 and (not first or first[0] == luck[0]):
+                first.append(luck[0])
+                luck[:] = 0
+            return luck < special.ndtr(0.282 * N**0.5 - special.ndtri(0.95))
+
+        def analyse(hit):
+            return {"hit": hit}
+
+    (found,) = simstudy.plan(Lucky, replicates=4000, **QUIET).itertuples()
+    assert first and 64 < found.lower <= needed(0.282) <= found.upper
