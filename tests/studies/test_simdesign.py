@@ -61,12 +61,43 @@ def test_the_design_and_summary_may_be_edited_but_not_what_decides_the_rows(tmp_
         run(SMALL.replace("WIDTH <- 1", "WIDTH <- 2"))
 
 
+INDIRECT = """
+Design <- data.frame(share = c(1 / 3, 0.1 + 0.2), df = c(3, Inf))
+draw_t <- function(df) rt(5, df)
+scaled <- function(by) function(condition, fixed_objects) by * get("draw_t")(condition$df)
+Analyse <- function(condition, dat, fixed_objects) {
+  c(x = dat[1], own = condition$share == Design$share[condition$ID], finite = is.finite(condition$df))
+}
+middle <- function(x) colMeans(x)
+Summarise <- function(condition, results, fixed_objects) rbind(mean = middle(results), top = sapply(results, max))
+runSimulation(Design, 3, scaled(2), Analyse, Summarise)
+"""
+
+
+def test_a_condition_is_the_design_s_own_row_and_a_matrix_of_summaries_keeps_its_names(tmp_path):
+    (tmp_path / "study.R").write_text(INDIRECT)
+    summary = simstudy.run(tmp_path / "study.R", out=tmp_path / "run", **QUIET).summary
+    found = summary.pivot(index="df", columns="measure", values="estimate")
+    assert found[["mean.own", "top.finite"]].T.to_dict("list") == {"3": [1, 1], "Inf": [1, 0]}
+
+
+def test_code_that_is_reached_through_a_string_or_a_closure_decides_the_rows(tmp_path):
+    def version(old, new):
+        (tmp_path / "study.R").write_text(INDIRECT.replace(old, new))
+        return find_study(tmp_path / "study.R").version
+
+    first = version("colMeans(x)", "sapply(x, median)")
+    assert first == version("", "")
+    assert first != version("rt(5", "rt(6") and first != version("scaled(2)", "scaled(3)")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("fit <- function(x) 1  # runSimulation()", "does not call runSimulation"),
         (SMALL.replace("condition$n,", "condition$REPLICATION,"), "REPLICATION"),
         (SMALL.replace("mean(results$n)", "meen(results$n)"), "meen"),
+        (SMALL.replace("mean(results$n)", "table(rank(results$error))"), "for some results only"),
     ],
 )
 def test_a_script_that_cannot_be_run_is_refused(tmp_path, text, message):

@@ -20,14 +20,18 @@ local(envir = new.env(parent = baseenv()), {
 
   is_plain <- function(column) !is.object(column) && (is.numeric(column) || is.logical(column))
 
-  # A column of the design as Python sees it. An entry of a list column is labelled by its code.
+  # A column of the design as Python sees it. An axis holds only finite numbers, so a column with Inf goes as
+  # text. An entry of a list column is labelled by its code.
   levels_of <- function(column) {
-    if (is_plain(column)) return(column)
+    if (is_plain(column) && !any(is.infinite(column))) return(column)
     if (!is.list(column)) return(as.character(column))
     code <- vapply(column, deparse1, "", control = "digits17")
     labels <- make.unique(strtrim(vapply(column[!duplicated(code)], deparse1, ""), 60))
     labels[match(code, unique(code))]
   }
+
+  # An axis keeps 15 digits, so 1/3 comes back as a number that is only close to it.
+  rounded <- function(levels) if (is.numeric(levels)) ifelse(is.na(levels), NA, sprintf("%.15g", levels + 0)) else levels
 
   # A row of the design. An override may give a level that the design lacks.
   condition_of <- function(levels) {
@@ -36,9 +40,10 @@ local(envir = new.env(parent = baseenv()), {
     for (place in seq_along(levels)) {
       column <- given$design[[place]]
       level <- if (is.null(levels[[place]])) NA else levels[[place]]
-      matches <- levels_of(column) %in% level
+      matches <- rounded(levels_of(column)) %in% rounded(level)
       same <- same & matches
       if (!any(matches) && is.list(column)) stop("the design's ", names(condition)[place], " has no entry ", level)
+      if (is.numeric(column)) level <- as.numeric(level)
       condition[[place]] <- if (any(matches)) column[which.max(matches)] else level
     }
     if (!"ID" %in% names(condition)) condition$ID <- which(same)[1]
@@ -85,10 +90,18 @@ local(envir = new.env(parent = baseenv()), {
     if (all(vapply(results, is_row, TRUE))) unlist(results) else results
   }
 
+  # The names of a matrix's entries, such as bias.slope. A single row goes by its columns, as in SimDesign.
+  entry_names <- function(x) {
+    rows <- rownames(x, do.NULL = FALSE, prefix = "")
+    columns <- colnames(x, do.NULL = FALSE, prefix = "")
+    if (nrow(x) == 1) columns else as.vector(outer(rows, columns, paste, sep = "."))
+  }
+
   # The single values in a result, named as unlist() names them.
   leaves <- function(x) {
     if (is.list(x)) return(do.call(c, lapply(x, leaves)))
     if (!is.null(x) && !is.atomic(x)) stop("Analyse returned a ", class(x)[1], ", which cannot be stored")
+    if (is.matrix(x)) x <- structure(as.vector(x), names = entry_names(x))
     as.list(if (is.factor(x) || is.character(x)) structure(as.character(x), names = names(x)) else x + 0)
   }
 
@@ -107,6 +120,7 @@ local(envir = new.env(parent = baseenv()), {
     } else {
       analysis(dat)
     }
+    if (is.matrix(result) && nrow(result) > 1) stop("Analyse returned a matrix; return it inside a list")
     values <- named_leaves(result)
     if (is.list(result) || isTRUE(given$control$allow_na)) values[is.na(values)] <- list(NULL)
     values
@@ -180,27 +194,49 @@ local(envir = new.env(parent = baseenv()), {
     Map(c, as.list(estimates), errors)
   }
 
-  # All that decides the rows: the functions and fixed objects, and whatever they name at the top level.
-  deciding <- function() {
-    found <- list()
-    seen <- character()
+  # Where a function of the script finds a name: in its closure or at the top level. NULL for a package's names.
+  home_of <- function(name, place) {
+    while (is.environment(place) && !isNamespace(place) && !identical(place, baseenv())) {
+      if (exists(name, place, inherits = FALSE)) return(place)
+      place <- if (!identical(place, globalenv())) parent.env(place)
+    }
+  }
+
+  names_in <- function(f) unique(c(all.names(body(f)), unlist(lapply(formals(f), all.names))))
+
+  # `text` spells out some functions and values, and all that they name. `globals` are the top-level names among it.
+  spelt_out <- function(roots) {
+    text <- seen <- globals <- character()
     visit <- function(x) {
       if (is.list(x)) {
-        found[[length(found) + 1]] <<- deparse1(names(x))
-        return(lapply(x, visit))
-      }
-      if (!is.function(x)) return(found[[length(found) + 1]] <<- paste(serialize(x, NULL, version = 2)[-(1:14)], collapse = ""))
-      found[[length(found) + 1]] <<- deparse1(x)
-      for (name in c(all.names(body(x)), unlist(lapply(formals(x), all.names)))) {
-        if (!name %in% seen && exists(name, globalenv(), inherits = FALSE)) {
-          seen <<- c(seen, name)
-          visit(globalenv()[[name]])
-        }
+        text <<- c(text, deparse1(names(x)))
+        lapply(x, visit)
+      } else if (is.function(x)) {
+        text <<- c(text, deparse1(x))
+        for (name in names_in(x)) follow(name, home_of(name, environment(x)))
+      } else {
+        text <<- c(text, paste(serialize(x, NULL, version = 2)[-(1:14)], collapse = "")) # less R's version
       }
     }
-    visit(list(given[c("generate", "analyse", "prepare", "fixed_objects")], Filter(is.list, as.list(given$design))))
-    visit(given$control[intersect(c("allow_na", "warnings_as_errors"), names(given$control))])
-    paste(found, collapse = "\n")
+    follow <- function(name, home) {
+      if (is.null(home) || paste(format.default(home), name) %in% seen) return()
+      seen <<- c(seen, paste(format.default(home), name))
+      if (identical(home, globalenv())) globals <<- c(globals, name)
+      visit(tryCatch(get(name, home), error = function(e) NULL)) # an argument may be missing
+    }
+    visit(roots)
+    list(text = paste(text, collapse = "\n"), globals = globals)
+  }
+
+  # All that may decide the rows. A function that nothing names counts too, since get() or an S3 class can call it.
+  deciding <- function() {
+    steps <- given[c("generate", "analyse", "prepare", "fixed_objects")]
+    named <- spelt_out(list(steps, given$summarise))$globals
+    is_step <- function(f) any(vapply(unlist(list(steps[1:3], given$summarise)), identical, TRUE, f))
+    may_be_called <- function(f) is.function(f) && !is_step(f) && !".simstudy_capture" %in% names_in(f)
+    unnamed <- Filter(may_be_called, mget(sort(setdiff(ls(globalenv()), named), method = "radix"), globalenv()))
+    control <- given$control[intersect(c("allow_na", "warnings_as_errors"), names(given$control))]
+    spelt_out(list(steps, unnamed, Filter(is.list, as.list(given$design)), control))$text
   }
 
   describe <- function() {

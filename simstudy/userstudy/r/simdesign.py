@@ -28,6 +28,7 @@ from simstudy.userstudy.r.process import RError
 
 log = logging.getLogger("simstudy")
 _CALL = re.compile(r"(?<![\w.])(SimDesign:::?)?runSimulation(?=\s*\()")
+_SAFE = "The stored rows are safe: mend it, and run again."
 _TAKEN = RESERVED.union(SUMMARY_COLUMNS, *SUPPLIED.values(), {"failures", "seconds", "parameter", "prepared"})
 
 
@@ -77,12 +78,15 @@ def _study(script: _Function) -> SimpleNamespace:
         log.warning(f"These arguments of runSimulation are not used: {listing(described['ignored'], 30)}.")
     script = replace(script, deciding=hashlib.sha256(described["code"].encode()).hexdigest())
     grid = _grid(described["design"] or {})
-    steps = _Steps(script, tuple(python_name(name) for name in grid))
+    axes = tuple(python_name(name) for name in grid)
     study = SimpleNamespace(
-        name=Path(script.path).stem, generate=steps.generate, analyse=steps.analyse, ragged=True
+        name=Path(script.path).stem,
+        generate=partial(_generate, replace(script, function=".simstudy_generate", converted=False), axes),
+        analyse=partial(_analyse, replace(script, function=".simstudy_analyse"), axes),
+        ragged=True,
     )
     if described["summarised"]:
-        study.measures = _measures(script, steps, grid)
+        study.measures = _measures(script, axes, grid)
     counts = [int(count) for count in described["replications"]]
     study.grid = grid.assign(replicates=counts) if len(set(counts)) > 1 else grid
     study.replicates = counts[0]
@@ -111,32 +115,25 @@ def _free(name: str, axes: tuple[str, ...] = ()) -> str:
     return f"{name}_" if name in _TAKEN or python_name(name) in axes else name
 
 
-class _Steps:
-    """The script's Generate and Analyse. The data pass from one to the other as R's own bytes."""
-
-    def __init__(self, script: _Function, axes: tuple[str, ...]) -> None:
-        self.axes = axes
-        self._generate = replace(script, function=".simstudy_generate", converted=False)
-        self._analyse = replace(script, function=".simstudy_analyse")
-
-    def generate(self, rng: np.random.Generator, cell: Settings) -> Any:
-        return self._generate(self._levels(cell), rng=rng)
-
-    def analyse(self, data: Any, cell: Settings, rng: np.random.Generator) -> dict[str, Any]:
-        results = self._analyse(data, self._levels(cell), rng=rng)
-        return {_free(name, self.axes): value for name, value in results.items()}
-
-    def _levels(self, cell: Settings) -> tuple[Any, ...]:
-        return tuple(getattr(cell, name) for name in self.axes)
+def _generate(function: _Function, axes: tuple[str, ...], rng: np.random.Generator, cell: Settings) -> Any:
+    """The script's Generate. Its data reach Analyse as R's own bytes."""
+    return function(tuple(getattr(cell, name) for name in axes), rng=rng)
 
 
-def _measures(script: _Function, steps: _Steps, grid: pd.DataFrame) -> list[Measure]:
+def _analyse(
+    function: _Function, axes: tuple[str, ...], data: Any, cell: Settings, rng: np.random.Generator
+) -> dict[str, Any]:
+    results = function(data, tuple(getattr(cell, name) for name in axes), rng=rng)
+    return {_free(name, axes): value for name, value in results.items()}
+
+
+def _measures(script: _Function, axes: tuple[str, ...], grid: pd.DataFrame) -> list[Measure]:
     """A measure for each number that Summarise gives, found by trying it in each condition."""
     names_in = replace(script, function=".simstudy_measure_names")
     names = dict.fromkeys(name for row in grid.itertuples(index=False) for name in names_in(tuple(row)))
-    summarise = _Summarise(replace(script, function=".simstudy_summarise"), steps.axes)
+    summarise = _Summarise(replace(script, function=".simstudy_summarise"), axes, tuple(names))
     return [
-        Measure(name=_free(name, steps.axes), kind="custom", inputs=(), statistic=partial(summarise, name))
+        Measure(name=_free(name, axes), kind="custom", inputs=(), statistic=partial(summarise, name))
         for name in names
     ]
 
@@ -144,8 +141,8 @@ def _measures(script: _Function, steps: _Steps, grid: pd.DataFrame) -> list[Meas
 class _Summarise:
     """The script's Summarise, with bootstrap errors. One call of R serves all the measures of a cell."""
 
-    def __init__(self, function: _Function, axes: tuple[str, ...]) -> None:
-        self._function, self._axes = function, axes
+    def __init__(self, function: _Function, axes: tuple[str, ...], names: tuple[str, ...]) -> None:
+        self._function, self._axes, self._names = function, axes, names
         self._found: dict[bytes, dict[str, Any]] = {}
 
     def __call__(self, name: str, rows: pd.DataFrame) -> tuple[float, float]:
@@ -161,8 +158,12 @@ class _Summarise:
         results = rows.drop(columns=[*self._axes, *_TAKEN], errors="ignore")
         results.columns = [name[:-1] if name == _free(name[:-1], self._axes) else name for name in results]
         try:
-            return self._function(levels, results, RESAMPLES) or {}
+            found = self._function(levels, results, RESAMPLES) or {}
         except RError as error:
+            raise InputError(f"Summarise failed: {error}. {_SAFE}") from None
+        if further := [name for name in found if name not in self._names]:
             raise InputError(
-                f"Summarise failed: {error}. The stored rows are safe: mend it, and run again."
-            ) from None
+                f"Summarise gives {listing(further)} for some results only. It must give the same names "
+                f"whatever a condition's results are, as table(factor(x, levels = ...)) does. {_SAFE}"
+            )
+        return found
