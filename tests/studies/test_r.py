@@ -109,6 +109,12 @@ def test_values_come_back_unchanged(script):
         "ts(1:8 + 0.5, frequency = 4)",
         "list(n = 5L, when = as.Date('2020-01-01'), g = factor('u'), inner = list(1:3, c(a = 0.5, b = 1)))",
         "list(quote(x + 1), 1i, sum)",
+        "list(y = c(1, NaN), keep = c(TRUE, NA), none = NULL)",
+        "list(y = c(0.5, 1), g = C(gl(2, 1), contr.sum))",
+        "list(b = c(x = 1), inner = list(a = NA), bare = list(1.5, 'a'), empty = list())",
+        "c(a = 0.5, a = 0.5, 2)",
+        "matrix(list(1, 'a'), 1)",
+        "array(c(1, 2), 2)",
     ],
 )
 def test_an_r_object_survives_a_copy_in_python(script, code):

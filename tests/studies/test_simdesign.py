@@ -69,7 +69,9 @@ Analyse <- function(condition, dat, fixed_objects) {
   c(x = dat[1], own = condition$share == Design$share[condition$ID], finite = is.finite(condition$df))
 }
 middle <- function(x) colMeans(x)
-Summarise <- function(condition, results, fixed_objects) rbind(mean = middle(results), top = sapply(results, max))
+Summarise <- function(condition, results, fixed_objects) {
+  rbind(mean = middle(results), top = sapply(results, max))
+}
 runSimulation(Design, 3, scaled(2), Analyse, Summarise)
 """
 

@@ -48,6 +48,9 @@ class _Reader:
             return None if length < 0 else self.read(length).decode(errors="replace")
         if kind == to_r.RAW:
             return self.read(length)
+        if flags == to_r.REAL and length == 1:  # the commonest value, which needs no array
+            (number,) = struct.unpack("d", self.read(8))
+            return math.nan if math.isnan(number) else number
         items = self.items(kind, length)
         return _python_value(items, self.value() if flags & to_r.HAS_ATTRIBUTES else {})
 

@@ -56,7 +56,7 @@ local(envir = new.env(parent = baseenv()), {
 
   # Reduces a value to lists and vectors, with the bytes of the `original` wherever that loses something.
   plain <- function(x, inner = TRUE) {
-    if (is.null(x) || (is.double(x) && is.null(attributes(x)))) return(x)
+    if (is.null(x) || (is.double(x) && is.null(attributes(x)) && !anyNA(x))) return(x)
     if (!typeof(x) %in% c("list", "logical", "integer", "double", "character")) return(opaque(x))
     if (is.data.frame(x)) {
       rows <- if (is.character(attr(x, "row.names"))) enc2utf8(rownames(x))
@@ -69,13 +69,22 @@ local(envir = new.env(parent = baseenv()), {
     } else {
       view <- vector_of(x)
     }
-    if (is_special(x) || (is.list(x) && any(vapply(x[lengths(x) <= 1], is_special, TRUE)))) {
-      attr(view, "original") <- serialize(x, NULL, xdr = FALSE)
-    }
+    if (!survives(x)) attr(view, "original") <- serialize(x, NULL, xdr = FALSE)
     view
   }
 
-  is_special <- function(x) is.integer(x) || !all(names(attributes(x)) %in% c("names", "dim"))
+  # Whether Python would write the same value back. A list answers for its single values, which have no original.
+  survives <- function(x) {
+    labels <- names(x)
+    if (!is.null(labels) && (anyDuplicated.default(labels) || anyNA(labels) || !all(nzchar(labels)))) return(FALSE)
+    kept <- if (is.list(x) || is.null(dim(x))) "names" else if (length(dim(x)) > 1) "dim"
+    if (!all(names(attributes(x)) %in% kept)) return(FALSE)
+    if (!is.list(x)) return(!is.integer(x) && !anyNA(x))
+    for (item in x[lengths(x) == 1]) {
+      if (is.atomic(item) && (is.integer(item) || is.na(item) || !is.null(attributes(item)))) return(FALSE)
+    }
+    !is.null(labels)
+  }
 
   column <- function(x) if (is.atomic(x) && is.null(dim(x)) && !is.complex(x)) unname(vector_of(x)) else opaque(x)
 
@@ -111,10 +120,11 @@ local(envir = new.env(parent = baseenv()), {
     c(reply, list(warnings = warnings))
   }
 
-  # The connection is opened for each request, since a script may close all connections.
+  # A script may close all connections, and open another under the same number.
+  input <- NULL
   next_request <- function() {
-    input <- file("stdin", "rb")
-    on.exit(close(input))
+    is_open <- any(getAllConnections() == input) && identical(getConnection(input), input)
+    if (!is_open) input <<- file("stdin", "rb")
     tryCatch(unserialize(input), error = function(e) quit("no"))
   }
 

@@ -5,6 +5,7 @@ attributes as a linked list of tagged values. See "Serialization Formats" in the
 """
 
 import hashlib
+import math
 import struct
 from collections.abc import Mapping
 from typing import Any
@@ -58,6 +59,8 @@ def _words(*numbers: int) -> bytes:
 
 def _written(value: Any) -> bytes:
     """What came from R and is unchanged goes back as R's own bytes."""
+    if isinstance(value, Encoded):
+        return value
     converted, original = _converted(value), original_of(value)
     if original and original.content and original.digest == _hash(converted):
         return _raw(original.content)
@@ -65,14 +68,14 @@ def _written(value: Any) -> bytes:
 
 
 def _converted(value: Any) -> bytes:
-    if isinstance(value, Encoded):
-        return value
     if value is None:
         return _words(NULL)
     if isinstance(value, str):
         return _names([value])
     if isinstance(value, bool):
         return _words(LOGICAL, 1, value)
+    if isinstance(value, float) and not math.isnan(value):
+        return _words(REAL, 1) + struct.pack("d", value)
     if isinstance(value, RObject):
         return _raw(value.content)
     if isinstance(value, pd.DataFrame):
@@ -83,7 +86,10 @@ def _converted(value: Any) -> bytes:
         numbered = isinstance(value.index, pd.RangeIndex)
         return _column(value, {} if numbered else {"names": _names(value.index)})
     if isinstance(value, RDict) and value.original and value.original.atomic:
-        return _column(pd.Series(value), {"names": _names(value)})
+        labels = {"names": _names(value)}
+        if all(isinstance(item, float) for item in value.values()):  # many times quicker than by pandas
+            return _array(np.array([*value.values()]), labels)
+        return _column(pd.Series(value), labels)
     if isinstance(value, Mapping) or hasattr(value, "_asdict"):
         named = value if isinstance(value, Mapping) else value._asdict()
         return _vector(LIST, len(named), b"".join(map(_written, named.values())), {"names": _names(named)})

@@ -67,7 +67,7 @@ class RArray(np.ndarray):
 
 
 def remembering(value: Any, original: Original | None) -> Any:
-    """The value, with its original attached. A scalar or a categorical is returned as it is."""
+    """The value, with its original attached. A scalar is returned as it is."""
     if isinstance(value, pd.DataFrame):
         value.attrs[_ATTRIBUTE] = original
         return value
@@ -75,7 +75,7 @@ def remembering(value: Any, original: Original | None) -> Any:
         value = value.view(RArray)
     elif isinstance(value, dict | list):
         value = RDict(value) if isinstance(value, dict) else RList(value)
-    else:
+    elif not isinstance(value, pd.Categorical):
         return value
     value.original = original
     return value
@@ -84,4 +84,5 @@ def remembering(value: Any, original: Original | None) -> Any:
 def original_of(value: Any) -> Original | None:
     if isinstance(value, pd.DataFrame):
         return value.attrs.get(_ATTRIBUTE)
-    return value.original if isinstance(value, RDict | RList | RArray) else None
+    can_have_one = isinstance(value, RDict | RList | RArray | pd.Categorical)
+    return getattr(value, "original", None) if can_have_one else None
