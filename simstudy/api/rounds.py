@@ -74,10 +74,12 @@ def outstanding(design: Design, store: Store) -> list[Span]:
 
 def _lack_rows(design: Design, spans: Sequence[Span], index: Index) -> np.ndarray:
     """For each span, whether an arm lacks some of it, or lacks the rows that say whether to give it up."""
-    firsts = index.keys_of([missing.first_round(design, span) for span in spans])
-    is_undecided = ~index.any_succeeded(firsts) & (index.count_missing(firsts) > 0)
-    has_gaps = (index.count_missing(index.keys_of(spans)) > 0) & ~missing.given_up(design, spans, index)
-    return np.logical_or.reduceat(is_undecided | has_gaps, offsets(np.array([len(s.arms) for s in spans])))
+    wanted = index.keys_of(spans)
+    lacks = (index.count_missing(wanted) > 0) & ~missing.given_up(design, spans, index)
+    if not missing.start_well(wanted, index).all():
+        firsts = index.keys_of([missing.first_round(design, span) for span in spans])
+        lacks |= ~index.any_succeeded(firsts) & (index.count_missing(firsts) > 0)
+    return np.logical_or.reduceat(lacks, offsets(np.array([len(span.arms) for span in spans])))
 
 
 def _grown(design: Design, span: Span, replicates: int) -> Span:

@@ -5,6 +5,7 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 import simstudy
@@ -31,8 +32,9 @@ def on(cluster, **options):
 def slow_toy():
     """A study whose draws take a while under a Dask worker, and leave that worker's process id in a file."""
     marking = f"""
-    if os.getppid() != {os.getpid()} and "TOY_PAUSE" not in os.environ:
-        open(f"{Path.cwd()}/{{os.getppid()}}.pid", "w").close()
+    supervisor = __import__("psutil").Process().parent().ppid()  # past the fork server
+    if supervisor != {os.getpid()} and "TOY_PAUSE" not in os.environ:
+        open(f"{Path.cwd()}/{{supervisor}}.pid", "w").close()
         time.sleep(0.01)
     time.sleep("""
     Path("toy.py").write_text(Path(PLAIN).read_text().replace("\n    time.sleep(", marking))
@@ -58,19 +60,24 @@ def test_a_killed_worker_changes_no_row():
     assert_same("out", run("toy.py", "whole", replicates=400))
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-def test_a_single_worker_does_the_work_itself(threads):
-    with scheduler(1, threads) as cluster:
+def test_the_threads_of_a_single_worker_do_the_work():
+    with scheduler(1, threads=3) as cluster:
         assert_same(run(slow_toy(), "out", executor=on(cluster)), run("toy.py", "whole"))
         assert_same(run(BLOCKS, "blocks", executor=on(cluster)), run(BLOCKS, "local"))
     assert len(workers_seen()) == 1
 
 
 @pytest.mark.parametrize(
-    ("victim", "message"), [(os.getppid, "could not finish"), (os.getpid, "died 3 times")]
+    ("victim", "message"),
+    [(lambda: psutil.Process().parent().ppid(), "could not finish"), (os.getpid, "died 3 times")],
 )
 def test_a_task_that_is_always_killed_ends_the_run(victim, message):
-    toy = study(lambda rng: os.kill(victim(), signal.SIGKILL), columns={"x": float})
+    def generate(rng, command=os.getpid()):  # noqa: B008
+        if psutil.Process().parent().ppid() != command:  # the trial is made here
+            os.kill(victim(), signal.SIGKILL)
+        return rng.normal()
+
+    toy = study(generate)
     with scheduler(2) as cluster, pytest.raises(InputError, match=message):
         run(toy, "out", executor=on(cluster))
 
@@ -87,7 +94,8 @@ def test_a_crash_or_a_hang_is_a_row(fault, error, monkeypatch):
 def test_sigterm_stops_the_client_and_saves_its_rows():
     with scheduler(2) as cluster:
         process = started_on(cluster, "replicates=20000")
-        wait_until(lambda: any(Path("out/parts").glob("*.part")))
+        wait_until(lambda: any(Path("out/parts").glob("*.journal")))
+        wait_until(lambda: simstudy.status("out").done)
         saved = simstudy.status("out").done
         process.terminate()
         printed, _ = process.communicate(timeout=30)

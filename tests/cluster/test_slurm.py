@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from tests.engine.test_crashes import FAULTY, assert_only_the_faulty_failed
-from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, wait_until
+from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, wait_until
 
 pytestmark = pytest.mark.cluster
 HELD = {"hold": True}
@@ -142,6 +143,52 @@ def test_waiting_ends_when_a_task_fails():
 def test_a_job_that_slurm_refuses():
     with pytest.raises(InputError, match=r"(?s)Slurm refused.*partition"):
         submit(BLOCKS, executor={"partition": "absent"})
+
+
+def test_at_once_throttles_the_arrays_together():
+    submit(BLOCKS, executor={"tasks": 9, "array_size": 4, "at_once": 5, "sbatch": HELD})
+    throttles = [
+        int(n) for n in re.findall(r"ArrayTaskThrottle=(\d+)", " ".join(slurm("scontrol", "show", "job")))
+    ]
+    assert len(queue()) == 9
+    assert throttles[-2:] == [2, 2]  # the third array is a single task
+
+
+def test_an_array_that_is_too_large_names_array_size():
+    with pytest.raises(InputError, match=r"(?s)Slurm refused.*executor\.array_size"):
+        submit(PLAIN, replicates=1000, executor={"tasks": 1002, "array_size": 5000})
+
+
+def test_a_quota_that_admits_some_tasks_is_explained_and_they_are_shown(cli, monkeypatch):
+    Path("bin").mkdir()
+    Path("bin/sbatch").write_text(f"""#!/bin/sh
+[ -e used ] && echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2 && exit 1
+touch used; exec {shutil.which("sbatch")} "$@"
+""")
+    Path("bin/sbatch").chmod(0o755)
+    executor = {"tasks": 4, "array_size": 2, "sbatch": HELD}
+    with monkeypatch.context() as quota, pytest.raises(InputError, match=r"(?s)only 2 of 4 tasks.*QOSMax"):
+        quota.setenv("PATH", f"{Path('bin').resolve()}:{os.environ['PATH']}")
+        submit(PLAIN, executor=executor)
+    state = simstudy.status("out")
+    assert state.queued_tasks == 2 and 0 < state.queued_rows < state.missing
+    assert re.search(r"in 2 Slurm task.*not submitted", cli("status", "out").out)
+    with pytest.raises(InputError, match="scancel"):
+        submit(PLAIN, executor=executor, overwrite=True)
+    submit(PLAIN, executor=executor)
+    assert simstudy.status("out").queued_rows == state.missing
+
+
+def test_of_simultaneous_submissions_one_submits():
+    Path("bin").mkdir()
+    Path("bin/sbatch").write_text(f'#!/bin/sh\nsleep 3; exec {shutil.which("sbatch")} "$@"')
+    Path("bin/sbatch").chmod(0o755)
+    slow = ["env", f"PATH={Path('bin').resolve()}:{os.environ['PATH']}"]
+    words = ["out=out", "executor=slurm", "executor.tasks=3", "executor.sbatch.hold=true"]
+    for process in [start("run", BLOCKS, *words, prefix=slow) for _ in range(2)]:
+        printed, _ = process.communicate(timeout=120)
+        assert process.returncode == 0, printed
+    assert len(queue()) == 3
 
 
 def test_the_documented_sbatch_script_on_a_cold_kernel_cache(monkeypatch, tmp_path):

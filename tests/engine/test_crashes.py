@@ -144,7 +144,7 @@ def test_compiling_does_not_count_against_the_timeout():
 
 
 def test_a_replicate_far_slower_than_its_kind_is_named_once(monkeypatch, caplog):
-    monkeypatch.setattr(worker, "SLOW_SECONDS", 0.3)
+    monkeypatch.setattr(worker, "SLOW_SECONDS", 0.2)
     monkeypatch.setenv("TOY_FAULT", "slow")
     rows = run(FAULTY, "out", replicates=40).rows()
     first = rows.query("draw < 0.04 and replicate > 0").iloc[0]

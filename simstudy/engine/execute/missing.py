@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.spans import Span
-from simstudy.engine.store.index import Index
+from simstudy.engine.store.index import STRIDE, Index, Keys, keys
 
 
 def whole(design: Design) -> list[Span]:
@@ -37,6 +37,11 @@ def only_arms(spans: Sequence[Span], wanted: np.ndarray) -> list[Span]:
     flags = iter(wanted.tolist())
     narrowed = (s._replace(arms=tuple(compress(s.arms, list(islice(flags, len(s.arms)))))) for s in spans)
     return [span for span in narrowed if span.arms]
+
+
+def start_well(wanted: Keys, index: Index) -> np.ndarray:
+    """Whether each range's group has a success in its first stored span, which is quick to find and usual."""
+    return index.any_succeeded(keys(wanted[0] // STRIDE, 0, 1))
 
 
 def given_up(design: Design, spans: Sequence[Span], index: Index) -> np.ndarray:
@@ -67,6 +72,8 @@ def split_first_rounds(design: Design, spans: Iterable[Span]) -> tuple[list[Span
 
 def undecided(design: Design, spans: Sequence[Span], index: Index) -> list[Span]:
     """The first rounds of the arms that have shown no success in theirs, each once."""
+    if start_well(index.keys_of(spans), index).all():
+        return []
     firsts = [first_round(design, span) for span in spans]
     arms_of: dict[tuple[Settings, int], dict[Settings, None]] = defaultdict(dict)
     for cell, arms, _, stop in only_arms(firsts, ~index.any_succeeded(index.keys_of(firsts))):

@@ -1,5 +1,6 @@
 """A pool of workers on this machine. joblib runs one thread for each, which supervises it."""
 
+import gc
 import logging
 import math
 import pickle
@@ -61,12 +62,14 @@ class Pool:
 
     def __enter__(self) -> Self:
         self._limits = threadpool_limits(1)  # as in workers, since a threaded BLAS would round differently
+        gc.freeze()  # spares each collection a scan of all that was imported
         return self
 
     def __exit__(self, *error: object) -> None:
         try:
             self.close()
         finally:
+            gc.unfreeze()
             self._limits.restore_original_limits()
 
     def close(self) -> None:

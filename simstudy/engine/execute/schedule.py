@@ -10,6 +10,7 @@ from simstudy.engine.execute.tasks import Task
 from simstudy.engine.spans import Span
 
 FIRST_SECONDS, SHORTEST_SECONDS, LONGEST_SECONDS = 0.005, 0.02, 2.0
+_SECONDS_PER_WORKER = 0.002  # a few times what a task costs the command
 _OVERRUN = 4  # a worker leaves a task that takes this many times as long as predicted
 
 
@@ -52,10 +53,13 @@ def tasks(spans: Sequence[Span], costs: Costs, workers: Callable[[], int]) -> It
 def _task_seconds(spent: float, left: float, workers: int) -> float:
     """Tasks start short, and grow as work is timed. They shrink at the end, so that workers end together.
 
-    In a long job they do not shrink below a hundredth of the time that it has taken.
+    They do not shrink below a hundredth of the time that the job has taken, nor so far that the command
+    could not keep many workers supplied.
     """
-    wanted = max(left / (2 * workers), spent / (100 * workers), SHORTEST_SECONDS)
-    return min(wanted, max(spent, FIRST_SECONDS), LONGEST_SECONDS)
+    if not spent:
+        return FIRST_SECONDS
+    shortest = max(SHORTEST_SECONDS, _SECONDS_PER_WORKER * workers, spent / (100 * workers))
+    return min(max(min(left / (2 * workers), spent), shortest), LONGEST_SECONDS)
 
 
 def shares(design: Design, spans: Sequence[Span], count: int) -> list[list[Span]]:

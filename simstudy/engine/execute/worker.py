@@ -126,7 +126,7 @@ class Worker:
 
     def _ask(self, request: bytes) -> bytes | Call | None:
         """Return the reply, or the call that overran the timeout, or None if the process died."""
-        pause = min(max(self._timeout / 10, 0.001), SLOW_SECONDS) if self._timeout else SLOW_SECONDS / 3
+        pause = min(max(self._timeout / 10, 0.001), SLOW_SECONDS) if self._timeout else SLOW_SECONDS
         with suppress(EOFError, OSError):
             self._connection.send_bytes(request)
             while not self._connection.poll(pause):
