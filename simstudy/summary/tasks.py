@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from simstudy.engine.store.columns import parameter_column, per_parameter
@@ -27,8 +28,8 @@ _OPENING_ROWS = 10_000  # opening a file takes about as long as reading so many 
 
 
 @dataclass(frozen=True)
-class Task:
-    """Some slabs, with where their rows lie. Calling it reads them, and gives them as chunks."""
+class SlabReader:
+    """One task of a summary: some slabs, and where their rows lie. Calling it reads them as chunks."""
 
     windows: Windows
     selection: Selection
@@ -50,8 +51,8 @@ class Task:
             yield from self.windows.part(start, stop).chunks(its_rows)
 
 
-def _unpickled(fields: bytes) -> Task:
-    return Task(*pickle.loads(fields))
+def _unpickled(fields: bytes) -> SlabReader:
+    return SlabReader(*pickle.loads(fields))
 
 
 def tasks_for(
@@ -63,7 +64,7 @@ def tasks_for(
     complete: bool = False,
     whole: bool = False,
     at_least: int = 1,
-) -> list[Task]:
+) -> list[SlabReader]:
     """Tasks that read these columns of each group's first `replicates` replicates, which must be stored.
 
     Args:
@@ -95,9 +96,9 @@ def tasks_for(
     sizes = index.sizes(selection, [name for name in stored if name not in truths])
     sizes = np.bincount(window, sizes, len(table)) + (4 * len(truths) + 1) * table["length"]
 
-    def divided(limit: float) -> list[Task]:
+    def divided(limit: float) -> list[SlabReader]:
         return [
-            Task(
+            SlabReader(
                 windows.part(start, stop),
                 selection.part(*window.searchsorted([start, stop])),
                 schema,
@@ -110,7 +111,7 @@ def tasks_for(
     return divided(_BYTES_IF_SCATTERED) if at_least == 1 and _are_scattered(tasks, selection) else tasks
 
 
-def _are_scattered(tasks: Sequence[Task], whole: Selection) -> bool:
+def _are_scattered(tasks: Sequence[SlabReader], whole: Selection) -> bool:
     """Whether the tasks would spend most of their time rereading files, as after many extensions."""
     rows, files = int(whole.length.sum()), int(np.count_nonzero(np.bincount(whole.file)))
     reopened = sum(len(task.selection.paths) for task in tasks) - files
@@ -148,8 +149,8 @@ def _slabs(cell: np.ndarray, nth: np.ndarray, place: np.ndarray) -> np.ndarray:
     np.maximum.at(in_cell, cell, nth + 1)
     by_cell, slab_place = offsets(in_cell)[cell] + nth, np.zeros(in_cell.sum(), np.int64)
     np.maximum.at(slab_place, by_cell, place)
-    lift = np.repeat(np.arange(len(in_cell)), in_cell) * (place.max(initial=0) + 1)
-    latest_so_far = np.maximum.accumulate(slab_place + lift) - lift  # the lift restarts it in each cell
+    cell_of_slab = np.repeat(np.arange(len(in_cell)), in_cell)
+    latest_so_far = pd.Series(slab_place).groupby(cell_of_slab).cummax().to_numpy()
     return np.argsort(np.argsort(latest_so_far, kind="stable"))[by_cell]
 
 
