@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, Literal, NamedTuple, Unpack, overload
 
@@ -101,7 +101,8 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
 
     A shard, or a submission to Slurm that does not wait, gives a run that is not yet `finished`.
     """
-    if options.executor["name"] == "slurm":
+    on_slurm = options.executor["name"] == "slurm"
+    if on_slurm:
         slurm.require_slurm()
     with resumable(options.out), ExitStack() as occupation:
         if options.overwrite:
@@ -111,27 +112,18 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
         with _pool(design, options) as pool:
             columns, tried_rows = _try_new_cells(design, options, pool)
             folder = Folder.create(options.out, design, columns)
-            is_recorded = partial(folder.holds, design, groups, _notes(design))
-            occupation.enter_context(
-                occupied(folder.path, is_recorded, partial(_record, design, folder, groups))
-            )
+            occupation.enter_context(_on_record(design, folder, groups))
             admission.save()
             check_columns(design.study, folder.results)  # the measures may be new to an old run
             store = folder.store(design.timeout, repair=True)
             if options.shard:
                 occupation.close()  # a shard shows no results, so it need not keep another design out
                 done = _run_shard(*options.shard, pool, store, progress)
-            elif options.executor["name"] == "slurm" and not submit(
-                design, store, options.executor, progress
-            ):
+            elif on_slurm and not submit(design, store, options.executor, progress):
                 done = Executed(Run(folder.path))
             else:
-                store.verify()
-                store.adopt()
-                with Runner(pool, store, "all", progress) as runner:
-                    runner.keep(tried_rows)
-                    finished = compute_share(missing.whole(design), runner)
-                done = _summarise(_counted(groups, finished), runner.rows, folder, store, pool)
+                finished, computed = _run_whole(tried_rows, pool, store, progress)
+                done = _summarise(_counted(groups, finished), computed, folder, store, pool)
         if options.report and not options.shard:
             _write_report(done.run)
         yield done
@@ -177,10 +169,26 @@ def _try_new_cells(design: Design, options: Options, pool: Pool) -> tuple[Types 
     return None if design.study.columns is None else result_columns(design), []
 
 
-def _record(design: Design, folder: Folder, groups: pa.Table) -> None:
-    counts = [design.replicates_of(cell, arm) for cell, arms in design.cells.items() for arm in arms]
-    folder.discard_summaries()
-    folder.record(design, with_counts(groups, counts), _notes(design))
+def _on_record(design: Design, folder: Folder, groups: pa.Table) -> AbstractContextManager[None]:
+    """A context in which this is the folder's current design."""
+
+    def record() -> None:
+        counts = [design.replicates_of(cell, arm) for cell, arms in design.cells.items() for arm in arms]
+        folder.discard_summaries()
+        folder.record(design, with_counts(groups, counts), _notes(design))
+
+    return occupied(folder.path, partial(folder.holds, design, groups, _notes(design)), record)
+
+
+def _run_whole(
+    tried_rows: Sequence[Batch], pool: Pool, store: Store, progress: bool
+) -> tuple[list[Span], int]:
+    """Compute all that is missing. Return the design's spans at their final length, and the rows computed."""
+    store.verify()
+    store.adopt()
+    with Runner(pool, store, "all", progress) as runner:
+        runner.keep(tried_rows)
+        return compute_share(missing.whole(pool.design), runner), runner.rows
 
 
 def _run_shard(number: int, count: int, pool: Pool, store: Store, progress: bool) -> Executed:

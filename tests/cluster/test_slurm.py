@@ -146,7 +146,7 @@ def test_a_job_that_slurm_refuses():
 
 
 def test_at_once_throttles_the_arrays_together():
-    submit(BLOCKS, executor={"tasks": 9, "array_size": 4, "at_once": 5, "sbatch": HELD})
+    submit(PLAIN, executor={"tasks": 9, "array_size": 4, "at_once": 5, "sbatch": HELD})
     throttles = [
         int(n) for n in re.findall(r"ArrayTaskThrottle=(\d+)", " ".join(slurm("scontrol", "show", "job")))
     ]

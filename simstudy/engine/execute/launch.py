@@ -18,6 +18,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -144,12 +145,12 @@ class ForkServer:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            self._process = _python(__name__, [theirs], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            process = _python(__name__, [theirs], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self._socket, self._connection = ours, Connection(os.dup(ours.fileno()))
         self._asked: set[str] = set()
         self._has_answered = False
         self.preload(_ALWAYS_NEEDED)
-        atexit.register(self._stop, os.getpid())
+        weakref.finalize(self, _stop_server, process, os.getpid())
 
     def preload(self, modules: Iterable[str]) -> None:
         new = [m for m in modules if m not in self._asked and m.partition(".")[0] not in _start_threads]
@@ -160,6 +161,8 @@ class ForkServer:
 
     def fork(self, sockets: Sequence[socket.socket]) -> Process | None:
         """Start a worker, or return None if this server has died or has threads, and must be replaced."""
+        if self._connection.closed:
+            return None
         try:
             answer = self._ask("fork", None, [*(each.fileno() for each in sockets), *_STANDARD_STREAMS])
         except (EOFError, OSError):
@@ -190,10 +193,11 @@ class ForkServer:
                 self._socket.close()
                 raise
 
-    def _stop(self, owner: int) -> None:
-        if os.getpid() == owner:
-            self._process.kill()
-            self._process.wait()
+
+def _stop_server(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if os.getpid() == owner:
+        process.kill()
+        process.wait()
 
 
 def serve(descriptor: int) -> None:

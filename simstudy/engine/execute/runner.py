@@ -112,13 +112,9 @@ class Runner:
 
     def _commit_journals(self) -> None:
         """Have the workers make files of the journals. Then commit those, and any that a crash has left."""
-        store = self.store
-        paths = [
-            p
-            for p, writer in store.uncommitted().items()
-            if writer == self.writer and p.suffix == journal.SUFFIX
-        ]
-        for staged in self.pool.map(partial(journal.convert, store.run, store.manifest, self.writer), paths):
-            store.commit(staged)
-        store.adopt(lambda writer: writer == self.writer)
-        store.scan()
+        ours = [path for path, writer in self.store.uncommitted().items() if writer == self.writer]
+        journals = [path for path in ours if path.suffix == journal.SUFFIX]
+        for staged in self.pool.map(self._journal.convert, journals):
+            self.store.commit(staged)
+        self.store.adopt(lambda writer: writer == self.writer)
+        self.store.scan()

@@ -86,15 +86,13 @@ def submit(
     run: Path, shares: Sequence[list[Span]], job_for: Callable[[list[Span]], Job], options: Config
 ) -> list[str]:
     """Submit a task for each share, in as few arrays as Slurm allows, and return their job numbers."""
-    size, limit = options["array_size"], options["at_once"]
-    starts, numbers = range(0, len(shares), size), list[str]()
+    size, numbers = options["array_size"], list[str]()
+    starts = range(0, len(shares), size)
+    # Slurm throttles each array by itself. Each gets one running task, and a fair part of the others.
+    others = min(options["at_once"] or len(shares), len(shares)) - len(starts)
     for start in starts:
         array = shares[start : start + size]
-        at_once = len(array)
-        if limit:  # Slurm throttles each array by itself, so they share the limit by their sizes
-            at_once = min(
-                at_once, 1 + (limit - len(starts)) * (len(array) - 1) // max(len(shares) - len(starts), 1)
-            )
+        at_once = 1 + others * (len(array) - 1) // max(len(shares) - len(starts), 1)
         try:
             numbers.append(_submit_array(run / "slurm", array, job_for, options | {"at_once": at_once}))
         except RuntimeError as error:

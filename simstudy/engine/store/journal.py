@@ -12,6 +12,7 @@ import uuid
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -37,6 +38,7 @@ FILE_ROWS, FILE_BYTES, FILE_SECONDS = 1_000_000, 24 << 20, 10.0
 """A journal becomes a file at so many rows or bytes, or after so many seconds if it fills a row group."""
 _FRAME = struct.Struct("<QQII")  # the lengths of the header and of the results, then their checksums
 Header = dict[str, Any]
+Record = tuple[Header, pa.Table]
 Staged = tuple[Path, Footer]
 """A finished file that is safe on disk, and waits for `Store.commit`."""
 
@@ -69,9 +71,7 @@ class Journal:
         staged = []
         if (late := self._timed_out(batch)).any():
             record = self._record(Batch(*_filtered(batch, late)))
-            staged.append(
-                stage(self.run, self.manifest, self.writer, _joined([record], self.manifest, self.timeout))
-            )
+            staged.append(self._stage_records([record], self.timeout))
             batch = Batch(*_filtered(batch, ~late), batch.seconds)
         if not batch.spans:
             return staged
@@ -80,8 +80,43 @@ class Journal:
         is_old = time.monotonic() - self._began > FILE_SECONDS
         most_rows, most_bytes = (ROW_GROUP_ROWS, ROW_GROUP_BYTES) if is_old else (FILE_ROWS, FILE_BYTES)
         if self._rows >= most_rows or size >= most_bytes:
-            staged += convert(self.run, self.manifest, self.writer, self.path)
+            staged += self.convert(self.path)
         return staged
+
+    def convert(self, path: Path) -> list[Staged]:
+        """Stage the rows of any of this writer's journals, and delete it unless it has grown meanwhile.
+
+        Nothing is staged if it is empty, or another command has taken it. Raises `Unusable`, `TypeConflict`.
+        """
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                records = [(header, _results(file, header)) for header, _ in _whole_records(file)]
+        except FileNotFoundError:
+            return []
+        if any(header["owner"] != manifests.owner(self.manifest) for header, _ in records):
+            raise Unusable("is not from this run")
+        intact = [(header, results) for header, results in records if results is not None]
+        staged = [self._stage_records(intact)] if intact else []
+        with suppress(FileNotFoundError):
+            if path.stat().st_size == size:
+                atomic.remove(path)
+        return staged
+
+    def stage(self, content: parquet.Content, footer: Footer) -> Staged:
+        """Put a Parquet file safely on disk. If it is never committed, the next run adopts it."""
+        if footer.timeout is None:  # hidden beside the numbered files, since a link must stay in one folder
+            path = self.run / "replicates" / f".{self.writer}-{uuid.uuid4().hex[:12]}.part"
+        else:
+            path = self.run / "timeouts" / f"{uuid.uuid4().hex}.parquet"
+            path.parent.mkdir(exist_ok=True)
+        atomic.replace(path, content)
+        return path, footer
+
+    def _stage_records(self, records: Sequence[Record], timeout: float | None = None) -> Staged:
+        rows = _joined(records, self.manifest, timeout)
+        schema = manifests.schema(self.manifest, rows.footer.results)
+        return self.stage(*parquet.encode(rows, schema, manifests.owner(self.manifest)))
 
     def _timed_out(self, batch: Batch) -> np.ndarray:
         errors = batch.table["error"]
@@ -89,7 +124,7 @@ class Journal:
             return np.zeros(0, bool)
         return pc.starts_with(errors, TIMED_OUT).fill_null(False).to_numpy()
 
-    def _record(self, batch: Batch) -> tuple[Header, pa.Table]:
+    def _record(self, batch: Batch) -> Record:
         """Columns without a value are left out, as `error` and `warning` usually are."""
         table, spans = batch.table, batch.spans
         failed = failures(table, lengths_of(spans)).tolist()
@@ -108,10 +143,9 @@ class Journal:
         """Append a record, and return the journal's size. Closing the file shows it to other machines."""
         text, sink = json.dumps(header, default=np.generic.item).encode(), pa.BufferOutputStream()
         text += b" " * (-len(text) % 8)  # Arrow reads aligned bytes in place
-        with pa.ipc.new_stream(
-            sink, results.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)
-        ) as out:
-            out.write_table(results)
+        options = pa.ipc.IpcWriteOptions(use_threads=False)
+        with pa.ipc.new_stream(sink, results.schema, options=options) as stream:
+            stream.write_table(results)
         body = sink.getvalue()
         with self.path.open("a+b") as file:
             if not self._is_checked:  # the process that this one replaces may have been killed as it wrote
@@ -129,48 +163,6 @@ def read_footer(path: Path, owner: str) -> Footer:
     with path.open("rb") as file:
         headers = [header for header, _ in _whole_records(file) if header["owner"] == owner]
     return Footer.of([span for header in headers for span in header["spans"]])
-
-
-def convert(run: Path, manifest: Manifest, writer: str, path: Path) -> list[Staged]:
-    """Stage a journal's rows as a file, and delete the journal unless it has grown meanwhile.
-
-    Nothing is staged if it is empty, or another command has taken it. Raises `Unusable` and `TypeConflict`.
-    """
-    staged = []
-    try:
-        with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            records = [(header, _results(file, header)) for header, _ in _whole_records(file)]
-        if any(header["owner"] != manifests.owner(manifest) for header, _ in records):
-            raise Unusable("is not from this run")
-        if records := [(header, results) for header, results in records if results is not None]:
-            staged.append(stage(run, manifest, writer, _joined(records, manifest)))
-        if path.stat().st_size == size:
-            atomic.remove(path)
-    except FileNotFoundError:
-        if not path.parent.exists():
-            raise
-    return staged
-
-
-def stage(run: Path, manifest: Manifest, writer: str, rows: Rows) -> Staged:
-    """Put rows safely on disk as a Parquet file. If it is never committed, the next run adopts it."""
-    content, footer = parquet.encode(
-        rows, manifests.schema(manifest, rows.footer.results), manifests.owner(manifest)
-    )
-    return stage_content(run, writer, content, footer)
-
-
-def stage_content(run: Path, writer: str, content: bytes | bytearray, footer: Footer) -> Staged:
-    if footer.timeout is None:
-        path = (
-            run / "replicates" / f".{writer}-{uuid.uuid4().hex[:12]}.part"
-        )  # a link must stay in one folder
-    else:
-        path = run / "timeouts" / f"{uuid.uuid4().hex}.parquet"
-        path.parent.mkdir(exist_ok=True)
-    atomic.replace(path, content)
-    return path, footer
 
 
 def _whole_records(file: BinaryIO) -> Iterator[tuple[Header, int]]:
@@ -193,7 +185,7 @@ def _results(file: BinaryIO, header: Header) -> pa.Table | None:
     return pa.ipc.open_stream(body, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
-def _joined(records: Sequence[tuple[Header, Any]], manifest: Manifest, timeout: float | None = None) -> Rows:
+def _joined(records: Sequence[Record], manifest: Manifest, timeout: float | None) -> Rows:
     """The rows of some records, each once, with each group's together and in order."""
     spans, cells, arms = [], {}, {}
     types: Types = {}

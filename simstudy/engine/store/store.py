@@ -277,12 +277,13 @@ class Store:
                         atomic.remove(path)
 
     def _adopt(self, path: Path, writer: str) -> None:
+        its = journal.Journal(self.run, self.manifest, self.timeout, writer)
         if path.suffix == journal.SUFFIX:
-            self.commit(journal.convert(self.run, self.manifest | {"results": self.results}, writer, path))
-            return
-        content = path.read_bytes()
-        self.commit([journal.stage_content(self.run, writer, content, parquet.checked(content, self._owner))])
-        atomic.remove(path)
+            self.commit(its.convert(path))
+        else:
+            content = path.read_bytes()
+            self.commit([its.stage(content, parquet.checked(content, self._owner))])
+            atomic.remove(path)
 
     def _link(self, written: Path, footer: Footer) -> bool:
         """Give the file the next number, unless some of its rows are already stored."""
