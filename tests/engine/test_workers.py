@@ -197,3 +197,11 @@ def test_without_locks_a_design_that_was_displaced_shows_nothing(monkeypatch):
     first = executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False)
     with pytest.raises(InputError, match="at the same time"), first:
         run(BLOCKS, "out", "grid.N=7")
+
+
+def test_what_a_study_prints_is_shown_even_if_it_then_crashes(capfd):
+    toy = study(
+        analyse=lambda x, m: print(f"method {m}") or (os.abort() if m else {"x": x}), methods={"m": [0, 1]}
+    )
+    run(toy, "out", replicates=1)
+    assert "method 1" in capfd.readouterr().out

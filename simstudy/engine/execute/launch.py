@@ -41,7 +41,7 @@ _UNLESS_SET = {
 }
 _WORKER = "simstudy.engine.execute.serving"
 _ALWAYS_NEEDED = (_WORKER, "pandas", "simstudy.measures", "simstudy.engine.execute.pool")
-_WORKER_SOCKETS, _STANDARD_STREAMS = 2, (1, 2)
+_WORKER_SOCKETS, _STANDARD_STREAMS = 2, {"stdout": 1, "stderr": 2}
 
 _lock = threading.RLock()
 _servers: dict[int, "ForkServer"] = {}  # by process id, so that a fork of this process starts its own
@@ -164,7 +164,9 @@ class ForkServer:
         if self._connection.closed:
             return None
         try:
-            answer = self._ask("fork", None, [*(each.fileno() for each in sockets), *_STANDARD_STREAMS])
+            answer = self._ask(
+                "fork", None, [*(each.fileno() for each in sockets), *_STANDARD_STREAMS.values()]
+            )
         except (EOFError, OSError):
             answer = "" if self._has_answered else "simstudy"  # another would fare no better
         if isinstance(answer, OSError):
@@ -215,9 +217,12 @@ def serve(descriptor: int) -> None:
     libraries[""] = libraries  # a frozen cycle is never freed
     gc.freeze()  # or each collection would scan, and so copy, all that the server has imported
     gc.enable()
-    for given, stream in zip(descriptors[_WORKER_SOCKETS:], _STANDARD_STREAMS, strict=True):
-        os.dup2(given, stream)
+    for given, (name, number) in zip(descriptors[_WORKER_SOCKETS:], _STANDARD_STREAMS.items(), strict=True):
+        getattr(sys, name).flush()
+        os.dup2(given, number)
         os.close(given)
+        stream = os.fdopen(number, "w", buffering=1, errors="backslashreplace", closefd=False)
+        setattr(sys, name, stream)  # the old one takes the descriptor for /dev/null
     import_module(_WORKER).serve(*descriptors[:_WORKER_SOCKETS])
 
 

@@ -1,6 +1,5 @@
 """Inside a worker process: load the design, then call functions on request. `worker.py` is the other side."""
 
-import io
 import logging
 import mmap
 import os
@@ -67,8 +66,6 @@ def _set_up(
     design: bytes, name: str, timeout: float | None, board: str, surroundings: Any, for_command_line: bool
 ) -> bytes:
     launch.enter(surroundings)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a fork's was opened on another file
-        sys.stdout.reconfigure(line_buffering=os.isatty(1), errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
     with Path(board).open("r+b") as file:
