@@ -44,12 +44,12 @@ POPULATIONS = {
 }
 # The model, the grid's further settings, lavaan's further arguments, our replicates, and the target.
 CASES = [
-    ("Growth, 6", {}, "", 60_000, 150),
-    ("CFA, 10", {}, "", 50_000, 150),
-    ("Democracy, 11", {}, "", 40_000, 150),
-    ("Structural, 30", {}, "", 15_000, 150),
-    ("CFA, 10", {"items": "ordinal"}, ", ordered = TRUE", 1600, 30),
-    ("CFA, 10", {"missing": 0.1}, ", missing = 'ml', estimator = 'MLR'", 1600, 30),
+    ("Growth, 6", {}, "", 30_000, 150),
+    ("CFA, 10", {}, "", 25_000, 150),
+    ("Democracy, 11", {}, "", 20_000, 150),
+    ("Structural, 30", {}, "", 12_000, 150),
+    ("CFA, 10", {"items": "ordinal"}, ", ordered = TRUE", 1200, 30),
+    ("CFA, 10", {"missing": 0.1}, ", missing = 'ml', estimator = 'MLR'", 600, 30),
 ]
 LAVAAN = """
 suppressMessages(library(lavaan))
@@ -122,7 +122,7 @@ if __name__ == "__main__":
         grid = grid_of(name, **settings)
         both, draws = drawn(grid, 2)
         study.analyse(draws, both, [both])  # compiles what is not yet in the cache
-        mine, theirs = ours(grid, replicates), lavaan(grid, 12, more)[0]
+        mine, theirs = ours(grid, replicates), lavaan(grid, 8, more)[0]
         data = ", ".join(f"{key} {value}" for key, value in settings.items()) or "normal"
         rows.append(
             [name, data, f"{1000 * mine:.3f}", f"{1000 * theirs:.0f}", at_least(theirs / mine, target)]

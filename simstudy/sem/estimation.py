@@ -53,7 +53,7 @@ def estimate(
         shares: Each group's share of the observations. By default they are equal.
         weights: The w_ij (G, p, p) of the discrepancy `WEIGHTED`. By default 1.
         start: The first parameters to try, in place of `starting_values`.
-        starts: How many to try. By default `ROUGH_STARTS` unless the first minimum `_is_plain`.
+        starts: How many to try. By default `ROUGH_STARTS` unless the first minimum `is_plain`.
         floor: The least residual variance of an observed variable, as a share of its variance.
         compiled: Whether to use machine code, which is faster for many fits but slower to load for one.
 
@@ -63,12 +63,7 @@ def estimate(
     """
     task = task_of(model, shares, discrepancy, weights)._replace(steps=min(steps, MOST_STEPS))
     if floor > -math.inf:
-        leaders = model.leaders
-        bounded = np.flatnonzero((model.is_variance & (model.row < len(model.variables)))[leaders])
-        rows = model.row[leaders[bounded]]
-        task = task._replace(
-            bounded=bounded, bounds=floor * covariances[model.group[leaders[bounded]], rows, rows]
-        )
+        task = with_bounds(task, model, floor * covariances.diagonal(0, 1, 2))
     matrices, centres = augmented(model, covariances[None], None if means is None else means[None])
     candidates = starting_values(model, covariances, means, seed)
     best, tried = None, 0
@@ -76,7 +71,7 @@ def estimate(
         found, tried = minima(task, matrices, centres, each[None], compiled=compiled), tried + 1
         if best is None or _improves(found, best):
             best = found
-        if tried == 1 and not starts and _is_plain(model, task, found, matrices[0]):
+        if tried == 1 and not starts and is_plain(model, task, found, matrices)[0]:
             break
     if best is None or not best.discrepancy[0] < math.inf:
         raise InputError("the model's fixed values leave its covariance matrix singular or indefinite")
@@ -121,6 +116,13 @@ def task_of(
         blocks[:, :p, :p] = 1 if weights is None else weights
         pair_weights = _block_diagonal(blocks * shares[:, None, None])
     return Task(layout, discrepancy, shares, pair_weights, np.zeros(0, int), np.zeros(0), MOST_STEPS, 1e-14)
+
+
+def with_bounds(task: Task, model: Model, least: np.ndarray) -> Task:
+    """The task with the observed variables' residual variances kept at or above `least` (G, p)."""
+    bounded = np.flatnonzero((model.is_variance & (model.row < len(model.variables)))[model.leaders])
+    entries = model.leaders[bounded]
+    return task._replace(bounded=bounded, bounds=least[model.group[entries], model.row[entries]])
 
 
 def augmented(
@@ -192,15 +194,16 @@ def _improves(found: Minima, best: Minima) -> bool:
     return bool(found.discrepancy[0] < best.discrepancy[0] + margin or not best.discrepancy[0] < math.inf)
 
 
-def _is_plain(model: Model, task: Task, found: Minima, target: np.ndarray) -> bool:
-    """Whether a minimum is proper and fits fairly, in a model with no free cross-loading."""
-    parameters, deviations = found.parameters[0], np.sqrt(target.diagonal())
-    return bool(
-        found.converged[0]
-        and not _has_cross_loadings(model)
-        and (parameters[task.bounded] > 2 * task.bounds).all()
-        and not is_improper(model, parameters)
-        and abs((found.fitted[0] - target) / deviations / deviations[:, None]).max() < POOR_FIT
+def is_plain(model: Model, task: Task, found: Minima, matrices: np.ndarray) -> np.ndarray:
+    """Whether each minimum (r,) is proper and fits fairly, in a model with no free cross-loading."""
+    if _has_cross_loadings(model) or not found.converged.any():
+        return np.zeros(len(matrices), bool)
+    deviations = np.sqrt(matrices.diagonal(0, 1, 2))[..., None]
+    return (
+        found.converged
+        & (found.parameters[:, task.bounded] > 2 * task.bounds).all(axis=1)
+        & ~is_improper(model, found.parameters)
+        & (abs((found.fitted - matrices) / deviations / deviations.mT).max(axis=(1, 2)) < POOR_FIT)
     )
 
 

@@ -4,20 +4,25 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from simstudy.data import require_independent
 from simstudy.errors import InputError
 from simstudy.factor.components import principal_axes
 from simstudy.factor.estimation.exploratory import at_bound, edge_array
-from simstudy.factor.estimation.solution import Solution, Specification, solve
+from simstudy.factor.estimation.profile import BOUND
+from simstudy.factor.estimation.solution import ConfirmatorySolution, Solution, Specification, solve
 from simstudy.factor.inference.assessment import Assessment
-from simstudy.factor.inference.chi_square import statistic
-from simstudy.factor.inference.choices import default_method, is_pairwise
+from simstudy.factor.inference.chi_square import of_discrepancy, statistic
+from simstudy.factor.inference.choices import default_method, default_test, is_pairwise
 from simstudy.factor.inference.standard_errors import standard_errors
 from simstudy.moments import Moments
-from simstudy.sem.confirmatory import Confirmatory
+from simstudy.sem.confirmatory import Confirmatory, factor_matrices
+from simstudy.sem.estimation import is_plain, minima, task_of, with_bounds
+from simstudy.sem.standardised import standardised
 
 Row = dict[str, Any]
+NEARLY_SINGULAR = 1e6  # the variance of a standardised estimate from one observation
 
 
 def usable(moments: Moments) -> Moments | None:
@@ -58,12 +63,60 @@ def confirmatory(moments: Moments, model: Confirmatory, truth: np.ndarray) -> Ro
     fit = Assessment(fitted=solution, asked_test="scaled" if solution.has_rows else "auto")
     row, found = _fitted(solution, fit.p_value), solution.estimate
     if "loadings" in row:
-        signs, pattern = np.copysign(1.0, (found.loadings * truth).sum(axis=0)), model.pattern
-        row["loading"] = (found.loadings * signs / solution.scale[:, None])[pattern]
-        row["loading_se"] = standard_errors(fit, "none", 0, found.loadings).loadings[pattern]
-        values, vectors = np.linalg.eigh(found.phi)
-        row["loadings"] = found.loadings @ vectors * np.sqrt(values.clip(0))  # on uncorrelated factors
+        errors = standard_errors(fit, "none", 0, found.loadings).loadings
+        row |= _by_loading(model, found.loadings, found.phi, solution.scale, errors, truth)
     return row
+
+
+def _by_loading(
+    model: Confirmatory,
+    loadings: np.ndarray,
+    phi: np.ndarray,
+    scale: np.ndarray,
+    errors: np.ndarray,
+    truth: np.ndarray,
+) -> Row:
+    """A confirmatory fit's own results, for one sample or with a leading axis for several."""
+    signs = np.copysign(1.0, (loadings * truth).sum(axis=-2, keepdims=True))
+    values, vectors = np.linalg.eigh(phi)
+    return {
+        "loading": (loadings * signs / scale[..., None])[..., model.pattern],
+        "loading_se": errors[..., model.pattern],
+        "loadings": loadings @ vectors * np.sqrt(values.clip(0))[..., None, :],  # on uncorrelated factors
+    }
+
+
+def plain_confirmatory(
+    covariances: np.ndarray, population: ConfirmatorySolution, model: Confirmatory, truth: np.ndarray
+) -> list[Row | None]:
+    """`confirmatory` for many matrices at once, starting from its fit to the `population` at the same N.
+
+    A sample gets None if its minimum is not plain, and so needs the search over starts.
+    """
+    general, (r, n, _) = model.model, covariances.shape
+    if not population.freedom.determined or population.df <= 0:
+        return [None] * r
+    deviations = np.sqrt(covariances.diagonal(0, 1, 2))[..., None]
+    matrices = np.ascontiguousarray(covariances / deviations / deviations.mT)
+    task = with_bounds(task_of(general), general, np.full((1, n), BOUND))
+    starts = np.tile(population.parameters, (r, 1))
+    found = minima(task, matrices, np.zeros((r, n)), starts, compiled=True, with_information=True)
+    plain = is_plain(general, task, found, matrices)
+    plain &= found.inverse_information.diagonal(0, 1, 2).max(axis=1) < NEARLY_SINGULAR
+    parameters, fitted, inverses = (
+        each[plain] for each in (found.parameters, found.fitted, found.inverse_information)
+    )
+    loadings, phi, theta = factor_matrices(general, general.values(parameters))
+    slopes = standardised(general, parameters)[1]
+    errors = factor_matrices(general, np.sqrt(np.vecdot(slopes @ inverses, slopes) / population.divisor))[0]
+    results = _by_loading(model, loadings, phi, np.sqrt(fitted.diagonal(0, 1, 2)), errors, truth)
+    chi_square = of_discrepancy(population, default_test(population), found.discrepancy[plain].clip(0))[0]
+    results |= {"theta": theta, "p_value": chdtrc(population.df, chi_square)}
+    rows: list[Row | None] = [None] * r
+    for at, place in enumerate(np.flatnonzero(plain)):
+        row = {name: values[at] for name, values in results.items()}
+        rows[place] = row | {"nonconvergence": False, "heywood": at_bound(theta[at]).any()}
+    return rows
 
 
 def components(correlation: np.ndarray, k: int) -> Row:

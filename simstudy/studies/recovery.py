@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
@@ -13,7 +14,7 @@ from simstudy.engine.design.axes import choice, real
 from simstudy.engine.design.study import Revision
 from simstudy.errors import InputError
 from simstudy.factor.estimation.exploratory import edge_array
-from simstudy.factor.estimation.solution import Specification
+from simstudy.factor.estimation.solution import Specification, solve
 from simstudy.factor.inference.freedom import check_model
 from simstudy.factor.populations import Population, with_correlated_factors
 from simstudy.factor.rotation import congruence, procrustes
@@ -86,7 +87,12 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
     rows: dict[str, list[Row]] = {method: [] for method in asked}
     true_loadings, model = _true_model(cell) if "cfa" in asked else (np.empty(0), None)
     edges = {method: edge_array(_graph(cell, method)) for method in asked}
-    for as_numbers, as_answered in _samples(draws, asked):
+    at_once: list[Row | None] = [None] * draws.size
+    if model and not _populations.needs_rows(cell):
+        at_once = _estimators.plain_confirmatory(
+            draws.covariances, _cfa_of_population(cell), model, true_loadings
+        )
+    for quick, (as_numbers, as_answered) in zip(at_once, _samples(draws, asked), strict=True):
         needed = as_numbers and ("closed_form" in asked or ("ml" in asked and len(edges["ml"])))
         closed = closed_form(as_numbers.correlation, cell.k, graph, cell.n_obs) if needed else None
         for method in asked:
@@ -99,7 +105,7 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
             elif method == "pca":
                 row = _estimators.components(moments.correlation, cell.k)
             elif model and method == "cfa":
-                row = _estimators.confirmatory(moments, model, true_loadings)
+                row = quick or _estimators.confirmatory(moments, model, true_loadings)
             else:
                 first = closed.theta if closed and method == "ml" and len(edges[method]) else None
                 row = _estimators.exploratory(
@@ -200,6 +206,15 @@ def _samples(draws: Draws, asked: set[str]) -> Iterator[tuple[Any, Any]]:
         yield as_numbers, as_answered
 
 
+@lru_cache(maxsize=64)
+def _cfa_of_population(cell: Any) -> Any:
+    """The fit of the method `cfa` to the population's matrix, as if that came from the cell's N rows."""
+    model, matrix = _true_model(cell)[1], _populations.population(cell).covariance
+    moments = Moments(model.variables, cell.n_obs, None, np.zeros(cell.n, bool), matrix)
+    return solve(moments, Specification(model.k, "ml", edge_array(model.edges), model.model))
+
+
+@lru_cache(maxsize=64)
 def _true_model(cell: Any) -> tuple[np.ndarray, Confirmatory]:
     """The true standardised loadings, and the model with their zeros, free Φ and the edges of `graph`."""
     truth = _populations.population(cell)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from simstudy.cli import _shared
+from simstudy.cli import _models, _shared
 from simstudy.errors import InputError
 
 
@@ -15,35 +15,20 @@ from simstudy.errors import InputError
 @_shared.edges_option
 @_shared.model_option
 @_shared.reading_options
-@_shared.correlation_option
-@_shared.ordinal_option
-@_shared.latent_option
-@_shared.missing_option
-@_shared.weights_option
-@_shared.cluster_option
+@_models.moments_options
 @click.option(
     "--method",
     default="auto",
     help="ml, dwls, uls, gls or principal_axis.  [default: dwls for ordinal items, else ml]",
 )
-@click.option(
-    "--test",
-    default="auto",
-    help="scaled, normal or small_sample.  [default: scaled unless the rows look normal]",
-)
-@click.option("--se", default="auto", help="robust or normal.  [default: robust unless the rows look normal]")
+@_models.inference_options
 @click.option(
     "--rotation",
     help="varimax, promax, oblimin, geomin, none, raw_varimax or normalised_promax.  [default: varimax]",
 )
 @click.option("--power", type=float, default=4, show_default=True, help="The exponent of promax.")
-@click.option("--starts", type=int, help="How many starts to try.  [default: as many as the fit calls for]")
-@_shared.seed_option
 @_shared.table_option("--save", "the table of loadings, or the comparison of a range")
-@_shared.table_option("--scores", "the factor scores")
-@click.option(
-    "--score-method", type=click.Choice(["regression", "bartlett"]), default="regression", show_default=True
-)
+@_models.scores_options
 @_shared.plot_option
 @_shared.json_option
 def command(

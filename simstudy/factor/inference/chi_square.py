@@ -10,6 +10,7 @@ The `small_sample` test does the same for the likelihood ratio of normal data, w
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc, digamma, zeta
@@ -46,11 +47,18 @@ def statistic(fitted: Fitted, test: str) -> Statistic:
         p_value = tail(value, df) if fitted.has_normal_theory else math.nan
         return Statistic(value, p_value, slope=value / max(fitted.discrepancy, 1e-300))
     if test == "small_sample":
-        mean, variance = normal_moments(fitted)
-        slope = math.sqrt(2 * df / variance)
-        scaled = max(df + (fitted.discrepancy - mean) * slope, 0.0)
-        return Statistic(scaled, tail(scaled, df), slope=slope)
+        scaled, slope = of_discrepancy(fitted, test, fitted.discrepancy)
+        return Statistic(float(scaled), tail(scaled, df), slope=slope)
     return _scaled(fitted)
+
+
+def of_discrepancy(fitted: Fitted, test: str, discrepancy: Any) -> tuple[Any, float]:
+    """ML's `normal` or `small_sample` χ² for one F or an array of them, and its slope in F."""
+    if test == "normal":
+        return fitted.multiplier * discrepancy, fitted.multiplier
+    mean, variance = normal_moments(fitted)
+    slope = math.sqrt(2 * fitted.df / variance)
+    return np.maximum(fitted.df + (discrepancy - mean) * slope, 0.0), slope
 
 
 def _scaled(fitted: Fitted) -> Statistic:
