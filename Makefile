@@ -24,7 +24,7 @@ test-newest: .venv/installed-test
 
 # Needs root and Slurm's packages: see docs/cluster.md.
 test-cluster: .venv/installed-test .venv/installed-slurm .venv/installed-dask
-	tests/cluster/with-slurm $(BIN)/pytest -q -m cluster tests/cluster $(ARGS)
+	tests/cluster/with-slurm $(BIN)/pytest -q -m cluster tests/cluster tests/engine/test_promises.py $(ARGS)
 
 # Builds a wheel, installs it elsewhere, and uses every preset and command.
 test-wheel:
