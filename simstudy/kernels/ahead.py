@@ -5,6 +5,7 @@ meanwhile. They only save time: if one fails, its kernels are compiled as usual.
 """
 
 import atexit
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -31,14 +32,24 @@ def start_waiting_jobs() -> None:
     jobs = [job for job in jobs if job not in _started]
     if not jobs:
         return
-    from joblib import cpu_count
-
     _started.update(jobs)
-    spare = min(cpu_count() - 1, len(jobs))
+    spare = min(_cores() - 1, len(jobs))
     for first in range(spare):
         command, nowhere = [sys.executable, "-P", "-m", module, *jobs[first::spare]], subprocess.DEVNULL
         with suppress(OSError):
             atexit.register(_stop, subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere))
+
+
+def _cores() -> int:
+    """The cores that this process may use, without the limit of one that is set for a worker's libraries."""
+    from joblib import cpu_count
+
+    limit = os.environ.pop("LOKY_MAX_CPU_COUNT", None)
+    try:
+        return cpu_count()
+    finally:
+        if limit is not None:
+            os.environ["LOKY_MAX_CPU_COUNT"] = limit
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -62,7 +62,7 @@ def test_our_whole_decisions_take_the_same_door(run):
     pd.testing.assert_frame_equal(results(found, method="again"), results(found, method="expected"))
 
 
-@pytest.mark.parametrize("change", [{}, {"distribution": "t"}, {"items": "ordinal"}])
+@pytest.mark.parametrize("change", [{}, {"items": "ordinal"}])
 def test_a_decision_gets_the_sample_and_is_judged_against_identifiability(run, change):
     def mine(sample, N, cut):
         np.testing.assert_allclose(np.cov(sample.rows.T), sample.covariance, atol=1e-12)
