@@ -73,7 +73,7 @@ class MinorTests:
 
     @property
     def _score_steps(self) -> float:
-        """Roughly the operations on the rows that one vertex takes. Ordinal columns add the latent test's."""
+        """Roughly the operations on the rows that one vertex takes, with more for ordinal columns."""
         rows, n, n_obs = self.rank_test.rows, len(self.graph), self.rank_test.n_obs
         if not rows:
             return 0

@@ -14,6 +14,7 @@ from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import leaf, plain_kernel
 from simstudy.kernels.lanes import WIDTH, lane, set_lane, splat, view
+from simstudy.kernels.linalg import invert_cholesky
 
 MIN_LEVERAGE = 0.2
 _SINGULAR = 1e-9
@@ -30,7 +31,7 @@ def trim(rows: np.ndarray | Columns) -> tuple[np.ndarray, np.ndarray]:
     values, correlations, counts = rows if isinstance(rows, Columns) else standardise(rows)
     (size, blocks, n, _), n_obs = values.shape, int(counts[0])
     stays, singular = np.ones((size, n_obs), bool), np.zeros(size, bool)
-    scratch = lanes.empty(blocks, n + 2), np.empty((n + 1, n + 1))
+    scratch = lanes.empty(blocks, n + 2), np.empty((2, n + 1, n + 1))
     _trim(values, correlations, _limits(n_obs, n), stays, singular, *scratch)
     return stays, singular
 
@@ -50,17 +51,16 @@ def _limits(n_obs: int, n: int) -> np.ndarray:
 
 @leaf
 def _start_basis(
-    values: np.ndarray, correlation: np.ndarray, n_obs: int, basis: Any, root: np.ndarray
+    values: np.ndarray, correlation: np.ndarray, n_obs: int, basis: Any, roots: np.ndarray
 ) -> bool:
-    """Return whether the columns are independent. `root` is room for their Cholesky factor."""
-    x, n = view(values), len(correlation)
+    """Return whether the columns are independent. `roots` is room for a Cholesky factor and its inverse."""
+    x, n, root, inverse = view(values), len(correlation), roots[0], roots[1]
     for i in range(n):
         for j in range(i + 1):
-            rest = correlation[i, j]
-            for m in range(j):
-                rest -= root[i, m] * root[j, m]
-            root[i, j] = 1 / np.sqrt(rest) if i == j else rest * root[j, j]
-        if not rest > 1e-14:
+            root[i, j] = correlation[i, j]
+    invert_cholesky(root, inverse, n)
+    for i in range(n):
+        if not root[i, i] > 1e-7:
             return False
     for b in range(0, len(values), 2):  # two blocks at a time hide each other's latency
         c, first_length, second_length = min(b + 1, len(values) - 1), splat(1 / n_obs), splat(1 / n_obs)
@@ -68,7 +68,7 @@ def _start_basis(
             one, two = x[b, i], x[c, i]
             for m in range(i):
                 one, two = one - root[i, m] * basis[b, m], two - root[i, m] * basis[c, m]
-            one, two = one * root[i, i], two * root[i, i]
+            one, two = one * inverse[i, i], two * inverse[i, i]
             basis[b, i], basis[c, i] = one, two
             first_length, second_length = first_length + one * one, second_length + two * two
         basis[b, n] = basis[c, n] = 1 / np.sqrt(n_obs)
@@ -114,15 +114,15 @@ def _trim(
     stays: np.ndarray,
     singular: np.ndarray,
     space: np.ndarray,
-    root: np.ndarray,
+    roots: np.ndarray,
 ) -> None:
     basis, n_obs, n = view(space), stays.shape[1], values.shape[2]
     for r in range(len(values)):
-        singular[r] = not _start_basis(values[r], correlations[r], n_obs, basis, root)
+        singular[r] = not _start_basis(values[r], correlations[r], n_obs, basis, roots)
         for gone in range(len(limits)):
             t = -1 if singular[r] else _longest_row(basis, n_obs, n, limits[gone] + 1 / (n_obs - gone))
             if t < 0:
                 break
             length = lane(basis, t // WIDTH, n + 1, t % WIDTH)
             stays[r, t], singular[r] = False, length > 1 - _SINGULAR
-            _drop(basis, n_obs, n, t, length, root[n])
+            _drop(basis, n_obs, n, t, length, roots[0, n])
