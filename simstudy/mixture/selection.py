@@ -19,8 +19,8 @@ from simstudy.mixture.staged.search import StagedSearch
 from simstudy.mixture.structures import distinct_structures
 
 PATIENCE = 3  # unless g is given, stop after this many values of it without a better BIC
-# Fewer outliers than this cannot make a class. In fewer rows than that, they still change the tails.
-FEW_OUTLIERS, FEW_ROWS = 4, 5000
+FEW_OUTLIERS = 4  # fewer than this cannot make a class of their own
+FEW_ROWS = 5000  # among more, they hardly change the tails
 MOST_CELLS = 50_000_000  # rows times components; each takes about 70 bytes
 
 
@@ -46,13 +46,13 @@ def compare_models(rows: Rows, request: Request, sphering: Coordinates) -> Compa
     rounding = rounding_variances(rows.values) if request.penalty else None
     staged = _staged_search(rows.in_sequence(rows.values), rows.opens, request, coordinates, rounding)
     counts = _counts_tried(staged, rows, request)
-    found, notes = staged.finish(counts), ()
+    found = staged.finish(counts)
+    comparison = Comparison(found, _failures(found, counts, rows, request, sphering), coordinates, rounding)
     if request.penalty and rows.opens is None and found and found[0].g > counts[0]:
         most, notes = _most_classes_shown(rows, request, sphering, found[0].g)
-        if notes:
-            counts = [g for g in counts if g <= most]
-            found = staged.finish(counts)
-    return Comparison(found, _failures(found, counts, rows, request, sphering), coordinates, rounding, notes)
+        if notes and (fewer := staged.finish([g for g in counts if g <= most])):
+            return replace(comparison, candidates=fewer, notes=notes)
+    return comparison
 
 
 def lack_of_room(rows: Rows, request: Request, g: int) -> str | None:

@@ -132,7 +132,11 @@ def analyse(
     @cache
     def fitted(family: Any, covariance: Any, markov: bool, starts: int) -> "MixtureFit":
         penalty = covariance != UNPENALISED
-        options = {"covariance": covariance if penalty else "free", "markov": markov, "starts": starts}
+        options: dict[str, Any] = {
+            "covariance": covariance if penalty else "free",
+            "markov": markov,
+            "starts": starts,
+        }
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `converged` records it
             return fit(data.rows, cell.g, family, penalty=penalty, seed=seed, tolerance=1e-7, **options)
 

@@ -83,6 +83,7 @@ def test_flat_answers_make_no_classes(clusters):
     assert found.g == 1
     assert "imitate the histograms of 'x1', 'x2', 'x3'" in found.notes[0]
     assert fit(answers, 3).g == 3
+    assert fit(answers, "1-3").candidates.failure.isna().all()
     rows, labels = Mixture("normal", [[0, 0], [6, 6]], [np.eye(2)] * 2).sample(1000, 1)
     beside_classes = fit(np.column_stack([rows, answers[:, 0]]))
     assert agreement(beside_classes.labels, labels) == 1

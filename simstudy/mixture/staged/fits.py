@@ -21,7 +21,7 @@ from simstudy.mixture.em.tiles import TiledRows
 from simstudy.mixture.em.workspace import Workspace, workspace
 from simstudy.mixture.families import BETA, GAMMA, Family
 from simstudy.mixture.reshaping import add_skewness, remove_skewness, t_to_slash, third_moments
-from simstudy.mixture.searching import Candidate
+from simstudy.mixture.searching import Candidate, Request
 from simstudy.mixture.structures import FACTOR, Structure
 
 # Models are compared after this many EM steps at most, or at these tolerances for each row.
@@ -40,9 +40,11 @@ class Fits:
     For large data, `bar` is the best BIC with other numbers of classes. It is None for small data.
     """
 
-    def __init__(self, data: TiledRows, g: int, max_iter: int, *, penalised: bool, bar: float | None) -> None:
-        self.data, self.g, self.max_iter, self.penalised, self.bar = data, g, max_iter, penalised, bar
-        self.work = workspace(data, g, keep_rows=False)
+    def __init__(self, data: TiledRows, g: int, request: Request, bar: float | None = None) -> None:
+        self.data, self.g, self.request, self.bar = data, g, request, bar
+        self.max_iter = request.effort.max_iter
+        # A long chain's workspace is too large to keep for every g.
+        self._work = workspace(data, g, keep_rows=False) if bar is None else None
         self.kept: dict[tuple[str, str], Candidate] = {}
         self.made = self.dropped = 0
 
@@ -79,9 +81,14 @@ class Fits:
 
     def improve(self, start: Estimate, family: Family, structure: Structure) -> Candidate | None:
         """Run EM until the fit is good enough to compare."""
-        data, model, work = self.data, self._specify(family, structure), self.work
+        data, model, work = self.data, self._specify(family, structure), self._workspace()
         self.made += 1
-        bar = min([math.inf if self.bar is None else self.bar, *(fit.bic for fit in self.kept.values())])
+        rivals = [
+            fit.bic
+            for fit in self.kept.values()
+            if fit.family is family or fit.family in self.request.families
+        ]
+        bar = min([math.inf if self.bar is None else self.bar, *rivals])
         goal = (self._n_params(family, structure, 1) * math.log(data.n_obs) - bar - FAR_BEHIND) / 2
         steps, tolerance = ROUGH_STEPS, ROUGH_SKEWED if family.skewed else ROUGH
         if self.bar is not None:
@@ -96,7 +103,7 @@ class Fits:
         model, steps = self._specify(fit.family, fit.structure), min(steps, self.max_iter)
         if fit.structure is FACTOR:
             tolerance = max(tolerance, FACTOR_TOLERANCE)
-        estimate = converge(self.data, model, self.work, fit.estimate, steps, tolerance)
+        estimate = converge(self.data, model, self._workspace(), fit.estimate, steps, tolerance)
         del self.kept[fit.family.name, fit.structure.name]
         self._keep(estimate, fit.family, fit.structure)
 
@@ -106,9 +113,12 @@ class Fits:
         run_em(self.data, self._specify(fit.family, fit.structure), work, fit.estimate)
         return work
 
+    def _workspace(self) -> Workspace:
+        return self._work or workspace(self.data, self.g, keep_rows=False)
+
     def _specify(self, family: Family, structure: Structure) -> Specification:
         least_size = structure.least_size(self.data.p) - 1e-6
-        return specify(family, structure, penalised=self.penalised, least_size=least_size)
+        return specify(family, structure, penalised=self.request.penalty, least_size=least_size)
 
     def _n_params(self, family: Family, structure: Structure, n_factors: int) -> int:
         g, p = self.g, self.data.p

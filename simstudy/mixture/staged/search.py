@@ -34,15 +34,10 @@ class StagedSearch:
     """
 
     def __init__(
-        self,
-        rows: np.ndarray,
-        opens: np.ndarray | None,
-        rounding: np.ndarray | None,
-        request: Request,
+        self, rows: np.ndarray, opens: np.ndarray | None, rounding: np.ndarray | None, request: Request
     ) -> None:
         self.families, self.structures, self.effort = request.families, request.structures, request.effort
-        self.counts = request.counts or USUAL_COUNTS
-        self.penalised = request.penalty
+        self.request, self.counts = request, request.counts or USUAL_COUNTS
         self.data = self.sample = tile_rows(rows, opens, rounding)
         rng, size = np.random.default_rng(self.effort.seed), max(SAMPLED_ROWS, self.data.p**2)
         if len(rows) > 2 * size:
@@ -100,7 +95,7 @@ class StagedSearch:
         """Go through the stages for g classes, once."""
         if g in self.explored:
             return self.explored[g]
-        fits = Fits(self.sample, g, self.effort.max_iter, penalised=self.penalised, bar=None)
+        fits = Fits(self.sample, g, self.request)
         rng, tries = np.random.default_rng([self.effort.seed, g]), self.effort.starts or TRIES
         metrics = (False, True) if g > 1 else (True,)
         starts = [self.partitions.start(g, tries if g > 1 else 1, rng, pooled=pooled) for pooled in metrics]
@@ -176,7 +171,7 @@ class StagedSearch:
         bar = min((fit.bic for fit in self._ranked(list(self.fits))), default=math.inf)
         if g not in self.counts or self._sample_needs_more(g):
             bar = -math.inf
-        fits = Fits(self.data, g, self.effort.max_iter, penalised=self.penalised, bar=bar)
+        fits = Fits(self.data, g, self.request, bar)
         fits.made, fits.dropped = explored.made, explored.dropped
         if wanted := self._wanted(explored):
             best, richer = wanted[0], min(wanted, key=lambda fit: fit.n_params - fit.estimate.loglik)
