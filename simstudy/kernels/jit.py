@@ -10,8 +10,8 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, update_wrapper
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, partial, update_wrapper
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -67,15 +67,25 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """
     variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-    def call(*arguments: Any) -> Any:
+    def variant_for(arguments: tuple[Any, ...]) -> Any:
         key = tuple(map(_type_key, arguments))
         if key not in variants:
             with _COMPILING:
                 if key not in variants:
                     variants[key] = _variant(function, arguments, options)
-        return variants[key](*arguments)
+        return variants[key]
 
+    def call(*arguments: Any) -> Any:
+        return variant_for(arguments)(*arguments)
+
+    vars(call)["variant_for"] = variant_for
     return update_wrapper(call, function)
+
+
+def bind(compiled: Any, *arguments: Any) -> Callable[[], Any]:
+    """A kernel with all its arguments fixed, for a loop in Python. Their types are looked up only once."""
+    variant = compiled.variant_for(arguments)
+    return partial(next(iter(variant.overloads.values())).entry_point, *arguments)
 
 
 def leaf_kernel(function: Callable[..., Any]) -> Any:
@@ -119,9 +129,8 @@ def _variant(function: Any, arguments: tuple[Any, ...], options: dict[str, Any])
     compiled: Any = numba.njit(copy, **options)
     if folder := _cache_folder():
         compiled._cache = KernelCache(copy, folder)
-        signature = tuple(map(numba.typeof, arguments))
-        with _turn_to_compile(folder / copy.__qualname__):
-            compiled.compile(signature)
+    with _turn_to_compile(folder / copy.__qualname__) if folder else nullcontext():
+        compiled.compile(tuple(map(numba.typeof, arguments)))
     return compiled
 
 

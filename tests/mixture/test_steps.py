@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from simstudy.kernels.jit import bind
 from simstudy.mixture import FAMILIES, Mixture, fit
+from simstudy.mixture.em import iteration, warm_up
 from simstudy.mixture.em.covariances import forget_structure
 from simstudy.mixture.em.iteration import converge, run_em
+from simstudy.mixture.em.maximisation import maximise
 from simstudy.mixture.em.parameters import CONVERGED, LOCATION, Estimate, specify, write_nu
 from simstudy.mixture.em.tiles import tile_rows
 from simstudy.mixture.em.workspace import workspace
@@ -141,3 +144,18 @@ def test_each_structure_reaches_the_maximum_that_a_general_optimiser_finds(struc
     best = optimize.minimize(deviance, np.zeros(count), method="L-BFGS-B", tol=1e-10)
     assert found.loglik == pytest.approx(-best.fun, abs=1e-4)
     assert found.n_params == 9 + count
+
+
+def test_the_m_step_that_is_compiled_ahead_is_the_one_that_fits_use(monkeypatch, clusters):
+    used = set()
+
+    def noted(kernel, *arguments):
+        if kernel is maximise:
+            used.add(kernel.variant_for(arguments))
+        return bind(kernel, *arguments)
+
+    monkeypatch.setattr(iteration, "bind", noted)
+    monkeypatch.setattr(warm_up, "bind", noted)
+    warm_up.compile_m_step()
+    fit(clusters[0], 2, markov=True)
+    assert len(used) == 1

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.ahead import compiling_ahead
+from simstudy.kernels.jit import bind, leaf, modular_kernel
 from simstudy.mixture.em.expectation import expect
 from simstudy.mixture.em.maximisation import C1, C2, maximise
 from simstudy.mixture.em.parameters import (
@@ -42,19 +43,26 @@ def run_em(
     """
     theta = start.theta.copy()
     usual = model.law in (CONSTANT, GAMMA) and not data.markov and data.gaps is None
-    known = start.loglik if resume else math.nan
-    loglik, penalty, status, taken = _iterate(
-        data,
-        model,
-        work,
-        theta,
-        None if usual else True,
-        known,
-        int(steps),
-        tolerance * data.n_obs,
-        float(goal),
-    )
-    return Estimate(theta, loglik, status, start.steps + taken + (not resume), penalty)
+    with compiling_ahead("simstudy.mixture.em.warm_up", ["maximise"] if steps else []):
+        e_step = bind(_e_step, data, model, work, theta, None if usual else True)
+    loglik, penalty, collapsed = (start.loglik, start.penalty, False) if resume else e_step()
+    status, calm, taken = UNFINISHED, 0, 0
+    if steps and not collapsed:
+        m_step = bind(maximise, model, data.rounding, work, theta)
+        for taken in range(1, steps + 1):
+            previous = loglik - penalty
+            m_step()
+            loglik, penalty, collapsed = e_step()
+            change = abs(loglik - penalty - previous)
+            calm = calm + 1 if change < tolerance * data.n_obs else 0
+            if collapsed or calm == 2:
+                status = CONVERGED
+                break
+            if taken > 1 and loglik + (steps - taken) * change < goal:
+                status = GIVEN_UP
+                break
+    e_steps = taken if resume else taken + 1
+    return Estimate(theta, loglik, COLLAPSED if collapsed else status, start.steps + e_steps, penalty)
 
 
 def converge(
@@ -65,9 +73,9 @@ def converge(
     Each cycle extrapolates along two EM steps, and keeps the result if a third from there ends no lower.
     """
     current, longest, calm = run_em(data, model, work, start), 4.0, 0
-    for _ in range(-(-steps // 3)):
+    for _ in range(math.ceil(steps / 3)):
         first = run_em(data, model, work, current, 1, resume=True)
-        second = run_em(data, model, work, first, 1, resume=True)
+        second = first if first.status == COLLAPSED else run_em(data, model, work, first, 1, resume=True)
         if second.status == COLLAPSED:
             return second
         step = first.theta - current.theta
@@ -99,36 +107,13 @@ def has_collapsed(loglik: float, least_size: float, sums: np.ndarray, theta: np.
     return not sound
 
 
-@leaf_kernel
-def _iterate(
-    data: TiledRows,
-    model: Specification,
-    work: Workspace,
-    theta: np.ndarray,
-    rare_parts: bool | None,
-    loglik: float,
-    steps: int,
-    tolerance: float,
-    goal: float,
-) -> tuple[float, float, int, int]:
-    """Returns the log-likelihood, the penalty, the status and the steps taken. A NaN `loglik` is computed."""
-    previous, calm, taken = math.nan, 0, 0
-    while True:
-        if taken or math.isnan(loglik):
-            loglik = expect(data, model, theta, work, data.gaps, rare_parts)
-        penalty = 0.0
-        if model.penalised:
-            for j in range(len(work.sums)):
-                penalty += C1 * math.log(1 + C2 * work.classes[SQUARED_SKEWNESS, j])
-        if has_collapsed(loglik, model.least_size, work.sums, theta):
-            return loglik, penalty, COLLAPSED, taken
-        change = abs(loglik - penalty - previous)
-        calm = calm + 1 if change < tolerance else 0
-        if calm == 2:
-            return loglik, penalty, CONVERGED, taken
-        if taken > 1 and loglik + (steps - taken) * change < goal:
-            return loglik, penalty, GIVEN_UP, taken
-        if taken == steps:
-            return loglik, penalty, UNFINISHED, taken
-        maximise(model, data.rounding, work, theta)
-        previous, taken = loglik - penalty, taken + 1
+@modular_kernel
+def _e_step(
+    data: TiledRows, model: Specification, work: Workspace, theta: np.ndarray, rare_parts: bool | None
+) -> tuple[float, float, bool]:
+    """Returns the log-likelihood, the penalty, and whether a component has collapsed."""
+    loglik, penalty = expect(data, model, theta, work, data.gaps, rare_parts), 0.0
+    if model.penalised:
+        for j in range(len(work.sums)):
+            penalty += C1 * math.log(1 + C2 * work.classes[SQUARED_SKEWNESS, j])
+    return loglik, penalty, has_collapsed(loglik, model.least_size, work.sums, theta)

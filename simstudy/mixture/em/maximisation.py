@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import leaf
+from simstudy.kernels.jit import leaf, modular_kernel
 from simstudy.kernels.linalg import dot, invert_cholesky
 from simstudy.mixture.em.covariances import constrain
 from simstudy.mixture.em.parameters import ANGLES, LOCATION, ROOTS, SLANT, WHITENER, Specification
@@ -113,7 +113,7 @@ def _move_nu(n_nu: int, limits: np.ndarray, scores: np.ndarray, angles: np.ndarr
         angles[k] = math.asin(_clip(math.sin(angles[k]) + 2 * step / (limits[k, 1] - limits[k, 0]), 1.0))
 
 
-@leaf
+@modular_kernel
 def maximise(model: Specification, rounding: np.ndarray, work: Workspace, theta: np.ndarray) -> None:
     """The M-step, in place. The transitions from a label that is never left stay as they are."""
     sums, counts, classes, matrices, vectors = (

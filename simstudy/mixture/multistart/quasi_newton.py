@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, modular_kernel
 from simstudy.kernels.linalg import dot
 from simstudy.mixture.em.expectation import expect
 from simstudy.mixture.em.iteration import has_collapsed
@@ -133,7 +133,7 @@ def _advance(position: np.ndarray, flat: np.ndarray, curvatures: np.ndarray, cou
     return count + 1
 
 
-@leaf_kernel
+@modular_kernel
 def _lbfgs(
     data: TiledRows,
     model: Specification,
