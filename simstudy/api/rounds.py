@@ -51,7 +51,7 @@ def follow(
         rounds = list(compress(rounds, ~is_waiting))
         stopped = missing.given_up(design, rounds, store.index)
         finished += [missing.first_round(design, span) for span in missing.only_arms(rounds, stopped)]
-        unsure = []
+        unsure: list[Span] = []
         for span in missing.only_arms(rounds, ~stopped):
             may_grow = design.precision and span.stop < missing.cap(design, span)
             (unsure if may_grow else finished).append(span)

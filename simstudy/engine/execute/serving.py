@@ -105,7 +105,7 @@ def _detach(connection: Connection, lifeline: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for descriptor in (connection.fileno(), lifeline):
             os.set_inheritable(descriptor, False)
-        os.register_at_fork(after_in_child=cache(lambda: (connection.close(), os.close(lifeline))))
+        os.register_at_fork(after_in_child=partial(_close_in_fork, connection, lifeline))
     if sys.platform == "linux":  # the kernel then kills the group, even if compiled code holds the GIL
         import fcntl
 
@@ -114,6 +114,12 @@ def _detach(connection: Connection, lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     else:
         threading.Thread(target=_end_when_closed, args=[Connection(lifeline)], daemon=True).start()
+
+
+def _close_in_fork(connection: Connection, lifeline: int) -> None:
+    if not connection.closed:  # as it is in a fork of a fork
+        connection.close()
+        os.close(lifeline)
 
 
 def _end_when_closed(lifeline: Connection) -> None:

@@ -187,7 +187,7 @@ def _results(file: BinaryIO, header: Header) -> pa.Table | None:
 
 def _joined(records: Sequence[Record], manifest: Manifest, timeout: float | None) -> Rows:
     """The rows of some records, each once, with each group's together and in order."""
-    spans, cells, arms = [], {}, {}
+    spans, cells, arms = [], Header(), Header()
     types: Types = {}
     seconds: dict[Group, Any] = defaultdict(lambda: (0, 0.0, 0.0))
     for header, _ in records:
