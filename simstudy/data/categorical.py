@@ -9,6 +9,7 @@ import pandas as pd
 
 from simstudy.data.cells import is_missing, shown
 from simstudy.data.codebook import Codebook, Labels
+from simstudy.data.codes import all_are_real
 from simstudy.data.names import positions
 from simstudy.errors import InputError, listing, option
 
@@ -20,6 +21,7 @@ def coded_groups(
     book: Codebook,
     categorical: Sequence[str] | None,
     continuous: Sequence[str] | None,
+    na: Any,
 ) -> dict[str, Labels]:
     """The columns whose numbers stand for groups, each with the name of each code.
 
@@ -37,7 +39,7 @@ def coded_groups(
         if place in refused or not (place in chosen or described) or predictors[name].dtype.kind not in "iuf":
             continue
         codes, labels = sorted(predictors[name].dropna().unique().tolist()), book.labels_of(name)
-        answers = set(codes).difference(book.nonresponse(name))
+        answers = set(codes).difference(() if all_are_real(na) else book.nonresponse(name))
         measure, all_labelled = book.measures.get(name), answers <= labels.keys()
         if place in chosen or (len(answers) > 2 and measure == "nominal" and all_labelled):
             coded[name] = _code_names(codes, labels)

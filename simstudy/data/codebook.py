@@ -22,6 +22,8 @@ _NONRESPONSE = re.compile(
     r"|does not apply|inapplicable|(system[- ]?)?missing( \w+)?|skipped"
     r"|can\W?t (say|choose)|dk|n/?a|nap|iap|dk\W+(na|ref\w*))\W*"
 )
+# These also end scales, as in "Improved, Unchanged, Declined" and "Does not apply" to "Fully applies".
+_MAY_END_A_SCALE = re.compile(r"(?i)declined\W*$|not appl|missing \w|skipped")
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Codebook:
             seen = np.unique(column[~np.isnan(column)]).tolist() if labels else []
             answers = sorted({*seen, *labels}.difference(nonresponse))
             for code in sorted(labels.keys() & seen):
-                if code in nonresponse and not _is_midpoint(code, answers):
+                if code in nonresponse and not _may_be_an_answer(code, labels[code], answers):
                     column[column == code] = np.nan
                     blanked.setdefault(f"{code:g} ({labels[code]!r})", []).append(name)
                 elif code in nonresponse or code in _set_apart(answers, labels):
@@ -102,9 +104,10 @@ def _parsed(text: str) -> Codebook:
     return Codebook(**json.loads(text))
 
 
-def _is_midpoint(code: float, answers: list[float]) -> bool:
-    """Whether a code is a step of the scale, as "Don't know" is between "Disagree" and "Agree"."""
-    return code - 1 in answers and code + 1 in answers
+def _may_be_an_answer(code: float, label: str, answers: list[float]) -> bool:
+    """Whether a code could be a step of the scale, as "Don't know" is between "Disagree" and "Agree"."""
+    neighbours = (code - 1 in answers) + (code + 1 in answers)
+    return neighbours == 2 or (neighbours == 1 and bool(_MAY_END_A_SCALE.search(label)))
 
 
 def _set_apart(values: list[float], labels: Labels) -> list[float]:

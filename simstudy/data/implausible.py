@@ -75,6 +75,8 @@ def _is_implausible(codes: np.ndarray, rest: np.ndarray, sign: int, last: float)
     ratings, gap = _are_ratings(sign * rest), codes[0] - rest[-1]
     if sign < 0 and rest[-1] <= 0 and (ratings or codes[-1] >= 9):
         return True
+    if sign > 0 and ratings and rest[-1] <= 5 and last >= 9 and np.sum(rest >= 3) >= 30:
+        return True  # even a single 9, since counts that are often 3 to 5 would go on to 6
     if np.ptp(rest) > 10 and _LIKE_NINES.fullmatch(f"{last:.0f}") and 0 < sign * last < 100:
         return False  # outside a short scale, 88 is more likely an age or a score
     if last < 9 and not ratings and gap < 5:

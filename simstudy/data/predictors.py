@@ -13,7 +13,7 @@ from simstudy.data.cells import is_text, numbers
 from simstudy.data.codebook import Labels, codebook
 from simstudy.data.codes import all_are_real, blanked, declared
 from simstudy.data.frames import as_frame, is_array, is_numeric, row_labels
-from simstudy.data.names import position, positions, require_distinct
+from simstudy.data.names import matches, position, positions, require_distinct
 from simstudy.data.rows import Observations, checked_rows, table_of_rows, variables
 from simstudy.data.sampling import sampling_of
 from simstudy.errors import InputError, listing, unknown
@@ -53,8 +53,13 @@ class Coding:
 
     def _named(self, data: Any) -> pd.DataFrame:
         """An array has either all the predictors, or all the columns of the table that was fitted."""
+        if isinstance(data, pd.Series) and data.index.isin(self.terms.values()).any():
+            data = data.to_dict()  # a row of a table
         one_row = isinstance(data, dict) and not any(map(np.ndim, data.values()))
-        frame = pd.DataFrame([data] if one_row else data)
+        try:
+            frame = pd.DataFrame([data] if one_row else data)
+        except ValueError as error:
+            raise InputError(f"the new rows must form a table: {error}") from None
         if not is_array(frame):
             return frame.rename(columns=lambda name: str(name).strip())
         for names in (list(self.terms), self.table_columns):
@@ -106,12 +111,13 @@ def response_and_predictors(
     outcome = _outcome(data, table, response)
     name, book = outcome.columns[0], codebook(table)
     sampling = sampling_of(table, weights, cluster, exclude)
-    predictors, unused = variables(table, columns, exclude, sampling.columns)
+    reserved = [each for each in sampling.columns if not _is_named(each, columns)]
+    predictors, unused = variables(table, columns, exclude, reserved)
     predictors = predictors.drop(columns=name, errors="ignore")
     if predictors.columns.empty:
         raise InputError(f"there are no predictors besides the response {name!r}")
 
-    labels = coded_groups(predictors, book, categorical, continuous)
+    labels = coded_groups(predictors, book, categorical, continuous, na)
     texts = [] if is_array(data) or is_numeric(predictors) else predictors.columns
     factors = {term: as_factor(predictors[term]) for term in texts if is_text(predictors[term])}
     factors |= {term: as_factor(with_labels(predictors[term], names)) for term, names in labels.items()}
@@ -127,6 +133,13 @@ def response_and_predictors(
     seen, terms = _with_dummies(seen, kept, intercept)
     coding = Coding(tuple(table), terms, levels, labels, _missing_codes(table, na, labels))
     return RegressionData(**vars(seen), coding=coding)
+
+
+def _is_named(name: str, columns: Sequence[str] | None) -> bool:
+    """Whether `columns` names a column by itself, and not only within a range."""
+    if columns is None:
+        return False
+    return bool(matches(name, columns.split(",") if isinstance(columns, str) else [*map(str, columns)]))
 
 
 def _outcome(data: Any, table: pd.DataFrame, response: Any) -> pd.DataFrame:
@@ -146,7 +159,7 @@ def _with_dummies(
     if not factors:
         return seen, {name: name for name in seen.names[:-1]}
     names, terms, blocks, notes = [], [], [], []
-    first = int(intercept)  # the first level that gets a dummy
+    first = 1 if intercept else 0  # the first level that gets a dummy
     for place, term in enumerate(seen.names):
         if term in factors:
             levels = factors[term].categories

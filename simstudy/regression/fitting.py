@@ -211,3 +211,13 @@ def _sampling_cautions(seen: Observations, method: str) -> Iterator[str]:
         yield "The criterion takes the rows for a simple random sample, and so may keep too many predictors."
     if method == "ols" and seen.clusters is not None and seen.clusters.max() < FEW_CLUSTERS:
         yield f"With {FEW_CLUSTERS} clusters or fewer, the intervals may be too short."
+    if method == "ols" and (alone := _within_one_cluster(seen)):
+        yield f"The tests and intervals of {listing(alone)} do not hold, since each rests on one cluster."
+
+
+def _within_one_cluster(seen: Observations) -> list[str]:
+    """The predictors that are zero in all clusters but one, as the dummies of the clusters are."""
+    if seen.clusters is None:
+        return []
+    columns = zip(seen.names[:-1], seen.values.T, strict=False)
+    return [name for name, column in columns if np.ptp(seen.clusters[column != 0]) == 0]

@@ -89,6 +89,10 @@ def test_repeated_nines_after_a_seven_point_scale_are_noticed():
         assert implausible_codes(np.append(rng.integers(1, 8, 100), [9.0, 9.0])) == [9]
 
 
+def test_one_nine_after_a_five_point_scale_is_noticed_however_rare_the_top_answer():
+    assert implausible_codes(np.repeat([1, 2, 3, 4, 5, 9.0], [10, 30, 40, 16, 3, 1])) == [9]
+
+
 @pytest.mark.parametrize("draw", [lambda rng: rng.poisson(3, 100), lambda rng: rng.standard_cauchy(100)])
 def test_valid_columns_are_hardly_ever_asked_about(draw):
     """At 1 sample of three columns in 1,000, 3,000 columns have 1 refusal, and over 5 once in 1,700 seeds."""

@@ -45,7 +45,9 @@ def test_a_label_that_says_there_was_no_answer_makes_its_code_missing(saved, end
     assert observations(table, na="none").dropped == 0
 
 
-@pytest.mark.parametrize(("code", "label"), [(7, "Weiß nicht"), (3, "Don't know")])
+@pytest.mark.parametrize(
+    ("code", "label"), [(7, "Weiß nicht"), (3, "Don't know"), (6, "Declined"), (0, "Does not apply")]
+)
 def test_a_labelled_code_that_leaves_doubt_is_asked_about(saved, code, label):
     table = saved({"q": [1, 2, 4, 5, 3, code]}, {"q": {1: "Never", 5: "Always", code: label}})
     with pytest.raises(InputError, match=f"{code} .*{label}.* in 'q'"):
@@ -70,6 +72,11 @@ def test_a_nominal_predictor_gets_a_dummy_for_each_label(saved, sites):
     with pytest.raises(InputError, match="declares 'site' as nominal"):
         observations(table)
     assert "used as numbers" in observations(table, columns=["site", "y"]).notes[0]
+
+
+def test_a_code_that_is_declared_real_is_one_of_a_nominal_predictor_s_groups(saved, sites):
+    table = saved(sites, {"site": {1: "NO", 2: "DK", 3: "SE"}}, {"site": "nominal"})
+    assert regression.fit(table, "y", na="none").predictors == ("siteDK", "siteSE")
 
 
 def test_labels_without_a_level_of_measurement_are_asked_about(saved, sites):

@@ -95,3 +95,15 @@ def test_new_rows_are_read_as_the_fit_read_its_own(table):
 def test_a_table_with_numbered_columns_can_be_predicted(table, names, response):
     numbered = table[["a", "b", "c", "y"]].set_axis(names, axis=1)
     assert fit(numbered, response).predict(numbered).mean() == pytest.approx(table["y"].mean())
+
+
+def test_the_clusters_are_a_predictor_too_if_they_are_named():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=30), "school": [*"abc"] * 10, "y": rng.normal(size=30)})
+    assert fit(table, "y", cluster="school").predictors == ("x",)
+    result = fit(table, "y", cluster="school", columns=["x", "school"])
+    assert result.coefficients.to_dict() == pytest.approx(fit(table, "y").coefficients.to_dict())
+    assert "schoolb, schoolc do not hold" in result.notes[-1]
+    assert result.predict(table.iloc[3]) == pytest.approx(result.predict(table)[3])
+    with pytest.raises(InputError, match="must form a table"):
+        result.predict({"x": [1, 2], "school": ["a"]})
