@@ -94,6 +94,12 @@ def test_a_preset_takes_the_executor_in_the_current_folder(monkeypatch):
     assert compose("paper")["replicates"] == 1000
 
 
+@pytest.mark.parametrize(("text", "overrides"), [("seed: 1", ["executor=slurm"]), (FILES["mine.yaml"], [])])
+def test_so_does_a_design_in_a_folder_without_executors(monkeypatch, text, overrides):
+    monkeypatch.chdir("conf")
+    assert compose(write("designs/one.yaml", text), overrides)["executor"]["account"] == "mylab"
+
+
 def test_a_folder_named_like_a_key_is_no_config_group():
     write("out/old.yaml", "seed: 1")
     assert compose("quick", ["out=runs/new"])["out"] == "runs/new"

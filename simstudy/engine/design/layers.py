@@ -46,11 +46,18 @@ class SearchPath:
     def matches(self, name: str) -> list[Path]:
         """The files that a name such as `paper` or `executor/slurm` may mean, the winner first."""
         file = name if name.endswith((".yaml", ".yml")) else f"{name}.yaml"
-        return [folder / file for folder in self.folders if (folder / file).is_file()]
+        return [folder / file for folder in self._folders_for(name) if (folder / file).is_file()]
 
     def options(self, group: str) -> list[str]:
         """The names of a config group's files."""
-        return sorted({file.stem for folder in self.folders for file in (folder / group).glob("*.yaml")})
+        folders = self._folders_for(group)
+        return sorted({file.stem for folder in folders for file in (folder / group).glob("*.yaml")})
+
+    def _folders_for(self, name: str) -> tuple[Path, ...]:
+        """An executor describes a site, not a design, so the current folder's serves designs anywhere."""
+        if name.partition("/")[0] != "executor":
+            return self.folders
+        return tuple(dict.fromkeys([*self.folders[:-1], Path.cwd(), *self.folders[-1:]]))
 
 
 def layers_of(design: Layer, search: SearchPath, choices: Mapping[str, Any]) -> list[Layer]:
