@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -96,7 +96,8 @@ def summarize(
         lacking = ~np.isfinite(values[name]) if name == se else np.isnan(values[name])
         failed |= lacking & (np.bincount(of_method, ~np.isnan(values[name])) > 0)[of_method]
     _check_values(values, failed, true, se, df, lower, upper)
-    columns = {name: (column, ~np.isnan(column)) for name, column in values.items()}
+    absent = {name: np.isnan(column) for name, column in values.items()}
+    columns = {name: (values[name], ~gaps if gaps.any() else None) for name, gaps in absent.items()}
 
     group, partners, complete = _codes(data, keys), {}, None
     replicates = _replicates(data, keys, group, replicate) if replicate else None
@@ -111,16 +112,15 @@ def summarize(
             chosen = [replace(measure, complete=True) for measure in chosen]
 
     parts = list(chunked(group))
-
-    def chunks() -> Iterator[Chunk]:
-        for groups, lengths, rows in parts:
-            paired = {which: taken(columns, at[rows], at[rows] >= 0) for which, at in partners.items()}
-            kept = None if complete is None else complete[rows]
-            both = {(): taken(columns, rows), **paired}
-            yield Chunk(np.arange(groups.start, groups.stop), lengths, failed[rows], both, complete=kept)
+    chunks = []
+    for groups, lengths, rows in parts:
+        paired = {which: taken(columns, at[rows], at[rows] >= 0) for which, at in partners.items()}
+        kept = None if complete is None else complete[rows]
+        both = {(): taken(columns, rows), **paired}
+        chunks.append(Chunk(np.arange(groups.start, groups.stop), lengths, failed[rows], both, complete=kept))
 
     firsts = np.concatenate([rows[offsets(lengths)] for _, lengths, rows in parts])
-    lines = pd.DataFrame(evaluate([*chosen, FAILURES], [chunks]))
+    lines = pd.DataFrame(evaluate([*chosen, FAILURES], [lambda: chunks]))
     labels = data[keys].iloc[firsts[lines["group"]]].reset_index(drop=True)
     _warn_of_near_twins(labels)
     if parameter and "parameter" not in keys:

@@ -1,6 +1,6 @@
 """The measures that a study declares: checked against it, or chosen for it if it declares none."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,9 +21,23 @@ def measures_of(study: Study) -> list[Measure]:
                 raise InputError('its name is taken; give it another with .named("...")')
             found[measure.name] = _in_table_names(measure, study)
     problems.raise_any()
+    listed = [_at_level_of_size(measure, found.values()) for measure in found.values()]
     if study.columns is not None:
-        check_columns(replace(study, measures=[*found.values()]), declared_types(study.columns))
-    return [*found.values()]
+        check_columns(replace(study, measures=listed), declared_types(study.columns))
+    return listed
+
+
+def _at_level_of_size(measure: Measure, others: Iterable[Measure]) -> Measure:
+    """A power without a level takes that of the size of the same p-values, beside which it is reported."""
+    if not (measure.lacks_alpha and "power" in measure.name.lower().split("_")):
+        return measure
+    levels = {
+        size.inputs[1]
+        for size in others
+        if size.kind == "rejection_rate" and size.inputs[0] == measure.inputs[0] and not size.lacks_alpha
+        if size.nominal is not None or size.at_most is not None
+    }
+    return replace(measure, inputs=(measure.inputs[0], *levels)) if len(levels) == 1 else measure
 
 
 def check_columns(study: Study, results: Mapping[str, str]) -> None:

@@ -241,14 +241,15 @@ def _statistics(measure: Measure, chunk: Chunk) -> np.ndarray:
         values, valid = frame_of(measure, chunk), counted(measure, chunk)
     else:
         (values, *_), valid = _terms(measure, chunk, [])
-    found = np.zeros((len(chunk.lengths), 3))
-    for i, (stop, length) in enumerate(zip(chunk.lengths.cumsum(), chunk.lengths, strict=True)):
-        if len(rows := stop - length + np.flatnonzero(valid[stop - length : stop])):
-            own = values.take(rows)
-            estimate, error = measure.statistic(
-                own.reset_index(drop=True) if measure.kind == "custom" else own
-            )
-            found[i] = estimate, error, 0 if np.isnan(estimate) else len(rows)
+    counts = np.add.reduceat(valid, offsets(chunk.lengths), dtype=np.int64)
+    found, used = np.zeros((len(counts), 3)), counts > 0
+    if measure.kind == "custom":
+        rows = np.split(np.flatnonzero(valid), counts.cumsum()[:-1])
+        for run in np.flatnonzero(used):
+            found[run, :2] = measure.statistic(values.take(rows[run]).reset_index(drop=True))
+    else:
+        found[used, 0], found[used, 1] = measure.statistic(values[valid], counts[used])
+    found[:, 2] = np.where(np.isnan(found[:, 0]), 0, counts)
     return found
 
 

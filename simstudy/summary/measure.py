@@ -55,8 +55,9 @@ class Measure:
         inputs: The sources that `terms` receives, as arrays.
         terms: Gives the per-row quantities whose moments `formula` needs.
         formula: Gives the estimate and its Monte Carlo error.
-        statistic: For a measure that is no function of moments, this replaces `formula`. It receives all
-            of one group's first term at once, or for `custom` its rows, and gives the estimate and its error.
+        statistic: For a measure that is no function of moments, this replaces `formula`. It receives the
+            first term of whole groups and their sizes, or for `custom` one group's rows, and gives the
+            estimate and its error.
         joint: For a measure that is `over` some axes, this replaces `formula`. It receives the rows of all
             their levels, and gives an estimate and its error for each level, or under None for them all.
         squared: For how many of the first terms `formula` needs the squared deviations too.
@@ -68,6 +69,7 @@ class Measure:
             for the same replicates.
         centred: Whether `terms` also receives the group's mean of the first input less the second.
         nominal, at_least, at_most, tolerance: See `Target`.
+        lacks_alpha: Whether it is a rejection rate whose level, its second input, is only the default.
         is_rate: Whether it is a proportion, and so has a Wilson interval.
         detail: Whatever else defines it, as text. A stored summary is out of date when this changes.
         figure: For a `distribution`, how to draw it.
@@ -78,7 +80,7 @@ class Measure:
     inputs: tuple[Source, ...]
     terms: Callable[..., Sequence[np.ndarray]] = itself
     formula: Callable[[Moments], Estimate] = average
-    statistic: Callable[[Any], tuple[float, float]] | None = None
+    statistic: Callable[..., tuple[Any, Any]] | None = None
     over: tuple[str, ...] = ()
     joint: Callable[[Any], Mapping[Any, tuple[float, float]]] | None = None
     squared: int = 0
@@ -92,6 +94,7 @@ class Measure:
     at_least: Source | None = None
     at_most: Source | None = None
     tolerance: float | str | None = None
+    lacks_alpha: bool = False
     is_rate: bool = False
     detail: str = ""
     figure: Mapping[str, Any] = field(default_factory=dict, compare=False)

@@ -80,7 +80,7 @@ def distribution(
         quantile = known[against] if isinstance(against, str) else against.ppf
         figure["quantiles"] = [float(f"{each:.6g}") for each in quantile(QUANTILES)]
     median = Measure(name=f"{column}_median", kind="distribution", inputs=(column,), figure=figure)
-    return replace(median, statistic=resampling.median)
+    return replace(median, statistic=resampling.medians)
 
 
 def bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
@@ -97,7 +97,7 @@ def relative_bias(estimate: str, true: Source, **target: Unpack[Target]) -> Meas
 
 def median_bias(estimate: str, true: Source, **target: Unpack[Target]) -> Measure:
     """The median of the errors. It needs all of a cell's rows in memory at once."""
-    errors = of_term("median_bias", (estimate, true), np.subtract, statistic=resampling.median, nominal=0.0)
+    errors = of_term("median_bias", (estimate, true), np.subtract, statistic=resampling.medians, nominal=0.0)
     return errors.aimed(target)
 
 
@@ -196,19 +196,20 @@ def coverage(
     true: Source,
     se: str,
     *,
-    level: float = 0.95,
+    level: float | None = None,
     df: Source | None = None,
     **target: Unpack[Target],
 ) -> Measure:
     """How often the normal interval round the estimate, or with `df` the t interval, holds the true value.
 
-    A fixed parameter, which always has its true value and a standard error of 0, has no coverage.
+    `level` is by default the nominal value, or else 0.95. A fixed parameter, which always has its true value
+    and a standard error of 0, has no coverage.
     """
 
     def covers(x: np.ndarray, t: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
         return [abs(x - t) <= half, has_width_or_misses(half, x, t)]
 
-    sources = (estimate, true, se)
+    sources, level = (estimate, true, se), _confidence(level, target.get("nominal"))
     return with_half_width(interval_rate, "coverage", sources, covers, level, df, nominal=level).aimed(target)
 
 
@@ -229,7 +230,7 @@ def bias_eliminated_coverage(
     true: Source,
     se: str,
     *,
-    level: float = 0.95,
+    level: float | None = None,
     df: Source | None = None,
     **target: Unpack[Target],
 ) -> Measure:
@@ -239,6 +240,7 @@ def bias_eliminated_coverage(
         return [abs(x - t - bias) <= half, has_width_or_misses(half, x, t + bias)]
 
     kind, sources = "bias_eliminated_coverage", (estimate, true, se)
+    level = _confidence(level, target.get("nominal"))
     covering = with_half_width(interval_rate, kind, sources, covers, level, df, centred=True, nominal=level)
     return covering.aimed(target)
 
@@ -258,28 +260,49 @@ def wald_interval_width(
 def rejection_rate(p_value: str, alpha: Source | None = None, **target: Unpack[Target]) -> Measure:
     """How often the p-value is at most `alpha`. For a test's size, give its level as `nominal`.
 
-    `alpha` is by default that nominal level, or an axis given as `at_most`, or else 0.05.
+    `alpha` is by default that nominal level, or `at_most` if that is an axis or under 0.05. A measure named
+    `power` takes the level of the study's size for the same p-values. Otherwise it is 0.05.
 
     >>> rejection_rate("p", nominal="alpha").inputs, rejection_rate("p").inputs
     (('p', 'alpha'), ('p', 0.05))
     """
-    if alpha is None:
-        nominal, at_most = target.get("nominal"), target.get("at_most")
-        if nominal is not None and (isinstance(nominal, str) or nominal <= 0.5):  # a larger one is a power
-            alpha = nominal
-        else:
-            alpha = at_most if isinstance(at_most, str) else 0.05
-    return rate_of_term("rejection_rate", (p_value, alpha), np.less_equal).aimed(target)
+    alpha = _implied_alpha(target) if alpha is None else alpha
+    inputs = p_value, 0.05 if alpha is None else alpha
+    return rate_of_term("rejection_rate", inputs, np.less_equal, lacks_alpha=alpha is None).aimed(target)
+
+
+def _implied_alpha(target: Target) -> Source | None:
+    """The level of a test whose size has this target. A nominal value over a half is a power's."""
+    nominal, at_most = target.get("nominal"), target.get("at_most")
+    if nominal is not None and (isinstance(nominal, str) or nominal <= 0.5):
+        return nominal
+    return at_most if isinstance(at_most, str | None) else min(at_most, 0.05)
+
+
+def _confidence(level: float | None, implied: Source | None, *, is_alpha: bool = False) -> float:
+    """The level of an interval: as given, or else as its target implies, or else 0.95."""
+    if level is not None or implied is None:
+        return 0.95 if level is None else level
+    if isinstance(implied, str):
+        raise InputError(
+            f"intervals from a standard error have one level, which cannot follow the axis {implied}. "
+            "Give `level`, or return the p-value or the interval's limits and measure those."
+        )
+    return round(1 - implied, 12) if is_alpha else implied
 
 
 def wald_rejection_rate(
-    estimate: str, se: str, *, level: float = 0.95, df: Source | None = None, **target: Unpack[Target]
+    estimate: str, se: str, *, level: float | None = None, df: Source | None = None, **target: Unpack[Target]
 ) -> Measure:
-    """How often the normal interval, or with `df` the t interval, excludes zero."""
+    """How often the normal interval, or with `df` the t interval, excludes zero.
+
+    `level` is by default 1 − α, where a target gives α as it does for `rejection_rate`, or else 0.95.
+    """
 
     def rejects(x: np.ndarray, half: np.ndarray) -> list[np.ndarray]:
         return [(abs(x) >= half) & (x != 0), half != 0]
 
+    level = _confidence(level, _implied_alpha(target), is_alpha=True)
     return with_half_width(interval_rate, "rejection_rate", (estimate, se), rejects, level, df).aimed(target)
 
 

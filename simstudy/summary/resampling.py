@@ -15,22 +15,25 @@ from simstudy.summary.measure import Z95
 RESAMPLES = 200
 
 
-def median(values: np.ndarray) -> tuple[float, float]:
-    """The median, and its standard error from the width of its distribution-free 95% interval.
+def medians(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's median, and its standard error from the width of its distribution-free 95% interval.
 
-    That interval runs between the quantiles at 1/2 ± z/(2√R), for R values.
+    That interval runs between the quantiles at 1/2 ± z/(2√R), for R values. The groups follow one another in
+    `values`, with these positive `counts`.
     """
-    count, ordered = len(values), np.sort(values)
-    half = min(Z95 / (2 * count**0.5), 0.5)
-    lower, upper = (_quantile(ordered, share) for share in (0.5 - half, 0.5 + half))
-    return _quantile(ordered, 0.5), (upper - lower) / (4 * half * count**0.5) if count > 1 else np.nan
+    ordered, starts = values.astype(float), counts.cumsum() - counts
+    for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+        ordered[start : start + count].sort()
 
+    def quantiles(share: np.ndarray | float) -> np.ndarray:
+        place, weight = np.divmod(share * (counts - 1), 1)
+        below = starts + place.astype(int)
+        between = (1 - weight) * ordered[below] + weight * ordered[below + (weight > 0)]
+        return np.where(weight > 0, between, ordered[below])
 
-def _quantile(ordered: np.ndarray, share: float) -> float:
-    """What `np.quantile` gives, which takes thirty times as long for a few values."""
-    place, weight = divmod(share * (len(ordered) - 1), 1)
-    below = float(ordered[int(place)])
-    return (1 - weight) * below + weight * float(ordered[int(place) + 1]) if weight else below
+    half = np.minimum(Z95 / (2 * np.sqrt(counts)), 0.5)
+    errors = (quantiles(0.5 + half) - quantiles(0.5 - half)) / (4 * half * np.sqrt(counts))
+    return quantiles(0.5), np.where(counts > 1, errors, np.nan)
 
 
 def bootstrap(name: str, function: Callable[[Any], Any], rows: pd.DataFrame) -> tuple[float, float]:

@@ -114,7 +114,7 @@ def test_the_median_and_its_error_come_from_numpy_s_quantiles(count):
     values, half = np.random.default_rng(count).normal(size=count), min(m.Z95 / (2 * count**0.5), 0.5)
     lower, upper = np.quantile(values, [0.5 - half, 0.5 + half])
     expected = np.median(values), (upper - lower) / (4 * half * count**0.5)
-    assert resampling.median(values) == pytest.approx(expected, rel=1e-12)
+    assert np.ravel(resampling.medians(values, np.array([count]))) == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_row_without_degrees_of_freedom_has_no_interval(z_test, run):

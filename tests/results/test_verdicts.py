@@ -89,6 +89,24 @@ def test_a_size_is_counted_at_its_nominal_level(run):
     assert "MISSED" not in said(done)
 
 
+def test_a_power_is_counted_at_the_level_of_its_size(run):
+    measures = [m.rejection_rate("p").named("power"), m.rejection_rate("p", nominal="alpha").named("size")]
+    done = run(uniform(measures, methods={"alpha": [0.01, 0.2]}), replicates=500)
+    assert lines(done, "power")["estimate"].tolist() == lines(done, "size")["estimate"].tolist()
+
+
+def test_an_exact_method_meets_any_target_that_implies_its_level(run):
+    measures = {
+        "size": m.rejection_rate("p", at_most=0.01),
+        "wald": m.wald_rejection_rate("z", "se", nominal=0.01),
+        "covered": m.coverage("z", 0, "se", nominal=0.8),
+    }
+    done = run(uniform(measures, lambda p: {"p": p, "z": special.ndtri(p), "se": 1.0}), replicates=2000)
+    assert "MISSED" not in said(done)
+    with pytest.raises(InputError, match="cannot follow the axis alpha"):
+        m.wald_rejection_rate("z", "se", nominal="alpha")
+
+
 def test_a_method_that_breaks_a_bound_does_not_win(run):
     def generate(rng, size, nulls):
         return stats.norm.sf(rng.normal(np.repeat([0, 2.5], [nulls, 8]), 1, (size, nulls + 8)))
