@@ -150,7 +150,7 @@ class Search:
         first_error = rows["error"][0].as_py() or f"{self.parameter} is NaN"
         self.errors[point] = first_error if failed == len(rows) else None
         if count and goal.measure.is_rate:
-            trials = count + failed * goal.is_power
+            trials = count + failed if goal.is_power else count
             return crossing.rate_trial(round(estimate * count), trials, goal.target, last=last)
         if count and math.isfinite(estimate + error):
             return crossing.estimate_trial(estimate, error, goal.target, last=last)
@@ -196,10 +196,9 @@ class Search:
         if point is None:
             limit = scale.level(min(ends, default=scale.last + 1) - 1)
             return Answer(None, scale.level(lower), None, f"no {scale.name} up to the limit of {limit:,.10g}")
-        back = int(loses_power)  # a falling power is last enough one point earlier
-        return Answer(
-            scale.level(point - back), scale.level(lower - back), upper and scale.level(upper - back), "found"
-        )
+        back = 1 if loses_power else 0  # a falling power is last enough one point earlier
+        highest = None if upper is None else scale.level(upper - back)
+        return Answer(scale.level(point - back), scale.level(lower - back), highest, "found")
 
 
 def _known(trials: dict[int, Trial]) -> dict[int, Trial]:

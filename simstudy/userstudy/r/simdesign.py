@@ -106,7 +106,7 @@ def _levels(column: list[Any]) -> list[Any]:
     levels = [None if isinstance(level, float) and math.isnan(level) else level for level in column]
     present = [level for level in levels if level is not None]
     if all(isinstance(level, float) and level.is_integer() and level > 1 for level in present):
-        return [level and int(level) for level in levels]
+        return [None if level is None else int(level) for level in levels]
     return levels
 
 
