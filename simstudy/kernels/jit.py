@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial, update_wrapper
 from pathlib import Path
@@ -35,6 +35,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
     "no_cfunc_wrapper": True,
 }
+_ENTRY_POINTS: dict[tuple[Any, Hashable], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
 _LONGEST_WAIT = 120  # seconds, in case the process that is compiling has been suspended
 
@@ -82,10 +83,15 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     return update_wrapper(call, function)
 
 
-def bind(compiled: Any, *arguments: Any) -> Callable[[], Any]:
-    """A kernel with all its arguments fixed, for a loop in Python. Their types are looked up only once."""
-    variant = compiled.variant_for(arguments)
-    return partial(next(iter(variant.overloads.values())).entry_point, *arguments)
+def bind(compiled: Any, *arguments: Any, kind: Hashable = None) -> Callable[[], Any]:
+    """A kernel with all its arguments fixed, for a loop in Python that cannot afford to look at their types.
+
+    The caller vouches that arguments of the same `kind` have the same types, as if one function built them.
+    """
+    if (compiled, kind) not in _ENTRY_POINTS:
+        [overload] = compiled.variant_for(arguments).overloads.values()
+        _ENTRY_POINTS[compiled, kind] = overload.entry_point
+    return partial(_ENTRY_POINTS[compiled, kind], *arguments)
 
 
 def leaf_kernel(function: Callable[..., Any]) -> Any:

@@ -125,7 +125,7 @@ def _computed_columns(fit: "MixtureFit") -> list[str]:
     """Name columns that the others all but determine. A curved relation is fitted piece by piece."""
     if fit.g == 1:
         return []
-    inverses = np.linalg.pinv([standardised(scale)[0] for scale in fit.model.scales], hermitian=True)
+    inverses = np.linalg.inv([standardised(scale)[0] for scale in fit.model.scales])
     determined = 1 - fit.shares @ (1 / np.diagonal(inverses, axis1=1, axis2=2)) > DETERMINED
     if not determined.any():
         return []

@@ -1,5 +1,7 @@
 """EM and L-BFGS from one start: they rise, and they end at a maximum."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -9,11 +11,11 @@ from simstudy.mixture import FAMILIES, Mixture, fit
 from simstudy.mixture.em import iteration, warm_up
 from simstudy.mixture.em.covariances import forget_structure
 from simstudy.mixture.em.iteration import converge, run_em
-from simstudy.mixture.em.maximisation import maximise
 from simstudy.mixture.em.parameters import CONVERGED, LOCATION, Estimate, specify, write_nu
 from simstudy.mixture.em.tiles import tile_rows
 from simstudy.mixture.em.workspace import workspace
 from simstudy.mixture.evaluation import as_theta, e_step
+from simstudy.mixture.multistart import quasi_newton
 from simstudy.mixture.multistart.quasi_newton import run_lbfgs
 from simstudy.mixture.plots import marginal
 from simstudy.mixture.structures import STRUCTURES
@@ -146,16 +148,20 @@ def test_each_structure_reaches_the_maximum_that_a_general_optimiser_finds(struc
     assert found.n_params == 9 + count
 
 
-def test_the_m_step_that_is_compiled_ahead_is_the_one_that_fits_use(monkeypatch, clusters):
-    used = set()
+def test_each_kind_of_bound_arguments_has_one_type(monkeypatch, clusters):
+    """That includes the M-step which is compiled ahead."""
+    used = defaultdict(set)
 
-    def noted(kernel, *arguments):
-        if kernel is maximise:
-            used.add(kernel.variant_for(arguments))
-        return bind(kernel, *arguments)
+    def noted(kernel, *arguments, **kind):
+        used[kernel, kind.get("kind")].add(kernel.variant_for(arguments))
+        return bind(kernel, *arguments, **kind)
 
-    monkeypatch.setattr(iteration, "bind", noted)
-    monkeypatch.setattr(warm_up, "bind", noted)
+    for module in (iteration, warm_up, quasi_newton):
+        monkeypatch.setattr(module, "bind", noted)
     warm_up.compile_m_step()
-    fit(clusters[0], 2, markov=True)
-    assert len(used) == 1
+    rows = np.asfortranarray(clusters[0])
+    gappy = np.where(np.eye(250, 2), np.nan, rows)
+    for values in (rows, rows[:, :1], rows.round().astype(int), gappy):
+        fit(values, 2, "skew_t", markov=True, starts=2)
+        fit(values, 2, "t", covariance="free", penalty=False, starts=2)
+    assert [len(variants) for variants in used.values()] == [1] * 6

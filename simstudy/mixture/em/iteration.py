@@ -44,7 +44,9 @@ def run_em(
     theta = start.theta.copy()
     usual = model.law in (CONSTANT, GAMMA) and not data.markov and data.gaps is None
     with compiling_ahead("simstudy.mixture.em.warm_up", ["maximise"] if steps else []):
-        e_step = bind(_e_step, data, model, work, theta, None if usual else True)
+        e_step = bind(
+            _e_step, data, model, work, theta, None if usual else True, kind=(usual, data.gaps is None)
+        )
     loglik, penalty, collapsed = (start.loglik, start.penalty, False) if resume else e_step()
     status, calm, taken = UNFINISHED, 0, 0
     if steps and not collapsed:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import leaf, modular_kernel
+from simstudy.kernels.jit import bind, leaf, leaf_kernel
 from simstudy.kernels.linalg import dot
 from simstudy.mixture.em.expectation import expect
 from simstudy.mixture.em.iteration import has_collapsed
@@ -43,7 +43,8 @@ def run_lbfgs(
     room = np.zeros((CHANGES + MEMORY, *theta.shape))
     arrays = theta, theta.ravel(), room, room.reshape(len(room), -1), np.zeros((2, MEMORY))
     known = start.loglik if resume else math.nan
-    loglik, status, taken = _lbfgs(data, model, work, *arrays, known, int(steps), tolerance * data.n_obs)
+    limits = int(steps), float(tolerance * data.n_obs)
+    loglik, status, taken = bind(_lbfgs, data, model, work, *arrays, known, *limits, kind=data.gaps is None)()
     return Estimate(theta, loglik, status, start.steps + taken + (not resume))
 
 
@@ -133,7 +134,7 @@ def _advance(position: np.ndarray, flat: np.ndarray, curvatures: np.ndarray, cou
     return count + 1
 
 
-@modular_kernel
+@leaf_kernel
 def _lbfgs(
     data: TiledRows,
     model: Specification,
