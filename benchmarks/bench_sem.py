@@ -17,6 +17,7 @@ from benchmarks.timing import at_least, command, table
 from simstudy.studies import sem as study
 
 N_OBS = 300
+FEW = 16  # the replicates of a run that measures the start-up
 
 
 def measured(factor: str, names: list[str]) -> str:
@@ -40,6 +41,7 @@ POPULATIONS = {
         y1 ~~ 1.9*y1 + 0.6*y5; y2 ~~ 7.4*y2 + 1.3*y4 + 2.2*y6; y3 ~~ 5.1*y3 + 0.8*y7; y4 ~~ 3.1*y4 + 0.3*y8
         y5 ~~ 2.4*y5; y6 ~~ 5*y6 + 1.4*y8; y7 ~~ 3.4*y7; y8 ~~ 3.3*y8; x1 ~~ 0.08*x1; x2 ~~ 0.12*x2
         x3 ~~ 0.47*x3; ind ~~ 0.45*ind; early ~~ 4*early; late ~~ 0.17*late""",
+    "Weak factors, 6": "A =~ 1*a + 0.8*b + 0.7*c; B =~ 1*d + 0.8*e + 0.7*f; A ~~ 0.5*A + 0.2*B; B ~~ 0.5*B",
     "Structural, 30": factors(6) + "\nF0 ~~ 0.3*F1; F2 + F3 ~ 0.3*F0 + 0.3*F1; F4 + F5 ~ 0.3*F2 + 0.3*F3",
 }
 # The model, the grid's further settings, lavaan's further arguments, our replicates, and the target.
@@ -107,37 +109,44 @@ def lavaan(grid: dict[str, Any], size: int, more: str = "") -> tuple[float, int]
 
 
 def ours(grid: dict[str, Any], replicates: int) -> float:
-    """The seconds of one replicate through `simstudy run` on one core, with start-up, storage and summary."""
+    """The seconds of `simstudy run` on one core, with start-up, storage and summary."""
     with tempfile.TemporaryDirectory() as folder:
         design = Path(folder, "design.yaml")
         design.write_text(json.dumps({"study": "sem", "grid": grid, "workers": 1, "report": False}))
-        return command("run", design, f"replicates={replicates}", f"out={folder}/run").seconds / replicates
+        return command("run", design, f"replicates={replicates}", f"out={folder}/run").seconds
+
+
+def speed() -> None:
+    """lavaan's time leaves out the start of R, so the gain leaves out our start-up, which is shown apart."""
+    rows, start_up = [], {}
+    for name, settings, more, replicates, target in CASES:
+        grid, data = grid_of(name, **settings), ", ".join(f"{key} {value}" for key, value in settings.items())
+        both, draws = drawn(grid, FEW)
+        study.analyse(draws, both, [both])  # compiles what is not yet in the cache
+        if data not in start_up:
+            start_up[data] = ours(grid, FEW)
+        mine, theirs = (
+            (ours(grid, replicates) - start_up[data]) / (replicates - FEW),
+            lavaan(grid, 8, more)[0],
+        )
+        times = f"{start_up[data]:.1f} s", f"{1000 * mine:.3f} ms", f"{1000 * theirs:.0f} ms"
+        rows.append([name, data or "normal", *times, at_least(theirs / mine, target)])
+    header = ["model, variables", "data", "start-up", "simstudy run", "lavaanList", "gain"]
+    table(f"One replicate at N = {N_OBS}, with errors and χ²", header, rows)
+
+
+def convergence(size: int) -> None:
+    rows = []
+    for name in ("Democracy, 11", "Weak factors, 6"):
+        grid = grid_of(name, N=25)
+        both, draws = drawn(grid, size)
+        failed = study.analyse(draws, both, [both])[0]["nonconvergence"].sum()
+        rows.append([name, size - failed, lavaan(grid, size)[1]])
+    table(f"Fits that converge, of {size} at N = 25", ["model, variables", "simstudy", "lavaan"], rows)
 
 
 if __name__ == "__main__":
     if not shutil.which("Rscript"):
         sys.exit("This benchmark needs R with lavaan.")
-    rows = []
-    for name, settings, more, replicates, target in CASES:
-        grid = grid_of(name, **settings)
-        both, draws = drawn(grid, 2)
-        study.analyse(draws, both, [both])  # compiles what is not yet in the cache
-        mine, theirs = ours(grid, replicates), lavaan(grid, 8, more)[0]
-        data = ", ".join(f"{key} {value}" for key, value in settings.items()) or "normal"
-        rows.append(
-            [name, data, f"{1000 * mine:.3f}", f"{1000 * theirs:.0f}", at_least(theirs / mine, target)]
-        )
-    table(
-        f"One replicate at N = {N_OBS}, in ms",
-        ["model, variables", "data", "simstudy run", "lavaanList", "gain"],
-        rows,
-    )
-
-    grid, size = grid_of("Democracy, 11", N=25), 100
-    both, draws = drawn(grid, size)
-    converged = size - study.analyse(draws, both, [both])[0]["nonconvergence"].sum()
-    table(
-        f"Fits that converge, of {size} at N = 25",
-        ["model", "simstudy", "lavaan"],
-        [["Democracy", converged, lavaan(grid, size)[1]]],
-    )
+    speed()
+    convergence(40)
