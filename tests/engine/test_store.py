@@ -411,3 +411,14 @@ def test_a_refused_replace_is_retried_and_a_file_browser_does_no_harm(monkeypatc
             Path(folder, name).write_text("view")
         assert len(run(BLOCKS, "out", replicates=5).rows())
     assert refused and not Path("out/set_aside").exists()
+
+
+def test_whole_numbers_of_any_size_come_through_a_journal(small_files):
+    def generate(rng, size):
+        return rng.integers(-3, 3, size) * 10 ** int(rng.integers(18))
+
+    toy = study(
+        generate, lambda x: {"n": x, "same": x.astype(str)}, columns={"n": int, "same": str}, block_size=5
+    )
+    rows = run(toy, "out", replicates=300).rows()
+    assert rows["n"].tolist() == list(map(int, rows["same"]))

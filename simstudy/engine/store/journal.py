@@ -60,7 +60,7 @@ class Journal:
     worker: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 
     def __post_init__(self) -> None:
-        self._rows, self._began, self._is_checked = 0, time.monotonic(), False
+        self._rows, self._bytes, self._began, self._is_checked = 0, 0, time.monotonic(), False
 
     @property
     def path(self) -> Path:
@@ -76,10 +76,10 @@ class Journal:
         if not batch.spans:
             return staged
         size = self._write(*self._record(batch))
-        self._rows += len(batch.table)
+        self._rows, self._bytes = self._rows + len(batch.table), self._bytes + batch.table.nbytes
         is_old = time.monotonic() - self._began > FILE_SECONDS
         most_rows, most_bytes = (ROW_GROUP_ROWS, ROW_GROUP_BYTES) if is_old else (FILE_ROWS, FILE_BYTES)
-        if self._rows >= most_rows or size >= most_bytes:
+        if self._rows >= most_rows or max(size, self._bytes) >= most_bytes:
             staged += self.convert(self.path)
         return staged
 
@@ -125,7 +125,6 @@ class Journal:
         return pc.starts_with(errors, TIMED_OUT).fill_null(False).to_numpy()
 
     def _record(self, batch: Batch) -> Record:
-        """Columns without a value are left out, as `error` and `warning` usually are."""
         table, spans = batch.table, batch.spans
         failed = failures(table, lengths_of(spans)).tolist()
         header = {
@@ -136,8 +135,7 @@ class Journal:
             "arms": {key(arm): labels(arm) for arm in {span.arms[0] for span in spans}},
             "results": result_types(table.schema),
         }
-        empty = [name for name in table.column_names if table[name].null_count == len(table)]
-        return header, table.drop_columns(empty if len(empty) < table.num_columns else empty[1:])
+        return header, _compact(table)
 
     def _write(self, header: Header, results: pa.Table) -> int:
         """Append a record, and return the journal's size. Closing the file shows it to other machines."""
@@ -152,7 +150,7 @@ class Journal:
                 file.truncate(max((end for _, end in _whole_records(file)), default=0))
                 self._is_checked = True
             if file.seek(0, os.SEEK_END) == 0:
-                self._rows, self._began = 0, time.monotonic()
+                self._rows, self._bytes, self._began = 0, 0, time.monotonic()
             file.write(_FRAME.pack(len(text), len(body), zlib.crc32(text), zlib.crc32(body)) + text)
             file.write(body)
             return file.tell()
@@ -214,6 +212,18 @@ def _joined(records: Sequence[Record], manifest: Manifest, timeout: float | None
     common = pa.schema([column for column in result_schema(types) if column.name in present])
     results = pa.concat_tables([conformed(results, common) for _, results in records])
     return Rows(footer, pa.table(columns), results).only(*without_repeats(Index().keys_in(footer)))
+
+
+def _compact(results: pa.Table) -> pa.Table:
+    """The results in fewer bytes: without columns that have no value, and with a byte for a small count."""
+    columns = {}
+    for name, column in zip(results.column_names, results.columns, strict=True):
+        if column.type == pa.int64():
+            with suppress(pa.ArrowInvalid):
+                column = column.cast(pa.int8())
+        if column.null_count < len(column) or not columns:  # one column keeps the number of rows
+            columns[name] = column
+    return pa.table(columns)
 
 
 def _filtered(batch: Batch, wanted: np.ndarray) -> tuple[list[Any], pa.Table]:
