@@ -48,7 +48,7 @@ def test_the_sample_sizes_are_those_of_the_closed_form(curves, monkeypatch, caps
 @pytest.mark.parametrize(("script", "last"), [("sample_size.py", ">20"), ("power.py", "0.0")])
 def test_the_scripts_keep_parameters_apart(z_test, run, monkeypatch, capsys, script, last):
     study = z_test(
-        generate=lambda rng: 0,
+        generate=lambda rng: rng.random(),
         analyse=lambda data: {"p_value": {"strong": 0.0, "weak": 1.0}},
         axes={"N": [10, 20]},
         methods={},

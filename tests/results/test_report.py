@@ -205,7 +205,9 @@ def test_a_study_without_methods_reports(z_test, run):
 
 @pytest.mark.parametrize("results", [{"label": "a"}, {"x": np.inf}, {"x": 0.0}])
 def test_a_run_with_little_to_measure_still_reports(z_test, run, results):
-    study = z_test(generate=lambda rng: 0, analyse=lambda _: results, axes={}, methods={}, measures=[])
+    study = z_test(
+        generate=lambda rng: rng.random(), analyse=lambda _: results, axes={}, methods={}, measures=[]
+    )
     done = run(study, replicates=3)
     assert "No failures in 3 rows" in console.render(done)
     assert "No failures in 3 rows" in simstudy.report(done).read_text("utf-8")
