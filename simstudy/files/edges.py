@@ -100,7 +100,8 @@ def _without_row_numbers(rows: list[Row]) -> list[Row]:
     """R and pandas number the rows, under a header that has no name for the numbers."""
     header, *body = rows or [[]]
     if len(header) == 2 and body and all(len(row) == 3 and row[0].isdecimal() for row in body):
-        return [header] * (header != ["0", "1"]) + [row[1:] for row in body]
+        pairs = [row[1:] for row in body]
+        return pairs if header == ["0", "1"] else [header, *pairs]
     return rows
 
 
