@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def scheduler(workers, threads=1):
 
 
 def on(cluster, **options):
-    return {"name": "dask", "address": cluster.scheduler_address, "timeout": 60, **options}
+    return {"name": "dask", "address": cluster.scheduler_address, "timeout": 300, **options}
 
 
 def slow_toy():
@@ -75,6 +76,7 @@ def test_a_task_that_is_always_killed_ends_the_run(victim, message):
     def generate(rng, command=os.getpid()):  # noqa: B008
         if psutil.Process().parent().ppid() != command:  # the trial is made here
             os.kill(victim(), signal.SIGKILL)
+            time.sleep(60)  # until it ends with its supervisor
         return rng.normal()
 
     toy = study(generate)

@@ -11,6 +11,8 @@ from simstudy.api import dry_run as forecasting
 from simstudy.engine.simulate import replicates as simulate
 from tests.engine.toys import BLOCKS, PLAIN, run, snapshot, stored, study
 
+pytestmark = pytest.mark.usefixtures("in_this_process")  # test_promises.py has workers
+
 
 def test_status_counts_what_is_on_disk(cli):
     run(PLAIN, "out", "grid.method=mean,flaky,broken", replicates=300, shard="1/2")
@@ -127,7 +129,7 @@ def test_a_dry_run_knows_which_cells_are_precise_enough():
     assert simstudy.dry_run(BLOCKS, "grid.N=5,9,11", out="out", **settings).missing == 10_000
 
 
-def test_the_estimate_leaves_out_compiling(monkeypatch, in_this_process):
+def test_the_estimate_leaves_out_compiling(monkeypatch):
     """On a made-up clock, a cell takes a minute to compile and then N milliseconds a replicate."""
 
     class Clock:

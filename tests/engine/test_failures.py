@@ -12,6 +12,8 @@ from simstudy import InputError
 from simstudy.api.preparing import prepare
 from tests.engine.toys import PLAIN, run, study, summary
 
+pytestmark = pytest.mark.usefixtures("in_this_process")  # test_promises.py has workers
+
 
 def test_failures_are_rows_that_are_counted_and_not_redrawn():
     finished = run(PLAIN, "out", "grid.N=5", replicates=200)
