@@ -82,10 +82,11 @@ class MinorTests:
     @property
     def _later_kernels(self) -> list[str]:
         """The slow kernels that a first check needs after its first, as `warm_up` names them."""
+        rows = self.rank_test.rows
         needed = {
             "search": True,
             "fill": self.criterion == "fill",
-            "score": bool(self.rank_test.rows),
+            "score": bool(rows and rows.plain),
             "edges": not self.rank_test.by_edge,  # for the sign check, which a fit leaves out
             "focus": self.rank_test.method.startswith("focused"),
         }

@@ -8,6 +8,7 @@ import atexit
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -27,7 +28,7 @@ def compiling_ahead(module: str, jobs: Sequence[str]) -> Iterator[None]:
 
 
 def start_waiting_jobs() -> None:
-    """Called as a kernel is about to be compiled. The processes end with this one, at the latest."""
+    """Start the jobs of the enclosing `compiling_ahead`. It is called just before a kernel is compiled."""
     module, jobs = _waiting.get() or ("", ())
     jobs = [job for job in jobs if job not in _started]
     if not jobs:
@@ -35,9 +36,16 @@ def start_waiting_jobs() -> None:
     _started.update(jobs)
     spare = min(_cores() - 1, len(jobs))
     for first in range(spare):
-        command, nowhere = [sys.executable, "-P", "-m", module, *jobs[first::spare]], subprocess.DEVNULL
         with suppress(OSError):
-            atexit.register(_stop, subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere))
+            _start([sys.executable, "-P", "-m", module, *jobs[first::spare]])
+
+
+def _start(command: list[str]) -> None:
+    """Start a silent process that ends with this one, at the latest, and leaves no zombie in a notebook."""
+    nowhere = subprocess.DEVNULL
+    process = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+    atexit.register(process.terminate)
+    threading.Thread(target=process.wait, daemon=True).start()
 
 
 def _cores() -> int:
@@ -50,8 +58,3 @@ def _cores() -> int:
     finally:
         if limit is not None:
             os.environ["LOKY_MAX_CPU_COUNT"] = limit
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.terminate()
-    process.wait()
