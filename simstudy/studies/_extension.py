@@ -81,6 +81,8 @@ def extend(
             isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
         ):
             raise InputError(f'`{keyword}` must be a dict with names as its keys, such as {{"mine": ...}}')
+    if not isinstance(measures, list | tuple):
+        raise InputError('`measures` must be a list, such as [mean("mine")]')
     added = {keyword: dict(value or {}) for keyword, value in given.items()}
     return Extension(
         study, added | {"population": population, "measures": list(measures), "volatile": volatile}
@@ -102,6 +104,8 @@ class Extension:
         for inherited in _INHERITED:
             if hasattr(self._base, inherited):
                 setattr(self, inherited, getattr(self._base, inherited))
+        if taken := listing(column for column in added["columns"] if column in self._base.columns):
+            raise InputError(f"the study {name} already has the result {taken}; leave it out of `columns`")
         self.columns = {**self._base.columns, **added["columns"]}
         self.measures = [*self._base.measures, *added["measures"]]
         self.volatile = added["volatile"]

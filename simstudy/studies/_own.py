@@ -32,9 +32,13 @@ class OwnFunction:
         """Check that the function takes the `leading` arguments, and needs no others but the `known` ones."""
         if not callable(function):
             raise InputError(f"{role} must be a function, not {function!r:.60}")
-        signature = inspect.signature(function)
         try:
+            signature = inspect.signature(function)
             taken = signature.bind_partial(*leading).arguments
+        except ValueError:
+            raise InputError(
+                f"{role} does not name its arguments; call it from a function of yours"
+            ) from None
         except TypeError:
             raise InputError(f"{role} must start with the arguments ({', '.join(leading)})") from None
         wanted = []
