@@ -256,6 +256,11 @@ class Moments:
         """The number of independent units: clusters if there are any, and otherwise rows."""
         return self.units.count
 
+    @property
+    def effective_units(self) -> float:
+        """`n_units`, but unequal clusters count as the fewer equal ones that would be as informative."""
+        return min(self.n_units, self.units.effective_count)
+
     def by_unit(self, scores: np.ndarray) -> np.ndarray:
         """Sum the rows' scores (N, q) within each unit, as `influence` does. They are not weighted here."""
         return self.units.totals(scores)

@@ -18,7 +18,7 @@ from simstudy.moments.pair_estimates import GRID, pairs_of
 from simstudy.moments.polychoric import Work, through_thresholds, workspace
 
 _LEAST_COUNT = 0.02  # is added to each cell's expected count, which bounds its score
-_LARGEST_RHO, _LEAST_GAMMA, _LARGEST_GAMMA = 0.99, -0.03, 0.4
+_LARGEST_RHO, _LEAST_GAMMA, _LARGEST_GAMMA = 0.99, -0.1, 0.4
 _TOLERANCE = 0.04  # of the last step, in units of 1/√N
 
 

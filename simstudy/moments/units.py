@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 256
 class Units:
     """The units of N rows. `clusters` (N,) labels each row's cluster, and `weights` (N,) weigh the rows.
 
-    >>> Units(3, np.array([7, 2, 7])).totals(np.array([[1.0], [2], [3]])).ravel() ** 2
+    >>> Units(4, np.array([7, 2, 7, 2])).totals(np.array([[1.0], [2], [3], [0]])).ravel() ** 2
     array([ 8., 32.])
     """
 
@@ -31,15 +31,15 @@ class Units:
         """How many equal clusters would be as informative (Kish 1965). Infinite without clusters."""
         if self._codes is None:
             return math.inf
-        sizes = np.bincount(self._codes, self._weights)
-        return float(sizes.sum() ** 2 / (sizes @ sizes))
+        return float(1 / (self._shares @ self._shares))
 
     def sums(
         self, of_rows: Callable[[np.ndarray], np.ndarray], units: np.ndarray | None = None
     ) -> np.ndarray:
         """Sum the influence `of_rows(rows)`, (size, rows), within each of these units: (size, units).
 
-        The sums of G clusters are multiplied by √(G/(G − 1)), for the degree of freedom that centring takes.
+        Centring shrinks a cluster's sum, the more so the larger its share h of the sample. So the sum is
+        divided by √(1 − h) (Bell and McCaffrey 2002). For G equal clusters that is the usual √((G − 1)/G).
         """
         units = np.arange(self.count) if units is None else units
         if self._codes is None:
@@ -50,7 +50,7 @@ class Units:
         for start in range(0, len(rows), step):
             some, firsts = np.unique(places[start : start + step], return_index=True)
             found[:, some] += np.add.reduceat(of_rows(rows[start : start + step]), firsts, axis=1)
-        return found * math.sqrt(self.count / (self.count - 1))
+        return found / np.sqrt(np.maximum(1 - self._shares[units], 1e-12))
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """`sums` for the rows' scores (N, size), as (units, size)."""
@@ -59,6 +59,13 @@ class Units:
     def blocks(self, most: int) -> list[np.ndarray]:
         """The units' numbers, in runs of at most `most`."""
         return [np.arange(start, min(start + most, self.count)) for start in range(0, self.count, most)]
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        """Each cluster's share of the total weight."""
+        assert self._codes is not None
+        sizes = np.bincount(self._codes, self._weights)
+        return sizes / sizes.sum()
 
     @cached_property
     def _members(self) -> list[np.ndarray]:

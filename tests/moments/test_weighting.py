@@ -7,8 +7,10 @@ from scipy.special import expit
 
 from benchmarks import laws
 from simstudy import data, moments
+from simstudy.factor.inference.goodness import goodness_of_fit
 from simstudy.factor.populations import simple
 from simstudy.moments import response
+from simstudy.moments.units import Units
 
 LOADINGS = 0.7 * simple(8, 2)
 TRUTH = LOADINGS @ LOADINGS.T + 0.51 * np.eye(8)
@@ -47,6 +49,12 @@ def test_after_dropout_a_pair_is_weighted_once_for_each_chance_to_stop():
     together = weights.single[4] * weights.single[7] * weights.overlaps[weights.overlap_of[4, 7]]
     assert_allclose(together / together.sum(), weights.single[7])
     assert weights.dependent[1:].all() and largest_error(found) < 4
+
+
+def test_light_tails_give_a_negative_gamma_that_leaves_one_factor():
+    rows = laws.items(laws.flat)(np.random.default_rng(0), 0.7 * simple(6, 1), 10_000)
+    found = moments.of_rows(rows, True, latent="scaled")
+    assert found.gamma < -0.05 and goodness_of_fit(found, 1).p_value > 0.01
 
 
 def test_gamma_is_that_of_the_t_law():
@@ -130,6 +138,24 @@ def test_copies_within_a_cluster_add_no_precision(ordinal):
         thrice.values, ordinal, latent="normal", missing=once.missing, clusters=np.arange(thrice.n_obs) // 3
     )
     assert_allclose(thrice.variances, once.variances * once.n_obs / (once.n_obs - 1), 1e-4)
+
+
+def test_a_large_cluster_does_not_hide_its_own_variance():
+    """If rows are independent, the clusters' sums of the centred rows should square to N on average."""
+    clusters = np.repeat(np.arange(11), [100] + [10] * 10)
+    rows = np.random.default_rng(0).standard_normal((200, 4000))
+    squares = (Units(200, clusters).totals(rows - rows.mean(axis=0)) ** 2).sum(axis=0)
+    assert abs(squares.mean() - 200) < 4 * squares.std() / np.sqrt(4000)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "words"),
+    [([10] * 40, ""), ([10] * 12, "only 12 clusters"), ([400] + [10] * 39, "worth only 4 of equal size")],
+)
+def test_few_or_very_unequal_clusters_are_noted(sizes, words):
+    rows = laws.normal(np.random.default_rng(0), LOADINGS, sum(sizes))
+    notes = " ".join(moments.of_rows(rows, False, clusters=np.repeat(range(len(sizes)), sizes)).notes)
+    assert words in notes and bool(words) == bool(notes)
 
 
 def test_tables_that_do_not_fit_are_noted():
