@@ -33,10 +33,8 @@ def meets(
     residual graph as `residual`.
     """
     edges = graph.edges[kept if by_edge else kept[graph.edges].all(axis=1)].tolist()
-    names, vertices = (
-        [*map(tuple, graph.members.tolist())],
-        np.unique(edges) if by_edge else kept.nonzero()[0],
-    )
+    names = [tuple(members) for members in graph.members.tolist()]
+    vertices = np.unique(edges) if by_edge else np.flatnonzero(kept)
     found = nx.Graph(residual=nx.Graph(np.triu(~graph.unjoined, 1)))
     for vertex in vertices.astype(int):
         found.add_node(names[vertex], free=tuple(np.flatnonzero(graph.free[vertex]).tolist()))

@@ -44,7 +44,8 @@ class Draws:
         # For continuous values it is quicker to transform the scatter matrices than the rows.
         root = population(cell).root if self.ordinal is None else np.eye(cell.n)
         for rows in self._white() if self.ordinal is None else self.rows():
-            pack, lane = np.divmod(np.arange(stop, stop := stop + len(rows)), lanes.WIDTH)
+            pack, lane = np.divmod(stop + np.arange(len(rows)), lanes.WIDTH)
+            stop += len(rows)
             packs[pack, :, :, lane] = root @ scatters(rows) @ np.ascontiguousarray(root.T / (cell.n_obs - 1))
         packs[-1, :, :, lane[-1] + 1 :] = packs[-1, :, :, lane[-1], None]
         return packs

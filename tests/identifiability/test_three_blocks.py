@@ -8,6 +8,7 @@ from scipy import linalg, stats
 
 from simstudy import InputError
 from simstudy.factor import populations
+from simstudy.factor.wishart import draw_covariances
 from simstudy.identifiability import check
 from simstudy.identifiability.minor_graph import apart, minor_graph
 from simstudy.identifiability.rank_tests.samples import Samples
@@ -70,6 +71,21 @@ def test_splits_are_valid_and_p_values_are_the_plain_formulas(n, k):
         weights = [loadings[list(side)] for side in block]
         plain = [plain_p_value(each, 70, block, *weights) for each in samples.correlations]
         np.testing.assert_allclose(found, plain, 1e-6)
+
+
+@pytest.mark.parametrize("n_obs", [25, 2000])
+@pytest.mark.parametrize("rank_lost", [1, 2])
+def test_the_level_holds_where_factors_rest_on_too_few_cross_loadings(rank_lost, n_obs):
+    rng, (n, k), size = np.random.default_rng(rank_lost), (12, 3), 512
+    loadings = 0.6 * populations.simple(n, k - rank_lost)
+    loadings = np.pad(loadings, ((0, 0), (0, rank_lost)))
+    loadings[: 2 * rank_lost, -rank_lost:] = rng.uniform(0.3, 0.55, (2 * rank_lost, rank_lost))
+    sigma = loadings @ loadings.T
+    np.fill_diagonal(sigma, 1)
+    samples = Samples(draw_covariances(rng, np.linalg.cholesky(sigma), n_obs, size), n_obs, size)
+    graph, guess = minor_graph(nx.empty_graph(n), k), loadings + 0.05 * populations.simple(n, k)
+    found = blocks.certify(graph, samples, 0.05), Expected.of(graph.unjoined, guess).certify(samples, 0.05)
+    assert np.mean(found, axis=1).max() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / size)
 
 
 def test_many_factors_with_three_indicators_each_have_a_split():

@@ -159,26 +159,50 @@ class _Contrasts(NamedTuple):
 
 
 def _statistics(
-    e: PairEstimates, guide: np.ndarray, left: np.ndarray, right: np.ndarray, tests: np.ndarray
+    estimates: PairEstimates, guide: np.ndarray, left: np.ndarray, right: np.ndarray, tests: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """z before it is cut off at 0, and the rows behind it, for the `tests` with these numbers."""
-    (_, n, k), count, pairs = left.shape, len(tests), len(e.rows)
-    small = pairs <= _GAMMA_PAIRS and pairs**2 * e.units.count <= _GAMMA_WORK
-    variances = e.sampling_covariance.diagonal().copy() if small else e.sampling_variances + e.doubt**2
-    width = n * int(left.any(axis=2).sum(axis=1).max())
-    entries = np.zeros(count, int), np.zeros((count, width), np.uint32), np.zeros((count, width))
-    found = _Contrasts(*entries, *np.empty((4, count)))
-    sample = _Sample(e.correlation, e.carried, pair_numbers(n), e.rows, variances, e.log_floor)
-    space = np.empty((4, k, k)), np.empty((4, n)), np.empty((2, n), np.uint32)
-    _set_contrasts(sample, _scaled(e, guide), left, right, tests, space, found)
-    variance = np.zeros(count) if small else _variances_from_influence(e, found)
-    if small:
-        _add_quadratic_forms(e.sampling_covariance, found, variance)
-    margin = MARGIN * e.misfit * abs(found.coefficients).sum(axis=1) if e.misfit else 0
+    pairs = len(estimates.rows)
+    if pairs <= _GAMMA_PAIRS and pairs**2 * estimates.units.count <= _GAMMA_WORK:
+        covariance = estimates.sampling_covariance
+        found = _contrasts(estimates, covariance.diagonal().copy(), guide, left, right, tests)
+        variance = np.zeros(len(tests))
+        _add_quadratic_forms(covariance, found, variance)
+    else:
+        diagonal = estimates.sampling_variances + estimates.doubt**2
+        found = _contrasts(estimates, diagonal, guide, left, right, tests)
+        variance = _variances_from_influence(estimates, found)
+    margin = MARGIN * estimates.misfit * abs(found.coefficients).sum(axis=1) if estimates.misfit else 0
     with np.errstate(all="ignore"):
         # Where the errors of the entries cancel in c·R, what they lack cancels alike.
         variance += found.lacking * np.minimum(variance / found.diagonal, 1)
         return (found.values - margin) / np.sqrt(variance), found.rows
+
+
+def _contrasts(
+    estimates: PairEstimates,
+    variances: np.ndarray,
+    guide: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    tests: np.ndarray,
+) -> _Contrasts:
+    """Step 2 for the `tests` with these numbers. `variances` is Γ's diagonal."""
+    (_, n, k), count = left.shape, len(tests)
+    width = n * int(left.any(axis=2).sum(axis=1).max())
+    entries = np.zeros(count, int), np.zeros((count, width), np.uint32), np.zeros((count, width))
+    found = _Contrasts(*entries, *np.empty((4, count)))
+    sample = _Sample(
+        estimates.correlation,
+        estimates.carried,
+        pair_numbers(n),
+        estimates.rows,
+        variances,
+        estimates.log_floor,
+    )
+    space = np.empty((4, k, k)), np.empty((4, n)), np.empty((2, n), np.uint32)
+    _set_contrasts(sample, _scaled(estimates, guide), left, right, tests, space, found)
+    return found
 
 
 def _variances_from_influence(estimates: PairEstimates, contrasts: _Contrasts) -> np.ndarray:
