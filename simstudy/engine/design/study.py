@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -110,6 +110,7 @@ class Study:
         volatile: The results that differ each time that they are computed, such as timings.
         ragged: Whether cells and arms may return different names. A result that is left out is then None.
         axes: What the data depend on: a default, or an `Axis`, for each name.
+        more_axes: Takes a design's grids as typed, and returns further `axes`, whose names the user chose.
         methods: What only the analysis depends on. Every arm sees the same data.
         measures: What to summarise. The first is the main one, which `precision` controls.
         columns: The results' types (bool, int, float or str, or such as `list[float]` for a result with
@@ -138,6 +139,7 @@ class Study:
     volatile: Sequence[str] = ()
     ragged: bool = False
     axes: Mapping[str, Axis] = field(default_factory=dict)
+    more_axes: Callable[[Sequence[Mapping[str, Any]]], Mapping[str, Any]] | None = None
     methods: Mapping[str, Axis] = field(default_factory=dict)
     measures: Sequence[Any] = ()
     columns: Mapping[str, Any] | None = None
@@ -177,6 +179,15 @@ class Study:
         problems.raise_any()
         given.update(name=name, version=version, parameters=parameters)
         return cls(**given)
+
+    def for_grids(self, grids: Sequence[Mapping[str, Any]]) -> "Study":
+        """The study with the `more_axes` that these grids bring."""
+        if self.more_axes is None:
+            return self
+        problems = Problems()
+        added = _declared_axes("axes", self.more_axes(grids), problems)
+        problems.raise_any()
+        return replace(self, axes={**self.axes, **added})
 
     @property
     def vectorised(self) -> bool:
