@@ -28,7 +28,7 @@ from simstudy.studies._own import OwnFunction, Scoring
 
 Functions = Mapping[str, Callable[..., Any]]
 _FLAGSHIP = "identifiability"
-_INHERITED = ("block_size", "why_not", "revisions")
+_INHERITED = ("block_size", "more_axes", "why_not", "revisions")
 
 
 @checked_keywords
