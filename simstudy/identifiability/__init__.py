@@ -7,7 +7,7 @@
 - `minor_tests` runs it on one sample, with `p_values` and `search`, and `proving` draws a `certificate`.
   `confirmatory_tests` has the further tests that a confirmatory model needs.
 - `generic` decides a model without data (docs/decision.md).
-- `checking` puts the last two together, as `check` (docs/check.md).
+- `checking` is `check` (docs/check.md): it tests the sample, and failing a certificate asks `generic`.
 """
 
 import lazy_loader

@@ -126,7 +126,7 @@ class RankTest:
 
     def __call__(self, graph: MinorGraph, family: int, alpha: float | None = None) -> PValues:
         """Run the graph's tests. Given `alpha`, a p-value may be a quicker bound that decides the same."""
-        test = partial(METHODS[self.method].test, level=alpha and alpha / max(family, 1))
+        test = partial(METHODS[self.method].test, level=None if alpha is None else alpha / max(family, 1))
         if self.by_edge or graph.whole:
             return PValues(graph, self.by_edge, family, *test(graph, self.sample))
         # A search returns to the same vertices, so their results are remembered.

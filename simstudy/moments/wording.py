@@ -75,10 +75,10 @@ def assumptions(m: "Moments") -> tuple[str, ...]:
 def notes(m: "Moments") -> list[str]:
     found = []
     if m.clusters is not None and (equal := round(m.effective_units)) < _FEW_CLUSTERS:
-        few = f"only {equal} clusters"
+        clusters = f"only {equal} clusters"
         if equal < m.n_units:
-            few = f"{m.n_units:,} unequal clusters that are worth only {equal} of equal size"
-        found.append(f"With {few}, standard errors and p-values are rough.")
+            clusters = f"{m.n_units:,} unequal clusters that are worth only {equal} of equal size"
+        found.append(f"With {clusters}, standard errors and p-values are rough.")
     if m.kind not in ("latent", "pairwise"):
         return found
     if (dependent := m.row_weights.dependent).any():

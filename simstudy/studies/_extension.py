@@ -224,8 +224,8 @@ class Extension:
             return cell
         settings = self._replaced | dict(values(cell))
         for name, axis in self.axes.items():  # `check` gets a named level's label, and the steps its object
-            if axis.objects and isinstance(settings[name], str):
-                settings[name] = axis.objects.get(settings[name], settings[name])
+            if axis.objects and isinstance(label := settings[name], str):
+                settings[name] = axis.objects.get(label, label)
         build = partial(self._base.own_population, Settings(uuid4().hex, settings))
         try:
             population = build(**_parts(self._population.bound(**settings), build))

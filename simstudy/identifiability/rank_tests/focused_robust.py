@@ -59,7 +59,8 @@ def _plain_p_values(graph: MinorGraph, sample: Samples, normal: Tested, level: f
     helps = at_best < at_worst
     if level is not None:
         helps &= (at_best < level) & (at_worst >= level) | (graph.free_sizes == graph.k)
-    wide[helps] = robust.test(graph.part(helps), sample, level and WIDE_SHARE * level).p_values
+    wide_level = None if level is None else WIDE_SHARE * level
+    wide[helps] = robust.test(graph.part(helps), sample, wide_level).p_values
     return focused.combine(graph, narrow, wide)
 
 

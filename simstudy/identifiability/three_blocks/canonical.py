@@ -1,7 +1,7 @@
 """The test of one block: d combinations of its variables against k combinations of its free set.
 
 Each side's weights may depend on its own correlations, but on none between the two sides. The proof of the
-level, in docs/method.md, needs that.
+level, in docs/method.md, needs that. `_kernels.block_tests` computes the statistic, and this is its law.
 """
 
 import numpy as np
