@@ -1,5 +1,6 @@
 """Sentences on what in the data, or in a fit, calls for care."""
 
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,6 +20,7 @@ ENDLESS = 200.0  # beyond this |λ|, a component cannot be told from one that is
 WEAK_EVIDENCE = 6.0  # a smaller difference in BIC is not strong evidence (Kass and Raftery, 1995)
 FEW_ROWS = 15
 UNCERTAIN = 0.8
+CLEAR_VALLEY = 2.0  # standard errors
 DETERMINED = 0.99  # an R² within the classes
 
 
@@ -83,7 +85,7 @@ def cautions(fit: "MixtureFit", *, spurious: bool) -> list[str]:
     found = ties(fit.data, 0.15) if fit.rounding is None else _rounding(fit, fit.rounding)
     if not fit.converged:
         found.append(unconverged())
-    found += _weak_classes(fit) + _computed_columns(fit)
+    found += _weak_classes(fit) + _unseparated_classes(fit) + _computed_columns(fit)
     if spurious:
         found.append(
             "A class is small and far narrower than the largest: perhaps a mere accident of sampling."
@@ -134,6 +136,55 @@ def _computed_columns(fit: "MixtureFit") -> list[str]:
         f"Within a class, the other columns all but determine each of {names}. Leave out any column that was "
         "computed from others, or some classes may only follow the curve of its formula."
     ]
+
+
+def _unseparated_classes(fit: "MixtureFit") -> list[str]:
+    """Name the pairs of classes with no valley between them, as when they share out a flat or skewed law."""
+    if fit.markov:  # a chain tells its classes apart by their order too
+        return []
+    values = fit.data.values
+    values = np.where(np.isnan(values), fit.model.locations[fit.labels], values)
+    members = {j: values[fit.labels == j] for j in np.flatnonzero(fit.sizes >= FEW_ROWS)}
+    pairs = [
+        f"{j + 1} from {k + 1}" for j, k in combinations(members, 2) if not _has_gap(members[j], members[k])
+    ]
+    if not pairs:
+        return []
+    return [
+        f"No clear gap divides class {listing(pairs, 4)}. Such classes may be parts of one population, "
+        "with a shape that the family lacks, such as a flat or log-normal one."
+    ]
+
+
+def _has_gap(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two classes' rows are clearly fewer somewhere between their centres than about each.
+
+    The rows are counted along the discriminant, in windows a third as wide as that distance.
+    """
+    direction = _discriminant(first, second)
+    low, high = sorted(np.median(rows @ direction) for rows in (first, second))
+    scores = np.sort(np.vstack([first, second]) @ direction)
+    centres, reach = np.linspace(low, high, 7), (high - low) / 6
+    counts = np.searchsorted(scores, centres + reach, "right") - np.searchsorted(scores, centres - reach)
+    rim, floor = min(counts[0], counts[-1]), counts[1:-1].min()
+    return bool(rim - floor > CLEAR_VALLEY * np.sqrt(rim + floor))
+
+
+def _discriminant(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Fisher's (1936) direction (p,) between two classes, with their outliers pulled in.
+
+    It is found by regressing the class on the rows, which works even if a class has no spread.
+    """
+    rows = np.vstack([_pulled_in(each) for each in (first, second)])
+    spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), np.inf)
+    scaled, is_second = (rows - rows.mean(axis=0)) / spread, np.arange(len(rows)) >= len(first)
+    return np.linalg.lstsq(scaled.T @ scaled, scaled.T @ is_second)[0] / spread
+
+
+def _pulled_in(rows: np.ndarray) -> np.ndarray:
+    """Rows (N, p) with no value further from its column's middle 80% than that is wide."""
+    low, high = np.quantile(rows, [0.1, 0.9], axis=0)
+    return rows.clip(low - (high - low), high + (high - low))
 
 
 def _weak_classes(fit: "MixtureFit") -> list[str]:

@@ -1,11 +1,14 @@
-"""Columns with few distinct values: the allowance for their rounding, and whether they can show classes."""
+"""Values that repeat: the allowance for their rounding, and whether they can show classes."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import chdtrc
 
 FEW_VALUES = 11  # as on a scale from 0 to 10
 SIGNIFICANCE = 1e-3
 DEEP_VALLEY = 3.5  # standard errors
+FEW_COPIES = 0.05  # a share of the rows
+HEAP = 10  # a row that is this many times as common as the typical one is a heap, such as that of zeros
 
 
 def rounding_steps(values: np.ndarray) -> np.ndarray:
@@ -34,6 +37,22 @@ def has_few_values(values: np.ndarray) -> np.ndarray:
     """Whether each column (p,) takes only a few values, each of them many times."""
     counts = np.array([len(np.unique(column[~np.isnan(column)])) for column in values.T])
     return counts <= min(FEW_VALUES, len(values) // 4)
+
+
+def copied_rows(values: np.ndarray) -> np.ndarray:
+    """Whether each row (N,) is a copy of an earlier one, as after resampling or merging files.
+
+    Rows count as copies only where chance cannot explain them: in two columns or more, most distinct rows
+    have a value of their own. A few copies, and heaps, are left unmarked.
+    """
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(values), index=False)
+    _, firsts, owners, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+    copied = counts[owners] <= HEAP * np.median(counts)
+    copied[firsts] = False
+    if copied.mean() < FEW_COPIES:
+        return np.zeros(len(values), bool)
+    distinct = pd.DataFrame(values[firsts])
+    return copied & ((distinct.nunique() > 0.5 * len(distinct)).sum() >= 2)
 
 
 def featureless_columns(values: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def fit(
     starts: int | None = None,
     seed: int = 0,
     tolerance: float | None = None,
-    max_iter: int = 2000,
+    max_iter: int | None = None,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
     na: Any = None,
@@ -66,7 +66,7 @@ def fit(
         starts: How many random starts to make. By default it suits the problem.
         tolerance: Stop when the log-likelihood gains no more than this for each row. By default it is 1e-9,
             or 1e-6 where the staged search needs a sample.
-        max_iter: The most steps from one start.
+        max_iter: The most steps from one start. By default 2,000, or as few as 100 on large data.
         columns, exclude, na: As in `simstudy.data.observations`.
 
     >>> import numpy as np
@@ -152,7 +152,8 @@ def checked_request(g: Any, family: Any, covariance: Any, penalty: Any, effort: 
     problems.choice("penalty", penalty, [True, False])
     if effort.starts is not None:
         problems.whole("starts", effort.starts, 1, MOST_STARTS)
-    problems.whole("max_iter", effort.max_iter, 1, 10**9)
+    if effort.max_iter is not None:
+        problems.whole("max_iter", effort.max_iter, 1, 10**9)
     problems.whole("seed", effort.seed, 0, 2**64)
     if effort.tolerance is not None:
         problems.real("tolerance", effort.tolerance, 0, 1, closed=False)

@@ -12,18 +12,24 @@ from simstudy.mixture.families import Family
 from simstudy.mixture.structures import FREE, Structure
 
 USUAL_COUNTS = range(1, 10)
+USUAL_STEPS = 2000
 FINE = 1e-9  # the usual tolerance for each row
 STRETCH = 100  # a sample takes runs of this many steps from a chain
 
 
 @dataclass(frozen=True)
 class Effort:
-    """The user's limits on a search. `starts` and `tolerance` are None for what suits the problem."""
+    """The user's limits on a search. Each is None for what suits the problem."""
 
     starts: int | None
     tolerance: float | None
-    max_iter: int
+    max_iter: int | None
     seed: int
+
+    @property
+    def steps(self) -> int:
+        """The most steps from one start."""
+        return self.max_iter or USUAL_STEPS
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.errors import InputError, counted, listing, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.coordinates import Coordinates
-from simstudy.mixture.discreteness import featureless_columns, rounding_variances
+from simstudy.mixture.discreteness import copied_rows, featureless_columns, rounding_variances
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.multistart.search import MultistartSearch
 from simstudy.mixture.rows import Rows
@@ -130,11 +130,14 @@ def _most_classes_shown(
     """How many of g classes remain without what is no evidence of any, and a note if that is fewer.
 
     A featureless column draws classes that imitate its histogram. A stray outlier makes the tails of every
-    class too heavy, and so draws classes that fill out their shoulders.
+    class too heavy, and so draws classes that fill out their shoulders. A few rows that were copied
+    pass for a small, tight class.
     """
     featureless, stray = featureless_columns(rows.values), diagnosis.outlying(rows, sphering)[0]
     stray &= stray.sum() < FEW_OUTLIERS and len(stray) < FEW_ROWS
     causes = ["make up for the outliers"] if stray.any() else []
+    if (copied := copied_rows(rows.values)).any():
+        causes.append(f"follow {counted(int(copied.sum()), 'row')} that are copies of others")
     if featureless.any():
         columns = listing((repr(rows.names[j]) for j in np.flatnonzero(featureless)), 8)
         reason = "few values, no valley, and no relation to another column"
@@ -144,7 +147,7 @@ def _most_classes_shown(
     counts = [count for count in request.counts or USUAL_COUNTS if count <= g]
     shown = counts[0]
     if not featureless.all():
-        values = rows.values[~stray][:, ~featureless]
+        values = rows.values[~stray & ~copied][:, ~featureless]
         values = values[:, np.nanmax(values, axis=0) > np.nanmin(values, axis=0)]
         shown = _chosen_g(values, replace(request, counts=counts, structures=None)) or g
     if shown == g:

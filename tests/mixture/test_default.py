@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from simstudy.errors import ConvergenceWarning
 from simstudy.mixture import Mixture, fit
-from simstudy.mixture.discreteness import rounding_steps
+from simstudy.mixture.discreteness import copied_rows, rounding_steps
 from simstudy.studies.classification import adjusted_rand
 
 
@@ -141,3 +142,34 @@ def test_real_classes_are_found_about_as_well_as_by_mclust(name, reference):
     table = pd.read_csv(reference / "clusters" / f"{name}.csv")
     mclust = json.loads((reference / "clusters" / "mclust.json").read_text())[name]
     assert agreement(fit(table, exclude=["truth"]).labels, table.truth) > mclust["ari"] - 0.05
+
+
+@pytest.mark.parametrize("g", [1, 2])
+def test_copies_of_rows_make_no_classes(g):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(100, 3)) + 6 * (np.arange(100) % g)[:, None]
+    found = fit(np.repeat(rows, 3, axis=0))
+    assert found.g == g
+    assert "200 rows that are copies" in " ".join(found.notes)
+
+
+def test_ties_by_chance_and_heaps_are_not_copies():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 2))
+    assert not copied_rows(rows.round(1)).any()
+    assert not copied_rows(np.c_[rows[:, 0].round(1), rows[:, 1] > 0]).any()
+    assert not copied_rows(rows * (np.arange(300) > 80)[:, None]).any()
+
+
+def test_classes_that_share_out_a_flat_law_are_said_to_have_no_gap():
+    found = fit(np.random.default_rng(0).uniform(size=(500, 1)), 2, "normal")
+    assert any(note.startswith("No clear gap divides class 1 from 2.") for note in found.notes)
+
+
+def test_the_work_on_the_winner_is_limited_unless_max_iter_is_given(monkeypatch):
+    monkeypatch.setattr("simstudy.mixture.staged.search.FINAL_WORK", 0)
+    monkeypatch.setattr("simstudy.mixture.staged.search.LEAST_FINAL_STEPS", 3)
+    rows = np.random.default_rng(0).lognormal(size=(300, 1))
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        assert not fit(rows, 3, "normal", covariance="free").converged
+    assert fit(rows, 3, "normal", covariance="free", max_iter=2000).converged

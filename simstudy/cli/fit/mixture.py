@@ -35,7 +35,7 @@ MOST_ROWS = 30
 @click.option("--sequence", metavar="COL", help="Each value of this column has a chain of its own.")
 @click.option("--time", metavar="COL", help="Order the rows of a chain by this column.")
 @click.option("--starts", type=int, help="How many random starts to make. By default it suits the problem.")
-@click.option("--max-iter", default=2000, show_default=True, help="The most steps from one start.")
+@click.option("--max-iter", type=int, help="The most steps from one start: 2,000, or fewer on large data.")
 @_shared.seed_option
 @click.option("--predict", type=_shared.INPUT, metavar="FILE", help="Classify the rows of this file too.")
 @_shared.table_option("--save", "the rows with their classes and probabilities: with --predict, the new rows")

@@ -125,7 +125,7 @@ class MultistartSearch:
     ) -> None:
         self.rows, self.opens, self.factor, self.effort = rows, opens, factor, effort
         self.rng = np.random.default_rng(effort.seed)
-        self.final = Tournament(family, tile_rows(rows, opens), g, effort.max_iter)
+        self.final = Tournament(family, tile_rows(rows, opens), g, effort.steps)
         # The slash density costs twenty times the t's, and their maxima lie close together.
         self.cheap_family = FAMILIES["skew_t"] if family.law.code == BETA else family
         self.size = max(SAMPLED_ROWS, len(rows) // 50, 20 * _n_params(family, g, rows.shape[1]))
@@ -153,7 +153,7 @@ class MultistartSearch:
 
     def _finish(self, estimates: list[Estimate], count: int) -> list[Estimate]:
         tolerance = self.effort.tolerance or FINE
-        return self.final.round(estimates, count, steps=self.effort.max_iter, tolerance=tolerance)
+        return self.final.round(estimates, count, steps=self.effort.steps, tolerance=tolerance)
 
     def _explore(self, tournament: Tournament, count: int) -> list[Estimate]:
         """Hold a tournament of fresh starts, then vary the winner for as long as that finds a better one."""
@@ -175,7 +175,7 @@ class MultistartSearch:
 
     def _explore_cheaply(self, data: TiledRows, count: int) -> tuple[list[Estimate], int]:
         """Explore with the cheap family. Returns starts for the real model, and how many might win."""
-        tournament = Tournament(self.cheap_family, data, self.final.g, self.effort.max_iter)
+        tournament = Tournament(self.cheap_family, data, self.final.g, self.effort.steps)
         estimates = self._explore(tournament, count)
         self.final.dropped += tournament.dropped
         starts = [Estimate(each.theta.copy(), steps=each.steps) for each in estimates]

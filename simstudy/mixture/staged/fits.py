@@ -42,7 +42,7 @@ class Fits:
 
     def __init__(self, data: TiledRows, g: int, request: Request, bar: float | None = None) -> None:
         self.data, self.g, self.request, self.bar = data, g, request, bar
-        self.max_iter = request.effort.max_iter
+        self.max_iter = request.effort.steps
         # A long chain's workspace is too large to keep for every g.
         self._work = workspace(data, g, keep_rows=False) if bar is None else None
         self.kept: dict[tuple[str, str], Candidate] = {}

@@ -23,6 +23,8 @@ SAMPLED_ROWS = 2500
 TRIES = 24  # partitions for each start, by default
 CLOSE = 20.0  # fits within this of the best BIC are refined before one is chosen
 CLOSE_FITS, CLOSE_STEPS, CLOSE_TOLERANCE = 4, 90, 1e-6
+FINAL_WORK = 100_000_000  # steps × rows × classes, unless the user gives `max_iter`
+LEAST_FINAL_STEPS = 100
 # Skewness can imitate unequal covariances, and BIC leaves its penalty out. So it must lead by this much.
 SKEWED_LEAD = 2.0
 
@@ -71,9 +73,14 @@ class StagedSearch:
         tolerance = self.effort.tolerance or (FINE if self.sample is self.data else CLOSE_TOLERANCE)
         finished = set()
         while (found := self._ranked(counts)) and _model(found[0]) not in finished:
-            self.fits[found[0].g].refine(found[0], self.effort.max_iter, tolerance)
+            self.fits[found[0].g].refine(found[0], self._final_steps(found[0].g), tolerance)
             finished.add(_model(found[0]))
         return found
+
+    def _final_steps(self, g: int) -> int:
+        """The most steps for the winner. Classes that only imitate a shape can creep on for thousands."""
+        affordable = max(FINAL_WORK // int(self.data.n_obs * g), LEAST_FINAL_STEPS)
+        return self.effort.max_iter or min(self.effort.steps, affordable)
 
     def _ranked(self, counts: Sequence[int]) -> list[Candidate]:
         found = (fit for g in counts for fit in self.candidates(g))
