@@ -41,7 +41,12 @@ revisions = [
         lambda cell, arm: (
             arm.method in LATENT and (cell.items.kind == "ordinal" or cell.missing.options["rate"] > 0)
         ),
-    )
+    ),
+    Revision(
+        "cfa-starts",
+        "cfa tries other starts, so a sample with several minima may end at another",
+        lambda cell, arm: arm.method == "cfa",
+    ),
 ]
 part_blocks = True
 block_size = 16
