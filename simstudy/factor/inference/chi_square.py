@@ -86,7 +86,7 @@ def _own_share(fitted: Fitted) -> float:
     """
     if not fitted.is_fiml and all(group.moments.clusters is None for group in fitted.groups):
         return 1.0
-    return min(1.0, FEW_UNITS / sum(group.moments.n_units for group in fitted.groups))
+    return min(1.0, FEW_UNITS / sum(group.moments.effective_units for group in fitted.groups))
 
 
 def normal_moments(fitted: Fitted) -> tuple[float, float]:
