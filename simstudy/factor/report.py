@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pandas as pd
 
 from simstudy.data.display import p_value
-from simstudy.errors import listing
+from simstudy.errors import counted, listing
 from simstudy.factor.inference.assessment import Assessment, FitTest
 from simstudy.moments import Moments
 from simstudy.result import Table
@@ -17,7 +17,7 @@ ALPHA = 0.05
 def opening(title: str, variables: Sequence[str], n_obs: int, correlation: str) -> str:
     """A title, and the data that were fitted."""
     return (
-        f"{title}{len(variables):,} variables, N = {n_obs:,}\n"
+        f"{title}{counted(len(variables), 'variable')}, N = {n_obs:,}\n"
         f"Variables: {listing(variables)}\nFitted to {correlation}."
     )
 

@@ -11,6 +11,7 @@ import numpy as np
 from simstudy.sem.model import COVARIANCE, MEAN, PATH, Model
 
 LEAST_RESIDUAL = 0.1  # as a share of a node's variance
+LEAST_MARKER = 0.03  # the standardised size of a fixed loading
 
 
 def starting_values(
@@ -48,7 +49,7 @@ def _of_group(model: Model, own: np.ndarray, covariance: np.ndarray) -> tuple[np
         rows = model.row[entries]
         axis = _principal_axis(correlation[np.ix_(rows, rows)])
         loadings = axis / np.sqrt(overlap[rows])
-        scale = _scale(model, own, factor, entries, loadings * deviations[rows])
+        scale = _scale(model, own, factor, entries, loadings, deviations[rows])
         deviations[factor], weights[rows, factor] = abs(scale), loadings * np.sign(scale)
         with_others = np.sign(scale) * axis @ correlation[rows] / max(axis @ axis, 0.1)
         correlation[factor] = correlation[:, factor] = with_others.clip(-0.9, 0.9) / overlap[rows].mean() ** 2
@@ -93,12 +94,22 @@ def _principal_axis(correlation: np.ndarray) -> np.ndarray:
     return axis * np.copysign(1, axis[0])
 
 
-def _scale(model: Model, own: np.ndarray, factor: int, entries: np.ndarray, loadings: np.ndarray) -> float:
-    """The factor's signed standard deviation, as its fixed values set it. `loadings` are for variance 1."""
+def _scale(
+    model: Model,
+    own: np.ndarray,
+    factor: int,
+    entries: np.ndarray,
+    loadings: np.ndarray,
+    deviations: np.ndarray,
+) -> float:
+    """The factor's signed standard deviation, as its fixed values set it.
+
+    `loadings` are standardised, and `deviations` are those of the indicators.
+    """
     fixed = np.where(model.free[entries], 0, model.offset[entries])
     if fixed.any():
-        scale = fixed @ loadings / (fixed @ fixed)
-        least = 0.05 * np.linalg.norm(loadings) / np.sqrt(len(loadings) * (fixed @ fixed))
+        scale = fixed @ (loadings * deviations) / (fixed @ fixed)
+        least = LEAST_MARKER * abs(fixed) @ deviations / (fixed @ fixed)
         return float(np.copysign(max(abs(scale), least), scale))
     variance = model.offset[own & model.is_variance & ~model.free & (model.row == factor)].sum()
     return float(np.sqrt(variance)) if variance > 0 else 1.0

@@ -86,6 +86,17 @@ def test_units_and_origins_change_no_test(name):
         assert found.chi_square == pytest.approx(LAVAAN["fits"][name]["chisq"], abs=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_each_variable_may_have_units_of_its_own(seed):
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(300, 1)) + rng.normal(size=(300, 3))
+    data = pd.DataFrame(factors.repeat(3, axis=1) + rng.normal(size=(300, 9))).add_prefix("x")
+    model = "A =~ x0 + x1 + x2; B =~ x3 + x4 + x5; C =~ x6 + x7 + x8; G =~ A + B + C"
+    plain, scaled = (sem.fit(each, model) for each in (data, data * 10 ** rng.uniform(-5, 5, 9)))
+    assert scaled.converged and scaled.chi_square == pytest.approx(plain.chi_square)
+    assert scaled.table()["std_se"].to_numpy() == pytest.approx(plain.table()["std_se"], abs=1e-6)
+
+
 def test_a_binary_treatment_stays_a_number():
     data = mediated()
     result = sem.fit(data, MEDIATION)
