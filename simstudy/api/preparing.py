@@ -82,7 +82,7 @@ def config_and_study(
         config = compose(design, _flat(overrides), study.design, **settings)
     if isinstance(design, Mapping) and "out" not in design and config["out"] == "runs/design":
         config["out"] = f"runs/{study.name}"
-    return config, study
+    return config, study.for_grids(config["grid"])
 
 
 def config_text(design: str | None, overrides: Sequence[str], settings: Mapping[str, Any]) -> str:

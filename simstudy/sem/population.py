@@ -49,6 +49,8 @@ def read_population(text: str, groups: int | None = None, constants: Mapping[str
     if not roles.variables:
         raise InputError("the population has no observed variable: write it as in 'y ~ 0.3*x'")
     by_label = {row.tie: row.written for row in rows if not math.isnan(row.written)}
+    if unset := dict.fromkeys(row.tie for row in rows if row.entry.label and row.tie not in by_label):
+        raise InputError(f"no value is given for {listing(unset)}: write a number, or add it to the grid")
     values = []
     for entry, _, written, tie in rows:
         is_one = (entry.op == "~~" and entry.lhs == entry.rhs) or (

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from simstudy.data.lavaan.script import read_script
-from simstudy.data.lavaan.syntax import parse, without_comments
+from simstudy.data.lavaan.syntax import modifier_names, without_comments
 from simstudy.engine.design import axes
 from simstudy.engine.design.axes import Axis, Level
 from simstudy.errors import InputError
@@ -21,7 +21,6 @@ from simstudy.sem.population import Population, Truth, read_population, truth_of
 from simstudy.sem.reading import model_text, read_model
 from simstudy.studies import _answers, _distributions
 
-EFFECTS = ("effect", "effect2", "effect3")  # the axes that a population may use as values
 _LONGEST_LABEL = 40
 
 
@@ -51,25 +50,19 @@ def words(typed: Any) -> str:
 
 
 @lru_cache(maxsize=256)
-def effects_in(population: Level) -> set[str]:
-    """The `EFFECTS` that a population uses."""
-    syntax = without_comments(read_script(population.options["text"])[0])
-    used = set()
-    for name in EFFECTS:
-        parsed = [repr(parse(syntax, dict.fromkeys(EFFECTS, 0.1) | {name: value})) for value in (0.1, 0.2)]
-        if parsed[0] != parsed[1]:
-            used.add(name)
-    return used
+def names_in(population: Level) -> tuple[str, ...]:
+    """The names that a population has in place of numbers, such as the b of `y ~ b*x`."""
+    return tuple(modifier_names(read_script(population.options["text"])[0]))
 
 
 def population_of(cell: Any) -> Population:
-    return _population(cell.population, tuple(getattr(cell, name) for name in EFFECTS))
+    given = {name: getattr(cell, name, None) for name in names_in(cell.population)}
+    return _population(cell.population, tuple(pair for pair in given.items() if pair[1] is not None))
 
 
 @lru_cache(maxsize=256)
-def _population(level: Level, effects: tuple[float | None, ...]) -> Population:
-    constants = {name: value for name, value in zip(EFFECTS, effects, strict=True) if value is not None}
-    return read_population(level.options["text"], level.options.get("groups"), constants)
+def _population(level: Level, constants: tuple[tuple[str, float], ...]) -> Population:
+    return read_population(level.options["text"], level.options.get("groups"), dict(constants))
 
 
 def truth(cell: Any, arm: Any) -> Truth:

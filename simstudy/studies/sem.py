@@ -1,6 +1,7 @@
 """Power, bias and coverage for each parameter of structural equation models, and how well they fit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -20,7 +21,7 @@ from simstudy.sem.population import Truth
 from simstudy.sem.solution import solve_model
 from simstudy.studies import _answers, _distributions, _estimators
 from simstudy.studies import _sem_samples as samples
-from simstudy.studies._sem_samples import EFFECTS, Draws
+from simstudy.studies._sem_samples import Draws
 from simstudy.summary.measures import bias, coverage, empirical_se, mean, model_se, rate, rejection_rate
 
 MAX_VARIABLES = 200
@@ -32,7 +33,6 @@ version = 1
 part_blocks = True
 axes = {
     "population": samples.syntax_axis({"groups": whole(None, low=1, high=100)}),
-    **{name: replace(real(None), if_ignored=f"the population has no {name}*") for name in EFFECTS},
     "n_obs": whole(200, low=3, high=10**9),
     "distribution": _distributions.AXIS,
     "items": _answers.ITEMS,
@@ -66,13 +66,31 @@ measures = [
     *(each for name in INDICES for each in (mean(name), empirical_se(name).named(f"{name}_sd"))),
 ]
 estimates = ("estimate", "se")
+_OWN_NAMES = {*axes, *methods, *columns, "N", "parameter", "replicates"}
+
+
+def more_axes(grids: Sequence[Mapping[str, Any]]) -> dict[str, Axis]:
+    """The names in the grids that a population uses as values."""
+    used: set[str] = set()
+    for grid in grids:
+        typed = grid.get("population")
+        for level in typed if isinstance(typed, list) else [typed]:
+            with suppress(InputError):  # it is reported when the grid is read
+                used.update(samples.names_in(axes["population"].parse(level)))
+    return {
+        name: replace(real(None), if_ignored=f"the population has no {name}*")
+        for grid in grids
+        for name in grid
+        if name in used and name not in _OWN_NAMES
+    }
 
 
 def resolve(settings: dict[str, Any]) -> dict[str, Any]:
-    used = samples.effects_in(settings["population"])
-    if unset := [name for name in sorted(used) if settings[name] is None]:
-        raise InputError(f"the population uses {listing(unset)}, so the grid must give its values")
-    return settings | {name: None for name in EFFECTS if name not in used}
+    """Leave out the values that this cell's population does not use."""
+    used = samples.names_in(settings["population"])
+    if taken := [name for name in used if name in _OWN_NAMES]:
+        raise InputError(f"the population uses {listing(taken)}, which the study needs; choose another name")
+    return {name: level if name in axes or name in used else None for name, level in settings.items()}
 
 
 def check(cell: Any, arms: Sequence[Any]) -> None:

@@ -108,10 +108,20 @@ def test_a_value_is_an_axis_along_which_plan_solves():
     design = {
         "study": "sem",
         "replicates": 1500,
-        "grid": {"population": "y ~ effect*x", "model": "y ~ x", "N": 200, "effect": 0.3},
+        "grid": {"population": "y ~ b*x", "model": "y ~ x", "N": 200, "b": 0.3},
     }
-    found = simstudy.plan(design, parameter="y~x", axis="effect", workers=1).iloc[0]
-    assert found["effect"] == pytest.approx(2.8 / 200**0.5, abs=0.012)
+    found = simstudy.plan(design, parameter="y~x", axis="b", workers=1).iloc[0]
+    assert found["b"] == pytest.approx(2.8 / 200**0.5, abs=0.012)
+
+
+@pytest.mark.parametrize("name", ["sem", simstudy.extend("sem")], ids=["built in", "extended"])
+def test_any_name_in_a_population_can_be_an_axis(tmp_path, name):
+    populations = ["m ~ a*x; y ~ b.1*m; y ~~ (1 - b.1^2)*y", "m ~ a*x; y ~ 0*m"]
+    grid = {"population": populations, "model": "m ~ x; y ~ m", "a": 0.5, "b.1": [0.2, 0.4], "N": 10**6}
+    found = simstudy.run(study=name, grid=grid, replicates=2, out=tmp_path, workers=1, report=False).summary
+    errors = found.query("measure == 'model_se' and parameter == 'y~m'").sort_values("b.1")
+    assert errors["b.1"].fillna(0).tolist() == [0.2, 0.4, 0]
+    assert 1e3 * errors["estimate"].to_numpy() == pytest.approx(np.sqrt([0.96, 0.84, 1]) / 1.25**0.5, 0.01)
 
 
 def test_small_samples_count_their_improper_and_unconverged_fits(tmp_path):
@@ -140,8 +150,9 @@ def test_small_samples_count_their_improper_and_unconverged_fits(tmp_path):
         ),
         ({"population": "y ~ 0.3*x", "model": "y ~ w"}, "the population has no w"),
         ({"population": "y ~~ 1.2*x", "model": "y ~ x"}, "too large"),
-        ({"population": "y ~ effect*x", "model": "y ~ x"}, "the grid must give"),
-        ({"population": "y ~ 0.3*x", "model": "y ~ x", "effect": [0.1, 0.2]}, r"no effect\*"),
+        ({"population": "y ~ effect*x", "model": "y ~ x"}, "no value is given for effect"),
+        ({"population": "y ~ alpha*x", "model": "y ~ x", "alpha": 0.3}, "choose another name"),
+        ({"population": "y ~ 0.3*x", "model": "y ~ x", "effect": [0.1, 0.2]}, "unknown axis 'effect'"),
         ({"population": GROUPS, "model": "F =~ x1 + x2 + x3", "items": "ordinal"}, "need continuous items"),
     ],
 )

@@ -78,6 +78,20 @@ def parse(text: str, constants: Mapping[str, float] | None = None) -> tuple[list
     return terms, formulas
 
 
+def modifier_names(text: str) -> list[str]:
+    """The labels and other names that the modifiers hold.
+
+    >>> modifier_names("y ~ b*x + c(0, d)*z; y ~~ sqrt(1 - e^2)*y; twice := 2*f")
+    ['b', 'd', 'e']
+    """
+    names = []
+    for _, operator, right in map(_sides, _statements(text)):
+        if operator not in (":=", "=="):
+            modifiers = " ".join(each for *some, _ in _summands(right) for each in some)
+            names += re.findall(rf"(?<![\w.])((?>{NAME}))(?!\s*\()", modifiers)
+    return [name for name in dict.fromkeys(names) if name != "NA"]
+
+
 def without_comments(text: str) -> str:
     return re.sub(r"[#!].*", "", text.replace("\r", "\n"))
 
@@ -141,9 +155,7 @@ def _terms(left: str, operator: str, right: str, constants: Mapping[str, float])
         what = "EFA blocks are" if "efa" in left else "a modifier on the left is"
         raise InputError(f"{what} not supported: {shown}")
     modified = []
-    # R reads a doubled plus as one. The plus in 1e+3*x belongs to the number.
-    for part in split(right, r"(?:\+\s*)+(?<![\d.][eE]\+)|\+(?!\d+\s*\*)(?:\s*\+)*"):
-        *modifiers, name = split(re.sub(r"^([^?*]+)\?", r"start(\1)*", part), r"\*")
+    for *modifiers, name in _summands(right):
         try:
             modified.append((_unquoted(name), _modifiers(modifiers, constants)))
         except InputError as error:
@@ -160,6 +172,13 @@ def _terms(left: str, operator: str, right: str, constants: Mapping[str, float])
                 yield Term(first, "=~", first, values=(0.0,))
             else:
                 yield Term(first, operator, second, **settings)
+
+
+def _summands(right: str) -> Iterator[list[str]]:
+    """Each part of a right side, as its modifiers followed by its variable."""
+    # R reads a doubled plus as one. The plus in 1e+3*x belongs to the number.
+    for part in split(right, r"(?:\+\s*)+(?<![\d.][eE]\+)|\+(?!\d+\s*\*)(?:\s*\+)*"):
+        yield split(re.sub(r"^([^?*]+)\?", r"start(\1)*", part), r"\*")
 
 
 def _unquoted(name: str) -> str:
