@@ -91,7 +91,7 @@ class PairTests:
         is then σ_ij / (λ_j φ), for an unjoined core variable j whose φ is shown not to be zero.
         """
         kept, pure = self._sorted[0].first(count), self.pattern.pure
-        core = ~(abs(kept.magnitude_kernel[: len(kept.factor)]) > 1e-6).any(axis=1)
+        core = np.asarray(~(abs(kept.magnitude_kernel[: len(kept.factor)]) > 1e-6).any(axis=1))
         own = kept if core.all() else kept.among(core)
         if not core.any() or not own.identified:
             return np.zeros_like(core), np.zeros_like(core)
