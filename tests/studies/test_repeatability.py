@@ -271,7 +271,24 @@ def test_a_nan_fails_the_replicate_only_if_no_parameter_is_left(est, se, fails):
     columns = {"est": list[float], "se": list[float], "covers": list[bool]}
     toy = study(analyse=lambda x: {"est": est, "se": se, "covers": [True, np.nan]}, columns=columns)
     (row,) = computed(toy, (0, 1)).itertuples()
-    assert pd.notna(row.error) == fails and list(row.covers) == [True, None]
+    assert pd.notna(row.error) == fails and row.covers[0] == 1 and np.isnan(row.covers[1])
+
+
+@pytest.mark.usefixtures("no_workers")
+@pytest.mark.parametrize("columns", [None, {"rejects": list[bool]}])
+def test_a_nan_among_truth_values_is_a_failure_of_its_parameter(columns):
+    def analyse(x):
+        return {"rejects": {"a": x[0] > 0, "b": np.nan if x[0] > 1 else x[1] > 0}}
+
+    draws = computed(study(analyse=lambda x: {"a": x[0], "b": x[1]}), (0, 60))
+    is_lost = draws["a"] > 1
+    rate = simstudy.measures.rate("rejects").named("rejects")
+    summary = run(study(analyse=analyse, columns=columns, measures=[rate]), 60).summary
+    found = summary.set_index(["measure", "parameter"])["estimate"]
+    assert is_lost.any() and not is_lost[0]
+    assert found["failures", "b"] == is_lost.sum()
+    assert found["rejects", "a"] == pytest.approx((draws["a"] > 0).mean())
+    assert found["rejects", "b"] == pytest.approx((draws["b"][~is_lost] > 0).mean())
 
 
 @pytest.mark.parametrize(

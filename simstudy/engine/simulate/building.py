@@ -100,13 +100,17 @@ class TableBuilder:
             self._names.append(_ListFill(rows, len(names), [*place.values()], codes))
             for name, value in listed.items():
                 places = [place[each] for each in value.names]
-                if (
-                    self._types[name] == "unknown[]"
-                    and len(places) < len(names)
-                    and np.ma.count(value.values)
-                ):
-                    self._types[name] = "float[]"  # to hold the NaN that marks these parameters as failed
+                if self._needs_floats(name, value.values, len(names)):
+                    self._types[name] = "float[]"
                 self._lists[name].append(_ListFill(rows, len(names), places, value.values))
+
+    def _needs_floats(self, name: str, values: np.ndarray, parameters: int) -> bool:
+        """Whether a result's lists must hold numbers from now on, since NaN marks a parameter as failed."""
+        if values.dtype.kind != "f" or not np.ma.count(values):
+            return False
+        if self._types[name] == "unknown[]":  # so the values are all NaN, and may fail the whole row
+            return values.shape[1] < parameters
+        return self._types[name] in ("bool[]", "int[]") and not np.isnan(values).all()
 
     def finished(self) -> pa.Table:
         """The table, in which a row that fails by NaN has an error naming the first. Raises `FaultyRow`."""
