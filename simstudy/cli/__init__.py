@@ -23,9 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):  # Windows would write files and pipes in its code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if arguments is None:  # so this process is the command, and not a caller's program
-        _collect_less_garbage()
-        if _runs_a_study():
-            launch.start_server()
+        _prepare_process()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("simstudy").setLevel(logging.INFO)
     before = on_command_line.set(True)
@@ -48,15 +46,17 @@ def main(arguments: list[str] | None = None) -> None:
     sys.exit(status or 0)
 
 
-def _runs_a_study() -> bool:
-    return sys.argv[1:2] in (["run"], ["plan"], ["replay"]) and "--help" not in sys.argv
-
-
-def _collect_less_garbage() -> None:
-    """Searching the imported libraries for reference cycles takes a quarter of a short command's time."""
-    atexit.register(gc.freeze)
-    if not _runs_a_study():  # a user's study may hold large arrays in cycles
+def _prepare_process() -> None:
+    """Get ready for workers, or else spare the searches for garbage, a quarter of a short command's time."""
+    name = "" if "--help" in sys.argv else "".join(sys.argv[1:2])
+    is_our_program = sys.argv[0].removesuffix("/__main__.py").endswith("simstudy")
+    if name == "run" and is_our_program:
+        launch.make_forkable()
+    elif name in ("run", "plan", "replay"):
+        launch.start_server()
+    else:  # no study runs here, which might hold large arrays in cycles
         gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str) -> NoReturn:

@@ -130,8 +130,8 @@ def _rebuilt(sources: Sources, expected: tuple[tuple[str, str], ...]) -> Portabl
             changed -= _differing(hashes, loaded.data_hashes()) | _moving_numbers(first, loaded)
     mismatch = (
         f"{sources.files[0].path} gave other values when a worker loaded it, for {listing(sorted(changed))}. "
-        "Leave its data files unchanged during a run, and look up inside a function whatever differs "
-        "between processes or machines."
+        "Leave its data files unchanged during a run, sort any list made from a set, and look up inside a "
+        "function whatever differs between processes or machines."
     )
     return portable(
         loaded.study, recipe=lambda: (_rebuilt, (sources, expected)), mismatch=mismatch if changed else None

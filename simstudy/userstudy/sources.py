@@ -4,11 +4,12 @@ Workers get this text, not the paths, so an edit during a run cannot reach them,
 """
 
 import ast
+import os
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -59,9 +60,13 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
-    """The text of a study's files, its own first. It is also the importer that loads them from that text."""
+    """The text of a study's files, its own first. It is also the importer that loads them from that text.
+
+    Each load starts in the working `folder` of the first, since the study may move to another as it loads.
+    """
 
     files: tuple[Source, ...]
+    folder: str
 
     @classmethod
     def read(cls, path: Path) -> "Sources":
@@ -74,7 +79,7 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
                 sibling = _sibling(path.parent, name)
                 if sibling and all(name != known.module for known in files):
                     files.append(Source(name, str(sibling), sibling.read_bytes()))
-        return cls(tuple(files))
+        return cls(tuple(files), str(Path.cwd()))
 
     def execute(self) -> ModuleType:
         """Run the study's file, importing its siblings afresh. Later imports of those get this text too."""
@@ -90,6 +95,8 @@ class Sources(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder not in earlier)]
         if str(Path(main).parent) not in sys.path:
             sys.path.append(str(Path(main).parent))
+        with suppress(OSError):  # another machine may lack it
+            os.chdir(self.folder)
         token = _executing.set(True)
         try:
             return __import__(MAIN)

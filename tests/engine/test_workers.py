@@ -205,3 +205,57 @@ def test_what_a_study_prints_is_shown_even_if_it_then_crashes(capfd):
     )
     run(toy, "out", replicates=1)
     assert "method 1" in capfd.readouterr().out
+
+
+def test_a_study_may_change_its_folder_as_it_loads_and_as_it_runs(eager_processes):
+    Path("inputs/scratch").mkdir(parents=True)
+    Path("inputs/mean.txt").write_text("100")
+    Path("toy.py").write_text("""
+import os, pathlib
+os.chdir("inputs")
+MEAN, SCRATCH = float(pathlib.Path("mean.txt").read_text()), os.path.abspath("scratch")
+def generate(rng): return rng.normal(MEAN)
+def analyse(x):
+    os.chdir(SCRATCH)
+    return {"x": x}
+""")
+    rows = run("toy.py", "out", workers=2).rows()
+    assert len(rows) == 100 and (rows["x"] > 90).all()
+    assert not list(Path("scratch").iterdir())
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_process_that_the_study_forks_exits_with_its_own_status():
+    def analyse(x):
+        if (pid := os.fork()) == 0:
+            sys.exit(7)
+        return {"x": x, "status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])}
+
+    assert run(study(analyse=analyse), "out", replicates=3).rows()["status"].tolist() == [7, 7, 7]
+
+
+@with_fork_server
+@pytest.mark.parametrize("library_has_thread", [False, True])
+def test_the_command_is_forked_before_it_runs_the_study_unless_it_has_threads(
+    library_has_thread, monkeypatch
+):
+    """The order of a set must also be the same in the command as in its workers."""
+    library = Path(f"base/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages").resolve()
+    library.mkdir(parents=True)
+    thread = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
+    (library / "mine.py").write_text(f"import threading\n{thread if library_has_thread else ''}")
+    monkeypatch.setenv("PYTHONUSERBASE", str(library.parents[2]))
+    monkeypatch.setenv("PYTHONPATH", str(library), prepend=os.pathsep)
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    Path("toy.py").write_text("""
+import mine, sys
+sys.loads = getattr(sys, "loads", 0) + 1
+LETTERS = list(set("abcdefghij"))
+def generate(rng): return rng.choice(LETTERS)
+def analyse(letter): return {"letter": letter, "loads": sys.loads, "forked": "simstudy.cli" in sys.modules}
+""")
+    process = start("run", "toy.py", "out=out", "replicates=5", "report=false")
+    printed, _ = process.communicate(timeout=120)
+    assert process.returncode == 0, printed
+    rows = simstudy.load("out")
+    assert set(rows["loads"]) == {1} and set(rows["forked"]) == {not library_has_thread}

@@ -31,7 +31,7 @@ class Runner:
 
     def __init__(self, pool: Pool, store: Store, writer: str, progress: bool) -> None:
         self.pool, self.store, self.writer, self.design = pool, store, writer, pool.design
-        self._journal = journal.Journal(store.run, store.manifest, store.timeout, writer)
+        self._journal = store.journal_of(writer)
         self._costs, self._bar = Costs(self.design.study), progress_bar(progress)
         self.rows, self._has_failed = 0, False
 

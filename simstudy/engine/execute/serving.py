@@ -18,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from simstudy.engine.execute import interrupts, launch
+from simstudy.engine.execute import interrupts, surroundings
 from simstudy.engine.simulate import watch
 from simstudy.errors import on_command_line
 
@@ -50,6 +50,8 @@ def reply_to(call: Callable[[], Any]) -> bytes:
     try:
         return cloudpickle.dumps((call(), None))
     except BaseException as error:
+        if watch.current.is_fork:
+            raise
         error.add_note("In the worker process:\n" + "".join(traceback.format_tb(error.__traceback__)))
         return cloudpickle.dumps((None, error))
 
@@ -63,9 +65,9 @@ def unpacked(reply: bytes) -> Any:
 
 
 def _set_up(
-    design: bytes, name: str, timeout: float | None, board: str, surroundings: Any, for_command_line: bool
+    design: bytes, name: str, timeout: float | None, board: str, taken_over: Any, for_command_line: bool
 ) -> bytes:
-    launch.enter(surroundings)
+    surroundings.enter(taken_over)
     logging.basicConfig(format="%(message)s")
     on_command_line.set(for_command_line)
     with Path(board).open("r+b") as file:
@@ -105,7 +107,7 @@ def _detach(connection: Connection, lifeline: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for descriptor in (connection.fileno(), lifeline):
             os.set_inheritable(descriptor, False)
-        os.register_at_fork(after_in_child=partial(_close_in_fork, connection, lifeline))
+        os.register_at_fork(after_in_child=partial(_leave_to_parent, connection, lifeline))
     if sys.platform == "linux":  # the kernel then kills the group, even if compiled code holds the GIL
         import fcntl
 
@@ -116,7 +118,9 @@ def _detach(connection: Connection, lifeline: int) -> None:
         threading.Thread(target=_end_when_closed, args=[Connection(lifeline)], daemon=True).start()
 
 
-def _close_in_fork(connection: Connection, lifeline: int) -> None:
+def _leave_to_parent(connection: Connection, lifeline: int) -> None:
+    """A process that the study forks is no worker: it has no supervisor, and its exceptions fail no row."""
+    watch.current.is_fork = True
     if not connection.closed:  # as it is in a fork of a fork
         connection.close()
         os.close(lifeline)

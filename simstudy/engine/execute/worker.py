@@ -21,7 +21,7 @@ from typing import Any
 
 import cloudpickle
 
-from simstudy.engine.execute import interrupts, launch
+from simstudy.engine.execute import interrupts, launch, surroundings
 from simstudy.engine.execute.serving import unpacked
 from simstudy.engine.simulate.outcomes import TimedOut
 from simstudy.engine.simulate.watch import BOARD, Call, Culprit, Died
@@ -76,7 +76,7 @@ class Worker:
             self._board, self._board_file = mmap.mmap(file.fileno(), 0), file.name
         self._process = process
         with suppress(OSError):  # `call` will find that it has died
-            self._connection.send(self._set_up | {"board": file.name, "surroundings": launch.surroundings()})
+            self._connection.send(self._set_up | {"board": file.name, "taken_over": surroundings.current()})
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return `function(design, *arguments)`. After a crash it is called again, so that must be safe."""

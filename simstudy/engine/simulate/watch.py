@@ -58,6 +58,7 @@ class _Watch:
         worker: The worker's name, which a process that replaces this one has too.
         verdicts: The error to give in place of making a call, or None for a call that is only suspected.
         met_culprit: Whether a call in `verdicts` has been reached.
+        is_fork: Whether this is a process that the study has forked from a worker.
     """
 
     board: Any = None
@@ -65,6 +66,7 @@ class _Watch:
     timeout: float = float("inf")
     verdicts: Mapping[Culprit, Exception | None] = {}
     met_culprit = False
+    is_fork = False
     untimed_seconds = 0.0
 
 
@@ -126,6 +128,8 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     except (MemoryError, MachineError):
         raise
     except (Exception, SystemExit) as error:
+        if current.is_fork:
+            raise
         interrupts.check()
         if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno):
             # Stored as a failed row, this error would stay after its cause had been put right.

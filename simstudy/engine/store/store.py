@@ -56,7 +56,12 @@ class Store:
     def __init__(self, run: Path, manifest: Manifest, timeout: float | None, repair: bool) -> None:
         self.run, self.manifest, self.timeout = run, manifest, timeout
         self.axes, self.methods = manifest["axes"], manifest["methods"]
-        self._folder, self._owner, self._repairs = run / "replicates", manifests.owner(manifest), repair
+        self._root = run.absolute()  # its files' paths go to workers, where a study may change the folder
+        self._folder, self._owner, self._repairs = (
+            self._root / "replicates",
+            manifests.owner(manifest),
+            repair,
+        )
         self.unusable: dict[Path, str] = {}
         self._forget()
         self.scan()
@@ -183,7 +188,7 @@ class Store:
         last = max((int(path.stem) for path in paths if _NUMBERED.fullmatch(path.name)), default=0)
         while (newer := self._numbered(last := last + 1)).exists():
             paths.append(newer)
-        return paths + atomic.visible(self.run / "timeouts", "[!._]*.parquet")
+        return paths + atomic.visible(self._root / "timeouts", "[!._]*.parquet")
 
     def _numbered(self, number: int) -> Path:
         return self._folder / f"{number:08d}.parquet"
@@ -233,6 +238,10 @@ class Store:
         with atomic.scratch(self._folder, b"") as written, atomic.scratch(self._folder) as name:
             atomic.claim(written, name)
 
+    def journal_of(self, writer: str) -> journal.Journal:
+        """A new journal that bears the name of this command, shard or Slurm task."""
+        return journal.Journal(self._root, self.manifest, self.timeout, writer)
+
     def commit(self, staged: Iterable[journal.Staged]) -> None:
         """Add the rows of files that were just staged, less those already stored. Raises `TypeConflict`."""
         for path, footer in staged:
@@ -252,7 +261,7 @@ class Store:
 
     def uncommitted(self) -> dict[Path, str]:
         """The journals, staged files and checkpoints of earlier releases, each with its writer's name."""
-        paths = [*sorted(self.run.glob("parts/[!.]*")), *sorted(self._folder.glob(".*.part"))]
+        paths = [*sorted(self._root.glob("parts/[!.]*")), *sorted(self._folder.glob(".*.part"))]
         return {path: match[1] for path in paths if (match := _UNCOMMITTED.fullmatch(path.name))}
 
     def adopt(self, wanted: Callable[[str], bool] = lambda writer: True) -> None:
@@ -268,7 +277,7 @@ class Store:
             except FileNotFoundError:
                 continue
         for pattern in (".*.tmp", "replicates/.*.tmp", "parts/.*.tmp"):
-            for path in self.run.glob(pattern):
+            for path in self._root.glob(pattern):
                 with suppress(FileNotFoundError):
                     if (
                         _SCRATCH.fullmatch(path.name)
@@ -277,7 +286,7 @@ class Store:
                         atomic.remove(path)
 
     def _adopt(self, path: Path, writer: str) -> None:
-        its = journal.Journal(self.run, self.manifest, self.timeout, writer)
+        its = self.journal_of(writer)
         if path.suffix == journal.SUFFIX:
             self.commit(its.convert(path))
         else:

@@ -1,0 +1,108 @@
+"""Inside the fork server: import libraries, and fork a worker on request. `launch.py` is the other side."""
+
+import atexit
+import gc
+import os
+import signal
+import site
+import socket
+import sys
+import sysconfig
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from multiprocessing.connection import Connection
+from typing import Any
+
+from simstudy.engine.execute import surroundings
+
+WORKER = "simstudy.engine.execute.serving"
+STANDARD_STREAMS = {"stdout": 1, "stderr": 2}
+_WORKER_SOCKETS = 2
+_libraries: dict[str, Any] = {}  # in a fork, the modules that the server had imported
+
+
+def serve(descriptor: int) -> None:
+    """Be the fork server. Each fork leaves the loop to be a worker, and so ends as any program does."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process of a job
+    gc.disable()
+    atexit.unregister(gc.freeze)  # the command's quick exit, which would leave a study's files unflushed
+    with socket.socket(fileno=descriptor) as ours, Connection(os.dup(descriptor)) as connection:
+        try:
+            descriptors = _answer_until_forked(ours, connection)
+        except (EOFError, ConnectionError):
+            os._exit(0)
+    _libraries.update({name: each for name, each in sys.modules.items() if not name.startswith("simstudy")})
+    _libraries[""] = _libraries  # a frozen cycle is never freed
+    gc.freeze()  # or each collection would scan, and so copy, all that the server has imported
+    gc.enable()
+    for given, (name, number) in zip(descriptors[_WORKER_SOCKETS:], STANDARD_STREAMS.items(), strict=True):
+        getattr(sys, name).flush()
+        os.dup2(given, number)
+        os.close(given)
+        stream = os.fdopen(number, "w", buffering=1, errors="backslashreplace", closefd=False)
+        setattr(sys, name, stream)  # the old one takes the descriptor for /dev/null
+    import_module(WORKER).serve(*descriptors[:_WORKER_SOCKETS])
+
+
+@atexit.register  # before the libraries are imported, since the first to be registered runs last
+def _spare_from_teardown() -> None:
+    """Let a fork exit without dismantling the server's libraries, which would copy all their pages.
+
+    Python dismantles what is in `sys.modules`. That leaves the study's modules, whose files are then closed.
+    """
+    for name in _libraries.keys() - {"sys", "builtins"}:
+        sys.modules.pop(name, None)
+
+
+def _answer_until_forked(ours: socket.socket, connection: Connection) -> list[int]:
+    """Answer requests. This returns only in a fork, with the descriptors that were sent for it."""
+    threaded = None
+    while True:
+        request, argument = connection.recv()
+        if request == "import":
+            given, modules = argument
+            with suppress(OSError):
+                surroundings.enter(given)
+            threaded = threaded or import_libraries(modules)
+        elif request == "wait":
+            connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
+        else:
+            _, descriptors, _, _ = socket.recv_fds(ours, 1, _WORKER_SOCKETS + len(STANDARD_STREAMS))
+            answer = threaded or _forked()
+            if answer == 0:
+                return descriptors
+            for each in descriptors:
+                os.close(each)
+            connection.send(answer)
+
+
+def _forked() -> int | OSError:
+    """Fork into a new process group. Return 0 in the fork, and in the server the fork's id or the error."""
+    try:
+        pid = os.fork()
+    except OSError as error:
+        return error
+    with suppress(OSError):
+        os.setpgid(pid, 0)  # in both processes, so that it holds whichever runs first
+    return pid
+
+
+def import_libraries(modules: Sequence[str]) -> str | None:
+    """Import those modules that are installed. Return the first package that starts a thread, if one does."""
+    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    for module in [module for module in modules if module not in sys.modules]:
+        package = module.partition(".")[0]
+        with suppress(Exception, SystemExit):  # a worker will meet the same error, and report it
+            spec = find_spec(package)
+            if package == "simstudy" or (spec and str(spec.origin).startswith(installed)):
+                import_module(module)
+        if has_threads():
+            return package
+    return None
+
+
+def has_threads() -> bool:
+    """Whether this process has a second thread, be it Python's or a compiled library's."""
+    return len(os.listdir("/proc/self/task")) > 1  # noqa: PTH208
