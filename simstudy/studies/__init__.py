@@ -34,6 +34,7 @@ def find_study(source: Any) -> Study:
     if name.endswith(".py"):
         return load.from_file(Path(name))
     if name.lower().endswith(".r"):
+        launch.preload([])
         return load.from_object(simdesign.study_of(Path(name)))
     if name not in built_in():
         raise unknown("study", name, [*built_in(), "FILE.py", "FILE.R"])

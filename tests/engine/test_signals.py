@@ -12,6 +12,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.cli import main
+from simstudy.engine.execute.launch import make_forkable
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, study, wait_until
 
 HURRIED = """
@@ -19,20 +20,27 @@ from simstudy.engine.simulate import replicates as simulate
 from simstudy.engine.store import journal
 simulate.BATCH_BYTES = 2000
 journal.FILE_ROWS = 400
+os.fsync = lambda descriptor: None
 """
+
+
+def as_the_command(words):
+    os.environ.update(PYTHONHASHSEED="0", TOY_HURRY="1")
+    make_forkable()
+    main(words)
 
 
 @pytest.fixture
 def launch(monkeypatch):
     """Starts `simstudy run` in a new process that has already imported it, and that saves very often."""
     Path("blocks.py").write_text(
-        f"{Path(BLOCKS).read_text()}\nif os.getpid() != {os.getpid()}:\n exec({HURRIED!r})"
+        f"{Path(BLOCKS).read_text()}\nif 'TOY_HURRY' in os.environ:\n exec({HURRIED!r})"
     )
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["simstudy.cli", "simstudy.api.run", "simstudy.reporting.console"])
+    context.set_forkserver_preload([__name__, "simstudy.api.run", "simstudy.reporting.console", "scipy.special"])
 
     def started(*words):
-        process = context.Process(target=main, args=(["run", "blocks.py", "report=false", *words],))
+        process = context.Process(target=as_the_command, args=(["run", "blocks.py", "report=false", *words],))
         process.start()
         return process
 

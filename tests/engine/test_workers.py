@@ -235,6 +235,14 @@ def test_a_process_that_the_study_forks_exits_with_its_own_status():
 
 
 @with_fork_server
+def test_the_command_runs_with_its_standard_streams_closed():
+    closing = ["sh", "-c", '"$@" <&- >&- 2>&-', "sh"]
+    process = start("run", BLOCKS, "out=out", "replicates=5", "report=false", prefix=closing)
+    process.communicate(timeout=120)
+    assert process.returncode == 0 and len(simstudy.load("out")) == 20
+
+
+@with_fork_server
 @pytest.mark.parametrize("library_has_thread", [False, True])
 def test_the_command_is_forked_before_it_runs_the_study_unless_it_has_threads(
     library_has_thread, monkeypatch

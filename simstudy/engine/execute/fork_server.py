@@ -38,7 +38,8 @@ def serve(descriptor: int) -> None:
     gc.freeze()  # or each collection would scan, and so copy, all that the server has imported
     gc.enable()
     for given, (name, number) in zip(descriptors[_WORKER_SOCKETS:], STANDARD_STREAMS.items(), strict=True):
-        getattr(sys, name).flush()
+        if old := getattr(sys, name):
+            old.flush()
         os.dup2(given, number)
         os.close(given)
         stream = os.fdopen(number, "w", buffering=1, errors="backslashreplace", closefd=False)

@@ -103,7 +103,7 @@ def _fork_server() -> "ForkServer | None":
     if not HAS_FORK_SERVER or any(name.partition(".")[0] in _start_threads for name in _ALWAYS_NEEDED):
         return None
     if os.getpid() not in _servers:
-        ours, theirs = socket.socketpair()
+        ours, theirs = _sockets()
         with theirs:
             silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             process = Process(_python(fork_server.__name__, [theirs], **silent))
@@ -119,7 +119,7 @@ def _fork_server_from_here(modules: Sequence[str]) -> None:
     if fork_server.has_threads():
         start_server()
         return
-    ours, theirs = socket.socketpair()
+    ours, theirs = _sockets()
     if pid := os.fork():
         theirs.close()
         _servers[os.getpid()] = ForkServer(Process(pid), ours)
@@ -132,6 +132,14 @@ def _fork_server_from_here(modules: Sequence[str]) -> None:
     os.close(nothing)
     fork_server.serve(theirs.detach())
     sys.exit()
+
+
+def _sockets() -> tuple[socket.socket, socket.socket]:
+    """A connected pair. Closed standard streams are opened first, or a socket would be taken for one."""
+    while (nothing := os.open(os.devnull, os.O_RDWR)) <= max(STANDARD_STREAMS.values()):
+        pass
+    os.close(nothing)
+    return socket.socketpair()
 
 
 def _python(module: str, sockets: Sequence[socket.socket], **options: Any) -> "subprocess.Popen[bytes]":

@@ -223,6 +223,7 @@ def simulate(
 
 
 def progress_bar(shown: bool, total: float = 1) -> tqdm:
+    shown = shown and sys.stderr is not None
     bar = tqdm(total=total, bar_format=_BAR, disable=not shown, delay=0.5, smoothing=0, miniters=0)
     if shown and not bar.fp.isatty():
         bar.delay = bar.mininterval = bar.maxinterval = 10  # a log file wants few lines

@@ -216,7 +216,7 @@ def _joined(records: Sequence[Record], manifest: Manifest, timeout: float | None
 
 def _compact(results: pa.Table) -> pa.Table:
     """The results in fewer bytes: without columns that have no value, and with a byte for a small count."""
-    columns = {}
+    columns: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(results.column_names, results.columns, strict=True):
         if column.type == pa.int64():
             with suppress(pa.ArrowInvalid):
