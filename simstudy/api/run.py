@@ -12,17 +12,18 @@ from simstudy import __version__
 from simstudy.api.computing import compute_share, resumable
 from simstudy.api.edits import admit
 from simstudy.api.preparing import DesignKeys, prepare, prepare_each
+from simstudy.api.repeatability import Unrepeatable
 from simstudy.api.rounds import is_in_first_round
 from simstudy.api.status import never_succeeded, take_stock
 from simstudy.api.submitting import submit
-from simstudy.api.trial import Unrepeatable, trial
+from simstudy.api.trial import trial
 from simstudy.engine.design.cells import Design, Options
 from simstudy.engine.design.study import key
 from simstudy.engine.execute import launch, missing, schedule, slurm
 from simstudy.engine.execute.pool import Pool, require
 from simstudy.engine.execute.runner import Runner
 from simstudy.engine.simulate.building import FaultyRow
-from simstudy.engine.simulate.trial import result_columns
+from simstudy.engine.simulate.trial import declared_columns
 from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types, UnequalColumns
 from simstudy.engine.store.folder import Folder, set_run_aside
@@ -166,7 +167,7 @@ def _try_new_cells(design: Design, options: Options, pool: Pool) -> tuple[Types 
     except InputError as error:  # new cells that only fail are stored as failures, as in a fresh run
         if not earlier or isinstance(error, Unrepeatable | UnequalColumns | FaultyRow):
             raise
-    return None if design.study.columns is None else result_columns(design), []
+    return declared_columns(design.study), []
 
 
 def _on_record(design: Design, folder: Folder, groups: pa.Table) -> AbstractContextManager[None]:

@@ -118,7 +118,9 @@ def _samples(
         for arm, span in spans.items():
             table = store.read(span)
             successes = [i for i, error in enumerate(table["error"].to_pylist()) if error is None]
-            picked = successes[::-1][:rounds] or [0] * strict
+            picked = successes[::-1][:rounds]
+            if strict and not picked:
+                picked = [0]
             for turn, i in enumerate(picked if block == 1 else picked[:1]):
                 start = max(span.start, (span.start + i) // block * block)  # a block is computed whole anyway
                 stop = span.start + i + 1

@@ -12,13 +12,12 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from simstudy.api.repeatability import Unrepeatable as Unrepeatable
 from simstudy.api.repeatability import require_agreement, require_variety, shows_variety
 from simstudy.engine.design.cells import Design
 from simstudy.engine.design.study import Study, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.observation import Observed, observe
-from simstudy.engine.simulate.trial import Cell, Search, continue_search, result_columns
+from simstudy.engine.simulate.trial import Cell, Search, continue_search, declared_columns
 from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types
 from simstudy.summary.declared import check_columns
@@ -43,8 +42,8 @@ class Trial(NamedTuple):
 def trial(design: Design, pool: Pool) -> Trial:
     """Try a design's study on the pool's workers. Raises `InputError` if the study is unsound."""
     study = design.study
-    if study.built_in and study.columns is not None:
-        return Trial(result_columns(design))
+    if study.built_in and (declared := declared_columns(study)):
+        return Trial(declared)
     with pool.borrowed(2) as workers:
         search = workers[0].call(continue_search, Search.of(design))
         if search.columns is None:

@@ -48,14 +48,14 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _prepare_process() -> None:
     """Get ready for workers, or else spare the searches for garbage, a quarter of a short command's time."""
-    name = "" if "--help" in sys.argv else "".join(sys.argv[1:2])
+    runs_a_study = sys.argv[1:2] in (["run"], ["plan"], ["replay"]) and "--help" not in sys.argv
     is_our_program = sys.argv[0].removesuffix("/__main__.py").endswith("simstudy")
-    if name == "run" and is_our_program:
-        launch.make_forkable()
-    elif name in ("run", "plan", "replay"):
-        launch.start_server()
-    else:  # no study runs here, which might hold large arrays in cycles
+    if not runs_a_study:  # a study may hold large arrays in cycles
         gc.set_threshold(200_000)
+    elif is_our_program:
+        launch.make_forkable()
+    else:
+        launch.start_server()
     atexit.register(gc.freeze)
 
 

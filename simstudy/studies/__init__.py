@@ -24,7 +24,7 @@ def find_study(source: Any) -> Study:
     """`source` is a built-in study's name, the path of a Python file or a SimDesign script, or an object.
 
     >>> list(find_study("identifiability").methods)
-    ['method', 'criterion', 'alpha']
+    ['method', 'criterion', 'alpha', 'expected_loadings']
     """
     if isinstance(source, Study):
         return source

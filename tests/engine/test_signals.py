@@ -37,7 +37,9 @@ def launch(monkeypatch):
         f"{Path(BLOCKS).read_text()}\nif 'TOY_HURRY' in os.environ:\n exec({HURRIED!r})"
     )
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "simstudy.api.run", "simstudy.reporting.console", "scipy.special"])
+    context.set_forkserver_preload(
+        [__name__, "simstudy.api.run", "simstudy.reporting.console", "scipy.special"]
+    )
 
     def started(*words):
         process = context.Process(target=as_the_command, args=(["run", "blocks.py", "report=false", *words],))
@@ -94,7 +96,7 @@ def test_a_signal_stops_the_command_and_its_workers(number, status):
     marking = "\n    open(f'{os.getpid()}.pid', 'w').close()\n    time.sleep("
     Path("plain.py").write_text(Path(PLAIN).read_text().replace("\n    time.sleep(", marking))
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-    process = start("run", "plain.py", "out=out", "replicates=100000", "workers=2", pause=0.01)
+    process = start("run", "plain.py", "out=out", "replicates=3000", "workers=2", pause=0.01)
     signal.signal(signal.SIGINT, usual)
     try:
         wait_until(lambda: len(list(Path().glob("out/parts/*.journal"))) == 2)

@@ -267,3 +267,7 @@ def analyse(letter): return {"letter": letter, "loads": sys.loads, "forked": "si
     assert process.returncode == 0, printed
     rows = simstudy.load("out")
     assert set(rows["loads"]) == {1} and set(rows["forked"]) == {not library_has_thread}
+    if not library_has_thread:
+        replaying = start("replay", "out")
+        printed, _ = replaying.communicate(timeout=120)
+        assert replaying.returncode == 0, printed

@@ -16,7 +16,7 @@ from simstudy import InputError
 from simstudy.api.preparing import prepare
 from simstudy.engine.design.study import EachReplicate
 from simstudy.engine.simulate.replicates import Simulator
-from simstudy.engine.simulate.trial import result_columns
+from simstudy.engine.simulate.trial import Search, continue_search, declared_columns
 from simstudy.engine.spans import Span
 
 OWN, POPULATION, FIRST = np.random.default_rng(1), np.arange(100.0), {}
@@ -46,7 +46,11 @@ def computed(toy, *bounds):
     """The rows of some ranges of replicates, computed in this process as one batch."""
     design, _ = prepare(toy, (), {})
     spans = [Span(cell, arms, *each) for cell, arms in design.cells.items() for each in bounds]
-    return Simulator(design.study, design.seed, result_columns(design))(spans)[0].table.to_pandas()
+    search = Search.of(design)
+    search.columns = declared_columns(design.study)
+    while search.columns is None:
+        search = continue_search(design, search)
+    return Simulator(design.study, design.seed, search.columns)(spans)[0].table.to_pandas()
 
 
 def calls():

@@ -39,17 +39,9 @@ def watching() -> Iterator[None]:
 
 def check() -> None:
     """Raise, in any thread, if a signal has come."""
-    for number, _ in _received:
+    if _received:
+        number, _ = _received[0]
         raise KeyboardInterrupt if number == signal.SIGINT else Terminated(128 + number)
-
-
-def request_stop() -> None:
-    """Make `check` raise as if SIGTERM had come, until `clear`. This is how a worker process is stopped."""
-    _received.append((signal.SIGTERM, time.monotonic()))
-
-
-def clear() -> None:
-    _received.clear()
 
 
 def _receive(number: int, frame: Any) -> None:

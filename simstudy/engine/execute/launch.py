@@ -4,7 +4,7 @@ A worker starts as a Python that has imported libraries and nothing else. A fork
 by its threads and locks. On Linux a worker is a fork of the *fork server*, a lasting process that has
 imported the libraries already, which takes milliseconds. Elsewhere it is a new Python.
 
-The server is a new Python too, with one exception. `simstudy run` has itself imported only libraries until it
+The server is a new Python too, with one exception. The command has itself imported only libraries until it
 loads the study, so it forks the server at that moment, and nothing is imported twice.
 
 The standard library's fork server will not do: it runs the user's script again in each worker, cannot import

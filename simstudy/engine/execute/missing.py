@@ -32,8 +32,10 @@ def first_round(design: Design, span: Span) -> Span:
 
 def only_arms(spans: Sequence[Span], wanted: np.ndarray) -> list[Span]:
     """The spans with only the arms wanted. A span that has none is left out."""
-    if wanted.all() or not wanted.any():
-        return list(spans) if wanted.any() else []
+    if not wanted.any():
+        return []
+    if wanted.all():
+        return list(spans)
     flags = iter(wanted.tolist())
     narrowed = (s._replace(arms=tuple(compress(s.arms, list(islice(flags, len(s.arms)))))) for s in spans)
     return [span for span in narrowed if span.arms]

@@ -13,7 +13,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 from typing import Any, Self
 
 import cloudpickle
@@ -102,7 +101,9 @@ class Pool:
         return partial(Worker, self._pickled, self.design.timeout, unit, set(), on_command_line.get())
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Return `function(design, *arguments)`, computed by a worker."""
+        """Return `function(design, *arguments)`, computed by a worker if the pool is `supervised`."""
+        if not self.supervised:
+            return function(self.design, *arguments)
         with self.borrowed(1) as (worker,):
             return worker.call(function, *arguments)
 
@@ -114,9 +115,12 @@ class Pool:
 
     @contextmanager
     def borrowed(self, count: int) -> Iterator[list[Any]]:
-        """Lend `count` different workers, each with the method `call`. Those that are new start together."""
-        if self._pickled is None:
-            yield [SimpleNamespace(call=lambda function, *given: function(self.design, *given))] * count
+        """Lend `count` different workers, each with the method `call`. Those that are new start together.
+
+        A pool that is not `supervised` has none, and stands in for them itself.
+        """
+        if not self.supervised:
+            yield [self] * count
             return
         with self._lock:
             if self._is_closed:
@@ -148,15 +152,17 @@ class Pool:
         estimates what remains on one core. By default that is taken to be as long as the work so far.
         """
         items = iter(items)
-        while not self._is_parallel:
-            if (item := next(items, self)) is self:
-                return
-            began = time.monotonic()
-            result = self.call(function, item)
-            self._seconds_alone += time.monotonic() - began
-            yield item, result
-            self._is_parallel = self._repays_workers(seconds_left() if seconds_left else self._seconds_alone)
-        yield from self._in_parallel(function, items)
+        if not self._is_parallel:
+            for item in items:
+                began = time.monotonic()
+                result = self.call(function, item)
+                self._seconds_alone += time.monotonic() - began
+                yield item, result
+                if self._repays_workers(seconds_left() if seconds_left else self._seconds_alone):
+                    self._is_parallel = True
+                    break
+        if self._is_parallel:
+            yield from self._in_parallel(function, items)
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         """Yield `function(item)` for each item in order. Work that proves short is done in this process."""
@@ -166,6 +172,8 @@ class Pool:
             done += 1
             seconds_left = (time.monotonic() - began) * (len(items) / done - 1)
             self._is_parallel = self._is_parallel or self._repays_workers(seconds_left)
+        if done == len(items):
+            return
         size = max(1, min((len(items) - done) // (_CHUNKS_EACH * self.workers), _CHUNKS_EACH))
         chunks = [(start, items[start : start + size]) for start in range(done, len(items), size)]
         early: dict[int, list[Any]] = {}  # the results of chunks whose turn has not come
@@ -198,8 +206,6 @@ class Pool:
                 counts["taken"] += 1
                 yield delayed(answer)(item)
 
-        if items == []:
-            return
         options = {"return_as": "generator_unordered", "batch_size": 1, "pre_dispatch": "n_jobs"}
         answers = Parallel(self.workers, backend="threading", **options)(jobs())
         try:

@@ -99,8 +99,9 @@ class Runner:
         self.store.commit(report.staged)
         for batch in report.batches:
             self.store.commit(self._journal.append(batch))
-        if report.errors and not self._has_failed:
-            self._has_failed, (span, error) = True, report.errors[0]
+        if report.first_error and not self._has_failed:
+            self._has_failed = True
+            span, error = report.first_error
             where = f"replicate {span.start}{place(span.cell, span.arms[0])}"
             self._bar.clear()
             log.warning(f"First failure, in {where}: {error}. Going on.")

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,7 +25,8 @@ class Task(NamedTuple):
     seconds: float
 
 
-class Report(NamedTuple):
+@dataclass
+class Report:
     """A worker's answer to a task.
 
     Attributes:
@@ -33,13 +34,13 @@ class Report(NamedTuple):
             stop, the seconds that it took, and each arm's number of failures.
         staged: The files that the worker has finished, for `Store.commit`.
         batches: The rows themselves, if the worker has no journal.
-        errors: The first failed row's span, of one arm and replicate, with its error. Empty if none failed.
+        first_error: The first failed row's span, of one arm and replicate, with its error.
     """
 
-    done: list[tuple[int, int, int, float, list[int]]]
-    staged: list[Staged]
-    batches: list[Batch]
-    errors: list[tuple[Span, str]]
+    done: list[tuple[int, int, int, float, list[int]]] = field(default_factory=list)
+    staged: list[Staged] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
+    first_error: tuple[Span, str] | None = None
 
 
 def compute(
@@ -52,7 +53,7 @@ def compute(
         journal: The command's journal, beside which this worker keeps its own. None if it is out of reach.
         crowding: How many workers share a core. Time is counted as if each had its own.
     """
-    simulate, report = Simulator(design.study, design.seed, columns), Report([], [], [], [])
+    simulate, report = Simulator(design.study, design.seed, columns), Report()
     deadline, left, position = time.monotonic() + task.seconds * crowding, task.spans, 0
     while left:
         batch, timings = simulate(left, min(BATCH_SECONDS, task.seconds) * crowding)
@@ -61,8 +62,8 @@ def compute(
         else:
             report.batches.append(batch)
         failed = failures(batch.table, lengths_of(batch.spans)).tolist()
-        if any(failed) and not report.errors:
-            report.errors.append(_first_error(batch))
+        if any(failed) and not report.first_error:
+            report.first_error = _first_error(batch)
         of_arms = iter(failed)
         for i, (span, (stop, seconds)) in enumerate(zip(left, timings, strict=False), position):
             report.done.append((i, span.start, stop, seconds / crowding, [next(of_arms) for _ in span.arms]))

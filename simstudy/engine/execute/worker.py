@@ -54,17 +54,23 @@ class Worker:
         self, design: bytes, timeout: float | None, unit: str, warned: set[bytes], for_command_line: bool
     ) -> None:
         self._timeout, self._unit, self._warned = timeout, unit, warned
-        self._set_up = {"design": design, "name": uuid.uuid4().hex[:12], "timeout": timeout}
-        self._set_up["for_command_line"] = for_command_line
+        self._set_up = {
+            "design": design,
+            "name": uuid.uuid4().hex[:12],
+            "timeout": timeout,
+            "for_command_line": for_command_line,
+        }
         self._process: launch.Process | None = None
         self._calling = threading.Lock()
-        self._deaths, self._stopped_at, self.start_seconds = 0, 0.0, 0.0
+        self._deaths, self.start_seconds = 0, 0.0
+        self._stopped_at, self._was_busy = 0.0, False
 
     def start(self) -> None:
         """Start the process if there is none. It loads the study while the caller goes on."""
         if self._process:
             return
-        (self._socket, requests), (ours, lifeline) = socket.socketpair(), socket.socketpair()
+        self._socket, requests = socket.socketpair()
+        ours, lifeline = socket.socketpair()
         for each in (self._socket, requests, ours, lifeline):
             each.setblocking(True)  # whatever the program's default is
         self._connection, self._lifeline = Connection(self._socket.dup().detach()), Connection(ours.detach())
@@ -163,8 +169,10 @@ class Worker:
         interrupts.check()
         cause = {-each: each.name for each in signal.Signals}.get(code, f"exit status {code}")
         if call.began and (code >= 0 or cause in _CRASHES):
-            error = Died(f"the process ended with {cause}")
-            verdicts[call.culprit] = error if call.culprit in verdicts else None
+            if call.culprit in verdicts:
+                verdicts[call.culprit] = Died(f"the process ended with {cause}")
+            else:
+                verdicts[call.culprit] = None  # only suspected
             return
         self._deaths += 1
         where = f" in {self._describe(call)}" if call.began else ""

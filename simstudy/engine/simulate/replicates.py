@@ -45,9 +45,9 @@ class _Budget:
 
     def spent(self) -> bool:
         """A batch also ends after a call that crashed or hung, since each such call repeats the batch."""
-        return self.deadline < math.inf and (
-            self.room <= 0 or watch.current.met_culprit or time.perf_counter() > self.deadline
-        )
+        if self.deadline == math.inf:  # the caller wants all the spans
+            return False
+        return self.room <= 0 or watch.current.met_culprit or time.perf_counter() > self.deadline
 
 
 @dataclass(frozen=True)

@@ -65,29 +65,25 @@ class Search:
         )
 
 
-def result_columns(design: Design) -> Types:
-    """Each result's type by name: as the study declares them, or else as its first replicates show."""
-    if design.study.columns is not None:
-        return _named_well(declared_types(design.study.columns), design.study)
-    search = Search.of(design)
-    while search.columns is None:
-        search = continue_search(design, search)
-    return search.columns
+def declared_columns(study: Study) -> Types | None:
+    """Each result's type by name, if the study declares them."""
+    return None if study.columns is None else _named_well(declared_types(study.columns), study)
 
 
 def continue_search(design: Design, search: Search) -> Search:
     """Go on until the search is over, or until its first error, which the caller can then show."""
     study, seen = design.study, _Seen()
-    declared = None if study.columns is None else declared_types(study.columns)
+    declared = declared_columns(study)
     with study_conditions(study):
         for (cell, arms), block in islice(_turns(study, search.cells), search.tries, None):
             steps = Steps(study, design.seed, cell, arms)
             outcomes = _first_outcomes(steps, block)
             if any(_has_results(outcome) for outcome in outcomes):
                 search.working = cell, arms
-                if declared is None:
-                    seen.add(steps, outcomes)
-                found = declared or _settled_types(design, search, seen, steps, block)
+                if declared is not None:
+                    return replace(search, columns=declared)
+                seen.add(steps, outcomes)
+                found = _settled_types(design, search, seen, steps, block)
                 return replace(search, columns=_named_well(found, study))
             _note_failures(search, arms, outcomes)
             if search.calls >= _CALLS_FOR_A_MISTAKE and _is_one_mistake(search):
@@ -102,7 +98,7 @@ def continue_search(design: Design, search: Search) -> Search:
             if is_costly or (declared and (search.lost or search.calls >= _CALLS_FOR_A_MISTAKE)):
                 break
         if declared:  # the run can go ahead, and store the failures
-            return replace(search, columns=_named_well(declared, study))
+            return replace(search, columns=declared)
         reason = _reason(steps, block, outcomes[0].result)
     raise InputError(f"the study {study.name} gave no dict of results in any cell. {reason}")
 
