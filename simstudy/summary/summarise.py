@@ -81,7 +81,9 @@ def so_far(store: Store, groups: pa.Table) -> pa.Table:
 
 def stored_defaults(store: Store) -> list[Measure]:
     """The measures of a store whose study declares none."""
-    return default_measures(store.results, store.axes | store.methods)
+    # A list of truth values is stored as numbers once a parameter has failed by NaN, and still gets a rate.
+    truths = {name: dtype for name, dtype in store.manifest["results"].items() if dtype == "bool[]"}
+    return default_measures(store.results | truths, store.axes | store.methods)
 
 
 def seconds_name(taken: Sequence[str]) -> str:
