@@ -5,12 +5,15 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from simstudy import style
 from simstudy.errors import InputError
-from simstudy.style import check_figure_path
+
+if TYPE_CHECKING:
+    from simstudy.result import Result
 
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -47,7 +50,7 @@ def table_option(name: str, what: str) -> Any:
 
 def _figure_path(context: click.Context, parameter: click.Parameter, value: Path | None) -> Path | None:
     if value:
-        check_figure_path(value)
+        style.check_figure_path(value)
     return value
 
 
@@ -165,6 +168,16 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | 
             raise InputError(f"saving to {path} would overwrite the input; choose another name")
         if path.resolve() in [other.resolve() for other in chosen[:place]]:
             raise InputError(f"two outputs would both be saved to {path}; give each its own name")
+
+
+def show(result: "Result", plot: Path | None, as_json: bool) -> None:
+    """Save a result's figure if `plot` names a file, and print the result."""
+    if plot:
+        style.save(result.plot(), plot)
+    if as_json:
+        echo_json(result.to_dict())
+    else:
+        click.echo(result)
 
 
 def echo_json(result: Any) -> None:

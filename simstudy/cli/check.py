@@ -50,7 +50,7 @@ def command(
 
     The paper's own procedure is --method wald --criterion cover.
     """
-    from simstudy import files, identifiability, style
+    from simstudy import files, identifiability
 
     matrices = [name for name in ("loadings", "theta", "expected") if options[name]]
     _shared.check_outputs([save, plot], [file, *edges, *map(options.get, ("model", *matrices))])
@@ -65,9 +65,4 @@ def command(
             cause = "The model allows no test" if file else "There is no witness"
             advice = " To save its witness, leave out the data." if result.witness else ""
             click.echo(f"{cause}, so {save} has no rows.{advice}", err=True)
-    if plot:
-        style.save(result.plot(), plot)
-    if as_json:
-        _shared.echo_json(result.to_dict())
-    else:
-        click.echo(result)
+    _shared.show(result, plot, as_json)

@@ -114,6 +114,8 @@ def _sums_of_squares(view: View) -> pd.Series:
 
 def _reach(view: View, best: str) -> Iterator[str]:
     """Where the best arm reaches the target power, and where the neediest arm does."""
+    if "parameter" in view.other_axes:  # a median over different parameters is nobody's sample size
+        return
     if not has_thresholds(view) or best not in (medians := _medians(view)):
         return
     own = thresholds(view).groupby(view.arm).get_group(best)

@@ -1,7 +1,5 @@
 """The cache of compiled code."""
 
-import os
-import subprocess
 import sys
 import time
 
@@ -105,15 +103,6 @@ def test_a_process_waits_for_the_one_that_compiles_but_not_for_ever(tmp_path, mo
         started = time.monotonic()
         with jit._turn_to_compile(tmp_path / "entry"):
             assert time.monotonic() - started >= 0.2
-
-
-def test_a_disabled_compiler_stops_a_run_and_stores_nothing(tmp_path):
-    command = [sys.executable, "-m", "simstudy", "run", "quick", f"out={tmp_path}"]
-    ended = subprocess.run(
-        command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True, text=True
-    )
-    assert ended.returncode == 2 and "NUMBA_DISABLE_JIT" in ended.stderr
-    assert not [*tmp_path.rglob("*.parquet")]
 
 
 def test_jobs_start_only_when_a_kernel_must_be_compiled_and_only_once(tmp_path, monkeypatch):

@@ -43,7 +43,7 @@ def command(
     **options: Any,
 ) -> None:
     """Factor analysis: exploratory with -k, or confirmatory with --model."""
-    from simstudy import factor, files, style
+    from simstudy import factor, files
 
     _shared.check_outputs([save, scores, plot], [file, model, *edges])
     pairs, table = _shared.read_edges(edges) or None, _shared.read_table(file, options)
@@ -55,9 +55,4 @@ def command(
         files.write_table(result.table().rename_axis("variable" if single else "k"), save, index=True)
     if scores:
         files.write_table(result.scores(score_method), scores, index=True)
-    if plot:
-        style.save(result.plot(), plot)
-    if as_json:
-        _shared.echo_json(result.to_dict())
-    else:
-        click.echo(result)
+    _shared.show(result, plot, as_json)

@@ -36,16 +36,11 @@ def command(
     file: Path, response: str, save: Path | None, plot: Path | None, as_json: bool, **options: Any
 ) -> None:
     """Linear regression, with diagnostics and remedies for collinearity."""
-    from simstudy import files, regression, style
+    from simstudy import files, regression
 
     _shared.check_outputs([save, plot], [file])
     table = _shared.read_table(file, options)
     result = regression.fit(table, response, **options)
     if save:
         files.write_table(result.table(), save, index=True)
-    if plot:
-        style.save(result.plot(), plot)
-    if as_json:
-        _shared.echo_json(result.to_dict())
-    else:
-        click.echo(result)
+    _shared.show(result, plot, as_json)

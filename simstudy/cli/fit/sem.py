@@ -35,7 +35,7 @@ def command(
     **options: Any,
 ) -> None:
     """A structural equation model: paths, factors, growth curves or groups."""
-    from simstudy import files, sem, style
+    from simstudy import files, sem
 
     if options.pop("columns"):
         raise InputError("--columns cannot be used with a model, which names its own variables")
@@ -46,9 +46,4 @@ def command(
         files.write_table(result.table(), save, index=True)
     if scores:
         files.write_table(result.scores(score_method), scores, index=True)
-    if plot:
-        style.save(result.plot(), plot)
-    if as_json:
-        _shared.echo_json(result.to_dict())
-    else:
-        click.echo(result)
+    _shared.show(result, plot, as_json)
