@@ -12,7 +12,7 @@ from simstudy.api.edits import admit
 from simstudy.api.preparing import DesignKeys, prepare
 from simstudy.api.rounds import outstanding
 from simstudy.api.trial import trial
-from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.design.design import Design, Options
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.pool import Pool

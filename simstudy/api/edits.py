@@ -17,8 +17,8 @@ from simstudy.api.preparing import prepare
 from simstudy.api.revisions import revisions_since, rows_before_revisions
 from simstudy.api.spot_check import spot_check
 from simstudy.engine.design.axes import config_name
-from simstudy.engine.design.cells import Design, Options
-from simstudy.engine.design.grids import single_defaults
+from simstudy.engine.design.design import Design, Options
+from simstudy.engine.design.grid import single_defaults
 from simstudy.engine.design.study import Study
 from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder

@@ -14,10 +14,10 @@ from simstudy.api.plan_work import parameters_of, run_searches
 from simstudy.api.preparing import DesignKeys, config_and_study
 from simstudy.api.trial import trial
 from simstudy.engine.design.axes import config_name, python_name
-from simstudy.engine.design.cells import Design, read_design
 from simstudy.engine.design.config import Config
+from simstudy.engine.design.design import Design, read_design
 from simstudy.engine.design.exclusion import Exclusion
-from simstudy.engine.design.grids import Grid
+from simstudy.engine.design.grid import Grid
 from simstudy.engine.design.study import Settings, Study, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.store.schema import design_table

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, labels
 from simstudy.engine.spans import Span
 from simstudy.summary import crossing

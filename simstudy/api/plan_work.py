@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import partial
 
 from simstudy.api.plan_search import Answer, Rows, Search, joined
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.execute import schedule
 from simstudy.engine.execute.pool import Pool, progress_bar, simulate

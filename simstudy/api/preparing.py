@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 
 import pandas as pd
 
-from simstudy.engine.design.cells import Design, Options, read_design
 from simstudy.engine.design.config import Config, compose
+from simstudy.engine.design.design import Design, Options, read_design
 from simstudy.engine.design.overrides import multirun
 from simstudy.engine.design.study import Study
 from simstudy.engine.design.yamls import to_yaml

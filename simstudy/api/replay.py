@@ -19,7 +19,7 @@ from simstudy.api.preparing import prepare
 from simstudy.api.revisions import revisions_since
 from simstudy.api.status import Status, take_stock
 from simstudy.engine.design.axes import Level, config_name, python_name
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, key, labels, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.preparation import Preparation

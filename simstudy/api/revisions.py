@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Revision, Settings, Study, key, place
 from simstudy.engine.spans import Group
 from simstudy.engine.store import provenance

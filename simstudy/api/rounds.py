@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.pool import Pool

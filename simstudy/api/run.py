@@ -17,7 +17,7 @@ from simstudy.api.rounds import is_in_first_round
 from simstudy.api.status import never_succeeded, take_stock
 from simstudy.api.submitting import submit
 from simstudy.api.trial import trial
-from simstudy.engine.design.cells import Design, Options
+from simstudy.engine.design.design import Design, Options
 from simstudy.engine.design.study import key
 from simstudy.engine.execute import launch, missing, schedule, slurm
 from simstudy.engine.execute.pool import Pool, require

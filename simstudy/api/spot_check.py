@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from simstudy.api.comparison import Row, advice_on, differences
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, key, place
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.pool import Pool

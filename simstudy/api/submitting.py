@@ -9,8 +9,8 @@ from pathlib import Path
 
 from simstudy.api.computing import compute_share, resumable
 from simstudy.api.rounds import outstanding
-from simstudy.engine.design.cells import Design
 from simstudy.engine.design.config import Config
+from simstudy.engine.design.design import Design
 from simstudy.engine.execute import missing, schedule, slurm
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.pool import Pool, progress_bar

@@ -13,7 +13,7 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 from simstudy.api.repeatability import require_agreement, require_variety, shows_variety
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Study, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.observation import Observed, observe

@@ -10,7 +10,7 @@ from simstudy.errors import listing
 
 if TYPE_CHECKING:
     from simstudy.api.dry_run import Forecast
-    from simstudy.engine.design.cells import Design, Options
+    from simstudy.engine.design.design import Design, Options
 
 _MOST_LINES = 60
 

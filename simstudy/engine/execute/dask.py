@@ -16,8 +16,8 @@ from typing import Any
 import cloudpickle
 from distributed import Client, Future, KilledWorker
 
-from simstudy.engine.design.cells import Design
 from simstudy.engine.design.config import Config
+from simstudy.engine.design.design import Design
 from simstudy.engine.execute.pool import Answers, Pool
 from simstudy.engine.execute.serving import reply_to, unpacked
 from simstudy.engine.execute.worker import Worker

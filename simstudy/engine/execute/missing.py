@@ -10,7 +10,7 @@ from itertools import compress, islice
 
 import numpy as np
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.spans import Span
 from simstudy.engine.store.index import STRIDE, Index, Keys, keys

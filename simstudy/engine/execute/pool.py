@@ -20,7 +20,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.execute.worker import Worker
 from simstudy.engine.simulate.replicates import Simulator, Timing
 from simstudy.engine.spans import Batch, Span

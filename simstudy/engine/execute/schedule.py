@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.tasks import Task

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.simulate import watch
 from simstudy.engine.simulate.replicates import Simulator
 from simstudy.engine.spans import Batch, Span, span_of_row

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.simulate import watch
 from simstudy.engine.simulate.replicates import Simulator

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, Study, key, place
 from simstudy.engine.simulate import values
 from simstudy.engine.simulate.matching import require_matching

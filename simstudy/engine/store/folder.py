@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import atomic
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.store import manifest as manifests
 from simstudy.engine.store import parquet

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy import __version__
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Study
 from simstudy.engine.store.columns import (
     Types,

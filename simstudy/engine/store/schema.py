@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.engine.design.axes import Axis
-from simstudy.engine.design.cells import Design
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, key, values
 from simstudy.engine.spans import Group, Seconds, Span
 from simstudy.engine.store.columns import ARROW_TYPES

@@ -12,7 +12,7 @@ from simstudy.engine.design import axes
 from simstudy.engine.design.config import Config
 from simstudy.engine.design.exclusion import Exclusion
 from simstudy.engine.design.executor_options import read_executor
-from simstudy.engine.design.grids import Grid, read_grids
+from simstudy.engine.design.grid import Grid, read_grids
 from simstudy.engine.design.keys import KEYS
 from simstudy.engine.design.study import Settings, Study
 from simstudy.engine.design.yamls import to_yaml
