@@ -19,6 +19,7 @@ from simstudy.summary.measure import Z95, Measure
 from simstudy.summary.summary_file import as_csv
 
 LINES_IN_A_TASK = 4000
+_LONGEST_LABEL = 200  # bytes. Longer text, such as a log, has no frequencies worth counting
 
 
 def summarise(
@@ -83,7 +84,12 @@ def stored_defaults(store: Store) -> list[Measure]:
     """The measures of a store whose study declares none."""
     # A list of truth values is stored as numbers once a parameter has failed by NaN, and still gets a rate.
     truths = {name: dtype for name, dtype in store.manifest["results"].items() if dtype == "bool[]"}
-    return default_measures(store.results | truths, store.axes | store.methods)
+    results = {
+        name: dtype
+        for name, dtype in store.results.items()
+        if dtype != "str" or store.index.width(name) <= _LONGEST_LABEL
+    }
+    return default_measures(results | truths, store.axes | store.methods)
 
 
 def seconds_name(taken: Sequence[str]) -> str:

@@ -271,6 +271,14 @@ def test_a_result_of_text_gets_its_frequencies(run):
     assert "Share with chosen=big" in said(done)
 
 
+def test_long_text_gets_no_frequencies(run):
+    def analyse(p):
+        return {"u": p, "log": np.full(len(p), "a long line " * 50)}
+
+    done = run(uniform([], analyse), replicates=200)
+    assert not done.summary["measure"].str.startswith("log").any() and len(lines(done, "u_mean"))
+
+
 def test_a_nan_fails_only_its_own_parameter(run):
     def analyse(x, method):
         se = np.where((x > 0.7) & (method == "frail") & [False, True], np.nan, 1.0)

@@ -166,6 +166,10 @@ class Index:
         file, row = self._spans[3:, self._spans[0].searchsorted(numbers * STRIDE + replicates, "right") - 1]
         return np.unique(file * STRIDE + row, return_inverse=True)[1]
 
+    def width(self, column: str) -> float:
+        """The mean bytes of a column's values, in the file where they are largest."""
+        return max((widths.get(column, 8) for _, widths in self._files), default=8)
+
     def sizes(self, selection: Selection, columns: Sequence[str]) -> np.ndarray:
         """About how many bytes of memory these columns take, in each part of a selection."""
         wanted = set(columns)
