@@ -7,19 +7,18 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
 from itertools import product
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks import baseline
 from benchmarks.timing import at_least, best, command, table, under
+from simstudy.api.preparing import prepare
 from simstudy.cli import main
 from simstudy.factor.wishart import draw_covariances
 from simstudy.identifiability._kernels.bits import from_bits
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.samples import Samples
 from simstudy.studies import identifiability as study
-from simstudy.studies._draws import Draws
 from tests.identifiability.models import least_favourable_null
 
 # n, k, N, the baseline's replicates, and ours.
@@ -54,14 +53,20 @@ def seconds(*overrides: str, repeats: int = 3) -> float:
     return best(once, repeats)
 
 
-def microseconds(grid: str, replicates: int, workers: int = 1, repeats: int = 3) -> float:
+def overrides_of(grid: str) -> list[str]:
     plain = "graph=path loadings=simple method=wald criterion=cover"
-    overrides = [f"grid.{setting}" for setting in f"{plain} {grid}".split()]
-    return (
-        seconds(*overrides, f"replicates={replicates}", f"workers={workers}", repeats=repeats)
-        / replicates
-        * 1e6
-    )
+    return [f"grid.{setting}" for setting in f"{plain} {grid}".split()]
+
+
+def start_up(grid: str, workers: int = 1) -> float:
+    """The seconds of a run of one replicate, in which a worker starts, loads its kernels and ends."""
+    return seconds(*overrides_of(grid), "replicates=1", f"workers={workers}", repeats=2)
+
+
+def microseconds(grid: str, replicates: int, workers: int = 1, repeats: int = 2) -> float:
+    """The time of a replicate, without `start_up`."""
+    whole = seconds(*overrides_of(grid), f"replicates={replicates}", f"workers={workers}", repeats=repeats)
+    return (whole - start_up(grid, workers)) / replicates * 1e6
 
 
 def main_job() -> None:
@@ -81,6 +86,7 @@ def main_job() -> None:
                 f"{exact:.3g}",
                 f"{pooled:.3g}",
                 gain,
+                f"{start_up(f'n={n} k={k} N={n_obs}'):.2f} s",
             ]
         )
     header = [
@@ -91,20 +97,23 @@ def main_job() -> None:
         "`exact`, µs",
         "`pooled`, µs",
         "`wald` / `pooled`",
+        "start-up",
     ]
     table("One replicate on one core", header, rows)
 
 
 def cell_of(grid: str) -> object:
     """The cell that a run of this grid hands to the study."""
-    with patch.object(Draws, "__init__", autospec=True, side_effect=Draws.__init__) as spy:
-        microseconds(f"{grid} method=pooled", 1, repeats=1)
-    return spy.call_args.args[2]
+    design, _ = prepare("quick", overrides_of(f"{grid} method=pooled"), {})
+    return next(iter(design.cells))
 
 
 def block_microseconds(cell, methods: list[str], criteria=("cover",), alphas=(0.05,)) -> float:
     """The CPU time to draw and analyse one replicate of a block, so without the cell's set-up and storage."""
-    arms = [SimpleNamespace(method=m, criterion=c, alpha=a) for m, c, a in product(methods, criteria, alphas)]
+    arms = [
+        SimpleNamespace(method=m, criterion=c, alpha=a, expected_loadings=None)
+        for m, c, a in product(methods, criteria, alphas)
+    ]
     size, times = study.block_size(cell), []
     for _ in range(3):
         start = time.process_time()
