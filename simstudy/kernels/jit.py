@@ -38,6 +38,8 @@ _OPTIONS: dict[str, Any] = {
 _ENTRY_POINTS: dict[tuple[Any, Hashable], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
 _LONGEST_WAIT = 120  # seconds, in case the process that is compiling has been suspended
+loaded: list[tuple[Any, tuple[Any, ...]]] = []
+"""Each kernel that this process has loaded, and the arguments with which its `load` does that elsewhere."""
 
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
@@ -71,15 +73,19 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     def variant_for(arguments: tuple[Any, ...]) -> Any:
         key = tuple(map(_type_key, arguments))
         if key not in variants:
-            with _COMPILING:
-                if key not in variants:
-                    variants[key] = _variant(function, arguments, options)
+            load(key, _tuple_classes(arguments), tuple(map(numba.typeof, arguments)))
         return variants[key]
+
+    def load(key: tuple[Any, ...], classes: Any, signature: tuple[Any, ...]) -> None:
+        with _COMPILING:
+            if key not in variants:
+                variants[key] = _variant(function, options, key, classes, signature)
+                loaded.append((call, (key, classes, signature)))
 
     def call(*arguments: Any) -> Any:
         return variant_for(arguments)(*arguments)
 
-    vars(call)["variant_for"] = variant_for
+    vars(call).update(variant_for=variant_for, load=load)
     return update_wrapper(call, function)
 
 
@@ -123,20 +129,22 @@ def _type_key(value: Any) -> Any:
     return tuple(map(_type_key, value)) if isinstance(value, tuple) else type(value).__name__
 
 
-def _variant(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
-    """Load or compile the function for these arguments' types.
+def _variant(
+    function: Any, options: dict[str, Any], key: tuple[Any, ...], classes: Any, signature: tuple[Any, ...]
+) -> Callable[..., Any]:
+    """Load or compile the function for arguments with this `_type_key`, `_tuple_classes` and numba's types.
 
     Each variant has a name, hence a cache index, of its own, since racing writers mix up a shared index.
     """
     options = _OPTIONS | {"pipeline_class": Pipeline} | options
-    digest = fingerprint(function, options, _type_key(arguments), _tuple_classes(arguments))
+    digest = fingerprint(function, options, key, classes)
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
     copy.__qualname__ = f"{function.__name__}_{digest}"
     compiled: Any = numba.njit(copy, **options)
     if folder := _cache_folder():
         compiled._cache = KernelCache(copy, folder)
     with _turn_to_compile(folder / copy.__qualname__) if folder else nullcontext():
-        compiled.compile(tuple(map(numba.typeof, arguments)))
+        compiled.compile(signature)
     return compiled
 
 
