@@ -40,15 +40,17 @@ class Coding:
     def encode(self, data: Any, predictors: Sequence[str]) -> np.ndarray:
         """The values (N, len(predictors)) of these predictors in new rows, with NaN where missing."""
         frame = self._named(data)
-        values = np.empty((len(frame), len(predictors)))
+        values = np.empty((len(frame), len(predictors)), order="F")
+        read: dict[str, np.ndarray] = {}
         for place, name in enumerate(predictors):
             term = name if name in frame else self.terms[name]
-            column = frame.iloc[:, position(term, list(frame))].rename(term)
-            column = blanked(column.to_frame(), self.missing.get(term, []))[term]
+            if term not in read:
+                read[term] = self._read(frame, term)
+            column = read[term]
             if term in self.levels:
-                values[:, place] = self._dummy(column, name.removeprefix(term))
-            else:
-                values[:, place] = numbers(column, row_labels(frame))
+                level = self.levels[term].index(name.removeprefix(term))
+                column = np.where(np.isnan(column), np.nan, column == level)
+            values[:, place] = column
         return values
 
     def _named(self, data: Any) -> pd.DataFrame:
@@ -69,14 +71,19 @@ class Coding:
             f"the new rows have {frame.shape[1]} columns, but the predictors are {listing(self.terms)}"
         )
 
-    def _dummy(self, column: pd.Series, level: str) -> np.ndarray:
-        term = str(column.name)
+    def _read(self, frame: pd.DataFrame, term: str) -> np.ndarray:
+        """A column's numbers (N,) or, if it is categorical, the numbers of its levels. NaN is missing."""
+        column = frame.iloc[:, position(term, list(frame))].rename(term)
+        column = blanked(column.to_frame(), self.missing.get(term, []))[term]
+        if term not in self.levels:
+            return numbers(column, row_labels(frame))
         if term in self.labels and column.dtype.kind in "iuf":
             column = with_labels(column, self.labels[term])
         names = level_names(column)
-        if (new := names.notna() & ~names.isin(self.levels[term])).any():
+        places = pd.Index(self.levels[term]).get_indexer(names)
+        if (new := names.notna() & (places < 0)).any():
             raise unknown(f"level of {term!r}:", names[new].iloc[0], self.levels[term])
-        return np.where(names.isna(), np.nan, names == level)
+        return np.where(places < 0, np.nan, places)
 
 
 @dataclass(frozen=True)
