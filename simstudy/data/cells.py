@@ -16,7 +16,8 @@ MISSING = frozenset(
     + [f".{letter}" for letter in ascii_lowercase + "_"]
 )
 _NUMERAL = re.compile(
-    r"[-+−–(\[<>]?[$€£]?\s?-?(\d+|\d{1,3}([.,'’\s]\d{3})+|(?=[.,]\d))([.,]\d*)?(e[-+−]?\d+|d[-+]\d\d)?\s?[%)\]$€£]?[*†‡]*"
+    r"-?\d++\.?\d*+"  # the usual form comes first, for speed
+    r"|[-+−–(\[<>]?[$€£]?\s?-?(\d+|\d{1,3}([.,'’\s]\d{3})+|(?=[.,]\d))([.,]\d*)?(e[-+−]?\d+|d[-+]\d\d)?\s?[%)\]$€£]?[*†‡]*"
     r"|[-+]?inf(inity)?",
     re.IGNORECASE,
 )
@@ -64,30 +65,39 @@ def numbers(column: pd.Series, labels: pd.Index) -> np.ndarray:
     """
     if column.dtype.kind in "biuf":
         return column.to_numpy(dtype=float, na_value=np.nan)
-    values = np.full(len(column), np.nan)
-    doubtful = None
-    for row, (cell, absent) in enumerate(zip(column, column.isna(), strict=True)):
-        text = _spelled(cell)
-        if absent or is_missing(text):
-            continue
-        try:
-            values[row] = float(text.replace("_", " "))  # float reads 1_0 as 10
-        except ValueError:
-            where = f"column {column.name!r} has {text[:60]!r} in row {labels[row]}"
-            if not is_numeral(text):
-                raise InputError(
-                    f"{where}, which is not a number. Correct it, name it in {option('na')} if it marks a "
-                    f"missing value, or leave the column out with {option('exclude')} or {option('columns')}."
-                ) from None
-            doubtful = doubtful or (where, text)  # a word further down is the likelier cause
-    if doubtful:
-        where, text = doubtful
-        remedy = f"Name the decimal mark with {option('decimal')}" if "," in text else "Save plain numbers"
-        raise InputError(
-            f"{where}, which cannot be read safely as a number. "
-            f"{remedy}, or leave the column out with {option('exclude')}."
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError:  # cells such as lists, which cannot be compared
+        codes, distinct = pd.factorize(column.map(_spelled, na_action="ignore"))
+    texts = [_spelled(cell) for cell in distinct.tolist()]
+    values = [_number(text) for text in texts]
+    if unread := [place for place, value in enumerate(values) if value is None]:
+        # A word is the likelier cause than a number in a form that we do not read.
+        place = next((place for place in unread if not is_numeral(texts[place])), unread[0])
+        raise _not_a_number(texts[place], column.name, labels[np.argmax(codes == place)])
+    return np.array([*values, np.nan])[codes]  # a missing cell has the code −1
+
+
+def _number(text: str) -> float | None:
+    """The number that a text spells, NaN for a mark of a missing value, or else None."""
+    try:
+        return float(text.replace("_", " "))  # float reads 1_0 as 10
+    except ValueError:
+        return np.nan if is_missing(text) else None
+
+
+def _not_a_number(text: str, column: object, row: object) -> InputError:
+    where = f"column {column!r} has {text[:60]!r} in row {row}"
+    if not is_numeral(text):
+        return InputError(
+            f"{where}, which is not a number. Correct it, name it in {option('na')} if it marks a "
+            f"missing value, or leave the column out with {option('exclude')} or {option('columns')}."
         )
-    return values
+    remedy = f"Name the decimal mark with {option('decimal')}" if "," in text else "Save plain numbers"
+    return InputError(
+        f"{where}, which cannot be read safely as a number. "
+        f"{remedy}, or leave the column out with {option('exclude')}."
+    )
 
 
 def shown(value: Any) -> str:

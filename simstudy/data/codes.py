@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
+from simstudy.data.frames import is_numeric
 from simstudy.data.implausible import implausible_codes, may_be_code
 from simstudy.data.names import positions
 from simstudy.errors import InputError, listing, option
@@ -39,12 +40,19 @@ def blanked(frame: pd.DataFrame, na: Any) -> pd.DataFrame:
         if code.lower() == "none":
             continue
         number = float(code) if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", code) else np.nan
-        for place in positions(columns, list(frame)) if columns else range(frame.shape[1]):
+        for place in positions(columns, list(frame)) if columns else _may_hold(frame, number):
             column = frame.iloc[:, place]
             coded = column == number if column.dtype.kind in "iuf" else column.isin([code, number])
             if coded.any():
                 frame.isetitem(place, column.mask(coded.fillna(False)))
     return frame
+
+
+def _may_hold(frame: pd.DataFrame, number: float) -> Sequence[int]:
+    """The columns to search for a code. pandas compares a whole table of numbers faster than its columns."""
+    if not is_numeric(frame):
+        return range(frame.shape[1])
+    return np.flatnonzero((frame == number).any()).tolist()
 
 
 def all_are_real(na: Any) -> bool:

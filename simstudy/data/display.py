@@ -21,7 +21,8 @@ def aligned(table: pd.DataFrame, number_format: str = ".4g", *, index: bool = Tr
         return written if written.isprintable() else repr(written)[1:-1]
 
     columns = []
-    for name, entries in [(table.index.name, table.index)] * index + list(table.items()):
+    labels = [(table.index.name, table.index)] if index else []
+    for name, entries in [*labels, *table.items()]:
         cells = [text(name), *map(text, entries)]
         width = max(map(len, cells))
         columns.append(

@@ -85,6 +85,8 @@ def _checked_weights(column: pd.Series, labels: pd.Index) -> np.ndarray:
             f"column {column.name!r} has the weight {weights[row]:g} in row {labels[row]}. "
             "Weights must be finite and not negative."
         )
+    if not (weights > 0).any():
+        raise InputError(f"column {column.name!r} cannot be the weights, since none of its values is above 0")
     return weights
 
 

@@ -80,13 +80,15 @@ def separator_of(text: Text) -> str:
     words = (word for line in lines[-60:] for word in line.split()[:20] if not is_numeral(word))
     if "\t" in consistent or any(mark in word for word in words for mark in consistent):
         consistent.pop(SPACES, None)  # the spaces lie within cells
+    if len(consistent) < 2:
+        return next(iter(consistent), ",")
 
     def fit(mark: str) -> tuple[int, int, int]:
         rows = consistent[mark]
         cells = (cell.strip() for row in rows[-5:] for cell in row)
         return sum(len(cell) for cell in cells if is_numeral(cell)), len(rows), -len(rows[-1])
 
-    return max(consistent, key=fit, default=",")
+    return max(consistent, key=fit)
 
 
 def _consistent_rows(lines: list[str], mark: str) -> list[Row]:

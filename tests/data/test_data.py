@@ -222,3 +222,22 @@ def test_graphs(edges):
 def test_bad_graphs(edges, message):
     with pytest.raises(InputError, match=message):
         residual_graph(edges, "abcd")
+
+
+@pytest.mark.parametrize("kind", [object, str, "category"])
+def test_numbers_held_as_text_or_categories_are_read_as_numbers(frame, kind):
+    frame = frame.round(1).mask(frame > 1.5)
+    read = observations(frame.astype(kind), missing="keep")
+    assert_array_equal(read.values, frame.to_numpy())
+
+
+@pytest.mark.parametrize("cell", ["tall", [1, 2]])
+def test_the_first_word_in_a_column_is_named_before_a_doubtful_number(frame, cell):
+    frame["b"] = pd.Series([1.5, "12%", 1.5, cell, *range(25), cell], dtype=object)
+    with pytest.raises(InputError, match=r"column 'b' has .* in row 4, which is not a number"):
+        observations(frame)
+
+
+def test_weights_that_are_all_zero_are_named_as_the_cause(frame):
+    with pytest.raises(InputError, match="'w' cannot be the weights"):
+        observations(frame.assign(w=0), weights="w")
