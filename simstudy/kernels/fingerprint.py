@@ -4,6 +4,7 @@ It covers the kernel's bytecode and all that the bytecode names: helpers, consta
 Docstrings, comments, line numbers and the rest of the package do not count.
 """
 
+import dis
 import hashlib
 from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
@@ -60,7 +61,8 @@ def _function_parts(function: FunctionType, seen: set[FunctionType]) -> Iterator
     seen.add(function)
     for code in _nested(function.__code__):
         constants = [None if c is function.__doc__ or isinstance(c, CodeType) else c for c in code.co_consts]
-        used = [function.__globals__.get(name) for name in code.co_names]
+        loaded = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+        used = [function.__globals__.get(name) for name in dict.fromkeys(loaded)]
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         yield code.co_code, code.co_names, code.co_varnames
         yield from _parts((constants, used, enclosed, function.__defaults__), code.co_names, seen)

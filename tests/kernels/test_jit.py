@@ -81,7 +81,7 @@ def test_the_cache_moves_to_a_private_temporary_folder_if_home_cannot_be_written
 def test_a_kernel_calls_its_own_copy_of_each_helper_which_is_compiled_once_for_all_constants(monkeypatch):
     """Copies can round differently, so a shared one makes results depend on what the process loaded first."""
     monkeypatch.setattr(jit, "_cache_folder", lambda: None)
-    compiled = jit._variant(two_dots, (np.arange(4.0),), {})
+    compiled = jit.kernel(two_dots).variant_for((np.arange(4.0),))
     assert compiled(np.arange(4.0)) == 1 + 14
     library = compiled.overloads[compiled.signatures[0]].library
     shared = [each.name for each in library.get_defined_functions() if each.linkage.name != "internal"]
