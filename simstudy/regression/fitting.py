@@ -6,6 +6,7 @@ from itertools import compress, groupby
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from simstudy.data import Observations, response_and_predictors
 from simstudy.data.dependence import dependence
@@ -16,12 +17,11 @@ from simstudy.regression.methods import Estimate, Method, Settings, estimate, re
 from simstudy.regression.options import checked
 from simstudy.regression.problem import PERFECT, ReducedProblem, Rows
 from simstudy.regression.result import Regression
-from simstudy.regression.sandwich import sandwich
+from simstudy.regression.sandwich import Sandwich
 from simstudy.regression.selection import most_selected
 from simstudy.regression.validation import split
 
 MOST_PREDICTORS = 50_000
-FEW_CLUSTERS = 20
 MOST_RANK = 3_000  # the lesser of the rows and the predictors
 
 
@@ -63,7 +63,8 @@ def fit(
         vif_limit: What `vif` brings every VIF under; 10 by default.
         folds: The number of folds in cross-validation, into which `seed` shuffles the rows.
         level: The confidence of the intervals of `ols`.
-        se: The standard errors of `ols`. By default `robust` with weights or clusters, and else `classical`.
+        se: The standard errors of `ols`. By default `classical`; with weights or clusters `robust`; and
+            `hc3`, the jackknife, with clusters that are too few or too unequal for that.
         weights: The column of sampling weights, or "none". By default, the one that an SPSS file declares.
         cluster: The column that names each row's cluster.
         categorical: Columns of numbers that stand for groups. They get dummies, as columns of text do.
@@ -102,16 +103,16 @@ def fit(
     found = estimate(problem, method, settings, lambda: split(rows, _shuffled(seen, seed), folds))
     kind, inference = None, None
     if found.fit and method == "ols":
-        kind = _kind_of_errors(se, seen)
-        covariance = None if kind == "classical" else sandwich(kind, problem, found.fit, rows, seen.clusters)
+        kind, covariance = _errors(se, Sandwich(problem, found.fit, rows, seen.clusters))
         df = found.fit.df if seen.clusters is None else int(seen.clusters.max())
         inference = tables.Inference(level, df, covariance)
+    estimates = tables.coefficients(problem, found, names, inference)
     return Regression(
         method=method,
         response=seen.names[-1],
         predictors=names,
         n_obs=problem.n_obs,
-        estimates=tables.coefficients(problem, found, names, inference),
+        estimates=estimates,
         selected=_selected(method, found, names),
         statistics=tables.statistics(problem, found, inference),
         diagnostics=diagnose(problem),
@@ -122,7 +123,7 @@ def fit(
         notes=(
             *seen.notes,
             *_cautions(problem, method, found, collinearity),
-            *_sampling_cautions(seen, method),
+            *_sampling_cautions(seen, method, estimates),
         ),
         **_search(problem, method, settings, found, names, terms),
     )
@@ -134,12 +135,15 @@ def _shuffled(seen: Observations, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(units.max() + 1)[units]
 
 
-def _kind_of_errors(se: str | None, seen: Observations) -> str:
-    if seen.clusters is not None and se not in (None, "robust"):
+def _errors(se: str | None, sandwich: Sandwich) -> tuple[str, np.ndarray | None]:
+    """The kind of standard errors, and the coefficients' covariance unless they are classical."""
+    if se == "classical" and sandwich.clusters is not None:
         raise InputError(
             f"{option('se', se)} cannot allow for clusters. Leave it out, or {option('cluster')}."
         )
-    return se or ("classical" if seen.weights is None and seen.clusters is None else "robust")
+    if se == "classical" or (se is None and sandwich.clusters is None and sandwich.data.weights is None):
+        return "classical", None
+    return sandwich.chosen(se)
 
 
 def _groups(terms: Sequence[str]) -> tuple[tuple[int, ...], ...]:
@@ -206,18 +210,8 @@ def _cautions(
         yield "No tests or intervals are given: the usual ones do not hold after selection or shrinkage."
 
 
-def _sampling_cautions(seen: Observations, method: str) -> Iterator[str]:
+def _sampling_cautions(seen: Observations, method: str, estimates: pd.DataFrame) -> Iterator[str]:
     if method in ("forward", "backward") and (seen.weights is not None or seen.clusters is not None):
         yield "The criterion takes the rows for a simple random sample, and so may keep too many predictors."
-    if method == "ols" and seen.clusters is not None and seen.clusters.max() < FEW_CLUSTERS:
-        yield f"With {FEW_CLUSTERS} clusters or fewer, the intervals may be too short."
-    if method == "ols" and (alone := _within_one_cluster(seen)):
-        yield f"The tests and intervals of {listing(alone)} do not hold, since each rests on one cluster."
-
-
-def _within_one_cluster(seen: Observations) -> list[str]:
-    """The predictors that are zero in all clusters but one, as the dummies of the clusters are."""
-    if seen.clusters is None:
-        return []
-    columns = zip(seen.names[:-1], seen.values.T, strict=False)
-    return [name for name, column in columns if np.ptp(seen.clusters[column != 0]) == 0]
+    if "se" in estimates and (alone := estimates.index[estimates["se"].isna()].tolist()):
+        yield f"There is no test or interval of {listing(alone)}, since each rests on one cluster."

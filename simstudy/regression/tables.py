@@ -22,6 +22,11 @@ class Inference(NamedTuple):
     df: int
     covariance: np.ndarray | None
 
+    def tests_all_slopes(self, fit: LeastSquares) -> bool:
+        """Whether an F test is possible. It needs more clusters than slopes, and an error for each slope."""
+        has_errors = self.covariance is None or np.isfinite(self.covariance[1:, 1:]).all()
+        return bool(has_errors) and (self.df == fit.df or self.df >= len(fit.kept))
+
 
 def coefficients(
     problem: ReducedProblem, found: Estimate, names: Names, inference: Inference | None
@@ -55,7 +60,7 @@ def statistics(problem: ReducedProblem, found: Estimate, inference: Inference | 
     values |= {measure.__name__: measure(problem, rss, len(fit.kept)) for measure in measures}
     values |= {"log_likelihood": criteria.log_likelihood(problem, rss), "residual_se": (rss / fit.df) ** 0.5}
     values["df_residual"] = inference.df if inference else fit.df
-    if inference and (inference.df == fit.df or inference.df >= problem.p):
+    if inference and inference.tests_all_slopes(fit):
         values |= f_test(problem, fit, inference.covariance, inference.df)
     return values
 

@@ -27,8 +27,8 @@ def table():
         {"weights": "w"},
         {"weights": "w", "se": "hc3"},
         {"weights": "w", "se": "classical"},
-        {"cluster": "school"},
-        {"weights": "w", "cluster": "school"},
+        {"cluster": "school", "se": "robust"},
+        {"weights": "w", "cluster": "school", "se": "robust"},
     ],
 )
 def test_estimates_and_errors_follow_their_formulas(table, options, intercept):
@@ -103,7 +103,46 @@ def test_the_clusters_are_a_predictor_too_if_they_are_named():
     assert fit(table, "y", cluster="school").predictors == ("x",)
     result = fit(table, "y", cluster="school", columns=["x", "school"])
     assert result.coefficients.to_dict() == pytest.approx(fit(table, "y").coefficients.to_dict())
-    assert "schoolb, schoolc do not hold" in result.notes[-1]
+    assert "schoolb, schoolc, since each rests on one cluster" in result.notes[-1]
     assert result.predict(table.iloc[3]) == pytest.approx(result.predict(table)[3])
     with pytest.raises(InputError, match="must form a table"):
         result.predict({"x": [1, 2], "school": ["a"]})
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_the_jackknife_is_the_spread_of_the_fits_without_each_cluster(table, weights, intercept):
+    options = {"columns": ["a:c"], "weights": weights, "intercept": intercept}
+    found = fit(table, "y", cluster="school", se="hc3", **options).table()
+    without = [fit(table[table["school"] != each], "y", **options).table() for each in set(table["school"])]
+    squares = sum((each["estimate"] - found["estimate"]) ** 2 for each in without)
+    assert_allclose(found["se"], np.sqrt(squares * (len(without) - 1) / len(without)))
+
+
+def clustered(rng, sizes):
+    """Half of the clusters are treated, to no effect."""
+    school, count = np.repeat(np.arange(len(sizes)), sizes), len(sizes)
+    y = rng.normal(0, 0.5, count)[school] + rng.normal(size=len(school))
+    return pd.DataFrame({"y": y, "x": rng.normal(size=len(y)), "treated": school % 2, "school": school})
+
+
+def test_one_giant_cluster_leaves_the_test_its_level():
+    rng, count = np.random.default_rng(0), 200
+    fits = [fit(clustered(rng, [300] + [10] * 29), "y", cluster="school") for _ in range(count)]
+    rate = np.mean([each.table().loc["treated", "p_value"] < 0.05 for each in fits])
+    assert rate < 0.05 + 3 * np.sqrt(0.05 * 0.95 / count)
+
+
+@pytest.mark.parametrize(("count", "kind"), [(200, "robust"), (30, "robust"), (6, "hc3")])
+def test_the_jackknife_is_the_default_only_where_it_matters(count, kind):
+    assert fit(clustered(np.random.default_rng(1), [10] * count), "y", cluster="school").se == kind
+
+
+@pytest.mark.parametrize("se", [None, "robust", "hc3"])
+def test_a_coefficient_that_rests_on_one_cluster_has_no_test(se):
+    table = clustered(np.random.default_rng(2), [10] * 30)
+    result = fit(table.assign(treated=np.where(table["school"] == 3, 2, 1)), "y", cluster="school", se=se)
+    assert result.table()["p_value"].notna().to_dict() == {"(intercept)": False, "x": True, "treated": False}
+    assert "f_statistic" not in result.statistics
+    assert "no test or interval of (intercept), treated" in str(result)
+    assert result.plot().axes
