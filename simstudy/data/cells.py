@@ -74,7 +74,9 @@ def numbers(column: pd.Series, labels: pd.Index) -> np.ndarray:
     if unread := [place for place, value in enumerate(values) if value is None]:
         # A word is the likelier cause than a number in a form that we do not read.
         place = next((place for place in unread if not is_numeral(texts[place])), unread[0])
-        raise _not_a_number(texts[place], column.name, labels[np.argmax(codes == place)])
+        row = labels[np.argmax(codes == place)]
+        where = f"row {row}" if labels.name is None else f"row {row} (by {labels.name!r})"
+        raise _not_a_number(column.name, texts[place], where, only_text=not any(map(is_numeral, texts)))
     return np.array([*values, np.nan])[codes]  # a missing cell has the code −1
 
 
@@ -86,8 +88,13 @@ def _number(text: str) -> float | None:
         return np.nan if is_missing(text) else None
 
 
-def _not_a_number(text: str, column: object, row: object) -> InputError:
-    where = f"column {column!r} has {text[:60]!r} in row {row}"
+def _not_a_number(name: object, text: str, row: str, *, only_text: bool) -> InputError:
+    where = f"column {name!r} has {text[:60]!r} in {row}"
+    if only_text:
+        return InputError(
+            f"{where}, and no number in any row. Leave it out with {option('exclude', name)}, "
+            "or code its values as numbers."
+        )
     if not is_numeral(text):
         return InputError(
             f"{where}, which is not a number. Correct it, name it in {option('na')} if it marks a "

@@ -133,7 +133,7 @@ def test_unique_text_labels_the_rows_only_in_the_first_column(frame):
         (lambda f: f.assign(e=np.nan), "no values in 'e'"),
         (lambda f: f.assign(e=np.inf), "'e' has an infinite value in row 1"),
         (lambda f: f.assign(e=f.a * 1e200), "rescale 'e'"),
-        (lambda f: f.assign(e=["u", "v"] * 15), "'e' has 'u' in row 1.*`exclude`"),
+        (lambda f: f.assign(e=["u", "v"] * 15), "'e' has 'u' in row 1, and no number.*exclude='e'"),
         (lambda f: f.assign(e=3 - 2 * f.b), "'e' duplicates 'b'"),
         (lambda f: f.assign(e=(f.a + f.c).round(6)), r"'e' is a linear combination of 'a', 'c' \("),
         (lambda f: f.head(3), "at least 5 rows"),
