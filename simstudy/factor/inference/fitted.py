@@ -95,12 +95,14 @@ class Fitted:
     Attributes:
         estimator: `ml`, `gls`, `uls` or `dwls`.
         standardised: Whether the parameters are those of standardised variables, and so of like size.
+        refit: Fits the same model, in the same way, to other moments for each group.
     """
 
     groups: Sequence[Group]
     estimator: str
     converged: bool
     standardised: bool = False
+    refit: Callable[[Sequence[Moments]], "Fitted"] | None = None
 
     @property
     def moments(self) -> Moments:
