@@ -16,7 +16,7 @@ So ½ tr(Σ_a G) is one entry of the frame's product with G, and no matrix has a
 the *sources*, the nodes that paths leave, need their column of C. A *term* is an entry's dependence on one
 parameter.
 
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 from typing import NamedTuple

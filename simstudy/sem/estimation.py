@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.sem import newton
 from simstudy.sem.derivatives import Layout
 from simstudy.sem.model import COVARIANCE, MEAN, PATH, Model
-from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED, Minima, Task
+from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED, Minima, Task, minimise_each
 from simstudy.sem.starts import starting_values
 
 __all__ = ["GENERALISED", "LIKELIHOOD", "WEIGHTED", "Minimum", "estimate"]
@@ -89,15 +88,11 @@ def minima(
     with_information: bool = False,
 ) -> Minima:
     """Descend once for each of r `augmented` samples, from starts (r, q)."""
-    if compiled:
-        from simstudy.sem.compiled import minimise_each
-    else:
-        minimise_each = newton.minimise_each
     r, q = starts.shape
     inverses = np.empty((r if with_information else 0, q, q))
     found = Minima(np.empty((r, q)), np.empty(r), np.empty(r, bool), np.empty(matrices.shape), inverses)
     with np.errstate(all="ignore"):
-        minimise_each(task, matrices, centres, np.array(starts, float, order="C"), found)
+        minimise_each(task, matrices, centres, np.array(starts, float, order="C"), found, compiled=compiled)
     return found
 
 

@@ -11,7 +11,7 @@ Each group's part is multiplied by its share of the observations. The steps use 
 scoring) until they are near the minimum, and then the exact one. A step's *decrement* is the decrease in F
 that it predicts.
 
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 import math
@@ -19,7 +19,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import along, inner, invert, plus, product, solve, transposed
+from simstudy.factor.estimation.algebra import (
+    Compilable,
+    along,
+    inner,
+    invert,
+    plus,
+    product,
+    solve,
+    transposed,
+)
 from simstudy.sem.derivatives import (
     Layout,
     State,
@@ -210,6 +219,7 @@ class Minima(NamedTuple):
     inverse_information: np.ndarray  # (r, q, q), for one observation. A fit without it has not converged
 
 
+@Compilable
 def minimise_each(
     task: Task, matrices: np.ndarray, centres: np.ndarray, starts: np.ndarray, found: Minima
 ) -> None:

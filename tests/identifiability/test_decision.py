@@ -207,8 +207,12 @@ def has_flat_direction(model, rng):
     return np.linalg.matrix_rank(jacobian, tol=1e-9) < len(point)
 
 
-@pytest.mark.parametrize(("rows", "rank", "width"), [(1, 1, 1), (40, 7, 30), (300, 290, 310)])
-def test_modular_kernels_against_python_integers(rows, rank, width):
+@pytest.mark.parametrize(
+    ("rows", "rank", "width", "compiled"),
+    [(1, 1, 1, False), (40, 7, 30, False), (1, 1, 1, True), (40, 7, 30, True), (300, 290, 310, True)],
+)
+def test_modular_arithmetic_against_python_integers(monkeypatch, rows, rank, width, compiled):
+    monkeypatch.setattr(modular, "_repays_compiling", lambda steps: compiled)
     rng = np.random.default_rng(rows)
     left, right = rng.integers(modular.P, size=(rows, rank)), rng.integers(modular.P, size=(rank, width))
     left[0] = right[:, 0] = modular.P - 1

@@ -2,14 +2,36 @@
 
 A loop over `along(0, m)` runs its body once, with a slice of all m indices. Compiled, `along` is `range`,
 and the same body runs on one entry at a time. So NumPy and numba each get the form that is fast for them.
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
 """
 
 import math
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
 from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv, dsyevd
+
+
+class Compilable:
+    """A function that runs as Python, so that one fit need not wait for numba, or `compiled`, for many."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any, compiled: bool) -> Any:
+        return (self._kernel if compiled else self.function)(*arguments)
+
+    def load(self, *variant: Any) -> None:
+        """Load the machine code ahead of its use, as any kernel's `load` does."""
+        self._kernel.load(*variant)
+
+    @cached_property
+    def _kernel(self) -> Any:
+        from simstudy.factor.estimation.compiled import machine_code
+
+        return machine_code(self.function)
 
 
 def along(start: int, stop: int) -> Any:

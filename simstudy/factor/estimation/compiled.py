@@ -1,10 +1,10 @@
-"""The fitting loops as machine code.
+"""Turning a `Compilable` function, and all that it calls, into machine code.
 
-The loops are plain Python, so that a single fit need not wait for numba. For many fits, the same functions
-are compiled here. Only LAPACK's two routines need another form, since numba cannot call SciPy's wrappers.
+Only LAPACK's two routines need another form, since numba cannot call SciPy's wrappers.
 """
 
-from types import FunctionType, ModuleType
+from functools import cache
+from types import FunctionType
 from typing import Any
 
 import llvmlite.binding
@@ -12,8 +12,6 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from simstudy.factor.estimation import algebra, newton, profile, starts
-from simstudy.factor.rotation import varimax
 from simstudy.kernels.jit import helper, kernel
 
 _LOWER, _VECTORS = b"LV"
@@ -56,15 +54,23 @@ def dposv(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return factor, solution, failure[0]
 
 
-def compile_entry(entry: Any, *modules: ModuleType) -> Any:
-    """Compile `entry` in a namespace where every function of these modules is a helper."""
-    namespace = {name: value for module in modules for name, value in vars(module).items()}
-    for name, value in namespace.items():
-        if isinstance(value, FunctionType):
-            namespace[name] = helper(FunctionType(value.__code__, namespace))
-    namespace |= {"dsyevd": dsyevd, "dposv": dposv, "along": range}
-    return kernel(FunctionType(entry.__code__, namespace))
+_REPLACEMENTS = {"dsyevd": dsyevd, "dposv": dposv, "along": range}
 
 
-search = compile_entry(starts.search, algebra, profile, newton, starts)
-maximise_varimax = compile_entry(varimax.maximise_varimax, algebra, varimax)
+def machine_code(function: Any) -> Any:
+    """The function as a kernel."""
+    return kernel(_calling_helpers(function))
+
+
+@cache
+def _as_helper(function: Any) -> Any:
+    return helper(_calling_helpers(function))
+
+
+def _calling_helpers(function: Any) -> Any:
+    """A copy of the function in which each function that it names is a compiled helper."""
+    namespace = function.__globals__ | _REPLACEMENTS
+    for name in function.__code__.co_names:
+        if isinstance(namespace.get(name), FunctionType):
+            namespace[name] = _as_helper(namespace[name])
+    return FunctionType(function.__code__, namespace)

@@ -69,11 +69,8 @@ def estimate(
     thetas[:, : len(ceilings)] = np.maximum(shares * ceilings, BOUND * (1 + problem.linked))
     if first is not None:
         thetas = np.vstack([_admissible(first, thetas[0], edges), thetas[:-1]])
-    if compiled:
-        from simstudy.factor.estimation.compiled import search as run
-    else:
-        run = search
-    point, converged, used = run(problem, thetas, starts is None, steps, AXIS_ITERATIONS if iterated else 0)
+    iterations = AXIS_ITERATIONS if iterated else 0
+    point, converged, used = search(problem, thetas, starts is None, steps, iterations, compiled=compiled)
     loadings = point.axes[:k].T * np.sqrt(np.maximum(1 - point.roots[:k], 0))
     if method in ("ml", "gls"):
         loadings = correlation @ loadings

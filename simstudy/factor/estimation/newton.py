@@ -3,7 +3,7 @@
 A variable without edges has a simple bound, at which it is held. For linked variables the bound is curved:
 once it blocks the steps, τ times a logarithmic barrier is added, and τ is then lowered in stages to 1e-10.
 `predicted` is the decrease in the discrepancy that the gradient predicts for a step.
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 import math

@@ -9,7 +9,7 @@ below 1 are *kept* as factors, and the discrepancy is the sum of f(μ) over the 
     uls      I            I − R    (μ − 1)² / 2
 
 With u_j the eigenvectors, the *axes* are v_j = W'u_j. The vector θ holds Θ's n variances and then its edges.
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 import math

@@ -1,13 +1,13 @@
 """The search over starts for the best of the local minima.
 
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 import math
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import plus
+from simstudy.factor.estimation.algebra import Compilable, plus
 from simstudy.factor.estimation.newton import CONVERGED, JOINED, apart, descend
 from simstudy.factor.estimation.profile import (
     BOUND,
@@ -23,6 +23,7 @@ MOST_STEPS = 300  # from one start
 CLEAR, PLAIN, ROUGH = 2, 6, 40  # starts to try, counted from the best so far: see `patience`
 
 
+@Compilable
 def search(
     problem: ProfileProblem, starts: np.ndarray, adaptive: bool, budget: int, iterations: int
 ) -> tuple[ProfilePoint, bool, int]:

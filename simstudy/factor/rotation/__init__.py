@@ -26,7 +26,9 @@ def rotate(
     pattern, phi = loadings, np.eye(loadings.shape[1])
     if rotation != "none" and len(phi) > 1:
         lengths = 1.0 if rotation == "raw_varimax" else row_lengths(loadings)
-        pattern = _varimax(loadings / lengths, compiled) * lengths
+        factors = (loadings / lengths).T.copy()
+        maximise_varimax(factors, compiled=compiled)
+        pattern = factors.T * lengths
         if rotation in CRITERIA:
             pattern, phi = minimise_oblique(pattern, CRITERIA[rotation])
         elif rotation.endswith("promax"):
@@ -44,16 +46,6 @@ def row_lengths(loadings: np.ndarray) -> np.ndarray:
     """What Kaiser's (1958) normalisation divides loadings (..., n, k) by. A row of zeros is left alone."""
     lengths = np.sqrt((loadings**2).sum(axis=-1, keepdims=True))
     return np.where(lengths < 1e-6, 1.0, lengths)
-
-
-def _varimax(loadings: np.ndarray, compiled: bool) -> np.ndarray:
-    if compiled:
-        from simstudy.factor.estimation.compiled import maximise_varimax as maximise
-    else:
-        maximise = maximise_varimax
-    factors = loadings.T.copy()
-    maximise(factors)
-    return factors.T
 
 
 def promax(loadings: np.ndarray, power: float, normalised: bool) -> tuple[np.ndarray, np.ndarray]:

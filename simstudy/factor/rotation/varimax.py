@@ -1,17 +1,18 @@
 """Kaiser's (1958) varimax, by turning one pair of factors at a time through the best angle.
 
-This file runs as it stands, and also through simstudy.kernels.jit: see `compiled.py`.
+This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 import math
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import inner
+from simstudy.factor.estimation.algebra import Compilable, along, inner
 
 MOST_SWEEPS = 2000
 
 
+@Compilable
 def maximise_varimax(factors: np.ndarray) -> None:
     """Rotate the loadings (k, n), one factor a row, in place."""
     for _ in range(MOST_SWEEPS):
@@ -30,16 +31,17 @@ def best_angle(x: np.ndarray, y: np.ndarray) -> float:
 
     With u + iv = (x + iy)² centred, it is a quarter of the argument of Σ(u + iv)².
     """
-    u, v = x * x - y * y, 2 * x * y
-    sum_u, sum_v, n = u.sum(), v.sum(), len(x)
-    real = inner(u, u) - inner(v, v) - (sum_u**2 - sum_v**2) / n
-    imaginary = 2 * (inner(u, v) - sum_u * sum_v / n)
+    u, v, ones = np.empty(len(x)), np.empty(len(x)), np.empty(len(x))
+    for i in along(0, len(x)):
+        u[i], v[i], ones[i] = x[i] * x[i] - y[i] * y[i], 2 * x[i] * y[i], 1.0
+    sum_u, sum_v = inner(u, ones), inner(v, ones)
+    real = inner(u, u) - inner(v, v) - (sum_u * sum_u - sum_v * sum_v) / len(x)
+    imaginary = 2 * (inner(u, v) - sum_u * sum_v / len(x))
     return math.atan2(imaginary, real) / 4 if abs(real) + abs(imaginary) > 1e-12 else 0.0
 
 
 def turn(x: np.ndarray, y: np.ndarray, angle: float) -> None:
-    """Rotate the pair in place, as three shears."""
-    shear, sine = math.tan(angle / 2), math.sin(angle)
-    x += shear * y
-    y -= sine * x
-    x += shear * y
+    """Rotate the pair in place."""
+    cosine, sine = math.cos(angle), math.sin(angle)
+    for i in along(0, len(x)):
+        x[i], y[i] = cosine * x[i] + sine * y[i], cosine * y[i] - sine * x[i]

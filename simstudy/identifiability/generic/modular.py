@@ -1,13 +1,25 @@
-"""Exact linear algebra on the integers modulo the prime P = 2³¹ − 1. Matrices hold int64 from 0 to P − 1."""
+"""Exact linear algebra on the integers modulo the prime P = 2³¹ − 1. Matrices hold int64 from 0 to P − 1.
+
+The loops run as Python until they have cost a process about as much as loading their machine code would.
+"""
 
 import numpy as np
 
+from simstudy.factor.estimation.algebra import Compilable, along
 from simstudy.identifiability.generic.limits import check_time
-from simstudy.kernels.jit import inline, kernel, leaf
 
 P = 2**31 - 1
 ROWS_AT_ONCE = 256
+PYTHON_STEPS = 25_000  # operations on whole rows, each of which takes Python some microseconds
 _P, _BITS = np.uint64(P), np.uint64(31)
+_steps_taken = 0
+
+
+def _repays_compiling(steps: int) -> bool:
+    """Count these steps, and say whether to take them in machine code. The results are the same."""
+    global _steps_taken
+    _steps_taken += steps
+    return _steps_taken > PYTHON_STEPS
 
 
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -17,7 +29,8 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     array([[7]])
     """
     total = np.zeros((len(left), right.shape[1]), np.uint64)
-    _add_product(total, left.astype(np.uint32, order="C"), right.astype(np.uint32, order="C"))
+    left, right = left.astype(np.uint32, order="C"), right.astype(np.uint32, order="C")
+    _add_product(total, left, right, compiled=_repays_compiling(len(left) + np.count_nonzero(left)))
     return total.view(np.int64)
 
 
@@ -41,26 +54,31 @@ class Echelon:
             check_time()
             part = slice(start, start + ROWS_AT_ONCE)
             work = rows[part].astype(np.uint64, order="C")
-            self.rank = _eliminate(work, self.rows, self.pivots, self.rank, independent[part])
+            compiled = _repays_compiling(min(work.shape) * (self.rank + min(work.shape) // 2 + 5))
+            self.rank = _eliminate(
+                work, self.rows, self.pivots, self.rank, independent[part], compiled=compiled
+            )
         return independent
 
     def null(self) -> np.ndarray:
         """A basis (width, width − rank) of the kernel. Its rows off the pivots form an identity matrix."""
-        width = len(self.pivots)
-        basis = np.zeros((width, width - self.rank), np.uint32)
-        _substitute(self.rows, self.pivots[: self.rank], basis, np.empty(width - self.rank, np.uint64))
+        pivots, is_free = self.pivots[: self.rank], np.ones(len(self.pivots), bool)
+        is_free[pivots] = False
+        basis = np.zeros((len(is_free), len(is_free) - self.rank), np.uint32)
+        if basis.size:
+            basis[is_free] = np.eye(basis.shape[1], dtype=np.uint32)
+            totals = self.rows[: self.rank, is_free].astype(np.uint64, order="C")
+            _substitute(self.rows, pivots, basis, totals, compiled=_repays_compiling(self.rank**2 // 2))
         return basis.astype(np.int64)
 
 
-@inline
 def _add_multiple(total: np.ndarray, factor: int, row: np.ndarray) -> None:
     """total += factor · row. As 2³¹ = 1 modulo P, adding the high bits to the low keeps it under 2³³."""
-    for j in range(len(total)):
+    for j in along(0, len(total)):
         value = total[j] + np.uint64(np.uint32(factor)) * np.uint64(row[j])
         total[j] = (value & _P) + (value >> _BITS)
 
 
-@leaf
 def _inverse(value: np.uint64) -> np.uint64:
     """value^(P − 2), which by Fermat's little theorem is 1 / value."""
     result = np.uint64(1)
@@ -71,17 +89,17 @@ def _inverse(value: np.uint64) -> np.uint64:
     return result
 
 
-@kernel
+@Compilable
 def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     for i in range(len(left)):
         for j in range(len(right)):
             if left[i, j]:
                 _add_multiple(total[i], left[i, j], right[j])
-        for j in range(total.shape[1]):
+        for j in along(0, total.shape[1]):
             total[i, j] %= _P
 
 
-@kernel
+@Compilable
 def _eliminate(new: np.ndarray, rows: np.ndarray, pivots: np.ndarray, rank: int, kept: np.ndarray) -> int:
     """Reduce each new row by `rows`, and append what is left unless it is zero. Returns the new rank."""
     width = len(pivots)
@@ -96,7 +114,7 @@ def _eliminate(new: np.ndarray, rows: np.ndarray, pivots: np.ndarray, rank: int,
         for at in range(width):
             if row[at] % _P:
                 scale = _inverse(row[at] % _P)
-                for j in range(width):
+                for j in along(0, width):
                     rows[rank, j] = row[j] % _P * scale % _P
                 pivots[rank], kept[r] = at, True
                 rank += 1
@@ -104,20 +122,12 @@ def _eliminate(new: np.ndarray, rows: np.ndarray, pivots: np.ndarray, rank: int,
     return rank
 
 
-@kernel
-def _substitute(rows: np.ndarray, pivots: np.ndarray, basis: np.ndarray, total: np.ndarray) -> None:
-    """Fill `basis` by back substitution. `total` is room for one of its rows."""
-    is_free = np.ones(len(basis), np.bool_)
-    for at in pivots:
-        is_free[at] = False
-    free = np.nonzero(is_free)[0]
-    for j in range(len(free)):
-        basis[free[j], j] = 1
+@Compilable
+def _substitute(rows: np.ndarray, pivots: np.ndarray, basis: np.ndarray, totals: np.ndarray) -> None:
+    """Fill the pivots' rows of `basis` by back substitution. `totals` starts as the rest of `rows`."""
     for i in range(len(pivots) - 1, -1, -1):
-        for j in range(len(free)):
-            total[j] = rows[i, free[j]]
         for at in pivots[i + 1 :]:
             if rows[i, at]:
-                _add_multiple(total, rows[i, at], basis[at])
-        for j in range(len(free)):
-            basis[pivots[i], j] = (_P - total[j] % _P) % _P
+                _add_multiple(totals[i], rows[i, at], basis[at])
+        for j in along(0, basis.shape[1]):
+            basis[pivots[i], j] = (_P - totals[i, j] % _P) % _P
