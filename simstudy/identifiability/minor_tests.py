@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability._kernels.warm_up import warming_up
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.minor_graph import MinorGraph, TooLarge, apart, minor_graph
 from simstudy.identifiability.p_values import PValues, RankTest
@@ -79,29 +78,15 @@ class MinorTests:
             return 0
         return n_obs * n**2 / 2 + (0 if rows.ordinal is None else 5 * self.k * n * (n_obs + 2000))
 
-    @property
-    def _later_kernels(self) -> list[str]:
-        """The slow kernels that a first check needs after its first, as `warm_up` names them."""
-        rows = self.rank_test.rows
-        needed = {
-            "search": True,
-            "fill": self.criterion == "fill",
-            "score": bool(rows and rows.plain),
-            "edges": not self.rank_test.by_edge,  # for the sign check, which a fit leaves out
-            "focus": self.rank_test.method.startswith("focused"),
-        }
-        return [kernel for kernel in needed if needed[kernel]]
-
     @cached_property
     def p_values(self) -> PValues:
         """The results for the whole minor graph, or for the part that the search chose."""
         rank_test, family = self.rank_test, self.family(edges=self.rank_test.by_edge)
         quick = self._listable(_EDGE_STEPS / _EDGE_P_VALUES if rank_test.by_edge else 50)
         divisor = family * round(1 / self.share)
-        with warming_up(self.k, self._later_kernels):
-            if self.whole and quick and family * self._score_steps <= _SCORE_STEPS:
-                return rank_test(self.whole, divisor)
-            return self._search.for_certificate(self.criterion, self.alpha, divisor)
+        if self.whole and quick and family * self._score_steps <= _SCORE_STEPS:
+            return rank_test(self.whole, divisor)
+        return self._search.for_certificate(self.criterion, self.alpha, divisor)
 
     @cached_property
     def p_value(self) -> float:

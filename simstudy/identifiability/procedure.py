@@ -64,19 +64,6 @@ def apply_rules(
     return results
 
 
-def later_kernels(rules: Mapping[Rule, Collection[str]]) -> list[str]:
-    """The slow kernels that `apply_rules` needs after its first, as `warm_up` names them, the last first."""
-    names = {name for name, _ in rules}
-    by_edge = [METHODS[name].by_edge for name in names]
-    needed = {
-        "edges": any(by_edge) and not all(by_edge),
-        "focus": any(name.startswith("focused") for name in names),
-        "fill": any("fill" in criteria for criteria in rules.values()),
-        "search": True,
-    }
-    return [kernel for kernel in needed if needed[kernel]]
-
-
 def kept_tests(
     graph: MinorGraph, samples: Samples, rules: Sequence[Rule]
 ) -> Iterator[tuple[Rule, np.ndarray, np.ndarray | None]]:

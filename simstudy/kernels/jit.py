@@ -21,9 +21,8 @@ import numba
 import numpy as np
 
 from simstudy.errors import MachineError
-from simstudy.kernels.ahead import start_waiting_jobs
 from simstudy.kernels.fingerprint import fingerprint
-from simstudy.kernels.linking import Helper, KernelCache, ModularPipeline, Pipeline, PlainPipeline
+from simstudy.kernels.linking import Helper, KernelCache, Pipeline, PlainPipeline
 
 if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
     raise MachineError("simstudy's kernels must be compiled. Unset the variable NUMBA_DISABLE_JIT.")
@@ -37,6 +36,7 @@ _OPTIONS: dict[str, Any] = {
 }
 _ENTRY_POINTS: dict[tuple[Any, Hashable], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
+_COMPILER = "lanes.py", "linking.py", "lowering.py", "passes.py"
 _LONGEST_WAIT = 120  # seconds, in case the process that is compiling has been suspended
 loaded: list[tuple[Any, tuple[Any, ...]]] = []
 """Each kernel that this process has loaded, and the arguments with which its `load` does that elsewhere."""
@@ -113,12 +113,7 @@ def plain_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, _nrt=False, pipeline_class=PlainPipeline)
 
 
-def modular_kernel(function: Callable[..., Any]) -> Any:
-    """Compile a `leaf_kernel` that inlines only `inline` helpers. That suits one with many long helpers.
-
-    Merging those into one function gains nothing, and takes LLVM over twice as long.
-    """
-    return kernel(function, _nrt=False, pipeline_class=ModularPipeline)
+modular_kernel = leaf_kernel  # its old name
 
 
 def _type_key(value: Any) -> Any:
@@ -166,8 +161,6 @@ def _turn_to_compile(entry: Path) -> Iterator[None]:
             _explain_the_wait()
             with suppress(OSError, NotImplementedError):
                 stack.enter_context(FileLock(entry.with_suffix(".lock"), timeout=_LONGEST_WAIT))
-            if not entry.with_suffix(".nbi").exists():
-                start_waiting_jobs()
         yield
 
 
@@ -186,7 +179,7 @@ def _cache_folder() -> Path | None:
         return None
     versions = sys.version, numba.__version__, np.__version__
     processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
-    compiler = [Path(__file__).with_name(name).read_bytes() for name in ("lanes.py", "linking.py")]
+    compiler = [Path(__file__).with_name(name).read_bytes() for name in _COMPILER]
     folder = root / fingerprint(versions, processor, compiler)
     folder.mkdir(exist_ok=True)
     return folder

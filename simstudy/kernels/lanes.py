@@ -179,9 +179,9 @@ def _matrix(builder: Any, data: Any, stride: Any) -> Any:
 
 
 @_define(view, MATRIX, types.Array)
-def _view(builder: Any, array: Any, *, context: Any, kinds: Any) -> Any:
-    fields = context.make_array(kinds[0])(context, builder, array)
-    return _matrix(builder, fields.data, builder.extract_value(fields.shape, 1))
+def _view(builder: Any, array: Any, **_: Any) -> Any:
+    data, columns = builder.extract_value(array, 4), builder.extract_value(array, [5, 1])  # numba's fields
+    return _matrix(builder, data, columns)
 
 
 @_define(local, MATRIX, types.UniTuple)
@@ -206,7 +206,7 @@ def _load(builder: Any, matrix: Any, index: Any, *, context: Any, kinds: Any) ->
 @_define(operator.setitem, types.none, MATRIX, types.BaseTuple, LANES)
 def _store(builder: Any, matrix: Any, index: Any, value: Any, *, context: Any, kinds: Any) -> Any:
     address = _address(builder, matrix, cgutils.unpack_tuple(builder, index), context, kinds[1])
-    builder.store(value, address, align=8)
+    builder.store(value, builder.bitcast(address, _VECTOR.as_pointer()), align=8)
     return context.get_dummy_value()
 
 
@@ -217,5 +217,6 @@ def _load_lane(builder: Any, matrix: Any, *indices: Any, context: Any, kinds: An
 
 @_define(set_lane, types.none, MATRIX, *[types.Integer] * 3, types.float64)
 def _store_lane(builder: Any, matrix: Any, *rest: Any, context: Any, kinds: Any) -> Any:
-    builder.store(rest[3], _address(builder, matrix, rest[:3], context, kinds[1:4]))
+    address = _address(builder, matrix, rest[:3], context, kinds[1:4])
+    builder.store(rest[3], builder.bitcast(address, rest[3].type.as_pointer()))
     return context.get_dummy_value()

@@ -20,65 +20,78 @@ from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
+_LONGEST_INLINED = 150  # instructions. Inlining a longer helper gains nothing, and doubles LLVM's time
+
 
 class _Library(JITCodeLibrary):
+    """The code of one function. Only one that creates arrays needs numba's runtime, and its own passes."""
+
+    creates_arrays = True
+
     def add_ir_module(self, ir_module: Any) -> None:
-        """Start each function's stack on a cache line.
+        for function in ir_module.functions:
+            if not function.is_declaration:
+                self._set_attributes(function)
+        super().add_ir_module(ir_module)
+
+    def _set_attributes(self, function: Any) -> None:
+        """Say whether to inline the function, and start its stack on a cache line.
 
         Otherwise vectors saved there straddle lines or pages, and a kernel's speed varies by half between
         processes, with the address at which their stacks happen to begin.
         """
-        for function in ir_module.functions:
-            if not function.is_declaration:
-                function.attributes.alignstack = 64
-                set.add(function.attributes, '"stackrealign"')  # llvmlite's own `add` does not know it
-        super().add_ir_module(ir_module)
+        attributes, length = function.attributes, sum(len(block.instructions) for block in function.blocks)
+        attributes.alignstack = 64
+        set.add(attributes, '"stackrealign"')  # llvmlite's own `add` does not know it
+        if not self.creates_arrays and length > _LONGEST_INLINED and "alwaysinline" not in attributes:
+            attributes.add("noinline")
+            if function.name.startswith("_ZN7cpython"):  # it only unpacks Python's arguments
+                attributes.add("optnone")
+
+    def add_linking_library(self, library: Any) -> None:
+        if self.creates_arrays or library is not rtsys.library:
+            super().add_linking_library(library)
+
+    def _optimize_functions(self, module: Any) -> None:
+        if self.creates_arrays:
+            super()._optimize_functions(module)
 
 
 class _HelperLibrary(_Library):
+    """Code that is only set aside for callers to link. It gets no machine code, and so has no address."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
     def _optimize_final_module(self) -> None:
-        """Set the code aside for callers to link, and leave none to be turned into machine code."""
-        for function in self.get_defined_functions():
-            if function.linkage == llvm.Linkage.external:
-                function.linkage = llvm.Linkage.linkonce_odr
-        self._shared_module = self._final_module.clone()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.run(self._final_module, self._codegen._pass_builder())
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
 
 
 class _KernelLibrary(_Library):
+    transforms_loops = True
+
     def _optimize_final_module(self) -> None:
         """Make the helpers private to this kernel. Their names start with _Z, unlike numba's C routines."""
         for function in self.get_defined_functions():
             if function.linkage == llvm.Linkage.linkonce_odr and function.name.startswith("_Z"):
                 function.linkage = llvm.Linkage.internal
-        self._optimize_whole()
-
-    def _optimize_whole(self) -> None:
-        super()._optimize_final_module()
+        if self.creates_arrays:
+            super()._optimize_final_module()
+            return
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_unrolling = tuning.loop_vectorization = self.transforms_loops
+        tuning.slp_vectorization = False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _PlainLibrary(_KernelLibrary):
-    def _optimize_whole(self) -> None:
-        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(self._final_module, builder)
-
-
-class _ModularLibrary(_KernelLibrary):
-    def _optimize_whole(self) -> None:
-        for function in self.get_defined_functions():
-            is_our_helper = function.linkage == llvm.Linkage.internal and function.name.startswith(
-                "_ZN8simstudy"
-            )
-            if is_our_helper and not any(b"alwaysinline" in attributes for attributes in function.attributes):
-                function.add_function_attribute("noinline")
-        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-        tuning.loop_vectorization, tuning.slp_vectorization = True, False
-        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(self._final_module, builder)
+    transforms_loops = False
 
 
 class Pipeline(Compiler):
@@ -86,10 +99,16 @@ class Pipeline(Compiler):
 
     kernel_library = _KernelLibrary
 
+    def define_pipelines(self) -> list[Any]:
+        from simstudy.kernels.passes import direct_passes  # slow to import, and needless for cached kernels
+
+        return super().define_pipelines() if self.state.flags.nrt else [direct_passes()]
+
     def compile_extra(self, func: Any) -> Any:
         kind = _HelperLibrary if self.state.flags.no_cpython_wrapper else self.kernel_library
-        self.state.library = kind(self.state.targetctx.codegen(), func.__qualname__)
-        self.state.library.enable_object_caching()
+        self.state.library = library = kind(self.state.targetctx.codegen(), func.__qualname__)
+        library.creates_arrays = self.state.flags.nrt
+        library.enable_object_caching()
         collecting = gc.isenabled()
         gc.disable()  # searching numba's many small objects for cycles would take a tenth of the time
         try:
@@ -103,12 +122,6 @@ class PlainPipeline(Pipeline):
     """The same, but LLVM neither unrolls nor vectorises the kernel's loops."""
 
     kernel_library = _PlainLibrary
-
-
-class ModularPipeline(Pipeline):
-    """The same, but only the helpers that ask for it are inlined."""
-
-    kernel_library = _ModularLibrary
 
 
 class Helper(CPUDispatcher):

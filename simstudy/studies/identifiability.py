@@ -13,10 +13,9 @@ from simstudy.errors import InputError
 from simstudy.factor.populations import Population
 from simstudy.identifiability import own_parts
 from simstudy.identifiability._kernels import bits
-from simstudy.identifiability._kernels.warm_up import warming_up
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import MinorGraph, minor_graph
-from simstudy.identifiability.procedure import Rule, apply_rules, kept_tests, later_kernels, parts_for
+from simstudy.identifiability.procedure import Rule, apply_rules, kept_tests, parts_for
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.three_blocks import blocks
 from simstudy.identifiability.truth import Truth, is_identified
@@ -98,8 +97,7 @@ def _by_rank_tests(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[st
     rules: dict[Rule, list[str]] = {}
     for arm in arms:
         rules.setdefault((arm.method, arm.alpha), []).append(arm.criterion)
-    with warming_up(cell.k, later_kernels(rules)):
-        decisions = apply_rules(truth, draws, cell.n_obs, rules)
+    decisions = apply_rules(truth, draws, cell.n_obs, rules)
 
     def results(arm: Any) -> dict[str, Any]:
         found, method = decisions[arm.method, arm.alpha], METHODS[arm.method]

@@ -1,10 +1,8 @@
 """The fast path against the oracle, and against what must not change."""
 
-from functools import partial
 from itertools import combinations, cycle
 from math import perm
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import networkx as nx
 import numpy as np
@@ -12,7 +10,7 @@ import pytest
 
 from simstudy.factor.wishart import draw_covariances, rows_with_covariance
 from simstudy.identifiability import check
-from simstudy.identifiability._kernels import bits, warm_up
+from simstudy.identifiability._kernels import bits
 from simstudy.identifiability.judge import CRITERIA, judge
 from simstudy.identifiability.minor_graph import TooLarge, minor_graph
 from simstudy.identifiability.procedure import apply_rules, kept_tests
@@ -20,7 +18,7 @@ from simstudy.identifiability.rank_tests import METHODS, wald
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
 from simstudy.identifiability.rank_tests.wald import edge_statistics
 from simstudy.identifiability.truth import Truth
-from simstudy.kernels import jit, lanes
+from simstudy.kernels import lanes
 from tests.identifiability import oracle
 from tests.identifiability.models import draw, random_model
 
@@ -249,16 +247,3 @@ def test_nearly_collinear_variables_have_accurate_canonical_correlations(seed):
     expected = [np.linalg.svdvals(own.T @ free)[-1] ** 2 for own, free in zip(*bases, strict=True)]
     found = METHODS["pooled"].test(graph, Samples.of(np.corrcoef(rows.T), 200)).correlations
     np.testing.assert_allclose(found**2, expected, atol=1e-4)
-
-
-def test_warming_up_calls_the_kernels_with_the_types_that_check_does():
-    def types_seen(call):
-        with patch.object(jit, "_type_key", wraps=jit._type_key) as spy:
-            call()
-        return {jit._type_key(each.args[0]) for each in spy.call_args_list}
-
-    rows = np.random.default_rng(0).normal(size=(200, 2)) @ np.eye(2)[np.arange(6) % 2].T
-    rows += np.random.default_rng(1).normal(size=rows.shape)
-    by_check = types_seen(lambda: check(rows, 2))
-    for kernel in ("search", "fill", "edges", "focus", "score"):
-        assert types_seen(partial(warm_up.call, kernel, 2)) <= by_check

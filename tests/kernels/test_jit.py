@@ -1,14 +1,12 @@
 """The cache of compiled code."""
 
-import sys
 import time
 
 import numpy as np
-import psutil
 import pytest
 from filelock import FileLock
 
-from simstudy.kernels import ahead, jit, linalg
+from simstudy.kernels import jit, linalg
 from simstudy.kernels.fingerprint import fingerprint
 
 SOURCE = """
@@ -103,22 +101,3 @@ def test_a_process_waits_for_the_one_that_compiles_but_not_for_ever(tmp_path, mo
         started = time.monotonic()
         with jit._turn_to_compile(tmp_path / "entry"):
             assert time.monotonic() - started >= 0.2
-
-
-def test_jobs_start_only_when_a_kernel_must_be_compiled_and_only_once(tmp_path, monkeypatch):
-    started = []
-    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
-    monkeypatch.setattr(ahead, "_start", lambda command: started.append(command[3:]))
-    (tmp_path / "cached.nbi").touch()
-    for entry, expected in (("cached", 0), ("new", 2), ("newer", 2)):
-        with ahead.compiling_ahead("module", ["a", "b", "c"]), jit._turn_to_compile(tmp_path / entry):
-            assert started == [["module", "a", "c"], ["module", "b"]][:expected]
-
-
-def test_a_job_that_has_ended_leaves_no_zombie():
-    before = set(psutil.Process().children())
-    ahead._start([sys.executable, "-S", "-c", ""])
-    deadline = time.monotonic() + 60
-    while set(psutil.Process().children()) - before:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
