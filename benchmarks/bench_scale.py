@@ -22,8 +22,8 @@ import psutil
 
 from benchmarks.bench_engine import PLAIN
 from benchmarks.timing import at_least, table, under
+from simstudy.api.execution import executed
 from simstudy.api.preparing import prepare
-from simstudy.api.run import executed
 from simstudy.engine.execute import launch, pool
 from simstudy.engine.execute.worker import Worker
 

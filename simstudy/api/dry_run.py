@@ -13,7 +13,7 @@ from simstudy.api.preparing import DesignKeys, prepare
 from simstudy.api.rounds import outstanding
 from simstudy.api.trial import trial
 from simstudy.engine.design.design import Design, Options
-from simstudy.engine.execute import missing
+from simstudy.engine.execute import launch, missing
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.spans import Span, count_rows
@@ -58,6 +58,7 @@ def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Unp
     >>> found.cells, found.rows, found.stored
     (4, 1800, 0)
     """
+    launch.start_server()
     return forecast(*prepare(design, overrides, settings))
 
 

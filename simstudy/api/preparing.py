@@ -9,7 +9,7 @@ import pandas as pd
 
 from simstudy.engine.design.config import Config, compose
 from simstudy.engine.design.design import Design, Options, read_design
-from simstudy.engine.design.overrides import multirun
+from simstudy.engine.design.overrides import multirun, read_override
 from simstudy.engine.design.study import Study
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, option
@@ -75,7 +75,7 @@ def config_and_study(
     design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]
 ) -> tuple[Config, Study]:
     """Compose the config and load its study, without yet checking one against the other."""
-    design, settings = _source(design, settings)
+    design, settings = _source(design, overrides, settings)
     config = compose(design, _flat(overrides), **settings)
     study = find_study(config.get("study") or "identifiability")
     if study.design:
@@ -92,15 +92,16 @@ def config_text(design: str | None, overrides: Sequence[str], settings: Mapping[
     return to_yaml(config | {"grid": grids[0] if len(grids) == 1 else grids})
 
 
-def _source(design: Any, settings: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _source(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     """The design as `compose` takes it, and the settings that are left."""
     rest = dict(settings)
     if name := rest.pop("config_name", None):
         if design is not None:
             raise InputError(f"name the design once: either {design} or {option('config_name', name)}")
         return name, rest | {"config_dir": rest.get("config_dir") or Path.cwd()}
-    if design is None:
-        return {} if "study" in rest else "paper", rest
+    if design is None:  # the preset `paper`, unless another study is named
+        typed = [each.value for each in map(read_override, _flat(overrides)) if each.key == "study"]
+        return {} if "study" in rest or typed[-1:] not in ([], ["identifiability"]) else "paper", rest
     return design if isinstance(design, str | Path | Mapping) else {"study": design}, rest
 
 
@@ -110,7 +111,7 @@ def _flat(overrides: Sequence[Any]) -> list[Any]:
 
 def files_named(design: str | None, overrides: Sequence[str], settings: Mapping[str, Any]) -> Iterator[str]:
     """The files from which a design takes levels, as `{file: ...}`."""
-    source, settings = _source(design, settings)
+    source, settings = _source(design, overrides, settings)
     for grid in compose(source, overrides, **settings)["grid"]:
         for typed in grid.values():
             for level in typed if isinstance(typed, list) else [typed]:

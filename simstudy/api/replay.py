@@ -241,7 +241,7 @@ def _can_draw(design: Design, cell: Settings, block: int, size: int) -> bool:
 
 
 def _draws(design: Design, cell: Settings, block: int, size: int) -> bool:
-    drawing = Step(Steps(design.study, design.seed, cell, ()).generate, "generate", str)
+    drawing = Step(Steps(design.study, design.seed, cell, ()).generate, "generate")
     return not isinstance(drawing(block, size), BaseException)
 
 

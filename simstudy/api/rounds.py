@@ -1,4 +1,4 @@
-"""How many replicates each cell and arm gets, and which are still to do. These functions only read.
+"""How many replicates each cell and arm gets, and which are still to do.
 
 Without `precision` there is one round, of all the replicates. With it, a cell's next round follows from the
 Monte Carlo error of its last, so the answer depends on the design alone.
@@ -15,6 +15,7 @@ from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import key
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.pool import Pool
+from simstudy.engine.execute.runner import Runner
 from simstudy.engine.spans import Span
 from simstudy.engine.store.index import Index
 from simstudy.engine.store.schema import design_table, offsets, with_counts
@@ -23,6 +24,17 @@ from simstudy.summary.summarise import worst_errors
 
 _FIRST_ROUND = 100
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 8.0
+
+
+def compute_share(share: Sequence[Span], runner: Runner) -> list[Span]:
+    """Compute the share's missing rows, round by round. Return its spans at their final length."""
+    finished, waiting = list[Span](), first_rounds(runner.design, share)
+    while True:
+        settled, waiting = follow(runner.design, waiting, runner.store, runner.pool)
+        finished += settled
+        if not waiting:
+            return finished
+        runner.complete(waiting)
 
 
 def first_rounds(design: Design, share: Sequence[Span]) -> list[Span]:

@@ -163,7 +163,8 @@ def by_error(state: Status, failing: pd.DataFrame, title: str) -> str:
         shown = failing[errors == error].head(3)
         lines.append(f"  {error}")
         for name, failed, done in zip(state.describe(shown), shown["failed"], shown["done"], strict=True):
-            lines.append(f"    {name}: {failed:,} of {done:,} failed")
+            _, _, settings = name.partition(" ")
+            lines.append(f"    {failed:,} of {done:,} failed" + (f" at {settings}" if settings else ""))
         if count > len(shown):
             lines.append(f"    and {count - len(shown):,} more")
     if (others := errors.nunique() - _MOST_SHOWN) > 0:

@@ -7,14 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from simstudy.api.computing import compute_share, resumable
-from simstudy.api.rounds import outstanding
+from simstudy.api.rounds import compute_share, outstanding
 from simstudy.engine.design.config import Config
 from simstudy.engine.design.design import Design
 from simstudy.engine.execute import missing, schedule, slurm
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.pool import Pool, progress_bar
-from simstudy.engine.execute.runner import Runner
+from simstudy.engine.execute.runner import Runner, resumable
 from simstudy.engine.spans import Span, count_rows
 from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder

@@ -48,6 +48,7 @@ def trial(design: Design, pool: Pool) -> Trial:
         search = workers[0].call(continue_search, Search.of(design))
         if search.columns is None:
             log.warning(f"{search.first_error.rstrip('.')}. Trying others.")
+            pool.has_shown_a_failure = True
             search = workers[0].call(continue_search, search)
         check_columns(study, search.columns)
         if study.built_in or search.working is None:

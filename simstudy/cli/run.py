@@ -58,7 +58,7 @@ def command(words: tuple[str, ...], multirun: bool, cfg: str | None, dry_run: bo
 
 def _run(design: "Design", options: "Options") -> bool:
     """Run one design and print its results. False if every row failed."""
-    from simstudy.api.run import executed
+    from simstudy.api.execution import executed
     from simstudy.reporting.console import render
 
     with executed(design, options) as (run, all_failed):

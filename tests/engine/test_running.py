@@ -8,8 +8,8 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.api.execution import executed
 from simstudy.api.preparing import prepare
-from simstudy.api.run import executed
 from simstudy.engine.design import axes
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, snapshot, stored, study, summary
 

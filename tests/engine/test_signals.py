@@ -38,7 +38,7 @@ def launch(monkeypatch):
     )
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        [__name__, "simstudy.api.run", "simstudy.reporting.console", "scipy.special"]
+        [__name__, "simstudy.api.execution", "simstudy.reporting.console", "scipy.special"]
     )
 
     def started(*words):
@@ -145,7 +145,7 @@ def test_ctrl_c_while_summarising_keeps_every_row(cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("simstudy.api.run.save_summary", interrupted)
+        patch.setattr("simstudy.api.execution.save_summary", interrupted)
         printed = cli("run", BLOCKS, "out=out", "replicates=100")
     assert printed.status == 130
     assert "run the same command again" in printed.err

@@ -13,8 +13,8 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.api.execution import executed
 from simstudy.api.preparing import prepare
-from simstudy.api.run import executed
 from simstudy.engine.execute import launch, pool
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.replicates import BATCH_BYTES, Simulator

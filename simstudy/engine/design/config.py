@@ -9,7 +9,7 @@ import pandas as pd
 from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.executor_choice import chosen_executor
 from simstudy.engine.design.interpolation import interpolated
-from simstudy.engine.design.keys import KEYS
+from simstudy.engine.design.keys import TOP_LEVEL
 from simstudy.engine.design.layers import Config as Config
 from simstudy.engine.design.layers import Layer, SearchPath, layers_of
 from simstudy.engine.design.overrides import Override, Sweep, bounded, read_override
@@ -54,6 +54,7 @@ def compose(
         _apply(config, layer)
     for change in sorted(changes, key=lambda change: change.key != "executor"):  # it, and then its options
         if not _is_choice(change, search):
+            _require_single(change, search)
             _assign(config, change.key, change.value)
     config["executor"] = chosen_executor(config["executor"], search)
 
@@ -104,9 +105,18 @@ def _is_choice(change: Override, search: SearchPath) -> bool:
     if "." in group or not search.options(group):
         return False
     names = value if isinstance(value, list) and not isinstance(value, Sweep) else [value]
-    if group in (*KEYS, "study", "exclude", "executor"):  # a folder may have such a name by chance
+    if group in TOP_LEVEL and group != "grid":  # a folder may have such a name by chance
         return all(isinstance(name, str) and search.matches(f"{group}/{name}") for name in names)
     return value is None or all(isinstance(name, str) for name in names)
+
+
+def _require_single(change: Override, search: SearchPath) -> None:
+    """Refuse a sweep of a top-level key or a config group. An unknown key is left for the design to name."""
+    key, value = change.key, change.value
+    if not isinstance(value, Sweep) or "." in key or all(isinstance(each, dict) for each in value):
+        return
+    if key in TOP_LEVEL or search.options(key.partition("@")[0]):
+        raise InputError(f"{key} has several values. For one run with each of them, add -m (--multirun).")
 
 
 def _apply(config: Config, layer: Layer) -> None:
@@ -189,8 +199,6 @@ def _assign(config: Config, key: str, value: Any) -> None:
     What is said of the executor is only collected, for `chosen_executor`.
     """
     group, _, inner = key.partition(".")
-    if isinstance(value, Sweep) and not inner and not all(isinstance(each, dict) for each in value):
-        raise InputError(f"{key} has several values. For one run with each of them, add -m (--multirun).")
     if key == "grid" and isinstance(value, dict):
         for axis, levels in value.items():
             _assign(config, f"grid.{axis}", levels)

@@ -13,8 +13,8 @@ from simstudy.engine.design.config import Config
 from simstudy.engine.design.exclusion import Exclusion
 from simstudy.engine.design.executor_options import read_executor
 from simstudy.engine.design.grid import Grid, read_grids
-from simstudy.engine.design.keys import KEYS
-from simstudy.engine.design.study import Settings, Study
+from simstudy.engine.design.keys import KEYS, TOP_LEVEL
+from simstudy.engine.design.study import Settings, Study, place
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown
 
@@ -34,6 +34,7 @@ class Design:
         own_replicates: The number of replicates of each (cell, arm) whose grid sets its own.
         grids: The grids that the cells came from.
         exclusion: The conditions under which a combination of levels is left out.
+        fixed: The axes that have one level in the whole design.
     """
 
     study: Study
@@ -46,6 +47,11 @@ class Design:
     own_replicates: Mapping[tuple[Settings, Settings], int] = field(default_factory=dict)
     grids: Sequence[Grid] = ()
     exclusion: Exclusion = field(default_factory=Exclusion)
+    fixed: Collection[str] = ()
+
+    def place(self, cell: Settings, arm: Settings) -> str:
+        """Words such as " at N=20, method=welch" for a message, naming only the axes that vary."""
+        return place(cell, arm, without=self.fixed)
 
     def replicates_of(self, cell: Settings, arm: Settings) -> int:
         """The number of replicates that this cell and arm get, or with `precision`, the most."""
@@ -121,10 +127,16 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
     if exclusion.conditions:
         resolved["exclude"] = config["exclude"]
     resolved["grid"] = typed[0] if len(typed) == 1 else typed
-    own = _own_replicates(grids, by_grid, top["replicates"])
-    numbers = {name: top[name] for name in ("seed", "replicates", "precision", "timeout")}
+    levels = {name: {level for grid in grids for level in grid.levels[name]} for name in grids[0].levels}
     design = Design(
-        study, cells=cells, config=resolved, own_replicates=own, grids=grids, exclusion=exclusion, **numbers
+        study,
+        cells=cells,
+        config=resolved,
+        own_replicates=_own_replicates(grids, by_grid, top["replicates"]),
+        grids=grids,
+        exclusion=exclusion,
+        fixed=[name for name in levels if len(levels[name]) == 1],
+        **{name: top[name] for name in ("seed", "replicates", "precision", "timeout")},
     )
     out, workers = Path(top["out"]).expanduser(), top["workers"] or cpu_count()
     flags = {name: top[name] for name in ("report", "trust_edits", "overwrite")}
@@ -132,12 +144,11 @@ def read_design(config: Config, study: Study) -> tuple[Design, Options]:
 
 
 def _top_level(config: Config, study: Study, problems: Problems) -> dict[str, Any]:
-    known = ["study", "grid", "executor", "exclude", *KEYS]
     for name in config:
-        if name not in known and axes.python_name(name) in {**study.axes, **study.methods}:
+        if name not in TOP_LEVEL and axes.python_name(name) in {**study.axes, **study.methods}:
             problems.add(f"unknown key {name!r}. It is an axis: did you mean 'grid.{name}'?")
-        elif name not in known:
-            problems.add(unknown("key", name, known))
+        elif name not in TOP_LEVEL:
+            problems.add(unknown("key", name, TOP_LEVEL))
     top = {name: axis.default for name, axis in KEYS.items()}
     for name, axis in KEYS.items():
         if config.get(name) is not None:

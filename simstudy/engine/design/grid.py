@@ -124,7 +124,7 @@ def _read_grid(grid: Config, study: Study, problems: Problems) -> Grid:
 def _levels(name: str, axis: Axis, typed: Any, problems: Problems) -> list[Any]:
     typed, where = axis.default if typed is None else typed, f"grid.{config_name(name)}"
     if typed is REQUIRED or typed == []:
-        problems.add(f"{where} needs at least one value")
+        problems.add(f"{where} needs at least one value: give it in the design, or as {where}=VALUE")
         return []
     levels: dict[Any, None] = {}
     for level in typed if isinstance(typed, list) else [typed]:

@@ -27,3 +27,4 @@ KEYS = {
     "shard": axes.Axis(_shard, str, None),
     "report": axes.flag(True),
 }
+TOP_LEVEL = ("study", "grid", "executor", "exclude", *KEYS)

@@ -1,5 +1,6 @@
 """Reading overrides such as `grid.N=100,200`, whose values follow Hydra's grammar."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ _TEXT_KEYS = re.compile(
     r"out|study|shard|exclude|executor\.(partition|account|time|memory|address|sbatch\..+)"
 )
 _TYPED_VALUE = re.compile(r"null|\[.*|['\"].*['\"]|", re.DOTALL)
-_NUMBER_OR_FLAG = re.compile(r"(?i)0|-?[1-9]\d*|true|false")
+_NUMBER_OR_FLAG = re.compile(r"(?ai)0|-?[1-9]\d*|true|false")
 # Hydra's grammar is ASCII, so any other character passes through it as its code point.
 _NOT_ASCII, _CODE_POINT = re.compile(r"[^\x00-\x7f]"), re.compile(r"_U\+(\d+)_")
 
@@ -97,6 +98,8 @@ def bounded(levels: Iterable[Any]) -> list[Any]:
 
 
 def _value(text: str, typed: str) -> Any:
+    if _NUMBER_OR_FLAG.fullmatch(text):  # the usual override, for which Hydra need not be imported
+        return json.loads(text.lower())
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.core.override_parser.types import QuotedString, RangeSweep
     from hydra.errors import HydraException

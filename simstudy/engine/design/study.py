@@ -1,9 +1,10 @@
 """The protocol that every study follows, built in or the user's own."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from simstudy.engine.design.axes import Axis, Level, config_name, inferred, python_name
@@ -40,16 +41,13 @@ class Settings:
         return isinstance(other, Settings) and self._key == other._key
 
     def __repr__(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in labels(self).items() if value is not None)
+        return ", ".join([f"{name}={value}" for name, value in labels(self).items() if value is not None])
 
 
-def key(settings: Settings) -> str:
-    """The `cell_id` of a cell, or the `arm_id` of an arm."""
-    return settings._key
-
-
-def values(settings: Settings) -> Mapping[str, Any]:
-    return settings._values
+key: Callable[[Settings], str] = attrgetter("_key")
+"""Gives the `cell_id` of a cell, or the `arm_id` of an arm."""
+values: Callable[[Settings], Mapping[str, Any]] = attrgetter("_values")
+"""Gives the level of each axis of a cell or arm."""
 
 
 def labels(settings: Settings) -> dict[str, Any]:
@@ -57,10 +55,10 @@ def labels(settings: Settings) -> dict[str, Any]:
     return {name: v.label if isinstance(v, Level) else v for name, v in values(settings).items()}
 
 
-def place(*settings: Settings) -> str:
+def place(*settings: Settings, without: Collection[str] = ()) -> str:
     """Words such as " at N=20, method=welch" for a message. Empty for a study without axes."""
-    levels = [(name, level) for each in settings for name, level in labels(each).items() if level is not None]
-    named = ", ".join(f"{config_name(name)}={level}" for name, level in levels)
+    levels = {name: level for each in settings for name, level in labels(each).items() if level is not None}
+    named = ", ".join(f"{config_name(name)}={levels[name]}" for name in levels if name not in without)
     return f" at {named}" if named else ""
 
 

@@ -4,23 +4,21 @@ import atexit
 import gc
 import os
 import signal
-import site
 import socket
 import sys
-import sysconfig
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from typing import Any
 
-from simstudy.engine.execute import surroundings
+from simstudy.engine.execute import libraries, surroundings
 
 WORKER = "simstudy.engine.execute.serving"
 STANDARD_STREAMS = {"stdout": 1, "stderr": 2}
 _WORKER_SOCKETS = 2
-_libraries: dict[str, Any] = {}  # in a fork, the modules that the server had imported
+_libraries: dict[str, Any] = {}  # the modules that the server has imported
+_libraries[""] = _libraries  # a frozen cycle is never freed
 
 
 def serve(descriptor: int) -> None:
@@ -33,8 +31,6 @@ def serve(descriptor: int) -> None:
             descriptors = _answer_until_forked(ours, connection)
         except (EOFError, ConnectionError):
             os._exit(0)
-    _libraries.update({name: each for name, each in sys.modules.items() if not name.startswith("simstudy")})
-    _libraries[""] = _libraries  # a frozen cycle is never freed
     gc.freeze()  # or each collection would scan, and so copy, all that the server has imported
     gc.enable()
     for given, (name, number) in zip(descriptors[_WORKER_SOCKETS:], STANDARD_STREAMS.items(), strict=True):
@@ -62,11 +58,12 @@ def _answer_until_forked(ours: socket.socket, connection: Connection) -> list[in
     threaded = None
     while True:
         request, argument = connection.recv()
-        if request == "import":
-            given, modules = argument
+        if request == "load":
+            given, wanted = argument
             with suppress(OSError):
                 surroundings.enter(given)
-            threaded = threaded or import_libraries(modules)
+            threaded = threaded or load_libraries(wanted)
+            _libraries.update({n: each for n, each in sys.modules.items() if not n.startswith("simstudy")})
         elif request == "wait":
             connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
         else:
@@ -90,17 +87,13 @@ def _forked() -> int | OSError:
     return pid
 
 
-def import_libraries(modules: Sequence[str]) -> str | None:
-    """Import those modules that are installed. Return the first package that starts a thread, if one does."""
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    for module in [module for module in modules if module not in sys.modules]:
-        package = module.partition(".")[0]
+def load_libraries(wanted: Sequence[libraries.Library]) -> str | None:
+    """Load those that are installed. Return the first package that starts a thread, if one does."""
+    for library in [each for each in wanted if each not in sys.modules]:
         with suppress(Exception, SystemExit):  # a worker will meet the same error, and report it
-            spec = find_spec(package)
-            if package == "simstudy" or (spec and str(spec.origin).startswith(installed)):
-                import_module(module)
+            libraries.load(library)
         if has_threads():
-            return package
+            return libraries.package_of(library)
     return None
 
 

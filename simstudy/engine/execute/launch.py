@@ -26,6 +26,7 @@ from typing import Any
 
 from simstudy.engine.execute import fork_server, interrupts, surroundings
 from simstudy.engine.execute.fork_server import STANDARD_STREAMS, WORKER
+from simstudy.engine.execute.libraries import Library, package_of
 
 HAS_FORK_SERVER = sys.platform == "linux"
 _ALWAYS_NEEDED = (
@@ -36,7 +37,8 @@ _ALWAYS_NEEDED = (
     "simstudy.engine.execute.tasks",
     "simstudy.engine.simulate.observation",
     "simstudy.engine.simulate.trial",
-    "simstudy.userstudy.load",
+    "simstudy.studies",
+    "simstudy.summary.evaluate",
 )
 
 _lock = threading.RLock()
@@ -68,16 +70,16 @@ def start_server() -> None:
         _fork_server()
 
 
-def preload(modules: Sequence[str]) -> None:
-    """Have the fork server, if it has started, import these modules in the background to spare the workers.
+def preload(libraries: Sequence[Library]) -> None:
+    """Have the fork server, if it has started, load these libraries in the background to spare the workers.
 
     Call this before running a user's code. Names that are not those of installed libraries are ignored.
     """
     if _may_fork:
-        _fork_server_from_here(modules)
+        _fork_server_from_here(libraries)
     with _lock:
         if server := _servers.get(os.getpid()):
-            server.preload(modules)
+            server.preload(libraries)
 
 
 def start(sockets: Sequence[socket.socket]) -> "Process":
@@ -100,7 +102,7 @@ def _end_forkable() -> None:
 
 def _fork_server() -> "ForkServer | None":
     _end_forkable()
-    if not HAS_FORK_SERVER or any(name.partition(".")[0] in _start_threads for name in _ALWAYS_NEEDED):
+    if not HAS_FORK_SERVER or any(package_of(name) in _start_threads for name in _ALWAYS_NEEDED):
         return None
     if os.getpid() not in _servers:
         ours, theirs = _sockets()
@@ -111,9 +113,9 @@ def _fork_server() -> "ForkServer | None":
     return _servers[os.getpid()]
 
 
-def _fork_server_from_here(modules: Sequence[str]) -> None:
-    """Import the modules, and fork the server. If that started a thread, start a new Python instead."""
-    fork_server.import_libraries([*_ALWAYS_NEEDED, *modules])
+def _fork_server_from_here(libraries: Sequence[Library]) -> None:
+    """Load the libraries, and fork the server. If that started a thread, start a new Python instead."""
+    fork_server.load_libraries([*_ALWAYS_NEEDED, *libraries])
     _end_forkable()
     interrupts.check()
     if fork_server.has_threads():
@@ -192,17 +194,19 @@ class ForkServer:
 
     def __init__(self, process: Process, ours: socket.socket) -> None:
         self._socket, self._connection = ours, Connection(os.dup(ours.fileno()))
-        self._asked: set[str] = set()
+        self._asked: set[Library] = set()
         self._has_answered = False
         self.preload(_ALWAYS_NEEDED)
         weakref.finalize(self, _stop_server, process, os.getpid())
 
-    def preload(self, modules: Iterable[str]) -> None:
-        new = [m for m in modules if m not in self._asked and m.partition(".")[0] not in _start_threads]
+    def preload(self, libraries: Iterable[Library]) -> None:
+        new = [
+            each for each in libraries if each not in self._asked and package_of(each) not in _start_threads
+        ]
         self._asked.update(new)
         if new:
             with suppress(OSError):  # `fork` deals with a server that has died
-                self._connection.send(("import", (surroundings.current(), new)))
+                self._connection.send(("load", (surroundings.current(), new)))
 
     def fork(self, sockets: Sequence[socket.socket]) -> Process | None:
         """Start a worker, or return None if this server has died or has threads, and must be replaced."""

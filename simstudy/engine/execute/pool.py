@@ -58,6 +58,7 @@ class Pool:
         self._idle: list[Worker] = []
         self._lock = threading.Lock()
         self._seconds_alone, self._is_parallel, self._is_closed = 0.0, False, False
+        self.has_shown_a_failure = False
 
     def __enter__(self) -> Self:
         self._limits = threadpool_limits(1)  # as in workers, since a threaded BLAS would round differently
@@ -68,7 +69,8 @@ class Pool:
         try:
             self.close()
         finally:
-            gc.unfreeze()
+            if not on_command_line.get():  # a program that goes on must be able to free its own cycles
+                gc.unfreeze()
             self._limits.restore_original_limits()
 
     def close(self) -> None:

@@ -1,15 +1,17 @@
 """Computing what is missing: hand tasks to a pool, and commit the files that its workers finish."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 from joblib import cpu_count
 
-from simstudy.engine.design.study import key, place
-from simstudy.engine.execute import missing, schedule, tasks
+from simstudy import atomic
+from simstudy.engine.design.study import key
+from simstudy.engine.execute import interrupts, missing, schedule, tasks
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.pool import Pool, progress_bar
 from simstudy.engine.spans import Batch, Span, count_rows
@@ -33,7 +35,7 @@ class Runner:
         self.pool, self.store, self.writer, self.design = pool, store, writer, pool.design
         self._journal = store.journal_of(writer)
         self._costs, self._bar = Costs(self.design.study), progress_bar(progress)
-        self.rows, self._has_failed = 0, False
+        self.rows = 0
 
     def __enter__(self) -> Self:
         return self
@@ -99,10 +101,10 @@ class Runner:
         self.store.commit(report.staged)
         for batch in report.batches:
             self.store.commit(self._journal.append(batch))
-        if report.first_error and not self._has_failed:
-            self._has_failed = True
+        if report.first_error and not self.pool.has_shown_a_failure:
+            self.pool.has_shown_a_failure = True
             span, error = report.first_error
-            where = f"replicate {span.start}{place(span.cell, span.arms[0])}"
+            where = f"replicate {span.start}{self.design.place(span.cell, span.arms[0])}"
             self._bar.clear()
             log.warning(f"First failure, in {where}: {error}. Going on.")
         for i, start, stop, seconds, failures in report.done:
@@ -119,3 +121,14 @@ class Runner:
             self.store.commit(staged)
         self.store.adopt(lambda writer: writer == self.writer)
         self.store.scan()
+
+
+@contextmanager
+def resumable(run: Path) -> Iterator[None]:
+    """Say how to go on after a signal, a full disk or a read-only folder."""
+    try:
+        with interrupts.watching(), atomic.explained(run):
+            yield
+    except (KeyboardInterrupt, interrupts.Terminated):
+        log.warning(f"Stopped. Finished work is saved in {run}; run the same command again to go on.")
+        raise

@@ -18,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from simstudy.engine.execute import interrupts, surroundings
+from simstudy.engine.execute import interrupts, libraries, surroundings
 from simstudy.engine.simulate import watch
 from simstudy.errors import on_command_line
 
@@ -28,21 +28,24 @@ def serve(requests: int, lifeline: int) -> None:
 
     The first message sets the worker up. Each later one is a function, its arguments, and the verdicts on
     calls of the study that have crashed or hung. Each reply also says how long the worker has spent on
-    one-off work, and which modules it has newly imported, so that the fork server can import them too.
+    one-off work, and which libraries it has newly loaded, so that the fork server can load them too.
     """
-    connection, known = Connection(requests), set(sys.modules)
+    connection, news = Connection(requests), libraries.newly_loaded()
+    next(news)
     _detach(connection, lifeline)
+    is_built_in = False
     with suppress(EOFError, ConnectionError), interrupts.watching():
         design = cache(partial(_load, _set_up(**connection.recv())))
-        reply_to(design)  # now, while the supervisor does other things. An error comes again when asked.
+        with suppress(Exception, SystemExit):  # it comes again with the first request
+            is_built_in = design().study.built_in
         while True:
             reply = reply_to(partial(_answer, design, connection.recv_bytes()))
             watch.clear_board()
             for stream in filter(None, (sys.stdout, sys.stderr)):  # the study may have printed
                 stream.flush()
-            imported = [name for name in list(sys.modules) if name not in known]
-            known.update(imported)
-            connection.send((reply, watch.current.untimed_seconds, imported))
+            connection.send((reply, watch.current.untimed_seconds, next(news)))
+    if is_built_in:  # it has no files to flush, and Python's own exit takes as long as a worker's start
+        os._exit(0)
 
 
 def reply_to(call: Callable[[], Any]) -> bytes:

@@ -143,9 +143,9 @@ class Worker:
                     return call
                 if call.began and not self._timeout:
                     self._warn_if_slow(call, now - call.began)
-            reply, self.start_seconds, imported = self._connection.recv()
-            if imported:
-                launch.preload(imported)
+            reply, self.start_seconds, libraries = self._connection.recv()
+            if libraries:
+                launch.preload(libraries)
             return reply
         self._lifeline.poll(_SECONDS_TO_STOP)  # let it end by its own cause
         return None

@@ -13,7 +13,7 @@ from simstudy.engine.simulate.outcomes import describe, snapshot
 from simstudy.engine.simulate.preparation import preparation
 from simstudy.engine.simulate.streams import GLOBAL_GENERATORS, GlobalSeeding, stream
 from simstudy.engine.simulate.values import SCALARS
-from simstudy.engine.simulate.watch import Step, attempt
+from simstudy.engine.simulate.watch import Step, as_failure
 
 ArmResult = tuple[Any, str | None]
 """What an arm's analysis returned, or the exception that it raised, and its first warning."""
@@ -46,9 +46,10 @@ class Steps:
         self._to_prepare = study.prepare is not None
         self._preparing_warning: str | None = None
         self._bind_functions()
-        self._drawing = self._step(self.generate, "generate")
-        self._all_arms = self._step(self._analyse_all, "all")
-        self.each_arm = [self._step(self.analyse, f"arm {key(arm)}", arm) for arm in arms]
+        self._words = f"{key(cell)} {cell}"
+        self._drawing = Step(self.generate, "generate", self._words)
+        self._all_arms = Step(self._analyse_all, "all", self._words)
+        self.each_arm = self._step_for_each_arm(self.analyse, "arm")
         self.sizes: list[int] = []
 
     def _bind_functions(self, **prepared: Any) -> None:
@@ -64,9 +65,9 @@ class Steps:
         wanted = [name for name in self.study.parameters[step] if python_name(name) in offered]
         return partial(getattr(self.study, step), **{name: offered[python_name(name)] for name in wanted})
 
-    def _step(self, function: Callable[..., Any], name: str, arm: Settings | str = "") -> Step:
-        cell = self.cell
-        return Step(function, name, lambda: f"{key(cell)} " + ", ".join(filter(None, (str(cell), str(arm)))))
+    def _step_for_each_arm(self, function: Callable[..., Any], name: str) -> list[Step]:
+        opening = f"{self._words}, " if values(self.cell) else self._words
+        return [Step(function, f"{name} {key(arm)}", f"{opening}{arm}") for arm in self.arms]
 
     def _prepare(self) -> None:
         prepared = preparation(self.study, self._bound("prepare", {}), self._seed, self._cell_id)
@@ -143,12 +144,15 @@ class Steps:
 
     @cached_property
     def _replicate_steps(self) -> list[Step]:
-        return [self._step(self.analyse_replicate, f"replicate {key(arm)}", arm) for arm in self.arms]
+        return self._step_for_each_arm(self.analyse_replicate, "replicate")
 
     def _copy(self, data: Any, block: int, size: int, caught: list[Any]) -> Any:
         """Data that one arm may sort in place. What has no copy, such as an iterator, is drawn again."""
-        own = attempt(_copied, data)
-        return self._drawn_again(block, size, caught) if isinstance(own, BaseException) else own
+        try:
+            return _copied(data)
+        except (Exception, SystemExit) as error:
+            as_failure(error)
+            return self._drawn_again(block, size, caught)
 
     def _drawn_again(self, block: int, size: int, caught: list[Any]) -> Any:
         data = self._drawing(block, size)

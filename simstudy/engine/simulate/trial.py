@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.engine.design.design import Design
-from simstudy.engine.design.study import Settings, Study, key, place
+from simstudy.engine.design.study import Settings, Study, key
 from simstudy.engine.simulate import values
 from simstudy.engine.simulate.matching import require_matching
 from simstudy.engine.simulate.outcomes import Outcome, TimedOut, describe
@@ -92,8 +92,8 @@ def continue_search(design: Design, search: Search) -> Search:
                     + _reason(steps, block, outcomes[0].result)
                 )
             if search.first_error is None:
-                error = _failure(outcomes[0].result)
-                return replace(search, first_error=f"Replicate 0{place(cell, arms[0])} failed: {error}")
+                where, error = design.place(cell, arms[0]), _failure(outcomes[0].result)
+                return replace(search, first_error=f"Replicate 0{where} failed: {error}")
             is_costly = search.lost > _FURTHER_TRIES and block > 0  # each lost call costs a process
             if is_costly or (declared and (search.lost or search.calls >= _CALLS_FOR_A_MISTAKE)):
                 break

@@ -14,7 +14,6 @@ from simstudy.engine.store.columns import per_parameter
 
 SCALARS = frozenset({float, int, bool, str, type(None), np.float64, np.int64, np.bool_})
 _FLOATS = frozenset({float, np.float64})
-_FLOAT64 = np.dtype(float)
 _TYPE_OF_KIND = {"b": "bool", "U": "str", "T": "str", "i": "float", "u": "float", "f": "float"}
 _KINDS_HELD = {"bool": "b", "int": "biu", "float": "biuf", "unknown": "biufUT"}
 
@@ -52,11 +51,9 @@ def frozen(value: Any) -> Any:
     if isinstance(value, dict) and _FLOATS.issuperset(map(type, value.values())):
         return Floats(tuple(value), _packer(len(value))(*value.values()))
     if hasattr(type(value), "iloc"):
-        if value.ndim == 1 and value.dtype is _FLOAT64:  # the usual Series, at half the cost
-            return Labelled((_labels(value.index),), value.to_numpy().copy())
         values = value.values
         values = values.copy() if type(values) is np.ndarray else value.to_numpy(object, na_value=None)
-        return Labelled(tuple(map(_labels, value.axes)), values)
+        return Labelled((_labels(value.index),) if values.ndim == 1 else (*map(_labels, value.axes),), values)
     if isinstance(value, Mapping):
         return {name: each if type(each) in SCALARS else frozen(each) for name, each in value.items()}
     if _is_absent(value):

@@ -48,7 +48,7 @@ class Call(NamedTuple):
     @property
     def settings(self) -> str:
         """The id of the cell, then its settings and those of the arm."""
-        return self.label[4:].rstrip(b"\0").decode(errors="ignore")
+        return self.label[4:].rstrip(b"\0").decode(errors="ignore").rstrip(", ")
 
 
 class _Watch:
@@ -87,12 +87,12 @@ def _history(label: bytes) -> _History:
 class Step:
     """One of a study's functions, for one cell and arm. `seconds` lists the time that each call took."""
 
-    def __init__(self, function: Callable[..., Any], identity: str, describe: Callable[[], str]) -> None:
-        self.function, self.label = function, b""
+    def __init__(self, function: Callable[..., Any], identity: str, words: str = "") -> None:
+        """`identity` tells it from the cell's other steps. `words` are the cell's id, and the settings."""
+        self.function = function
         self.seconds: list[float] = []
-        if current.board is not None:
-            label = zlib.crc32(identity.encode()).to_bytes(4) + describe().encode(errors="replace")
-            self.label = label[:_LABEL_BYTES].ljust(_LABEL_BYTES, b"\0")
+        label = zlib.crc32(identity.encode()).to_bytes(4) + words.encode(errors="replace")
+        self.label = label[:_LABEL_BYTES].ljust(_LABEL_BYTES, b"\0")
         self._history = _history(self.label)
 
     def __call__(self, block: int, *arguments: Any) -> Any:
@@ -106,7 +106,10 @@ class Step:
         untimed_before, began = current.untimed_seconds, perf_counter()
         if board is not None:
             BOARD.pack_into(board, 0, began, history.seconds / (history.calls or 1), block, self.label)
-        result = attempt(self.function, block, *arguments)
+        try:
+            result = self.function(block, *arguments)
+        except (Exception, SystemExit) as error:
+            result = as_failure(error)
         seconds = perf_counter() - began - (current.untimed_seconds - untimed_before)
         if board is not None:
             _BEGAN.pack_into(board, 0, 0.0)
@@ -121,23 +124,18 @@ def clear_board() -> None:
     _BEGAN.pack_into(current.board, 0, 0.0)
 
 
-def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Return the function's result, or its exception. A fault of the machine is raised instead."""
-    try:
-        return function(*arguments)
-    except (MemoryError, MachineError):
-        raise
-    except (Exception, SystemExit) as error:
-        if current.is_fork:
-            raise
-        interrupts.check()
-        if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno):
-            # Stored as a failed row, this error would stay after its cause had been put right.
-            raise InputError(
-                f"the study cannot work on this machine: {describe(error)}. "
-                "Put that right, and run the same command again. The stored rows are safe."
-            ) from None
-        return error.with_traceback(None)
+def as_failure(error: BaseException) -> BaseException:
+    """Return a study's exception, to be stored as a failed row. A fault of the machine is raised instead."""
+    if current.is_fork or isinstance(error, MemoryError | MachineError):
+        raise error
+    interrupts.check()
+    if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno):
+        # Stored as a failed row, this error would stay after its cause had been put right.
+        raise InputError(
+            f"the study cannot work on this machine: {describe(error)}. "
+            "Put that right, and run the same command again. The stored rows are safe."
+        ) from None
+    return error.with_traceback(None)
 
 
 @contextmanager

@@ -58,8 +58,13 @@ def call(script: Script, function: str, seed: Encoded, arguments: Encoded, *, co
     for message in reply["warnings"]:
         warnings.warn(message, RWarning, stacklevel=3)
     if "error" in reply:
-        raise _exception(reply)(reply["error"])
+        raise _exception(reply)(_with_remedy(reply))
     return reply["value"]
+
+
+def _with_remedy(reply: dict[str, Any]) -> str:
+    remedy = f'. In R: install.packages("{reply["lacks_package"]}")' if reply.get("lacks_package") else ""
+    return f"{reply['error']}{remedy}"
 
 
 def _exception(reply: dict[str, Any]) -> type[Exception]:
@@ -112,7 +117,7 @@ class _Process:
         except RError as error:
             reply = {"error": error}
         if "error" in reply:
-            raise ImportError(f"R cannot load {self.script.path}: {reply['error']}")
+            raise ImportError(f"R cannot load {self.script.path}: {_with_remedy(reply)}")
         return reply["value"]
 
     def ask(self, *request: Any) -> dict[str, Any]:

@@ -29,6 +29,7 @@ local(envir = new.env(parent = baseenv()), {
 
   # set.seed has only 2^32 states, so the two usual generators have their whole state filled with `words`.
   seed <- function(words) {
+    if (generator[1] == 10403L) return(assign(".Random.seed", c(10403L, 624L, words), globalenv())) # R's default
     assign(".Random.seed", generator, globalenv())
     set.seed(words[1])
     state <- globalenv()$.Random.seed
@@ -113,7 +114,7 @@ local(envir = new.env(parent = baseenv()), {
       tryInvokeRestart("muffleWarning")
     }
     failed <- function(e) {
-      list(error = enc2utf8(conditionMessage(e)), lacks_package = inherits(e, "packageNotFoundError"))
+      list(error = enc2utf8(conditionMessage(e)), lacks_package = if (inherits(e, "packageNotFoundError")) e$package)
     }
     step <- steps[[request[[1]]]]
     reply <- tryCatch(list(value = withCallingHandlers(do.call(step, request[-1]), warning = note)), error = failed)

@@ -48,7 +48,9 @@ def study_of(path: Path) -> SimpleNamespace:
     script = _intercepted(path.expanduser())
     try:
         return _study(script)
-    except (ImportError, RError) as error:
+    except ImportError as error:  # which names the script
+        raise InputError(str(error)) from None
+    except RError as error:
         raise InputError(f"{path}: {error}") from None
 
 
