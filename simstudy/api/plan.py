@@ -25,6 +25,9 @@ from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.summary import declared
 from simstudy.summary.measure import Measure
 
+SAMPLE_SIZES = ("N", "n", "sample_size")
+"""The names by which an axis is taken for the sample size, in order of preference."""
+
 
 def plan(
     design: Any = None,
@@ -34,11 +37,11 @@ def plan(
     limit: float = 10_000,
     measure: str | None = None,
     parameter: str | Sequence[str] = (),
-    axis: str = "N",
+    axis: str | None = None,
     progress: bool = True,
     **settings: Unpack[DesignKeys],
 ) -> pd.DataFrame:
-    """Find the smallest N, or level of another axis, at which each cell and arm reaches a target.
+    """Find the smallest N, or level of another axis, at which each cell and method reaches a target.
 
     Nothing is stored. The measure must rise or fall steadily along the axis.
 
@@ -50,7 +53,8 @@ def plan(
         limit: The largest level to try. A negative limit searches a real-valued axis downwards from 0.
         measure: The measure's name: by default `power`, or else the study's first rate with no nominal value.
         parameter: For a measure with parameters, the one to plan for, or several. By default, each in turn.
-        axis: The axis to solve along, whose levels are whole or real numbers.
+        axis: The axis to solve along, whose levels are whole or real numbers. By default it is the
+            sample size: `N`, or else `n` or `sample_size`.
         progress: Whether to show a progress bar on standard error.
 
     Returns:
@@ -69,7 +73,7 @@ def plan(
     """
     _check_keywords(settings)
     config, study = config_and_study(design, overrides, settings)
-    scale, start = _scale(config, study, config_name(axis), limit)
+    scale, start = _scale(config, study, config_name(axis or _sample_size_axis(study)), limit)
     grids = [grid | {scale.name: start} for grid in config["grid"]]
     base, options = read_design(config | {"grid": grids}, study)
     name = python_name(scale.name)
@@ -80,16 +84,22 @@ def plan(
     with Pool(base, options.workers) as pool:
         columns = trial(base, pool).columns
         goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
-        scale = replace(scale, rises=goal.is_power and scale.name == "N")
+        scale = replace(scale, rises=goal.is_power and scale.name == _sample_size_axis(study))
         searches = [
-            (i, replace(search, parameter=each, errors={}, unconfirmed={}))
+            (i, replace(search, parameter=each, errors={}))
             for i, search in enumerate(_searches(base, goal, scale))
             for each in parameters_of(search, columns, pool)
         ]
         if parameter:
             searches = _of_parameters(searches, [parameter] if isinstance(parameter, str) else parameter)
         answers = run_searches([search for _, search in searches], columns, pool, progress)
-    return _table(base, searches, answers)
+    table = _table(base, searches, answers)
+    table.attrs["given"] = [python_name(name) for grid in config["grid"] for name in grid]
+    return table
+
+
+def _sample_size_axis(study: Study) -> str:
+    return next((name for name in SAMPLE_SIZES if python_name(name) in study.axes), "N")
 
 
 def _check_keywords(settings: Mapping[str, Any]) -> None:
@@ -179,7 +189,7 @@ def _measure(study: Study, results: Mapping[str, str], name: str | None) -> Meas
     chosen = measures[name or ("power" if "power" in measures else rates[0])]
     if chosen.over or chosen.kind == "frequencies":
         raise InputError(
-            f"plan needs one value from each cell and arm's own rows, which {chosen.name} is not"
+            f"plan needs one value from each cell and method's own rows, which {chosen.name} is not"
         )
     return chosen
 

@@ -21,7 +21,6 @@ from simstudy.summary.lines import estimates
 from simstudy.summary.measure import Measure
 
 _FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 3
-_CONFIRMING = 9  # times as many replicates confirm an end of the interval that a few have decided
 Rows = list[pa.Table]
 """A span's rows, in one table for each of its arms."""
 Measured = tuple[float, float, int]
@@ -84,7 +83,6 @@ class Search:
         arms: The arm to plan for, and then any others that the measure needs, such as its reference.
         parameter: The parameter to plan for, if the measure has one value for each.
         errors: For each point tried, the error if every replicate failed there, and else None.
-        unconfirmed: The points that a small share of the replicates allowed has decided, and how many.
         measured: Every parameter's measure, by cell and number of replicates. One arm's searches share it.
     """
 
@@ -96,7 +94,6 @@ class Search:
     replicates: int
     parameter: str | None = None
     errors: dict[int, str | None] = field(default_factory=dict)
-    unconfirmed: dict[int, int] = field(default_factory=dict)
     measured: dict[tuple[Settings, int], _Measures] = field(default_factory=dict)
     why_not: str | None = None
 
@@ -111,11 +108,7 @@ class Search:
 
     def _next_point(self, trials: dict[int, Trial]) -> int | None:
         if trials and (direction := self._direction(trials)):
-            rising = _rising(trials, direction)
-            # Luck in an early look would close the interval round a wrong point, so its ends are tried again.
-            below, _, above = crossing.bracket(rising)
-            ends = (end for end in (below, above) if end in self.unconfirmed)
-            return crossing.next_point(rising, self.scale.last) or next(ends, None)
+            return crossing.next_point(_rising(trials, direction), self.scale.last)
         points = chain(self.scale.ladder(), _towards_edges(trials))
         return next((point for point in points if point not in trials), None)
 
@@ -124,20 +117,19 @@ class Search:
         cell, goal = self.cell_at(self.scale.level(point)), self.goal
         if cell is None:
             return Trial(BELOW)
-        block, most, done = self.design.study.block(cell), goal.most(self.replicates), 0
-        earlier = self.unconfirmed.pop(point, 0)
-        first = _CONFIRMING * earlier or (_FIRST_RATE_LOOK if goal.measure.is_rate else _FIRST_LOOK)
+        study, most, done = self.design.study, goal.most(self.replicates), 0
+        block, wanted = study.block(cell), _FIRST_RATE_LOOK if goal.measure.is_rate else _FIRST_LOOK
         tables: Rows = []
         while True:
-            stop = min(most, block * math.ceil(max(first, done * _GROWTH) / block))
+            # A block that is begun is drawn again at the next look, so only a small start of one pays.
+            is_small_start = study.part_blocks and wanted * _GROWTH <= min(block, most)
+            stop = wanted if is_small_start else min(most, block * math.ceil(wanted / block))
             new = yield Span(cell, self.arms, done, stop)
             tables = [joined(pair) for pair in zip(tables, new, strict=True)] if tables else new
-            trial, done = self._judged(point, cell, tables, last=stop == most), stop
-            if trial.side != CLOSE or done == most:
-                break
-        if not earlier and _CONFIRMING * done <= most and trial.error > 0:
-            self.unconfirmed[point] = done
-        return trial
+            trial = self._judged(point, cell, tables, last=stop == most)
+            if trial.side != CLOSE or stop == most:
+                return trial
+            done, wanted = stop, stop * _GROWTH
 
     def _judged(self, point: int, cell: Settings, tables: Rows, *, last: bool) -> Trial:
         goal, rows = self.goal, tables[0]

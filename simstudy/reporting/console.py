@@ -1,19 +1,23 @@
 """The text that the commands print, above all that with which a run ends."""
 
 from textwrap import fill, indent
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.data.cells import shown
 from simstudy.data.display import aligned
+from simstudy.engine.design.axes import config_name
 from simstudy.errors import counted, listing
 from simstudy.reporting import tables
 from simstudy.reporting.abstract import abstract, levels_of_note
+from simstudy.reporting.labels import labelled, measure_label, varying
 from simstudy.reporting.selection import Choices, failures_of, timing_of, views
 from simstudy.summary.run import Run
 
 _WIDTH = 110
+_LONGEST_LEVEL = 20  # characters. A heading leaves out longer levels, such as a model's syntax
 
 
 def render(run: Run) -> str:
@@ -96,6 +100,33 @@ def estimates(table: pd.DataFrame) -> str:
     shown_table["measure"] = shown_table["measure"].mask(shown_table["measure"].duplicated(), "")
     counts = table["replicates"].map(str).to_numpy()
     return text(shown_table.assign(**{"estimate (MCSE) [95% interval]": values, "replicates": counts}))
+
+
+def planned(table: pd.DataFrame, axis: str, measure: str, target: float, given: list[str]) -> str:
+    """What `plan` found. The heading names the method, and those fixed levels that the design has `given`."""
+    design = table.iloc[:, :-4]
+    fixed = [
+        name
+        for name in design
+        if name in (*given, "method", "parameter") and design[name].nunique(dropna=False) == 1
+        if len(shown(design[name].iloc[0])) <= _LONGEST_LEVEL or name == "parameter"
+    ]
+    answers = [
+        f"{_level(found)} [{_level(lower) or 'under the limit'}, {_level(upper) or 'over the limit'}]"
+        if status == "found"
+        else status
+        for found, lower, upper, status in table.iloc[:, -4:].itertuples(index=False)
+    ]
+    subject = f"smallest {axis}" if table.columns[-4] == "n_obs" else axis
+    heading = f"The {subject} for {measure_label(measure)} {target:g}"
+    if levels := labelled(design.head(1), fixed).iloc[0]:
+        heading += f" ({levels})"
+    body = design[varying(design, list(design.columns))].astype(object).map(shown).rename(columns=config_name)
+    return f"{_wrapped(heading)}:\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"
+
+
+def _level(value: Any) -> str:
+    return shown(float(f"{value:.4g}") if isinstance(value, float) else value)
 
 
 def text(table: pd.DataFrame) -> str:

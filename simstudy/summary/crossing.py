@@ -14,7 +14,11 @@ from scipy import special
 
 BELOW, CLOSE, ABOVE = -1, 0, 1
 # One-sided levels. Only the few points nearest the crossing can be misjudged, which leaves over 95% in all.
-_EARLY_LEVEL, _LAST_LEVEL = 0.001, 0.01
+_EARLY_LEVEL, _LAST_LEVEL, _LINE_LEVEL = 0.001, 0.02, 0.005
+# Distances from the target, in Monte Carlo errors of the most precise trial.
+_LINEAR = 12  # within which the measure is taken for a line
+_DECISIVE = 2.9  # at which a trial is likely to be decided
+_WORTH_A_TRIAL = 1.3  # the least by which another trial should move an end of the interval
 
 
 class Trial(NamedTuple):
@@ -24,14 +28,16 @@ class Trial(NamedTuple):
         side: `BELOW`, `CLOSE` or `ABOVE`.
         excess: The estimate less the target, on the probit scale for a rate. NaN if there is no estimate.
         error: The Monte Carlo error of `excess`.
+        varies: Whether the replicates differed at all.
     """
 
     side: int
     excess: float = math.nan
     error: float = math.nan
+    varies: bool = False
 
     def mirrored(self) -> "Trial":
-        return Trial(-self.side, -self.excess, self.error)
+        return self._replace(side=-self.side, excess=-self.excess)
 
 
 class Crossing(NamedTuple):
@@ -40,6 +46,27 @@ class Crossing(NamedTuple):
     point: int | None
     lower: int
     upper: int | None
+
+
+class Line(NamedTuple):
+    """The excess as a line in √point.
+
+    Attributes:
+        trial_error: The Monte Carlo error of the most precise trial.
+        crossing_error: That of the line's height where it crosses the target.
+    """
+
+    slope: float
+    intercept: float
+    trial_error: float
+    crossing_error: float
+
+    def point_at(self, excess: float) -> float:
+        return max((excess - self.intercept) / self.slope, 0) ** 2
+
+    def errors_at(self, point: int) -> float:
+        """The excess at a point, as a multiple of `trial_error`."""
+        return (self.intercept + self.slope * math.sqrt(point)) / self.trial_error
 
 
 def rate_trial(successes: int, replicates: int, target: float, *, last: bool) -> Trial:
@@ -52,14 +79,14 @@ def rate_trial(successes: int, replicates: int, target: float, *, last: bool) ->
     probit = special.ndtri(rate)
     error = math.sqrt(2 * math.pi * rate * (1 - rate) / replicates) * math.exp(probit**2 / 2)
     tails = special.bdtr(successes, replicates, target), special.bdtrc(successes - 1, replicates, target)
-    return Trial(_side(*tails, last), probit - special.ndtri(target), error)
+    return Trial(_side(*tails, last), probit - special.ndtri(target), error, 0 < successes < replicates)
 
 
 def estimate_trial(estimate: float, error: float, target: float, *, last: bool) -> Trial:
     """Test any other measure against the target, taking its estimate to be normal."""
     excess = estimate - target
     z = excess / error if error else np.sign(excess) * 10
-    return Trial(_side(special.ndtr(z), special.ndtr(-z), last), excess, error)
+    return Trial(_side(special.ndtr(z), special.ndtr(-z), last), excess, error, error > 0)
 
 
 def direction(trials: Mapping[int, Trial]) -> int | None:
@@ -74,28 +101,67 @@ def direction(trials: Mapping[int, Trial]) -> int | None:
 
 def next_point(trials: Mapping[int, Trial], limit: int) -> int | None:
     """The point to try next for a rising measure, or None when these replicates can narrow it no more."""
-    below, close, above = bracket(trials)
+    below, close, above = _bracket(trials)
     if above is None and limit not in trials:
         return min(limit, 2 * max(trials))
-    gaps = [(below, close[0]), (close[-1], above)] if close else [(below, above)]
-    tolerance = max(1, 0.75 * (close[-1] - close[0])) if close else 1
-    wide = [(high - low, low) for low, high in gaps if high is not None and high - low > tolerance]
-    return max(wide)[1] + max(wide)[0] // 2 if wide else None
+    if not close:
+        return None if above is None else _halfway(below, above)
+    line = _line(trials)
+    return _nearer_end(below, close[0], line) or (above and _nearer_end(above, close[-1], line))
+
+
+def _halfway(first: int, second: int) -> int | None:
+    return (first + second) // 2 if abs(first - second) > 1 else None
+
+
+def _nearer_end(end: int, close: int, line: Line | None) -> int | None:
+    """The point between an end of the interval and the next close point that is likely to be the new end."""
+    if line is None or abs(end - close) == 1:
+        return _halfway(end, close)
+    side = ABOVE if end > close else BELOW
+    distance = max(_DECISIVE, side * line.errors_at(close) + _WORTH_A_TRIAL)
+    if side * line.errors_at(end) < distance + _WORTH_A_TRIAL:
+        return None
+    point = round(line.point_at(side * distance * line.trial_error))
+    return min(max(point, min(end, close) + 1), max(end, close) - 1)
 
 
 def crossing(trials: Mapping[int, Trial]) -> Crossing:
-    """Within the interval, the estimate comes from a weighted line through the excess against √point."""
-    below, close, above = bracket(trials)
+    """The interval between the points below and above, and the estimate from a line through the trials.
+
+    One lucky trial would close the interval round a wrong point, so it is widened to hold the line's own.
+    """
+    below, close, above = _bracket(trials)
     if above is None and all(trials[point].excess < 0 for point in close):
         return Crossing(None, below + 1, None)
-    points = [point for point in (below, *close, above) if point and math.isfinite(trials[point].excess)]
-    root = float(np.median(close or points or [above or 0]))
-    if len(points) > 1:
-        _, excess, error = np.array([trials[point] for point in points]).T
-        slope, intercept = np.polyfit(np.sqrt(points), excess, 1, w=1 / error if (error > 0).all() else None)
-        if slope > 0:
-            root = max(-intercept / slope, 0) ** 2
-    return Crossing(max(math.ceil(min(round(root, 6), above or close[-1])), below + 1), below + 1, above)
+    lower, upper, point = below + 1, above, math.ceil(np.median(close or [above or 0]))
+    if line := _line(trials):
+        margin = special.ndtri(1 - _LINE_LEVEL) * line.crossing_error
+        least, point, most = (math.ceil(line.point_at(excess)) for excess in (-margin, 0, margin))
+        if below and not math.isnan(trials[below].excess):  # otherwise the least valid point is enough
+            lower = min(lower, max(least, below // 2 + 1))
+            upper = above and max(above, min(most, 2 * above))
+    return Crossing(min(max(point, lower), upper or close[-1]), lower, upper)
+
+
+def _line(trials: Mapping[int, Trial]) -> Line | None:
+    """The weighted line through the trials near the target, or None if they show no noise or no rise."""
+    below, close, above = _bracket(trials)
+    known = {point: trial for point, trial in trials.items() if trial.varies}
+    least_error = min((known[point].error for point in (below, *close, above) if point in known), default=0)
+    near = [
+        point
+        for point, trial in known.items()
+        if point in (below, *close, above) or abs(trial.excess) < _LINEAR * least_error
+    ]
+    if len(near) < 2:
+        return None
+    _, excess, error, _ = np.array([known[point] for point in near]).T
+    (slope, intercept), covariance = np.polyfit(np.sqrt(near), excess, 1, w=1 / error, cov="unscaled")
+    if slope <= 0:
+        return None
+    at_crossing = np.array([-intercept / slope, 1])
+    return Line(slope, intercept, least_error, math.sqrt(at_crossing @ covariance @ at_crossing))
 
 
 def _side(lower_tail: float, upper_tail: float, last: bool) -> int:
@@ -103,7 +169,7 @@ def _side(lower_tail: float, upper_tail: float, last: bool) -> int:
     return BELOW if lower_tail < level else ABOVE if upper_tail < level else CLOSE
 
 
-def bracket(trials: Mapping[int, Trial]) -> tuple[int, list[int], int | None]:
+def _bracket(trials: Mapping[int, Trial]) -> tuple[int, list[int], int | None]:
     """The last point below the target (or 0), the close points after it, and the first above (or None)."""
     above = min((point for point, trial in trials.items() if trial.side == ABOVE), default=None)
     under = [point for point in sorted(trials) if point < (above or math.inf)]

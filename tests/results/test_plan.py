@@ -36,6 +36,8 @@ def test_the_interval_covers_and_the_estimate_is_close(shift):
     assert np.mean([each.lower <= true <= each.upper for each in found]) >= 0.95
     assert np.mean([each.point for each in found]) == pytest.approx(true, rel=0.02)
     assert all(each.lower <= each.point <= each.upper for each in found)
+    widths = np.array([each.upper - each.lower + 1 for each in found])
+    assert widths.min() >= np.median(widths) / 4
 
 
 @pytest.mark.parametrize("jump", [1, 2, 64, 65, 777, 10_000])
@@ -79,7 +81,8 @@ def test_the_sample_size_may_have_another_name(z_test):
         analyse=lambda n: {"enough": n >= 23},
         measures=[m.rate("enough")],
     )
-    assert simstudy.plan(study, axis="n", replicates=1, **QUIET)["n_obs"].tolist() == [23]
+    assert simstudy.plan(study, replicates=1, **QUIET)["n_obs"].tolist() == [23]
+    study.axes, study.generate = {"rows": 10}, lambda rng, rows: rows
     with pytest.raises(InputError, match="`axis`"):
         simstudy.plan(study, **QUIET)
 
@@ -112,7 +115,9 @@ def test_the_command_plans_the_identifiability_study(cli, tmp_path):
     assert (sound["method"], sound["criterion"]) == ("pooled", "cover")
     assert (weak["status"], weak["n_obs"]) == ("the condition fails", None)
     assert wrong["status"] == "the model does not hold"
-    assert f"{sound['n_obs']} [{sound['lower']}, {sound['upper']}]" in cli("plan", "design.yaml").out
+    printed = cli("plan", "design.yaml").out
+    assert f"{sound['n_obs']} [{sound['lower']}, {sound['upper']}]" in printed
+    assert printed.startswith("The smallest N for power 0.8 (n=6, k=1, true_graph=path, method=pooled):\n")
     assert [path.name for path in tmp_path.iterdir()] == ["design.yaml"]
 
 
@@ -262,4 +267,4 @@ def test_luck_in_the_first_replicates_of_one_level_does_not_close_the_interval_r
             return {"hit": hit}
 
     (found,) = simstudy.plan(Lucky, replicates=4000, **QUIET).itertuples()
-    assert first and 64 < found.lower <= needed(0.282) <= found.upper
+    assert first and found.lower <= needed(0.282) <= found.upper and found.n_obs > 70
