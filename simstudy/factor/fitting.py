@@ -181,9 +181,8 @@ def fit(
             warn_unconverged("the factor analysis did not converge, so its estimates and test are in doubt")
         return first
     skipped = tuple(count for count in counts[1:] if count >= n or counted_df(n, count, len(pairs)) < 0)
-    fits = {counts[0]: first} | {
-        count: fitted(count, first.test) for count in counts[1:] if count not in skipped
-    }
+    shared = test if first.test == "scaled" else first.test  # only `auto` gives that test its second look
+    fits = {counts[0]: first} | {count: fitted(count, shared) for count in counts[1:] if count not in skipped}
     if failed := [count for count, each in fits.items() if not each.converged]:
         warn_unconverged(f"the factor analysis did not converge for k = {listing(failed)}")
     return Comparison(fits, skipped)

@@ -217,8 +217,9 @@ class FactorFit(ModelFit):
     def predict(self, data: Any, method: ScoreMethod = "regression") -> pd.DataFrame:
         """The factor scores of new rows, which are standardised as the fitted rows were."""
         self._require_rows()
-        values, labels = self.new_rows.read(data)
-        return pd.DataFrame(self._scoring(method).scores(values, method), labels, self.factors)
+        (values, labels), scoring = self.new_rows.read(data), self._scoring(method)
+        scoring.require_known_answers(values)
+        return pd.DataFrame(scoring.scores(values, method), labels, self.factors)
 
     def plot(self) -> "Figure":
         """The scree plot, a heat map of the loadings, and a biplot of the first two factors."""
@@ -249,9 +250,9 @@ class FactorFit(ModelFit):
         return Scoring.of(self.fitted.moments, *estimates, self.standard_deviations)
 
     def _require_rows(self) -> np.ndarray:
-        if self.fitted.moments.values is None:
+        if self.sample.values is None:
             raise InputError("scores need the observations, but a matrix was given")
-        return self.fitted.moments.values
+        return self.sample.values
 
     def _require_estimates(self, wanted: str) -> None:
         if not self.has_estimates:

@@ -134,14 +134,18 @@ class Scoring:
     def _standardised(self, values: np.ndarray) -> np.ndarray:
         rows = (values - self.centre) / self.deviations
         for i, (answers, responses, _) in self.responses.items():
+            rows[:, i] = np.interp(values[:, i], answers, responses)
+        return rows
+
+    def require_known_answers(self, values: np.ndarray) -> None:
+        """Refuse rows (N, n) with an ordinal answer outside the range that was fitted."""
+        for i, (answers, _, _) in self.responses.items():
             outside = (values[:, i] < answers[0]) | (values[:, i] > answers[-1])
             if outside.any():
                 raise InputError(
                     f"{self.names[i]!r} has the answer {values[outside, i][0]:g}, but the fit had only "
                     f"answers from {answers[0]:g} to {answers[-1]:g}"
                 )
-            rows[:, i] = np.interp(values[:, i], answers, responses)
-        return rows
 
 
 def _bartlett_weights(loadings: np.ndarray, implied: np.ndarray) -> np.ndarray:

@@ -162,9 +162,10 @@ class SemFit(ModelFit):
         scoring = replace(Scoring.of(moments, loadings, phi, theta, deviations[:p]), correlation=None)
         if self.model.has_means:
             scoring = replace(scoring, centre=means[:p])
-        assert moments.values is not None
-        scores = means[p:] + scoring.scores(moments.values, method) * deviations[p:]
-        table = pd.DataFrame(scores, pd.Index(self.samples[group].labels, name="row"), list(self.factors))
+        sample = self.samples[group]
+        assert sample.values is not None
+        scores = means[p:] + scoring.scores(sample.values, method) * deviations[p:]
+        table = pd.DataFrame(scores, pd.Index(sample.labels, name="row"), list(self.factors))
         if self.groups:
             table.insert(0, "group", self.groups[group], allow_duplicates=True)
         return table

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -89,7 +89,14 @@ def solve_model(
         groups.append(
             Group(moments, target, paths.implied, differentiate, weights[g], own, model.covariates, paths)
         )
-    return found, Fitted(groups, method, bool(found.converged))
+    again = partial(
+        _refit, model, method, units=units, seed=seed, steps=steps, floor=floor, compiled=compiled
+    )
+    return found, Fitted(groups, method, bool(found.converged), refit=again)
+
+
+def _refit(model: Model, method: str, samples: Sequence[Moments], **options: Any) -> Fitted:
+    return solve_model(model, samples, method, **options)[1]
 
 
 def _require_means(samples: Sequence[Moments], method: str) -> None:
@@ -117,17 +124,23 @@ def _scale(moments: Moments, method: str, units: Units) -> np.ndarray:
 def _pair_weights(model: Model, moments: Moments, method: str) -> np.ndarray | None:
     """The weights (n, n) of least squares, in standard units.
 
-    A variable's residual variance makes its diagonal entry fit exactly, unless the variable affects others.
-    If it is ordinal, a heavy weight then holds it at 1.
+    A variable's residual variance makes its diagonal entry fit exactly, unless the model restricts it, or the
+    variable affects others. If it is ordinal, a heavy weight then holds its whole variance at 1.
     """
     if method in ("ml", "gls"):
         return None
     weights = dwls_weights(moments) if method == "dwls" else np.ones(moments.correlation.shape)
-    causes = np.intersect1d(
-        model.column[(model.kind == PATH) & model.nonzero], np.flatnonzero(moments.ordinal)
-    )
-    weights[causes, causes] *= HELD
+    held = [i for i in _not_left_to_residuals(model) if moments.ordinal[i]]
+    weights[held, held] *= HELD
     return weights
+
+
+@lru_cache(maxsize=32)
+def _not_left_to_residuals(model: Model) -> list[int]:
+    """The variables whose variance cannot be fitted by their residual variance alone."""
+    causes = model.column[(model.kind == PATH) & model.nonzero]
+    found = np.union1d(causes, model.row[model.is_variance & ~model.unconstrained])
+    return found[found < len(model.variables)].tolist()
 
 
 def _paths(

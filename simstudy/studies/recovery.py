@@ -47,6 +47,14 @@ revisions = [
         "cfa tries other starts, so a sample with several minima may end at another",
         lambda cell, arm: arm.method == "cfa",
     ),
+    Revision(
+        "second-look",
+        "dwls and cfa estimate from rows with more care, and cfa tries more starts where it explains little",
+        lambda cell, arm: (
+            (arm.method == "cfa" and _populations.needs_rows(cell))
+            or (arm.method == "dwls" and cell.missing.options["rate"] > 0)
+        ),
+    ),
 ]
 part_blocks = True
 block_size = 16

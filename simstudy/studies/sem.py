@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from simstudy.engine.design.axes import Axis, choice, flag, real, whole
+from simstudy.engine.design.study import Revision
 from simstudy.errors import InputError, listing
 from simstudy.factor.inference.assessment import Assessment
 from simstudy.identifiability.generic.general import second_solution
@@ -30,6 +31,13 @@ INDICES = ("rmsea", "cfi", "tli", "srmr")
 STATISTICS = ("chi_square", "p_value", *INDICES)
 
 version = 1
+revisions = [
+    Revision(
+        "second-look",
+        "a fit to rows tries other starts, and its scaled test takes a second look before it rejects a model",
+        lambda cell, arm: not _needs_only_moments(cell, arm.method),
+    )
+]
 part_blocks = True
 axes = {
     "population": samples.syntax_axis({"groups": whole(None, low=1, high=100)}),
@@ -145,13 +153,18 @@ def analyse(draws: Draws, cell: Any, arms: Sequence[Any]) -> list[dict[str, Any]
     return [_results(fits[arm.model, arm.method], samples.truth(cell, arm), arm.alpha) for arm in arms]
 
 
+def _needs_only_moments(cell: Any, method: str) -> bool:
+    """Whether this is normal theory on complete data, which fits a whole block at once."""
+    return not samples.needs_rows(cell) or (method == "ml" and not cell.missing.options["rate"])
+
+
 def _fits(draws: Draws, truth: Truth, method: str) -> batch.Fits:
-    """Normal theory on complete data needs only the moments, and fits the whole block at once."""
-    if draws.rows is None or (method == "ml" and not draws.cell.missing.options["rate"]):
+    if _needs_only_moments(draws.cell, method):
         (covariances, means), own = draws.moments, truth.places
         if not np.array_equal(own, np.arange(means.shape[-1])):
             covariances, means = covariances[..., own[:, None], own], means[..., own]
         return batch.fit_each(truth.model, covariances, means, draws.cell.n_obs, truth.parameters)
+    assert draws.rows is not None
     q = truth.model.n_parameters
     parameters, covariance = np.tile(truth.parameters, (draws.size, 1)), np.full((draws.size, q, q), np.nan)
     converged, statistics = np.zeros(draws.size, bool), np.full((len(STATISTICS), draws.size), np.nan)

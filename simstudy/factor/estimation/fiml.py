@@ -38,7 +38,7 @@ class _EStep:
 
 def maximise(samples: Sequence[Moments], refit: Refit, cycles: int) -> tuple[list[FullInformation], bool]:
     """Run EM from the saturated model, and say whether it converged. The last `refit` gives the estimates."""
-    deviations = [np.sqrt(moments.covariance.diagonal()) for moments in samples]
+    deviations = [np.sqrt(moments.em.covariance.diagonal()) for moments in samples]
     patterns = [
         Patterns((moments.values - moments.mean) / own)
         for moments, own in zip(samples, deviations, strict=True)

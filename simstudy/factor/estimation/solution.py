@@ -187,8 +187,18 @@ def solve(moments: Moments, specification: Specification, first: np.ndarray | No
     if full:
         found = replace(found, discrepancy=max(discrepancy(group, method), 0.0))
     return ExploratorySolution(
-        [group], method, found.converged, standardised=True, specification=specification, estimate=found
+        [group],
+        method,
+        found.converged,
+        standardised=True,
+        refit=partial(_refit, specification),
+        specification=specification,
+        estimate=found,
     )
+
+
+def _refit(specification: Specification, samples: Sequence[Moments]) -> Solution:
+    return solve(samples[0], specification)
 
 
 def _jacobian(found: Estimate, edges: np.ndarray) -> Jacobian:
@@ -303,6 +313,7 @@ def _confirmatory(moments: Moments, specification: Specification, model: Model) 
         method,
         fitted.converged,
         standardised=bool(zeros),
+        refit=partial(_refit, specification),
         specification=specification,
         estimate=in_standard_units,
         model=model,
