@@ -41,7 +41,7 @@ def test_tasks_and_the_time_left_follow_the_clock(error):
         seconds = [error * costs.estimate(span) for span in task]
         for span, taken in zip(task, seconds, strict=True):
             costs.observe(span, span.stop - span.start, taken + 30 * (not lengths))
-        costs.update(now=True)
+        costs.update_pace()
         lengths.append(sum(seconds))
         forecasts.append(costs.left)
         done += task
@@ -58,7 +58,18 @@ def test_the_share_done_never_falls_whatever_the_timings():
     for task, _ in schedule.tasks(spans, costs, lambda: 2):
         for span in task:
             costs.observe(span, span.stop - span.start, costs.estimate(span) * rng.lognormal(0, 2))
-        costs.update(now=True)
+        costs.update_pace()
         shares.append(costs.share_done)
     assert np.all(np.diff(shares) > 0)
     assert shares[-1] == pytest.approx(1)
+
+
+def test_the_time_left_follows_the_clock_at_once_among_many_cells():
+    """Each cell takes a hundred times its estimate, as a small one does for its set-up."""
+    toy = design("grid.N=range(1,301)", "replicates=20")
+    costs, spans = Costs(toy.study), missing.whole(toy)
+    costs.expect(spans)
+    for span in spans[:100]:
+        costs.observe(span, 20, 100 * costs.estimate(span))
+    costs.update_pace()
+    assert costs.left == pytest.approx(100 * sum(map(costs.estimate, spans[100:])), rel=0.001)

@@ -1,6 +1,5 @@
 """How long work takes: by the study's estimate at first, and by the clock as timings come in."""
 
-import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -36,16 +35,20 @@ class Costs:
     Attributes:
         pace: That of recent work, which stands in where a kind's own is not known.
         spent: The seconds of all the work observed.
-        left: The predicted seconds of the work that is expected and not yet observed.
         share_done: From 0 to 1. It falls only when more work is expected.
     """
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.pace, self.spent, self.left, self.share_done = 1.0, 0.0, 0.0, 0.0
+        self.pace, self.spent, self.share_done = 1.0, 0.0, 0.0
         self._kinds: dict[tuple[str, str, int], Kind] = {}
         self._recent: deque[float] = deque(maxlen=_RECENT)
-        self._stale_at = 0.0
+        self._ahead_at_own_pace, self._ahead_by_estimate = 0.0, 0.0
+
+    @property
+    def left(self) -> float:
+        """The predicted seconds of the work that is expected and not yet observed."""
+        return max(self._ahead_at_own_pace + self._ahead_by_estimate * self.pace, 0.0)
 
     def kind(self, span: Span) -> Kind:
         cell, arms, _, _ = span
@@ -65,7 +68,9 @@ class Costs:
             kind.ahead = 0
         for span in spans:
             self.kind(span).ahead += span.stop - span.start
-        self.update(now=True)
+        self._ahead_at_own_pace, self._ahead_by_estimate = 0.0, 0.0
+        for kind in self._kinds.values():
+            self._count_ahead(kind, 1)
         self.share_done = self.spent / (self.spent + self.left) if self.spent else 0.0
 
     def observe(self, span: Span, count: int, seconds: float) -> None:
@@ -75,25 +80,24 @@ class Costs:
         """
         kind, seconds = self.kind(span), seconds + 1e-9
         predicted = count * kind.estimate * (kind.pace or self.pace)
-        self.left = max(self.left, predicted)
-        self.share_done += (1 - self.share_done) * predicted / self.left
-        self.left -= predicted
+        self.share_done += (1 - self.share_done) * predicted / max(self.left, predicted)
+        self._count_ahead(kind, -1)
         if self.spent:
             self._recent.append(pace := seconds / (count * kind.estimate))
             if kind.timed or not self.study.cost:
                 kind.pace = pace
         kind.timed = True
-        kind.ahead -= count
+        kind.ahead = max(kind.ahead - count, 0)
+        self._count_ahead(kind, 1)
         self.spent += seconds
 
-    def update(self, *, now: bool = False) -> None:
-        """Predict again from the timings observed. With many cells that is slow, so it is done rarely."""
-        before, self.pace = self.pace, median(self._recent or [1.0])
-        surprised = len(self._recent) < _RECENT and not 0.5 < self.pace / before < 2
-        if (began := time.monotonic()) >= self._stale_at or now or surprised:
-            self.left = sum(
-                kind.ahead * kind.estimate * (kind.pace or self.pace)
-                for kind in list(self._kinds.values())
-                if kind.ahead > 0
-            )
-            self._stale_at = began + 2000 * (time.monotonic() - began)
+    def update_pace(self) -> None:
+        """Take the pace from the latest timings."""
+        self.pace = median(self._recent or [1.0])
+
+    def _count_ahead(self, kind: Kind, sign: int) -> None:
+        """Add a kind's expected work to the totals, or with a `sign` of -1 take it away."""
+        if kind.pace:
+            self._ahead_at_own_pace += sign * kind.ahead * kind.estimate * kind.pace
+        else:
+            self._ahead_by_estimate += sign * kind.ahead * kind.estimate

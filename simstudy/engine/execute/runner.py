@@ -110,7 +110,7 @@ class Runner:
         for i, start, stop, seconds, failures in report.done:
             self._costs.observe(task.spans[i], stop - start, seconds)
             self.rows += (stop - start) * len(failures)
-        self._costs.update()
+        self._costs.update_pace()
         self._bar.update(self._costs.share_done - self._bar.n)
 
     def _commit_journals(self) -> None:

@@ -119,7 +119,7 @@ def read_footer(path: Path, owner: str) -> Footer:
     """Read a file's footer alone. Raises `Unusable`."""
     if path.is_dir():
         raise Unusable("is a folder")
-    with path.open("rb") as file:
+    with pa.OSFile(str(path)) as file:
         return _footer(file, owner)
 
 

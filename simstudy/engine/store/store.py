@@ -212,7 +212,8 @@ class Store:
 
     def _note(self, path: Path, footer: Footer) -> None:
         if footer.timeout is None:
-            self.results = manifests.results(self.manifest, widened(self.results, footer.results))
+            if not footer.results.items() <= self.results.items():
+                self.results = manifests.results(self.manifest, widened(self.results, footer.results))
             self._committed.add(path, footer)
             self._last = max(self._last, int(path.stem))
         self._footers[path], self._index = footer, None
