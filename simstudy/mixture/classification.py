@@ -23,7 +23,6 @@ class Classification:
         posterior: (N, g): each class's probability, given the row or, with a chain, its whole sequence.
         labels: (N,): the most probable class of each row.
         path: (N,): with a chain, the most probable sequence of classes (Viterbi's); otherwise None.
-        notes: Sentences for the user: what was left out, and what calls for care.
     """
 
     data: Rows
@@ -31,7 +30,11 @@ class Classification:
     posterior: np.ndarray
     labels: np.ndarray
     path: np.ndarray | None
-    notes: tuple[str, ...]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences for the user on what was left out."""
+        return self.data.notes
 
     @property
     def rows(self) -> np.ndarray:
@@ -78,6 +81,4 @@ def classify(mixture: Mixture, rows: Rows, rounding: np.ndarray | None) -> Class
     if rows.opens is not None:
         path = viterbi(found.lane(LOG), found.work.chances, rows.opens)[rows.steps]
     labels = posterior.argmax(axis=1)
-    return Classification(
-        data=rows, loglik=found.loglik, posterior=posterior, labels=labels, path=path, notes=rows.notes
-    )
+    return Classification(data=rows, loglik=found.loglik, posterior=posterior, labels=labels, path=path)

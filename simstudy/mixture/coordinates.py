@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simstudy.data import require_independent
+from simstudy.errors import InputError
 from simstudy.mixture.em.parameters import LOCATION, ROOTS, SLANT, WHITENER, read_nu
 from simstudy.mixture.families import Family
 from simstudy.mixture.model import Mixture, polar_rotation
@@ -55,8 +56,11 @@ class Coordinates:
             return (values - self.centre) / (self.spread * self.factor.diagonal())
         return (values - self.centre) @ (np.linalg.inv(self.factor) / self.spread).T
 
-    def mixture(self, family: Family, theta: np.ndarray, *, markov: bool) -> Mixture:
-        """θ in the data's units, with components in rising order of their location on the first variable."""
+    def mixture(self, family: Family, theta: np.ndarray, *, markov: bool) -> Mixture | None:
+        """θ in the data's units, with components in rising order of their location on the first variable.
+
+        It is None if an outlier has stretched a Σ until it is all but singular.
+        """
         g, p = len(theta) - 1, len(self.centre)
         order = np.argsort(theta[:g, LOCATION, 0], kind="stable")
         components, back = theta[order, :, :p], self.spread[:, None] * self.factor
@@ -64,15 +68,25 @@ class Coordinates:
         lower, slant = back @ inverse, np.einsum("jab,ja->jb", inverse, components[:, SLANT])
         chances = theta[[*order, g], ROOTS][:, order] ** 2
         chances /= chances.sum(axis=1, keepdims=True)
-        return Mixture(
-            family.name,
-            locations=self.centre + components[:, LOCATION] @ back.T,
-            scales=lower @ lower.mT,
-            skewness=np.einsum("jab,jb->ja", polar_rotation(lower), slant) if family.skewed else None,
-            nu=read_nu(family, theta),
-            weights=chances[g],
-            transition=chances[:g] if markov else None,
-        )
+        try:
+            return Mixture(
+                family.name,
+                locations=self.centre + components[:, LOCATION] @ back.T,
+                scales=lower @ lower.mT,
+                skewness=np.einsum("jab,jb->ja", polar_rotation(lower), slant) if family.skewed else None,
+                nu=read_nu(family, theta),
+                weights=chances[g],
+                transition=chances[:g] if markov else None,
+            )
+        except InputError:
+            return None
+
+
+def pulled_in(rows: np.ndarray) -> np.ndarray:
+    """Rows (N, p) with no value further from its column's middle 80% than that is wide, if it has a width."""
+    low, high = np.quantile(rows, [0.1, 0.9], axis=0)
+    reach = np.where(high > low, high - low, np.inf)
+    return rows.clip(low - reach, high + reach)
 
 
 def _middle(values: np.ndarray) -> float:

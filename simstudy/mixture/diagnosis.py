@@ -1,42 +1,41 @@
 """Sentences on what in the data, or in a fit, calls for care."""
 
-from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from simstudy.errors import counted, listing, option
-from simstudy.mixture.coordinates import Coordinates
 from simstudy.mixture.discreteness import has_few_values
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.rows import Rows
+from simstudy.mixture.searching import STRONG_EVIDENCE
+from simstudy.mixture.valleys import undivided_groups
 from simstudy.scaling import standardised
 
 if TYPE_CHECKING:
     from simstudy.mixture.result import MixtureFit
 
 ENDLESS = 200.0  # beyond this |λ|, a component cannot be told from one that is cut off at a hyperplane
-WEAK_EVIDENCE = 6.0  # a smaller difference in BIC is not strong evidence (Kass and Raftery, 1995)
 FEW_ROWS = 15
 UNCERTAIN = 0.8
-CLEAR_VALLEY = 2.0  # standard errors
+VISIBLE_VALLEY = 2.0  # standard errors
 DETERMINED = 0.99  # an R² within the classes
 
 
-def outlying(rows: Rows, sphering: Coordinates) -> tuple[np.ndarray, np.ndarray]:
+def outlying(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Whether each row (N,) lies several times further out than nearly all the rest, and how far out."""
     n, p = rows.values.shape
-    sphered = sphering.apply(rows.values)
+    sphered = rows.sphering.apply(rows.values)
     sphered[np.isnan(sphered)] = 0.0
     distances = np.sqrt(np.einsum("ia,ia->i", sphered, sphered))
     rank = n - 1 - min(max(p + 1, n // 20), n // 2)
     return distances > max(10, 4 * np.partition(distances, rank)[rank]), distances
 
 
-def outliers(rows: Rows, sphering: Coordinates) -> list[str]:
+def outliers(rows: Rows) -> list[str]:
     """Name the outlying rows."""
-    far, distances = outlying(rows, sphering)
+    far, distances = outlying(rows)
     if not far.any():
         return []
     named = listing(rows.labels[far][np.argsort(-distances[far])], 8)
@@ -57,8 +56,8 @@ def ties(rows: Rows, share: float) -> list[str]:
     return found
 
 
-def why_none_survived(rows: Rows, sphering: Coordinates, family: str, g: int) -> str:
-    far, tied = outliers(rows, sphering), ties(rows, 0.02)[:3]
+def why_none_survived(rows: Rows, family: str, g: int) -> str:
+    far, tied = outliers(rows), ties(rows, 0.02)[:3]
     advice = ["fewer components"] if g > 1 else []
     if far:
         advice.append("correcting or removing outliers")
@@ -76,20 +75,24 @@ def diverging(mixture: Mixture) -> np.ndarray:
     return np.linalg.norm(mixture.skewness, axis=1) > ENDLESS
 
 
+def spurious_class() -> str:
+    return "A class is small and far narrower than the largest: perhaps a mere accident of sampling."
+
+
+def most_classes(g: int) -> str:
+    return f"{g} classes are the most that are tried unless {option('g')} asks for more."
+
+
 def unconverged() -> str:
     return f"The fit had not converged when it stopped; allow more iterations with {option('max_iter')}."
 
 
-def cautions(fit: "MixtureFit", *, spurious: bool) -> list[str]:
+def cautions(fit: "MixtureFit") -> list[str]:
     """All that a reader of the fit should know before relying on it."""
     found = ties(fit.data, 0.15) if fit.rounding is None else _rounding(fit, fit.rounding)
     if not fit.converged:
         found.append(unconverged())
-    found += _weak_classes(fit) + _unseparated_classes(fit) + _computed_columns(fit)
-    if spurious:
-        found.append(
-            "A class is small and far narrower than the largest: perhaps a mere accident of sampling."
-        )
+    found += _weak_classes(fit) + _undivided_classes(fit) + _computed_columns(fit)
     if (endless := diverging(fit.model)).any():
         found.append(
             f"The skewness of class {listing(np.flatnonzero(endless) + 1)} runs to infinity: it ends at "
@@ -138,61 +141,32 @@ def _computed_columns(fit: "MixtureFit") -> list[str]:
     ]
 
 
-def _unseparated_classes(fit: "MixtureFit") -> list[str]:
-    """Name the pairs of classes with no valley between them, as when they share out a flat or skewed law."""
-    if fit.markov:  # a chain tells its classes apart by their order too
+def fewer_classes(g: int, components: int) -> str:
+    return (
+        f"BIC alone would take {components} classes, but no valley divides some of them. {g} will do, "
+        "once a flat or skewed shape, stray outliers and copied rows are allowed for. The parameters "
+        f"describe such a shape only roughly. {option('g', components)} fits all the components."
+    )
+
+
+def _undivided_classes(fit: "MixtureFit") -> list[str]:
+    """Name the classes with no valley between them. A chain tells its classes apart by their order too."""
+    if fit.markov or fit.g == 1:
         return []
-    values = fit.data.values
-    values = np.where(np.isnan(values), fit.model.locations[fit.labels], values)
-    members = {j: values[fit.labels == j] for j in np.flatnonzero(fit.sizes >= FEW_ROWS)}
-    pairs = [
-        f"{j + 1} from {k + 1}" for j, k in combinations(members, 2) if not _has_gap(members[j], members[k])
-    ]
-    if not pairs:
-        return []
+    groups = undivided_groups(fit.data.values, fit.labels, VISIBLE_VALLEY)
     return [
-        f"No clear gap divides class {listing(pairs, 4)}. Such classes may be parts of one population, "
-        "with a shape that the family lacks, such as a flat or log-normal one."
+        f"No clear valley divides classes {listing(group + 1)}, so they rest on the shape of the family."
+        for group in groups
+        if (fit.sizes[group] >= FEW_ROWS).sum() > 1
     ]
-
-
-def _has_gap(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two classes' rows are clearly fewer somewhere between their centres than about each.
-
-    The rows are counted along the discriminant, in windows a third as wide as that distance.
-    """
-    direction = _discriminant(first, second)
-    low, high = sorted(np.median(rows @ direction) for rows in (first, second))
-    scores = np.sort(np.vstack([first, second]) @ direction)
-    centres, reach = np.linspace(low, high, 7), (high - low) / 6
-    counts = np.searchsorted(scores, centres + reach, "right") - np.searchsorted(scores, centres - reach)
-    rim, floor = min(counts[0], counts[-1]), counts[1:-1].min()
-    return bool(rim - floor > CLEAR_VALLEY * np.sqrt(rim + floor))
-
-
-def _discriminant(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Fisher's (1936) direction (p,) between two classes, with their outliers pulled in.
-
-    It is found by regressing the class on the rows, which works even if a class has no spread.
-    """
-    rows = np.vstack([_pulled_in(each) for each in (first, second)])
-    spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), np.inf)
-    scaled, is_second = (rows - rows.mean(axis=0)) / spread, np.arange(len(rows)) >= len(first)
-    return np.linalg.lstsq(scaled.T @ scaled, scaled.T @ is_second)[0] / spread
-
-
-def _pulled_in(rows: np.ndarray) -> np.ndarray:
-    """Rows (N, p) with no value further from its column's middle 80% than that is wide."""
-    low, high = np.quantile(rows, [0.1, 0.9], axis=0)
-    return rows.clip(low - (high - low), high + (high - low))
 
 
 def _weak_classes(fit: "MixtureFit") -> list[str]:
     """Say where the number of classes, or a class, rests on little."""
     found = []
-    if rivals := sorted({each.g for each in fit.tried if each.bic < fit.bic + WEAK_EVIDENCE} - {fit.g}):
+    if rivals := sorted({each.g for each in fit.tried if each.bic < fit.bic + STRONG_EVIDENCE} - {fit.g}):
         found.append(
-            f"The number of classes is in doubt: g = {listing(rivals)} comes within {WEAK_EVIDENCE:g} "
+            f"The number of classes is in doubt: g = {listing(rivals)} comes within {STRONG_EVIDENCE:g} "
             "of the best BIC."
         )
     if any(each.bic < fit.bic for each in fit.tried):

@@ -2,31 +2,23 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal
 
 from simstudy.data.names import number_ranges
-from simstudy.errors import InputError, Problems, checked_keywords, option
+from simstudy.errors import InputError, Problems, checked_keywords
 from simstudy.mixture import diagnosis
 from simstudy.mixture.classification import classify
-from simstudy.mixture.coordinates import Coordinates
 from simstudy.mixture.em.parameters import CONVERGED
 from simstudy.mixture.families import FAMILIES, Family, FamilyName, find_family
 from simstudy.mixture.result import MixtureFit
 from simstudy.mixture.rows import Rows, for_fitting
 from simstudy.mixture.searching import USUAL_COUNTS, Candidate, Effort, Request, Tried
-from simstudy.mixture.selection import (
-    Comparison,
-    as_mixture,
-    compare_models,
-    lack_of_room,
-)
-from simstudy.mixture.structures import FACTOR, Structure, StructureName, find_structure
+from simstudy.mixture.selection import Comparison, compare_models
+from simstudy.mixture.structures import Structure, StructureName, find_structure
 from simstudy.result import warn_unconverged
 
 MOST_COMPONENTS = 50
-MOST_VARIABLES = 100
 MOST_STARTS = 10_000
 USUAL_FAMILIES = ("normal", "t", "skew_normal", "skew_t")
 
@@ -79,25 +71,26 @@ def fit(
     rows = for_fitting(
         data, {"columns": columns, "exclude": exclude, "na": na}, missing, chained, sequence, time
     )
-    result = fit_rows(rows, request)
+    result = best_fit(rows, request, compare_models(rows, request))
     if not result.converged:
         warn_unconverged(diagnosis.unconverged())
     return result
 
 
-def fit_rows(rows: Rows, request: Request) -> MixtureFit:
-    """The best of the models that were asked for."""
-    _require_fittable(rows, request)
-    sphering = Coordinates.sphering(rows.values, rows.names)
-    comparison = compare_models(rows, request, sphering)
+def best_fit(rows: Rows, request: Request, comparison: Comparison) -> MixtureFit:
+    """The best of the models compared, in the data's units."""
     for best in comparison.candidates:
-        if model := as_mixture(best, comparison.coordinates, markov=rows.opens is not None):
+        if model := comparison.coordinates.mixture(best.family, best.estimate.theta, markov=rows.markov):
             break
     else:
         reasons = [str(each.failure) for each in comparison.failures]
-        raise InputError(reasons[0] if reasons else " ".join(diagnosis.outliers(rows, sphering)))
-    classes = classify(model, rows, comparison.rounding)
-    result = MixtureFit(
+        raise InputError(reasons[0] if reasons else " ".join(diagnosis.outliers(rows)))
+    classes, notes = classify(model, rows, comparison.rounding), list(comparison.notes)
+    if request.counts is None and best.g == USUAL_COUNTS[-1]:
+        notes.append(diagnosis.most_classes(best.g))
+    if request.plain and best.estimate.penalty > 0:
+        notes.append(diagnosis.spurious_class())
+    return MixtureFit(
         **vars(classes),
         model=model,
         covariance=best.structure.name,
@@ -109,12 +102,8 @@ def fit_rows(rows: Rows, request: Request) -> MixtureFit:
         starts=best.starts,
         dropped_starts=best.dropped,
         tried=_tried(comparison, best, classes.loglik),
+        search_notes=tuple(notes),
     )
-    notes = [*rows.notes, *diagnosis.outliers(rows, sphering), *comparison.notes]
-    if request.counts is None and best.g == USUAL_COUNTS[-1]:
-        notes.append(f"{best.g} classes are the most that are tried unless {option('g')} asks for more.")
-    notes += diagnosis.cautions(result, spurious=request.plain and best.estimate.penalty > 0)
-    return replace(result, notes=tuple(notes))
 
 
 def _tried(comparison: Comparison, best: Candidate, loglik: float) -> tuple[Tried, ...]:
@@ -168,19 +157,3 @@ def checked_request(g: Any, family: Any, covariance: Any, penalty: Any, effort: 
 
 def _listed(names: Any) -> list[Any]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-
-
-def _require_fittable(rows: Rows, request: Request) -> None:
-    p = len(rows.names)
-    if p > MOST_VARIABLES:
-        raise InputError(
-            f"{p:,} variables are more than the limit of {MOST_VARIABLES}; choose with {option('columns')}"
-        )
-    if p < 3 and FACTOR in (request.structures or ()):
-        raise InputError(
-            f"{option('covariance', 'factor')} needs at least 3 variables, and the data have {p}"
-        )
-    if reason := lack_of_room(rows, request, (request.counts or USUAL_COUNTS)[0]):
-        raise InputError(reason)
-    if rows.opens is not None and rows.opens.all():
-        raise InputError("every sequence has just one row, so the data hold no transitions")

@@ -78,6 +78,8 @@ class Mixture:
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """Cholesky factors C of the scales, and the skewness s of C⁻¹(y − μ), which has the length of λ."""
         lower = np.linalg.cholesky(self.scales)
+        if not self.skewness.any():
+            return lower, self.skewness
         return lower, np.einsum("jab,ja->jb", polar_rotation(lower), self.skewness)
 
     @property

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from simstudy.errors import InputError, counted, listing
 from simstudy.mixture.classification import Classification, classify
-from simstudy.mixture.diagnosis import diverging
+from simstudy.mixture.diagnosis import cautions, diverging, outliers
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.rows import for_classifying
@@ -37,6 +38,7 @@ class MixtureFit(Classification, Result):
         starts: How many starts were made for this g.
         dropped_starts: How many of them ended with an empty or collapsed component.
         tried: The rows of `candidates`.
+        search_notes: Those of the `notes` that tell how the model was chosen.
 
     >>> from simstudy.mixture import fit
     >>> rows = np.random.default_rng(0).normal(size=(200, 1)) + np.repeat([[0], [6]], 100, axis=0)
@@ -54,6 +56,12 @@ class MixtureFit(Classification, Result):
     starts: int
     dropped_starts: int
     tried: tuple[Tried, ...]
+    search_notes: tuple[str, ...]
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences for the user: what was left out, and what calls for care. Most simulations read none."""
+        return (*self.data.notes, *outliers(self.data), *self.search_notes, *cautions(self))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -140,21 +148,12 @@ class MixtureFit(Classification, Result):
 
     def contents(self) -> dict[str, Any]:
         """Here, as in all files, classes and rows count from 1."""
-        summary = [
-            "family",
-            "covariance",
-            "g",
-            "markov",
-            "penalty",
-            "variables",
-            "n_obs",
-            "n_params",
-            "loglik",
-        ]
-        summary += ["aic", "bic", "converged", "skewness_diverges", "iterations", "starts", "dropped_starts"]
+        summary = ["family", "covariance", "g", "markov", "penalty", "variables", "n_obs", "n_params"]
+        summary += ["loglik", "aic", "bic", "converged", "skewness_diverges"]
+        summary += ["iterations", "starts", "dropped_starts", "shares", "certainty", "rounding"]
         parameters = ["weights", "transition", "locations", "scales", "skewness", "nu", "means"]
         return {
-            **{name: getattr(self, name) for name in (*summary, "shares", "certainty", "rounding")},
+            **{name: getattr(self, name) for name in summary},
             **{name: getattr(self.model, name) for name in parameters},
             **self.classes(),
             "candidates": self.candidates,

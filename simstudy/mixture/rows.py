@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ from simstudy.data.codes import blanked, require_no_codes
 from simstudy.data.frames import as_floats, as_frame, is_array, row_labels
 from simstudy.data.names import matches
 from simstudy.errors import InputError, counted, listing, option, unknown
+from simstudy.mixture.coordinates import Coordinates
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The rows to fit or to classify. `names`, `values`, `labels`, `rows` and `notes` are
-    as in `Observations`.
+    """The rows to fit or to classify. The first five attributes are as in `Observations`.
 
     Attributes:
         na: The codes for a missing value, which hold for new rows too.
@@ -38,6 +39,14 @@ class Rows:
     others: Mapping[str, np.ndarray] = field(default_factory=dict)
     steps: np.ndarray | slice = field(default_factory=lambda: slice(None))
     opens: np.ndarray | None = None
+
+    @property
+    def markov(self) -> bool:
+        return self.opens is not None
+
+    @cached_property
+    def sphering(self) -> Coordinates:
+        return Coordinates.sphering(self.values, self.names)
 
     def in_sequence(self, values: np.ndarray) -> np.ndarray:
         """Put values (N, p) in their places, with NaN where nothing was observed."""

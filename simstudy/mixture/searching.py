@@ -1,7 +1,7 @@
 """What the two searches share: the user's request, their results, and their samples of large data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from simstudy.mixture.structures import FREE, Structure
 USUAL_COUNTS = range(1, 10)
 USUAL_STEPS = 2000
 FINE = 1e-9  # the usual tolerance for each row
+PATIENCE = 3  # unless g is given, stop after this many values of it without a better BIC
+STRONG_EVIDENCE = 6.0  # as a difference in BIC (Kass and Raftery, 1995)
 STRETCH = 100  # a sample takes runs of this many steps from a chain
 
 
@@ -81,6 +83,19 @@ class Tried(NamedTuple):
     bic: float = math.nan
     converged: bool = False
     failure: str | None = None
+
+
+def scan(candidates: Callable[[int], list[Candidate]], counts: Iterable[int], *, patient: bool) -> list[int]:
+    """Fit each number of classes in turn, and return those tried. Unless `patient`, stop once none gains."""
+    tried, best_g, best_bic = [], 0, math.inf
+    for g in counts:
+        if not patient and g > best_g + PATIENCE:
+            break
+        tried.append(g)
+        found = candidates(g)
+        if found and found[0].bic < best_bic:
+            best_g, best_bic = g, found[0].bic
+    return tried
 
 
 def subsample(

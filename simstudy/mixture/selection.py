@@ -1,26 +1,24 @@
 """Choosing the number of classes, the family and the structure by BIC (Schwarz, 1978)."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
 
 import numpy as np
 
-from simstudy.errors import InputError, counted, listing, option
+from simstudy.errors import InputError, counted, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.coordinates import Coordinates
-from simstudy.mixture.discreteness import copied_rows, featureless_columns, rounding_variances
-from simstudy.mixture.model import Mixture
+from simstudy.mixture.discreteness import copied_rows, rounding_variances
 from simstudy.mixture.multistart.search import MultistartSearch
+from simstudy.mixture.populations import find_classes
 from simstudy.mixture.rows import Rows
-from simstudy.mixture.searching import USUAL_COUNTS, Candidate, Request, Tried
+from simstudy.mixture.searching import USUAL_COUNTS, Candidate, Request, Tried, scan
 from simstudy.mixture.staged.search import StagedSearch
-from simstudy.mixture.structures import distinct_structures
+from simstudy.mixture.structures import FACTOR, distinct_structures
 
-PATIENCE = 3  # unless g is given, stop after this many values of it without a better BIC
 FEW_OUTLIERS = 4  # fewer than this cannot make a class of their own
-FEW_ROWS = 5000  # among more, they hardly change the tails
+MOST_VARIABLES = 100
 MOST_CELLS = 50_000_000  # rows times components; each takes about 70 bytes
 
 
@@ -35,24 +33,77 @@ class Comparison:
     notes: tuple[str, ...] = ()
 
 
-def compare_models(rows: Rows, request: Request, sphering: Coordinates) -> Comparison:
+def compare_models(rows: Rows, request: Request) -> Comparison:
     """Fit the models that were asked for."""
+    _require_fittable(rows, request)
+    counts = [g for g in request.counts or USUAL_COUNTS if not lack_of_room(rows, request, g)]
     if request.plain:
-        search = _PlainSearch(rows, request, sphering)
-        counts = _counts_tried(search, rows, request)
-        found = search.finish(counts)
-        return Comparison(found, _failures(found, counts, rows, request, sphering), sphering, None)
-    coordinates = sphering.unrotated()
+        return _compare_maxima(rows, request, counts)
+    coordinates = rows.sphering.unrotated()
+    values = rows.in_sequence(coordinates.apply(rows.values))
     rounding = rounding_variances(rows.values) if request.penalty else None
-    staged = _staged_search(rows.in_sequence(rows.values), rows.opens, request, coordinates, rounding)
-    counts = _counts_tried(staged, rows, request)
-    found = staged.finish(counts)
-    comparison = Comparison(found, _failures(found, counts, rows, request, sphering), coordinates, rounding)
-    if request.penalty and rows.opens is None and found and found[0].g > counts[0]:
-        most, notes = _most_classes_shown(rows, request, sphering, found[0].g)
-        if notes and (fewer := staged.finish([g for g in counts if g <= most])):
-            return replace(comparison, candidates=fewer, notes=notes)
-    return comparison
+    allowance = None if rounding is None else rounding / coordinates.spread**2
+    search = StagedSearch(values, rows.opens, allowance, request)
+    counts = scan(search.candidates, counts, patient=request.counts is not None)
+    failures = _failures(search.ranked(counts), counts, rows, request)
+    leader = search.leader(counts) if request.penalty else None
+    if leader and leader.g > counts[0]:
+        classes = find_classes(values, _no_evidence(rows), search, leader)
+        g = min(count for count in counts if count >= len(classes))
+        if g < leader.g and (
+            found := search.follow(classes) if 1 < len(classes) == g else search.finish([g])
+        ):
+            found += search.ranked([count for count in counts if count < g])
+            return Comparison(found, failures, coordinates, rounding, (diagnosis.fewer_classes(g, leader.g),))
+    return Comparison(search.finish(counts), failures, coordinates, rounding)
+
+
+def _no_evidence(rows: Rows) -> np.ndarray:
+    """Whether each step's row is a stray outlier or a copy of another.
+
+    An outlier makes every class's tails too heavy, and components then fill out their shoulders. A few rows
+    that were copied pass for a small, tight class.
+    """
+    stray = diagnosis.outlying(rows)[0]
+    marked = copied_rows(rows.values) | (stray & (stray.sum() < FEW_OUTLIERS))
+    return rows.in_sequence(marked[:, None])[:, 0] == 1
+
+
+def _compare_maxima(rows: Rows, request: Request, counts: list[int]) -> Comparison:
+    """Find the plain maximum of the likelihood for each family and g."""
+    sphering = rows.sphering
+    values = rows.in_sequence(sphering.apply(rows.values))
+    search = MultistartSearch(values, rows.opens, sphering.factor, request.effort)
+
+    @cache
+    def candidates(g: int) -> list[Candidate]:
+        found = []
+        for family in request.families:
+            for maximum in search.maxima(family, g):
+                if sphering.mixture(family, maximum.estimate.theta, markov=rows.markov):
+                    found.append(maximum)
+                    break
+        return sorted(found, key=attrgetter("bic"))
+
+    counts = scan(candidates, counts, patient=request.counts is not None)
+    found = sorted((fit for g in counts for fit in candidates(g)), key=attrgetter("bic"))
+    return Comparison(found, _failures(found, counts, rows, request), sphering, None)
+
+
+def _require_fittable(rows: Rows, request: Request) -> None:
+    p = len(rows.names)
+    if p > MOST_VARIABLES:
+        raise InputError(
+            f"{p:,} variables are more than the limit of {MOST_VARIABLES}; choose with {option('columns')}"
+        )
+    if p < 3 and FACTOR in (request.structures or ()):
+        raise InputError(
+            f"{option('covariance', 'factor')} needs at least 3 variables, and the data have {p}"
+        )
+    if reason := lack_of_room(rows, request, (request.counts or USUAL_COUNTS)[0]):
+        raise InputError(reason)
+    if rows.opens is not None and rows.opens.all():
+        raise InputError("every sequence has just one row, so the data hold no transitions")
 
 
 def lack_of_room(rows: Rows, request: Request, g: int) -> str | None:
@@ -69,108 +120,7 @@ def lack_of_room(rows: Rows, request: Request, g: int) -> str | None:
     return None
 
 
-class _PlainSearch:
-    """A `MultistartSearch` for each family, with the methods of a `StagedSearch`."""
-
-    def __init__(self, rows: Rows, request: Request, sphering: Coordinates) -> None:
-        self.rows, self.opens = rows.in_sequence(sphering.apply(rows.values)), rows.opens
-        self.request, self.sphering = request, sphering
-        self.found: list[Candidate] = []
-
-    def candidates(self, g: int) -> list[Candidate]:
-        for family in self.request.families:
-            search = MultistartSearch(
-                family, g, self.rows, self.opens, self.sphering.factor, self.request.effort
-            )
-            for maximum in search.run():
-                if as_mixture(maximum, self.sphering, markov=self.opens is not None):
-                    self.found.append(maximum)
-                    break
-        return self.finish([g])
-
-    def finish(self, counts: Sequence[int]) -> list[Candidate]:
-        return sorted((fit for fit in self.found if fit.g in counts), key=attrgetter("bic"))
-
-
-def as_mixture(fit: Candidate, coordinates: Coordinates, *, markov: bool) -> Mixture | None:
-    """A fit in the data's units. None if an outlier has stretched a Σ until it is all but singular."""
-    try:
-        return coordinates.mixture(fit.family, fit.estimate.theta, markov=markov)
-    except InputError:
-        return None
-
-
-def _staged_search(
-    values: np.ndarray,
-    opens: np.ndarray | None,
-    request: Request,
-    coordinates: Coordinates,
-    rounding: np.ndarray | None,
-) -> StagedSearch:
-    allowance = None if rounding is None else rounding / coordinates.spread**2
-    return StagedSearch(coordinates.apply(values), opens, allowance, request)
-
-
-def _counts_tried(search: StagedSearch | _PlainSearch, rows: Rows, request: Request) -> list[int]:
-    """Fit each number of classes in turn. Returns those for which the data have room."""
-    tried, best_g, best_bic = [], 0, math.inf
-    for g in request.counts or USUAL_COUNTS:
-        if lack_of_room(rows, request, g) or (request.counts is None and g > best_g + PATIENCE):
-            break
-        tried.append(g)
-        found = search.candidates(g)
-        if found and found[0].bic < best_bic:
-            best_g, best_bic = g, found[0].bic
-    return tried
-
-
-def _most_classes_shown(
-    rows: Rows, request: Request, sphering: Coordinates, g: int
-) -> tuple[int, tuple[str, ...]]:
-    """How many of g classes remain without what is no evidence of any, and a note if that is fewer.
-
-    A featureless column draws classes that imitate its histogram. A stray outlier makes the tails of every
-    class too heavy, and so draws classes that fill out their shoulders. A few rows that were copied
-    pass for a small, tight class.
-    """
-    featureless, stray = featureless_columns(rows.values), diagnosis.outlying(rows, sphering)[0]
-    stray &= stray.sum() < FEW_OUTLIERS and len(stray) < FEW_ROWS
-    causes = ["make up for the outliers"] if stray.any() else []
-    if (copied := copied_rows(rows.values)).any():
-        causes.append(f"follow {counted(int(copied.sum()), 'row')} that are copies of others")
-    if featureless.any():
-        columns = listing((repr(rows.names[j]) for j in np.flatnonzero(featureless)), 8)
-        reason = "few values, no valley, and no relation to another column"
-        causes.append(f"imitate the histograms of {columns} ({reason})")
-    if not causes:
-        return g, ()
-    counts = [count for count in request.counts or USUAL_COUNTS if count <= g]
-    shown = counts[0]
-    if not featureless.all():
-        values = rows.values[~stray & ~copied][:, ~featureless]
-        values = values[:, np.nanmax(values, axis=0) > np.nanmin(values, axis=0)]
-        shown = _chosen_g(values, replace(request, counts=counts, structures=None)) or g
-    if shown == g:
-        return g, ()
-    note = f"BIC alone would take {g} classes, but only to {' or '.join(causes)}."
-    return shown, (f"{note} {option('g', g)} fits them all the same.",)
-
-
-def _chosen_g(values: np.ndarray, request: Request) -> int | None:
-    """The number of classes that BIC prefers for independent rows (N, p), if any can be fitted."""
-    values = values[~np.isnan(values).all(axis=1)]
-    if not values.size:
-        return None
-    search = _staged_search(
-        values, None, request, Coordinates.standardising(values), rounding_variances(values)
-    )
-    found = search.finish(request.counts or ())
-    return found[0].g if found else None
-
-
-def _failures(
-    found: list[Candidate], counts: list[int], rows: Rows, request: Request, sphering: Coordinates
-) -> list[Tried]:
+def _failures(found: list[Candidate], counts: list[int], rows: Rows, request: Request) -> list[Tried]:
     """The models that were asked for and not fitted. A staged search answers only for each g as a whole."""
     failures, fitted = [], {(fit.family.name, fit.g) for fit in found}
     names = [family.name for family in request.families]
@@ -179,6 +129,6 @@ def _failures(
         if not request.plain:
             missing = [", ".join(names)] if missing == names else []
         for name in missing:
-            reason = lack_of_room(rows, request, g) or diagnosis.why_none_survived(rows, sphering, name, g)
+            reason = lack_of_room(rows, request, g) or diagnosis.why_none_survived(rows, name, g)
             failures.append(Tried(name, None, g, failure=reason))
     return failures

@@ -6,16 +6,16 @@ and each is skewed along it, towards the next. A label repeats the one before wi
 `persistence`, and is otherwise drawn afresh.
 """
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from simstudy.engine.design.axes import choice, real, whole
-from simstudy.engine.design.study import Settings
-from simstudy.errors import ConvergenceWarning, InputError
+from simstudy.engine.design.study import Revision, Settings
+from simstudy.errors import InputError
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.structures import STRUCTURES
@@ -31,6 +31,13 @@ FITTED = [*FAMILIES, "bic"]  # `bic` fits every family, and keeps the one that B
 UNPENALISED = "unpenalised"  # free covariances, by plain maximum likelihood
 
 version = 1
+revisions = [
+    Revision(
+        "anderson-steps",
+        "a fit with a penalty now converges by other steps, so one that stopped short goes further",
+        lambda cell, arm: arm.method != "kmeans" and arm.covariance != UNPENALISED,
+    )
+]
 axes = {
     "family": family_axis("skew_t", without="skewness"),
     "skewness": real(5.0, low=-1000, high=1000),
@@ -125,27 +132,48 @@ def generate(rng: np.random.Generator, cell: Settings) -> Draw:
 def analyse(
     data: Draw, cell: Settings, arms: Sequence[Settings], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
-    from simstudy.mixture.fitting import fit
+    from simstudy.mixture.fitting import best_fit, checked_request
+    from simstudy.mixture.rows import for_fitting
+    from simstudy.mixture.searching import Effort
+    from simstudy.mixture.selection import compare_models
 
     seed = int(rng.integers(2**63))  # one for all, so that no arm depends on which others are run
+    rows_for = cache(lambda markov: for_fitting(data.rows, {}, "auto", markov, None, None))
+    plain_arms = [arm for arm in arms if arm.method != "kmeans" and arm.covariance == UNPENALISED]
 
     @cache
-    def fitted(family: Any, covariance: Any, markov: bool, starts: int) -> "MixtureFit":
-        penalty = covariance != UNPENALISED
-        options: dict[str, Any] = {
-            "covariance": covariance if penalty else "free",
-            "markov": markov,
-            "starts": starts,
-        }
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # `converged` records it
-            return fit(data.rows, cell.g, family, penalty=penalty, seed=seed, tolerance=1e-7, **options)
+    def compared(families: tuple[str, ...], covariance: str, markov: bool, starts: int) -> Any:
+        penalty, effort = covariance != UNPENALISED, Effort(starts, 1e-7, None, seed)
+        request = checked_request(cell.g, families, covariance if penalty else "free", penalty, effort)
+        return request, compare_models(rows_for(markov), request)
+
+    def fitted(arm: Settings) -> "MixtureFit":
+        """Plain fits are each found on their own, so all arms with the same search can share one."""
+        sharing = [each for each in plain_arms if _search(each) == _search(arm)] or [arm]
+        families = tuple(name for name in FAMILIES if any(name in _families(each) for each in sharing))
+        request, comparison = compared(families, *_search(arm))
+        own = [fit for fit in comparison.candidates if fit.family.name in _families(arm)]
+        failures = [
+            each for each in comparison.failures if not request.plain or each.family in _families(arm)
+        ]
+        rows = rows_for(arm.method.endswith(CHAINED))
+        return best_fit(rows, request, replace(comparison, candidates=own, failures=failures))
 
     return [
         _k_means(data, cell, arm.starts, seed)
         if arm.method == "kmeans"
-        else _likelihood(data, cell, arm, fitted)
+        else _likelihood(data, cell, arm, fitted(arm))
         for arm in arms
     ]
+
+
+def _families(arm: Settings) -> list[str]:
+    name = arm.method.removesuffix(CHAINED)
+    return [*FAMILIES] if name == "bic" else [name]
+
+
+def _search(arm: Settings) -> tuple[str, bool, int]:
+    return arm.covariance, arm.method.endswith(CHAINED), arm.starts
 
 
 def sample(data: Draw, cell: Settings, place: int) -> Sample:
@@ -175,28 +203,14 @@ def score(found: dict[str, Any], data: Draw, cell: Settings, place: int) -> dict
     return _scores(data, cell, labels.astype(np.intp), means, shares)
 
 
-def _likelihood(
-    data: Draw, cell: Settings, arm: Settings, fitted: Callable[..., "MixtureFit"]
-) -> dict[str, Any]:
-    name, fits, failure = arm.method.removesuffix(CHAINED), [], InputError()
-    families = [name]
-    if name == "bic":  # unpenalised fits are made one by one, so that other arms can share them
-        families = [*FAMILIES] if arm.covariance == UNPENALISED else ["all"]
-    for family in families:
-        try:
-            fits.append(fitted(family, arm.covariance, arm.method.endswith(CHAINED), arm.starts))
-        except InputError as error:
-            failure = error
-    if not fits:
-        raise failure
-    best = min(fits, key=lambda each: each.bic)
+def _likelihood(data: Draw, cell: Settings, arm: Settings, best: "MixtureFit") -> dict[str, Any]:
     truth = population(cell).family
     if not cell.skewness:
         truth = {"skew_normal": "normal", "skew_t": "t"}.get(truth, truth)
     return _scores(data, cell, best.labels, best.model.means, best.shares) | {
         "loglik": best.loglik,
         "chosen": f"{best.family}, {best.covariance}" if arm.covariance == "auto" else best.family,
-        "true_family": best.family == truth if name == "bic" else None,
+        "true_family": best.family == truth if arm.method.startswith("bic") else None,
         "diverged": best.skewness_diverges,
         "converged": best.converged,
     }

@@ -82,7 +82,7 @@ def test_flat_answers_make_no_classes(clusters):
     answers = np.random.default_rng(1).integers(1, 6, (1000, 3))
     found = fit(answers)
     assert found.g == 1
-    assert "imitate the histograms of 'x1', 'x2', 'x3'" in found.notes[0]
+    assert "BIC alone would take 3 classes" in found.notes[0]
     assert fit(answers, 3).g == 3
     assert fit(answers, "1-3").candidates.failure.isna().all()
     rows, labels = Mixture("normal", [[0, 0], [6, 6]], [np.eye(2)] * 2).sample(1000, 1)
@@ -150,7 +150,7 @@ def test_copies_of_rows_make_no_classes(g):
     rows = rng.normal(size=(100, 3)) + 6 * (np.arange(100) % g)[:, None]
     found = fit(np.repeat(rows, 3, axis=0))
     assert found.g == g
-    assert "200 rows that are copies" in " ".join(found.notes)
+    assert "copied rows" in " ".join(found.notes)
 
 
 def test_ties_by_chance_and_heaps_are_not_copies():
@@ -161,9 +161,9 @@ def test_ties_by_chance_and_heaps_are_not_copies():
     assert not copied_rows(rows * (np.arange(300) > 80)[:, None]).any()
 
 
-def test_classes_that_share_out_a_flat_law_are_said_to_have_no_gap():
+def test_classes_that_share_out_a_flat_law_are_said_to_have_no_valley():
     found = fit(np.random.default_rng(0).uniform(size=(500, 1)), 2, "normal")
-    assert any(note.startswith("No clear gap divides class 1 from 2.") for note in found.notes)
+    assert any(note.startswith("No clear valley divides classes 1, 2") for note in found.notes)
 
 
 def test_the_work_on_the_winner_is_limited_unless_max_iter_is_given(monkeypatch):

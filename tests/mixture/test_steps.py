@@ -8,7 +8,7 @@ from scipy import optimize, stats
 
 from simstudy.kernels.jit import bind
 from simstudy.mixture import FAMILIES, Mixture, fit
-from simstudy.mixture.em import iteration, warm_up
+from simstudy.mixture.em import iteration
 from simstudy.mixture.em.covariances import forget_structure
 from simstudy.mixture.em.iteration import converge, run_em
 from simstudy.mixture.em.parameters import CONVERGED, LOCATION, Estimate, specify, write_nu
@@ -149,19 +149,17 @@ def test_each_structure_reaches_the_maximum_that_a_general_optimiser_finds(struc
 
 
 def test_each_kind_of_bound_arguments_has_one_type(monkeypatch, clusters):
-    """That includes the M-step which is compiled ahead."""
     used = defaultdict(set)
 
     def noted(kernel, *arguments, **kind):
         used[kernel, kind.get("kind")].add(kernel.variant_for(arguments))
         return bind(kernel, *arguments, **kind)
 
-    for module in (iteration, warm_up, quasi_newton):
+    for module in (iteration, quasi_newton):
         monkeypatch.setattr(module, "bind", noted)
-    warm_up.compile_m_step()
     rows = np.asfortranarray(clusters[0])
     gappy = np.where(np.eye(250, 2), np.nan, rows)
     for values in (rows, rows[:, :1], rows.round().astype(int), gappy):
         fit(values, 2, "skew_t", markov=True, starts=2)
         fit(values, 2, "t", covariance="free", penalty=False, starts=2)
-    assert [len(variants) for variants in used.values()] == [1] * 6
+    assert [len(variants) for variants in used.values()] == [1] * 5

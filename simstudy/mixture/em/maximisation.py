@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import leaf, modular_kernel
+from simstudy.kernels.jit import leaf
 from simstudy.kernels.linalg import dot, invert_cholesky
 from simstudy.mixture.em.covariances import constrain
 from simstudy.mixture.em.parameters import ANGLES, LOCATION, ROOTS, SLANT, WHITENER, Specification
@@ -113,16 +113,19 @@ def _move_nu(n_nu: int, limits: np.ndarray, scores: np.ndarray, angles: np.ndarr
         angles[k] = math.asin(_clip(math.sin(angles[k]) + 2 * step / (limits[k, 1] - limits[k, 0]), 1.0))
 
 
-@modular_kernel
+@leaf
+def skewness_penalty(classes: np.ndarray) -> float:
+    penalty = 0.0
+    for j in range(classes.shape[1]):
+        penalty += C1 * math.log(1 + C2 * classes[SQUARED_SKEWNESS, j])
+    return penalty
+
+
+@leaf
 def maximise(model: Specification, rounding: np.ndarray, work: Workspace, theta: np.ndarray) -> None:
     """The M-step, in place. The transitions from a label that is never left stay as they are."""
-    sums, counts, classes, matrices, vectors = (
-        work.sums,
-        work.counts,
-        work.classes,
-        work.matrices,
-        work.vectors,
-    )
+    sums, counts, classes = work.sums, work.counts, work.classes
+    matrices, vectors = work.matrices, work.vectors
     g = len(sums)
     for j in range(g):
         length = classes[SQUARED_SKEWNESS, j]

@@ -31,11 +31,22 @@ ROUGH = 1e-6  # the tolerance for each row until the final round
 class Tournament:
     """Improves many starts for one model. It counts those that collapse, and drops them."""
 
-    def __init__(self, family: Family, data: TiledRows, g: int, max_iter: int) -> None:
+    def __init__(self, family: Family, data: TiledRows, g: int, max_iter: int, *, keep_rows: bool) -> None:
         self.family, self.data, self.g, self.max_iter = family, data, g, max_iter
         self.model = specify(family, least_size=data.p + 0.5)
-        self.work = workspace(data, g)
-        self.dropped = 0
+        self.work = workspace(data, g, keep_rows=keep_rows)
+        self.made = self.dropped = 0
+
+    def admit(self, heat: "Tournament", estimates: list[Estimate]) -> list[Estimate]:
+        """Take over the results and the counts of a tournament, perhaps on other rows or another family."""
+        self.made, self.dropped = self.made + heat.made, self.dropped + heat.dropped
+        if heat.data is self.data and heat.family is self.family:
+            return estimates
+        starts = [Estimate(each.theta.copy(), steps=each.steps) for each in estimates]
+        if heat.family is not self.family:
+            for start in starts:
+                t_to_slash(start.theta)
+        return starts
 
     def hold(self, starts: Iterable[Estimate]) -> list[Estimate]:
         """Improve all starts a little, the best third further, and the best few to a maximum."""
@@ -115,88 +126,75 @@ class MultistartSearch:
     """Maximises the likelihood of sphered rows (N, p). See `TiledRows` for `opens`, `Starts` for `factor`."""
 
     def __init__(
-        self,
-        family: Family,
-        g: int,
-        rows: np.ndarray,
-        opens: np.ndarray | None,
-        factor: np.ndarray,
-        effort: Effort,
+        self, rows: np.ndarray, opens: np.ndarray | None, factor: np.ndarray, effort: Effort
     ) -> None:
         self.rows, self.opens, self.factor, self.effort = rows, opens, factor, effort
-        self.rng = np.random.default_rng(effort.seed)
-        self.final = Tournament(family, tile_rows(rows, opens), g, effort.steps)
-        # The slash density costs twenty times the t's, and their maxima lie close together.
-        self.cheap_family = FAMILIES["skew_t"] if family.law.code == BETA else family
-        self.size = max(SAMPLED_ROWS, len(rows) // 50, 20 * _n_params(family, g, rows.shape[1]))
-        self.made = 0
+        self.data = tile_rows(rows, opens)
+        self._explored: dict[tuple[str, int], tuple[Tournament, list[Estimate]]] = {}
 
-    def run(self) -> list[Candidate]:
+    def maxima(self, family: Family, g: int) -> list[Candidate]:
         """The maxima found, best first."""
-        final, data = self.final, self.final.data
-        starts = self.effort.starts or default_starts(final.family, final.g, data.n_obs)
-        if 2 * self.size < len(self.rows):
-            sample = subsample(self.rows, self.opens, self.size, self.rng)
-            maxima = self._finish(*self._explore_cheaply(tile_rows(*sample), starts))
-            if not maxima or (starts > 1 and final.g > 1):
-                maxima = self._look_for_rare_class(maxima, max(1, starts // 2))
-        elif self.cheap_family is not final.family:
-            maxima = self._finish(*self._explore_cheaply(data, starts))
+        data, rng = self.data, np.random.default_rng(self.effort.seed)
+        final = Tournament(family, data, g, self.effort.steps, keep_rows=False)
+        starts = self.effort.starts or default_starts(family, g, data.n_obs)
+        size = max(SAMPLED_ROWS, len(self.rows) // 50, 20 * _n_params(family, g, data.p))
+        if 2 * size < len(self.rows):
+            sample = tile_rows(*subsample(self.rows, self.opens, size, rng))
+            maxima = self._finish(final, *self._explore(final, sample, starts, rng))
+            if not maxima or (starts > 1 and g > 1):
+                maxima = self._look_for_rare_class(final, maxima, size, max(1, starts // 2), rng)
         else:
-            estimates = self._explore(final, starts)
-            maxima = self._finish(estimates, _contenders(estimates, margin=1.0))
-        n_params = _n_params(final.family, final.g, data.p, markov=data.markov)
+            key = _cheap(family).name, g  # so that skew-t and skew-slash share a heat
+            self._explored[key] = self._explored.get(key) or self._explore(final, data, starts, rng)
+            maxima = self._finish(final, *self._explored[key])
+        n_params = _n_params(family, g, data.p, markov=data.markov)
         return [
-            Candidate(final.family, FREE, each, n_params, data.n_obs, self.made, final.dropped)
-            for each in maxima
+            Candidate(family, FREE, each, n_params, data.n_obs, final.made, final.dropped) for each in maxima
         ]
 
-    def _finish(self, estimates: list[Estimate], count: int) -> list[Estimate]:
-        tolerance = self.effort.tolerance or FINE
-        return self.final.round(estimates, count, steps=self.effort.steps, tolerance=tolerance)
-
-    def _explore(self, tournament: Tournament, count: int) -> list[Estimate]:
+    def _explore(
+        self, final: Tournament, data: TiledRows, count: int, rng: np.random.Generator
+    ) -> tuple[Tournament, list[Estimate]]:
         """Hold a tournament of fresh starts, then vary the winner for as long as that finds a better one."""
-        starts = Starts(
-            tournament.family, tournament.data, tournament.model, tournament.work, self.factor, self.rng
+        heat = Tournament(
+            _cheap(final.family), data, final.g, self.effort.steps, keep_rows=final.family.skewed
         )
-        estimates = tournament.hold(map(starts.fresh, range(count)))
-        self.made += count
-        if not estimates or count == 1:
-            return estimates
-        for _ in range(2 * tournament.g):
+        starts = Starts(heat.family, data, heat.model, heat.work, self.factor, rng)
+        estimates = heat.hold(map(starts.fresh, range(count)))
+        heat.made += count
+        for _ in range(2 * heat.g if estimates and count > 1 else 0):
             best = estimates[0]
-            variations = list(islice(starts.variations(best), count // 2 if tournament.g < 4 else count))
-            self.made += len(variations)
-            estimates = tournament.ranked([*estimates, *tournament.hold(variations)])
+            variations = list(islice(starts.variations(best), count // 2 if heat.g < 4 else count))
+            heat.made += len(variations)
+            estimates = heat.ranked([*estimates, *heat.hold(variations)])
             if estimates[0].objective < best.objective + 0.05:
                 break
-        return estimates
+        return heat, estimates
 
-    def _explore_cheaply(self, data: TiledRows, count: int) -> tuple[list[Estimate], int]:
-        """Explore with the cheap family. Returns starts for the real model, and how many might win."""
-        tournament = Tournament(self.cheap_family, data, self.final.g, self.effort.steps)
-        estimates = self._explore(tournament, count)
-        self.final.dropped += tournament.dropped
-        starts = [Estimate(each.theta.copy(), steps=each.steps) for each in estimates]
-        if self.cheap_family is not self.final.family:
-            for start in starts:
-                t_to_slash(start.theta)
-        return starts, _contenders(estimates, margin=10.0)
+    def _finish(self, final: Tournament, heat: Tournament, estimates: list[Estimate]) -> list[Estimate]:
+        """Take to a maximum those of a heat's leaders that might win. A heat on other terms is less sure."""
+        margin = 1.0 if heat.data is final.data and heat.family is final.family else 10.0
+        count = sum(each.objective > estimates[0].objective - margin for each in estimates[:FINALISTS])
+        return self._converged(final, final.admit(heat, estimates), count)
 
-    def _look_for_rare_class(self, maxima: list[Estimate], count: int) -> list[Estimate]:
+    def _converged(self, final: Tournament, estimates: list[Estimate], count: int) -> list[Estimate]:
+        return final.round(estimates, count, steps=self.effort.steps, tolerance=self.effort.tolerance or FINE)
+
+    def _look_for_rare_class(
+        self, final: Tournament, maxima: list[Estimate], size: int, count: int, rng: np.random.Generator
+    ) -> list[Estimate]:
         """A sample can miss a rare class, so explore another that also holds the worst-fitted rows."""
-        final = self.final
         misfit = np.nansum(self.rows**2, axis=1)
         if maxima:
-            run_em(final.data, final.model, final.work, maxima[0])
-            misfit = np.where(misfit > 0, -reduce(np.maximum, lane(final.data, final.work, LOG).T), 0)
-        sample = subsample(self.rows, self.opens, self.size, self.rng, misfit)
-        challengers = final.round(self._explore_cheaply(tile_rows(*sample), count)[0], 2, em=2, steps=5)
+            work = workspace(self.data, final.g)
+            run_em(self.data, final.model, work, maxima[0])
+            misfit = np.where(misfit > 0, -reduce(np.maximum, lane(self.data, work, LOG).T), 0)
+        sample = tile_rows(*subsample(self.rows, self.opens, size, rng, misfit))
+        challengers = final.round(final.admit(*self._explore(final, sample, count, rng)), 2, em=2, steps=5)
         ahead = [each for each in challengers if not maxima or each.objective > maxima[0].objective]
-        return final.ranked([*maxima, *self._finish(ahead, 1)])
+        return final.ranked([*maxima, *self._converged(final, ahead, 1)])
 
 
-def _contenders(estimates: list[Estimate], margin: float) -> int:
-    """How many of the leading estimates are near enough to the best to overtake it in the final round."""
-    return sum(each.objective > estimates[0].objective - margin for each in estimates[:FINALISTS])
+def _cheap(family: Family) -> Family:
+    """The family to explore with. The slash costs twenty times the t, and their maxima lie close."""
+    return FAMILIES["skew_t"] if family.law.code == BETA else family

@@ -1,8 +1,9 @@
 """The fits with g classes to one set of rows: the best so far of each family and structure."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from simstudy.mixture.em.parameters import (
     specify,
     write_nu,
 )
-from simstudy.mixture.em.tiles import TiledRows
-from simstudy.mixture.em.workspace import Workspace, workspace
+from simstudy.mixture.em.tiles import LOG, TiledRows
+from simstudy.mixture.em.workspace import Workspace, lane, workspace
 from simstudy.mixture.families import BETA, GAMMA, Family
 from simstudy.mixture.reshaping import add_skewness, remove_skewness, t_to_slash, third_moments
 from simstudy.mixture.searching import Candidate, Request
@@ -34,14 +35,29 @@ FAR_BEHIND = 100.0  # a fit is given up if it cannot come this near to the best 
 FACTOR_TOLERANCE = 1e-6
 
 
+class KnownClass(NamedTuple):
+    """A class's rows, and the share of them that must be likeliest under its own component."""
+
+    rows: TiledRows
+    kept_share: float
+
+
 class Fits:
     """Runs EM for g classes, and keeps the best result for each family and structure.
 
     For large data, `bar` is the best BIC with other numbers of classes. It is None for small data.
+    If the rows of the `classes` are known, a fit counts only while it still tells them apart.
     """
 
-    def __init__(self, data: TiledRows, g: int, request: Request, bar: float | None = None) -> None:
-        self.data, self.g, self.request, self.bar = data, g, request, bar
+    def __init__(
+        self,
+        data: TiledRows,
+        g: int,
+        request: Request,
+        classes: Sequence[KnownClass],
+        bar: float | None = None,
+    ) -> None:
+        self.data, self.g, self.request, self.classes, self.bar = data, g, request, classes, bar
         self.max_iter = request.effort.steps
         # A long chain's workspace is too large to keep for every g.
         self._work = workspace(data, g, keep_rows=False) if bar is None else None
@@ -124,8 +140,16 @@ class Fits:
         g, p = self.g, self.data.p
         return family.n_params(g, p, markov=self.data.markov) + structure.n_params(g, p, n_factors)
 
+    def _loses_a_class(self, estimate: Estimate, family: Family) -> bool:
+        for j, (rows, kept_share) in enumerate(self.classes):
+            work = workspace(rows, self.g)
+            run_em(rows, specify(family), work, estimate)
+            if (lane(rows, work, LOG).argmax(axis=1) == j).mean() < kept_share:
+                return True
+        return False
+
     def _keep(self, estimate: Estimate, family: Family, structure: Structure) -> Candidate | None:
-        if estimate.status == COLLAPSED:
+        if estimate.status == COLLAPSED or self._loses_a_class(estimate, family):
             self.dropped += 1
             return None
         n_params = self._n_params(family, structure, round(estimate.theta[-1, N_FACTORS, 0]))

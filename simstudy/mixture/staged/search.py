@@ -11,11 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from simstudy.mixture.em.parameters import Estimate
-from simstudy.mixture.em.tiles import tile_rows
+from simstudy.mixture.em.tiles import TAU, tile_rows
+from simstudy.mixture.em.workspace import lane
 from simstudy.mixture.families import FAMILIES, Family
 from simstudy.mixture.searching import FINE, USUAL_COUNTS, Candidate, Request, subsample
-from simstudy.mixture.staged.fits import Fits
-from simstudy.mixture.staged.starts import Partitions, with_another_class
+from simstudy.mixture.staged.fits import Fits, KnownClass
+from simstudy.mixture.staged.starts import Partitions, from_classes, with_another_class
 from simstudy.mixture.structures import EQUAL, Structure, distinct_structures
 
 NORMAL, T, SKEW_NORMAL, SKEW_T = (FAMILIES[name] for name in ("normal", "t", "skew_normal", "skew_t"))
@@ -27,6 +28,7 @@ FINAL_WORK = 100_000_000  # steps × rows × classes, unless the user gives `max
 LEAST_FINAL_STEPS = 100
 # Skewness can imitate unequal covariances, and BIC leaves its penalty out. So it must lead by this much.
 SKEWED_LEAD = 2.0
+KEPT_SHARES = (0.95, 0.85, 0.7, 0.0)  # of each known class's rows, in turn until some fit keeps that many
 
 
 class StagedSearch:
@@ -39,7 +41,7 @@ class StagedSearch:
         self, rows: np.ndarray, opens: np.ndarray | None, rounding: np.ndarray | None, request: Request
     ) -> None:
         self.families, self.structures, self.effort = request.families, request.structures, request.effort
-        self.request, self.counts = request, request.counts or USUAL_COUNTS
+        self.request, self.counts, self.opens = request, request.counts or USUAL_COUNTS, opens
         self.data = self.sample = tile_rows(rows, opens, rounding)
         rng, size = np.random.default_rng(self.effort.seed), max(SAMPLED_ROWS, self.data.p**2)
         if len(rows) > 2 * size:
@@ -51,38 +53,70 @@ class StagedSearch:
     def candidates(self, g: int) -> list[Candidate]:
         """The models with g classes that could be fitted, best first."""
         if g not in self.fits:
-            fewer = self.fits.get(g - 1) or (self._on_all_rows(g - 1) if g > 1 else None)
-            self.fits[g] = self._on_all_rows(g)
+            fewer = self.fits.get(g - 1) or (self._first_fits(g - 1) if g > 1 else None)
+            self.fits[g] = self._first_fits(g)
             if fewer:
                 self._grow(fewer, self.fits[g])
         fits = self.fits[g]
         return [replace(fit, starts=fits.made, dropped=fits.dropped) for fit in self._wanted(fits)]
 
+    def leader(self, counts: Sequence[int]) -> Candidate | None:
+        """The best model with these numbers of classes, fitted only well enough to be sure of its g."""
+        close = self._close(counts)
+        if len({fit.g for fit in close}) > 1:
+            self._refine(close)
+        return next(iter(self.ranked(counts)), None)
+
+    def labels(self, fit: Candidate) -> np.ndarray:
+        """Each row's most probable component (N,)."""
+        return lane(self.data, self.fits[fit.g].e_step(fit), TAU).argmax(axis=1)
+
+    def follow(self, classes: Sequence[np.ndarray]) -> list[Candidate]:
+        """Like `finish`, for new fits that keep apart the classes with these rows (N_j, p).
+
+        The highest maximum might spend its components on shape, and merge the classes.
+        """
+        g, rounding = len(classes), self.data.rounding
+        tiled = [tile_rows(rows[:: len(rows) // SAMPLED_ROWS + 1], None, rounding) for rows in classes]
+        for share in KEPT_SHARES:
+            known = [KnownClass(rows, share) for rows in tiled]
+            explored = self._stages(g, [from_classes(classes, rounding)], known)
+            self.fits[g] = self._on_all_rows(explored, math.inf)
+            if found := self.finish([g]):
+                break
+        return found
+
     def finish(self, counts: Sequence[int]) -> list[Candidate]:
         """Run the leading models with these numbers of classes to convergence. Returns all, best first."""
-        found = self._ranked(counts)
+        found = self.ranked(counts)
         if not found:
             return []
         if self.sample is not self.data:
             self._try_neighbours(self.fits[found[0].g], found[0])
-            found = self._ranked(counts)
-        close = [fit for fit in found[:CLOSE_FITS] if fit.bic < found[0].bic + CLOSE]
-        if len(close) > 1:
-            for fit in close:
-                self.fits[fit.g].refine(fit, CLOSE_STEPS, CLOSE_TOLERANCE)
+        if len(close := self._close(counts)) > 1:
+            self._refine(close)
         tolerance = self.effort.tolerance or (FINE if self.sample is self.data else CLOSE_TOLERANCE)
         finished = set()
-        while (found := self._ranked(counts)) and _model(found[0]) not in finished:
+        while (found := self.ranked(counts)) and _model(found[0]) not in finished:
             self.fits[found[0].g].refine(found[0], self._final_steps(found[0].g), tolerance)
             finished.add(_model(found[0]))
         return found
+
+    def _close(self, counts: Sequence[int]) -> list[Candidate]:
+        found = self.ranked(counts)
+        return [fit for fit in found[:CLOSE_FITS] if fit.bic < found[0].bic + CLOSE]
+
+    def _refine(self, close: list[Candidate]) -> None:
+        for fit in close:
+            self.fits[fit.g].refine(fit, CLOSE_STEPS, CLOSE_TOLERANCE)
 
     def _final_steps(self, g: int) -> int:
         """The most steps for the winner. Classes that only imitate a shape can creep on for thousands."""
         affordable = max(FINAL_WORK // int(self.data.n_obs * g), LEAST_FINAL_STEPS)
         return self.effort.max_iter or min(self.effort.steps, affordable)
 
-    def _ranked(self, counts: Sequence[int]) -> list[Candidate]:
+    def ranked(self, counts: Sequence[int]) -> list[Candidate]:
+        """The models with these numbers of classes, best first."""
         found = (fit for g in counts for fit in self.candidates(g))
         return sorted(found, key=lambda fit: fit.bic + (SKEWED_LEAD if fit.family.skewed else 0.0))
 
@@ -99,20 +133,22 @@ class StagedSearch:
         return fits.among(self.families, self._structures(fits.g))
 
     def _explored(self, g: int) -> Fits:
-        """Go through the stages for g classes, once."""
-        if g in self.explored:
-            return self.explored[g]
-        fits = Fits(self.sample, g, self.request)
-        rng, tries = np.random.default_rng([self.effort.seed, g]), self.effort.starts or TRIES
-        metrics = (False, True) if g > 1 else (True,)
-        starts = [self.partitions.start(g, tries if g > 1 else 1, rng, pooled=pooled) for pooled in metrics]
+        """The fits to the sample with g classes, from k-means."""
+        if g not in self.explored:
+            rng, tries = np.random.default_rng([self.effort.seed, g]), self.effort.starts or TRIES
+            metrics = (False, True) if g > 1 else (True,)
+            starts = [self.partitions.start(g, tries if g > 1 else 1, rng, pooled=each) for each in metrics]
+            self.explored[g] = self._stages(g, starts, [])
+        return self.explored[g]
+
+    def _stages(self, g: int, starts: list[np.ndarray], classes: list[KnownClass]) -> Fits:
+        fits = Fits(self.sample, g, self.request, classes)
         self._fit_normal(fits, starts)
         if any(family is not NORMAL for family in self.families):
             self._add_tails_and_skewness(fits, starts)
         wanted = self._wanted(fits)
         if wanted and wanted[0].family is not NORMAL:
             self._try_other_structures(fits, wanted[0])
-        self.explored[g] = fits
         return fits
 
     def _fit_normal(self, fits: Fits, starts: list[np.ndarray]) -> None:
@@ -170,15 +206,18 @@ class StagedSearch:
             if family is not best.family and best.structure in self._structures(fits.g, family):
                 fits.vary(best, family, best.structure)
 
-    def _on_all_rows(self, g: int) -> Fits:
+    def _first_fits(self, g: int) -> Fits:
+        """The fits to all rows. Large data spend little time on a g that has no hope."""
+        bar = min((fit.bic for fit in self.ranked(list(self.fits))), default=math.inf)
+        if self.sample is not self.data and (g not in self.counts or self._sample_needs_more(g)):
+            bar = -math.inf
+        return self._on_all_rows(self._explored(g), bar)
+
+    def _on_all_rows(self, explored: Fits, bar: float) -> Fits:
         """Refit the sample's best model. If it leads, refit the best by AIC too, which may be richer."""
-        explored = self._explored(g)
         if self.sample is self.data:
             return explored
-        bar = min((fit.bic for fit in self._ranked(list(self.fits))), default=math.inf)
-        if g not in self.counts or self._sample_needs_more(g):
-            bar = -math.inf
-        fits = Fits(self.data, g, self.request, bar)
+        fits = Fits(self.data, explored.g, self.request, explored.classes, bar)
         fits.made, fits.dropped = explored.made, explored.dropped
         if wanted := self._wanted(explored):
             best, richer = wanted[0], min(wanted, key=lambda fit: fit.n_params - fit.estimate.loglik)

@@ -1,9 +1,11 @@
-"""Where the staged search begins: at a partition of the rows, or at a fit with one class fewer."""
+"""Where the staged search begins: at a partition, at known classes, or at a fit with one class fewer."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 
+from simstudy.mixture.coordinates import pulled_in
 from simstudy.mixture.em.parameters import LOCATION, ROOTS, WHITENER, blank_theta
 from simstudy.mixture.em.tiles import LOG, TiledRows
 from simstudy.mixture.em.workspace import Workspace, lane
@@ -19,9 +21,7 @@ class Partitions:
 
     def __init__(self, rows: np.ndarray, rounding: np.ndarray, rng: np.random.Generator) -> None:
         rows = np.nan_to_num(rows if len(rows) <= MOST_ROWS else rng.choice(rows, MOST_ROWS, replace=False))
-        low, high = np.quantile(rows, [0.1, 0.9], axis=0)
-        reach = np.where(high > low, high - low, np.inf)
-        rows = rows.clip(low - reach, high + reach)
+        rows = pulled_in(rows)
         self.centre, self.spread = rows.mean(axis=0), np.sqrt(rows.var(axis=0) + rounding)
         self.rows = (rows - self.centre) / self.spread
         self.total = self.rows.T @ self.rows + len(rows) * np.diag(rounding / self.spread**2 + 1e-6)
@@ -65,6 +65,23 @@ class Partitions:
             if (sizes == previous).all():
                 break
         return centres, sizes, within
+
+
+def from_classes(classes: Sequence[np.ndarray], rounding: np.ndarray) -> np.ndarray:
+    """θ for classes whose rows (N_j, p) are known. A small class borrows from the scatter of all."""
+    g, p = len(classes), len(rounding)
+    theta = blank_theta(g, p)
+    centres = [np.ma.median(np.ma.masked_invalid(rows), axis=0).filled(0.0) for rows in classes]
+    deviations = [
+        pulled_in(np.nan_to_num(rows - centre)) for rows, centre in zip(classes, centres, strict=True)
+    ]
+    pooled = np.vstack(deviations).var(axis=0) + 1e-12
+    for j, own in enumerate(deviations):
+        covariance = (own.T @ own + np.diag(pooled)) / len(own) + np.diag(rounding)
+        theta[j, LOCATION, :p] = centres[j]
+        theta[j, WHITENER:, :p] = np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
+        theta[:, ROOTS, j] = np.sqrt(len(own))
+    return theta
 
 
 def with_another_class(data: TiledRows, work: Workspace, theta: np.ndarray, size: float) -> np.ndarray:

@@ -1,0 +1,150 @@
+"""Telling classes from components that only bend the density.
+
+BIC spends components on any shape that the families lack, such as a flat or log-normal one (Baudry and
+others, 2010). So components that no valley divides are counted again, against rivals that need none for
+shape: a mixture on transformed columns, and one flat population. A rival that BIC clearly prefers wins.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from simstudy.mixture.discreteness import rounding_steps
+from simstudy.mixture.em.iteration import run_em
+from simstudy.mixture.em.parameters import ROOTS, Estimate, specify
+from simstudy.mixture.em.tiles import tile_rows
+from simstudy.mixture.em.workspace import workspace
+from simstudy.mixture.searching import STRONG_EVIDENCE, Candidate, Request, scan, subsample
+from simstudy.mixture.staged.search import NORMAL, SAMPLED_ROWS, StagedSearch
+from simstudy.mixture.structures import EQUAL, FREE
+from simstudy.mixture.transformations import Transformed, joined, most_normal
+from simstudy.mixture.valleys import undivided_groups
+
+CLEAR_VALLEY = 3.0  # standard errors
+FEWEST_VALUES = 12  # in each column, for transforming them
+FLAT_POWERS = np.array([3, 5, 8, 14, 24])
+
+
+class Account(NamedTuple):
+    """One explanation of a group's rows: its score on their own scale, and each row's class (N,)."""
+
+    loglik: float
+    n_params: float
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class Group:
+    """The rows (N, p) of components that no valley divides, or a sample of them. `n_obs` counts them all.
+
+    In a chain, other rows keep their steps but are blank. Each value stands for a random point of the
+    interval that was rounded to it, which lies `offsets` (N, p) into a step of `steps` (p,).
+    """
+
+    rows: np.ndarray
+    opens: np.ndarray | None
+    steps: np.ndarray
+    offsets: np.ndarray
+    n_obs: int
+
+    @cached_property
+    def unrounded(self) -> np.ndarray:
+        return self.rows + self.steps * (self.offsets - 0.5)
+
+    @property
+    def observed(self) -> np.ndarray:
+        return ~np.isnan(self.rows).all(axis=1)
+
+    def bic(self, account: Account) -> float:
+        """BIC. A sample pays its share of the price of each parameter, and for what that gains by chance."""
+        share = self.observed.sum() / self.n_obs
+        return (share * math.log(self.n_obs) + 1 - share) * account.n_params - 2 * account.loglik
+
+
+def find_classes(
+    rows: np.ndarray, ignored: np.ndarray, search: StagedSearch, fit: Candidate
+) -> list[np.ndarray]:
+    """The rows of each class that the components of a fit amount to, or a sample of them.
+
+    `rows` (N, p) are those of the search. The `ignored` ones (N,) are no evidence of classes.
+    """
+    rng, labels = np.random.default_rng(search.effort.seed), search.labels(fit)
+    judged = ~ignored & ~np.isnan(rows).all(axis=1)
+    everything = Group(rows, search.opens, rounding_steps(rows), rng.random(rows.shape), judged.sum())
+    classes = []
+    for components in undivided_groups(everything.unrounded[judged], labels[judged], CLEAR_VALLEY):
+        inside = judged & np.isin(labels, components)
+        found = [rows[inside & (labels == j)] for j in components]
+        if len(components) > 1:
+            group = _part(everything, inside, rng)
+            rivals = _flat(group) + _transformed(group, search.request, len(components), ignored.any())
+            best = min(rivals, key=group.bic, default=None)
+            if best and group.bic(best) < group.bic(_as_fitted(group, fit, components)) - STRONG_EVIDENCE:
+                fewer = [group.rows[group.observed & (best.labels == j)] for j in range(len(components))]
+                found = min(found, [each for each in fewer if len(each)], key=len)
+        classes += found
+    return classes
+
+
+def _part(whole: Group, inside: np.ndarray, rng: np.random.Generator) -> Group:
+    taken, opens = np.flatnonzero(inside) if whole.opens is None else np.arange(len(inside)), whole.opens
+    if len(taken) > 2 * SAMPLED_ROWS:
+        taken, opens = subsample(taken, opens, SAMPLED_ROWS, rng)
+    rows = np.where(inside[taken, None], whole.rows[taken], np.nan)
+    return Group(rows, opens, whole.steps, whole.offsets[taken], inside.sum())
+
+
+def _as_fitted(group: Group, fit: Candidate, components: np.ndarray) -> Account:
+    """The group's own components, with their share of the fit's parameters."""
+    theta, data = fit.estimate.theta[[*components, -1]], tile_rows(group.unrounded, group.opens)
+    theta[:, ROOTS, : len(components)] = theta[:, ROOTS, components]
+    loglik = run_em(data, specify(fit.family), workspace(data, len(components)), Estimate(theta)).loglik
+    return Account(loglik, fit.n_params * len(components) / fit.g, components[:0])
+
+
+def _flat(group: Group) -> list[Account]:
+    """One population that fills an ellipsoid: the density exp(−(d/s)^β) of Gómez and others (1998)."""
+    rows = group.unrounded[group.observed]
+    n, p = rows.shape
+    if np.isnan(rows).any() or n <= 2 * p:
+        return []
+    whitened, root = np.linalg.qr(rows - rows.mean(axis=0))
+    log_distances, shapes = np.log((whitened**2).sum(axis=1)), p / (2 * FLAT_POWERS)
+    log_scales = logsumexp(np.outer(FLAT_POWERS, log_distances), axis=1) - np.log(n * shapes)
+    log_volumes = p / 2 * math.log(math.pi) - gammaln(1 + p / 2) + gammaln(1 + shapes) + shapes * log_scales
+    loglik = -n * ((log_volumes + shapes).min() + np.log(np.abs(root.diagonal())).sum())
+    return [Account(loglik, p + FREE.n_params(1, p) + 1, np.zeros(len(group.rows), int))]
+
+
+def _transformed(group: Group, request: Request, most: int, always: bool) -> list[Account]:
+    """The best mixture of up to `most` classes on transformed columns. Unless `always`, some must change."""
+    seen = ~np.isnan(group.rows)
+    if seen.sum(axis=0).min() < max(FEWEST_VALUES, seen.shape[1] + 2):
+        return []
+    columns = [_column(group, j, request) for j in range(seen.shape[1])]
+    if not always and not any(column.log_jacobian for column in columns):
+        return []
+    rows = joined(columns, seen, np.random.default_rng([request.effort.seed, 1]))
+    search = StagedSearch(rows.values, group.opens, None, replace(request, counts=None, structures=None))
+    best = search.leader(scan(search.candidates, range(1, most + 1), patient=False))
+    if best is None:
+        return []
+    return [
+        Account(best.estimate.loglik + rows.log_jacobian, best.n_params + rows.n_params, search.labels(best))
+    ]
+
+
+def _column(group: Group, j: int, request: Request) -> Transformed:
+    """Column j, transformed if that explains it better than two normal classes do, which it might hide."""
+    seen = ~np.isnan(group.rows[:, j])
+    column = most_normal(group.rows[seen, j], group.steps[j], group.offsets[seen, j])
+    if not column.log_jacobian:
+        return column
+    unchanged = group.unrounded[seen, j]
+    two_classes = Request([2], [NORMAL], [EQUAL, FREE], True, replace(request.effort, starts=2))
+    fits = StagedSearch(unchanged[:, None], None, None, two_classes).candidates(2)
+    return column if all(column.bic < fit.bic for fit in fits) else Transformed(unchanged)
