@@ -2,6 +2,9 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= 3.15
 BIN := .venv/bin
 
+# Many containers set this. Each command of the tests and benchmarks would then compile its modules anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-oldest test-newest test-cluster test-wheel lint bench
 
 run: .venv/installed
