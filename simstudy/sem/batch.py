@@ -87,8 +87,7 @@ def _statistics(model: Model, covariances: np.ndarray, found: Minima, total: int
     baseline = total * (among_covariates - np.linalg.slogdet(correlations)[1]).mean(axis=1)
     baseline_df = groups * (math.comb(p, 2) - math.comb(len(covariates), 2))
 
-    size, own = p + model.has_means, np.arange(groups)
-    fitted = found.fitted.reshape(r, groups, size, groups, size)[:, own, :, own].swapaxes(0, 1)
+    fitted = found.fitted
     residuals, of_means = correlations - fitted[..., :p, :p] / products, np.zeros((r, groups, p))
     if model.has_means:
         of_means = fitted[..., p, :p] / deviations

@@ -1,8 +1,7 @@
 """The implied matrix Σ and its derivatives, in the form that the minimiser takes.
 
-Groups are diagonal blocks of one matrix. Means enter as paths from a constant of variance 1, which each group
-has as a further observed variable (McDonald, 1978). The likelihood of that augmented matrix is the
-likelihood of the means and covariances.
+Each group is taken by itself. Means enter as paths from a constant of variance 1, which is a further observed
+variable (McDonald, 1978). The likelihood of that augmented matrix is that of the means and covariances.
 
 With B = (I − A)⁻¹ and C = BSB', the *frame* is the observed rows of [B, C]. Each derivative of Σ is uv' + vu'
 for two of its columns:
@@ -27,23 +26,25 @@ from simstudy.factor.estimation.algebra import along, product, transposed
 
 
 class Layout(NamedTuple):
-    """Where a model's q parameters lie, among m nodes of which the first p are observed, and r sources."""
+    """Where q parameters lie in G groups of m nodes, of which the first p are observed, and r are sources."""
 
     p: int
+    has_means: bool  # whether the last observed node is the constant
     sources: np.ndarray  # (r,)
-    constants: np.ndarray  # (p,), the constant of each observed node's group. Empty without means
-    fixed: np.ndarray  # (m + r, m), with each entry's offset at [v, u]
+    fixed: np.ndarray  # (G, m + r, m), with each entry's offset at [group, v, u]
     u: np.ndarray  # (t,), each term's two columns of the frame. Unsigned, they index faster
     v: np.ndarray
+    place: np.ndarray  # (t,), in the flattened `fixed`
     weight: np.ndarray  # (t,)
     parameter: np.ndarray  # (t,)
     firsts: np.ndarray  # (q,), one term of each parameter. No two are of the same entry
     others: np.ndarray  # the remaining terms
-    simple: int  # the terms before this have a u that is a unit vector
+    ends: np.ndarray  # (G + 1,). Group g has the terms from ends[g] to ends[g + 1]
+    simple: np.ndarray  # (G,), how many of a group's terms have a u that is a unit vector. They come first
 
 
 class State(NamedTuple):
-    """The model at one θ."""
+    """One group's model at one θ."""
 
     fitted: np.ndarray  # Σ, (p, p)
     frame: np.ndarray  # its transpose, (m + r, p)
@@ -51,15 +52,21 @@ class State(NamedTuple):
     into_sources: np.ndarray  # the sources' rows of B, (r, m)
 
 
-def state_at(layout: Layout, parameters: np.ndarray, centre: np.ndarray) -> State:
-    """Σ and its frame. With means, the observed variables are measured from `centre` (p,)."""
-    p, sources, u, v = layout.p, layout.sources, layout.u, layout.v
-    entries, m = layout.fixed.copy(), layout.fixed.shape[1]
+def entries_at(layout: Layout, parameters: np.ndarray) -> np.ndarray:
+    """The entries (G, m + r, m) at θ: half of S, and below it the sources' rows of A'."""
+    entries = layout.fixed.copy()
+    flat = entries.ravel()
     for a in along(0, len(parameters)):
         term = layout.firsts[a]
-        entries[v[term], u[term]] += layout.weight[term] * parameters[a]
+        flat[layout.place[term]] += layout.weight[term] * parameters[a]
     for term in layout.others:
-        entries[v[term], u[term]] += layout.weight[term] * parameters[layout.parameter[term]]
+        flat[layout.place[term]] += layout.weight[term] * parameters[layout.parameter[term]]
+    return entries
+
+
+def state_at(layout: Layout, entries: np.ndarray, centre: np.ndarray) -> State:
+    """Σ and its frame, from a group's `entries_at`. With means, the variables are measured from `centre`."""
+    p, sources, m = layout.p, layout.sources, entries.shape[1]
     residuals, half = np.empty((m, m)), entries[:m]
     for i in along(0, m):
         for j in along(0, m):
@@ -75,8 +82,9 @@ def state_at(layout: Layout, parameters: np.ndarray, centre: np.ndarray) -> Stat
             frame[sources[k], i] += from_sources[k, i]
         for other in along(0, len(sources)):
             into_sources[other, sources[k]] += from_sources[k, sources[other]]
-    for i in range(len(layout.constants)):
-        frame[layout.constants[i], i] -= centre[i]
+    if layout.has_means:
+        for i in along(0, p):
+            frame[p - 1, i] -= centre[i]
     spread = product(residuals, frame[:m])
     of_sources, lower = product(into_sources, spread), frame[m:]
     for k in along(0, len(sources)):
@@ -108,37 +116,38 @@ def framed(frame: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return product(product(frame, matrix), transposed(frame))
 
 
-def slopes(layout: Layout, in_frame: np.ndarray) -> np.ndarray:
+def slopes(in_frame: np.ndarray, u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """½ tr(Σ_a G) for each term (t,), from the `framed` G."""
-    found = np.empty(len(layout.u))
+    found = np.empty(len(u))
     for a in along(0, len(found)):
-        found[a] = in_frame[layout.u[a], layout.v[a]]
+        found[a] = in_frame[u[a], v[a]]
     return found
 
 
-def by_term(layout: Layout, in_frame: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def by_term(in_frame: np.ndarray, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A `framed` matrix's columns (m + r, t) for each term's u, and those for its v."""
-    u, v, shape = layout.u, layout.v, (len(in_frame), len(layout.u))
-    at_u, at_v = np.empty(shape), np.empty(shape)
+    at_u, at_v = np.empty((len(in_frame), len(u))), np.empty((len(in_frame), len(u)))
     for i in along(0, len(in_frame)):
         for b in along(0, len(u)):
             at_u[i, b], at_v[i, b] = in_frame[i, u[b]], in_frame[i, v[b]]
     return at_u, at_v
 
 
-def add_traces(total: np.ndarray, layout: Layout, first: np.ndarray, second: np.ndarray) -> None:
+def add_traces(
+    total: np.ndarray, first: np.ndarray, second: np.ndarray, u: np.ndarray, v: np.ndarray
+) -> None:
     """Add ½ tr(Σ_a P Σ_b Q) for each two terms to `total` (t, t), from the `framed` P and Q."""
-    p_u, p_v = by_term(layout, first)
-    q_u, q_v = (p_u, p_v) if second is first else by_term(layout, second)
+    p_u, p_v = by_term(first, u, v)
+    q_u, q_v = (p_u, p_v) if second is first else by_term(second, u, v)
     for a in along(0, len(total)):
-        u, v = layout.u[a], layout.v[a]
+        i, j = u[a], v[a]
         for b in along(0, len(total)):
             total[a, b] += (
-                p_u[u, b] * q_v[v, b] + p_v[u, b] * q_u[v, b] + p_u[v, b] * q_v[u, b] + p_v[v, b] * q_u[u, b]
+                p_u[i, b] * q_v[j, b] + p_v[i, b] * q_u[j, b] + p_u[j, b] * q_v[i, b] + p_v[j, b] * q_u[i, b]
             ) / 2
 
 
-def coupling(layout: Layout, state: State) -> np.ndarray:
+def coupling(state: State) -> np.ndarray:
     """The Q for which `add_traces` of the `framed` G gives ½ tr(Σ_ab G), from Σ's second derivatives."""
     rows = state.into_sources
     r, m = rows.shape
@@ -152,24 +161,26 @@ def coupling(layout: Layout, state: State) -> np.ndarray:
     return found
 
 
-def add_weighted_products(total: np.ndarray, layout: Layout, frame: np.ndarray, weights: np.ndarray) -> None:
+def add_weighted_products(
+    total: np.ndarray, frame: np.ndarray, weights: np.ndarray, u: np.ndarray, v: np.ndarray, simple: int
+) -> None:
     """Add ½ Σ_ij w_ij (Σ_a)_ij (Σ_b)_ij for each two terms to `total` (t, t), for symmetric w (p, p)."""
-    p, u, v, columns = layout.p, layout.u, layout.v, transposed(frame)
-    images = np.empty((layout.simple, p))
-    for a in along(0, layout.simple):  # here u = e_i, so the weighted Σ_a is uy' + yu' with y = w_i ∘ v
+    p, columns = len(weights), transposed(frame)
+    images = np.empty((simple, p))
+    for a in along(0, simple):  # here u = e_i, so the weighted Σ_a is uy' + yu' with y = w_i ∘ v
         for j in along(0, p):
             images[a, j] = weights[u[a], j] * frame[v[a], j]
     images = product(images, columns)
-    for a in along(0, layout.simple):
+    for a in along(0, simple):
         own, image = columns[u[a]].T, images[a].T
         for b in along(0, len(u)):
             total[b, a] += own[u[b]] * image[v[b]] + own[v[b]] * image[u[b]]
-    for a in range(layout.simple, len(u)):
+    for a in range(simple, len(u)):
         half, weighted = product(frame[u[a]].reshape(p, 1), frame[v[a]].reshape(1, p)), np.empty((p, p))
         for i in along(0, p):
             for j in along(0, p):
                 weighted[i, j] = weights[i, j] * (half[i, j] + half.T[i, j])
-        column = slopes(layout, framed(frame, weighted))
+        column = slopes(framed(frame, weighted), u, v)
         for b in along(0, len(u)):
             total[b, a] += column[b]
 

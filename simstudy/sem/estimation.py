@@ -105,11 +105,10 @@ def task_of(
     """The minimiser's task, without bounds. The arguments are those of `estimate`."""
     layout, groups, p = layout_of(model), model.n_groups, len(model.variables)
     shares = np.full(groups, 1 / groups) if shares is None else np.array(shares, float)
-    pair_weights = np.zeros((0, 0))
+    pair_weights = np.zeros((0, 0, 0))
     if discrepancy == WEIGHTED:
-        blocks = np.ones((groups, p + model.has_means, p + model.has_means))
-        blocks[:, :p, :p] = 1 if weights is None else weights
-        pair_weights = _block_diagonal(blocks * shares[:, None, None])
+        pair_weights = np.ones((groups, layout.p, layout.p))
+        pair_weights[:, :p, :p] = 1 if weights is None else weights
     return Task(layout, discrepancy, shares, pair_weights, np.zeros(0, int), np.zeros(0), MOST_STEPS, 1e-14)
 
 
@@ -125,35 +124,21 @@ def augmented(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The minimiser's matrices and centres, from r samples' covariances (r, G, p, p) and means (r, G, p)."""
     r, groups, p, _ = covariances.shape
-    blocks, centres = covariances, np.zeros((r, groups, p + model.has_means))
+    size = p + model.has_means
+    matrices, centres = np.zeros((r, groups, size, size)), np.zeros((r, groups, size))
+    matrices[..., :p, :p] = covariances
     if model.has_means:
-        blocks = np.zeros((r, groups, p + 1, p + 1))
-        blocks[..., :p, :p], blocks[..., p, p], centres[..., :p] = covariances, 1.0, means
-    return _block_diagonal(blocks), centres.reshape(r, -1)
-
-
-def _block_diagonal(blocks: np.ndarray) -> np.ndarray:
-    *leading, groups, size, _ = blocks.shape
-    if groups == 1:
-        return np.array(blocks[..., 0, :, :], float, order="C")
-    found = np.zeros((*leading, groups, size, groups, size))
-    for g in range(groups):
-        found[..., g, :, g, :] = blocks[..., g, :, :]
-    return found.reshape(*leading, groups * size, groups * size)
+        matrices[..., p, p], centres[..., :p] = 1.0, means
+    return matrices, centres
 
 
 @lru_cache(maxsize=32)
 def layout_of(model: Model) -> Layout:
-    """Number the nodes of all groups: each group's variables and its constant, and then the factors."""
-    p, k, groups = len(model.variables), len(model.factors), model.n_groups
-    size = p + model.has_means
-    observed, m = groups * size, groups * (size + k)
-    place = np.hstack(
-        [np.arange(observed).reshape(groups, -1)[:, :p], np.arange(observed, m).reshape(groups, k)]
-    )
-    constants = np.arange(observed) // size * size + p if model.has_means else np.zeros(0, int)
-    u, v = place[model.group, model.row], place[model.group, model.column]
-    v = np.where(model.kind == MEAN, model.group * size + p, v)
+    """Number the nodes: the variables, the constant if there are means, and then the factors."""
+    p, group = len(model.variables), model.group
+    observed, m = p + model.has_means, len(model.nodes) + model.has_means
+    u, v = (nodes + (nodes >= p) * model.has_means for nodes in (model.row, model.column))
+    v = np.where(model.kind == MEAN, p, v)
     is_path = (model.kind != COVARIANCE) & model.nonzero
     sources = np.unique(v[is_path])
     v = np.where(is_path, m + np.searchsorted(sources, v), v)
@@ -161,25 +146,27 @@ def layout_of(model: Model) -> Layout:
     is_sink[sources] = False
     u, v = np.where(is_sink[v] & ~is_sink[u], [v, u], [u, v])
 
-    halved, fixed = np.where(model.is_variance, 0.5, 1.0), np.zeros((m + len(sources), m))
-    np.add.at(fixed, (v, u), model.offset * halved)
-    fixed[constants, constants] = 0.5
+    halved, fixed = np.where(model.is_variance, 0.5, 1.0), np.zeros((model.n_groups, m + len(sources), m))
+    np.add.at(fixed, (group, v, u), model.offset * halved)
+    fixed[:, p:observed, p:observed] = 0.5
     entry, parameter = model.weights.nonzero()
-    order = np.argsort(~is_sink[u[entry]], stable=True)
+    order = np.lexsort([~is_sink[u[entry]], group[entry]])
     entry, parameter = entry[order], parameter[order]
-    leads = entry == model.leaders[parameter]
+    group, u, v, leads = group[entry], u[entry], v[entry], entry == model.leaders[parameter]
     return Layout(
-        observed,
-        sources,
-        constants,
-        fixed,
-        u[entry].astype(np.uint64),
-        v[entry].astype(np.uint64),
-        model.weights[entry, parameter] * halved[entry],
-        parameter,
-        np.flatnonzero(leads)[np.argsort(parameter[leads])],
-        np.flatnonzero(~leads),
-        int(is_sink[u[entry]].sum()),
+        p=observed,
+        has_means=model.has_means,
+        sources=sources,
+        fixed=fixed,
+        u=u.astype(np.uint64),
+        v=v.astype(np.uint64),
+        place=np.ravel_multi_index((group, v, u), fixed.shape),
+        weight=model.weights[entry, parameter] * halved[entry],
+        parameter=parameter,
+        firsts=np.flatnonzero(leads)[np.argsort(parameter[leads])],
+        others=np.flatnonzero(~leads),
+        ends=np.searchsorted(group, np.arange(model.n_groups + 1)),
+        simple=np.bincount(group[is_sink[u]], minlength=model.n_groups),
     )
 
 
@@ -193,12 +180,12 @@ def is_plain(model: Model, task: Task, found: Minima, matrices: np.ndarray) -> n
     """Whether each minimum (r,) is proper and fits fairly, in a model with no free cross-loading."""
     if _has_cross_loadings(model) or not found.converged.any():
         return np.zeros(len(matrices), bool)
-    deviations = np.sqrt(matrices.diagonal(0, 1, 2))[..., None]
+    deviations = np.sqrt(matrices.diagonal(0, 2, 3))[..., None]
     return (
         found.converged
         & (found.parameters[:, task.bounded] > 2 * task.bounds).all(axis=1)
         & ~is_improper(model, found.parameters)
-        & (abs((found.fitted - matrices) / deviations / deviations.mT).max(axis=(1, 2)) < POOR_FIT)
+        & (abs((found.fitted - matrices) / deviations / deviations.mT).max(axis=(1, 2, 3)) < POOR_FIT)
     )
 
 

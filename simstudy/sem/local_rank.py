@@ -30,10 +30,8 @@ def local_rank(model: Model, parameters: np.ndarray, null_root: float = NULL_ROO
     deviations = np.sqrt(abs(implied.covariance.diagonal(0, 1, 2)))
     variances = np.where(deviations[:, :p] > 0, deviations[:, :p] ** 2, 1.0)
     matrices, centres = augmented(model, (variances[..., None] * np.eye(p))[None], implied.means[None, :, :p])
-    task, target = task_of(model, None, GENERALISED), matrices[0]
-    at = newton.evaluate(
-        task, newton.Target(target, centres[0], np.linalg.inv(target), 0.0), parameters.copy()
-    )
+    task = task_of(model, None, GENERALISED)
+    at = newton.evaluate(task, newton.target_of(task, matrices[0], centres[0]), parameters.copy())
     information = newton.derivatives(task, at, False)[1]
 
     scale = np.maximum(information.diagonal(), 1e-3 / _units(model, deviations)[model.leaders] ** 2) ** -0.5
@@ -56,4 +54,4 @@ def _units(model: Model, deviations: np.ndarray) -> np.ndarray:
             by_path, (group[fixed], column[fixed]), (units[group, row] / abs(model.offset + ~fixed))[fixed]
         )
         units = np.maximum(units, np.where(np.isfinite(by_path), by_path, 1e-50))
-    return units[group, row] * units[group, column] ** np.choose(model.kind, [-1, 1, 0])
+    return model.rescaled(np.ones(len(row)), units)

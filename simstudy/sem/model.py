@@ -184,6 +184,11 @@ class Model:
             effects, effects @ residuals @ effects.mT, np.vecdot(effects, intercepts[..., None, :])
         )
 
+    def rescaled(self, values: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """The entries (e,) once each node has been multiplied by its scale (G, m), which may be negative."""
+        powers = np.choose(self.kind, [-1.0, 1.0, 0.0])
+        return values * scales[self.group, self.row] * scales[self.group, self.column] ** powers
+
     def definitions(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `:=` values (..., d) at the entries (..., e), and their derivatives (..., d, e) by those.
 

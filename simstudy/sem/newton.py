@@ -36,6 +36,7 @@ from simstudy.sem.derivatives import (
     add_weighted_products,
     by_parameter,
     coupling,
+    entries_at,
     framed,
     slopes,
     state_at,
@@ -53,7 +54,7 @@ class Task(NamedTuple):
     layout: Layout
     discrepancy: int
     shares: np.ndarray  # (G,), each group's share of the observations
-    weights: np.ndarray  # w (p, p), with the shares in it. Only WEIGHTED uses it
+    weights: np.ndarray  # w (G, p, p). Only WEIGHTED uses it
     bounded: np.ndarray  # the parameters that have a lower bound
     bounds: np.ndarray
     steps: int
@@ -63,86 +64,93 @@ class Task(NamedTuple):
 class Target(NamedTuple):
     """One sample."""
 
-    matrix: np.ndarray  # T
-    centre: np.ndarray  # the means
-    inverse: np.ndarray
-    log_det: float
+    matrices: np.ndarray  # each group's T, (G, p, p)
+    centres: np.ndarray  # the means, (G, p)
+    inverses: np.ndarray  # (G, p, p). WEIGHTED has none
+    log_dets: np.ndarray  # (G,)
 
 
-class Trial(NamedTuple):
-    parameters: np.ndarray
+class GroupFit(NamedTuple):
     state: State
     value: float  # F, and infinity where the likelihood's Σ is not positive definite
     slope: np.ndarray  # G
     inverse: np.ndarray  # the Σ⁻¹ or T⁻¹ in G
 
 
-def invert_groups(matrix: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, float]:
-    """A block diagonal matrix's inverse, and the mean ln det of its blocks, which is +∞ unless definite."""
-    if len(shares) == 1:
-        return invert(matrix)
-    size, inverse, log_det = len(matrix) // len(shares), np.zeros(matrix.shape), 0.0
-    for g in range(len(shares)):
-        own = slice(g * size, (g + 1) * size)
-        (block, part), place = invert(matrix[own, own].copy()), inverse[own, own]
-        log_det += shares[g] * part
-        for i in along(0, size):
-            for j in along(0, size):
-                place[i, j] = block[i, j]
-    return inverse, log_det
+class Trial(NamedTuple):
+    parameters: np.ndarray
+    value: float
+    groups: list[GroupFit]
 
 
-def by_share(matrix: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """A block diagonal matrix with each block multiplied by its share."""
-    if len(shares) == 1:
-        return matrix
-    found = matrix.copy()
-    blocks = found.reshape(len(shares), -1)
-    for g in range(len(shares)):
-        for a in along(0, blocks.shape[1]):
-            blocks[g, a] *= shares[g]
-    return found
+def target_of(task: Task, matrices: np.ndarray, centres: np.ndarray) -> Target:
+    inverses, log_dets = matrices.copy(), np.zeros(len(matrices))
+    if task.discrepancy != WEIGHTED:
+        for g in range(len(matrices)):
+            inverse, log_dets[g] = invert(matrices[g])
+            copy_into(inverses[g].ravel(), inverse.ravel())
+    return Target(matrices, centres, inverses, log_dets)
 
 
 def evaluate(task: Task, target: Target, parameters: np.ndarray) -> Trial:
-    """F and G at the parameters (q,), which are first raised to their bounds in place."""
+    """F at the parameters (q,), which are first raised to their bounds in place."""
     for k in along(0, len(task.bounded)):
         parameters[task.bounded[k]] = np.maximum(parameters[task.bounded[k]], task.bounds[k])
-    state = state_at(task.layout, parameters, target.centre)
-    residual, inverse, log_det = plus(state.fitted, -1.0, target.matrix), target.inverse, 0.0
+    entries, groups, value = entries_at(task.layout, parameters), [], 0.0
+    for g in range(len(entries)):
+        groups.append(evaluate_group(task, target, g, state_at(task.layout, entries[g], target.centres[g])))
+        value += task.shares[g] * groups[g].value
+    return Trial(parameters, value, groups)
+
+
+def evaluate_group(task: Task, target: Target, g: int, state: State) -> GroupFit:
+    residual, inverse, log_det = plus(state.fitted, -1.0, target.matrices[g]), target.inverses[g], 0.0
     if task.discrepancy == LIKELIHOOD:
-        inverse, log_det = invert_groups(state.fitted, task.shares)
-    shared = by_share(inverse, task.shares)
+        inverse, log_det = invert(state.fitted)
     if task.discrepancy == WEIGHTED:
         slope = residual.copy()
         for i in along(0, len(slope)):
             for j in along(0, len(slope)):
-                slope[i, j] *= task.weights[i, j]
+                slope[i, j] *= task.weights[g, i, j]
     else:
-        slope = product(product(shared, residual), inverse)
+        slope = product(product(inverse, residual), inverse)
     if task.discrepancy == LIKELIHOOD:
-        value = log_det - target.log_det - inner(shared.ravel(), residual.ravel())
+        value = log_det - target.log_dets[g] - inner(inverse.ravel(), residual.ravel())
     else:
         value = inner(slope.ravel(), residual.ravel()) / 2
-    return Trial(parameters, state, value, slope, inverse)
+    return GroupFit(state, value, slope, inverse)
 
 
 def derivatives(task: Task, at: Trial, exact: bool) -> tuple[np.ndarray, np.ndarray]:
     """The gradient of F/2, and its Hessian: the `exact` one, or else the expected one."""
+    layout, terms = task.layout, len(task.layout.u)
+    gradient, hessian = np.empty((terms, 1)), np.zeros((terms, terms))
+    for g in range(len(at.groups)):
+        own_gradient, own_hessian = group_derivatives(task, g, at.groups[g], exact)
+        first, share = layout.ends[g], task.shares[g]
+        part, block = gradient[first:], hessian[first:, first:]
+        for a in along(0, len(own_gradient)):
+            part[a, 0] = share * own_gradient[a]
+            for b in along(0, len(own_gradient)):
+                block[a, b] = share * own_hessian[a, b]
+    hessian = by_parameter(layout, transposed(by_parameter(layout, hessian)))
+    return by_parameter(layout, gradient).ravel(), hessian
+
+
+def group_derivatives(task: Task, g: int, at: GroupFit, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Those of one group's F/2, by its own terms."""
     layout, frame = task.layout, at.state.frame
-    slope, hessian = framed(frame, at.slope), np.zeros((len(layout.u), len(layout.u)))
+    u, v = layout.u[layout.ends[g] : layout.ends[g + 1]], layout.v[layout.ends[g] : layout.ends[g + 1]]
+    slope, hessian = framed(frame, at.slope), np.zeros((len(u), len(u)))
     if task.discrepancy == WEIGHTED:
-        add_weighted_products(hessian, layout, frame, task.weights)
+        add_weighted_products(hessian, frame, task.weights[g], u, v, layout.simple[g])
     else:
         inverse = framed(frame, at.inverse)
-        shared = inverse if len(task.shares) == 1 else framed(frame, by_share(at.inverse, task.shares))
-        if exact and task.discrepancy == LIKELIHOOD:
-            shared = plus(shared, -2.0, slope)
-        add_traces(hessian, layout, inverse, shared)
+        second = plus(inverse, -2.0, slope) if exact and task.discrepancy == LIKELIHOOD else inverse
+        add_traces(hessian, inverse, second, u, v)
     if exact:
-        add_traces(hessian, layout, slope, coupling(layout, at.state))
-    gradient = by_parameter(layout, slopes(layout, slope).reshape(-1, 1)).ravel()
-    return gradient, by_parameter(layout, transposed(by_parameter(layout, hessian)))
+        add_traces(hessian, slope, coupling(at.state), u, v)
+    return slopes(slope, u, v), hessian
 
 
 def hold_at_bounds(task: Task, at: Trial, gradient: np.ndarray, hessian: np.ndarray) -> None:
@@ -178,10 +186,8 @@ def descend(task: Task, target: Target, start: np.ndarray) -> tuple[Trial, bool]
                 diagonal[a] += damping * scale[a]
             step, definite = solve(damped, gradient)
             if definite:
-                trial, decrement = (
-                    evaluate(task, target, plus(at.parameters, -1.0, step)),
-                    inner(gradient, step),
-                )
+                decrement = inner(gradient, step)
+                trial = evaluate(task, target, plus(at.parameters, -1.0, step))
                 rounding = 1e-13 * (1 + at.value) if decrement > 1e-11 else 1e-9
                 if trial.value <= at.value + rounding:
                     break
@@ -203,19 +209,13 @@ def descend(task: Task, target: Target, start: np.ndarray) -> tuple[Trial, bool]
     return at, False
 
 
-def minimise(task: Task, matrix: np.ndarray, centre: np.ndarray, start: np.ndarray) -> tuple[Trial, bool]:
-    """`descend` towards one sample's matrix (p, p) and means (p,)."""
-    inverse, log_det = (matrix, 0.0) if task.discrepancy == WEIGHTED else invert_groups(matrix, task.shares)
-    return descend(task, Target(matrix, centre, inverse, log_det), start)
-
-
 class Minima(NamedTuple):
     """The results for r samples."""
 
     parameters: np.ndarray  # (r, q)
     discrepancy: np.ndarray  # (r,)
     converged: np.ndarray  # (r,)
-    fitted: np.ndarray  # (r, p, p)
+    fitted: np.ndarray  # (r, G, p, p)
     inverse_information: np.ndarray  # (r, q, q), for one observation. A fit without it has not converged
 
 
@@ -223,12 +223,13 @@ class Minima(NamedTuple):
 def minimise_each(
     task: Task, matrices: np.ndarray, centres: np.ndarray, starts: np.ndarray, found: Minima
 ) -> None:
-    """Fill `found` for samples (r, p, p) and (r, p), from starts (r, q). Its last field may be empty."""
+    """Fill `found` for samples (r, G, p, p) and (r, G, p), from starts (r, q). Its last may be empty."""
     for r in range(len(starts)):
-        at, converged = minimise(task, matrices[r], centres[r], starts[r])
+        at, converged = descend(task, target_of(task, matrices[r], centres[r]), starts[r])
         found.discrepancy[r], found.converged[r] = at.value, converged
         copy_into(found.parameters[r], at.parameters)
-        copy_into(found.fitted[r].ravel(), at.state.fitted.ravel())
+        for g in range(len(at.groups)):
+            copy_into(found.fitted[r, g].ravel(), at.groups[g].state.fitted.ravel())
         if found.inverse_information.size:
             inverse, log_det = invert(derivatives(task, at, False)[1])
             copy_into(found.inverse_information[r].ravel(), inverse.ravel())

@@ -97,14 +97,14 @@ def plain_confirmatory(
     if not population.freedom.determined or population.df <= 0:
         return [None] * r
     deviations = np.sqrt(covariances.diagonal(0, 1, 2))[..., None]
-    matrices = np.ascontiguousarray(covariances / deviations / deviations.mT)
+    matrices = np.ascontiguousarray(covariances / deviations / deviations.mT)[:, None]
     task = with_bounds(task_of(general), general, np.full((1, n), BOUND))
     starts = np.tile(population.parameters, (r, 1))
-    found = minima(task, matrices, np.zeros((r, n)), starts, compiled=True, with_information=True)
+    found = minima(task, matrices, np.zeros((r, 1, n)), starts, compiled=True, with_information=True)
     plain = is_plain(general, task, found, matrices)
     plain &= found.inverse_information.diagonal(0, 1, 2).max(axis=1) < NEARLY_SINGULAR
     parameters, fitted, inverses = (
-        each[plain] for each in (found.parameters, found.fitted, found.inverse_information)
+        each[plain] for each in (found.parameters, found.fitted[:, 0], found.inverse_information)
     )
     loadings, phi, theta = factor_matrices(general, general.values(parameters))
     slopes = standardised(general, parameters)[1]

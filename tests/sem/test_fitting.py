@@ -65,7 +65,7 @@ def test_derivatives_are_those_of_the_discrepancy(text, discrepancy):
         model, (roots @ roots.mT + np.eye(shape[1]))[None], rng.normal(size=(1, *shape[:2]))
     )
     task = task_of(model, rng.dirichlet(np.ones(model.n_groups)), discrepancy, weights + weights.mT)
-    target = newton.Target(matrices[0], centres[0], *newton.invert_groups(matrices[0], task.shares))
+    target = newton.target_of(task, matrices[0], centres[0])
     point = model.is_variance[model.leaders] + rng.uniform(0.1, 0.4, model.n_parameters)
     gradient, hessian = newton.derivatives(task, newton.evaluate(task, target, point), True)
     for a, step in enumerate(1e-6 * np.eye(len(point))):

@@ -6,7 +6,7 @@ and the same body runs on one entry at a time. So NumPy and numba each get the f
 
 import math
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from scipy.linalg.lapack import dposv, dsyevd
 class Compilable:
     """A function that runs as Python, so that one fit need not wait for numba, or `compiled`, for many."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any], *, creates_arrays: bool = True) -> None:
+        self.function, self.creates_arrays = function, creates_arrays
         update_wrapper(self, function)
 
     def __call__(self, *arguments: Any, compiled: bool) -> Any:
@@ -31,11 +31,19 @@ class Compilable:
     def _kernel(self) -> Any:
         from simstudy.factor.estimation.compiled import machine_code
 
-        return machine_code(self.function)
+        return machine_code(self.function, self.creates_arrays)
+
+
+compilable_in_place = partial(Compilable, creates_arrays=False)  # such a function compiles far sooner
 
 
 def along(start: int, stop: int) -> Any:
     return [slice(start, stop)] if start < stop else []
+
+
+def summed(terms: Any) -> float:
+    """The sum of the terms that one round of a loop `along` gives."""
+    return terms.sum()
 
 
 def transposed(matrix: np.ndarray) -> np.ndarray:

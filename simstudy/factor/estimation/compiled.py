@@ -1,6 +1,6 @@
 """Turning a `Compilable` function, and all that it calls, into machine code.
 
-Only LAPACK's two routines need another form, since numba cannot call SciPy's wrappers.
+Only `along`, `summed` and LAPACK's two routines need another form. numba cannot call SciPy's wrappers.
 """
 
 from functools import cache
@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 from numba.extending import get_cython_function_address
 
-from simstudy.kernels.jit import helper, kernel
+from simstudy.kernels.jit import helper, inline, kernel, leaf_kernel
 
 _LOWER, _VECTORS = b"LV"
 
@@ -54,23 +54,30 @@ def dposv(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return factor, solution, failure[0]
 
 
-_REPLACEMENTS = {"dsyevd": dsyevd, "dposv": dposv, "along": range}
+@inline
+def summed(term: float) -> float:
+    return term
 
 
-def machine_code(function: Any) -> Any:
+_REPLACEMENTS = {"dsyevd": dsyevd, "dposv": dposv, "along": range, "summed": summed}
+
+
+def machine_code(function: Any, creates_arrays: bool) -> Any:
     """The function as a kernel."""
-    return kernel(_calling_helpers(function))
+    if creates_arrays:
+        return kernel(_calling_helpers(function, helper))
+    return leaf_kernel(_calling_helpers(function, inline))
 
 
 @cache
-def _as_helper(function: Any) -> Any:
-    return helper(_calling_helpers(function))
+def _as_helper(function: Any, compile_helper: Any) -> Any:
+    return compile_helper(_calling_helpers(function, compile_helper))
 
 
-def _calling_helpers(function: Any) -> Any:
-    """A copy of the function in which each function that it names is a compiled helper."""
+def _calling_helpers(function: Any, compile_helper: Any) -> Any:
+    """A copy of the function in which each function that it names is compiled."""
     namespace = function.__globals__ | _REPLACEMENTS
     for name in function.__code__.co_names:
         if isinstance(namespace.get(name), FunctionType):
-            namespace[name] = _as_helper(namespace[name])
+            namespace[name] = _as_helper(namespace[name], compile_helper)
     return FunctionType(function.__code__, namespace)

@@ -7,12 +7,12 @@ import math
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import Compilable, along, inner
+from simstudy.factor.estimation.algebra import along, compilable_in_place, summed
 
 MOST_SWEEPS = 2000
 
 
-@Compilable
+@compilable_in_place
 def maximise_varimax(factors: np.ndarray) -> None:
     """Rotate the loadings (k, n), one factor a row, in place."""
     for _ in range(MOST_SWEEPS):
@@ -31,12 +31,12 @@ def best_angle(x: np.ndarray, y: np.ndarray) -> float:
 
     With u + iv = (x + iy)² centred, it is a quarter of the argument of Σ(u + iv)².
     """
-    u, v, ones = np.empty(len(x)), np.empty(len(x)), np.empty(len(x))
+    sum_u = sum_v = real = imaginary = 0.0
     for i in along(0, len(x)):
-        u[i], v[i], ones[i] = x[i] * x[i] - y[i] * y[i], 2 * x[i] * y[i], 1.0
-    sum_u, sum_v = inner(u, ones), inner(v, ones)
-    real = inner(u, u) - inner(v, v) - (sum_u * sum_u - sum_v * sum_v) / len(x)
-    imaginary = 2 * (inner(u, v) - sum_u * sum_v / len(x))
+        u, v = x[i] * x[i] - y[i] * y[i], 2 * x[i] * y[i]
+        sum_u, sum_v = sum_u + summed(u), sum_v + summed(v)
+        real, imaginary = real + summed(u * u - v * v), imaginary + 2 * summed(u * v)
+    real, imaginary = real - (sum_u * sum_u - sum_v * sum_v) / len(x), imaginary - 2 * sum_u * sum_v / len(x)
     return math.atan2(imaginary, real) / 4 if abs(real) + abs(imaginary) > 1e-12 else 0.0
 
 

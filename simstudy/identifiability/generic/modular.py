@@ -5,7 +5,7 @@ The loops run as Python until they have cost a process about as much as loading 
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import Compilable, along
+from simstudy.factor.estimation.algebra import along, compilable_in_place
 from simstudy.identifiability.generic.limits import check_time
 
 P = 2**31 - 1
@@ -89,7 +89,7 @@ def _inverse(value: np.uint64) -> np.uint64:
     return result
 
 
-@Compilable
+@compilable_in_place
 def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     for i in range(len(left)):
         for j in range(len(right)):
@@ -99,7 +99,7 @@ def _add_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None
             total[i, j] %= _P
 
 
-@Compilable
+@compilable_in_place
 def _eliminate(new: np.ndarray, rows: np.ndarray, pivots: np.ndarray, rank: int, kept: np.ndarray) -> int:
     """Reduce each new row by `rows`, and append what is left unless it is zero. Returns the new rank."""
     width = len(pivots)
@@ -122,7 +122,7 @@ def _eliminate(new: np.ndarray, rows: np.ndarray, pivots: np.ndarray, rank: int,
     return rank
 
 
-@Compilable
+@compilable_in_place
 def _substitute(rows: np.ndarray, pivots: np.ndarray, basis: np.ndarray, totals: np.ndarray) -> None:
     """Fill the pivots' rows of `basis` by back substitution. `totals` starts as the rest of `rows`."""
     for i in range(len(pivots) - 1, -1, -1):

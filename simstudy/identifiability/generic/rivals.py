@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.identifiability.generic.limits import check_time
 from simstudy.sem.estimation import WEIGHTED, augmented, minima, task_of
-from simstudy.sem.model import COVARIANCE, MEAN, Model
+from simstudy.sem.model import COVARIANCE, Model
 
 POINTS, STARTS, STEPS = 12, 8, 80
 SOLVED = 1e-10  # the most by which a rival's moments may differ
@@ -80,5 +80,4 @@ def _aligned(model: Model, rival: np.ndarray, point: np.ndarray) -> np.ndarray:
     agreement = (model.implied(rival).effects * model.implied(point).effects)[:, :p].sum(axis=1)
     signs = np.where(agreement < 0, -1.0, 1.0)
     signs[:, :p] = 1
-    of_column = np.where(model.kind == MEAN, 1, signs[model.group, model.column])
-    return model.values(rival) * signs[model.group, model.row] * of_column + 0.0
+    return model.rescaled(model.values(rival), signs) + 0.0
