@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import chdtrc
 
 from simstudy.factor.inference import indices
-from simstudy.sem.estimation import augmented, is_improper, minima, reflected, task_of
+from simstudy.sem.estimation import augmented, is_improper, minima, task_of
 from simstudy.sem.model import Model
 from simstudy.sem.newton import Minima
+from simstudy.sem.scales import reflected
 from simstudy.sem.starts import starting_values
 
 RETRIES = 5  # further starts, for a sample in which the first finds no minimum

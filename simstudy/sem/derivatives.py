@@ -23,24 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.factor.estimation.algebra import along, product, transposed
-
-
-class Layout(NamedTuple):
-    """Where q parameters lie in G groups of m nodes, of which the first p are observed, and r are sources."""
-
-    p: int
-    has_means: bool  # whether the last observed node is the constant
-    sources: np.ndarray  # (r,)
-    fixed: np.ndarray  # (G, m + r, m), with each entry's offset at [group, v, u]
-    u: np.ndarray  # (t,), each term's two columns of the frame. Unsigned, they index faster
-    v: np.ndarray
-    place: np.ndarray  # (t,), in the flattened `fixed`
-    weight: np.ndarray  # (t,)
-    parameter: np.ndarray  # (t,)
-    firsts: np.ndarray  # (q,), one term of each parameter. No two are of the same entry
-    others: np.ndarray  # the remaining terms
-    ends: np.ndarray  # (G + 1,). Group g has the terms from ends[g] to ends[g + 1]
-    simple: np.ndarray  # (G,), how many of a group's terms have a u that is a unit vector. They come first
+from simstudy.sem.layout import Layout
 
 
 class State(NamedTuple):

@@ -2,22 +2,24 @@
 
 import math
 from functools import lru_cache
-from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.sem.derivatives import Layout
-from simstudy.sem.model import COVARIANCE, MEAN, PATH, Model
+from simstudy.sem.layout import layout_of
+from simstudy.sem.model import COVARIANCE, Model
 from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED, Minima, Task, minimise_each
+from simstudy.sem.scales import marked, randomly_reflected, reflected, without_markers
 from simstudy.sem.starts import starting_values
 
 __all__ = ["GENERALISED", "LIKELIHOOD", "WEIGHTED", "Minimum", "estimate"]
 
 MOST_STEPS = 300  # from one start
 ROUGH_STARTS = 10  # how many starts to try where rival minima are likely
+RIVAL_STARTS = 30  # and how many once two minima are found
 POOR_FIT = 0.25  # a residual correlation
+UNEXPLAINED = 0.2  # a share of the squared correlations
 
 
 class Minimum(NamedTuple):
@@ -52,7 +54,7 @@ def estimate(
         shares: Each group's share of the observations. By default they are equal.
         weights: The w_ij (G, p, p) of the discrepancy `WEIGHTED`. By default 1.
         start: The first parameters to try, in place of `starting_values`.
-        starts: How many to try. By default `ROUGH_STARTS` unless the first minimum `is_plain`.
+        starts: How many to try. By default one if its minimum is plain, and otherwise 10 or 30.
         floor: The least residual variance of an observed variable, as a share of its variance.
         compiled: Whether to use machine code, which is faster for many fits but slower to load for one.
 
@@ -64,15 +66,34 @@ def estimate(
     if floor > -math.inf:
         task = with_bounds(task, model, floor * covariances.diagonal(0, 1, 2))
     matrices, centres = augmented(model, covariances[None], None if means is None else means[None])
+
+    def descend(task: Task, start: np.ndarray) -> Minima:
+        return minima(task, matrices, centres, start[None], compiled=compiled)
+
+    def descend_unmarked(start: np.ndarray) -> Minima:
+        """Go round by the model with its markers free, in which a marker's loading can change its sign."""
+        unmarked, markers = without_markers(model)
+        if len(markers):
+            free = descend(task._replace(layout=layout_of(unmarked)), np.append(start, model.offset[markers]))
+            start = marked(model, markers, unmarked.values(free.parameters[0]))
+        return descend(task, start)
+
     candidates = starting_values(model, covariances, means, seed)
-    best, tried = None, 0
-    for each in islice(chain([] if start is None else [start], candidates), starts or ROUGH_STARTS):
-        found, tried = minima(task, matrices, centres, each[None], compiled=compiled), tried + 1
-        if best is None or _improves(found, best):
+    first = next(candidates) if start is None else start
+    best, tried = descend(task, first), 1
+    if not best.converged[0] and starts != 1 and _improves(found := descend_unmarked(first), best):
+        best = found
+    wanted = starts or (
+        1 if is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices) else ROUGH_STARTS
+    )
+    others = randomly_reflected(model, candidates, seed)
+    while tried < wanted:
+        found, tried = descend_unmarked(next(others)), tried + 1
+        if not starts and _are_rivals(found, best):
+            wanted = RIVAL_STARTS
+        if _improves(found, best):
             best = found
-        if tried == 1 and not starts and is_plain(model, task, found, matrices)[0]:
-            break
-    if best is None or not best.discrepancy[0] < math.inf:
+    if not best.discrepancy[0] < math.inf:
         raise InputError("the model's fixed values leave its covariance matrix singular or indefinite")
     parameters = reflected(model, best.parameters[0], start)
     return Minimum(parameters, max(float(best.discrepancy[0]), 0.0), bool(best.converged[0]), tried)
@@ -132,42 +153,17 @@ def augmented(
     return matrices, centres
 
 
-@lru_cache(maxsize=32)
-def layout_of(model: Model) -> Layout:
-    """Number the nodes: the variables, the constant if there are means, and then the factors."""
-    p, group = len(model.variables), model.group
-    observed, m = p + model.has_means, len(model.nodes) + model.has_means
-    u, v = (nodes + (nodes >= p) * model.has_means for nodes in (model.row, model.column))
-    v = np.where(model.kind == MEAN, p, v)
-    is_path = (model.kind != COVARIANCE) & model.nonzero
-    sources = np.unique(v[is_path])
-    v = np.where(is_path, m + np.searchsorted(sources, v), v)
-    is_sink = np.arange(m + len(sources)) < observed
-    is_sink[sources] = False
-    u, v = np.where(is_sink[v] & ~is_sink[u], [v, u], [u, v])
+def _explains_most(found: Minima, matrices: np.ndarray) -> bool:
+    """Whether a minimum leaves little of the correlations. If not, its factors may explain others."""
+    deviations = np.sqrt(matrices.diagonal(0, 2, 3))[..., None]
+    products = deviations * deviations.mT
+    left, correlations = (found.fitted - matrices) / products, matrices / products
+    return bool(np.vdot(left, left) <= UNEXPLAINED * (np.vdot(correlations, correlations) - deviations.size))
 
-    halved, fixed = np.where(model.is_variance, 0.5, 1.0), np.zeros((model.n_groups, m + len(sources), m))
-    np.add.at(fixed, (group, v, u), model.offset * halved)
-    fixed[:, p:observed, p:observed] = 0.5
-    entry, parameter = model.weights.nonzero()
-    order = np.lexsort([~is_sink[u[entry]], group[entry]])
-    entry, parameter = entry[order], parameter[order]
-    group, u, v, leads = group[entry], u[entry], v[entry], entry == model.leaders[parameter]
-    return Layout(
-        p=observed,
-        has_means=model.has_means,
-        sources=sources,
-        fixed=fixed,
-        u=u.astype(np.uint64),
-        v=v.astype(np.uint64),
-        place=np.ravel_multi_index((group, v, u), fixed.shape),
-        weight=model.weights[entry, parameter] * halved[entry],
-        parameter=parameter,
-        firsts=np.flatnonzero(leads)[np.argsort(parameter[leads])],
-        others=np.flatnonzero(~leads),
-        ends=np.searchsorted(group, np.arange(model.n_groups + 1)),
-        simple=np.bincount(group[is_sink[u]], minlength=model.n_groups),
-    )
+
+def _are_rivals(found: Minima, best: Minima) -> bool:
+    both = found.converged[0] and best.converged[0]
+    return bool(both and abs(found.discrepancy[0] - best.discrepancy[0]) > 1e-7)
 
 
 def _improves(found: Minima, best: Minima) -> bool:
@@ -213,34 +209,3 @@ def _linked_entries(model: Model) -> np.ndarray:
     pairs = (model.kind == COVARIANCE) & model.nonzero & ~model.is_variance
     linked = np.union1d(model.row[pairs], model.column[pairs])
     return model.matrices(np.arange(1, len(model.entries) + 1))[1][:, linked[:, None], linked] - 1
-
-
-def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
-    """θ (..., q) with factors reflected, where the model allows, to have positive first loadings.
-
-    With the parameters `like`, each factor is given the direction that it has there instead.
-    """
-    if not _reflections(model):
-        return parameters
-    values, wanted = model.values(parameters), None if like is None else model.values(like)
-    for loadings, signs in _reflections(model):
-        direction = values[..., loadings[0]] if wanted is None else values[..., loadings] @ wanted[loadings]
-        values[direction < 0] *= signs
-    return values[..., model.leaders] + 0.0
-
-
-@lru_cache(maxsize=32)
-def _reflections(model: Model) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each reflection that keeps the constraints: its factor's loadings, and the entries' signs (e,)."""
-    found, probe = [], model.values(np.random.default_rng(0).normal(size=model.n_parameters))
-    groups = [model.group == g for g in range(model.n_groups)]
-    for factor in range(len(model.variables), len(model.nodes)):
-        changes = (model.row == factor) ^ ((model.column == factor) & (model.kind != MEAN))
-        loadings = (model.kind == PATH) & (model.column == factor) & model.nonzero
-        for own in [np.ones(len(probe), bool), *groups[1:]]:
-            signs = np.where(changes & own, -1.0, 1.0)
-            if (loadings & own).any() and np.allclose(
-                model.values((probe * signs)[model.leaders]), probe * signs
-            ):
-                found.append((np.flatnonzero(loadings & own), signs))
-    return found

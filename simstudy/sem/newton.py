@@ -30,7 +30,6 @@ from simstudy.factor.estimation.algebra import (
     transposed,
 )
 from simstudy.sem.derivatives import (
-    Layout,
     State,
     add_traces,
     add_weighted_products,
@@ -41,6 +40,7 @@ from simstudy.sem.derivatives import (
     slopes,
     state_at,
 )
+from simstudy.sem.layout import Layout
 
 LIKELIHOOD, GENERALISED, WEIGHTED = range(3)
 NEAR = 0.05  # a decrement

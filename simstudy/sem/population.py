@@ -10,10 +10,11 @@ from simstudy.data.lavaan.script import read_script
 from simstudy.data.lavaan.syntax import parse
 from simstudy.errors import InputError, listing
 from simstudy.sem.defaults import Options, parameter_table
-from simstudy.sem.estimation import augmented, estimate, is_improper, minima, reflected, task_of
+from simstudy.sem.estimation import augmented, estimate, is_improper, minima, task_of
 from simstudy.sem.local_rank import local_rank
 from simstudy.sem.model import Model
 from simstudy.sem.reading import count_groups, require_effects
+from simstudy.sem.scales import reflected
 
 EXACT_FIT = 1e-10  # a discrepancy
 NEARLY_SINGULAR = 1e-8  # a fit only comes near a singular point, so its information is only nearly so

@@ -49,11 +49,8 @@ revisions = [
     ),
     Revision(
         "second-look",
-        "dwls and cfa estimate from rows with more care, and cfa tries more starts where it explains little",
-        lambda cell, arm: (
-            (arm.method == "cfa" and _populations.needs_rows(cell))
-            or (arm.method == "dwls" and cell.missing.options["rate"] > 0)
-        ),
+        "cfa tries more starts, and the scaled test takes a second look before it rejects a model",
+        lambda cell, arm: arm.method == "cfa" or (arm.method == "dwls" and cell.missing.options["rate"] > 0),
     ),
 ]
 part_blocks = True

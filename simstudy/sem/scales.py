@@ -1,0 +1,69 @@
+"""The scales and signs of a model's factors, which the data leave open."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from simstudy.sem.model import MEAN, PATH, Model
+
+
+@lru_cache(maxsize=32)
+def without_markers(model: Model) -> tuple[Model, np.ndarray]:
+    """The model with a last parameter for each *marker*, a factor's one fixed loading, and those entries."""
+    fixed = (model.kind == PATH) & model.nonzero & ~model.free & (model.column >= len(model.variables))
+    factor = model.group * len(model.nodes) + model.column
+    is_marker = fixed & (np.bincount(factor, fixed)[factor] == 1)
+    markers = np.flatnonzero(is_marker)
+    weights = np.hstack([model.weights, np.arange(len(fixed))[:, None] == markers])
+    return replace(model, offset=np.where(is_marker, 0, model.offset), weights=weights), markers
+
+
+def marked(model: Model, markers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The parameters (q,) once the factors are rescaled so that their markers have the model's values."""
+    scales = np.ones((model.n_groups, len(model.nodes)))
+    for _ in range(3):  # once for each order of factors
+        scales[model.group[markers], model.column[markers]] = values[markers] / model.offset[markers]
+        with np.errstate(all="ignore"):
+            values = model.rescaled(values, scales)
+    return values[model.leaders]
+
+
+def randomly_reflected(model: Model, starts: Iterator[np.ndarray], seed: int) -> Iterator[np.ndarray]:
+    """The starts with some factors reflected, since under equalities each choice may have its own minimum."""
+    rng, signs = np.random.default_rng(seed), np.ones((model.n_groups, len(model.nodes)))
+    for start in starts:
+        signs[:, len(model.variables) :] = rng.choice([-1, 1], len(model.factors))
+        yield model.rescaled(model.values(start), signs)[model.leaders]
+
+
+def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+    """θ (..., q) with factors reflected, where the model allows, to have positive first loadings.
+
+    With the parameters `like`, each factor is given the direction that it has there instead.
+    """
+    if not _reflections(model):
+        return parameters
+    values, wanted = model.values(parameters), None if like is None else model.values(like)
+    for loadings, signs in _reflections(model):
+        direction = values[..., loadings[0]] if wanted is None else values[..., loadings] @ wanted[loadings]
+        values[direction < 0] *= signs
+    return values[..., model.leaders] + 0.0
+
+
+@lru_cache(maxsize=32)
+def _reflections(model: Model) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each reflection that keeps the constraints: its factor's loadings, and the entries' signs (e,)."""
+    found, probe = [], model.values(np.random.default_rng(0).normal(size=model.n_parameters))
+    groups = [model.group == g for g in range(model.n_groups)]
+    for factor in range(len(model.variables), len(model.nodes)):
+        changes = (model.row == factor) ^ ((model.column == factor) & (model.kind != MEAN))
+        loadings = (model.kind == PATH) & (model.column == factor) & model.nonzero
+        for own in [np.ones(len(probe), bool), *groups[1:]]:
+            signs = np.where(changes & own, -1.0, 1.0)
+            if (loadings & own).any() and np.allclose(
+                model.values((probe * signs)[model.leaders]), probe * signs
+            ):
+                found.append((np.flatnonzero(loadings & own), signs))
+    return found
