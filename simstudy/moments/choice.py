@@ -1,15 +1,17 @@
 """Choosing the moments that suit a sample."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, get_args
 
 import numpy as np
 
 from simstudy.data import Sample, positions
 from simstudy.data.names import default_names
-from simstudy.errors import InputError, Problems, listing, option
+from simstudy.errors import InputError, Problems, counted, listing, option
 from simstudy.moments.estimates import Moments
 from simstudy.moments.margins import FEW_VALUES, MAX_CATEGORIES, distinct, looks_heaped, looks_ordinal
+from simstudy.moments.straight_lining import straight_liners
 
 Correlation = Literal["auto", "pearson", "polychoric"]
 Missing = Literal["auto", "listwise", "pairwise"]
@@ -94,7 +96,22 @@ def choose(
     )
     if not complete.all():  # otherwise `data.sample` has checked the columns
         found.require_answers()
-    return found
+    return _without_straight_liners(found) if latent != "normal" and found.ordinal.any() else found
+
+
+def _without_straight_liners(moments: Moments) -> Moments:
+    try:
+        marked = straight_liners(moments)
+    except InputError:  # whatever needs the estimates will report it
+        return moments
+    if not marked.any():
+        return moments
+    remark = (
+        f"Left out {counted(int(marked.sum()), 'row')} with the same answer to every item, beyond the number "
+        f"that honest answers would give. They would show as a further factor. {option('latent', 'normal')} "
+        "keeps them."
+    )
+    return replace(moments.part(~marked), remarks=(*moments.remarks, remark))
 
 
 def of_rows(

@@ -1,18 +1,21 @@
 """One sample's moments, by whichever estimator suits it, and their sampling errors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
+from simstudy.data import require_independent
 from simstudy.errors import InputError, listing, option
 from simstudy.moments import gaps, two_step, wording
 from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
 from simstudy.moments.em_estimates import EmEstimates
-from simstudy.moments.margins import Margins, coarse_margins, margins
+from simstudy.moments.margins import FEW_VALUES, Margins, coarse_margins, margins
 from simstudy.moments.normality import departs_from_normal
-from simstudy.moments.pair_estimates import PairEstimates, pairs_of, symmetric
+from simstudy.moments.pair_estimates import VALUES_AT_ONCE, PairEstimates, pairs_of, symmetric
 from simstudy.moments.units import Units
 from simstudy.moments.weighted_pearson import WeightedPearson
 from simstudy.moments.weighted_polychoric import WeightedPolychoric
@@ -21,13 +24,14 @@ from simstudy.scaling import standardised
 _MOST_UNASKED, _SURELY_UNASKED = 0.1, 100
 """The estimates count as biased if this share of the rows were never asked a column, or half as large a share
 and this many rows. Fewer may have left it blank by chance."""
+_CONDENSING_WORK = 2e10  # the most multiplications that `condensed_influence` may take
+_UNASKED_BIAS = 0.5  # of a correlation, for each share of the rows that is unasked. It is tuned
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """A sample's means, covariances and correlations. The correlations' covariance matrix is
-
-        Γ = ψψ' + dd' + diag(`lacking`),  where ψ is the `influence` and d the `doubt`.
+    """A sample's means, covariances and correlations. The correlations' covariance matrix is ψψ', for the
+    `influence` ψ. Standard errors add the `doubt` to that, and the test of fit what is `lacking`.
 
     Estimates are made on first use, and raise `InputError` if the data do not allow them.
 
@@ -39,7 +43,7 @@ class Moments:
         weights: The rows' sampling weights (N,), or None. They are rescaled to a mean of 1.
         clusters: Each row's cluster (N,), or None.
         latent, missing: As in `choose`.
-        coarse: Whether an ordinal column has too many values for each to be a category.
+        coarse: Whether every column with many values must be cut, as when a heaped one is ordinal.
     """
 
     names: tuple[str, ...]
@@ -62,7 +66,7 @@ class Moments:
 
     def part(self, rows: np.ndarray) -> "Moments":
         """The moments of some rows, which are given by number or by a mask."""
-        values = self._rows[rows]
+        values = self.rows[rows]
         weights, clusters = (None if each is None else each[rows] for each in (self.weights, self.clusters))
         return replace(
             self, n_obs=len(values), values=values, matrix=None, weights=weights, clusters=clusters
@@ -97,21 +101,21 @@ class Moments:
         Such gaps bend the columns' own distributions, so those are judged again once they are weighted.
         """
         with np.errstate(all="ignore"):
-            if not departs_from_normal(self._rows, gaps.pairwise_weights(self._rows, self.weights).single):
+            if not departs_from_normal(self.rows, gaps.pairwise_weights(self.rows, self.weights).single):
                 return False
         weights = self.row_weights
         if not weights.dependent.any():
             return False
         asked = weights.unasked < 0.01
-        return departs_from_normal(self._rows[:, asked], weights.single[asked])
+        return departs_from_normal(self.rows[:, asked], weights.single[asked])
 
     @cached_property
     def row_weights(self) -> gaps.RowWeights:
         """Each row's weight in each pair, for its sampling weight and for its gaps."""
         self.require_answers()
         if not self.incomplete or self.missing == "pairwise":
-            return gaps.pairwise_weights(self._rows, self.weights)
-        return gaps.gap_weights(self._rows, self._coarse_margins, self.weights)
+            return gaps.pairwise_weights(self.rows, self.weights)
+        return gaps.gap_weights(self.rows, self._coarse_margins, self.weights)
 
     @cached_property
     def pair_estimates(self) -> PairEstimates:
@@ -132,6 +136,11 @@ class Moments:
             return self.pair_estimates if self.latent == "normal" else self._estimate_pairs(scaled=False)
         return None
 
+    @property
+    def is_polyserial(self) -> bool:
+        """Whether some correlations are of an ordinal column with an uncut continuous one."""
+        return self.kind == "latent" and not self.ordinal.all() and not self.weighted
+
     def _estimate_pairs(self, *, scaled: bool) -> PairEstimates:
         weights = self.row_weights
         found: PairEstimates
@@ -139,7 +148,7 @@ class Moments:
             if self.ordinal.any():
                 found = WeightedPolychoric(self._coarse_margins, weights, self.units, scaled=scaled)
             else:
-                found = WeightedPearson(self._rows, weights, self.units)
+                found = WeightedPearson(self.rows, weights, self.units)
         unknown = symmetric(~(found.rows > 0), len(self.names), False) | ~np.isfinite(found.correlation)
         if unknown.any():
             apart = wording.pairs(self, unknown)
@@ -158,7 +167,7 @@ class Moments:
             return self.weighted.mean
         if self.kind == "latent":
             return np.zeros(len(self.names))
-        return self.em.mean if self.incomplete else np.average(self._rows, axis=0, weights=self.weights)
+        return self.em.mean if self.incomplete else np.average(self.rows, axis=0, weights=self.weights)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -207,7 +216,7 @@ class Moments:
     @cached_property
     def joint_counts(self) -> np.ndarray:
         """(n, n), the number of rows that have both values."""
-        seen = 1.0 - np.isnan(self._rows)
+        seen = 1.0 - np.isnan(self.rows)
         return seen.T @ seen
 
     @property
@@ -231,9 +240,9 @@ class Moments:
     def _em_or_failure(self) -> Em | str:
         self.require_answers()
         try:
-            return em(self._rows)
+            return em(self.rows)
         except NotConverged as error:
-            seen = ~np.isnan(self._rows)
+            seen = ~np.isnan(self.rows)
             answers, complete = seen.sum(axis=0), seen.all(axis=1).sum()
             advice = f"Leave out sparse or redundant columns with {option('exclude')}"
             advice += f", or estimate each pair on its own with {option('missing', 'pairwise')}"
@@ -279,6 +288,24 @@ class Moments:
         psi = self.units.sums(self._covariance_influence, units)
         return correlation_influence(psi, self.covariance * (1 - 1 / self.n_obs))
 
+    @cached_property
+    def condensed_influence(self) -> np.ndarray | None:
+        """At most as many columns as there are pairs, with the same ψψ' as the rows.
+
+        The test, the errors and the indices depend only on ψψ', so they share these. None if
+        they would save no work.
+        """
+        pairs = math.comb(len(self.names), 2)
+        if (
+            self.clusters is not None
+            or self.n_obs < 2 * pairs
+            or self.n_obs * pairs**2 / 2 > _CONDENSING_WORK
+        ):
+            return None
+        blocks = self.units.blocks(VALUES_AT_ONCE // pairs)
+        factor, order, rank, _ = dpstrf(sum(psi @ psi.T for psi in map(self.influence, blocks)))
+        return np.triu(factor[:rank]).T[np.argsort(order)]
+
     def moment_influence(self, units: np.ndarray | None = None) -> np.ndarray:
         """The influence on the n means, and then on the covariances i ≤ j, of continuous columns."""
         if isinstance(self.weighted, WeightedPearson):
@@ -294,10 +321,17 @@ class Moments:
         return self.weighted.doubt if self.weighted else np.zeros(pairs_of(len(self.names)).shape[1])
 
     def lacking(self, fitted: np.ndarray) -> np.ndarray:
-        """What the variances (pairs,) lack of those that the `fitted` correlations (n, n) imply, or zeros."""
+        """What the variances (pairs,) lack of those that the `fitted` correlations (n, n) imply, or zeros.
+
+        To that is added the square of the bias that gaps may leave, where no row can stand for another.
+        """
         if not self.weighted:
             return np.zeros_like(self.doubt)
-        return np.maximum(self.weighted.floor(fitted) - self.weighted.sampling_variances - self.doubt**2, 0)
+        lacking = self.weighted.floor(fitted) - self.weighted.sampling_variances
+        bias = _UNASKED_BIAS * self.row_weights.unasked
+        if self.kind == "pairwise":
+            bias = np.maximum(bias, self.weighted.misfit * self.row_weights.dependent)
+        return np.maximum(lacking, 0) + bias[pairs_of(len(self.names))].max(axis=0) ** 2
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -308,10 +342,12 @@ class Moments:
         """
         if self.weighted:
             return np.maximum(self.weighted.sampling_variances, self.weighted.floor(self.correlation))
-        found = np.sum([np.vecdot(psi, psi) for psi in map(self.influence, self.units.blocks(256))], axis=0)
+        condensed = self.condensed_influence
+        parts = map(self.influence, self.units.blocks(256)) if condensed is None else [condensed]
+        found = np.sum([np.vecdot(psi, psi) for psi in parts], axis=0)
         if self.kind != "latent" or not self.incomplete:
             return found
-        counts = self.joint_counts[np.triu_indices(len(self.names), 1)]
+        counts = self.joint_counts[*pairs_of(len(self.names))]
         return np.maximum(found, (counts < wording.FEW_ROWS) / counts)
 
     # In words
@@ -342,7 +378,7 @@ class Moments:
 
     def require_answers(self) -> None:
         """Raise `InputError` if a column has under two different values, or a pair is never seen together."""
-        columns = np.ascontiguousarray(self._rows.T)
+        columns = np.ascontiguousarray(self.rows.T)
         varies = np.fmin.reduce(columns, axis=1) < np.fmax.reduce(columns, axis=1)
         if constant := [repr(self.names[i]) for i in np.flatnonzero(~varies)]:
             raise InputError(
@@ -355,15 +391,23 @@ class Moments:
                 f"estimated. Leave one of each pair out with {option('exclude')}."
             )
 
+    def require_usable(self) -> None:
+        """Raise `InputError` for rows that a fit would refuse, such as those with a constant column."""
+        self.require_answers()
+        covariance = self.covariance
+        if self.kind in ("pearson", "em"):
+            require_independent(covariance, self.names)
+
     @property
-    def _rows(self) -> np.ndarray:
+    def rows(self) -> np.ndarray:
+        """The `values`. Raises `InputError` if a matrix was given."""
         if self.values is None:
             raise InputError("this needs the observations, not a matrix")
         return self.values
 
     @cached_property
     def _centred(self) -> np.ndarray:
-        return self._rows - self.mean
+        return self.rows - self.mean
 
     def _weigh(self, psi: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return psi if self.weights is None else psi * self.weights[rows]
@@ -378,8 +422,10 @@ class Moments:
 
     @cached_property
     def _margins(self) -> Margins:
-        return margins(self._rows, self.ordinal)
+        return margins(self.rows, self.ordinal)
 
     @cached_property
     def _coarse_margins(self) -> Margins:
-        return coarse_margins(self._rows)
+        if self.ordinal.all() and not self.coarse and self._margins.categories.max() <= FEW_VALUES:
+            return self._margins
+        return coarse_margins(self.rows)

@@ -26,6 +26,12 @@ def pairs_of(n: int) -> np.ndarray:
     return np.array(np.triu_indices(n, 1))
 
 
+@lru_cache(maxsize=8)
+def entries_of(n: int) -> np.ndarray:
+    """The entries i ≤ j of a symmetric matrix, (2, entries), in the order of `np.triu_indices(n)`."""
+    return np.array(np.triu_indices(n))
+
+
 def symmetric(of_pairs: np.ndarray, n: int, diagonal: float = 1) -> np.ndarray:
     """The matrix (n, n) that has these entries for the pairs i < j."""
     matrix, (i, j) = np.full((n, n), diagonal, of_pairs.dtype), pairs_of(n)

@@ -4,11 +4,14 @@ A pair's correlation is polychoric if both columns are ordinal, polyserial if on
 It maximises the pair's likelihood with the margins held fixed (Olsson 1979). These are lavaan's estimates.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from simstudy.kernels.jit import leaf_kernel
 from simstudy.moments import polychoric, polyserial, roots
 from simstudy.moments.margins import Margins, margins
+from simstudy.moments.pair_estimates import pairs_of
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
 
 
@@ -71,9 +74,13 @@ def _pairs(m: Margins) -> tuple[np.ndarray, np.ndarray]:
     Each is a row (i, j, its place in `np.triu_indices`). They have separate kernels, so that data of one kind
     need not wait for the other's to compile.
     """
-    i, j = np.triu_indices(len(m.codes), 1)
-    both = (m.categories[i] > 0) & (m.categories[j] > 0)
-    swap = (m.categories[i] > 0) & ~both
+    return _split_pairs(tuple((m.categories > 0).tolist()))
+
+
+@lru_cache(maxsize=8)
+def _split_pairs(is_ordinal: tuple[bool, ...]) -> tuple[np.ndarray, np.ndarray]:
+    ordinal, (i, j) = np.array(is_ordinal), pairs_of(len(is_ordinal))
+    both, swap = ordinal[i] & ordinal[j], ordinal[i] & ~ordinal[j]
     pairs = np.column_stack([np.where(swap, j, i), np.where(swap, i, j), np.arange(len(i))])
     return pairs[both], pairs[~both]
 

@@ -23,15 +23,15 @@ class Units:
         self, n_obs: int, clusters: np.ndarray | None = None, weights: np.ndarray | None = None
     ) -> None:
         self.n_obs, self._weights = n_obs, weights
-        self._codes = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
-        self.count = n_obs if self._codes is None else int(self._codes.max()) + 1
+        self.codes = None if clusters is None else np.unique(clusters, return_inverse=True)[1]
+        self.count = n_obs if self.codes is None else int(self.codes.max()) + 1
 
     @property
     def effective_count(self) -> float:
         """How many equal clusters would be as informative (Kish 1965). Infinite without clusters."""
-        if self._codes is None:
+        if self.codes is None:
             return math.inf
-        return float(1 / (self._shares @ self._shares))
+        return float(1 / (self.shares @ self.shares))
 
     def sums(
         self, of_rows: Callable[[np.ndarray], np.ndarray], units: np.ndarray | None = None
@@ -42,7 +42,7 @@ class Units:
         divided by √(1 − h) (Bell and McCaffrey 2002). For G equal clusters that is the usual √((G − 1)/G).
         """
         units = np.arange(self.count) if units is None else units
-        if self._codes is None:
+        if self.codes is None:
             return of_rows(units)
         rows = np.concatenate([self._members[unit] for unit in units])
         places = np.repeat(np.arange(len(units)), [len(self._members[unit]) for unit in units])
@@ -50,24 +50,24 @@ class Units:
         for start in range(0, len(rows), step):
             some, firsts = np.unique(places[start : start + step], return_index=True)
             found[:, some] += np.add.reduceat(of_rows(rows[start : start + step]), firsts, axis=1)
-        return found / np.sqrt(np.maximum(1 - self._shares[units], 1e-12))
+        return found / np.sqrt(np.maximum(1 - self.shares[units], 1e-12))
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
         """`sums` for the rows' scores (N, size), as (units, size)."""
-        return scores if self._codes is None else self.sums(lambda rows: scores[rows].T).T
+        return scores if self.codes is None else self.sums(lambda rows: scores[rows].T).T
 
     def blocks(self, most: int) -> list[np.ndarray]:
         """The units' numbers, in runs of at most `most`."""
         return [np.arange(start, min(start + most, self.count)) for start in range(0, self.count, most)]
 
     @cached_property
-    def _shares(self) -> np.ndarray:
+    def shares(self) -> np.ndarray:
         """Each cluster's share of the total weight."""
-        assert self._codes is not None
-        sizes = np.bincount(self._codes, self._weights)
+        assert self.codes is not None
+        sizes = np.bincount(self.codes, self._weights)
         return sizes / sizes.sum()
 
     @cached_property
     def _members(self) -> list[np.ndarray]:
-        assert self._codes is not None
-        return np.split(np.argsort(self._codes, kind="stable"), np.bincount(self._codes).cumsum()[:-1])
+        assert self.codes is not None
+        return np.split(np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum()[:-1])

@@ -59,6 +59,24 @@ class WeightedPolychoric(PairEstimates):
         pairwise_likelihood.add_influence(*columns, *tables, np.empty(len(rows)), psi)
         return psi
 
+    @property
+    def locations(self) -> np.ndarray:
+        """(n,), the mean of each item's thresholds, weighted by the normal density at each."""
+        thresholds = self.margins.thresholds.clip(-40, 40)
+        densities = np.exp(-(thresholds**2) / 2)
+        return np.vecdot(densities, thresholds) / densities.sum(axis=1)
+
+    def possible_bias(self, *, scale_removed: bool) -> np.ndarray:
+        """(pairs,), as large a bias as the two-way tables leave possible, if the variables are not normal.
+
+        It is the drift times the error that γ may have, with the tables' misfit counted as such an error.
+        Unless the correlations in question have the `scale_removed`, all of γ is an error.
+        """
+        error = 2 * np.sqrt(self._gamma_variance) + (0 if scale_removed else abs(self.gamma or 0))
+        excess = max(self._found.chi_square.sum() - self._table_df + np.sqrt(2 * self._table_df), 0)
+        information = self._found.gamma_information.sum() + _GAMMA_SPREAD**-2
+        return self._found.drift * np.sqrt(error**2 + excess / information)
+
     def _allow_for_scale(self, gamma: float, precision: float) -> None:
         """Set γ, each row's influence on it, and the doubt. `precision` is that of its penalty."""
         found = self._found
@@ -70,6 +88,7 @@ class WeightedPolychoric(PairEstimates):
         disagreement = max(disagreement - special.chdtri(len(self.rows), _MISFIT_LEVEL), 0)
         beyond = (_GAMMA_DOUBT * gamma) ** 2 + _DISAGREEMENT * disagreement / information
         self.gamma, self.shows_scale = gamma, bool(gamma > _SHOWN * np.sqrt(variance))
+        self._gamma_variance = variance
         self.hides_scale = bool(information < 2 * precision)
         self.doubt = found.drift * np.sqrt(of_penalty + beyond)
         self.heavier = symmetric(
@@ -84,9 +103,10 @@ class WeightedPolychoric(PairEstimates):
         cuts = self.margins.categories[self._pairs] - 1
         df = (cuts[0] * cuts[1] - 1).sum() + np.vdot(cuts, np.maximum(1 - self.rows * own[self._pairs], 0))
         df, chi_square = max(df, 1), self._found.chi_square.sum()
-        excess = max(chi_square - special.chdtri(df, _MISFIT_LEVEL), 0)
-        self.misfit = float(np.sqrt(excess / self._found.information.sum()))
-        self.misfit_p_value = float(special.chdtrc(df, chi_square))
+        self._table_df, self.misfit_p_value, self.misfit = df, float(special.chdtrc(df, chi_square)), 0.0
+        if self.misfit_p_value < _MISFIT_LEVEL:
+            excess = max(chi_square - special.chdtri(df, _MISFIT_LEVEL), 0)
+            self.misfit = float(np.sqrt(excess / self._found.information.sum()))
 
 
 def _weighted(m: Margins, single: np.ndarray) -> Margins:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 FEW_ROWS = 20
 """A correlation from fewer rows than this has no usable estimate of its own variance."""
 _FEW_CLUSTERS = 30
+_LARGE_MISFIT = 0.04  # in the variances of a pair's rows
 
 
 def description(m: "Moments") -> str:
@@ -85,6 +86,8 @@ def notes(m: "Moments") -> list[str]:
         found.append(f"The gaps in {_columns(m, dependent)} depend on other answers.")
         if m.kind == "pairwise" and m.weights is None:
             found.append("The values are not normal, so with such gaps EM would be biased.")
+        if m.kind == "pairwise" and not m.bias and m.pair_estimates.misfit > _LARGE_MISFIT:
+            found.append("Even weighted, the rows that answer are unlike the rest, so expect some bias.")
     if m.latent == "auto" and m.gamma is not None:
         found.append(
             "Respondents differ in how extremely they answer, which would otherwise show as a further "
@@ -92,8 +95,7 @@ def notes(m: "Moments") -> list[str]:
         )
     if m.latent != "normal" and m.clusters is None and m.pair_estimates.misfit_p_value < 0.001:
         found.append(
-            "The items' two-way tables do not fit cut normal variables. That alone can make the test of fit "
-            "reject a true model."
+            "The items' two-way tables do not fit cut normal variables, so the estimates may be a bit biased."
         )
     if m.latent == "scaled" and m.weighted and m.weighted.hides_scale:
         found.append(

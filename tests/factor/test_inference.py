@@ -157,7 +157,7 @@ def test_check_s_test_is_the_fit_s_test(kind):
 def test_every_route_to_the_traces_agrees(kind, method, monkeypatch):
     solution = factor.fit(draw(kind, 1500), 2, method=method, edges="1-2", latent="normal").fitted
     rows = influence.Influence(solution, solution.metric)
-    products, slopes = rows.units.products(np.arange(rows.units.count))
+    products, slopes = rows.groups[0].products(np.arange(rows.groups[0].count))
     followed = slopes @ rows.root
     products = 1500 * (products - followed @ followed.T)
     first, second = products.trace(), (products**2).sum()

@@ -50,8 +50,8 @@ def assessed(model, frame, method, test, options):
     return fit, pd.DataFrame({"estimate": model.values(found.parameters), "se": errors}, model.names)
 
 
-# lavaan's sandwiches differ from ours by terms that vanish if the model is true. These models are false.
-SANDWICHES = {"groups_scaled": 0.05, "clusters": 0.005, "weights": 0.1}
+# Where the means do not fit, lavaan's MLMV leaves their residuals out of the sandwich, and we do not.
+SANDWICHES = {"groups_scaled": 0.05}
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.factor.inference import chi_square, choices, indices
 from simstudy.factor.inference.covariance import Covariance, estimate_covariance
 from simstudy.factor.inference.fitted import Fitted
+from simstudy.factor.inference.second_look import second_look
 
 STATISTICS = (
     *("discrepancy", "df", "chi_square", "p_value", "chi_square_uncorrected", "p_value_uncorrected"),
@@ -21,7 +22,7 @@ class FitTest:
     """The χ² test of a model against any covariance matrix.
 
     `method` is the estimator (`fiml` for ML on incomplete rows). `test` is `scaled`, `normal` or
-    `small_sample`.
+    `small_sample`. `caution` says what a `second_look` has left out of it, if anything.
     """
 
     chi_square: float
@@ -31,12 +32,14 @@ class FitTest:
     converged: bool
     method: str = "ml"
     test: str = "normal"
+    caution: str = ""
 
     @property
     def description(self) -> str:
         """How the test was made, as a phrase."""
         if self.test == "scaled":
-            return f"by {self.method}, scaled to hold without normality"
+            scaled = f"by {self.method}, scaled to hold without normality"
+            return f"{scaled}, {self.caution}" if self.caution else scaled
         if self.test == "small_sample":
             return f"by {self.method}, assuming normality, and scaled for the small sample"
         valid = self.df <= 0 or not math.isnan(self.p_value)
@@ -97,21 +100,29 @@ class Assessment:
 
     @cached_property
     def statistic(self) -> chi_square.Statistic:
+        """The test of all the rows as they are, from which the indices come."""
         return chi_square.statistic(self.fitted, self.test)
+
+    @cached_property
+    def _shown_test(self) -> chi_square.Statistic:
+        """By default, the scaled test takes a second look before it rejects."""
+        if self.asked_test == "auto" and self.test == "scaled":
+            return second_look(self.fitted, self.statistic)
+        return self.statistic
 
     @property
     def fit_test(self) -> FitTest:
         """The test, as `check` shows it."""
         figures = self.chi_square, self.df, self.p_value, self.rmsea
-        return FitTest(*figures, self.converged, self.method, self.test)
+        return FitTest(*figures, self.converged, self.method, self.test, self._shown_test.caution)
 
     @property
     def chi_square(self) -> float:
-        return self.statistic.chi_square
+        return self._shown_test.chi_square
 
     @property
     def p_value(self) -> float:
-        return self.statistic.p_value
+        return self._shown_test.p_value
 
     @cached_property
     def chi_square_uncorrected(self) -> float:
@@ -128,7 +139,7 @@ class Assessment:
     def _likelihood(self) -> indices.LikelihoodExcess | None:
         """For correlations that were estimated pair by pair, the misfit on the scale of ML."""
         if self.df > 0 and any(choices.is_pairwise(group.moments) for group in self.fitted.groups):
-            return indices.likelihood_excess(self.fitted)
+            return indices.likelihood_excess(self.fitted, self.statistic)
         return None
 
     @property
@@ -162,7 +173,8 @@ class Assessment:
         if not fitted.is_likelihood_scale:
             if self.df <= 0:
                 return 0.0, 0.0
-            return self.chi_square - self.df, indices.baseline_chi_square(fitted, self.test) - baseline_df
+            baseline = indices.baseline_chi_square(fitted, self.test)
+            return self.statistic.chi_square - self.df, baseline - baseline_df
         mean = self.statistic.mean if self.se == "robust" else 1.0
         divisor = fitted.n_obs if fitted.is_fiml else fitted.divisor
         baseline = divisor * indices.baseline_discrepancy(fitted)

@@ -30,6 +30,8 @@ class Statistic:
         mean: The expected value of the likelihood ratio statistic of a true model, over df.
         unit: The noncentrality of that statistic for each unit of `chi_square` − df.
         slope: How much `chi_square` falls for each unit that F does.
+        chance: The expected value of F for a true model, where `mean` is unknown but this is not.
+        caution: If this is the test of a `second_look`, a phrase that says how it differs from the first.
     """
 
     chi_square: float
@@ -37,6 +39,8 @@ class Statistic:
     mean: float = 1.0
     unit: float = 1.0
     slope: float = math.nan
+    chance: float = math.nan
+    caution: str = ""
 
 
 def statistic(fitted: Fitted, test: str) -> Statistic:
@@ -74,7 +78,7 @@ def _scaled(fitted: Fitted) -> Statistic:
         return Statistic(scaled, p_value, factor, factor, slope)
     if fitted.is_likelihood_scale:
         return Statistic(scaled, p_value, first / df, unit, slope)
-    return Statistic(scaled, p_value, slope=slope)
+    return Statistic(scaled, p_value, slope=slope, chance=first / fitted.n_obs)
 
 
 def _own_share(fitted: Fitted) -> float:

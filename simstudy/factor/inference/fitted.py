@@ -24,6 +24,7 @@ from simstudy.factor.inference.inner_products import (
 )
 from simstudy.factor.inference.jacobian import Jacobian, Paths
 from simstudy.moments import Moments
+from simstudy.moments.pair_estimates import symmetric
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,25 +249,21 @@ def dwls_weights(moments: Moments) -> np.ndarray:
     """
     if moments.clusters is not None:
         moments = replace(moments, clusters=None)
-    pairs, variances = np.triu_indices(len(moments.correlation), 1), moments.variances
-    weights = np.zeros(moments.correlation.shape)
-    weights[pairs] = 1 / (moments.n_obs * np.where(variances > 0, variances, 1.0))
-    weights += weights.T
+    variances = np.where(moments.variances > 0, moments.variances, 1.0)
+    weights = symmetric(1 / (moments.n_obs * variances), len(moments.names), 0)
     return weights + np.diag(weights.max(axis=1))
 
 
 def observed_moments(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and standard deviation (n,), over the values that it has, taken as numbers."""
-    assert moments.values is not None
-    shares, values = observed_shares(moments), np.nan_to_num(moments.values)
+    shares, values = observed_shares(moments), np.nan_to_num(moments.rows)
     means = (shares * values).sum(axis=0)
     return means, np.sqrt((shares * (values - means) ** 2).sum(axis=0))
 
 
 def observed_shares(moments: Moments) -> np.ndarray:
     """Each row's weight (N, n) in each column. They sum to 1, and are 0 at the gaps."""
-    assert moments.values is not None
-    shares = ~np.isnan(moments.values) * (1.0 if moments.weights is None else moments.weights[:, None])
+    shares = ~np.isnan(moments.rows) * (1.0 if moments.weights is None else moments.weights[:, None])
     return shares / shares.sum(axis=0)
 
 

@@ -7,7 +7,6 @@ CFI and TLI compare it with that of the baseline model, in which the variables a
 import math
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,9 +18,10 @@ from simstudy.factor.inference.influence import Influence
 from simstudy.factor.inference.inner_products import InnerProduct, MatrixProduct, whitener_of
 from simstudy.factor.inference.jacobian import of_entries
 from simstudy.moments import Moments, of_rows
+from simstudy.moments.pair_estimates import pairs_of
 
 QUADRATIC_NOISE = 0.1  # see `likelihood_excess`
-LIKELIHOOD_WORK = 1e10  # the multiplications that it may spend
+LIKELIHOOD_WORK = 3e9  # the multiplications that it may spend
 
 
 def rmsea(excess: Any, df: int, divisor: float) -> Any:
@@ -62,7 +62,7 @@ class LikelihoodExcess:
     baseline: float
 
 
-def likelihood_excess(fitted: Fitted) -> LikelihoodExcess | None:
+def likelihood_excess(fitted: Fitted, test: Statistic) -> LikelihoodExcess | None:
     """The misfit that ML would find in the variables behind ordinal or incomplete answers (Savalei 2021).
 
     DWLS's own statistic depends on how the variables were cut into answers, and makes a model look too good.
@@ -76,14 +76,12 @@ def likelihood_excess(fitted: Fitted) -> LikelihoodExcess | None:
         products = fitted.inner_products([group.implied for group in fitted.groups])
     except np.linalg.LinAlgError:
         return None
-    chance, n = _likelihood_chance(fitted, products), len(fitted.moments.names)
+    chance, n = _likelihood_chance(fitted, products, test.chance), len(fitted.moments.names)
     value = baseline = 0.0
     for group, share, product in zip(fitted.groups, fitted.shares, products, strict=True):
         own = likelihood_discrepancy(group.target, group.implied)
         if math.isfinite(own) and 2 * chance / n < QUADRATIC_NOISE:
-            variances = np.zeros((n, n))
-            variances[np.triu_indices(n, 1)] = group.moments.variances
-            noise = variances.sum() - variances[np.ix_(group.covariates, group.covariates)].sum()
+            noise = group.moments.variances[~_baseline_pattern(n, group.covariates)[*pairs_of(n)]].sum()
             baseline += share * (_independence_discrepancy(group.moments.correlation, group) - noise)
         else:
             own = float((product.of_matrices((group.target - group.implied)[None])[0] ** 2).sum()) / share
@@ -94,20 +92,35 @@ def likelihood_excess(fitted: Fitted) -> LikelihoodExcess | None:
     return LikelihoodExcess(found, fitted.n_obs * baseline)
 
 
-def _likelihood_chance(fitted: Fitted, products: list[InnerProduct]) -> float:
-    """Σ_t ⟨e_t, e_t⟩ under ML's inner `products`, for the residuals e_t that the estimator leaves."""
-    own = Influence(fitted, fitted.metric, floor=True)
-    likelihood = Influence(fitted, Metric(products, own.root), floor=True)
-    information = own.root.T @ sum(each.information() for each in products) @ own.root
-    most, n = likelihood.units.block_size, len(fitted.moments.names)
-    total, count = 0.0, 0
-    for units in islice(own.blocks(most), max(1, int(LIKELIHOOD_WORK / (4 * n**3 * most)))):
-        followed = own.units.slopes(units) @ own.root
-        coordinates, slopes = likelihood.units.measured(units)
-        total += np.vdot(coordinates, coordinates)
-        total += np.vdot(followed, followed @ information - 2 * slopes @ own.root)
-        count += len(units)
-    return max(float(total) * own.units.count / count, 1e-300)
+def _likelihood_chance(fitted: Fitted, products: list[InnerProduct], own_chance: float) -> float:
+    """Σ_t ⟨e_t, e_t⟩ under ML's inner `products`, for the residuals e_t that the estimator leaves.
+
+    A large problem measures only some units. They are scaled up by their share of `own_chance`, which is the
+    same sum under the estimator's own inner product, or by their number if that is NaN.
+    """
+    root, n = fitted.metric.root, len(fitted.moments.names)
+    owns, others = (
+        Influence(fitted, Metric(each, root), floor=True) for each in (fitted.metric.products, products)
+    )
+    information = root.T @ sum(each.information() for each in products) @ root
+    total = own_total = count = 0.0
+    for own, likelihood in zip(owns.groups, others.groups, strict=True):
+        most = likelihood.block_size
+        for units in own.blocks(most)[: max(1, int(LIKELIHOOD_WORK / (4 * n**3 * most)))]:
+            (own_coordinates, own_slopes), (coordinates, slopes) = (
+                own.measured(units),
+                likelihood.measured(units),
+            )
+            followed = own_slopes @ root
+            total += np.vdot(coordinates, coordinates) + np.vdot(
+                followed, followed @ information - 2 * slopes @ root
+            )
+            own_total += np.vdot(own_coordinates, own_coordinates) - np.vdot(followed, followed)
+            count += len(units)
+    share = count / sum(own.count for own in owns.groups)
+    if share < 1 and not math.isnan(own_chance):
+        share = own_total / own_chance
+    return max(float(total / share), 1e-300)
 
 
 def _independence_discrepancy(covariance: np.ndarray, group: Group) -> float:
@@ -119,7 +132,8 @@ def _independence_discrepancy(covariance: np.ndarray, group: Group) -> float:
 def _baseline_pattern(n: int, covariates: Any) -> np.ndarray:
     """The entries (n, n) that the baseline model leaves free."""
     free = np.eye(n, dtype=bool)
-    free[np.ix_(covariates, covariates)] = True
+    if len(covariates):
+        free[np.ix_(covariates, covariates)] = True
     return free
 
 
@@ -172,11 +186,10 @@ def _baseline(samples: Samples, estimator: str) -> Fitted:
 
 def _full_information_baseline(group: Group) -> float:
     moments, covariates = group.moments, list(group.covariates)
-    assert moments.values is not None
-    alone = np.delete(moments.values, covariates, axis=1)
+    alone = np.delete(moments.rows, covariates, axis=1)
     baseline = -(~np.isnan(alone)).sum(axis=0) @ (np.log(2 * np.pi * np.nanvar(alone, axis=0)) + 1) / 2
     if covariates:
-        baseline += of_rows(moments.values[:, covariates], False).em.log_likelihood
+        baseline += of_rows(moments.rows[:, covariates], False).em.log_likelihood
     return float(2 * (moments.em.log_likelihood - baseline) / moments.n_obs)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from simstudy.factor.inference.jacobian import Jacobian
+from simstudy.moments.pair_estimates import entries_of, pair_numbers, pairs_of
 
 NULL_PIVOT = 1e-10  # of an information matrix with a unit diagonal
 DENSE_VALUES = 100_000  # a larger Jacobian is held as a sparse matrix
@@ -60,7 +61,7 @@ class MatrixProduct:
     def of_matrices(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coordinates (count, size) and slopes (count, q) of symmetric changes (count, n, n)."""
         white = self.whitener @ changes @ self.whitener.T
-        i, j = np.triu_indices(len(self.whitener))
+        i, j = entries_of(len(self.whitener))
         return white[:, i, j] * np.where(i == j, math.sqrt(0.5), 1.0), self.slopes(white)
 
     def alignments(self, other: Jacobian, change: np.ndarray) -> np.ndarray:
@@ -84,7 +85,7 @@ class PairProduct:
     def __init__(self, weights: np.ndarray, jacobian: Jacobian) -> None:
         self.weights, self.jacobian, self.size = weights, jacobian, math.comb(len(weights), 2)
         n = len(weights)
-        self.entries = np.hstack([np.triu_indices(n, 1), np.diag_indices(n)])
+        self.entries = np.hstack([pairs_of(n), [np.arange(n)] * 2])
         self.scale = np.sqrt(weights[tuple(self.entries)] / np.repeat([1, 2], [self.size, n]))
 
     @cached_property
@@ -135,6 +136,6 @@ InnerProduct = MatrixProduct | PairProduct
 
 def symmetric(pairs: np.ndarray, n: int) -> np.ndarray:
     """Symmetric matrices (count, n, n) with a zero diagonal, from their entries (pairs i < j, count)."""
-    half = np.zeros((pairs.shape[1], n, n))
-    half[:, *np.triu_indices(n, 1)] = pairs.T
-    return half + half.mT
+    matrices = pairs.T.take(pair_numbers(n), axis=1)
+    matrices[:, np.arange(n), np.arange(n)] = 0.0
+    return matrices

@@ -32,7 +32,7 @@ write.csv(rbind(
   record("groups", grouped(heavy), normal),
   record("groups_scaled", grouped(heavy, estimator = "MLMV"), scaled),
   record("groups_fiml", grouped(incomplete, missing = "ml"), normal),
-  record("clusters", run(paths, heavy, cluster = "school", se = "robust.cluster.sem", test = "satorra.bentler"), NULL),
+  record("clusters", run(paths, heavy, cluster = "school"), NULL),
   record("clusters_fiml", run(paths, incomplete, cluster = "school", missing = "ml"), NULL),
   record("weights", run(paths, heavy, sampling.weights = "w"), NULL),
   subset(record("ordinal", run(mediated, ordinal, ordered = TRUE, parameterization = "theta"), scaled), what == "measure")

@@ -1,0 +1,110 @@
+"""A second look at a model that the scaled test rejects, since the fault may lie with the test.
+
+- A few outlying rows, or one very large cluster, can hold so much of the sample that no large-sample
+  reference fits. The model is fitted again without them.
+- The variance of a polyserial correlation is too noisy if an answer is rare. The model is fitted again with
+  the continuous columns cut, since those correlations have a floor under their variances.
+- Correlations of ordinal answers are biased if the variables behind them are not normal, so that lopsided
+  items seem to have factors of their own (McDonald and Ahlawat 1974). That part of the misfit is taken off.
+
+The second look counts only if it bears on the verdict. Otherwise the χ² stays the usual one, as in lavaan.
+"""
+
+from dataclasses import replace
+from itertools import combinations_with_replacement, permutations
+
+import numpy as np
+
+from simstudy.errors import InputError, counted
+from simstudy.factor.inference.chi_square import Statistic, statistic, tail
+from simstudy.factor.inference.fitted import Fitted
+from simstudy.moments.leverage import dominant_rows
+from simstudy.moments.pair_estimates import pairs_of
+
+DOUBTED = 0.1  # a p-value under this gets a second look
+STILL_REJECTED = 0.001  # a second p-value under this changes nothing
+LEAST_RISE = 1.2  # and nor does one under this many times the first
+MOST_FACTORS = 6  # whose skewness is allowed for
+HIGHER_ORDERS = 0.25  # the misfit that the `bias_directions` leave, beside the misfit along them
+LEAST_NEW = 1e-3  # the share of a direction that the model must leave, for it to count
+
+
+def second_look(fitted: Fitted, first: Statistic) -> Statistic:
+    """The scaled test `first`, or a more cautious one whose `caution` says how it differs."""
+    if not (fitted.converged and first.p_value < DOUBTED):
+        return first
+    second = _less_latent_bias(*_on_steadier_moments(fitted, first))
+    return second if second.p_value > max(LEAST_RISE * first.p_value, STILL_REJECTED) else first
+
+
+def _on_steadier_moments(fitted: Fitted, first: Statistic) -> tuple[Fitted, Statistic]:
+    """The fit without dominant rows and without polyserial correlations, and its test, if it has either."""
+    samples, cautions = [group.moments for group in fitted.groups], []
+    dominant = [dominant_rows(each.rows, each.ordinal, each.weights, each.units) for each in samples]
+    if count := sum(map(np.count_nonzero, dominant)):
+        samples = [each.part(~rows) for each, rows in zip(samples, dominant, strict=True)]
+        cautions.append(f"without {counted(int(count), 'dominant row')}")
+    if fitted.moments.is_polyserial and fitted.moments.latent != "normal":
+        samples = [replace(each, coarse=True) for each in samples]
+        cautions.append("with the continuous columns cut at their octiles")
+    if not cautions or fitted.refit is None:
+        return fitted, first
+    try:
+        for each in samples:
+            each.require_usable()
+        again = fitted.refit(samples)
+    except (InputError, np.linalg.LinAlgError):
+        return fitted, first
+    if not again.converged or again.df != fitted.df:
+        return fitted, first
+    return again, replace(statistic(again, "scaled"), caution=", ".join(cautions))
+
+
+def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
+    """Take off the misfit along the `bias_directions`, as far as the two-way tables allow so large a bias."""
+    moments, group, df = fitted.moments, fitted.groups[0], fitted.df
+    if moments.kind != "latent" or moments.latent == "normal":
+        return test
+    metric, estimates = fitted.residual_metric(), moments.pair_estimates
+    largest = estimates.possible_bias(scale_removed=moments.gamma is not None)
+    most = test.slope * np.square(metric.products[0].of_pairs(largest[:, None])[0]).sum()
+    if tail(max(test.chi_square - most, 0), df) < STILL_REJECTED:
+        return test
+
+    directions = bias_directions(group.implied, estimates.locations)
+    residuals = (group.target - group.implied)[tuple(pairs_of(len(group.implied)))]
+    coordinates, slopes = metric.products[0].of_pairs(np.column_stack([*directions, residuals]))
+    followed, lengths = slopes @ metric.root, np.linalg.norm(coordinates[:-1], axis=1) + 1e-100
+    products = coordinates @ coordinates.T - followed @ followed.T  # of what the model cannot follow
+    shares, axes = np.linalg.eigh(products[:-1, :-1] / lengths / lengths[:, None])
+    new = shares > LEAST_NEW
+    along = test.slope * ((products[-1, :-1] / lengths @ axes[:, new]) ** 2 / shares[new]).sum()
+
+    taken = min((1 + HIGHER_ORDERS) * (along - np.count_nonzero(new)), most, test.chi_square)
+    if taken <= 0:
+        return test
+    words = f"less the {taken:.1f} that may be due to non-normal variables behind the answers"
+    left, caution = float(test.chi_square - taken), f"{test.caution}, {words}" if test.caution else words
+    return replace(test, chi_square=left, p_value=tail(left, df), caution=caution)
+
+
+def bias_directions(implied: np.ndarray, locations: np.ndarray) -> list[np.ndarray]:
+    """The changes (pairs i < j,) that non-normal factors or a varying scale make in latent correlations.
+
+    They are the leading terms of an Edgeworth expansion. Item i has its thresholds around `locations[i]` = h,
+    and the loadings v on the principal axes of the fitted matrix. A varying scale adds h_i h_j to ρ_ij, the
+    factors' kurtosis h_i h_j ρ_ij v_ia v_jb, and their skewness h_i v_ia v_ib v_jc, each made symmetric.
+    """
+    values, vectors = np.linalg.eigh(implied)
+    k = int(np.clip(np.count_nonzero(values > 1), 1, MOST_FACTORS))
+    loadings, (i, j), h = (vectors[:, -k:] * np.sqrt(values[-k:])).T, pairs_of(len(implied)), locations
+    first, second, scale = loadings[:, i], loadings[:, j], h[i] * h[j]
+    kurtosis = [
+        scale * implied[i, j] * (first[a] * second[b] + first[b] * second[a])
+        for a, b in combinations_with_replacement(range(k), 2)
+    ]
+    skewness = [
+        sum(first[a] * second[c] * (h[i] * first[b] + h[j] * second[b]) for a, b, c in permutations(axes))
+        for axes in combinations_with_replacement(range(k), 3)
+    ]
+    return [scale, *kurtosis, *skewness]

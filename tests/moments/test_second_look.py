@@ -1,0 +1,96 @@
+"""The default test of fit keeps true models on hard data, and still rejects false ones."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import laws
+from simstudy import data, factor, moments, sem
+from simstudy.factor.populations import simple
+from simstudy.moments.leverage import dominant_rows
+from simstudy.moments.units import Units
+
+ONE, TWO, THREE = (0.7 * simple(n, k) for n, k in ((6, 1), (10, 2), (10, 3)))
+MODEL = "A =~ x1 + x3 + x5 + x7 + x9; B =~ x2 + x4 + x6 + x8 + x10"
+
+
+def draw(law, loadings, n_obs, seed=0):
+    return law(np.random.default_rng(seed), loadings, n_obs)
+
+
+@pytest.mark.parametrize(
+    ("law", "loadings", "n_obs", "words"),
+    [
+        (laws.items(laws.flat), ONE, 5000, "non-normal variables"),
+        (laws.items(laws.skewed), THREE, 10_000, "non-normal variables"),
+        (laws.binary(laws.heavy), TWO, 10_000, "non-normal variables"),
+        (laws.outliers, THREE, 150, "without 3 dominant rows"),
+    ],
+)
+def test_a_true_model_that_the_plain_test_rejects_is_kept(law, loadings, n_obs, words):
+    rows, k = draw(law, loadings, n_obs), loadings.shape[1]
+    default, plain = (factor.fit(rows, k, test=test) for test in ("auto", "scaled"))
+    assert plain.p_value < 0.02 and default.p_value > 0.05
+    assert words in default.fit_test.description and not plain.fit_test.caution
+    assert (default.rmsea, default.cfi) == (plain.rmsea, plain.cfi)
+
+
+def test_skewed_correlated_factors_of_unequal_items_are_kept_by_fit_sem():
+    sizes = np.linspace(0.55, 0.85, 10) * np.resize([1, 1, -1], 10)
+    loadings = sizes[:, None] * simple(10, 2) @ np.linalg.cholesky([[1, 0.3], [0.3, 1]])
+    rows = np.digitize(draw(laws.skewed, loadings, 30_000), laws.SKEWED)
+    assert sem.fit(rows, MODEL).p_value > 0.05 and sem.fit(rows, MODEL, latent="normal").p_value < 1e-4
+
+
+@pytest.mark.parametrize("law", [laws.items(), laws.items(laws.flat), laws.items(laws.skewed), laws.outliers])
+def test_an_omitted_factor_or_edge_is_still_found(law):
+    merged = TWO @ np.linalg.cholesky([[1, 0.7], [0.7, 1]])
+    edge = np.column_stack([ONE, 0.5 * np.isin(range(6), (0, 3))])
+    assert all(factor.fit(draw(law, loadings, 5000), 1).p_value < 1e-3 for loadings in (merged, edge))
+
+
+def test_a_factor_of_the_mirrored_items_is_found_if_their_tables_look_normal():
+    loadings = np.column_stack([ONE, 0.5 * (np.arange(6) % 4 > 1), 0.5 * (np.arange(6) % 4 < 2)])
+    assert factor.fit(draw(laws.items(), loadings, 5000), 1).p_value < 1e-3
+
+
+def test_a_very_large_cluster_does_not_reject_a_true_model():
+    schools, rejected = np.r_[np.zeros(390, int), np.arange(390) // 10 + 1], np.zeros(2)
+    for seed in range(40):
+        rows = 0.8 * draw(laws.normal, ONE, 780, seed) + 0.6 * draw(laws.normal, ONE, 40, 99 + seed)[schools]
+        fit = factor.fit(pd.DataFrame(rows).add_prefix("v").assign(school=schools), 1, cluster="school")
+        rejected += [fit.statistic.p_value < 0.05, fit.p_value < 0.05]
+    assert rejected[0] > 6 and rejected[1] <= 4
+
+
+@pytest.mark.parametrize(("n", "n_obs"), [(6, 150), (24, 100), (24, 40)])
+def test_normal_rows_have_no_dominant_ones(n, n_obs):
+    rows = draw(laws.normal, 0.7 * simple(n, 2), n_obs)
+    assert dominant_rows(rows, np.zeros(n, bool), None, Units(n_obs)).sum() <= (n_obs < 2 * n)
+
+
+@pytest.mark.parametrize("law", [laws.items(), laws.skewed])
+def test_a_few_rows_that_are_never_asked_do_not_reject_a_true_model(law):
+    assert factor.fit(draw(laws.gaps(law, "skip", 0.04), ONE, 10_000), 1).p_value > 0.05
+
+
+def test_a_few_unasked_rows_that_hold_much_of_the_variance_are_said_to_bias_the_fit():
+    fit = factor.fit(draw(laws.gaps(laws.skewed, "skip", 0.02), ONE, 10_000), 1)
+    assert "expect some bias" in " ".join(fit.notes)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_straight_liners_are_left_out_and_still_scored(gaps):
+    law = laws.careless(laws.items(), 0.05, straight=True)
+    rows = draw(laws.gaps(law, "chance") if gaps else law, TWO, 4000)
+    fit = factor.fit(rows, model=MODEL)
+    assert 4000 - fit.n_obs == pytest.approx(200, abs=45) and len(fit.scores()) == 4000
+    assert fit.p_value > 0.01 and "same answer to every item" in " ".join(fit.notes)
+    assert factor.fit(rows, model=MODEL, latent="normal").p_value < 1e-6
+
+
+@pytest.mark.parametrize("cuts", [laws.SKEWED, laws.EVEN])
+@pytest.mark.parametrize("latent", [laws.normal, laws.heavy, laws.skewed])
+def test_honest_rows_that_answer_alike_are_kept(latent, cuts):
+    rows = np.digitize(draw(latent, ONE, 3000), cuts)
+    assert (np.ptp(rows, axis=1) == 0).sum() > 30 and moments.choose(data.sample(rows)).n_obs == 3000
