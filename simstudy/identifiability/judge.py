@@ -1,6 +1,6 @@
 """Judging kept tests: the one table of criteria, which `check`, the simulation and `plan` all use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -24,13 +24,13 @@ CRITERIA: dict[str, Callable[[KeptGraph], np.ndarray]] = {
 
 
 def judge(
-    graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None, criteria: Iterable[str] = ()
+    graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None, criteria: Collection[str] = ()
 ) -> dict[str, np.ndarray]:
     """Booleans (64 · words,) for each of the named criteria, and for `sign_violation`.
 
     `kept` and `negative` are bits (words, edges): the edge is kept, and its minor is negative. Without
     `negative`, `kept` is bits (words, vertices), and an edge is kept when both its ends are.
     """
-    found = search(graph, kept, negative)
+    found = search(graph, kept, negative, closure=any(name != "cover" for name in criteria))
     masks = {name: CRITERIA[name](found) for name in criteria} | {"sign_violation": found.sign_violation}
     return dict(zip(masks, bits.from_bits(np.column_stack([*masks.values()])).T, strict=True))

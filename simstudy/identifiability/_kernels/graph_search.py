@@ -43,6 +43,7 @@ class _Graph(NamedTuple):
     free: np.ndarray
     edges: np.ndarray
     by_vertex: bool
+    wants_closure: bool
 
 
 class _Marks(NamedTuple):
@@ -73,8 +74,13 @@ class _Lists(NamedTuple):
     skips: np.ndarray
 
 
-def search(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None) -> KeptGraph:
-    """Search kept edges with their signs, both as bits (words, edges), or kept vertices (words, V)."""
+def search(
+    graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = None, *, closure: bool = False
+) -> KeptGraph:
+    """Search kept edges with their signs, both as bits (words, edges), or kept vertices (words, V).
+
+    The result's `closure` has a meaning only if it is asked for.
+    """
     count, by_vertex = graph.vertex_count, negative is None
     edges = np.empty((0, 2), np.int32) if by_vertex else graph.edges
     marks = _Marks(*np.empty((5, count), np.int64), *np.empty((2, graph.n), np.int64))
@@ -88,7 +94,7 @@ def search(graph: MinorGraph, kept: np.ndarray, negative: np.ndarray | None = No
     )
     ends, verdicts = np.zeros((len(kept), count), np.int64), np.empty((3, len(kept)), np.int64)
     signs = np.zeros((1, count), np.int64) if negative is None else negative
-    arrays = _Graph(graph.members, graph.free, edges, by_vertex)
+    arrays = _Graph(graph.members, graph.free, edges, by_vertex, closure)
     _search_each_word(arrays, kept, signs, marks, lists, ends, verdicts)
     return KeptGraph(graph, kept if by_vertex else ends, ends, *verdicts)
 
@@ -129,7 +135,7 @@ def _search(
     The sign check needs every kept edge. Vertex tests give no signs, so there a replicate is left as soon
     as both its criteria are settled.
     """
-    cover, closure, sign_violation = 0, 0, 0
+    cover, closure, sign_violation = 0, 0 if graph.wants_closure else ALL, 0
     could_cover, unsettled = ALL, ALL
     if graph.by_vertex:
         could_cover, unsettled = _if_all_were_one_component(graph, ends, marks)
@@ -186,13 +192,12 @@ def _follow(
         neighbour, test = np.uint32(links[link, 0]), np.uint32(links[link, 1])  # unsigned indices are quicker
         joined, sign = mask & kept[test], own_sign ^ negative[test]
         new = joined & ~marks.seen[neighbour]
-        if new:
-            if not marks.queued[neighbour]:
-                queue[tail], tail = neighbour, _next_place(queue, tail)
-            marks.queued[neighbour] |= new
-            marks.seen[neighbour] |= new
-            marks.side[neighbour] |= new & side
-            marks.sign[neighbour] |= new & sign
+        queue[tail] = neighbour  # without a branch, which would often be guessed wrong
+        tail = _next_place(queue, tail) if (new != 0) & (marks.queued[neighbour] == 0) else tail
+        marks.queued[neighbour] |= new
+        marks.seen[neighbour] |= new
+        marks.side[neighbour] |= new & side
+        marks.sign[neighbour] |= new & sign
         odd |= joined & (marks.side[neighbour] ^ side)
         unbalanced |= joined & (marks.sign[neighbour] ^ sign)
     return odd, unbalanced, tail
