@@ -33,4 +33,4 @@ def judge(
     """
     found = search(graph, kept, negative, closure=any(name != "cover" for name in criteria))
     masks = {name: CRITERIA[name](found) for name in criteria} | {"sign_violation": found.sign_violation}
-    return dict(zip(masks, bits.from_bits(np.column_stack([*masks.values()])).T, strict=True))
+    return {name: bits.by_replicate(mask) for name, mask in masks.items()}

@@ -74,6 +74,10 @@ class MinorGraph:
         """(V + 1,). The edges whose lesser end is v are those from entry v up to entry v + 1."""
         return np.searchsorted(self.edges[:, 0], np.arange(self.vertex_count + 1)).astype(np.uint64)
 
+    def blocks(self, matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The k × k blocks of a matrix (n, n) between the vertices numbered in `rows` and in `columns`."""
+        return matrix[self.members[rows, :, None], self.members[columns, None, :]]
+
     def part(self, chosen: np.ndarray) -> "MinorGraph":
         """The part on the vertices marked in `chosen`, (V,)."""
         return MinorGraph(self.members[chosen], self.free[chosen], self.unjoined, whole=False)

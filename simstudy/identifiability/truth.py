@@ -40,8 +40,8 @@ class Truth:
         if not self.model_holds:
             doubtful = np.flatnonzero(~zero)
             for at in _parts(len(doubtful), self.graph.k**2):
-                ends = self.graph.members[self.graph.edges[doubtful[at]]]
-                zero[doubtful[at]] = _deficient(self._correlation[ends[:, 0, :, None], ends[:, 1, None, :]])
+                ends = self.graph.edges[doubtful[at]].T
+                zero[doubtful[at]] = _deficient(self.graph.blocks(self._correlation, *ends))
         return zero
 
     @property

@@ -1,7 +1,7 @@
 """Compiling with numba, behind a disk cache that is safe to share between processes and machines.
 
 `kernel`, `leaf_kernel` and `plain_kernel` mark functions that Python calls. The other decorators mark those
-that only kernels call.
+that only kernels call. Prefer those that create no arrays: they compile in under half the time.
 """
 
 import logging
@@ -19,6 +19,7 @@ from typing import Any
 import llvmlite.binding
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 
 from simstudy.errors import MachineError
 from simstudy.kernels.fingerprint import fingerprint
@@ -34,7 +35,6 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract"},
     "no_cfunc_wrapper": True,
 }
-_ENTRY_POINTS: dict[tuple[Any, Hashable], Callable[..., Any]] = {}
 _COMPILING = threading.Lock()
 _COMPILER = "lanes.py", "linking.py", "lowering.py", "passes.py"
 _LONGEST_WAIT = 120  # seconds, in case the process that is compiling has been suspended
@@ -68,19 +68,19 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
     A tuple's length is part of its type, so passing one makes a size known at compile time.
     """
-    variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    entry_points: dict[Hashable, Callable[..., Any]] = {}
 
-    def variant_for(arguments: tuple[Any, ...]) -> Any:
-        key = tuple(map(_type_key, arguments))
-        if key not in variants:
-            load(key, _tuple_classes(arguments), tuple(map(numba.typeof, arguments)))
-        return variants[key]
+    def variant_for(arguments: tuple[Any, ...]) -> Callable[..., Any]:
+        key = _type_key(arguments)
+        if key not in entry_points:
+            load(key, tuple(map(numba.typeof, arguments)))
+        return entry_points[key]
 
-    def load(key: tuple[Any, ...], classes: Any, signature: tuple[Any, ...]) -> None:
+    def load(key: Hashable, signature: tuple[Any, ...]) -> None:
         with _COMPILING:
-            if key not in variants:
-                variants[key] = _variant(function, options, key, classes, signature)
-                loaded.append((call, (key, classes, signature)))
+            if key not in entry_points:
+                entry_points[key] = _variant(function, options, key, signature).entry_point
+                loaded.append((call, (key, signature)))
 
     def call(*arguments: Any) -> Any:
         return variant_for(arguments)(*arguments)
@@ -90,14 +90,8 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def bind(compiled: Any, *arguments: Any, kind: Hashable = None) -> Callable[[], Any]:
-    """A kernel with all its arguments fixed, for a loop in Python that cannot afford to look at their types.
-
-    The caller vouches that arguments of the same `kind` have the same types, as if one function built them.
-    """
-    if (compiled, kind) not in _ENTRY_POINTS:
-        [overload] = compiled.variant_for(arguments).overloads.values()
-        _ENTRY_POINTS[compiled, kind] = overload.entry_point
-    return partial(_ENTRY_POINTS[compiled, kind], *arguments)
+    """A kernel with all its arguments fixed."""
+    return partial(compiled, *arguments)
 
 
 def leaf_kernel(function: Callable[..., Any]) -> Any:
@@ -113,39 +107,28 @@ def plain_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, _nrt=False, pipeline_class=PlainPipeline)
 
 
-modular_kernel = leaf_kernel  # its old name
-
-
-def _type_key(value: Any) -> Any:
+def _type_key(value: Any) -> Hashable:
     """What numba would compile separately for. This is much quicker than asking it for the type."""
-    if isinstance(value, np.ndarray):
-        flags = value.flags
-        return value.dtype.char, value.ndim, flags.c_contiguous or 2 * flags.f_contiguous, flags.writeable
-    return tuple(map(_type_key, value)) if isinstance(value, tuple) else type(value).__name__
+    try:
+        return compute_fingerprint(value)
+    except NotImplementedError:  # it is a random generator, or holds one
+        return tuple(map(_type_key, value)) if isinstance(value, tuple) else type(value).__name__
 
 
-def _variant(
-    function: Any, options: dict[str, Any], key: tuple[Any, ...], classes: Any, signature: tuple[Any, ...]
-) -> Callable[..., Any]:
-    """Load or compile the function for arguments with this `_type_key`, `_tuple_classes` and numba's types.
+def _variant(function: Any, options: dict[str, Any], key: Hashable, signature: tuple[Any, ...]) -> Any:
+    """Load or compile the function for arguments with this `_type_key` and these types of numba's.
 
     Each variant has a name, hence a cache index, of its own, since racing writers mix up a shared index.
     """
     options = _OPTIONS | {"pipeline_class": Pipeline} | options
-    digest = fingerprint(function, options, key, classes)
     copy = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
-    copy.__qualname__ = f"{function.__name__}_{digest}"
+    copy.__qualname__ = f"{function.__name__}_{fingerprint(function, options, key)}"
     compiled: Any = numba.njit(copy, **options)
     if folder := _cache_folder():
         compiled._cache = KernelCache(copy, folder)
     with _turn_to_compile(folder / copy.__qualname__) if folder else nullcontext():
         compiled.compile(signature)
-    return compiled
-
-
-def _tuple_classes(value: Any) -> Any:
-    """The classes of the tuples among the arguments. A named tuple's fields are compiled into the kernel."""
-    return (type(value), *map(_tuple_classes, value)) if isinstance(value, tuple) else None
+    return compiled.overloads[signature]
 
 
 @contextmanager

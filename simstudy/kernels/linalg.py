@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.kernels.jit import inline, leaf, summing
-from simstudy.kernels.lanes import first, splat, sqrt, where
+from simstudy.kernels.lanes import splat, sqrt, where
 
 
 def of_size(k: int) -> tuple[int, ...]:
@@ -232,19 +232,3 @@ def symmetric_sums(tridiagonal: Any, sums: Any, k: int) -> None:
                 if j >= 2:
                     total -= tridiagonal[i, i - 1] * sums[i - 1, j - 2]
                 sums[i + 1, j] = total
-
-
-@inline
-def record(tridiagonal: Any, bands: np.ndarray, test: int, k: int) -> None:
-    """Save the first replicate's diagonal and subdiagonal, for `eigenvalues`."""
-    for i in range(k):
-        bands[test, 0, i] = first(tridiagonal[i, i])
-        bands[test, 1, i] = np.sqrt(first(tridiagonal[i, i - 1])) if i else 0.0
-
-
-def eigenvalues(bands: np.ndarray) -> np.ndarray:
-    """The eigenvalues (tests, k), largest first, of matrices that `record` saved."""
-    k = bands.shape[-1]
-    matrices, diagonal = np.zeros((len(bands), k, k)), np.arange(k)
-    matrices[:, diagonal, diagonal], matrices[:, diagonal[1:], diagonal[:-1]] = bands[:, 0], bands[:, 1, 1:]
-    return np.maximum(np.linalg.eigvalsh(matrices)[:, ::-1], 0)

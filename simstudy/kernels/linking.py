@@ -43,7 +43,7 @@ class _Library(JITCodeLibrary):
         attributes, length = function.attributes, sum(len(block.instructions) for block in function.blocks)
         attributes.alignstack = 64
         set.add(attributes, '"stackrealign"')  # llvmlite's own `add` does not know it
-        if not self.creates_arrays and length > _LONGEST_INLINED and "alwaysinline" not in attributes:
+        if length > _LONGEST_INLINED and "alwaysinline" not in attributes:
             attributes.add("noinline")
             if function.name.startswith("_ZN7cpython"):  # it only unpacks Python's arguments
                 attributes.add("optnone")
@@ -80,14 +80,14 @@ class _KernelLibrary(_Library):
         for function in self.get_defined_functions():
             if function.linkage == llvm.Linkage.linkonce_odr and function.name.startswith("_Z"):
                 function.linkage = llvm.Linkage.internal
-        if self.creates_arrays:
-            super()._optimize_final_module()
-            return
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_unrolling = tuning.loop_vectorization = self.transforms_loops
         tuning.slp_vectorization = False
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
-        builder.getModulePassManager().run(self._final_module, builder)
+        passes = builder.getModulePassManager()
+        if self.creates_arrays:
+            passes.add_refprune_pass()
+        passes.run(self._final_module, builder)
 
 
 class _PlainLibrary(_KernelLibrary):

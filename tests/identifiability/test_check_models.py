@@ -131,7 +131,9 @@ def test_given_loadings_from_files_with_labels(cli):
         for each in found["witness"]
     ]
     np.testing.assert_allclose(sigmas, [TWO_INDICATORS @ TWO_INDICATORS.T + theta] * 2, atol=1e-9, rtol=0)
-    assert "1 residual edge" in words(cli("check", "--loadings", "loadings.csv", "--theta", "theta.csv").out)
+    assert "1 pair of correlated residuals" in words(
+        cli("check", "--loadings", "loadings.csv", "--theta", "theta.csv").out
+    )
     assert cli("check", "--loadings", "loadings.csv", "--save", "loadings.csv").status == 2
     assert check(loadings=simple(3, 3), theta=np.full(6, 0.5)).headline == "IDENTIFIED AT THESE LOADINGS."
 

@@ -2,6 +2,7 @@
 
 import time
 
+import numba
 import numpy as np
 import pytest
 from filelock import FileLock
@@ -79,9 +80,9 @@ def test_the_cache_moves_to_a_private_temporary_folder_if_home_cannot_be_written
 def test_a_kernel_calls_its_own_copy_of_each_helper_which_is_compiled_once_for_all_constants(monkeypatch):
     """Copies can round differently, so a shared one makes results depend on what the process loaded first."""
     monkeypatch.setattr(jit, "_cache_folder", lambda: None)
-    compiled = jit.kernel(two_dots).variant_for((np.arange(4.0),))
-    assert compiled(np.arange(4.0)) == 1 + 14
-    library = compiled.overloads[compiled.signatures[0]].library
+    compiled = jit._variant(two_dots, {}, "key", (numba.float64[::1],))
+    assert compiled.entry_point(np.arange(4.0)) == 1 + 14
+    library = compiled.library
     shared = [each.name for each in library.get_defined_functions() if each.linkage.name != "internal"]
     assert all("two_dots" in name for name in shared if name.startswith("_Z"))
     [helper] = own_dot.overloads.values()

@@ -70,14 +70,12 @@ def test_positive_definite_agrees_with_the_eigenvalues(matrices):
 
 def test_the_tridiagonal_form_answers_for_the_eigenvalues(matrices):
     @numba.njit
-    def run(pack, sums, bands):
+    def run(pack, sums):
         linalg.tridiagonalise(view(pack), K)
         linalg.symmetric_sums(view(pack), view(sums), K)
-        linalg.record(view(pack), bands, 0, K)
         return linalg.eigenvalues_exceed(view(pack), 0.7, K)
 
-    matrices, sums, bands = matrices[::-1], lanes.empty(K + 1, K + 1), np.empty((1, 2, K))
-    values, above = np.linalg.eigvalsh(matrices), run(packed(matrices), sums, bands)
+    sums = lanes.empty(K + 1, K + 1)
+    values, above = np.linalg.eigvalsh(matrices), run(packed(matrices), sums)
     assert 0 < above == (values[:, 0] > 0.7) @ 2 ** np.arange(16) < 2**16 - 1
     np.testing.assert_allclose(sums[K].T, [np.poly(-each) for each in values])
-    np.testing.assert_allclose(linalg.eigenvalues(bands)[0], values[0, ::-1])

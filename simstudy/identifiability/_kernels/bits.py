@@ -25,6 +25,11 @@ def by_pack(bits: np.ndarray) -> np.ndarray:
     return bits.view(MASK).reshape(*bits.shape, PACKS)
 
 
+def by_replicate(masks: np.ndarray) -> np.ndarray:
+    """From one test's bits (words,) to booleans (64 · words,)."""
+    return np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool)
+
+
 def to_bits(answers: np.ndarray) -> np.ndarray:
     """From booleans (..., replicates, tests) to bits (..., words, tests).
 

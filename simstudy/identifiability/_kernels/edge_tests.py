@@ -13,14 +13,14 @@ import numpy as np
 from simstudy.identifiability._kernels import bits
 from simstudy.identifiability._kernels.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph
-from simstudy.kernels import lanes, linalg
+from simstudy.kernels import lanes
 from simstudy.kernels.jit import inline, leaf_kernel
-from simstudy.kernels.lanes import first, local, splat, view
+from simstudy.kernels.lanes import local, splat, view
 from simstudy.kernels.linalg import (
     cholesky,
     determinant,
     eigenvalues_exceed,
-    record,
+    of_size,
     symmetric_sums,
     tridiagonalise,
 )
@@ -61,16 +61,13 @@ def keep_edges(
     least_minor = 0.0
     if graph.k <= 2 or (screen == -1).all():  # a larger determinant pays only if no vertex was screened out
         least_minor = 0.99 * min(rule.least_product for rule in flat) ** 0.5  # a margin for rounding
-    answers = _walk(graph, packs, screen, least_minor, (weights, squares), None)
+    k, count = graph.k, graph.vertex_count
+    answers = bits.blank(1 + len(flat), len(packs), len(graph.edges))
+    scratch = lanes.empty(count * k, k), lanes.empty(graph.n, k), lanes.empty(count, 1)
+    members, edges = graph.members.view(np.uint32), graph.edges.view(np.uint32)  # unsigned are quicker
+    arrays = members, graph.free, edges, graph.edge_starts, bits.by_pack(screen)
+    _walk(packs, arrays, float(least_minor), (weights, squares), bits.by_pack(answers), scratch, of_size(k))
     return answers[1:], answers[0]
-
-
-def edge_correlations(graph: MinorGraph, packs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For the first replicate: the r_i, (edges, k), and det S_IJ / √(det S_II · det S_JJ), (edges,)."""
-    bands, minors = np.empty((len(graph.edges), 2, graph.k)), np.empty(len(graph.edges))
-    no_rules = np.empty((0, 0)), np.empty(0)
-    _walk(graph, packs, ~bits.blank(1, 1, graph.vertex_count)[0], 0.0, no_rules, (bands, minors))
-    return np.sqrt(linalg.eigenvalues(bands)), minors
 
 
 def walk_cost(graph: MinorGraph, n_obs: int) -> float:
@@ -98,22 +95,6 @@ def _some_vertices(graph: MinorGraph) -> MinorGraph:
     return graph.part(np.arange(graph.vertex_count) % 11 == 0)
 
 
-def _walk(
-    graph: MinorGraph, packs: np.ndarray, screen: np.ndarray, least_minor: float, rules: Any, records: Any
-) -> np.ndarray:
-    k, answers = graph.k, bits.blank(1 + sum(map(len, rules)), len(packs), len(graph.edges))
-    scratch = (
-        lanes.empty(graph.vertex_count * k, k),
-        lanes.empty(graph.n, k),
-        lanes.empty(graph.vertex_count, 1),
-    )
-    arrays = graph.members, graph.free, graph.edges, graph.edge_starts, bits.by_pack(screen)
-    _walk_packs(
-        packs, arrays, float(least_minor), rules, bits.by_pack(answers), records, scratch, linalg.of_size(k)
-    )
-    return answers
-
-
 @inline
 def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, root: Any, k: int) -> Any:
     """Store W_I in rows vk to vk + k − 1, by forward substitution. Return its determinant."""
@@ -136,10 +117,10 @@ def _apply(
 ) -> None:
     """Set a row of `out` to W_I times the entries (I, column) of `source`, where I is vertex v."""
     for i in range(k):
-        total = whiteners[v * k + i, 0] * source[np.uint32(members[v, 0]), column]
+        total = whiteners[v * k + i, 0] * source[members[v, 0], column]
         for m in range(1, k):
             if m <= i:
-                total += whiteners[v * k + i, m] * source[np.uint32(members[v, m]), column]
+                total += whiteners[v * k + i, m] * source[members[v, m], column]
         out[row, i] = total
 
 
@@ -177,17 +158,10 @@ def _apply_rules(tridiagonal: Any, rules: Any, answers: np.ndarray, at: Any, sum
 
 
 @leaf_kernel
-def _walk_packs(
-    packs: np.ndarray,
-    graph: Any,
-    least_minor: float,
-    rules: Any,
-    answers: np.ndarray,
-    records: Any,
-    scratch: Any,
-    size: Any,
+def _walk(
+    packs: np.ndarray, graph: Any, least_minor: float, rules: Any, answers: Any, scratch: Any, size: Any
 ) -> None:
-    """Fill `answers` with the signs and then each rule's verdicts, or else `records`: bands and minors."""
+    """Fill `answers` with the signs and then each rule's verdicts."""
     members, free, edges, starts, screen = graph
     k, whiteners, half, scales = len(size), view(scratch[0]), view(scratch[1]), view(scratch[2])
     root, cross, gram, sums = local(size), local(size), local(size), local((*size, 0))
@@ -204,21 +178,18 @@ def _walk_packs(
                 if free[v, variable]:
                     _apply(whiteners, v, covariance, members, variable, half, variable, k)
             for e in range(starts[v], starts[v + 1]):
-                other = np.uint32(edges[e, 1])  # unsigned indices are quicker
+                other = edges[e, 1]
                 if not passing & screen[word, other, slot]:
                     continue
                 if least_minor:  # det M alone is far quicker to find than M
                     for i in range(k):
                         for j in range(k):
-                            cross[i, j] = half[np.uint32(members[other, i]), j]
+                            cross[i, j] = half[members[other, i], j]
                     if not abs(determinant(cross, k)) * scales[other, 0] > least_minor:
                         continue
                 for i in range(k):
                     _apply(whiteners, np.int64(other), half, members, i, cross, i, k)
                 _gram(cross, gram, k)
                 tridiagonalise(gram, k)
-                if records is not None:  # settled when the kernel is compiled
-                    record(gram, records[0], e, k)
-                    records[1][e] = first(determinant(cross, k))
-                elif _apply_rules(gram, rules, answers, (word, e, slot), sums, k):
+                if _apply_rules(gram, rules, answers, (word, e, slot), sums, k):
                     answers[0, word, e, slot] = splat(0.0) > determinant(cross, k)

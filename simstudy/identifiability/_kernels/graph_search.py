@@ -192,12 +192,13 @@ def _follow(
         neighbour, test = np.uint32(links[link, 0]), np.uint32(links[link, 1])  # unsigned indices are quicker
         joined, sign = mask & kept[test], own_sign ^ negative[test]
         new = joined & ~marks.seen[neighbour]
-        queue[tail] = neighbour  # without a branch, which would often be guessed wrong
-        tail = _next_place(queue, tail) if (new != 0) & (marks.queued[neighbour] == 0) else tail
-        marks.queued[neighbour] |= new
-        marks.seen[neighbour] |= new
-        marks.side[neighbour] |= new & side
-        marks.sign[neighbour] |= new & sign
+        if new:
+            if not marks.queued[neighbour]:
+                queue[tail], tail = neighbour, _next_place(queue, tail)
+            marks.queued[neighbour] |= new
+            marks.seen[neighbour] |= new
+            marks.side[neighbour] |= new & side
+            marks.sign[neighbour] |= new & sign
         odd |= joined & (marks.side[neighbour] ^ side)
         unbalanced |= joined & (marks.sign[neighbour] ^ sign)
     return odd, unbalanced, tail

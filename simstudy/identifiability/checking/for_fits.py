@@ -78,7 +78,7 @@ def identification(
         return Identification(True, "identified", (), sentence)
     weak = asked.named(tests.unreached)
     those = f"those of {listing(weak)}" if 0 < len(weak) < len(names) else "its loadings"
-    sentence = f"{usually} these data have not shown that {those} are non-degenerate."
+    sentence = f"{usually} these data have not shown that {those} are no exception."
     return Identification(False, "identified", (), sentence)
 
 

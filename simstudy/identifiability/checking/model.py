@@ -112,6 +112,6 @@ class FactorModel:
             factors = f" and {counted(self.k, 'factor')}" if self.k else ""
             groups = f" in {self.written.n_groups:,} groups" if self.written.n_groups > 1 else ""
             return f"the model of {variables}{factors}{groups}"
-        graph = counted(edges, "residual edge") if edges else "no residual edges"
+        graph = f"{counted(edges, 'pair')} of correlated residuals" if edges else "uncorrelated residuals"
         kind = "confirmatory " if self.written else ""
         return f"the {kind}{self.k}-factor model of {variables} with {graph}"

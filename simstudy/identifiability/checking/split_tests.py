@@ -117,7 +117,7 @@ class BlocksTests(AllTests):
         """In words, how many tests were significant."""
         results = self.split_results
         if not results.splits:
-            return "The residual edges leave no three free blocks, so this is the method focused."
+            return "The correlated residuals leave no three unrelated sets, so the method focused decides."
         return (
             f"Of {len(results.splits)} splits into three blocks, {results.passed(self.alpha)} pass, and "
             f"{results.votes} must. Failing that, the method focused decides. Each half has α / 2."

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from simstudy.identifiability._kernels.edge_tests import EdgeRule, edge_correlations, walk_cost
+from simstudy.identifiability._kernels.edge_tests import EdgeRule, walk_cost
 from simstudy.identifiability.minor_graph import MinorGraph
+from simstudy.identifiability.rank_tests import exact
 from simstudy.identifiability.rank_tests.method import EdgeMethod, Tested
 from simstudy.identifiability.rank_tests.samples import Samples
-from simstudy.kernels import lanes
 
 
 def unbiasing_factor(k: int, dof: int) -> float:
@@ -50,10 +50,10 @@ class EdgeStatistics(NamedTuple):
 
 def edge_statistics(graph: MinorGraph, covariance: np.ndarray, n_obs: int) -> EdgeStatistics:
     """D and Var D, with the sample's S (n, n) in place of Σ."""
-    k, dof, members = graph.k, n_obs - 1, graph.members
-    r, scaled_minor = edge_correlations(graph, lanes.pack(covariance[None]))
-    determinants = np.linalg.det(covariance[members[:, :, None], members[:, None, :]])[graph.edges].prod(1)
-    minor = unbiasing_factor(k, dof) * scaled_minor * np.sqrt(determinants)
+    k, dof, vertices = graph.k, n_obs - 1, np.arange(graph.vertex_count)
+    r = exact.correlations(graph, covariance)
+    determinants = np.linalg.det(graph.blocks(covariance, vertices, vertices))[graph.edges].prod(axis=1)
+    minor = unbiasing_factor(k, dof) * np.linalg.det(graph.blocks(covariance, *graph.edges.T))
     variance = determinants * (np.array(variance_weights(k, dof), float) @ coefficients(r)) / perm(dof, k)
     return EdgeStatistics(minor, variance, r)
 
