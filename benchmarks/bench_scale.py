@@ -4,7 +4,7 @@
 
 The targets are for jobs of a minute. The default is shorter, which makes fixed costs look larger.
 Start-up is left out: reading the design, loading its kernels, and starting the workers. What that costs the
-workers themselves is measured as the extra CPU time that they take on a job of about three seconds.
+workers themselves is measured as the extra CPU time that each takes on a job of about three seconds.
 """
 
 import argparse
@@ -47,12 +47,16 @@ def jobs(folder: Path) -> dict[str, tuple[object, int]]:
 
 
 class Used(NamedTuple):
-    """Seconds of wall time, of CPU time in this process and in the others, and the most MB of a worker."""
+    """Seconds of wall time, of CPU time in this process and in the others, and the most MB of a worker.
+
+    A short job has too few tasks for all its workers, so `started` counts those that it used.
+    """
 
     wall: float
     parent: float
     others: float
     megabytes: float
+    started: int
 
     @property
     def total(self) -> float:
@@ -77,16 +81,17 @@ def workers_seconds() -> float:
 def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
     settings = {"replicates": replicates, "workers": workers, "out": out, "report": False}
     prepared, ended, sizes = prepare(design, (), settings), threading.Event(), [0.0]
-    left_out = []  # CPU seconds of this process
+    left_out, started = [], set()  # CPU seconds of this process, and the workers
 
     def watch_memory() -> None:
-        while workers > 2 and not ended.wait(10):
+        while workers > 2 and not ended.wait(2):
             sizes.append(private_megabytes())
         left_out.append(time.thread_time())
 
     def timed_start(worker: Worker, start=Worker.start) -> None:
         began = time.thread_time()
         start(worker)
+        started.add(worker)
         left_out.append(time.thread_time() - began)
 
     (watcher := threading.Thread(target=watch_memory, daemon=True)).start()
@@ -97,14 +102,15 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
     watcher.join()
     parent, others = time.process_time() - parent - sum(left_out), workers_seconds() - others
     shutil.rmtree(out)
-    return Used(wall, parent, others, max(sizes))
+    return Used(wall, parent, others, max(sizes), len(started))
 
 
 def start_up_seconds(design: object, replicates: int, many: int, out: Path) -> float:
-    """The CPU time that `many` workers take before they work at full speed."""
+    """The CPU time that each of `many` workers takes before it works at full speed."""
     one = measured(design, replicates, 1, out)
     with patch.object(pool, "WORTH_WORKERS", 0.0):
-        return measured(design, replicates, many, out).others - one.others
+        crowd = measured(design, replicates, many, out)
+    return (crowd.total - one.total) / max(crowd.started - one.started, 1)
 
 
 def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
@@ -121,7 +127,7 @@ def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
         count = int(replicates * max(2, 1 + (seconds - short) / max(longer - short, 0.1)))
         with patch.object(pool, "WORTH_WORKERS", 0.0):  # as for a job of a minute
             one, two, crowd = (measured(design, count, workers, out) for workers in (1, 2, many))
-        working = crowd.others - start_up
+        working = crowd.others - start_up * (crowd.started - one.started)
         rows.append(
             [
                 name,
@@ -129,7 +135,7 @@ def main(folder: Path, seconds: float, many: int, names: list[str]) -> None:
                 under(100 * two.parent / two.total, 0.4, "%"),
                 at_least(one.wall / two.wall, 1.9),
                 under((crowd.parent + working) / one.total, 1.15, "×"),
-                f"{start_up / many:.2f} s",
+                f"{start_up:.2f} s",
                 under(crowd.megabytes, 150, " MB"),
                 at_least(one.total / (crowd.parent + working / many), 45),
             ]

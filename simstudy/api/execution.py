@@ -10,18 +10,17 @@ import pyarrow as pa
 
 from simstudy import __version__
 from simstudy.api.edits import admit
-from simstudy.api.repeatability import Unrepeatable
 from simstudy.api.rounds import compute_share, is_in_first_round
 from simstudy.api.status import never_succeeded, take_stock
 from simstudy.api.submitting import submit
-from simstudy.api.trial import trial
+from simstudy.api.trial import Unrepeatable, trial
 from simstudy.engine.design.design import Design, Options
 from simstudy.engine.design.study import key
 from simstudy.engine.execute import missing, schedule, slurm
 from simstudy.engine.execute.pool import Pool, require
-from simstudy.engine.execute.runner import Runner, resumable
+from simstudy.engine.execute.runner import resumable
 from simstudy.engine.simulate.building import FaultyRow
-from simstudy.engine.simulate.trial import declared_columns
+from simstudy.engine.simulate.search import declared_columns
 from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types, UnequalColumns
 from simstudy.engine.store.folder import Folder, set_run_aside
@@ -59,7 +58,7 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
         admission = admit(design, options)
         design, groups = admission.design, design_table(design)
         with _pool(design, options) as pool:
-            columns, tried_rows = _try_new_cells(design, options, pool)
+            columns, tried = _try_new_cells(design, options, pool)
             folder = Folder.create(options.out, design, columns)
             occupation.enter_context(_on_record(design, folder, groups))
             admission.save()
@@ -71,7 +70,9 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
             elif on_slurm and not submit(design, store, options.executor, progress):
                 done = Executed(Run(folder.path))
             else:
-                finished, computed = _run_whole(tried_rows, pool, store, progress)
+                store.verify()
+                store.adopt()
+                finished, computed = compute_share(missing.whole(design), pool, store, "all", progress, tried)
                 done = _summarise(_counted(groups, finished), computed, folder, store, pool)
         if options.report and not options.shard:
             _write_report(done.run)
@@ -129,29 +130,18 @@ def _on_record(design: Design, folder: Folder, groups: pa.Table) -> AbstractCont
     return occupied(folder.path, partial(folder.holds, design, groups, _notes(design)), record)
 
 
-def _run_whole(
-    tried_rows: Sequence[Batch], pool: Pool, store: Store, progress: bool
-) -> tuple[list[Span], int]:
-    """Compute all that is missing. Return the design's spans at their final length, and the rows computed."""
-    store.verify()
-    store.adopt()
-    with Runner(pool, store, "all", progress) as runner:
-        runner.keep(tried_rows)
-        return compute_share(missing.whole(pool.design), runner), runner.rows
-
-
 def _run_shard(number: int, count: int, pool: Pool, store: Store, progress: bool) -> Executed:
     design, name = pool.design, f"{number}of{count}"
     if design.precision:  # rounds read the stored rows
         store.verify()
     store.adopt(lambda writer: writer == name or not writer.endswith(f"of{count}"))  # the others are at work
-    with Runner(pool, store, name, progress) as runner:
-        compute_share(schedule.shares(design, missing.whole(design), count)[number - 1], runner)
+    share = schedule.shares(design, missing.whole(design), count)[number - 1]
+    _, computed = compute_share(share, pool, store, name, progress)
     log.info(
-        f"Shard {number}/{count} is done: {runner.rows:,} rows computed. When the others are, "
+        f"Shard {number}/{count} is done: {computed:,} rows computed. When the others are, "
         "run the same command without `shard` to summarise."
     )
-    return Executed(Run(store.run, runner.rows))
+    return Executed(Run(store.run, computed))
 
 
 def _counted(groups: pa.Table, finished: Sequence[Span]) -> pa.Table:

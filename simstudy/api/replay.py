@@ -255,10 +255,13 @@ def _from_the_study(error: BaseException) -> str:
 
 def _matches(store: Store, span: Span, results: pa.Table, volatile: Sequence[str]) -> list[bool | None]:
     """For each arm, whether its row equals the stored one in every digit, or None if none is stored."""
-    stored = [store.read(one_arm).to_pylist() for one_arm in span.by_arm()]
+    stored, lacking = (
+        iter(store.read(span).to_pylist()),
+        store.index.count_missing(store.index.keys_of([span])),
+    )
     return [
-        not any(differences(old, [new], 0, volatile)) if old else None
-        for old, new in zip(stored, results.to_pylist(), strict=True)
+        None if lacks else not any(differences([next(stored)], [new], 0, volatile))
+        for lacks, new in zip(lacking, results.to_pylist(), strict=True)
     ]
 
 

@@ -16,7 +16,7 @@ from simstudy.engine.design.study import key
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.execute.runner import Runner
-from simstudy.engine.spans import Span
+from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.index import Index
 from simstudy.engine.store.schema import design_table, offsets, with_counts
 from simstudy.engine.store.store import Store
@@ -26,15 +26,23 @@ _FIRST_ROUND = 100
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 8.0
 
 
-def compute_share(share: Sequence[Span], runner: Runner) -> list[Span]:
-    """Compute the share's missing rows, round by round. Return its spans at their final length."""
-    finished, waiting = list[Span](), first_rounds(runner.design, share)
-    while True:
-        settled, waiting = follow(runner.design, waiting, runner.store, runner.pool)
-        finished += settled
-        if not waiting:
-            return finished
-        runner.complete(waiting)
+def compute_share(
+    share: Sequence[Span], pool: Pool, store: Store, writer: str, progress: bool, tried: Sequence[Batch] = ()
+) -> tuple[list[Span], int]:
+    """Compute the share's missing rows, round by round, and store them with the trial's.
+
+    Return its spans at their final length, and the number of new rows. `writer` names the journals.
+    """
+    finished, waiting = list[Span](), first_rounds(pool.design, share)
+    with Runner(pool, store, writer, progress) as runner:
+        if tried:
+            runner.keep(tried)
+        while True:
+            settled, waiting = follow(pool.design, waiting, store, pool)
+            finished += settled
+            if not waiting:
+                return finished, runner.rows
+            runner.complete(waiting)
 
 
 def first_rounds(design: Design, share: Sequence[Span]) -> list[Span]:

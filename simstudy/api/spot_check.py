@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from simstudy.api.comparison import Row, advice_on, differences
@@ -10,19 +11,16 @@ from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, key, place
 from simstudy.engine.execute import missing
 from simstudy.engine.execute.pool import Pool
-from simstudy.engine.simulate import watch
-from simstudy.engine.simulate.replicates import Simulator
+from simstudy.engine.simulate.observation import observe
 from simstudy.engine.spans import Group, Span
 from simstudy.engine.store.provenance import Provenance
 from simstudy.engine.store.store import Store
 
 SECONDS = 2.0
-_ASKING_SECONDS = 0.002  # to read a sample and send it to the worker
+_ASKING_SECONDS = 0.004  # to read a sample and send it to the worker
 _REPLICATES, _LEAST_IN_A_CELL, _FINISHED_CELLS, _ROWS_READ = 24, 3, 20, 256
 # Relative tolerances: against stored rows, and between immediate replays, where a clock has barely moved.
 _ROUNDING, _LAST_DIGITS = 1e-6, 1e-13
-Sample = tuple[Span, list[Row]]
-"""Replicates of one cell, and their stored rows: those of each arm in turn."""
 
 
 class Difference(NamedTuple):
@@ -44,16 +42,21 @@ def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool
     untried = {arm for arms in cells.values() for arm in arms}
     spent, seconds = 0.0, 0.0
     with Pool(design) as pool:
-        for span, stored in _samples(design, cells, store, strict):
+        for span in _samples(design, cells, store, strict):
             if spent + seconds > SECONDS and untried.isdisjoint(span.arms):
                 if untried:
                     continue
                 break
             untried.difference_update(span.arms)
-            new, seconds = pool.call(_replayed, store.results, span)
+            observed = pool.call(observe, store.results, [span], math.inf)
+            stored, new, seconds = (
+                store.read(span).to_pylist(),
+                observed.batch.table.to_pylist(),
+                observed.seconds,
+            )
             spent += seconds + _ASKING_SECONDS
             if found := next(differences(stored, new, _ROUNDING, volatile), None):
-                again, _ = pool.call(_replayed, store.results, span)
+                again = pool.simulate(store.results, [span])[0].table.to_pylist()
                 unsteady = {name for _, name in differences(new, again, _LAST_DIGITS, volatile)}
                 advice = advice_on(sorted(unsteady), volatile) if found[1] in unsteady else None
                 return Difference(_described(span, stored, new, *found), advice)
@@ -66,14 +69,6 @@ def _described(span: Span, stored: list[Row], new: list[Row], row: int, name: st
         f"replicate {span.start + offset}{place(span.cell, span.arms[arm])} now gives "
         f"{name} = {new[row].get(name)!r:.100}, where {stored[row].get(name)!r:.100} is stored"
     )
-
-
-def _replayed(design: Design, columns: Mapping[str, str], span: Span) -> tuple[list[Row], float]:
-    """Return the rows, and their seconds without one-off work, such as starting R."""
-    before = watch.current.untimed_seconds
-    batch, (timing,) = Simulator(design.study, design.seed, columns)([span], math.inf)
-    starting = watch.current.untimed_seconds - before
-    return batch.table.to_pylist(), timing.seconds - starting
 
 
 def _cells_to_try(design: Design, store: Store, record: Provenance) -> dict[Settings, dict[Settings, Span]]:
@@ -104,31 +99,24 @@ def _newest(
 
 
 def _samples(
-    design: Design,
-    cells: Mapping[Settings, Mapping[Settings, Span]],
-    store: Store,
-    strict: bool,
-) -> Iterator[Sample]:
+    design: Design, cells: Mapping[Settings, Mapping[Settings, Span]], store: Store, strict: bool
+) -> Iterator[Span]:
     """Yield one replicate of each arm in each cell, then a second of each, and so on."""
     rounds = max(_LEAST_IN_A_CELL, _REPLICATES // max(len(cells), 1))
-    later: list[list[Sample]] = [[] for _ in range(rounds)]
+    later: list[list[Span]] = [[] for _ in range(rounds)]
     for cell, spans in cells.items():
         block = design.study.block(cell)
-        chosen: dict[tuple[int, int, int], dict[Settings, list[Row]]] = defaultdict(dict)
+        errors = iter(store.read(store.index.keys_of([*spans.values()]), ["error"])["error"].to_pylist())
+        arms_at: dict[tuple[int, int, int], list[Settings]] = defaultdict(list)
         for arm, span in spans.items():
-            table = store.read(span)
-            successes = [i for i, error in enumerate(table["error"].to_pylist()) if error is None]
-            picked = successes[::-1][:rounds]
-            if strict and not picked:
-                picked = [0]
-            for turn, i in enumerate(picked if block == 1 else picked[:1]):
-                start = max(span.start, (span.start + i) // block * block)  # a block is computed whole anyway
-                stop = span.start + i + 1
-                chosen[turn, start, stop][arm] = table[start - span.start : stop - span.start].to_pylist()
-        for (turn, start, stop), rows in chosen.items():
-            sample = Span(cell, tuple(rows), start, stop), [row for each in rows.values() for row in each]
+            successes = [number for number in range(span.start, span.stop) if next(errors) is None]
+            picked = successes[::-1][: rounds if block == 1 else 1] or ([span.start] if strict else [])
+            for turn, number in enumerate(picked):
+                start = max(span.start, number // block * block)  # a block is computed whole anyway
+                arms_at[turn, start, number + 1].append(arm)
+        for (turn, start, stop), arms in arms_at.items():
             if turn:
-                later[turn].append(sample)
+                later[turn].append(Span(cell, tuple(arms), start, stop))
             else:
-                yield sample
-    yield from (sample for samples in later for sample in samples)
+                yield Span(cell, tuple(arms), start, stop)
+    yield from chain.from_iterable(later)

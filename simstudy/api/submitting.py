@@ -13,7 +13,7 @@ from simstudy.engine.design.design import Design
 from simstudy.engine.execute import missing, schedule, slurm
 from simstudy.engine.execute.costs import Costs
 from simstudy.engine.execute.pool import Pool, progress_bar
-from simstudy.engine.execute.runner import Runner, resumable
+from simstudy.engine.execute.runner import resumable
 from simstudy.engine.spans import Span, count_rows
 from simstudy.engine.store import provenance
 from simstudy.engine.store.folder import Folder
@@ -101,5 +101,4 @@ def _run_task(design: Design, run: Path, cores: int, share: list[Span], name: st
         if design.precision:  # rounds read the stored rows
             store.verify()
         store.adopt(lambda writer: writer == name)
-        with Runner(pool, store, name, progress=True) as runner:
-            compute_share(share, runner)
+        compute_share(share, pool, store, name, progress=True)

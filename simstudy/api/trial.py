@@ -7,19 +7,21 @@ the two differ. Replicates must also differ from each other, or their draws are 
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
 from typing import Any, NamedTuple
 
-from simstudy.api.repeatability import require_agreement, require_variety, shows_variety
+from simstudy.api.comparison import REMEDIES, Row, advice_on, are_close, differences
 from simstudy.engine.design.design import Design
-from simstudy.engine.design.study import Study, values
+from simstudy.engine.design.study import Settings, Study, place, values
 from simstudy.engine.execute.pool import Pool
-from simstudy.engine.simulate.observation import Observed, observe
-from simstudy.engine.simulate.trial import Cell, Search, continue_search, declared_columns
+from simstudy.engine.simulate.observation import Draws, Observed, observe
+from simstudy.engine.simulate.search import Cell, Search, continue_search, declared_columns
 from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types
+from simstudy.errors import InputError, listing
 from simstudy.summary.declared import check_columns
 
 log = logging.getLogger("simstudy")
@@ -28,8 +30,14 @@ _LEAST_SECONDS, _MOST_SECONDS = 0.04, 30.0
 _LEAST_BLOCKS, _MOST_BLOCKS = 24, 200
 _PART_OF_A_BLOCK = 16
 _QUICK_DRAW_SECONDS, _SAME_DRAWS_SECONDS, _WORTH_KEEPING_SECONDS = 0.01, 5.0, 0.1
+_TOLERANCE, _ROWS_COMPARED = 1e-9, 100
+_AGAIN = "when it was computed again, in another process and order"
 Observer = Callable[[Sequence[Span], float], Observed]
 """Has one worker compute some spans in turn, until that has taken some seconds."""
+
+
+class Unrepeatable(InputError):
+    """The study's replicates depend on each other, or cannot be computed again."""
 
 
 class Trial(NamedTuple):
@@ -59,9 +67,9 @@ def trial(design: Design, pool: Pool) -> Trial:
         forward = _observe_within_budget(design, cells, first, pool.workers)
         forward += _observe_the_untried(study, cells, forward, first)
         backward = [_reversed(span, study) for each in forward[::-1] for span in each.spans[::-1]]
-        require_agreement(study, forward, [second(backward, math.inf)])
+        _require_agreement(study, forward, [second(backward, math.inf)])
         if any(replicates > 1 for _, _, replicates in design.parts()):
-            require_variety(study, _observe_until_varied(study, cells, forward, first))
+            _require_variety(study, _observe_until_varied(study, cells, forward, first))
     return Trial(search.columns, [each.batch for each in forward if _is_worth_keeping(each, design)])
 
 
@@ -141,11 +149,11 @@ def _observe_until_varied(
 ) -> list[Observed]:
     """Add to the observations until two replicates differ, or until it is clear that none will."""
     observed = list(earlier)
-    if not shows_variety(study, observed):  # the data alone usually settle it
+    if not _shows_variety(study, observed):  # the data alone usually settle it
         observed.append(observer([_block(study, (cells[0][0], ()), 0)], math.inf))
     unused = 1 + max((block for each in earlier for _, block in each.draws), default=0)
     spans, seconds = list(islice(_pairs(study, cells, unused), _MOST_BLOCKS)), 0.0
-    while spans and seconds < _SAME_DRAWS_SECONDS and not shows_variety(study, observed):
+    while spans and seconds < _SAME_DRAWS_SECONDS and not _shows_variety(study, observed):
         observed.append(observer(spans, _LEAST_SECONDS))
         spans, seconds = spans[len(observed[-1].spans) :], seconds + observed[-1].seconds
     return observed
@@ -155,3 +163,71 @@ def _is_worth_keeping(observed: Observed, design: Design) -> bool:
     spans = observed.batch.spans
     is_wanted = all(span.stop <= design.replicates_of(span.cell, span.arms[0]) for span in spans)
     return bool(spans) and is_wanted and observed.seconds > _WORTH_KEEPING_SECONDS
+
+
+def _require_agreement(study: Study, first: Sequence[Observed], second: Sequence[Observed]) -> None:
+    """Refuse a study whose results or data differ between two computations of the same blocks."""
+    opening, rows_again = f"the study {study.name} is not repeatable", _rows(second)
+    examples: dict[str, str] = {}
+    for (cell, arm, start), rows in _rows(first).items():
+        again = rows_again[cell, arm, start]
+        for row, name in differences(rows, again, _TOLERANCE, study.volatile):
+            both = f"{name} = {rows[row].get(name)!r:.100}, but {again[row].get(name)!r:.100}"
+            examples.setdefault(name, f"replicate {start + row}{place(cell, arm)} gave {both} {_AGAIN}.")
+    if examples:
+        name, *others = examples
+        also = f" The same goes for {listing(others)}." if others else ""
+        raise Unrepeatable(f"{opening}: {examples[name]}{also} {advice_on([*examples], study.volatile)}")
+
+    # A result that is true or false often agrees by chance, but the data would not.
+    draws_again = _draws(second)
+    for (cell, block), draw in _draws(first).items():
+        numbers = draws_again[cell, block].numbers if (cell, block) in draws_again else []
+        if draw.numbers and numbers and not are_close(draw.numbers, numbers, _TOLERANCE):
+            where = f"replicate {block * study.block(cell)}{place(cell)}"
+            raise Unrepeatable(f"{opening}: `generate` gave other data for {where} {_AGAIN}. {REMEDIES}")
+
+
+def _require_variety(study: Study, observed: Sequence[Observed]) -> None:
+    """Refuse a study that leaves `rng` alone, and whose data and results are the same in every replicate."""
+    succeeded = [rows[0] for rows in _rows(observed).values() if rows[0]["error"] is None]
+    if succeeded and not _shows_variety(study, observed):
+        names = [name for name in succeeded[0] if name not in ("error", "warning", *study.volatile)]
+        raise Unrepeatable(
+            f"the study {study.name} gives the same data and the same {listing(names)} in every replicate, "
+            "so its draws are all the same. Draw from `rng`, pass `rng=rng` to a function in R, and set no "
+            "seed inside the study's functions. For a study that draws nothing, set replicates=1."
+        )
+
+
+def _shows_variety(study: Study, observed: Sequence[Observed]) -> bool:
+    """Whether some cell has drawn from `rng`, or has had two blocks with different data or results."""
+    marks = defaultdict(set)
+    for each in observed:
+        for (cell, _), draw in each.draws.items():
+            marks[cell].add(draw.mark)
+    if not marks or any(None in each or len(each) > 1 for each in marks.values()):
+        return True
+    first_rows: dict[tuple[Settings, Settings], list[Row]] = {}
+    for (cell, arm, _), rows in _rows(observed).items():
+        earlier = first_rows.setdefault((cell, arm), rows)
+        if any(differences(earlier[: len(rows)], rows[: len(earlier)], _TOLERANCE, study.volatile)):
+            return True
+    return False
+
+
+def _rows(observed: Sequence[Observed]) -> dict[tuple[Settings, Settings, int], list[Row]]:
+    """The first rows of each block, by its cell, arm and first replicate."""
+    found = {}
+    for each in observed:
+        row = 0
+        for cell, (arm,), start, stop in each.batch.spans:
+            found[cell, arm, start] = each.batch.table.slice(
+                row, min(stop - start, _ROWS_COMPARED)
+            ).to_pylist()
+            row += stop - start
+    return found
+
+
+def _draws(observed: Sequence[Observed]) -> Draws:
+    return {block: draw for each in observed for block, draw in each.draws.items()}

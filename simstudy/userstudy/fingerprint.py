@@ -33,6 +33,7 @@ from simstudy.userstudy.syntax import names_read, names_uninitialised, names_wri
 
 DATA = (np.ndarray, pd.DataFrame, pd.Series, RMethod)
 _GENERATORS = (np.random.Generator, np.random.RandomState, Random)
+_SIMPLE = frozenset({int, float, str, bool, type(None)})
 _FULL_PATH = re.compile(r"(\.|[A-Za-z]:)?/|(\.|[A-Za-z]:)\\")
 _TEMPORARY_NAME = re.compile(r"^tmp\w{8}")
 
@@ -154,12 +155,18 @@ def is_plain(value: Any) -> bool:
     if isinstance(value, dict):
         return all(map(is_plain, (*value, *value.values())))
     if isinstance(value, list | tuple | set | frozenset):
-        return all(map(is_plain, value))
+        return _SIMPLE.issuperset(map(type, value)) or all(map(is_plain, value))
     return value is None or isinstance(value, (int, float, str, bytes, np.generic, os.PathLike, *DATA))
 
 
 def canonical(value: Any) -> Any:
     """Plain data in a form whose `repr` is the same wherever the project lies, and on any processor."""
+    if isinstance(value, float):  # the simple kinds come first, for the sake of long lists
+        return f"{value:.7e}"
+    if type(value) is str:
+        return _without_folder(value)
+    if isinstance(value, int) or value is None:
+        return value
     if isinstance(value, Mapping):
         return list(map(canonical, value.items()))
     if isinstance(value, list | tuple):
@@ -169,8 +176,6 @@ def canonical(value: Any) -> Any:
     if isinstance(value, pd.DataFrame | pd.Series):
         columns = [(name, column.to_numpy()) for name, column in pd.DataFrame(value).items()]
         return canonical([value.index.to_numpy(), columns])
-    if isinstance(value, float):
-        return f"{value:.7e}"
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
         content = canonical(array.tolist()) if array.dtype.hasobject else _array_hash(array)
@@ -179,7 +184,7 @@ def canonical(value: Any) -> Any:
         return value.function, value.code
     if isinstance(value, str | os.PathLike):
         return _without_folder(str(value))
-    return value if isinstance(value, int | bytes | None) else type(value).__name__
+    return value if isinstance(value, bytes) else type(value).__name__
 
 
 def _without_folder(text: str) -> str:

@@ -62,7 +62,8 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
         yield "", value.fget if isinstance(value, property) else value.func
     elif isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
-        yield from (("", item) for item in items if callable(item) or is_own(item))
+        others = (item for item in items if type(item) not in (int, float, str))  # of which there may be many
+        yield from (("", item) for item in others if callable(item) or is_own(item))
     elif isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__")):
         yield "", value.__wrapped__
 

@@ -66,6 +66,12 @@ def test_grids_merge_their_cells_and_share_overrides():
     assert found == {(3, 2): ["mean"], (4, 2): ["mean", "median"]}
 
 
+def test_a_study_that_is_named_by_an_override_brings_its_own_grid():
+    found, options = prepare(None, [f"study={PLAIN}"], {})
+    assert [*map(key, found.cells)] == ids(PLAIN) and options.out == Path("runs/plain")
+    assert ids(None, "study=identifiability") == ids("paper")
+
+
 def test_interpolation():
     file = write("mine.yaml", f"study: {PLAIN}\nreplicates: ${{grid.N}}\ngrid: {{N: 12}}")
     assert design(file, "grid.N=30").replicates == 30
@@ -115,6 +121,8 @@ def test_bad_files(text, message, monkeypatch):
         (["absent.yaml"], "no design file"),
         ([PLAIN, "grid.N=[1,"], "cannot read"),
         ([PLAIN, "replicates"], "cannot read"),
+        ([PLAIN, "N=100,200"], "did you mean 'grid.N'"),
+        ([PLAIN, "seed=1,2"], "add -m"),
         ([PLAIN, "grid.N=range(1,3000)", "grid.shift=range(1,3000)"], "the limit is"),
         ([PLAIN, "grid.N=range(50,100,0)"], "step of a range cannot be 0"),
         ([PLAIN, "grid.shift=range(0.5,1.5,0)"], "step of a range cannot be 0"),

@@ -70,6 +70,16 @@ def test_runs_of_format_2_open_whole_and_resume(name, loaded, done, failed, sett
     assert_same(old, simstudy.run(old, out="new", **quiet))
 
 
+def test_a_study_keeps_the_version_that_it_was_stored_with_and_its_journal_is_read():
+    """Release 0.3.0 stored 8 rows, and was killed with 12 more in a journal."""
+    old, quiet = shutil.copytree(FORMAT_2, Path("runs")) / "journal", {"report": False, "progress": False}
+    stored_with = (old / "study.json").read_text()
+    assert (len(simstudy.load(old, ["replicate"])), simstudy.status(old).done) == (8, 20)
+    assert simstudy.run(old, replicates=11, **quiet).computed == 2
+    assert (old / "study.json").read_text() == stored_with
+    assert_same(old, simstudy.run(old, out="new", **quiet))
+
+
 def test_a_run_of_format_2_gives_its_estimates_again():
     old = shutil.copytree(FORMAT_2, Path("runs")) / "timed_out"
     before = simstudy.Run(old).summary

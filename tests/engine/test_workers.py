@@ -15,9 +15,10 @@ import simstudy
 from simstudy import InputError
 from simstudy.api.execution import executed
 from simstudy.api.preparing import prepare
-from simstudy.engine.execute import launch, pool
+from simstudy.engine.execute import launch, missing, pool
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.replicates import BATCH_BYTES, Simulator
+from simstudy.engine.simulate.search import declared_columns
 from simstudy.engine.spans import Span
 from simstudy.engine.store import lock
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, start, study, summary
@@ -103,6 +104,19 @@ def test_the_fork_server_imports_what_workers_need_and_is_replaced_if_it_dies():
         os.kill(server, signal.SIGKILL)
     with new_pool() as workers:
         assert server_of(workers) != server
+
+
+@with_fork_server
+def test_a_new_worker_has_the_kernels_that_an_earlier_one_loaded():
+    def loaded(_):
+        return {kernel.__name__ for kernel, _ in sys.modules["simstudy.kernels.jit"].loaded}
+
+    design, _ = prepare("quick", ["grid.N=70"], {"replicates": 1})
+    with Pool(design) as workers:
+        workers.simulate(declared_columns(design.study), missing.whole(design))
+        needed = workers.call(loaded)
+    with Pool(design) as workers:
+        assert needed and workers.call(loaded) >= needed
 
 
 @with_fork_server

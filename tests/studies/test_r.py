@@ -2,6 +2,7 @@ import pickle
 import shutil
 import time
 from copy import deepcopy
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -265,3 +266,26 @@ def test_an_edit_to_the_script_is_refused_but_a_comment_is_not(tmp_path):
     assert run("# It's the fit.\n\nfit <- function(x)  list(y = x, tag = '#1')  # tagged\n").computed == 0
     with pytest.raises(InputError, match="version has changed"):
         run("fit <- function(x) list(y = x, tag = '#2')")
+
+
+@pytest.mark.parametrize(
+    ("code", "generate"),
+    [
+        ("rnorm(N)", lambda draw: lambda rng, N: draw(N)),
+        ("{ set.seed(123); rnorm(N) }", lambda draw: draw),
+    ],
+    ids=["without rng", "with its own seed"],
+)
+def test_a_study_whose_draws_in_r_are_all_the_same_is_refused(code, generate, tmp_path):
+    (tmp_path / "draw.R").write_text(f"draw <- function(N) {code}")
+    draw = simstudy.r_method(tmp_path / "draw.R", "draw")
+    study = SimpleNamespace(axes={"N": [20]}, generate=generate(draw), analyse=lambda x: {"m": x.mean()})
+    with pytest.raises(InputError, match=r"draws are all the same.*rng=rng"):
+        simstudy.run(study, replicates=100, out=tmp_path / "out", **QUIET)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_package_is_named_with_its_remedy(tmp_path):
+    (tmp_path / "needs.R").write_text("library(absent.package)\nf <- function() 1")
+    with pytest.raises(ImportError, match=r'install\.packages\("absent.package"\)'):
+        simstudy.r_method(tmp_path / "needs.R", "f")()

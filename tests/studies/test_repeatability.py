@@ -16,7 +16,7 @@ from simstudy import InputError
 from simstudy.api.preparing import prepare
 from simstudy.engine.design.study import EachReplicate
 from simstudy.engine.simulate.replicates import Simulator
-from simstudy.engine.simulate.trial import Search, continue_search, declared_columns
+from simstudy.engine.simulate.search import Search, continue_search, declared_columns
 from simstudy.engine.spans import Span
 
 OWN, POPULATION, FIRST = np.random.default_rng(1), np.arange(100.0), {}

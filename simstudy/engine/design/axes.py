@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -174,24 +175,30 @@ def named(objects: Mapping[Any, Any], default: Any = REQUIRED) -> Axis:
     if not (isinstance(objects, Mapping) and objects):
         raise InputError('named takes a dict from each label to its object, such as {"ols": model}')
     labelled = {text().parse(label): each for label, each in objects.items()}
+    by_content: dict[Hashable, str] = {}
 
     def parse(value: Any) -> str:
         if isinstance(value, str | Real) and str(value) in labelled:
             return str(value)
-        for label, each in labelled.items():  # a table of scenarios may hold the object itself
-            if are_alike(value, each):
-                return label
-        raise unknown("value", value, labelled)
+        if not by_content:  # a table of scenarios may hold the object itself
+            by_content.update({content_of(each): label for label, each in reversed(labelled.items())})
+        if content_of(value) not in by_content:
+            raise unknown("value", value, labelled)
+        return by_content[content_of(value)]
 
     return Axis(parse, str, list(labelled) if default is REQUIRED else default, objects=labelled)
 
 
-def are_alike(first: Any, second: Any) -> bool:
-    """Whether two levels are the same object, or equal numbers, texts or arrays."""
-    plain: Any = str | Real | list | tuple | np.ndarray
-    if first is second or not (isinstance(first, plain) and isinstance(second, plain)):
-        return first is second
-    return np.array_equal(first, second)
+def content_of(level: Any) -> Hashable:
+    """A key that is the same for equal numbers, texts or arrays, and otherwise for the same object alone."""
+    if isinstance(level, str | Real | list | tuple | np.ndarray):
+        with suppress(ValueError, TypeError):  # it is ragged, or its items have no hash
+            array = np.asarray(level)
+            content = array.shape, tuple(array.ravel().tolist())
+            hash(content)
+            if np.array_equal(array, array):  # so it has no NaN
+                return content
+    return id(level)
 
 
 def kinds(known: Mapping[str, Mapping[str, Axis]], default: Any = REQUIRED) -> Axis:

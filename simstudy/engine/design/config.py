@@ -1,23 +1,47 @@
 """Composing a config from a preset or file, its `defaults`, the user's config groups, and overrides."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from simstudy.engine.design import axes
 from simstudy.engine.design.axes import config_name
-from simstudy.engine.design.executor_choice import chosen_executor
+from simstudy.engine.design.executors import chosen_executor
 from simstudy.engine.design.interpolation import interpolated
-from simstudy.engine.design.keys import TOP_LEVEL
 from simstudy.engine.design.layers import Config as Config
 from simstudy.engine.design.layers import Layer, SearchPath, layers_of
 from simstudy.engine.design.overrides import Override, Sweep, bounded, read_override
-from simstudy.engine.design.presets import CONF as CONF
+from simstudy.engine.design.presets import CONF
 from simstudy.engine.design.scenarios import as_grids
 from simstudy.errors import InputError, unknown
 
 STUDY_SUFFIXES = (".py", ".R", ".r")
+
+
+def _shard(value: Any) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", str(value))
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= 100_000:
+        raise InputError(f"{value!r} must be I/M with 1 <= I <= M <= 100,000, such as 3/8")
+    return int(match[1]), int(match[2])
+
+
+KEYS = {
+    "seed": axes.whole(2011, low=0),
+    "replicates": axes.whole(1000, low=1, high=10**10),
+    "precision": axes.real(None, low=0, closed=False),
+    "timeout": axes.real(None, low=0, high=1e9, closed=False),
+    "complete_cases": axes.flag(False),
+    "trust_edits": axes.flag(False),
+    "overwrite": axes.flag(False),
+    "out": axes.text("runs/design"),
+    "workers": axes.whole(None, low=1, high=4096),
+    "shard": axes.Axis(_shard, str, None),
+    "report": axes.flag(True),
+}
+TOP_LEVEL = ("study", "grid", "executor", "exclude", *KEYS)
 
 
 class Inherited(list[Any]):

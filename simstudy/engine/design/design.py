@@ -9,11 +9,10 @@ from typing import Any
 from joblib import cpu_count
 
 from simstudy.engine.design import axes
-from simstudy.engine.design.config import Config
+from simstudy.engine.design.config import KEYS, TOP_LEVEL, Config
 from simstudy.engine.design.exclusion import Exclusion
-from simstudy.engine.design.executor_options import read_executor
+from simstudy.engine.design.executors import read_executor
 from simstudy.engine.design.grid import Grid, read_grids
-from simstudy.engine.design.keys import KEYS, TOP_LEVEL
 from simstudy.engine.design.study import Settings, Study, place
 from simstudy.engine.design.yamls import to_yaml
 from simstudy.errors import InputError, Problems, unknown

@@ -10,9 +10,8 @@ from itertools import product
 from typing import Any
 
 from simstudy.engine.design.axes import REQUIRED, Axis, Level, config_name, python_name
-from simstudy.engine.design.config import Config, Inherited
+from simstudy.engine.design.config import KEYS, Config, Inherited
 from simstudy.engine.design.exclusion import Exclusion
-from simstudy.engine.design.keys import KEYS
 from simstudy.engine.design.study import Settings, Study, values
 from simstudy.errors import InputError, Problems, unknown
 

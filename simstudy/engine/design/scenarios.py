@@ -1,6 +1,6 @@
 """A DataFrame as the grid: each row is one scenario, and each column an axis."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from numbers import Real
 from typing import Any
 
@@ -53,10 +53,12 @@ def _axis(levels: list[Any]) -> axes.Axis:
         if all(isinstance(level, kind) for level in levels):
             return axis(None)
     objects: dict[str, Any] = {}
+    distinct: dict[Hashable, Any] = {}
     for level in levels:
-        if not any(axes.are_alike(level, other) for other in objects.values()):
-            label = _label(level)
-            objects[f"{label} ({len(objects) + 1})" if label in objects else label] = level
+        distinct.setdefault(axes.content_of(level), level)
+    for level in distinct.values():
+        label = _label(level)
+        objects[f"{label} ({len(objects) + 1})" if label in objects else label] = level
     return axes.named(objects, default=None)
 
 

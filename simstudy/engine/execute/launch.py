@@ -36,7 +36,7 @@ _ALWAYS_NEEDED = (
     "simstudy.engine.execute.pool",
     "simstudy.engine.execute.tasks",
     "simstudy.engine.simulate.observation",
-    "simstudy.engine.simulate.trial",
+    "simstudy.engine.simulate.search",
     "simstudy.studies",
     "simstudy.summary.evaluate",
 )

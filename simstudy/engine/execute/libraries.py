@@ -5,9 +5,9 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import islice
 from typing import Any, NamedTuple
 
 
@@ -24,16 +24,17 @@ Library = str | Kernel
 
 
 def newly_loaded() -> Iterator[list[Library]]:
-    """Yield what this process has loaded since the last yield. The first list is empty.
-
-    Only the ends of the lists are read, since a fork copies each page of the server's that it touches.
-    """
+    """Yield what this process has loaded since the last yield. The first list is empty."""
     modules, variants = len(sys.modules), len(_variants())
     while True:
-        names = list(islice(reversed(sys.modules.keys()), max(len(sys.modules) - modules, 0)))
-        kernels = [Kernel(k.__module__, k.__name__, pickle.dumps(its)) for k, its in _variants()[variants:]]
-        modules, variants = len(sys.modules), variants + len(kernels)
-        yield [*reversed(names), *kernels]
+        new: list[Library] = []
+        if len(sys.modules) > modules:  # seldom, since a fork copies each page of the server's that it reads
+            new += list(sys.modules)[modules:]
+        for kernel, arguments in _variants()[variants:]:
+            with suppress(pickle.PicklingError, AttributeError):  # such as a local class of named tuples
+                new.append(Kernel(kernel.__module__, kernel.__name__, pickle.dumps(arguments)))
+        modules, variants = len(sys.modules), len(_variants())
+        yield new
 
 
 def _variants() -> list[tuple[Any, Any]]:

@@ -20,7 +20,7 @@ from typing import Any
 
 from simstudy import atomic
 from simstudy.engine.design.config import Config
-from simstudy.engine.design.executor_options import defaults_of
+from simstudy.engine.design.executors import defaults_of
 from simstudy.engine.design.study import key
 from simstudy.engine.execute.pool import require
 from simstudy.engine.spans import Span

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from operator import mul, truediv
 from typing import Any, NamedTuple
 
 from simstudy.engine.design.study import EachReplicate, Study
@@ -20,7 +21,6 @@ from simstudy.engine.simulate.steps import ArmResult, Steps
 from simstudy.engine.simulate.streams import GlobalSeeding, global_state_restored
 from simstudy.engine.simulate.warning_rules import WarningRules
 from simstudy.engine.spans import Batch, Group, Seconds, Span, span_of_row
-from simstudy.engine.store.schema import timing
 from simstudy.errors import InputError
 
 BATCH_BYTES = 8_000_000
@@ -66,7 +66,11 @@ class Simulator:
         """
         study = self.study
         seeding = GlobalSeeding(active=not study.built_in, needed=_DRAWS_GLOBALLY in study.memo)
+        tried_arms = study.memo.setdefault("arms tried with seeding", set())
         with study_conditions(study) as caught:
+            if tried_arms.issuperset(spans[0].arms):
+                seeding.only_watch()
+            tried_arms.update(spans[0].arms)
             computed = self._compute(spans, seconds, seeding, caught)
             if seeding.missed_a_draw():
                 computed = self._compute(spans, seconds, GlobalSeeding(), caught)
@@ -105,7 +109,7 @@ class Simulator:
             timings.append(Timing(stop, time.perf_counter() - began))
             if budget.spent():
                 break
-        return done, outcomes, {group: timing(*calls) for group, calls in times.items()}, timings
+        return done, outcomes, {group: _summed(*calls) for group, calls in times.items()}, timings
 
 
 def _run_blocks(
@@ -171,6 +175,15 @@ def _run_one_by_one(
         if budget.spent():
             break
     return range(keep.start, index + 1), by_arm
+
+
+def _summed(seconds: list[float], sizes: list[int]) -> Seconds:
+    """Sum up calls of `analyse`, given the seconds that each took and the replicates in each.
+
+    >>> _summed([2.0, 4.0], [2, 2])
+    (4, 6.0, 10.0)
+    """
+    return sum(sizes), sum(seconds), sum(map(truediv, map(mul, seconds, seconds), sizes))
 
 
 def _place(row: int, batch_spans: Sequence[Span]) -> str:

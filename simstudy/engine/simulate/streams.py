@@ -37,8 +37,8 @@ def stream(seed: int, cell_id: str, block: int, purpose: str = "generate") -> np
 class GlobalSeeding:
     """Seeds the global generators of NumPy and Python before each call of a study, if it draws from them.
 
-    Seeding takes longer than a quick replicate does. So a batch seeds only its first block, and goes on
-    seeding if that block drew. If a later block draws unseeded, the batch must be computed again.
+    Seeding takes longer than a quick replicate does. So a process seeds only the first block of some arms,
+    and goes on seeding if that block drew. If a later block draws unseeded, its batch must be computed again.
 
     Attributes:
         active: Whether calls are being seeded.
@@ -56,6 +56,11 @@ class GlobalSeeding:
         random.seed(int.from_bytes(words[4:].tobytes()))
         if not self.needed:
             self._state = global_state()
+
+    def only_watch(self) -> None:
+        """Seed nothing, unless that is known to be needed."""
+        if self.active and not self.needed:
+            self.active, self._state = False, global_state()
 
     def stop_unless_needed(self) -> None:
         if self.active:

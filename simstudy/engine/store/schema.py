@@ -10,23 +10,12 @@ import pyarrow as pa
 from simstudy.engine.design.axes import Axis
 from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, key, values
-from simstudy.engine.spans import Group, Seconds, Span
+from simstudy.engine.spans import Group, Span
 from simstudy.engine.store.columns import ARROW_TYPES
 
 _CHUNK, _LONG_RANGE = 10_000, 1000
 TIMED_OUT = "TimedOut: ran longer than "
 """How the error of a row that passed the design's `timeout` begins."""
-
-
-def timing(seconds: Sequence[float], sizes: Sequence[int] | int = 1) -> Seconds:
-    """Sum up calls of `analyse`, given the seconds that each took and the replicates in each.
-
-    >>> timing([2.0, 4.0], 2)
-    (4, 6.0, 10.0)
-    """
-    taken = np.array(seconds)
-    counts = np.broadcast_to(sizes, taken.shape)
-    return int(counts.sum()), float(taken.sum()), float((taken**2 / counts).sum())
 
 
 def design_table(design: Design) -> pa.Table:
