@@ -15,15 +15,15 @@ from simstudy.cli import _models, _shared
 @_shared.model_option
 @click.option("--groups", type=int, metavar="G", help="Without FILE: decide --model in this many groups.")
 @_models.lavaan_options
-@click.option("-n", "n", type=int, help="Without FILE: decide the graph alone, on this many variables.")
+@click.option("-n", "n", type=int, help="Without FILE: the number of variables.")
 @click.option(
     "--loadings", type=_shared.INPUT, metavar="FILE", help="Without FILE: decide at these loadings."
 )
 @click.option("--theta", type=_shared.INPUT, metavar="FILE", help="The residual covariances for --loadings.")
 @click.option(
     "--method",
-    help="wald, exact, pooled, robust, focused, blocks or focused_robust.  "
-    "[default: the last; focused for a matrix]",
+    help="The test: wald, exact, pooled, robust, focused, blocks or focused_robust.  "
+    "[default: focused_robust; focused for a matrix]",
 )
 @click.option(
     "--expected",
@@ -31,11 +31,13 @@ from simstudy.cli import _models, _shared
     metavar="FILE",
     help="The loadings that you expected before seeing the data. They give the strongest test.",
 )
-@click.option("--criterion", default="fill", show_default=True, help="cover, closure or fill.")
-@click.option("--alpha", type=float, default=0.05, show_default=True, help="The risk of a false certificate.")
+@click.option(
+    "--criterion", default="fill", show_default=True, help="How the tests combine: cover, closure or fill."
+)
+@click.option("--alpha", type=float, default=0.05, show_default=True, help="The risk of a false verdict.")
 @_models.moments_options
 @_shared.reading_options
-@_shared.table_option("--save", "a table of the tests or, without FILE, of the witness")
+@_shared.table_option("--save", "a table of the tests or, without FILE, of two solutions that fit alike")
 @_shared.plot_option
 @_shared.json_option
 def command(
@@ -48,7 +50,12 @@ def command(
 ) -> None:
     """Check whether a model is identified, in your data or without.
 
-    The paper's own procedure is --method wald --criterion cover.
+    \b
+        simstudy check survey.csv -k 3 --edges 'x1~~x2, x4~~x5'
+        simstudy check survey.csv --model model.lav
+        simstudy check -n 6 -k 3
+
+    Stafeev's (2011) own procedure is --method wald --criterion cover.
     """
     from simstudy import files, identifiability
 
@@ -62,7 +69,7 @@ def command(
     if save:
         files.write_table(saved := result.table(), save)
         if saved.empty:
-            cause = "The model allows no test" if file else "There is no witness"
-            advice = " To save its witness, leave out the data." if result.witness else ""
+            cause = "The model allows no test" if file else "No second solution was found"
+            advice = " To save two solutions that fit alike, leave out the data." if result.witness else ""
             click.echo(f"{cause}, so {save} has no rows.{advice}", err=True)
     _shared.show(result, plot, as_json)

@@ -26,8 +26,8 @@ _GENERIC_HEADLINES = {
 _GENERIC = {
     "identified": "For almost all loadings, the covariances fix {what} in {model}.",
     "several": (
-        "For almost all loadings, {model} has finitely many solutions. For an open set of loadings it has "
-        "more than one."
+        "For almost all loadings, {model} has finitely many solutions. For a whole region of loadings it "
+        "has more than one."
     ),
     "infinite": "For almost all loadings, infinitely many solutions of {model} give the same covariances.",
     "locally_identified": (
@@ -37,7 +37,7 @@ _GENERIC = {
     "undecided": "There was not time to decide {model} for almost all loadings.",
 }
 _AT_LOADINGS = {
-    "identified": ("IDENTIFIED AT THESE LOADINGS.", "The covariances fix ΛΛ' and Θ in {model}."),
+    "identified": ("IDENTIFIED AT THESE LOADINGS.", "The covariances fix {what} in {model}."),
     "not_identified": (
         "NOT IDENTIFIED AT THESE LOADINGS.",
         "A second solution of {model} gives the same covariances{for_some}.",
@@ -108,23 +108,23 @@ def assumptions(check: Check) -> tuple[str, ...]:
         sampling += ", and that the expected loadings were chosen without seeing these data"
     if check.sign_violation:
         return (f"This assumes that {sampling}.", *check.moments.assumptions)
-    given = (
-        "the zeros and residual edges given" if check.model.confirmatory else "only the residual edges given"
+    zeros = ", with the zero loadings given" if check.model.confirmatory else ""
+    first = (
+        f"This assumes that the {check.k}-factor model is true{zeros}, that no other residuals are "
+        f"correlated, and that {sampling}."
     )
-    first = f"This assumes that the {check.k}-factor model is true, with {given}, and that {sampling}."
     if not check.moments.weighted:
         return (first, *check.moments.assumptions)
     margin = (
-        "Where the data depart from that, the tests leave a margin. Its size was measured by simulation, and "
-        "is not proved."
+        "The tests leave a margin for data that depart from this, which was set by simulation, not by proof."
     )
     return (first, *check.moments.assumptions, margin)
 
 
 def _fixed(check: Check) -> str:
-    if check.model.is_general:
+    if check.model.is_general or check.model.confirmatory:
         return "every parameter, up to the signs of the factors," if check.k else "every parameter"
-    return "Λ, Φ and Θ, up to the signs of the factors," if check.model.confirmatory else "ΛΛ' and Θ"
+    return "every parameter, up to rotation," if check.k > 1 else "every parameter, up to the factor's sign,"
 
 
 def _generic(check: Check) -> str:
@@ -137,8 +137,9 @@ def _generic(check: Check) -> str:
 
 
 def _at_loadings(check: Check) -> str:
-    model, for_some = check.model, ", for some Θ" if check.model.theta is None else ""
-    text = _AT_LOADINGS[check.at_loadings or ""][1].format(model=model, for_some=for_some)
+    model = check.model
+    for_some = ", for some residual variances and covariances" if model.theta is None else ""
+    text = _AT_LOADINGS[check.at_loadings or ""][1].format(what=_fixed(check), model=model, for_some=for_some)
     if check.at_loadings == "identified":
         return text
     text += " " + _GENERIC[check.generic].format(what=_fixed(check), model="this model")
@@ -152,8 +153,9 @@ def _at_loadings(check: Check) -> str:
 def _verdict(check: Check) -> str:
     if check.sign_violation:
         return (
-            f"The sign check refutes {check.model}: under it the minors round any cycle have a positive "
-            "product, and those below do not. Look for a further factor, or for more correlated residuals."
+            f"The data contradict {check.model}. If it were true, the determinants of the blocks of "
+            "covariances below would have a positive product. Look for a further factor, or for more "
+            "correlated residuals."
         )
     if check.certified and check.misfit:
         return (
@@ -164,19 +166,19 @@ def _verdict(check: Check) -> str:
         return f"The covariances fix {_fixed(check)} in {check.model}."
     if check.generic != "identified" or check.reason == "no_test":
         return f"{_generic(check)} {_could_data_certify(check)}"
-    shown = f"{_generic(check)} But these data have not shown that the loadings are non-degenerate."
+    shown = f"{_generic(check)} But these data have not ruled out the exceptions."
     return " ".join(filter(None, [shown, _obstacle(check), _could_data_certify(check)]))
 
 
 def _obstacle(check: Check) -> str:
-    """What the kept tests lack."""
+    """What the significant tests lack."""
     missed = "any variable" if len(check.unreached) == len(check.variables) else listing(check.unreached)
     if check.reason == "unasked" and check.moments:
         return f"No test was run. {check.moments.bias}"
     if check.reason == "too_sparse":
-        return "No test could be run, since EM finds no covariance matrix for so few rows with so many gaps."
+        return "No test could be run: so few rows with so many gaps give no estimate of the covariances."
     if check.reason == "rank":
-        return "A rank condition of the cross-loadings is not shown: two factors may be perfectly correlated."
+        return "The data do not tell the factors apart well enough: two of them may be perfectly correlated."
     if check.reason == "unreached":
         lack = f"The significant tests do not fix {missed}."
     elif check.reason == "no_odd_cycle":
@@ -192,18 +194,22 @@ def _could_data_certify(check: Check) -> str:
     if check.reason == "no_test":
         return explain_general.no_test(check)
     has_data = check.sample is not None
-    by = "" if check.model.written else f" by the criterion {check.criterion}"
+    by = ""
+    if not check.model.written:
+        by = " by our test" if check.criterion == "fill" else f" by the criterion {check.criterion}"
     if check.reason == "unasked":
         return "More rows would not help."
     if check.certifiable is None:
         return f"Whether {'more rows' if has_data else 'data'} could certify it{by} is not known."
     if check.certifiable and has_data:
         return (
-            "More rows could help, unless the loadings are degenerate, as when k is too large or a factor "
-            "has too few good indicators."
+            "More rows could help, unless the true loadings are an exception, as when there are fewer "
+            "factors, or a factor has too few good indicators."
         )
     if check.certifiable:
-        return f"Enough data could certify it{by}. Only data can show that its loadings are not degenerate."
+        return (
+            f"Enough data could certify it{by}. Only data can show that the true loadings are no exception."
+        )
     if check.generic != "identified":
         return "More rows would not help." if has_data else "No data could certify it."
     n, least = len(check.variables), 2 * check.k + 1
@@ -219,7 +225,7 @@ def _could_data_certify(check: Check) -> str:
 def _fit(check: Check) -> str:
     fit = check.fit
     if check.moments and not check.moments.has_correlations:
-        return "No test of fit: EM finds no covariance matrix to fit."
+        return "No test of fit: there is no estimate of the covariances."
     if check.moments and check.moments.bias:
         return "No test of fit: the estimates are biased."
     if (fit.df if fit else check.df) <= 0:
@@ -241,8 +247,8 @@ def _tests(check: Check) -> str:
     if check.all_tests is None or check.reason == "no_test":
         return f"N = {check.n_obs:,}."
     minors = check.all_tests.minors
-    criterion = f"criterion {check.criterion}, " if minors else ""
-    sentences = [f"Method {check.method}, {criterion}N = {check.n_obs:,}."]
+    criterion = f", with the criterion {check.criterion}" if minors else ""
+    sentences = [f"N = {check.n_obs:,}. The method is {check.method}{criterion}."]
     if isinstance(check.all_tests, BlocksTests | ExpectedTests):
         sentences.append(check.all_tests.summary())
     elif minors and check.searched:
@@ -251,13 +257,14 @@ def _tests(check: Check) -> str:
             f"{len(minors.p_values.unadjusted):,} tests tried are significant, each at α / {check.tests:,}."
         )
     else:
-        of = "rank" if minors else "single covariances"
+        claim = "a block of covariances has full rank" if minors else "a covariance is not zero"
         sentences.append(
-            f"Of {check.tests:,} tests of {of}, {check.kept:,} are significant after Bonferroni's correction."
+            f"Of {check.tests:,} tests that {claim}, {check.kept:,} are significant after Bonferroni's "
+            "correction."
         )
     if check.k <= MAX_K and len(check.variables) > 2 * check.k and not check.sign_violation:
-        signs = "signs of the minors that were tried" if check.signs_searched else "signs of the minors"
-        sentences.append(f"The {signs} do not contradict the model, but that proves little.")
+        extent = "partial check" if check.signs_searched else "check"
+        sentences.append(f"A {extent} of signs, which exposes some false models, finds no fault in this one.")
     return " ".join(sentences)
 
 
@@ -269,6 +276,6 @@ def _data(check: Check) -> str:
     sentences = [_variables(check), f"Analysed: {check.correlations}."]
     if check.trimmed:
         sentences.append(
-            f"Rows trimmed for their leverage ({len(check.trimmed):,}): {listing(check.trimmed, 40)}."
+            f"Outlying rows, which the tests leave out ({len(check.trimmed):,}): {listing(check.trimmed, 40)}."
         )
     return " ".join([*sentences, *check.notes])

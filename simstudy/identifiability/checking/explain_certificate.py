@@ -33,7 +33,12 @@ def negative_cycle(cycle: list[dict[str, Any]]) -> str:
     """The minors that refute the model, each with its sign."""
     signs = {1: "positive", -1: "negative"}
     lines = [f"{_braces(each['from'])} - {_braces(each['to'])}  {signs[each['sign']]}" for each in cycle]
-    return "\n".join(["The cycle of minors:", *(wrapped(line, 2, 4) for line in lines)])
+    return "\n".join(
+        [
+            "The blocks, between two sets of variables each, and the sign of each determinant:",
+            *(wrapped(line, 2, 4) for line in lines),
+        ]
+    )
 
 
 def _braces(names: Iterable[str]) -> str:
@@ -46,40 +51,45 @@ def _link(check: Check, link: Link, indent: int = 2) -> str:
 
 
 def _certificate(check: Check, proof: Certificate) -> Iterator[str]:
-    if check.sample:
-        yield "Certificate. Each {…} - {…} is a block of covariances of full rank, with its adjusted p-value."
-    else:
-        yield "A certificate that data could give. Each {…} - {…} is a block of covariances of full rank."
+    title, p = (
+        ("Certificate", ", with its adjusted p-value")
+        if check.sample
+        else ("Data could give this certificate", "")
+    )
+    yield wrapped(
+        f"{title}, which is the proof. Each {{…}} - {{…}} says that the covariances between two sets of "
+        f"variables have full rank{p}."
+    )
     if proof.cycle:
-        yield "These blocks form a cycle of odd length, which fixes the loadings of its own variables:"
+        yield "An odd number of these lines, joined in a ring, fix the loadings of their own variables:"
         yield from (_link(check, link) for link in proof.cycle)
     if proof.steps:
-        yield "Each further block shows that its first subset has full rank, and so fixes more variables:"
+        yield "In each further line the first set is fixed already, and so fixes more variables:"
     for step in proof.steps:
         yield _link(check, step.link)
-        yield wrapped(
-            "reaches " + (", ".join(check.model.named(step.reaches)) or "nothing new, but leads on"), 6
-        )
+        reached = ", ".join(check.model.named(step.reaches))
+        yield wrapped(f"fixes {reached}" if reached else "fixes nothing new, but leads on", 6)
     if proof.blocks:
         yield from _fill_steps(check, proof)
     if proof.splits:
         yield from _splits(check, proof)
     if proof.pairs:
         yield wrapped(
-            "These covariances are not zero. Each is λ_i λ_j φ, or λ_i λ_j within a factor, and together the "
-            "equations have one solution, up to the signs of the factors:"
+            "These covariances are not zero. Each is the product of two loadings and, between factors, of "
+            "their correlation. Together the equations have one solution, up to the signs of the factors:"
         )
         yield from (_link(check, link) for link in proof.pairs)
         yield "Any other loading on one factor, even a zero one, follows from a covariance with those."
     if proof.ranks:
         fixes = "the other variables' loadings" if proof.pairs else "the axis of each factor"
-        yield f"The first subset in each line has full rank, which fixes {fixes}:"
+        yield f"The first set's loadings in each line have full rank, which fixes {fixes}:"
         yield from (_link(check, link) for link in proof.ranks)
 
 
 def _fill_steps(check: Check, proof: Certificate) -> Iterator[str]:
     yield wrapped(
-        "C = ΛΛ' is known for each pair that has no residual edge. In each step, the tests show that the "
+        "C, the part of the covariances that the factors explain, is known for each pair of variables whose "
+        "residuals are uncorrelated. In each step, the tests show that the "
         f"sets S and T have rank {check.k}, and C is known on S × T. So C_vw = C_vS C_TS⁺ C_Tw is fixed, for "
         "each v known against S and each w known against T:"
     )
@@ -92,9 +102,10 @@ def _fill_steps(check: Check, proof: Certificate) -> Iterator[str]:
 
 def _splits(check: Check, proof: Certificate) -> Iterator[str]:
     yield wrapped(
-        "No residual edge joins two blocks of a split, and every variable is free of one of them. Each block "
-        f"has rank {check.k} against its free variables. So Λ_A Λ_A' = Σ_AB Σ_CB⁺ Σ_CA for blocks A, B "
-        "and C, and the other loadings follow by regression:"
+        "A split is three sets of variables, A, B and C, with no correlated residuals between them. Each "
+        f"set has rank {check.k} against the variables whose residuals are unrelated to its own, and every "
+        "variable is among those for some set. So the loadings of A follow from Λ_A Λ_A' = Σ_AB Σ_CB⁺ Σ_CA, "
+        "and the others by regression:"
     )
     for number, split in enumerate(proof.splits, 1):
         yield f"  Split {number}"
@@ -103,18 +114,18 @@ def _splits(check: Check, proof: Certificate) -> Iterator[str]:
 
 def _estimates(check: Check) -> Iterator[str | Table]:
     if check.loadings is None or check.theta is None:
-        yield "Λ and Θ have no closed form here: the certificate's estimate of ΛΛ' is not positive definite."
+        yield "The certificate gives no real loadings in this sample. `fit factor` estimates them."
         return
-    table = pd.DataFrame(check.loadings, check.variables, [f"λ{j + 1}" for j in range(check.k)])
-    table["θ"] = np.diag(check.theta)
+    table = pd.DataFrame(check.loadings, check.variables, [f"loading {j + 1}" for j in range(check.k)])
+    table["residual variance"] = np.diag(check.theta)
     units = "on the latent scale" if check.ordinal else "in the data's units"
-    title = f"Λ and Θ from the certificate, {units}. They are rough: `fit factor` uses all the data."
-    yield Table(title, table, ".3g")
+    title = f"Rough, unrotated estimates from the certificate, {units} (`fit factor` does better):"
+    yield Table(wrapped(title), table, ".3g")
     names = check.variables
     if residuals := [f"{names[i]}~~{names[j]}={check.theta[i, j]:.3g}" for i, j in check.model.graph.edges]:
         yield wrapped("Residual covariances: " + listing(residuals, 40))
     if negative := listing(np.array(names)[np.diag(check.theta) < 0]):
         yield wrapped(
-            f"The variance θ is negative for {negative}, which the model forbids. That is sampling error, "
-            "or else the model is false. The certificate does not test it."
+            f"The residual variance θ is negative for {negative}, which the model forbids. That is sampling "
+            "error, or else the model is false. The certificate does not test it."
         )

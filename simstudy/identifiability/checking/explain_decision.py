@@ -17,14 +17,17 @@ _MOST_PARAMETERS = 12
 
 def sections(check: Check) -> Iterator[str | Table]:
     if check.undetermined:
-        also = "" if check.model.written else " in Θ, and the same entries of ΛΛ'"
+        also = "" if check.model.written else ", and with them the loadings"
         others = "" if check.decision.answer == "infinite" else " Other solutions may differ in more."
-        yield wrapped(f"Not determined{also}: {listing(check.undetermined, 40)}.{others}")
+        yield wrapped(f"Not determined: {listing(check.undetermined, 40)}{also}.{others}")
     if check.witness:
-        made_up = ", not that of these data" if check.sample else ""
-        means = " and μ" if check.model.written and check.model.written.restricts_means else ""
+        made_up = ", though not those of these data" if check.sample else ""
+        means = " and means" if check.model.written and check.model.written.restricts_means else ""
         what = "some of what" if len(check.undetermined) > _MOST_PARAMETERS else "what"
-        title = wrapped(f"Witness: two solutions with one Σ{means}{made_up}. Here is {what} differs:")
+        title = wrapped(
+            f"For example, these two solutions give the same covariances{means}{made_up}. Here is {what} "
+            "differs:"
+        )
         yield Table(title, check.differences(_MOST_PARAMETERS), "z.4g")
     if check.repair:
         yield wrapped(_repair(check.repair))
@@ -33,11 +36,13 @@ def sections(check: Check) -> Iterator[str | Table]:
 def _repair(repair: dict[str, Any]) -> str:
     edges, count, factors = repair["drop_edges"], repair["add_variables"], repair["add_to"]
     if edges:
-        change = f"drop the residual {'edge' if len(edges) == 1 else 'edges'} {pair_list(edges, 40)}"
+        change = (
+            f"drop the residual {'covariance' if len(edges) == 1 else 'covariances'} {pair_list(edges, 40)}"
+        )
     elif factors:
         indicators = (f"{counted(factors.count(f), 'indicator')} of {f}" for f in dict.fromkeys(factors))
-        change = f"add {listing(indicators)}, with no residual edges"
+        change = f"add {listing(indicators)}, with uncorrelated residuals"
     else:
-        change = f"add {counted(count, 'variable')}, with loadings on every factor and no residual edges"
+        change = f"add {counted(count, 'variable')}, with loadings on every factor and uncorrelated residuals"
     smaller = ", though a smaller change may be too" if len(edges) + count > 1 else ""
     return f"Repair: {change}. That is sufficient{smaller}."

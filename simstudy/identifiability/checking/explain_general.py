@@ -30,18 +30,11 @@ def counts(model: Model) -> str:
 
 def no_test(check: Check) -> str:
     """That there is no test, and what the rank at the estimates shows in its place."""
-    text = "We have no test from data that the true values of this model are not degenerate."
+    text = "For this kind of model, we have no test from data that the true values are no exception."
     if check.sample is None:
         return text
     if check.local_rank is None:
-        return f"{text} No fit was reached, so there is no rank at the estimates either."
-    rank, undetermined = check.local_rank
-    if undetermined:
-        return (
-            f"{text} At the estimates the Jacobian has rank {rank:,}, which is too low: other values of "
-            f"{listing(undetermined)} fit as well."
-        )
-    return (
-        f"{text} At the estimates the Jacobian has full rank, for {counted(rank, 'parameter')}, so no other "
-        "solution lies near them. Estimates can have full rank where the true values do not."
-    )
+        return f"{text} No fit was reached, so nothing is known at the estimates either."
+    if undetermined := check.local_rank.undetermined:
+        return f"{text} The estimates are an exception: other values of {listing(undetermined)} fit as well."
+    return f"{text} No other solution lies near the estimates, though one may near the true values."

@@ -39,7 +39,7 @@ def residual_graph(
     place = dict(zip(names, places, strict=True))
     looks: dict[bool, dict[str, Any]] = {
         False: {"color": "black"},
-        True: {"color": _WARNING, "ls": "--", "label": "edge to drop"},
+        True: {"color": _WARNING, "ls": "--", "label": "covariance to drop"},
     }
     for is_dropped, look in looks.items():
         ends = [(place[a], place[b]) for a, b in graph.edges if (frozenset((a, b)) in repair) == is_dropped]
@@ -61,7 +61,7 @@ def residual_graph(
         turn = {"ha": "left", "rotation": angle} if x > -1e-9 else {"ha": "right", "rotation": angle + 180}
         axes.text(x, y, style.literal(name), va="center", rotation_mode="anchor", size=size, **turn)
     reach = 1.1 / (1 - 0.008 * size * longest / (axes.figure.get_figheight() / 2 - 0.5))  # room for the names
-    axes.set(title="Residual graph", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+    axes.set(title="Correlated residuals", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
     axes.set_axis_off()
     if crossed.any() or repair:
         _legend(axes)
@@ -74,15 +74,15 @@ def links(axes: Any, title: str, names: Sequence[str], proof: Certificate) -> No
         return tuple(names[variable] for variable in subset)
 
     lines: list[_Line] = [
-        (named(link.source), named(link.target), {"label": "odd cycle", "lw": 2.5, "color": _CYCLE})
+        (named(link.source), named(link.target), {"label": "ring of odd length", "lw": 2.5, "color": _CYCLE})
         for link in proof.cycle
     ]
     for link, reaches in proof.steps:
         source, target = named(link.source), named(link.target)
         if not any({source, target} == {a, b} for a, b, _ in lines):
-            lines.append((source, target, {"label": "non-zero minor", "color": _STEP}))
+            lines.append((source, target, {"label": "full rank", "color": _STEP}))
         if not set(reaches) <= set(link.target):
-            lines.append((source, _summary(names, reaches), {"label": "reaches", "color": _STEP, "ls": ":"}))
+            lines.append((source, _summary(names, reaches), {"label": "fixes", "color": _STEP, "ls": ":"}))
     for link in proof.pairs:
         lines.append(
             (named(link.source), named(link.target), {"label": "non-zero covariance", "color": _CYCLE})
@@ -97,11 +97,11 @@ def links(axes: Any, title: str, names: Sequence[str], proof: Certificate) -> No
 def negative_cycle(axes: Any, cycle: Sequence[dict[str, Any]]) -> None:
     """The cycle of minors that refutes the model, with the negative ones dashed."""
     looks = {
-        1: {"label": "positive minor", "lw": 2.5, "color": _CYCLE},
-        -1: {"label": "negative minor", "lw": 2.5, "color": _WARNING, "ls": "--"},
+        1: {"label": "positive determinant", "lw": 2.5, "color": _CYCLE},
+        -1: {"label": "negative determinant", "lw": 2.5, "color": _WARNING, "ls": "--"},
     }
     lines = [(link["from"], link["to"], looks[link["sign"]]) for link in cycle]
-    _network(axes, "Cycle that refutes the model", lines)
+    _network(axes, "Blocks of covariances that contradict the model", lines)
 
 
 def _network(axes: Any, title: str, lines: Sequence[_Line]) -> None:
@@ -133,7 +133,7 @@ def fill_steps(axes: Any, title: str, names: Sequence[str], steps: Sequence[Fill
     if n <= 60:
         for i, j in np.argwhere(numbers):
             axes.text(j + 0.5, i + 0.5, numbers[i, j], ha="center", va="center", color="white", size=size)
-    key = ["The matrix is ΛΛ'. Its grey entries are observed."]
+    key = ["The covariances that the factors explain. Grey ones are observed."]
     for number, step in enumerate(steps[:12], 1):
         key.append(f"{number}: S = {{{_summary(names, step.s)}}}, T = {{{_summary(names, step.t)}}}")
     if len(steps) > 12:
@@ -163,7 +163,7 @@ def witness(axes: Any, values: pd.DataFrame) -> None:
     axes.plot(values["first"], range(len(values)), "o", color=_CYCLE, mfc="none", ms=8, label="first")
     axes.plot(values["second"], range(len(values)), "x", color=_WARNING, label="second")
     _label_variables(axes.yaxis, list(values.index), 0)
-    axes.set(title="Two solutions with the same Σ", xlabel="value", ylim=(len(values) - 0.5, -0.5))
+    axes.set(title="Two solutions with the same covariances", xlabel="value", ylim=(len(values) - 0.5, -0.5))
     axes.legend()
 
 
