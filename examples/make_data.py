@@ -1,4 +1,4 @@
-"""Simulate the data that the examples in the docs use, into the folder `data`."""
+"""Simulate the data that the examples in the docs use, into the folder `data`. No file is overwritten."""
 
 from pathlib import Path
 
@@ -14,6 +14,11 @@ def survey(rng):
     covariance = loadings @ loadings.T + (1 - 0.75**2) * theta
     items = rng.multivariate_normal(np.zeros(9), covariance, 400, method="cholesky")
     return pd.DataFrame({"id": np.arange(1, 401)} | {f"x{i + 1}": items[:, i] for i in range(9)})
+
+
+def survey_edges(rng):
+    """The survey's correlated residuals."""
+    return pd.DataFrame({"from": ["x1", "x4"], "to": ["x2", "x5"]})
 
 
 def firms(rng, count=25, quarters=24):
@@ -63,6 +68,7 @@ def estimates(rng, replicates=500, size=40):
 
 if __name__ == "__main__":
     Path("data").mkdir(exist_ok=True)
-    for make in (survey, firms, houses, estimates):
-        make(np.random.default_rng(2011)).round(4).to_csv(f"data/{make.__name__}.csv", index=False)
-    Path("data/survey_edges.csv").write_text("from,to\nx1,x2\nx4,x5\n")
+    for make in (survey, survey_edges, firms, houses, estimates):
+        path = Path("data", f"{make.__name__}.csv")
+        if not path.exists():
+            make(np.random.default_rng(2011)).round(4).to_csv(path, index=False)

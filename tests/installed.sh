@@ -17,13 +17,13 @@ touch installed
 mkdir empty tmp && cd empty
 unset XDG_CACHE_HOME XDG_CONFIG_HOME NUMBA_CACHE_DIR MPLCONFIGDIR
 export HOME=/dev/null/home TMPDIR=$work/tmp PATH=$work/venv/bin:$PATH
-python "$checkout/examples/make_data.py"
+simstudy examples
 quietly() { echo "simstudy $*"; simstudy "$@" >/dev/null; }
 for preset in $(simstudy list | cut -d' ' -f1); do
   quietly run "$preset" replicates=2 report=false
 done
 quietly run quick
-quietly run "$checkout/examples/ttest.py" replicates=5 report=false
+quietly run examples/ttest.py replicates=5 report=false
 quietly status runs/quick
 quietly replay runs/ttest --replicate 0 N=10 shift=0 sd_ratio=1
 quietly report runs/quick --formats pdf,tex
