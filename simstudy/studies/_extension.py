@@ -153,11 +153,14 @@ class Extension:
                 self.methods[name] = _with_levels(name, self.methods[name], levels)
 
     def _read_functions(self) -> None:
-        def read(keyword: str, role: str, leading: tuple[str, ...], *more: str) -> dict[str, OwnFunction]:
-            known = [*self.axes, *self.methods, *more]
-            given = self._added[keyword]
-            return {name: OwnFunction.of(f"the {role} {name}", given[name], leading, known) for name in given}
+        def read(keyword: str, role: str, leading: tuple[str, ...], *extra: str) -> dict[str, OwnFunction]:
+            known = [*self.axes, *self.methods, *extra]
+            return {
+                name: OwnFunction.of(f"the {role} {name}", function, leading, known, more=has_more_axes)
+                for name, function in self._added[keyword].items()
+            }
 
+        has_more_axes = hasattr(self._base, "more_axes")
         of_blocks = ["size"] if self.name == _FLAGSHIP else []
         self._methods = read("methods", "method", ("sample",), "rng", *of_blocks)
         self._rank_tests = read("rank_tests", "rank test", ("sample", "subset", "free"), "rng")
@@ -178,6 +181,9 @@ class Extension:
         return [{name: level for name, level in cell.items() if name not in self._replaced} for cell in cells]
 
     def check(self, cell: Settings, arms: Sequence[Settings]) -> None:
+        for arm in arms:
+            if arm.method in self._methods:
+                self._methods[arm.method].require([*values(cell), *values(arm)])
         cell, ours = self._built_in_cell(cell), [arm for arm in arms if not self._is_added(arm)]
         if hasattr(self._base, "check"):
             self._base.check(cell, ours)

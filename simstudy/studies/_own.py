@@ -1,4 +1,4 @@
-"""Calling a method that is added to a built-in study: a user's, or one of ours that takes the same door."""
+"""Calling a method that is added to a built-in study: a user's, or one of ours written like it."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -21,15 +21,22 @@ class OwnFunction:
     Attributes:
         role: What messages call it, such as "the method mine".
         wanted: The names of the arguments that it receives by keyword.
+        pending: Those of them that have no default, and that only a design can make axes.
     """
 
     role: str
     function: Callable[..., Any]
     wanted: tuple[str, ...]
+    pending: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, role: str, function: Any, leading: tuple[str, ...], known: Collection[str]) -> "OwnFunction":
-        """Check that the function takes the `leading` arguments, and needs no others but the `known` ones."""
+    def of(
+        cls, role: str, function: Any, leading: tuple[str, ...], known: Collection[str], *, more: bool = False
+    ) -> "OwnFunction":
+        """Check that the function takes the `leading` arguments, and needs no others but the `known` ones.
+
+        With `more`, a design may add axes, so other arguments are left to `require`.
+        """
         if not callable(function):
             raise InputError(f"{role} must be a function, not {function!r:.60}")
         try:
@@ -41,7 +48,7 @@ class OwnFunction:
             ) from None
         except TypeError:
             raise InputError(f"{role} must start with the arguments ({', '.join(leading)})") from None
-        wanted = []
+        wanted, pending = [], []
         for name, parameter in signature.parameters.items():
             if name in taken or parameter.kind is parameter.VAR_POSITIONAL:
                 continue
@@ -50,14 +57,25 @@ class OwnFunction:
                 wanted += [axis for axis in known if axis not in named]
             elif python_name(name) in known:
                 wanted.append(name)
+            elif more and name != "size":
+                wanted.append(name)
+                if parameter.default is parameter.empty:
+                    pending.append(name)
             elif parameter.default is parameter.empty:
                 raise unknown(f"argument of {role}", name, map(config_name, known))
-        return cls(role, function, tuple(wanted))
+        return cls(role, function, tuple(wanted), tuple(pending))
+
+    def require(self, known: Collection[str]) -> None:
+        """Refuse a `pending` argument that is none of the design's axes."""
+        for name in self.pending:
+            if name not in known:
+                raise unknown(f"argument of {self.role}", name, map(config_name, known))
 
     def bound(self, *settings: Settings, **supplied: Any) -> Callable[..., Any]:
         """The function, given those of the settings and the `supplied` values that it names."""
         offered = {name: value for each in settings for name, value in values(each).items()} | supplied
-        return partial(self.function, **{name: offered[python_name(name)] for name in self.wanted})
+        names = [name for name in self.wanted if python_name(name) in offered]
+        return partial(self.function, **{name: offered[python_name(name)] for name in names})
 
 
 @dataclass(frozen=True)
@@ -94,8 +112,12 @@ class Scoring:
         self, method: OwnFunction, data: Any, cell: Any, arm: Any, place: int | None, rng: Any, **size: int
     ) -> dict[str, Any]:
         found = method.bound(cell, arm, rng=rng, **size)(self.sample(data, cell, place))
-        if not isinstance(found, Mapping):
-            raise TypeError(f"{method.role} returned {type(found).__name__}, not a dict of results")
+        if not isinstance(found, Mapping) or not found:
+            what = "an empty dict" if isinstance(found, Mapping) else type(found).__name__
+            example = next(iter([*self.estimates, *self.columns]))
+            raise TypeError(
+                f'{method.role} returned {what}, not a dict of results such as {{"{example}": ...}}'
+            )
         found = dict(found)
         of_arm = {"arm": arm} if self._score_takes_arm else {}
         scored = self.score(found, data, cell, place, **of_arm)

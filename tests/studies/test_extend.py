@@ -128,6 +128,29 @@ def test_an_added_estimator_of_a_structural_model_is_judged_by_parameter(run):
     assert mine == pytest.approx(ours, abs=1e-6)
 
 
+def test_an_added_method_receives_the_values_that_a_population_names(run):
+    def oracle(sample, b, c=0.0, offset=1.0):
+        return {"estimate": {"y~x": b + c + offset}}
+
+    grid = {
+        "population": "y ~ b*x + c*z",
+        "model": "y ~ x + z",
+        "b": [0.2, 0.4],
+        "c": 0.5,
+        "method": "oracle",
+    }
+    summary = run(extend("sem", methods={"oracle": oracle}), grid, replicates=1).summary
+    assert summary.query("measure == 'bias'")["estimate"].tolist() == pytest.approx([1.5, 1.5])
+    with pytest.raises(InputError, match="unknown argument of the method oracle 'slope'"):
+        run(extend("sem", methods={"oracle": lambda sample, slope: {}}), grid)
+
+
+def test_a_method_that_returns_nothing_fails_and_says_so(run):
+    study = extend("identifiability", methods={"silent": lambda sample: {}})
+    (error,) = run(study, {"n": 6, "k": 1, "N": 50, "method": "silent"}, 2).rows()["error"].unique()
+    assert 'returned an empty dict, not a dict of results such as {"certified": ...}' in error
+
+
 def test_least_squares_by_hand_matches_ours_in_an_own_population(run):
     def by_hand(sample):
         fitted = np.linalg.lstsq(np.column_stack([np.ones(sample.n_obs), sample.x]), sample.y)[0]
