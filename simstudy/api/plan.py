@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,8 +26,8 @@ from simstudy.errors import InputError, Problems, option, unknown
 from simstudy.summary import declared
 from simstudy.summary.measure import Measure
 
-SAMPLE_SIZES = ("N", "n", "sample_size")
-"""The names by which an axis is taken for the sample size, in order of preference."""
+_SAMPLE_SIZES = ("N", "n", "sample_size")  # the first of these that a study has is its sample size
+_VARIANCE = re.compile(r"(.+)~~\1(\.g\d+)?")  # as lavaan names one
 
 
 def plan(
@@ -48,11 +49,12 @@ def plan(
     Args:
         design: As for `simstudy.run`, and so are `overrides` and `settings`. Its `replicates` is the most
             spent on one level, so that more of them narrow the interval.
-        power: The rate to reach, 0.8 by default. A failed replicate counts as a miss.
+        power: The rate to reach, 0.8 by default. A replicate that fails or has no value counts as a miss.
         target: In place of `power`, the value of any measure to reach. Failed replicates are left out.
         limit: The largest level to try. A negative limit searches a real-valued axis downwards from 0.
         measure: The measure's name: by default `power`, or else the study's first rate with no nominal value.
-        parameter: For a measure with parameters, the one to plan for, or several. By default, each in turn.
+        parameter: For a measure with parameters, the one to plan for, or several. By default, each in
+            turn, apart from the power of a variance such as `x~~x`.
         axis: The axis to solve along, whose levels are whole or real numbers. By default it is the
             sample size: `N`, or else `n` or `sample_size`.
         progress: Whether to show a progress bar on standard error.
@@ -92,6 +94,10 @@ def plan(
         ]
         if parameter:
             searches = _of_parameters(searches, [parameter] if isinstance(parameter, str) else parameter)
+        elif goal.is_power:  # nobody tests that a variance is 0, and its search ends among fits that fail
+            searches = [
+                each for each in searches if not _VARIANCE.fullmatch(each[1].parameter or "")
+            ] or searches
         answers = run_searches([search for _, search in searches], columns, pool, progress)
     table = _table(base, searches, answers)
     table.attrs["given"] = [python_name(name) for grid in config["grid"] for name in grid]
@@ -99,7 +105,7 @@ def plan(
 
 
 def _sample_size_axis(study: Study) -> str:
-    return next((name for name in SAMPLE_SIZES if python_name(name) in study.axes), "N")
+    return next((name for name in _SAMPLE_SIZES if python_name(name) in study.axes), "N")
 
 
 def _check_keywords(settings: Mapping[str, Any]) -> None:

@@ -142,7 +142,10 @@ class Search:
         first_error = rows["error"][0].as_py() or f"{self.parameter} is NaN"
         self.errors[point] = first_error if failed == len(rows) else None
         if count and goal.measure.is_rate:
-            trials = count + failed if goal.is_power else count
+            trials = count
+            if goal.is_power:  # what gave no value, such as a fit that did not converge, found no effect
+                is_of_some_rows = goal.measure.where or goal.measure.conditions or goal.measure.complete
+                trials = count + failed if is_of_some_rows else len(rows)
             return crossing.rate_trial(round(estimate * count), trials, goal.target, last=last)
         if count and math.isfinite(estimate + error):
             return crossing.estimate_trial(estimate, error, goal.target, last=last)

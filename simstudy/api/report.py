@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from simstudy.api.preparing import prepare
 from simstudy.errors import InputError, checked_keywords, unknown
 from simstudy.reporting.page import FORMATS, write_report
 from simstudy.reporting.selection import Choices
@@ -77,6 +76,8 @@ class _Unfinished(Run):
 
     @cached_property
     def summary(self) -> pd.DataFrame:
+        from simstudy.api.preparing import prepare  # a finished run's report need not wait for it
+
         folder = self.folder
         try:
             design, _ = prepare(self.path, (), {})

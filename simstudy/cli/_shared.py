@@ -98,7 +98,7 @@ weights_option = click.option(
     "--weights", metavar="COL", help="The column of sampling weights, or none.  [default: an SPSS file's own]"
 )
 cluster_option = click.option("--cluster", metavar="COL", help="The column that names each row's cluster.")
-model_option = click.option("--model", metavar="FILE|TEXT", help="A confirmatory model in lavaan's syntax.")
+model_option = click.option("--model", metavar="FILE|TEXT", help="A model in lavaan's syntax.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

@@ -35,7 +35,7 @@ def command(
     study: Path | None,
     as_json: bool,
 ) -> None:
-    """Regenerate one replicate: its data, its results, and the traceback if it failed.
+    """Compute one replicate again, with its data and any traceback.
 
     \b
         simstudy replay runs/mine N=100 method=welch --replicate 17

@@ -27,7 +27,7 @@ _MOST_PRINTED = 2000  # entries of a table
 def command(
     run: Path, formats: list[str] | None, where: tuple[str, ...], to: Path | None, **asked: Any
 ) -> None:
-    """Write a run's report, and save its figures and tables for a paper.
+    """Write a run's report, and its figures and tables for a paper.
 
     \b
         simstudy report runs/mine --measures bias,coverage --rows N,method --formats tex
@@ -47,7 +47,7 @@ def command(
     if choices.lays_out_table and (found := [*views(opened, choices).values()]):
         table = tables.every_value(found, choices.rows, choices.columns)
         if table.size <= _MOST_PRINTED:
-            click.echo(f"{table_caption(found)}\n{console.text(table)}")
+            click.echo(f"{console.wrapped(table_caption(found))}\n{console.text(table)}")
     click.echo("\n".join([*console.cautions(opened), f"Wrote {page}"]))
     if formats:
         folder = export_folder(opened, choices, to)

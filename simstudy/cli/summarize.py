@@ -41,7 +41,11 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Measure bias, MSE, coverage and more in any table of estimates, with Monte Carlo errors."""
+    """Measure bias, MSE and coverage in any table of estimates.
+
+    \b
+        simstudy summarize estimates.csv --estimate est --se se --true 0.5 --by method
+    """
     from simstudy.api.summarize import summarize
     from simstudy.data.names import matches
     from simstudy.files import write_table

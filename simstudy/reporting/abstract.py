@@ -5,6 +5,7 @@ Arms are compared at one α, and only on the cells that they all have.
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from simstudy.reporting.view import FAILED, View
 from simstudy.summary.grouping import codes
 from simstudy.summary.measure import TARGETS
 
-_MOST_ARMS, _MOST_COLUMNS, _MOST_ROWS = 12, 10, 4
+_MOST_ROWS, _MOST_COLUMNS = 12, 10
+_MOST_LEVELS = 4  # of an axis by which the sample sizes are tabulated
 _SMALL = 18  # rows, up to which a design's main measure is listed in full
 _MANY_FAILURES = 0.05  # of one cell's replicates, beyond which the abstract warns of them
 
@@ -41,9 +43,9 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     held = [Paragraph(_level(view)) for view in levels_of_note(found)]
     if len(main.with_lost(main.lines)) == 1:
         return [Paragraph(f"{main.heading}: {tables.value(main, 0)}."), *held]
-    listed = (
-        [Paragraph(f"{main.heading}, with Monte Carlo errors:", by_main_axis(main))] if is_small(main) else []
-    )
+    listed = []
+    if _is_small(main):
+        listed.append(Paragraph(f"{main.heading}, with Monte Carlo errors:", _by_main_axis(main)))
     finite = main.only(np.isfinite(main.lines["estimate"]))
     if finite.lines.empty:
         return [*listed, *_gaps(main), *held]
@@ -56,14 +58,13 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     answer = [*([Paragraph(" ".join(sentences))] if sentences else []), *_gaps(main)]
     if listed:
         return [*listed, *answer, *held]
-    shares = variance_shares(view)
-    return [
-        *answer,
-        _comparison(view, everywhere) if view.methods or not view.is_scattered else _range(view),
-        *_needs(view, best),
-        *held,
-        *([Paragraph(_explained(view, shares))] if len(shares) > 1 else []),
-    ]
+    has_parameters = "parameter" in view.axes
+    if view.methods or not (view.is_scattered or has_parameters):
+        answer.append(_comparison(view, everywhere))
+    elif not has_parameters:
+        answer.append(_range(view))
+    answer += [_by_parameter(everywhere, best)] if has_parameters else _needs(view, best)
+    return [*answer, *held, *_explained(view)]
 
 
 def levels_of_note(found: Mapping[str, View]) -> list[View]:
@@ -71,15 +72,15 @@ def levels_of_note(found: Mapping[str, View]) -> list[View]:
     return [view for view in found.values() if view.is_level][:3]
 
 
-def is_small(view: View) -> bool:
-    """Whether `by_main_axis` fits a screen."""
+def _is_small(view: View) -> bool:
+    """Whether `_by_main_axis` fits a screen."""
     if not _goes_across(view):
         return len(view.lines) <= _SMALL
     rows = codes(view.lines, [*view.other_axes, *view.methods]).max() + 1
     return rows <= _SMALL and view.lines[view.along].nunique() <= 6
 
 
-def by_main_axis(view: View) -> pd.DataFrame:
+def _by_main_axis(view: View) -> pd.DataFrame:
     """Every value, with the methods down, and the main axis across unless that would leave mostly gaps."""
     if _goes_across(view):
         return tables.every_value([view], [*view.other_axes, *view.methods], [str(view.along)])
@@ -114,8 +115,6 @@ def _sums_of_squares(view: View) -> pd.Series:
 
 def _reach(view: View, best: str) -> Iterator[str]:
     """Where the best arm reaches the target power, and where the neediest arm does."""
-    if "parameter" in view.other_axes:  # a median over different parameters is nobody's sample size
-        return
     if not has_thresholds(view) or best not in (medians := _medians(view)):
         return
     own = thresholds(view).groupby(view.arm).get_group(best)
@@ -163,12 +162,31 @@ def _under(arms: pd.Series) -> str:
 
 
 def _comparison(view: View, everywhere: View) -> Paragraph:
-    """A row for each arm, the best first, with its means along the main axis.
+    """A row for each arm, the best first. `view` is the part of `everywhere` that the arms share."""
+    arms, which = ranking.means(view).index, ""
+    if view.cell_count < everywhere.cell_count:
+        which += " in the cells that all methods share"
+    if len(arms) > _MOST_ROWS:
+        which += f", for the first {_MOST_ROWS} of {len(arms):,} methods"
+    return _means_along(view, arms[:_MOST_ROWS], which)
 
-    `view` is the part of `everywhere` that the arms share.
-    """
+
+def _by_parameter(view: View, arm: str) -> Paragraph:
+    """A row for each parameter under one arm, the worst first."""
+    axes = [name for name in view.all_axes if name != "parameter"]
+    view = replace(view.only(view.arm == arm), all_axes=axes, all_methods=["parameter"])
+    names = (
+        view.badness.groupby(view.arm, sort=False).mean().sort_values(ascending=False, kind="stable").index
+    )
+    which = f", for {quoted([arm])}" if arm else ""
+    if len(names) > _MOST_ROWS:
+        which += f", in the {_MOST_ROWS} {'worst' if view.fault else 'highest'} of {len(names):,} parameters"
+    return _means_along(view, names[:_MOST_ROWS], which)
+
+
+def _means_along(view: View, arms: pd.Index, which: str) -> Paragraph:
+    """A row for each of these arms, with its means along the main axis. `which` joins the table's title."""
     ranked = ranking.means(view)
-    arms = ranked.index[:_MOST_ARMS]
     style = "z#.3g" if not view.measure["is_rate"] else ".2f" if ranked.max() > 0.2 else ".3f"
     written = ("{:" + style + "}").format
     table = pd.DataFrame({"": arms}, arms)
@@ -188,13 +206,10 @@ def _comparison(view: View, everywhere: View) -> Paragraph:
     text = view.heading
     if view.other_axes:
         text += f", averaged over {', '.join(map(config_name, view.other_axes))}"
-    if view.cell_count < everywhere.cell_count:
-        text += " in shared cells"
-    if len(arms) < len(ranked):
-        text += f", for the first {len(arms)} of {len(ranked):,} arms"
+    text += which
     across = [view.along] if view.along and whole else []
     if (largest := (whole or view).errors_of_means([*view.methods, *across]).max()) > 0:
-        text += f"; MCSE ≤ {largest:.2g}"
+        text += f", with Monte Carlo errors up to {largest:.2g}"
     if whole and whole.cell_count < view.cell_count:
         axis = config_name(str(view.along))
         text += f". The columns for {axis} use only the settings that have every {axis}"
@@ -225,7 +240,7 @@ def _needs(view: View, best: str) -> Iterator[Paragraph]:
     lines = view.lines.loc[own.index]
     by_effect = [name for name in _sums_of_squares(view).index if name in view.other_axes]
     counts = {name: lines[name].nunique(dropna=False) for name in by_effect}
-    names = [name for name, count in counts.items() if 1 < count <= _MOST_ROWS][:2]
+    names = [name for name, count in counts.items() if 1 < count <= _MOST_LEVELS][:2]
     if not names:
         return
     names.sort(key=lambda name: -counts[name])
@@ -242,13 +257,15 @@ def _needs(view: View, best: str) -> Iterator[Paragraph]:
 
 def _level(view: View) -> str:
     """Whether a measure kept to its target, and its worst cell."""
-    worst, aim = view.badness.idxmax(), tables.aim(view)
+    worst, aim = view.worst, tables.aim(view)
     value = tables.formatted(view.lines.loc[worst], rate=view.measure["is_rate"], interval=False)
     for name in map(view.measure.get, TARGETS):
         if isinstance(name, str):
             value += f" at {config_name(name)}={shown(view.lines[name][worst])}"
     if not view.off.any():
-        return f"{view.capitalised} held ({aim}) in every cell, up to chance: the worst is {value}."
+        return (
+            f"{view.capitalised} held ({aim}) in every cell, within Monte Carlo error: the worst is {value}."
+        )
     missed = f"{view.off.sum():,} of {counted(len(view.lines), 'value')}{_under(view.arm[view.off])}"
     return (
         f"{view.capitalised} MISSED its nominal value ({aim}) in {missed}. "
@@ -256,7 +273,9 @@ def _level(view: View) -> str:
     )
 
 
-def _explained(view: View, shares: pd.Series) -> str:
-    largest = shares[shares >= min(0.01, shares.max())].head(5)
-    parts = ", ".join(f"{config_name(name)} {share:.0%}" for name, share in largest.items())
-    return f"Share of the variation in {view.title} that each axis explains: {parts}."
+def _explained(view: View) -> Iterator[Paragraph]:
+    shares = variance_shares(view)
+    if len(shares) > 1:
+        largest = shares[shares >= min(0.01, shares.max())].head(5)
+        parts = ", ".join(f"{config_name(name)} {share:.0%}" for name, share in largest.items())
+        yield Paragraph(f"Share of the variation in {view.title} that each axis explains: {parts}.")

@@ -24,7 +24,7 @@ def render(run: Run) -> str:
     """The answer for the main measure, then a line for each measure that it does not mention."""
     found, parts = views(run), []
     for paragraph, table in abstract(found):
-        parts.append(_wrapped(paragraph) if table is None else f"\n{_wrapped(paragraph)}\n{text(table)}\n")
+        parts.append(wrapped(paragraph) if table is None else f"\n{wrapped(paragraph)}\n{text(table)}\n")
     told = [view.name for view in levels_of_note(found)]
     others = [view for view in [*found.values()][1:] if view.name not in told]
     if aimed := [view for view in others if view.nominal is not None]:
@@ -33,11 +33,11 @@ def render(run: Run) -> str:
     if rest := [view for view in others if view.nominal is None]:
         parts.append(f"\nOther measures, over all cells:\n{text(tables.ranges(rest))}\n")
     if missed := [view for view in [*[*found.values()][:1], *others] if view.off.any()]:
-        parts.append("A value is 'off', or has a *, if it misses its nominal value by more than chance.")
+        parts.append("A miss, or a *, is a value further from its nominal one than chance explains.")
         if means := [view.name for view in missed if view.measure["kind"] == "mean" and not view.is_bounded]:
             advice = f"If the nominal value of {listing(means)} is a bound, give it as at_most or at_least."
-            parts.append(_wrapped(advice))
-    parts += [_wrapped(note) for note in (*cautions(run), timing(run), failures(run.summary)) if note]
+            parts.append(wrapped(advice))
+    parts += [wrapped(note) for note in (*cautions(run), timing(run), failures(run.summary)) if note]
     return "\n".join(parts).replace("\n\n\n", "\n\n").strip("\n")
 
 
@@ -76,13 +76,13 @@ def failures(summary: pd.DataFrame) -> str:
     if failed:
         sentences.append(
             f"{failed:,.0f} of {counted(total, 'row')} failed and are left out of the measures: "
-            f"up to {_worst_share(lines)} in one cell and arm."
+            f"up to {_worst_share(lines)} in one cell and method."
         )
     if len(alone):
         times, names = counted(int(alone["estimate"].sum()), "time"), listing(alone["parameter"].unique(), 6)
         sentences.append(
             f"A parameter had a NaN {times}, and is left out of those replicates: "
-            f"up to {_worst_share(alone)} in one cell and arm ({names})."
+            f"up to {_worst_share(alone)} in one cell and method ({names})."
         )
     return " ".join(sentences) or f"No failures in {counted(total, 'row')}."
 
@@ -97,9 +97,12 @@ def estimates(table: pd.DataFrame) -> str:
     table = table.iloc[np.argsort(pd.factorize(table["measure"])[0], kind="stable")]
     values = [tables.formatted(line) for line in table.drop(columns=keys).itertuples()]
     shown_table = table[["measure", *keys]].astype(object).map(shown)
-    shown_table["measure"] = shown_table["measure"].mask(shown_table["measure"].duplicated(), "")
+    names = shown_table["measure"]
+    shown_table["measure"] = names.map(lambda name: measure_label(name, name)).mask(names.duplicated(), "")
     counts = table["replicates"].map(str).to_numpy()
-    return text(shown_table.assign(**{"estimate (MCSE) [95% interval]": values, "replicates": counts}))
+    return text(
+        shown_table.assign(**{"estimate (Monte Carlo error) [95% interval]": values, "replicates": counts})
+    )
 
 
 def planned(table: pd.DataFrame, axis: str, measure: str, target: float, given: list[str]) -> str:
@@ -122,7 +125,7 @@ def planned(table: pd.DataFrame, axis: str, measure: str, target: float, given: 
     if levels := labelled(design.head(1), fixed).iloc[0]:
         heading += f" ({levels})"
     body = design[varying(design, list(design.columns))].astype(object).map(shown).rename(columns=config_name)
-    return f"{_wrapped(heading)}:\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"
+    return f"{wrapped(heading)}:\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"
 
 
 def _level(value: Any) -> str:
@@ -130,11 +133,18 @@ def _level(value: Any) -> str:
 
 
 def text(table: pd.DataFrame) -> str:
-    """A table of text, aligned and indented."""
-    return indent(aligned(table, index=False), "  ")
+    """A table of text, aligned and indented. One from `every_value` that is too wide is set in parts."""
+    labels = table.attrs.get("labels", table.shape[1])
+    widths = [2 + max(map(len, [str(name), *map(str, column)])) for name, column in table.items()]
+    parts = [list(range(min(labels + 1, len(widths))))]
+    for place in range(labels + 1, len(widths)):
+        if sum(widths[each] for each in (*parts[-1], place)) > _WIDTH:
+            parts.append(list(range(labels)))
+        parts[-1].append(place)
+    return "\n\n".join(indent(aligned(table.iloc[:, part], index=False), "  ") for part in parts)
 
 
-def _wrapped(paragraph: str) -> str:
+def wrapped(paragraph: str) -> str:
     """Wrap to the width, with any control characters of a label spelt out."""
     printable = "".join(each if each.isprintable() else repr(each)[1:-1] for each in paragraph)
     return fill(printable, _WIDTH, subsequent_indent="  ")

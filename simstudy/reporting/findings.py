@@ -33,7 +33,7 @@ def finding(view: View) -> str:
         )
         return f"{tables.value(view, 0)}.{verdict if view.nominal is not None else ''}"
     if view.nominal is None and view.lines["estimate"].nunique() == 1:
-        return f"It is {view.lines['estimate'][0]:z.4g} in every cell, for every arm that has it."
+        return f"It is {view.lines['estimate'][0]:z.4g} in every cell, for every method that has it."
     first = _ranking(view) if view.nominal is None else _verdict(view)
     return f"{first} {_extremes(view)}".strip()
 
@@ -56,10 +56,10 @@ def _ranking(view: View) -> str:
         return ""
     found = tables.arm_means(view)
     means, errors = found["estimate"], found["mcse"]
-    where = f"Averaged over the {counted(few.lines['cell_id'].nunique(), 'cell')} that the arms share"
+    where = f"Averaged over the {counted(few.lines['cell_id'].nunique(), 'cell')} that the methods share"
     where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
     if means.nunique() < 2:
-        return f"{where}, it is {means.iloc[0]:z.3g} for every arm."
+        return f"{where}, it is {means.iloc[0]:z.3g} for every method."
     high, low = (
         f"“{arm}”, {tables.with_error(means[arm], errors[arm])}" for arm in (means.idxmax(), means.idxmin())
     )
@@ -74,5 +74,5 @@ def _extremes(view: View) -> str:
     if view.nominal is None:
         style = ".3f" if view.measure["is_rate"] else "z.3g"
         return f"It ranges from {estimates.min():{style}} to {estimates.max():{style}}."
-    worst, beside = view.badness.idxmax(), "" if np.ptp(view.nominal) == 0 else ", beside its nominal one,"
+    worst, beside = view.worst, "" if np.ptp(view.nominal) == 0 else ", beside its nominal one,"
     return f"The worst value{beside} is {tables.value(view, worst)}, for {tables.place(view, worst, ' at ')}."

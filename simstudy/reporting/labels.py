@@ -11,7 +11,8 @@ from simstudy.engine.design.axes import config_name
 from simstudy.errors import listing
 from simstudy.summary.grouping import codes
 
-_SPELLINGS = {word.lower(): word for word in ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "Rand")}
+_ABBREVIATIONS = ("SE", "SD", "MSE", "RMSE", "AIC", "BIC", "FDR", "RMSEA", "CFI", "TLI", "SRMR")
+_SPELLINGS = {word.lower(): word for word in (*_ABBREVIATIONS, "Rand")}
 
 
 def measure_label(name: str, kind: str = "", reference: Mapping[str, Any] | None = None) -> str:

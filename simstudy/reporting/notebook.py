@@ -3,7 +3,8 @@
 from itertools import islice
 
 from simstudy.reporting.figures import plots
-from simstudy.reporting.page import drawing, drawn, findings_of, rendered
+from simstudy.reporting.figures.rendering import drawn
+from simstudy.reporting.page import findings_of, rendered
 from simstudy.reporting.selection import EVERYTHING, views
 from simstudy.summary.run import Run
 
@@ -15,8 +16,7 @@ def as_html(run: Run) -> str:
     every = (
         plot for i, view in enumerate(found.values()) for plot in plots(run, view, EVERYTHING, main=i == 0)
     )
-    with drawing():
-        figures = [drawn(plot) for plot in islice(every, _FIGURES)]
+    figures = [drawn(plot) for plot in islice(every, _FIGURES)]
     return rendered(
         "notebook.html.jinja", path=run.path, figures=figures, **findings_of(run, found, run.summary)
     )

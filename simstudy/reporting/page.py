@@ -1,18 +1,13 @@
 """A run's report: one self-contained HTML page, and its figures and tables as files."""
 
-import base64
-import io
 import re
 import shlex
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
 import pandas as pd
 import yaml
 
@@ -24,7 +19,8 @@ from simstudy.errors import counted, listing
 from simstudy.files import writing
 from simstudy.reporting import console, tables
 from simstudy.reporting.abstract import abstract
-from simstudy.reporting.figures import Plot, plots
+from simstudy.reporting.figures import plots
+from simstudy.reporting.figures.rendering import drawn
 from simstudy.reporting.findings import findings
 from simstudy.reporting.labels import labelled, levels_of, varying
 from simstudy.reporting.selection import EVERYTHING, Choices, selected, views
@@ -46,12 +42,13 @@ def write_report(
     page = (run.path if choices == EVERYTHING and run.finished and not to else folder) / "report.html"
     captions = _save_tables(found, choices, [f for f in formats if f".{f}" in writing.FORMATS], folder)
     figures: list[dict[str, Any]] = []
-    with drawing():
-        for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
-            for plot in plots(run, view, choices, main=i == 0) if formats or len(figures) < _FIGURES else []:
-                paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
-                figures.append(drawn(plot, paths))
-                captions |= {path.stem: plot.caption for path in paths}
+    for i, (stem, view) in enumerate(zip(_stems(found), found.values(), strict=True)):
+        if len(figures) >= _FIGURES and not formats:
+            break
+        for plot in plots(run, view, choices, main=i == 0):
+            paths = [folder / f"{stem}-{plot.kind}.{f}" for f in formats if f".{f}" in style.FORMATS]
+            figures.append(drawn(plot, paths))
+            captions |= {path.stem: plot.caption for path in paths}
     if captions:
         mark = "" if run.finished else "Unfinished run. "
         marked = [(name, mark + text) for name, text in captions.items()]
@@ -76,11 +73,8 @@ def _save_tables(
     for stem, its_views in parts.items():
         for suffix in formats:
             if stem == "table" or suffix in ("md", "tex"):
-                numbers = suffix not in ("md", "tex")
-                layout = its_views, choices.rows, choices.columns
-                table = tables.every_value(
-                    *layout, numbers=numbers, worded=not numbers, grouped=suffix == "tex"
-                )
+                options = {"numbers": suffix not in ("md", "tex"), "grouped": suffix == "tex"}
+                table = tables.every_value(its_views, choices.rows, choices.columns, **options)
             else:
                 table = _long_table(its_views[0])
             writing.write_table(table, folder / f"{stem}.{suffix}")
@@ -131,37 +125,14 @@ def _stems(names: Iterable[str]) -> list[str]:
     return stems
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
-    """Draw alike whatever the user's settings are. Text stays text in SVG, so a browser finds any glyph."""
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "simstudy", "text.usetex": False}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", style.MISSING_GLYPH)
-        yield
-
-
-def drawn(plot: Plot, paths: Sequence[Path] = ()) -> dict[str, Any]:
-    """A figure as a page holds it. It is saved to the `paths` too."""
-    figure, svg = plot.draw(), io.BytesIO()
-    figure.get_layout_engine().execute(figure)
-    figure.set_layout_engine(None)  # or each saving would lay it out and draw it an extra time
-    figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-    for path in paths:
-        style.save(figure, path)
-    return {"caption": plot.caption, "svg": base64.b64encode(svg.getvalue()).decode()}
-
-
 def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choices: Choices) -> str:
     where, every = choices.where, [*found.values()]
     manifest, design = run.folder.manifest, selected(run, run.design, where)
     summary = selected(run, run.summary, where)
-    laid_out = (
-        tables.every_value(every, choices.rows, choices.columns, worded=True)
-        if choices.lays_out_table and every
-        else None
-    )
+    laid_out = None
+    if choices.lays_out_table and every:
+        table = tables.every_value(every, choices.rows, choices.columns)
+        laid_out = (table_caption(every), table) if table.size <= _TABLE_VALUES else None
     config = (run.path / "config.yaml").read_text("utf-8")
     return rendered(
         "report.html.jinja",
@@ -169,7 +140,7 @@ def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choic
         size=_size(design),
         where="; ".join(f"{config_name(name)} = {_levels(summary, name)}" for name in where),
         **findings_of(run, found, summary),
-        laid_out=laid_out is not None and laid_out.size <= _TABLE_VALUES and (table_caption(every), laid_out),
+        laid_out=laid_out,
         design=_design(run, design),
         figures=figures[:_FIGURES],
         tables=list(_tables(found.values())),
@@ -215,7 +186,7 @@ def _size(design: pd.DataFrame) -> str:
     if counts.min() < counts.max():
         each = f"{counts.min():,} to {each}"
     cells = counted(design["cell_id"].nunique(), "cell")
-    return f"{cells}, {counted(design['arm_id'].nunique(), 'arm')}, {each} of each"
+    return f"{cells}, {counted(design['arm_id'].nunique(), 'method')}, {each} of each"
 
 
 def _levels(design: pd.DataFrame, name: str) -> str:
@@ -238,7 +209,7 @@ def _tables(found: Iterable[View]) -> Iterator[tuple[View, pd.DataFrame | None, 
     for view in found:
         cells, arms = view.cell_count, view.arm.nunique()
         size = cells * (arms + len(view.axes))
-        full = tables.every_value([view], worded=True) if size <= room and arms <= _TABLE_ARMS else None
+        full = tables.every_value([view]) if size <= room and arms <= _TABLE_ARMS else None
         room -= 0 if full is None else size
         yield view, tables.by_arm(view, _TABLE_ARMS) if cells > 1 or full is None else None, full
 

@@ -41,9 +41,8 @@ def disqualified(view: View, levels: list[View]) -> dict[str, str]:
 def verdict(view: View, levels: list[View]) -> Iterator[str]:
     """Sentences that name the best arm, its close rivals, and any reason to doubt it."""
     ranked = means(view)
-    is_limit = (
-        view.is_level and view.fault != "far" and not view.is_power
-    )  # a size is no better for being low
+    # A size is no better for being low.
+    is_limit = view.is_level and view.fault != "far" and not view.is_power
     if ranked.nunique() < 2 or is_limit or view.measure["kind"] == "distribution":
         return
     first, best = ranked.index[0], recommended(view, levels)
@@ -105,7 +104,9 @@ def _missed(view: View, levels: list[View], *, only_bounds: bool = False) -> dic
         off = level.off
         if only_bounds and not level.is_bounded:
             off = off & (level.lines["estimate"] > level.nominal)
+        if not off.any():
+            continue
         names = [name for name in view.all_methods if name in level.all_methods]
-        is_off = labelled(view.lines, names).isin(labelled(level.lines, names)[off])
+        is_off = labelled(view.lines, names).isin(labelled(level.lines[off], names))
         missed |= dict.fromkeys(view.arm[is_off], level.title)
     return missed

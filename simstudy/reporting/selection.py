@@ -92,6 +92,8 @@ def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
     axes, methods = axes_of(run), run.methods
     levels = {name: _levels(run, name) for name in axes + methods}
     summary = _with_failures(run, selected(run, run.summary, choices.where))
+    # Python's strings make the many small selections that follow quicker than Arrow's do.
+    summary = summary.astype({name: object for name in summary if summary[name].dtype.kind == "O"})
     by_name = dict(list(summary.groupby("measure")))
     described = _described(run)
     if choices.measures:
@@ -112,9 +114,10 @@ def views(run: Run, choices: Choices = EVERYTHING) -> dict[str, View]:
             pooled = [axis for axis in measure.get("over", ()) if lines[axis].isna().all()]
             own = [[axis for axis in names if axis not in pooled] for names in (axes, methods)]
             lost = None if pooled else _lost(failures_of(summary), lines[keep])
-            found[name] = _averaged(
-                View(measure, lines, own[0], own[1], levels, lost=lost).only(keep), choices
-            )
+            if pooled:
+                lines = _with_pooled_failures(lines, failures_of(summary), [*own[0], *own[1]])
+            view = View(measure, lines, own[0], own[1], levels, lost=lost)
+            found[name] = _averaged(view.only(keep), choices)
     if choices.measures and not found:
         raise InputError(f"no cell chosen has a value of {listing(choices.measures)}")
     return found
@@ -206,6 +209,13 @@ def _with_failures(run: Run, summary: pd.DataFrame) -> pd.DataFrame:
         unit = codes(summary, ["cell_id", *run.methods, "parameter"])
         failed += np.bincount(unit, counts.where(is_alone, 0))[unit]
     return summary.assign(**{FAILED: failed.astype(int)})
+
+
+def _with_pooled_failures(lines: pd.DataFrame, counts: pd.DataFrame, kept: Sequence[str]) -> pd.DataFrame:
+    """Give each line of a measure that is `over` some axes the failures of all the rows that it pools."""
+    group = codes(pd.concat([lines, counts]), [name for name in kept if counts[name].notna().any()])
+    own, others = np.split(group, [len(lines)])
+    return lines.assign(**{FAILED: np.bincount(others, counts["estimate"], group.max() + 1)[own].astype(int)})
 
 
 def _averaged(view: View, choices: Choices) -> View:

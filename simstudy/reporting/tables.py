@@ -57,7 +57,6 @@ def every_value(
     interval: bool = False,
     numbers: bool = False,
     grouped: bool = False,
-    worded: bool = False,
 ) -> pd.DataFrame:
     """Lay out all values of these measures, and beside them the number that `failed` if any did.
 
@@ -65,10 +64,10 @@ def every_value(
     all else goes down. Given neither, there is a row for each cell and a column for each measure and arm.
     Entries are text, `estimate (MCSE)`. With `numbers` they are unrounded, and errors get their own columns.
     With `grouped`, columns that run over several axes get two rows of names: the first axis, and the others.
-    With `worded`, measures go by their labels. The table's `attrs["labels"]` counts its columns of levels.
+    Measures go by their labels, or with `numbers` by name. `attrs["labels"]` counts the columns of levels.
     """
     keys = list(dict.fromkeys(name for view in views for name in (*view.all_axes, *view.all_methods)))
-    lines = pd.concat([_texts(view, interval, worded) for view in views], ignore_index=True).reindex(
+    lines = pd.concat([_texts(view, interval, not numbers) for view in views], ignore_index=True).reindex(
         columns=[*keys, "measure", _TEXT, "estimate", "mcse", FAILED]
     )
     arms = [name for name in keys if any(name in view.all_methods for view in views)]
@@ -141,7 +140,7 @@ def by_arm(view: View, most: int | None = None) -> pd.DataFrame:
     for arm in worst.index[worst.index.isin(extreme)]:
         row = {"": arm, "cells": f"{means['size'][arm]:,}", "mean": f"{means['mean'][arm]:{style}}"}
         if view.nominal is not None:
-            row |= {"off": f"{off[arm]:,}", "worst": value(view, worst[arm]), "at": cell[worst[arm]]}
+            row |= {"misses": f"{off[arm]:,}", "worst": value(view, worst[arm]), "at": cell[worst[arm]]}
         else:
             row |= {"lowest": value(view, lowest[arm]), "highest": value(view, highest[arm])}
         rows.append(row)
@@ -153,11 +152,12 @@ def worst_cells(views: Sequence[View]) -> pd.DataFrame:
     """For each of some measures that have a target, how many values miss it, and the furthest from it."""
     rows = []
     for view in views:
-        worst = view.badness.idxmax()
         is_constant = len(view.lines) > 1 and view.lines["estimate"].nunique() == 1
-        where = "every cell" if is_constant else place(view, worst)
-        rows.append([view.name, f"{view.off.sum():,}", value(view, worst), where])
-    table = pd.DataFrame(rows, columns=["", "off", "worst", "at"])
+        where = "every cell" if is_constant else place(view, view.worst)
+        rows.append(
+            [view.title, f"{view.off.sum():,} of {len(view.lines):,}", value(view, view.worst), where]
+        )
+    table = pd.DataFrame(rows, columns=["", "misses", "worst", "at"])
     return table.loc[:, (table != "").any()]
 
 
@@ -174,7 +174,7 @@ def ranges(views: Sequence[View]) -> pd.DataFrame:
         if means["estimate"].nunique() > 1:
             arms = means["estimate"].idxmin(), means["estimate"].idxmax()
             ends = [f"{with_error(*means.loc[arm])} {arm}" for arm in arms]
-        rows.append([view.name, values, *ends])
+        rows.append([view.title, values, *ends])
     table = pd.DataFrame(rows, columns=["", "values", "lowest mean", "highest mean"])
     return table.loc[:, (table != "").any()]
 

@@ -14,6 +14,8 @@ _FLAT = 0.02  # a change in power that counts as neither a rise nor a fall
 
 def has_thresholds(view: View) -> bool:
     """Whether the measure is a power that rises along the main axis."""
+    if "parameter" in view.other_axes:  # a median over different parameters is nobody's sample size
+        return False
     if not view.is_power or not view.has_curves or view.lines[view.along].dtype.kind not in "if":
         return False
     lines, curve = _curves(view)

@@ -166,10 +166,12 @@ class View:
 
     @cached_property
     def arm(self) -> pd.Series:
-        """Each line's arm in words. A lone arm goes by its labels."""
-        text = [name for name in self.all_methods if self.lines[name].dtype.kind == "O"]
-        names = [n for n in self.all_methods if n in self.methods or (n in text and len(self.levels[n]) > 1)]
-        return labelled(self.lines, names or text, bare=True)
+        """Each line's arm in words. It is empty if the design has only one."""
+        labels = [name for name in self.all_methods if self.lines[name].dtype.kind == "O"]
+        names = [
+            n for n in self.all_methods if n in self.methods or (n in labels and len(self.levels[n]) > 1)
+        ]
+        return labelled(self.lines, names, bare=True)
 
     @cached_property
     def scope(self) -> str:
@@ -179,7 +181,7 @@ class View:
         fixed = [name for name in names if self.lines[name].nunique(dropna=False) == 1]
         averaged = "averaged over " + ", ".join(map(config_name, self.averaged)) if self.averaged else ""
         if self.is_partial:
-            averaged += " where every arm has a value"
+            averaged += " where every method has a value"
         return ", ".join(filter(None, [labelled(self.lines.head(1), fixed).iloc[0], averaged]))
 
     def _target(self, name: str) -> np.ndarray | None:
@@ -247,6 +249,11 @@ class View:
             off |= self._p_value(limit, sign) < 0.05 / (len(limits) * len(self.lines))
         return off
 
+    @property
+    def worst(self) -> int:
+        """The worst line of those that are `off`, if any is. A noisy line may be further out by chance."""
+        return int((self.badness[self.off] if self.off.any() else self.badness).idxmax())
+
     def _p_value(self, limit: np.ndarray, sign: int) -> np.ndarray:
         """Test each line against a limit: an upper one if `sign` is 1, and a lower one if it is −1."""
         from scipy import special
@@ -286,7 +293,7 @@ class View:
         arms = view.arm.unique()
         if len(arms) <= most:
             return view, ""
-        note = f"Only the first {most} of {len(arms):,} arms are shown."
+        note = f"Only the first {most} of {len(arms):,} methods are shown."
         return view.only(view.arm.isin(arms[:most])), note
 
     def shared(self) -> "View":

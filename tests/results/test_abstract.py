@@ -8,6 +8,7 @@ import simstudy
 from simstudy import measures as m
 from simstudy.reporting import console
 from simstudy.reporting.selection import Choices, views
+from simstudy.reporting.tables import every_value
 from simstudy.reporting.thresholds import median
 
 pytestmark = pytest.mark.usefixtures("unsupervised")
@@ -85,7 +86,7 @@ def test_an_average_says_when_it_leaves_out_levels(z_test, run):
     grids = [{"N": [10, 20], "method": "exact"}, {"N": 10, "method": "shrunk"}]
     done = run({"study": z_test(), "grid": grids}, replicates=20)
     view = views(done, Choices(average_over=("n_obs",)))["bias"]
-    assert view.heading.endswith("averaged over N where every arm has a value)")
+    assert view.heading.endswith("averaged over N where every method has a value)")
 
 
 def test_arms_without_a_shared_cell_are_named_and_the_rest_compared(z_test, run):
@@ -127,3 +128,36 @@ def test_a_design_can_keep_to_complete_cases(z_test, run):
     assert done.computed == 0 and "only the replicates in which all methods succeeded" in said(done)
     assert done.summary.query("measure == 'x'")["estimate"].tolist() == pytest.approx([frail, frail])
     assert run(study, replicates=100).summary["estimate"][0] == sound != frail
+
+
+def test_parameters_get_a_sample_size_each_and_are_never_pooled(z_test, run):
+    effects = np.array([0.25, *[1.0] * 19])
+    study = z_test(
+        generate=lambda rng, size, N: rng.normal(effects, N**-0.5, (size, 20)),
+        analyse=lambda x, N: {"est": x, "se": N**-0.5},
+        axes={"N": SIZES},
+        methods={},
+        measures=[m.wald_rejection_rate("est", "se").named("power")],
+    )
+    title, head, first, *_ = console.render(run(study, replicates=2000)).splitlines()
+    assert "12 worst of 20 parameters" in title and "median" not in head
+    assert first.split()[0] == "0" and int(first.split()[1]) == pytest.approx((2.8016 / 0.25) ** 2, rel=0.1)
+
+
+def test_a_pooled_value_counts_the_failures_of_all_that_it_pools(z_test, run):
+    def analyse(mean, method):
+        return {"x": np.where((mean > 0) & (method == "frail"), np.nan, mean)}
+
+    spread = m.custom("spread", lambda rows: rows["x"].std(), over="method")
+    methods, axes = {"method": ["sound", "frail"]}, {"N": [10, 20], "shift": 0.0}
+    done = run(z_test(analyse=analyse, axes=axes, methods=methods, measures=[spread]), replicates=20)
+    failed = done.summary.query("measure == 'failures' and method == 'frail'")["estimate"]
+    assert every_value([views(done)["spread"]], numbers=True)["failed"].tolist() == failed.tolist()
+
+
+def test_a_wide_table_is_printed_in_parts_that_repeat_its_levels():
+    table = pd.DataFrame({"N": ["10"], **{f"measure {i}": ["0.123 (0.004)"] for i in range(20)}})
+    table.attrs["labels"] = 1
+    parts = console.text(table).split("\n\n")
+    assert all(part.startswith("  N ") for part in parts) and "".join(parts).count("0.123") == 20
+    assert max(map(len, "\n".join(parts).splitlines())) <= 110

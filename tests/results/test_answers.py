@@ -106,7 +106,7 @@ def test_the_usual_journal_table_comes_out_whole(cli, curves, tmp_path):
         "--measures bias,empirical_se,coverage --rows N,method --average-over shift,label --where N=10,20"
     )
     printed = cli("report", curves.path, *options.split(), "--formats", "csv,tex", "--to", tmp_path)
-    assert printed.out.splitlines()[1].split() == ["N", "method", "bias", "empirical_se", "coverage"]
+    assert " N method bias empirical SE coverage 10 rash " in " ".join(printed.out.split())
     table = pd.read_csv(tmp_path / "table.csv").set_index(["N", "method"])
     assert table.index.tolist() == [(10, "rash"), (10, "exact"), (20, "rash"), (20, "exact")]
     cells = curves.summary.query("measure == 'coverage' and n_obs == 20 and method == 'rash'")
@@ -201,7 +201,7 @@ def test_parameters_are_an_axis_of_tables_and_figures(cli, z_test, run):
     done = run(study, replicates=200)
     assert "b2" in console.render(done).split()
     options = "--measures bias,coverage --rows parameter --columns method --average-over p --x parameter"
-    head, *lines = cli("report", done.path, *options.split()).out.splitlines()[1:5]
+    head, *lines = cli("report", done.path, *options.split()).out.splitlines()[2:6]
     assert head.split("  ")[1] == "parameter" and "bias, plain" in head and "coverage, shifted" in head
     assert [line.split()[0] for line in lines] == ["b0", "b1", "b2"]
     zipper = plots(done, views(done)["coverage"], EVERYTHING, main=False)[-1]

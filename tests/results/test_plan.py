@@ -268,3 +268,19 @@ def test_luck_in_the_first_replicates_of_one_level_does_not_close_the_interval_r
 
     (found,) = simstudy.plan(Lucky, replicates=4000, **QUIET).itertuples()
     assert first and found.lower <= needed(0.282) <= found.upper and found.n_obs > 70
+
+
+def test_a_replicate_without_a_value_is_a_miss_and_variances_are_passed_over(z_test):
+    def analyse(luck, N):
+        converged = luck < N / 100
+        return {"hit": dict.fromkeys(["y~x", "y~~y"], np.ma.array(converged, mask=~converged))}
+
+    study = z_test(
+        axes={"N": 10},
+        methods={},
+        generate=lambda rng, size: rng.random(size),
+        analyse=analyse,
+        measures=[m.rate("hit").named("power")],
+    )
+    (found,) = simstudy.plan(study, replicates=2000, **QUIET).itertuples()
+    assert found.parameter == "y~x" and 70 < found.lower <= 80 <= found.upper

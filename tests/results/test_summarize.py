@@ -124,7 +124,7 @@ def test_groups_and_a_true_column(cli):
 def test_prints_saves_and_spares_its_input(cli, tmp_path):
     table().to_csv("data.csv", index=False)
     command = ["summarize", "data.csv", "--estimate", "b", "--se", "se", "--true", "0.5", "--by", "method"]
-    assert "bias_eliminated_coverage" in cli(*command, "--save", "table.tex").out
+    assert "bias eliminated coverage" in cli(*command, "--save", "table.tex").out
     assert "bias eliminated coverage" in (tmp_path / "table.tex").read_text()
     assert "overwrite" in cli(*command, "--save", "data.csv").err
 

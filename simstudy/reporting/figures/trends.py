@@ -27,6 +27,7 @@ def curves(view: View, along: str) -> Any:
     looks, line = marks.looks(view), marks.baseline(view)
     numeric = is_numeric(view.lines[along])
     position = view.lines[along] if numeric else marks.ranks(view, view.lines, along)
+    _fix_heights(grid[0, 0], view)
     # Where the innermost axis has a level for each row, let it run down the columns.
     down = grid.size == len(firsts) and others and firsts[others[-1]].nunique() == len(grid)
     for axes, (first, label) in zip(
@@ -55,15 +56,24 @@ def curves(view: View, along: str) -> Any:
         else:
             names = [marks.wrapped(shown(level), 20, 1) for level in lines[along].unique()]
             axes.set_xticks(lines["_x"].unique(), names, fontsize=SMALL, rotation=45, ha="right")
-    if marks.scale(view) == "log":
-        grid[0, 0].set_yscale("log")
-    elif view.measure["is_rate"] and np.ptp(view.lines["estimate"]) > 0.5:
-        grid[0, 0].set_ylim(-0.03, 1.03)
     logarithmic = all(axes.get_xscale() == "log" for axes in figure.axes)
     figure.supxlabel(marks.axis_name(along) + (" (log scale)" if logarithmic else ""), fontsize=10)
     figure.supylabel(marks.title(view), fontsize=10)
     marks.legend(figure, looks)
     return figure
+
+
+def _fix_heights(axes: Any, view: View) -> None:
+    """Set the y axis that the panels share, before they are filled. Each band would otherwise rescale all."""
+    heights, line = view.lines[["estimate", "lower", "upper"]].to_numpy().ravel(), marks.baseline(view)
+    heights = np.append(heights[np.isfinite(heights)], [] if line is None else line)
+    if view.measure["is_rate"] and np.ptp(view.lines["estimate"]) > 0.5:
+        axes.set_ylim(-0.03, 1.03)
+    elif marks.scale(view) == "log":
+        axes.set(yscale="log", ylim=(heights[heights > 0].min() / 1.2, heights.max() * 1.2))
+    else:
+        margin = 0.05 * (np.ptp(heights) or abs(heights[0]) or 1)
+        axes.set_ylim(heights.min() - margin, heights.max() + margin)
 
 
 def scatter(view: View, names: list[str]) -> Any:
