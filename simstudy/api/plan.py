@@ -86,7 +86,7 @@ def plan(
     with Pool(base, options.workers) as pool:
         columns = trial(base, pool).columns
         goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
-        scale = replace(scale, rises=goal.is_power and scale.name == _sample_size_axis(study))
+        scale = replace(scale, rises=goal.is_power and scale.name == "N")
         searches = [
             (i, replace(search, parameter=each, errors={}))
             for i, search in enumerate(_searches(base, goal, scale))

@@ -264,7 +264,7 @@ def _tests(check: Check) -> str:
         )
     if check.k <= MAX_K and len(check.variables) > 2 * check.k and not check.sign_violation:
         extent = "partial check" if check.signs_searched else "check"
-        sentences.append(f"A {extent} of signs, which exposes some false models, finds no fault in this one.")
+        sentences.append(f"A {extent} of signs, which exposes some false models, finds no fault here.")
     return " ".join(sentences)
 
 
