@@ -16,6 +16,7 @@ from simstudy.engine.design.axes import config_name
 from simstudy.errors import counted
 from simstudy.reporting import ranking, tables
 from simstudy.reporting.labels import labelled, quoted, varying
+from simstudy.reporting.selection import average
 from simstudy.reporting.thresholds import TARGET, has_thresholds, in_words, median, thresholds
 from simstudy.reporting.view import FAILED, View
 from simstudy.summary.grouping import codes
@@ -256,7 +257,7 @@ def _needs(view: View, best: str) -> Iterator[Paragraph]:
 
 
 def _level(view: View) -> str:
-    """Whether a measure kept to its target, and its worst cell."""
+    """Whether a measure kept to its target, in each cell and on average, and its worst cell."""
     worst, aim = view.worst, tables.aim(view)
     value = tables.formatted(view.lines.loc[worst], rate=view.measure["is_rate"], interval=False)
     for name in map(view.measure.get, TARGETS):

@@ -97,8 +97,9 @@ def estimates(table: pd.DataFrame) -> str:
     table = table.iloc[np.argsort(pd.factorize(table["measure"])[0], kind="stable")]
     values = [tables.formatted(line) for line in table.drop(columns=keys).itertuples()]
     shown_table = table[["measure", *keys]].astype(object).map(shown)
-    names = shown_table["measure"]
-    shown_table["measure"] = names.map(lambda name: measure_label(name, name)).mask(names.duplicated(), "")
+    shown_table["measure"] = (
+        shown_table["measure"].drop_duplicates().map(lambda name: measure_label(name, name))
+    )
     counts = table["replicates"].map(str).to_numpy()
     return text(
         shown_table.assign(**{"estimate (Monte Carlo error) [95% interval]": values, "replicates": counts})
@@ -134,7 +135,8 @@ def _level(value: Any) -> str:
 
 def text(table: pd.DataFrame) -> str:
     """A table of text, aligned and indented. One from `every_value` that is too wide is set in parts."""
-    labels = table.attrs.get("labels", table.shape[1])
+    if (labels := table.attrs.get("labels")) is None:
+        return indent(aligned(table, index=False), "  ")
     widths = [2 + max(map(len, [str(name), *map(str, column)])) for name, column in table.items()]
     parts = [list(range(min(labels + 1, len(widths))))]
     for place in range(labels + 1, len(widths)):

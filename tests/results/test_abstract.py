@@ -161,3 +161,18 @@ def test_a_wide_table_is_printed_in_parts_that_repeat_its_levels():
     parts = console.text(table).split("\n\n")
     assert all(part.startswith("  N ") for part in parts) and "".join(parts).count("0.123") == 20
     assert max(map(len, "\n".join(parts).splitlines())) <= 110
+
+
+@pytest.mark.parametrize(
+    ("size", "verdict"), [(0.05, "Size held"), (0.07, "on average over the cells, though")]
+)
+def test_a_size_that_is_a_little_too_large_everywhere_has_not_held(z_test, run, size, verdict):
+    study = z_test(
+        generate=lambda rng, size: (np.arange(size) + rng.random()) / size,
+        analyse=lambda u: {"rejects": u < size},
+        axes={"N": [*range(10, 50)]},
+        methods={},
+        measures=[m.rate("rejects", nominal=0.05).named("size")],
+        block_size=100,
+    )
+    assert verdict in said(run(study, replicates=100))

@@ -275,7 +275,6 @@ def _variables(check: Check) -> str:
 def _data(check: Check) -> str:
     sentences = [_variables(check), f"Analysed: {check.correlations}."]
     if check.trimmed:
-        sentences.append(
-            f"Outlying rows, which the tests leave out ({len(check.trimmed):,}): {listing(check.trimmed, 40)}."
-        )
+        count, rows = len(check.trimmed), listing(check.trimmed, 40)
+        sentences.append(f"Outlying rows, trimmed for their leverage ({count:,}): {rows}.")
     return " ".join([*sentences, *check.notes])
