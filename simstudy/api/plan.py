@@ -20,9 +20,10 @@ from simstudy.engine.design.design import Design, read_design
 from simstudy.engine.design.exclusion import Exclusion
 from simstudy.engine.design.grid import Grid
 from simstudy.engine.design.study import Settings, Study, values
+from simstudy.engine.execute import launch
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.store.schema import design_table
-from simstudy.errors import InputError, Problems, option, unknown
+from simstudy.errors import InputError, Problems, on_command_line, option, unknown
 from simstudy.summary import declared
 from simstudy.summary.measure import Measure
 
@@ -74,6 +75,8 @@ def plan(
         0     62     62     62  found
     """
     _check_keywords(settings)
+    if not on_command_line.get():  # the command forks its own, once it has imported the libraries
+        launch.start_server()
     config, study = config_and_study(design, overrides, settings)
     scale, start = _scale(config, study, config_name(axis or _sample_size_axis(study)), limit)
     grids = [grid | {scale.name: start} for grid in config["grid"]]
@@ -122,13 +125,12 @@ def _of_parameters(searches: list[tuple[int, Search]], typed: Sequence[str]) -> 
     if not known:
         measure = searches[0][1].goal.measure.name
         raise InputError(f"{measure} has no value for each parameter, so leave out {option('parameter')}")
-    spelt = {"".join(name.split()): name for name in known}
-    chosen = set()
-    for name in map(str, typed):
-        if name not in known and "".join(name.split()) not in spelt:
+    spelt = {"".join(name.split()): name for name in known} | {name: name for name in known}
+    chosen = {name: spelt.get(name) or spelt.get("".join(name.split())) for name in map(str, typed)}
+    for name, found in chosen.items():
+        if found is None:
             raise unknown("parameter", name, known)
-        chosen.add(name if name in known else spelt["".join(name.split())])
-    return [(i, search) for i, search in searches if search.parameter in chosen]
+    return [(i, search) for i, search in searches if search.parameter in chosen.values()]
 
 
 def _table(base: Design, searches: list[tuple[int, Search]], answers: list[Answer]) -> pd.DataFrame:

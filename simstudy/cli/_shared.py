@@ -72,27 +72,12 @@ seed_option = click.option(
 plot_option = click.option(
     "--plot", type=OUTPUT, metavar="FILE", callback=_figure_path, help="Save a figure as PDF, SVG or PNG."
 )
-correlation_option = click.option(
-    "--correlation",
-    default="auto",
-    show_default=True,
-    metavar="KIND",
-    help="pearson, polychoric, or auto: polychoric for the items that are ordinal.",
-)
-ordinal_option = list_option("--ordinal", help="Treat these columns as ordinal. A:B is a range.")
 missing_option = click.option(
     "--missing",
     default="auto",
     show_default=True,
     metavar="HOW",
     help="auto uses incomplete rows too; pairwise assumes gaps by chance; listwise drops the rows.",
-)
-latent_option = click.option(
-    "--latent",
-    default="auto",
-    show_default=True,
-    metavar="LAW",
-    help="For ordinal items: auto allows for how extremely each respondent answers; normal does not.",
 )
 weights_option = click.option(
     "--weights", metavar="COL", help="The column of sampling weights, or none.  [default: an SPSS file's own]"
@@ -102,13 +87,13 @@ model_option = click.option("--model", metavar="FILE|TEXT", help="A model in lav
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def _together(*options: Any) -> Any:
+def together(*options: Any) -> Any:
     """One decorator that adds several options, in this order."""
     return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
 
 
 # How the file is written. `read_table` takes these.
-format_options = _together(
+format_options = together(
     list_option("--na", metavar="CODES", help="Codes for a missing value, as in --na=-99,999; or none."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
     click.option("--encoding", metavar="NAME", help="The text's encoding, such as cp1251 or shift_jis."),
@@ -118,11 +103,11 @@ format_options = _together(
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or by number from 1."),
 )
 # For a command that analyses rows of observations.
-observation_options = _together(
+observation_options = together(
     columns_option, list_option("--exclude", help="Leave out these columns or ranges."), format_options
 )
 # For a command that takes either observations or a matrix.
-reading_options = _together(
+reading_options = together(
     n_obs_option,
     click.option("--matrix", metavar="KIND", help="With --n-obs: FILE holds a correlation or covariance."),
     observation_options,
@@ -185,11 +170,3 @@ def echo_json(result: Any) -> None:
     from simstudy.result import jsonable
 
     click.echo(json.dumps(jsonable(result), ensure_ascii=False))
-
-
-def echo_table(table: Any, title: str = "", *, index: bool = True, digits: int = 4) -> None:
-    """Print a DataFrame under a title, to `digits` significant digits."""
-    from simstudy.data.display import aligned
-
-    text = aligned(table, f".{digits}g", index=index)
-    click.echo(f"\n{title}\n{text}" if title else text)

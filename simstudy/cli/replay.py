@@ -58,16 +58,15 @@ def command(
 
 
 def _echo(found: "Replay") -> None:
+    from simstudy.data.display import aligned
+
     settings = ", ".join(f"{name}={level}" for name, level in found.settings.items() if level is not None)
     click.echo(f"cell {found.cell_id}, replicate {found.replicate}\n{settings}")
     click.echo(f"\ndata\n{found.data!r}")
     rows = found.rows.dropna(axis="columns", how="all")
-    _shared.echo_table(
-        rows.drop(columns="matches", errors="ignore") if found.matches else rows,
-        "results",
-        index=False,
-        digits=8,
-    )
+    if found.matches:
+        rows = rows.drop(columns="matches", errors="ignore")
+    click.echo(f"\nresults\n{aligned(rows, '.8g', index=False)}")
     for text in dict.fromkeys(filter(None, found.tracebacks)):
         click.echo(f"\n{text.rstrip()}")
     click.echo(f"\n{_VERDICTS[found.matches]}")

@@ -34,6 +34,7 @@ def command(
     """
     from simstudy.api.report import checked
     from simstudy.reporting import console, tables
+    from simstudy.reporting.findings import cautions
     from simstudy.reporting.page import export_folder, table_caption, write_report
     from simstudy.reporting.selection import views
 
@@ -48,7 +49,7 @@ def command(
         table = tables.every_value(found, choices.rows, choices.columns)
         if table.size <= _MOST_PRINTED:
             click.echo(f"{console.wrapped(table_caption(found))}\n{console.text(table)}")
-    click.echo("\n".join([*console.cautions(opened), f"Wrote {page}"]))
+    click.echo("\n".join([*cautions(opened), f"Wrote {page}"]))
     if formats:
         folder = export_folder(opened, choices, to)
         click.echo(f"Saved the {', '.join(formats)} files in {folder}, where captions.md lists them")

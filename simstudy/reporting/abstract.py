@@ -25,6 +25,7 @@ from simstudy.summary.measure import TARGETS
 _MOST_ROWS, _MOST_COLUMNS = 12, 10
 _MOST_LEVELS = 4  # of an axis by which the sample sizes are tabulated
 _SMALL = 18  # rows, up to which a design's main measure is listed in full
+_LEVEL_OF_MEANS = 0.01  # of the second test of a level, which adds to the false alarms of the first
 _MANY_FAILURES = 0.05  # of one cell's replicates, beyond which the abstract warns of them
 
 
@@ -43,7 +44,8 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
     levels = [view for view in found.values() if view.is_level and view is not main]
     held = [Paragraph(_level(view)) for view in levels_of_note(found)]
     if len(main.with_lost(main.lines)) == 1:
-        return [Paragraph(f"{main.heading}: {tables.value(main, 0)}."), *held]
+        value = tables.value(main, 0)
+        return [Paragraph(f"{main.heading}: {value}, with its Monte Carlo error and 95% interval."), *held]
     listed = []
     if _is_small(main):
         listed.append(Paragraph(f"{main.heading}, with Monte Carlo errors:", _by_main_axis(main)))
@@ -259,19 +261,24 @@ def _needs(view: View, best: str) -> Iterator[Paragraph]:
 def _level(view: View) -> str:
     """Whether a measure kept to its target, in each cell and on average, and its worst cell."""
     worst, aim = view.worst, tables.aim(view)
+    missed = f"{view.capitalised} MISSED its nominal value ({aim})"
+    if len(view.lines) == 1:
+        verdict = missed if view.off.any() else f"{view.capitalised} held ({aim}), within Monte Carlo error"
+        return f"{verdict}: {', for '.join(filter(None, [tables.value(view, 0), tables.place(view, 0)]))}."
+    if view.off.any():
+        count = f"{view.off.sum():,} of {len(view.lines):,} values{_under(view.arm[view.off])}"
+        place = tables.place(view, worst, " at ")
+        return f"{missed} in {count}. The worst is {tables.value(view, worst)}, for {place}."
+    means = average(view, view.axes)
+    if (off := means.misses(_LEVEL_OF_MEANS)).any():
+        value = tables.value(means, int(means.badness[off].idxmax()))
+        whose = _under(means.arm[off])
+        return f"{missed} on average over the cells{whose}, though no one cell shows it: {value}."
     value = tables.formatted(view.lines.loc[worst], rate=view.measure["is_rate"], interval=False)
     for name in map(view.measure.get, TARGETS):
         if isinstance(name, str):
             value += f" at {config_name(name)}={shown(view.lines[name][worst])}"
-    if not view.off.any():
-        return (
-            f"{view.capitalised} held ({aim}) in every cell, within Monte Carlo error: the worst is {value}."
-        )
-    missed = f"{view.off.sum():,} of {counted(len(view.lines), 'value')}{_under(view.arm[view.off])}"
-    return (
-        f"{view.capitalised} MISSED its nominal value ({aim}) in {missed}. "
-        f"The worst is {tables.value(view, worst)}, for {tables.place(view, worst, ' at ')}."
-    )
+    return f"{view.capitalised} held ({aim}) in every cell, within Monte Carlo error: the worst is {value}."
 
 
 def _explained(view: View) -> Iterator[Paragraph]:

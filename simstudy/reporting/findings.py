@@ -1,78 +1,85 @@
-"""What a measure shows, in a sentence or two."""
+"""What a run found, as the terminal, the page and a notebook all give it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-import numpy as np
+import pandas as pd
 
-from simstudy.errors import counted
-from simstudy.reporting import ranking, tables
-from simstudy.reporting.labels import quoted
+from simstudy.errors import counted, listing
+from simstudy.reporting import tables
+from simstudy.reporting.abstract import Paragraph, abstract, levels_of_note
+from simstudy.reporting.selection import Choices, failures_of, timing_of, views
 from simstudy.reporting.view import View
+from simstudy.summary.run import Run
 
 
-def findings(found: Mapping[str, View]) -> dict[str, str]:
-    """Each measure's finding. A power gets a caution where it was bought by missing a level."""
-    sentences = {name: finding(view) for name, view in found.items()}
-    for name, view in found.items():
-        levels = [other for other in found.values() if other.is_level and other is not view]
-        for level in levels if view.is_power else []:
-            if arms := list(ranking.disqualified(view, [level])):
-                whose = f" of {quoted(arms)}" if any(arms) else ""
-                fault = "too large" if level.is_size or level.fault == "high" else "out of bounds"
-                sentences[name] += (
-                    f" The {level.title}{whose} is {fault} in some cells, which flatters the power."
-                )
-    return sentences
+def findings(run: Run, found: Mapping[str, View], summary: pd.DataFrame) -> list[Paragraph]:
+    """The answer for the main measure, a line for each other measure, the methods' times and the failures."""
+    notes = filter(None, [_timing(run), failures(summary)])
+    return [*abstract(found), *_other_measures(found), *map(Paragraph, notes)]
 
 
-def finding(view: View) -> str:
-    """Whether the nominal value is met or, if there is none, how the arms rank. Then the worst cell."""
-    if len(view.lines) == 1:
-        verdict = (
-            f" That {'misses' if view.off[0] else 'agrees with'} its nominal value ({tables.aim(view)})."
-        )
-        return f"{tables.value(view, 0)}.{verdict if view.nominal is not None else ''}"
-    if view.nominal is None and view.lines["estimate"].nunique() == 1:
-        return f"It is {view.lines['estimate'][0]:z.4g} in every cell, for every method that has it."
-    first = _ranking(view) if view.nominal is None else _verdict(view)
-    return f"{first} {_extremes(view)}".strip()
+def _other_measures(found: Mapping[str, View]) -> Iterator[Paragraph]:
+    """The measures that the abstract does not mention, and what a miss is."""
+    every, told = [*found.values()], [view.name for view in levels_of_note(found)]
+    others = [view for view in every[1:] if view.name not in told]
+    if aimed := [view for view in others if view.nominal is not None]:
+        heading = "Other measures with a target, as estimate (Monte Carlo error) [95% interval]:"
+        yield Paragraph(heading, tables.worst_cells(aimed))
+    if rest := [view for view in others if view.nominal is None]:
+        yield Paragraph("Other measures, over all cells:", tables.ranges(rest))
+    if missed := [view for view in [*every[:1], *others] if view.off.any()]:
+        yield Paragraph("A miss, or a *, is a value further from its nominal one than chance explains.")
+        if means := [view.name for view in missed if view.measure["kind"] == "mean" and not view.is_bounded]:
+            yield Paragraph(
+                f"If the nominal value of {listing(means)} is a bound, give it as at_most or at_least."
+            )
 
 
-def _verdict(view: View) -> str:
-    values = counted(len(view.lines), "value")
-    if not view.off.any():
-        return (
-            f"None of its {values} misses the nominal one ({tables.aim(view)}) by more than chance explains."
-        )
-    arms = view.arm[view.off].unique()
-    whose = f", under {quoted(arms)}" if len(arms) < view.arm.nunique() else ""
-    return f"It misses its nominal value ({tables.aim(view)}) in {view.off.sum():,} of {values}{whose}."
-
-
-def _ranking(view: View) -> str:
-    """Arms are compared only on the cells that all of them have, and at one α."""
-    few = view.comparable(most=len(view.lines))[0].shared()
-    if min(few.cell_count, few.arm.nunique()) < 2:
+def _timing(run: Run) -> str:
+    """The mean seconds of each method in a sentence, if they differ. Methods that share a call do not."""
+    name = timing_of(run)["name"]
+    if not (run.summary["measure"] == name).any():
         return ""
-    found = tables.arm_means(view)
-    means, errors = found["estimate"], found["mcse"]
-    where = f"Averaged over the {counted(few.lines['cell_id'].nunique(), 'cell')} that the methods share"
-    where += "".join(f" at {name}={few.lines[name][0]}" for name in view.methods if name not in few.methods)
-    if means.nunique() < 2:
-        return f"{where}, it is {means.iloc[0]:z.3g} for every method."
-    high, low = (
-        f"“{arm}”, {tables.with_error(means[arm], errors[arm])}" for arm in (means.idxmax(), means.idxmin())
-    )
-    return f"{where}, it is highest for {high}, and lowest for {low}."
+    view = views(run, Choices(measures=(name,)))[name].comparable()[0].shared()
+    means = view.lines["estimate"].groupby(view.arm, sort=False).mean()
+    if means.max() <= means.min() * 1.001:
+        return ""
+    parts = "; ".join(f"{arm} {seconds:.2g}" for arm, seconds in means.items())
+    return f"Seconds for one replicate, which depend on the machine: {parts}."
 
 
-def _extremes(view: View) -> str:
-    """The value that is furthest from its target. Without one, the worst is merely the hardest cell's."""
-    estimates = view.lines["estimate"]
-    if estimates.nunique() == 1:
-        return f"Every value is {estimates[0]:z.4g}."
-    if view.nominal is None:
-        style = ".3f" if view.measure["is_rate"] else "z.3g"
-        return f"It ranges from {estimates.min():{style}} to {estimates.max():{style}}."
-    worst, beside = view.worst, "" if np.ptp(view.nominal) == 0 else ", beside its nominal one,"
-    return f"The worst value{beside} is {tables.value(view, worst)}, for {tables.place(view, worst, ' at ')}."
+def cautions(run: Run) -> list[str]:
+    """What a reader must know before trusting the numbers."""
+    found = [*run.trusted_edits]
+    if run.measures and all(measure.get("complete") for measure in run.measures):
+        found.append("Every measure uses only the replicates in which all methods succeeded.")
+    if not run.finished:
+        stored = failures_of(run.summary)["replicates"].sum()
+        found.append(
+            f"UNFINISHED: these results rest on {stored:,} of the design's "
+            f"{run.design['replicates'].sum():,} rows, and leave out the cells that have none."
+        )
+    return found
+
+
+def failures(summary: pd.DataFrame) -> str:
+    """How many rows failed, and how often a parameter did alone, in a sentence or two."""
+    lines, alone = failures_of(summary), failures_of(summary, of_parameters=True)
+    failed, total = lines["estimate"].sum(), lines["replicates"].sum()
+    sentences = []
+    if failed:
+        sentences.append(
+            f"{failed:,.0f} of {counted(total, 'row')} failed and are left out of the measures: "
+            f"up to {_worst_share(lines)} in one cell and method."
+        )
+    if len(alone):
+        times, names = counted(int(alone["estimate"].sum()), "time"), listing(alone["parameter"].unique(), 6)
+        sentences.append(
+            f"A parameter had a NaN {times}, and is left out of those replicates: "
+            f"up to {_worst_share(alone)} in one cell and method ({names})."
+        )
+    return " ".join(sentences) or f"No failures in {counted(total, 'row')}."
+
+
+def _worst_share(lines: pd.DataFrame) -> str:
+    return f"{100 * (lines['estimate'] / lines['replicates']).max():.3g}%"

@@ -4,7 +4,8 @@ from itertools import islice
 
 from simstudy.reporting.figures import plots
 from simstudy.reporting.figures.rendering import drawn
-from simstudy.reporting.page import findings_of, rendered
+from simstudy.reporting.findings import cautions, findings
+from simstudy.reporting.page import rendered
 from simstudy.reporting.selection import EVERYTHING, views
 from simstudy.summary.run import Run
 
@@ -17,6 +18,5 @@ def as_html(run: Run) -> str:
         plot for i, view in enumerate(found.values()) for plot in plots(run, view, EVERYTHING, main=i == 0)
     )
     figures = [drawn(plot) for plot in islice(every, _FIGURES)]
-    return rendered(
-        "notebook.html.jinja", path=run.path, figures=figures, **findings_of(run, found, run.summary)
-    )
+    words = {"cautions": cautions(run), "findings": findings(run, found, run.summary)}
+    return rendered("notebook.html.jinja", path=run.path, figures=figures, **words)

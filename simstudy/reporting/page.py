@@ -17,11 +17,10 @@ from simstudy.engine.design.axes import config_name
 from simstudy.engine.design.config import STUDY_SUFFIXES
 from simstudy.errors import counted, listing
 from simstudy.files import writing
-from simstudy.reporting import console, tables
-from simstudy.reporting.abstract import abstract
+from simstudy.reporting import tables
 from simstudy.reporting.figures import plots
 from simstudy.reporting.figures.rendering import drawn
-from simstudy.reporting.findings import findings
+from simstudy.reporting.findings import cautions, failures, findings
 from simstudy.reporting.labels import labelled, levels_of, varying
 from simstudy.reporting.selection import EVERYTHING, Choices, selected, views
 from simstudy.reporting.view import FAILED, FREEDOM, View
@@ -139,7 +138,9 @@ def _page(run: Run, found: dict[str, View], figures: list[dict[str, Any]], choic
         manifest=manifest,
         size=_size(design),
         where="; ".join(f"{config_name(name)} = {_levels(summary, name)}" for name in where),
-        **findings_of(run, found, summary),
+        cautions=cautions(run),
+        findings=findings(run, found, summary),
+        failures=failures(summary),
         laid_out=laid_out,
         design=_design(run, design),
         figures=figures[:_FIGURES],
@@ -161,17 +162,6 @@ def rendered(template: str, **values: Any) -> str:
         undefined=jinja2.StrictUndefined,
     )
     return templates.get_template(template).render(values)
-
-
-def findings_of(run: Run, found: dict[str, View], summary: pd.DataFrame) -> dict[str, Any]:
-    """What the template of the findings needs."""
-    return {
-        "cautions": console.cautions(run),
-        "abstract": abstract(found),
-        "findings": zip(found.values(), findings(found).values(), strict=True),
-        "timing": console.timing(run),
-        "failures": console.failures(summary),
-    }
 
 
 def _is_object(config: str, version: str) -> bool:

@@ -165,7 +165,7 @@ def ranges(views: Sequence[View]) -> pd.DataFrame:
     """For each of some measures, the range of its values, and the arms with the lowest and highest mean."""
     rows = []
     for view in views:
-        estimates, means = view.lines["estimate"], arm_means(view)
+        estimates, means = view.lines["estimate"], _arm_means(view)
         style = ".3f" if view.measure["is_rate"] else "z.3g"
         values = f"{estimates.min():{style}} to {estimates.max():{style}}"
         if estimates.nunique() == 1:
@@ -179,7 +179,7 @@ def ranges(views: Sequence[View]) -> pd.DataFrame:
     return table.loc[:, (table != "").any()]
 
 
-def arm_means(view: View) -> pd.DataFrame:
+def _arm_means(view: View) -> pd.DataFrame:
     """Each arm's mean `estimate` and its `mcse`, at one α and over the cells that all arms have."""
     few = view.comparable(most=len(view.lines))[0].shared()
     means = few.lines["estimate"].groupby(few.arm, sort=False).mean()

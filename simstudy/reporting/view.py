@@ -239,14 +239,18 @@ class View:
 
     @cached_property
     def off(self) -> np.ndarray:
-        """Whether each line lies outside its `band` by more than chance explains.
+        """Whether each line lies outside its `band` by more than chance explains."""
+        return self.misses(0.05)
 
-        Rates get exact binomial tests and the rest t-tests, at 5% over all lines together (Bonferroni).
+    def misses(self, level: float) -> np.ndarray:
+        """Test each line against its `band`, at this level over all lines together (Bonferroni).
+
+        Rates get exact binomial tests, and the rest t-tests.
         """
         limits = [(sign, limit) for sign, limit in zip((-1, 1), self.band, strict=True) if limit is not None]
         off = np.zeros(len(self.lines), bool)
         for sign, limit in limits:
-            off |= self._p_value(limit, sign) < 0.05 / (len(limits) * len(self.lines))
+            off |= self._p_value(limit, sign) < level / (len(limits) * len(self.lines))
         return off
 
     @property

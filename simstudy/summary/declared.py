@@ -67,7 +67,7 @@ def _check_types(measure: Measure, types: Mapping[str, str]) -> None:
             raise InputError(
                 f"{unknown('column', name, types)}{' A label needs quotes.' if is_label else ''}"
             )
-    texts = {name for name, dtype in types.items() if dtype.startswith("str")}
+    texts = {name for name in measure.columns if types[name].startswith("str")}
     for source in measure.inputs:
         if source in texts and measure.kind not in ("custom", "frequencies"):
             raise InputError(f"{source} holds text, not numbers or truth values")

@@ -22,7 +22,6 @@ from simstudy import measures as m
 from simstudy.files import markup
 from simstudy.reporting import console, tables
 from simstudy.reporting.figures import plots
-from simstudy.reporting.findings import findings
 from simstudy.reporting.selection import EVERYTHING, Choices, views
 
 pytestmark = pytest.mark.usefixtures("unsupervised")
@@ -101,8 +100,8 @@ def test_only_real_misses_are_called_misses(large, plain):
     found = views(plain)
     assert set(found["size"].arm[found["size"].off]) == {"rash"}
     assert set(found["bias"].arm[found["bias"].off]) == {"shrunk"}
-    assert "in 2 of 6 values, under “rash”" in findings(found)["size"]
-    assert re.search("highest for “rash”.*The size of “rash” is too large", findings(found)["power"])
+    text = " ".join(console.render(plain).split())
+    assert "in 2 of 6 values under “rash”" in text and "“rash” has more, but misses its nominal size" in text
 
 
 def test_each_measure_gets_the_figures_that_it_calls_for(plain, large):
@@ -200,7 +199,7 @@ def test_the_command_exports_part_of_a_design(cli, z_test, run):
 def test_a_study_without_methods_reports(z_test, run):
     study = z_test(analyse=lambda mean: {"x": mean}, methods={}, measures=[m.mean("x")])
     page = simstudy.report(run(study, "grid.shift=0.5", replicates=50)).read_text("utf-8")
-    assert "It ranges from" in page and "Figure 2" in page
+    assert "Other measures" in page and "Figure 2" in page
 
 
 @pytest.mark.parametrize("results", [{"label": "a"}, {"x": np.inf}, {"x": 0.0}])

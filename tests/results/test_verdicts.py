@@ -11,7 +11,6 @@ import simstudy
 from simstudy import InputError
 from simstudy import measures as m
 from simstudy.reporting import console
-from simstudy.reporting.findings import findings
 from simstudy.reporting.selection import views
 from simstudy.summary.moments import Moments, RunningMoments
 
@@ -128,7 +127,6 @@ def test_a_method_that_breaks_a_bound_does_not_win(run):
     text, fdr = said(done), views(done)["FDR"]
     assert set(fdr.arm[fdr.off]) == {"none"}
     assert "2 shared cells: “BH”" in text and "“none” has more, but misses its nominal FDR" in text
-    assert "The FDR of “none” is too large" in findings(views(done))["power"]
 
 
 def test_targets_are_tested_on_the_sides_that_they_have(run):
