@@ -1,8 +1,11 @@
 """The principal axes of a symmetric matrix, or of rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+
+NEAR_ZERO = 5  # a mean, in standard deviations
 
 
 def principal_axes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -24,14 +27,15 @@ def signed(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """A covariance matrix of this `rank`, held as a `root` X with X'X = `divisor` times it.
+    """A covariance matrix of this `rank`: X'X over `divisor`, where the `root` X is `points` less `centre`.
 
     Attributes:
         rows: The observations (N, n), with their gaps filled, and `means` theirs. None for a matrix.
         noise: How many times noisier the correlations are than those of N complete rows of equal weight.
     """
 
-    root: np.ndarray
+    points: np.ndarray
+    centre: np.ndarray
     divisor: int
     rank: int
     rows: np.ndarray | None = None
@@ -40,35 +44,47 @@ class Scatter:
 
     @classmethod
     def of_matrix(cls, covariance: np.ndarray) -> "Scatter":
-        return cls(np.linalg.cholesky(covariance).T, 1, len(covariance))
+        return cls(np.linalg.cholesky(covariance).T, np.zeros(len(covariance)), 1, len(covariance))
 
     @classmethod
     def of_rows(cls, rows: np.ndarray, weights: np.ndarray | None = None) -> "Scatter":
         """From complete rows (N, n), and their weights, whose mean is 1."""
-        means, (n_obs, n) = np.average(rows, axis=0, weights=weights), rows.shape
-        root, noise = rows - means, 1.0
-        if weights is not None:
-            root, noise = root * np.sqrt(weights)[:, None], float(np.mean(weights**2) ** 0.5)
-        return cls(root, n_obs - 1, min(n_obs - 1, n), rows, means, noise)
+        n_obs, n = rows.shape
+        means = (np.ones(n_obs) if weights is None else weights) @ rows / n_obs
+        if weights is None:
+            return cls(rows, means, n_obs - 1, min(n_obs - 1, n), rows, means)
+        root, noise = (rows - means) * np.sqrt(weights)[:, None], float(np.mean(weights**2) ** 0.5)
+        return cls(root, np.zeros(n), n_obs - 1, min(n_obs - 1, n), rows, means, noise)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        return self.points - self.centre
+
+    @cached_property
+    def _products(self) -> np.ndarray:
+        """X'X. The points are centred first only if some lie so far from 0 that digits would cancel."""
+        some = self.points[:: -(-len(self.points) // 100)] - self.centre
+        if (self.centre**2 < NEAR_ZERO**2 * np.mean(some**2, axis=0)).all():
+            return self.points.T @ self.points - len(self.points) * np.outer(self.centre, self.centre)
+        return self.root.T @ self.root
 
     def axes(self, on: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The eigenvalues and eigenvectors of the `correlation` or `covariance`, and the standard deviations.
 
         The smaller of X'X and XX' is quick, but loses eigenvalues far below the largest. The SVD keeps them.
         """
-        root, rank = self.root, self.rank
-        deviations = np.sqrt(np.einsum("ij,ij->j", root, root) / self.divisor)
-        scale = (deviations if on == "correlation" else np.ones_like(deviations)) * np.sqrt(self.divisor)
-        tall = rank == len(deviations)
+        rank, tall = self.rank, self.rank == len(self.centre)
+        squares = self._products.diagonal() if tall else np.einsum("ij,ij->j", self.root, self.root)
+        scale = np.sqrt(squares if on == "correlation" else np.full(len(squares), self.divisor))
         if tall:
-            values, vectors = principal_axes(root.T @ root / np.outer(scale, scale))
+            values, vectors = principal_axes(self._products / np.outer(scale, scale))
         else:
-            root = root / scale
+            root = self.root / scale
             values, vectors = principal_axes(root @ root.T)
         if values[rank - 1] < 1e-7 * values[0]:
-            small = np.linalg.qr(root, mode="r") / scale if tall else root
+            small = np.linalg.qr(self.root, mode="r") / scale if tall else root
             vectors, singular, _ = np.linalg.svd(small.T, full_matrices=False)
-            return singular[:rank] ** 2, signed(vectors[:, :rank]), deviations
-        if not tall:
+            values, vectors = singular**2, signed(vectors[:, :rank])
+        elif not tall:
             vectors = signed(((vectors[:, :rank] / np.sqrt(values[:rank])).T @ root).T)
-        return values[:rank], vectors, deviations
+        return values[:rank], vectors, np.sqrt(squares / self.divisor)

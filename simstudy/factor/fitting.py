@@ -231,8 +231,13 @@ def _identification(*arguments: Any) -> Any:
     return identifiability.identification(*arguments)
 
 
-def _is_identified(*arguments: Any, **keywords: Any) -> bool:
-    return identifiability.is_identified(*arguments, **keywords)
+def _is_identified(n: int, k: int, larger: Model | list[list[int]]) -> bool:
+    """Whether a confirmatory model is, or an exploratory one with these edges."""
+    if isinstance(larger, Model):
+        return identifiability.is_identified(n, k, model=larger)
+    import networkx as nx
+
+    return identifiability.is_identified(n, k, nx.compose(nx.empty_graph(n), nx.Graph(larger)))
 
 
 def _reported(solution: Solution, rotation: str, power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

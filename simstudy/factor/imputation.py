@@ -19,9 +19,10 @@ def completed(
     values: np.ndarray, weights: np.ndarray | None, names: Sequence[str]
 ) -> tuple[Scatter, list[str]]:
     """The scatter of rows (N, n) that may have NaN for missing, and notes on how any gaps were filled."""
+    scatter = Scatter.of_rows(values, weights)
+    if not np.isnan(scatter.means).any():
+        return scatter, []
     gaps, (n_obs, n) = np.isnan(values), values.shape
-    if not gaps.any():
-        return Scatter.of_rows(values, weights), []
     missing = f"{counted(int(gaps.sum()), 'value')} in {counted(int(gaps.any(axis=1).sum()), 'row')}"
     if weights is None and n <= EM_VARIABLES and n_obs >= EM_ROWS * n and (found := _by_em(values, names)):
         return found, [

@@ -189,7 +189,7 @@ def pca(
     array([2. , 0.5, 0.5])
     """
     problems = Problems()
-    problems.choice("matrix", on, ("correlation", "covariance"))
+    problems.choice("on", on, ("correlation", "covariance"))
     problems.choice("missing", missing, ("auto", "listwise"))
     problems.raise_any()
     reading = {"columns": columns, "exclude": exclude, "na": na, "weights": weights}

@@ -14,7 +14,7 @@ from simstudy.errors import InputError, unknown
 from simstudy.factor import report, text
 from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference.assessment import STATISTICS
-from simstudy.factor.inference.releases import NO_RELEASES, releases
+from simstudy.factor.inference.modification import COLUMNS, edge_releases
 from simstudy.factor.inference.standard_errors import Errors, standard_errors
 from simstudy.factor.model_fit import ModelFit
 from simstudy.factor.new_rows import NewRows
@@ -22,6 +22,7 @@ from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_factors
 from simstudy.factor.plots import overview
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
 from simstudy.result import Table
+from simstudy.sem.releases import releases
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -124,8 +125,10 @@ class FactorFit(ModelFit):
     def releases(self) -> pd.DataFrame:
         """After a rejection: the edges or loadings that would help most, and keep the model identified."""
         if not (self.has_estimates and report.rejected(self)):
-            return NO_RELEASES.copy()
-        return releases(self, self.is_identified)
+            return pd.DataFrame(columns=COLUMNS)
+        if model := self.fitted.specification.model:
+            return releases(self, model, self.is_identified)[COLUMNS]
+        return edge_releases(self, self.fitted.specification.edges, self.is_identified)
 
     @cached_property
     def _errors(self) -> Errors:

@@ -130,5 +130,6 @@ def factor_matrices(model: Model, values: np.ndarray) -> tuple[np.ndarray, np.nd
 
 def parameters_of(model: Model, loadings: np.ndarray, phi: np.ndarray, theta: np.ndarray) -> np.ndarray:
     """The parameters (q,) of a `factor_model` that Λ, Φ and Θ hold."""
-    both = np.block([[theta, loadings], [loadings.T, phi]])
+    n, both = len(theta), np.empty((len(model.nodes),) * 2)
+    both[:n, :n], both[:n, n:], both[n:, n:] = theta, loadings, phi
     return both[model.row, model.column][model.leaders]

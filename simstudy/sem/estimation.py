@@ -83,9 +83,8 @@ def estimate(
     best, tried = descend(task, first), 1
     if not best.converged[0] and starts != 1 and _improves(found := descend_unmarked(first), best):
         best = found
-    wanted = starts or (
-        1 if is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices) else ROUGH_STARTS
-    )
+    is_enough = not starts and is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices)
+    wanted = 1 if is_enough else starts or ROUGH_STARTS
     others = randomly_reflected(model, candidates, seed)
     while tried < wanted:
         found, tried = descend_unmarked(next(others)), tried + 1

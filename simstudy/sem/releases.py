@@ -23,7 +23,7 @@ def releases(assessment: Assessment, model: Model, is_identified: Callable[[Mode
     for g, group in enumerate(assessment.fitted.groups):
         own = candidates.group == g
         assert group.paths is not None
-        jacobian = group.paths.jacobian(candidates.kind[own], candidates.row[own], candidates.column[own])
+        jacobian = group.paths.jacobian_by(candidates.kind[own], candidates.row[own], candidates.column[own])
         falls[own], changes[own] = score_tests(assessment, jacobian, g)
     best = best_releases(falls, lambda at: is_identified(_freeing(model, absent[at])))
     rows = [(*absent[at][:3], absent[at].group + 1, falls[at], changes[at]) for at in best]

@@ -13,7 +13,7 @@ from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
 from simstudy.factor import report
 from simstudy.factor.inference.assessment import STATISTICS
-from simstudy.factor.inference.releases import NO_RELEASES
+from simstudy.factor.inference.modification import COLUMNS
 from simstudy.factor.model_fit import ModelFit
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
 from simstudy.result import Table
@@ -129,7 +129,7 @@ class SemFit(ModelFit):
     def releases(self) -> pd.DataFrame:
         """After a rejection: the paths or edges that would help most, and keep the model identified."""
         if not (self.has_estimates and report.rejected(self)):
-            return NO_RELEASES.copy()
+            return pd.DataFrame(columns=COLUMNS)
         return releases(self, self.model, self.is_identified)
 
     def table(self) -> pd.DataFrame:

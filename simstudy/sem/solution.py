@@ -10,9 +10,11 @@ import numpy as np
 from simstudy.errors import InputError, option
 from simstudy.factor.estimation import fiml
 from simstudy.factor.inference.fitted import Fitted, Group, dwls_weights, observed_moments, with_constant
-from simstudy.factor.inference.jacobian import Jacobian, Paths
+from simstudy.factor.inference.jacobian import Paths
 from simstudy.moments import Moments
+from simstudy.sem.derivatives import entries_at, state_at
 from simstudy.sem.estimation import GENERALISED, LIKELIHOOD, WEIGHTED, Minimum, estimate
+from simstudy.sem.layout import layout_of
 from simstudy.sem.model import PATH, Model
 
 Units = Literal["lavaan", "unbiased", "standard"]
@@ -77,17 +79,18 @@ def solve_model(
         full, converged = fiml.maximise(samples, refit, steps)
         found = found._replace(converged=found.converged and converged, starts=tried)
 
-    groups, (effects, covariance, means) = [], model.implied(found.parameters)
+    groups, layout = [], layout_of(model)
+    entries = entries_at(layout, found.parameters)
     for g, (moments, own) in enumerate(zip(samples, full, strict=True)):
-        paths = _paths(
-            effects[g], covariance[g], means[g], scales[g], centres[g] if model.has_means else None
-        )
+        centre, scale = centres[g], scales[g]
+        if model.has_means:
+            centre, scale = np.append(centre, 0.0), np.append(scale, 1.0)
+        paths = Paths(model, found.parameters, g, state_at(layout, entries[g], centre), centre, scale)
         target = own.covariance if own else moments.correlation
         if model.has_means:
             target = with_constant(target, own.expectation.mean if own else np.zeros(n))
-        differentiate = partial(_jacobian, model, g, paths)
         groups.append(
-            Group(moments, target, paths.implied, differentiate, weights[g], own, model.covariates, paths)
+            Group(moments, target, paths.implied, paths.jacobian, weights[g], own, model.covariates, paths)
         )
     again = partial(
         _refit, model, method, units=units, seed=seed, steps=steps, floor=floor, compiled=compiled
@@ -141,32 +144,3 @@ def _not_left_to_residuals(model: Model) -> list[int]:
     causes = model.column[(model.kind == PATH) & model.nonzero]
     found = np.union1d(causes, model.row[model.is_variance & ~model.unconstrained])
     return found[found < len(model.variables)].tolist()
-
-
-def _paths(
-    effects: np.ndarray,
-    covariance: np.ndarray,
-    means: np.ndarray,
-    scale: np.ndarray,
-    centre: np.ndarray | None,
-) -> Paths:
-    """One group's model, for variables that are divided by `scale` and, if it has means, centred."""
-    n, m = len(scale), len(effects)
-    observed, units = np.eye(n, m), np.append(scale, np.ones(m - n))
-    if centre is not None:
-        effects = np.block([[effects, means[:, None]], [np.zeros(m), 1.0]])
-        observed = np.block([[observed, -(centre / scale)[:, None]], [np.zeros(m), 1.0]])
-        covariance, units = with_constant(covariance, means), np.append(units, 1.0)
-    return Paths(observed, effects * units / units[:, None], covariance / units / units[:, None], units)
-
-
-def _jacobian(model: Model, group: int, paths: Paths) -> Jacobian:
-    return paths.jacobian(*_free_entries(model, group))
-
-
-@lru_cache(maxsize=32)
-def _free_entries(model: Model, group: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-    """One group's `kind`, `row` and `column`, and their `weights` unless they are the parameters."""
-    own = np.flatnonzero(model.free & (model.group == group))
-    plain = np.array_equal(own, model.leaders) and model.unconstrained[own].all()
-    return model.kind[own], model.row[own], model.column[own], None if plain else model.weights[own]

@@ -98,6 +98,8 @@ def without_comments(text: str) -> str:
 
 def masked(text: str) -> str:
     """The text with `_` in place of whatever brackets or quotes enclose, so that a search skips that."""
+    if not re.search(r"""[(`"']""", text):
+        return text
     quoted = r"""`[^`\n]*`|(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
     characters, depth = list(re.sub(quoted, lambda found: "_" * len(found[0]), text)), 0
     for place, character in enumerate(characters):

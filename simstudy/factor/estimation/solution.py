@@ -294,12 +294,10 @@ def _confirmatory(moments: Moments, specification: Specification, model: Model) 
         floor=BOUND,
         **specification.search,
     )
-    paths, (loadings, phi, theta) = (
-        fitted.groups[0].paths,
-        factor_matrices(model, model.values(found.parameters)),
-    )
+    paths = fitted.groups[0].paths
+    loadings, phi, theta = factor_matrices(model, model.values(found.parameters))
     assert paths is not None
-    deviations, factor_deviations = paths.units[: len(theta), None], np.sqrt(abs(phi.diagonal()).clip(1e-300))
+    deviations, factor_deviations = paths.units[:, None], np.sqrt(abs(phi.diagonal()).clip(1e-300))
     in_standard_units = Estimate(
         loadings * factor_deviations / deviations,
         phi / factor_deviations / factor_deviations[:, None],

@@ -1,13 +1,7 @@
-"""The derivatives of a model's covariance matrix by its parameters.
+"""The derivatives of a model's covariance matrix by its parameters, as the tests and errors take them.
 
-In a path model, Σ = FBSB'F' with B = (I − A)⁻¹ (McArdle and McDonald 1984). Its derivative by an entry of A
-or S has the form Σ_a = uv' + vu', where u and v are two columns of one small matrix, the *frame*:
-
-    entry              u                 v
-    the path j → i     column i of FB    column j of FC, where C = BSB'
-    the covariance     column i of FB    column j of FB
-
-So ½ tr(Σ_a G) is one entry of frame' G frame, and no matrix with a row for each covariance is needed.
+Each derivative by an entry of the model has the form Σ_a = uv' + vu', where u and v are two columns of one
+small matrix, the *frame*. For a path model these are the minimiser's own: see `simstudy.sem.derivatives`.
 """
 
 from dataclasses import dataclass
@@ -16,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from simstudy.factor.estimation.algebra import pair_trace
-from simstudy.sem.model import COVARIANCE, MEAN
+from simstudy.sem.derivatives import State, coupling
+from simstudy.sem.layout import layout_of
+from simstudy.sem.model import PATH, Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,51 +56,49 @@ def of_entries(n: int, first: np.ndarray, second: np.ndarray) -> Jacobian:
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """A path model at its estimates. Its m nodes have been divided by `units` (m,).
+    """One group of a path model at its `parameters`, for variables that are divided by `units`.
 
-    A model with means has one more node, the last, which is the constant 1. An intercept is a path from it.
-
-    Attributes:
-        observed: F (n, m), which takes the nodes to the observed variables.
-        effects: B (m, m).
-        moments: C (m, m), the mean products of the nodes.
+    With means, the variables are measured from `centre`, and the last of them is the constant 1.
     """
 
-    observed: np.ndarray
-    effects: np.ndarray
-    moments: np.ndarray
+    model: Model
+    parameters: np.ndarray
+    group: int
+    state: State
+    centre: np.ndarray
     units: np.ndarray
 
     @property
     def implied(self) -> np.ndarray:
         """Σ (n, n)."""
-        return self.observed @ self.moments @ self.observed.T
+        return self.state.fitted / self.units / self.units[:, None]
 
-    def jacobian(
-        self, kind: np.ndarray, row: np.ndarray, column: np.ndarray, chain: np.ndarray | None = None
-    ) -> Jacobian:
-        """The Jacobian by entries (e,) of A, of S and of the intercepts, in the nodes' own units."""
-        (n, m), is_covariance = self.observed.shape, kind == COVARIANCE
-        column = np.where(kind == MEAN, m - 1, column)
-        scale = np.where(is_covariance, 1 / self.units[column], self.units[column]) / self.units[row]
-        scale[is_covariance & (row == column)] /= 2
+    def jacobian(self) -> Jacobian:
+        """The Jacobian by the model's parameters."""
+        layout, columns, n = layout_of(self.model), self.state.frame, len(self.units)
+        is_plain = self.model.n_groups == 1 and not len(layout.others)
+        terms = layout.firsts if is_plain else np.arange(*layout.ends[self.group : self.group + 2])
 
-        reach = self.observed @ self.effects
-        columns = np.hstack([reach, self.observed @ self.moments])
-        u, v = row, np.where(is_covariance, column, m + column)
-        coupling = np.zeros((2 * m, 2 * m))
-        coupling[m:, :m], coupling[:m, m:], coupling[m:, m:] = self.effects, self.effects.T, self.moments
+        # A variable that affects no other has a multiple of the identity's column. The rest move to the end.
+        moved = layout.sources[layout.sources < n]
+        order, place = np.concatenate([np.arange(len(columns)), moved]), np.arange(len(columns))
+        place[moved] = np.arange(len(columns), len(order))
+        frame, coupled = columns[order] / self.units, coupling(self.state)[order][:, order]
+        lengths = np.concatenate([1 / self.units, np.ones(len(order) - n)])
+        frame[:n], coupled[:n], coupled[:, :n] = np.eye(n), 0.0, 0.0
 
-        # The frame keeps the columns in use. A variable that affects only itself has one of the identity's.
-        is_own = np.append((reach[:, :n] == np.eye(n)).all(axis=0), np.zeros(2 * m - n, bool))
-        used = np.zeros(2 * m, bool)
-        used[u] = used[v] = True
-        others = np.flatnonzero(used & ~is_own)
-        place, kept = np.arange(2 * m), np.append(np.arange(n), others)
-        place[others] = np.arange(n, len(kept))
-        coupling = 2 * coupling[kept][:, kept]
-        coupling[:n][~is_own[:n]] = coupling[:, :n][:, ~is_own[:n]] = 0.0
-        frame = np.hstack([np.eye(n), columns[:, others]])
-        return Jacobian(
-            frame, place[u], place[v], scale if chain is None else scale[:, None] * chain, coupling
-        )
+        u, v = place[layout.u[terms]], place[layout.v[terms]]
+        chain = layout.weight[terms] * lengths[u] * lengths[v]
+        if not is_plain:
+            chain = chain[:, None] * (layout.parameter[terms, None] == np.arange(len(layout.firsts)))
+        return Jacobian(frame.T, u, v, chain, coupled)
+
+    def jacobian_by(self, kind: np.ndarray, row: np.ndarray, column: np.ndarray) -> Jacobian:
+        """The Jacobian by any paths and covariances of two nodes, even those that the model lacks."""
+        effects, products, means = (each[self.group] for each in self.model.implied(self.parameters))
+        n, m = len(self.model.variables), len(means)
+        frame = np.hstack([effects[:n], products[:n]])
+        if self.model.has_means:
+            of_constant = np.append(np.zeros(m), means)
+            frame = np.vstack([frame + np.outer(means[:n] - self.centre[:n], of_constant), of_constant])
+        return Jacobian(frame / self.units[:, None], row, column + m * (kind == PATH))

@@ -4,16 +4,32 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 
 from simstudy.factor.inference.assessment import Assessment
 from simstudy.factor.inference.inner_products import InnerProduct
-from simstudy.factor.inference.jacobian import Jacobian
+from simstudy.factor.inference.jacobian import Jacobian, of_entries
 
 LEAST_NEW = 1e-7  # a candidate is not identified if the model leaves less than this share of its information
 SIGNIFICANT = 3.84  # the 5% point of χ² on 1 degree of freedom
 MOST_SHOWN, MOST_TRIED = 5, 12
 BLOCK_VALUES = 4_000_000
 WORK, FEWEST = 2e9, 5  # the operations that the tests may take, and the fewest candidates that are tested
+COLUMNS = ["lhs", "op", "rhs", "chi_square_fall", "estimate"]
+
+
+def edge_releases(
+    assessment: Assessment, edges: np.ndarray, is_identified: Callable[[list[list[int]]], bool]
+) -> pd.DataFrame:
+    """The best few edges to add to an exploratory model's `edges` (e, 2), one at a time."""
+    names = assessment.fitted.moments.names
+    unjoined = ~np.tri(len(names), dtype=bool)
+    unjoined[tuple(edges.T)] = False
+    absent = np.argwhere(unjoined)
+    falls, changes = score_tests(assessment, of_entries(len(names), *absent.T))
+    best = best_releases(falls, lambda at: is_identified([*edges.tolist(), absent[at].tolist()]))
+    rows = [(names[absent[at, 0]], "~~", names[absent[at, 1]], falls[at], changes[at]) for at in best]
+    return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def score_tests(
@@ -40,11 +56,10 @@ def score_tests(
         coordinates, slopes = own.of_matrices(halves + halves.mT)
         followed, whole = slopes @ metric.root, np.vecdot(coordinates, coordinates)
         information, score = whole - np.vecdot(followed, followed), coordinates @ misfit - followed @ pull
-        new = information > LEAST_NEW * np.maximum(whole, 1e-6)
+        new = information > LEAST_NEW * whole
         changes[some[new]] = score[new] / information[new]
         falls[some[new]] = score[new] * changes[some[new]]
-    scale = 1.0 if candidates.chain is None else candidates.chain
-    return assessment.statistic.slope * falls, changes / scale
+    return assessment.statistic.slope * falls, changes
 
 
 def best_releases(falls: np.ndarray, stays_identified: Callable[[int], bool]) -> list[int]:
