@@ -199,7 +199,7 @@ def test_the_command_exports_part_of_a_design(cli, z_test, run):
 def test_a_study_without_methods_reports(z_test, run):
     study = z_test(analyse=lambda mean: {"x": mean}, methods={}, measures=[m.mean("x")])
     page = simstudy.report(run(study, "grid.shift=0.5", replicates=50)).read_text("utf-8")
-    assert "Other measures" in page and "Figure 2" in page
+    assert "X, with Monte Carlo errors" in page and "Figure 2" in page
 
 
 @pytest.mark.parametrize("results", [{"label": "a"}, {"x": np.inf}, {"x": 0.0}])
