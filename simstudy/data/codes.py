@@ -67,8 +67,8 @@ def require_no_codes(
     if all_are_real(na):
         return
     found: dict[tuple[float, str], list[str]] = {}
-    for place, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        if any(map(may_be_code, ends)):
+    for place in np.flatnonzero((low % 1 == 0) | (high % 1 == 0)).tolist():
+        if may_be_code(low[place]) or may_be_code(high[place]):
             for code in implausible_codes(values[:, place]):
                 found.setdefault((code, ""), []).append(names[place])
     if found:

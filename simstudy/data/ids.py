@@ -26,12 +26,12 @@ def named_ids(frame: pd.DataFrame) -> list[str]:
     >>> named_ids(pd.DataFrame({"subject_id": [7, 7], "case": [1, 2], "PID": [3, 3]}))
     ['subject_id', 'case']
     """
-    return [name for name in frame.columns.tolist() if _suggests_id(name) and _can_be_id(frame[name])]
+    return [name for name in _like_ids(tuple(frame.columns.tolist())) if _can_be_id(frame[name])]
 
 
-@lru_cache(maxsize=4096)
-def _suggests_id(name: str) -> bool:
-    return bool(_PLAINLY_ID.fullmatch(name) or _ID_IF_DISTINCT.fullmatch(name))
+@lru_cache(maxsize=8)
+def _like_ids(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if _PLAINLY_ID.fullmatch(name) or _ID_IF_DISTINCT.fullmatch(name)]
 
 
 def _can_be_id(column: pd.Series) -> bool:

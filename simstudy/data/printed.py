@@ -41,7 +41,8 @@ def matrix_part(frame: pd.DataFrame) -> Printed:
 
     The entries are square if the table holds a matrix. They keep any row labels as their index.
     """
-    if len(frame) == frame.shape[1] and frame.index.tolist() == frame.columns.tolist():
+    bare = is_numeric(frame) and not has_labels(frame)
+    if len(frame) == frame.shape[1] and (bare or frame.index.tolist() == frame.columns.tolist()):
         return Printed(frame, None)
     frame = labelled(_without_tests(frame))
     if not has_labels(frame):

@@ -219,9 +219,9 @@ def _require_rows(count: int) -> None:
 
 def _usable_rows(values: np.ndarray, names: list[str], keep_incomplete: bool) -> np.ndarray:
     _require_rows(len(values))
-    absent = np.isnan(values)
-    if not absent.any():
+    if not np.isnan(values.min()):
         return np.arange(len(values))
+    absent = np.isnan(values)
     rows = np.flatnonzero(~(absent.all(axis=1) if keep_incomplete else absent.any(axis=1)))
     if len(rows) < 2:
         lacking = absent.sum(axis=0)
