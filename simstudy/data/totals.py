@@ -44,7 +44,10 @@ def _is_summary(column: np.ndarray, name: str) -> bool:
     """Gaps are skipped, as a spreadsheet skips them. A last value of 0 is rather a design's centre point."""
     above, last = column[:-1][~np.isnan(column[:-1])], column[-1]
     summary = above.sum() / (max(len(above), 1) if name == "mean" else 1)
-    return bool(last != 0 and abs(summary - last) <= 1e-6 * abs(last))
+    gap = abs(summary - last)
+    if last == 0 or not gap <= 1e-6 * abs(last):
+        return False
+    return bool(name == "sum" or gap <= 1e-3 * above.std())  # far from 0, every row is near the mean
 
 
 def left_out(labels: list[str]) -> list[str]:

@@ -33,3 +33,10 @@ def test_summary_rows_are_left_out_whichever_columns_are_chosen(last):
 @pytest.mark.parametrize("labels", [["mean", "median"] * 3, [*"ijklm", "n"], ["ann", "bo", "cy", "Max"]])
 def test_a_label_that_only_looks_like_a_summary_stays(labels):
     assert len(observations(table(labels), columns=["a", "b"]).values) == len(labels)
+
+
+def test_values_far_from_zero_are_not_taken_for_a_row_of_means():
+    values = 1e9 + np.random.default_rng(0).normal(size=(50, 3))
+    assert len(observations(values).values) == 50
+    with pytest.raises(ValueError, match="the last row is the mean"):
+        observations(np.vstack([values, values.mean(axis=0)]))
