@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simstudy.errors import counted, listing, option
-from simstudy.mixture.discreteness import has_few_values
 from simstudy.mixture.families import FAMILIES
 from simstudy.mixture.model import Mixture
 from simstudy.mixture.rows import Rows
@@ -118,11 +117,6 @@ def _rounding(fit: "MixtureFit", rounding: np.ndarray) -> list[str]:
     for j in np.flatnonzero(heaped.any(axis=1)):
         constant = listing(names[heaped[j]], 8)
         found.append(f"Class {j + 1} may rest on tied values alone: it has almost no spread in {constant}.")
-    if has_few_values(fit.data.values).all():
-        found.append(
-            "Every column has only a few values. Classes can then reflect a floor, a ceiling or flat answers "
-            "to correlated items, and need not be kinds of respondent."
-        )
     return found
 
 
@@ -143,9 +137,9 @@ def _computed_columns(fit: "MixtureFit") -> list[str]:
 
 def fewer_classes(g: int, components: int) -> str:
     return (
-        f"BIC alone would take {components} classes, but no valley divides some of them. {g} will do, "
-        "once a flat or skewed shape, stray outliers and copied rows are allowed for. The parameters "
-        f"describe such a shape only roughly. {option('g', components)} fits all the components."
+        f"BIC alone would take {components} classes, but no valley divides some of them. {g} will do, once "
+        "flat or skewed shapes, heaps, stray outliers and copied rows are allowed for. The parameters "
+        f"describe those only roughly. {option('g', components)} fits all the components."
     )
 
 

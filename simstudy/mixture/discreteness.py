@@ -1,11 +1,14 @@
-"""Values that repeat: the allowance for their rounding, and rows that are copies."""
+"""Values that repeat: the allowance for their rounding, heaps of one value, and copies of rows."""
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import median_filter
 
 FEW_VALUES = 11  # as on a scale from 0 to 10
+FUZZ = 1e-6  # a gap this much smaller than the wide ones is an error of arithmetic, as in 0.1 + 0.2 − 0.3
 FEW_COPIES = 0.05  # a share of the rows
-HEAP = 10  # a row that is this many times as common as the typical one is a heap, such as that of zeros
+HEAP = 10  # a value or a row that is this many times as common as others is a heap
+NEIGHBOURS = 9  # the distinct values with which one is compared
 
 
 def rounding_steps(values: np.ndarray) -> np.ndarray:
@@ -18,6 +21,7 @@ def rounding_steps(values: np.ndarray) -> np.ndarray:
     for column in values.T:
         observed = column[~np.isnan(column)]
         gaps = np.sort(np.diff(np.unique(observed)))
+        gaps = gaps[gaps > FUZZ * gaps[len(gaps) * 9 // 10]]
         steps.append(gaps[(len(gaps) - 1) // 2 if 2 * len(gaps) < len(observed) else 0])
     return np.array(steps)
 
@@ -30,10 +34,20 @@ def rounding_variances(values: np.ndarray) -> np.ndarray:
     return rounding_steps(values) ** 2 / 10 * (1 - np.isnan(values).mean(axis=0))
 
 
-def has_few_values(values: np.ndarray) -> np.ndarray:
-    """Whether each column (p,) takes only a few values, each of them many times."""
-    counts = np.array([len(np.unique(column[~np.isnan(column)])) for column in values.T])
-    return counts <= min(FEW_VALUES, len(values) // 4)
+def heaped_values(values: np.ndarray) -> np.ndarray:
+    """Whether each value (N, p) is in a heap among others, such as a floor or an imputed mean.
+
+    Such a value says little of where its row really lies. A heap that stands apart is left unmarked.
+    """
+    heaped = np.zeros(values.shape, bool)
+    for j, column in enumerate(values.T):
+        levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        if len(levels) > FEW_VALUES and counts.max() >= HEAP:
+            gaps = np.diff(levels, prepend=-np.inf, append=np.inf)
+            adjoins = np.minimum(gaps[:-1], gaps[1:]) < np.ptp(np.quantile(levels, [0.25, 0.75])) / 2
+            is_heap = counts >= HEAP * median_filter(counts, NEIGHBOURS, mode="mirror")
+            heaped[:, j] = np.isin(column, levels[is_heap & adjoins])
+    return heaped
 
 
 def copied_rows(values: np.ndarray) -> np.ndarray:

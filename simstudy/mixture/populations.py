@@ -25,8 +25,8 @@ from simstudy.mixture.transformations import Transformed, joined, most_normal
 from simstudy.mixture.valleys import undivided_groups
 
 CLEAR_VALLEY = 3.0  # standard errors
-FEWEST_VALUES = 12  # in each column, for transforming them
-FLAT_POWERS = np.array([3, 5, 8, 14, 24])
+FEWEST_VALUES = 8  # for judging the shape of a column
+FLAT_POWERS = np.array([3, 5, 8, 14, 24])  # β, which is 1 for a normal law and infinite for a uniform one
 
 
 class Account(NamedTuple):
@@ -41,12 +41,16 @@ class Account(NamedTuple):
 class Group:
     """The rows (N, p) of components that no valley divides, or a sample of them. `n_obs` counts them all.
 
-    In a chain, other rows keep their steps but are blank. Each value stands for a random point of the
-    interval that was rounded to it, which lies `offsets` (N, p) into a step of `steps` (p,).
+    Attributes:
+        places: (N,): where each row lies in the data. In a chain, other rows keep their steps but are blank.
+        labels: (N,): each row's component.
+        offsets: (N, p): a value rounded to `steps` (p,) stands for the point this far into its step.
     """
 
     rows: np.ndarray
     opens: np.ndarray | None
+    places: np.ndarray
+    labels: np.ndarray
     steps: np.ndarray
     offsets: np.ndarray
     n_obs: int
@@ -70,32 +74,46 @@ def find_classes(
 ) -> list[np.ndarray]:
     """The rows of each class that the components of a fit amount to, or a sample of them.
 
-    `rows` (N, p) are those of the search. The `ignored` ones (N,) are no evidence of classes.
+    `rows` (N, p) are those of the search. The `ignored` values (N, p) are no evidence of classes.
     """
     rng, labels = np.random.default_rng(search.effort.seed), search.labels(fit)
-    judged = ~ignored & ~np.isnan(rows).all(axis=1)
-    everything = Group(rows, search.opens, rounding_steps(rows), rng.random(rows.shape), judged.sum())
-    classes = []
-    for components in undivided_groups(everything.unrounded[judged], labels[judged], CLEAR_VALLEY):
-        inside = judged & np.isin(labels, components)
-        found = [rows[inside & (labels == j)] for j in components]
-        if len(components) > 1:
-            group = _part(everything, inside, rng)
-            rivals = _flat(group) + _transformed(group, search.request, len(components), ignored.any())
-            best = min(rivals, key=group.bic, default=None)
-            if best and group.bic(best) < group.bic(_as_fitted(group, fit, components)) - STRONG_EVIDENCE:
-                fewer = [group.rows[group.observed & (best.labels == j)] for j in range(len(components))]
-                found = min(found, [each for each in fewer if len(each)], key=len)
-        classes += found
-    return classes
+    evidence, places = np.where(ignored, np.nan, rows), np.arange(len(rows))
+    steps, offsets = rounding_steps(rows), rng.random(rows.shape)
+    whole = Group(evidence, search.opens, places, labels, steps, offsets, len(rows))
+    judged = whole.observed
+    groups = undivided_groups(whole.unrounded[judged], labels[judged], CLEAR_VALLEY)
+
+    def recounted(components: np.ndarray) -> list[np.ndarray]:
+        found = [places[judged & (labels == j)] for j in components]
+        if len(components) == 1:
+            return found
+        group = _part(whole, judged & np.isin(labels, components), rng)
+        rivals = _flat(group) + _transformed(group, search.request, len(components), ignored.any())
+        best = min(rivals, key=group.bic, default=None)
+        if best is None or group.bic(best) > group.bic(_as_fitted(group, fit, components)) - STRONG_EVIDENCE:
+            return found
+        own, rival_labels = group.places[group.observed], best.labels[group.observed]
+        return min(found, [own[rival_labels == j] for j in np.unique(rival_labels)], key=len)
+
+    classes = [each for components in groups for each in recounted(components)]
+    # One component may hold the tails of classes on both sides of a valley, so count them all together too.
+    if 1 < len(groups) < len(classes):
+        together = recounted(np.concatenate(groups))
+        homes = [np.bincount(labels[each]).argmax() for each in together]
+        if all(np.isin(components, homes).any() for components in groups):
+            classes = min(classes, together, key=len)
+    return [rows[each] for each in classes]
 
 
 def _part(whole: Group, inside: np.ndarray, rng: np.random.Generator) -> Group:
-    taken, opens = np.flatnonzero(inside) if whole.opens is None else np.arange(len(inside)), whole.opens
-    if len(taken) > 2 * SAMPLED_ROWS:
-        taken, opens = subsample(taken, opens, SAMPLED_ROWS, rng)
-    rows = np.where(inside[taken, None], whole.rows[taken], np.nan)
-    return Group(rows, opens, whole.steps, whole.offsets[taken], inside.sum())
+    """The group of the rows `inside` (N,). A large one is sampled, and a nearly empty column blanked."""
+    places, opens = whole.places[inside] if whole.opens is None else whole.places, whole.opens
+    if len(places) > 2 * SAMPLED_ROWS:
+        places, opens = subsample(places, opens, SAMPLED_ROWS, rng)
+    rows = np.where(inside[places, None], whole.rows[places], np.nan)
+    labels = np.where(inside, whole.labels, -1)
+    rows[:, (~np.isnan(rows)).sum(axis=0) < FEWEST_VALUES] = np.nan
+    return Group(rows, opens, places, labels[places], whole.steps, whole.offsets[places], inside.sum())
 
 
 def _as_fitted(group: Group, fit: Candidate, components: np.ndarray) -> Account:
@@ -103,7 +121,7 @@ def _as_fitted(group: Group, fit: Candidate, components: np.ndarray) -> Account:
     theta, data = fit.estimate.theta[[*components, -1]], tile_rows(group.unrounded, group.opens)
     theta[:, ROOTS, : len(components)] = theta[:, ROOTS, components]
     loglik = run_em(data, specify(fit.family), workspace(data, len(components)), Estimate(theta)).loglik
-    return Account(loglik, fit.n_params * len(components) / fit.g, components[:0])
+    return Account(loglik, fit.n_params * len(components) / fit.g, group.labels)
 
 
 def _flat(group: Group) -> list[Account]:
@@ -121,21 +139,24 @@ def _flat(group: Group) -> list[Account]:
 
 
 def _transformed(group: Group, request: Request, most: int, always: bool) -> list[Account]:
-    """The best mixture of up to `most` classes on transformed columns. Unless `always`, some must change."""
+    """The best mixtures of up to `most` classes on transformed columns. Unless `always`, some must change."""
     seen = ~np.isnan(group.rows)
-    if seen.sum(axis=0).min() < max(FEWEST_VALUES, seen.shape[1] + 2):
+    used = np.flatnonzero(seen.any(axis=0))
+    if group.observed.sum() < len(used) + 2:
         return []
-    columns = [_column(group, j, request) for j in range(seen.shape[1])]
+    columns = [_column(group, j, request) for j in used]
     if not always and not any(column.log_jacobian for column in columns):
         return []
-    rows = joined(columns, seen, np.random.default_rng([request.effort.seed, 1]))
-    search = StagedSearch(rows.values, group.opens, None, replace(request, counts=None, structures=None))
-    best = search.leader(scan(search.candidates, range(1, most + 1), patient=False))
-    if best is None:
-        return []
-    return [
-        Account(best.estimate.loglik + rows.log_jacobian, best.n_params + rows.n_params, search.labels(best))
-    ]
+    rng, accounts = np.random.default_rng([request.effort.seed, 1]), []
+    ordinal = any(column.intervals is not None for column in columns)
+    # Normal scores favour the classes under which they are drawn, so one class and the fit's each get a turn.
+    for labels in [group.observed, group.labels] if ordinal else [group.observed]:
+        rows = joined(columns, seen[:, used], labels, rng)
+        search = StagedSearch(rows.values, group.opens, None, replace(request, counts=None, structures=None))
+        if best := search.leader(scan(search.candidates, range(1, most + 1), patient=False)):
+            loglik, n_params = best.estimate.loglik + rows.log_jacobian, best.n_params + rows.n_params
+            accounts.append(Account(loglik, n_params, search.labels(best)))
+    return accounts
 
 
 def _column(group: Group, j: int, request: Request) -> Transformed:

@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.errors import InputError, counted, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.coordinates import Coordinates
-from simstudy.mixture.discreteness import copied_rows, rounding_variances
+from simstudy.mixture.discreteness import copied_rows, heaped_values, rounding_variances
 from simstudy.mixture.multistart.search import MultistartSearch
 from simstudy.mixture.populations import find_classes
 from simstudy.mixture.rows import Rows
@@ -48,25 +48,25 @@ def compare_models(rows: Rows, request: Request) -> Comparison:
     failures = _failures(search.ranked(counts), counts, rows, request)
     leader = search.leader(counts) if request.penalty else None
     if leader and leader.g > counts[0]:
-        classes = find_classes(values, _no_evidence(rows), search, leader)
+        classes = find_classes(values, rows.in_sequence(_no_evidence(rows)) == 1, search, leader)
         g = min(count for count in counts if count >= len(classes))
         if g < leader.g and (
             found := search.follow(classes) if 1 < len(classes) == g else search.finish([g])
         ):
-            found += search.ranked([count for count in counts if count < g])
+            found += [fit for fit in search.ranked(counts) if fit.g < g and fit.bic > found[0].bic]
             return Comparison(found, failures, coordinates, rounding, (diagnosis.fewer_classes(g, leader.g),))
     return Comparison(search.finish(counts), failures, coordinates, rounding)
 
 
 def _no_evidence(rows: Rows) -> np.ndarray:
-    """Whether each step's row is a stray outlier or a copy of another.
+    """Whether each value (N, p) is in a heap, in a stray outlier, or in a copy of another row.
 
-    An outlier makes every class's tails too heavy, and components then fill out their shoulders. A few rows
-    that were copied pass for a small, tight class.
+    Heaps and copies pass for tight classes. An outlier makes every class's tails too heavy, and components
+    then fill out their shoulders.
     """
     stray = diagnosis.outlying(rows)[0]
-    marked = copied_rows(rows.values) | (stray & (stray.sum() < FEW_OUTLIERS))
-    return rows.in_sequence(marked[:, None])[:, 0] == 1
+    stray &= stray.sum() < FEW_OUTLIERS
+    return heaped_values(rows.values) | (stray | copied_rows(rows.values))[:, None]
 
 
 def _compare_maxima(rows: Rows, request: Request, counts: list[int]) -> Comparison:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import boxcox, ndtr, ndtri
 
 POWERS = (0, 1 / 7, 1 / 4, 1 / 3, 1 / 2)  # folded, 1/7 makes a uniform law all but normal
@@ -20,13 +21,14 @@ KNEES = (0.5, 1, 2, 4)  # where the inverse hyperbolic sine bends, in median dev
 class Transformed(NamedTuple):
     """A column's values z (N,) on a new scale, Σ log dz/dy, and the parameters spent on the change.
 
-    Normal scores also have `intervals` (2, N): the ends of the range of z that each rounded value stands for.
+    Normal scores also have `intervals` (2, N): the range of z that each value's `step` covers.
     """
 
     values: np.ndarray
     log_jacobian: float = 0.0
     n_params: int = 0
     intervals: np.ndarray | None = None
+    step: float = 0.0
 
     @property
     def bic(self) -> float:
@@ -48,43 +50,51 @@ def most_normal(column: np.ndarray, step: float, offsets: np.ndarray) -> Transfo
 
 def _normal_scores(column: np.ndarray, step: float, offsets: np.ndarray) -> Transformed:
     """Make the column exactly normal, at the price of a parameter for each step in its range."""
-    _, levels, counts = np.unique(column, return_inverse=True, return_counts=True)
+    _, levels, counts = np.unique(
+        np.rint((column - column.min()) / step), return_inverse=True, return_counts=True
+    )
     shares = counts / len(column)
     cumulative = np.r_[0, counts.cumsum()] / len(column)
     z, intervals = (
         ndtri(cumulative[levels] + offsets * shares[levels]),
         ndtri(cumulative)[[levels, levels + 1],],
     )
-    log_slopes = np.log(shares[levels] / step) + (z**2 + math.log(2 * math.pi)) / 2
-    return Transformed(z, log_slopes.sum(), max(round(np.ptp(column) / step) - 2, 0), intervals)
+    log_slopes = np.log(shares[levels] / step) + _depth(z)
+    return Transformed(z, log_slopes.sum(), max(round(np.ptp(column) / step) - 2, 0), intervals, step)
 
 
-def joined(columns: Sequence[Transformed], seen: np.ndarray, rng: np.random.Generator) -> Transformed:
+def joined(
+    columns: Sequence[Transformed], seen: np.ndarray, labels: np.ndarray, rng: np.random.Generator
+) -> Transformed:
     """Put the columns side by side, in the places (N, p) that were `seen`, and NaN elsewhere.
 
-    Normal scores are drawn again within their intervals, given the row's other values (Hoff, 2007). Drawn
-    each on its own, those of correlated items would make a flat lump where all are at their floor.
+    Normal scores are drawn again within their intervals, given the row's label (N,) and its other values
+    (Hoff, 2007). Drawn each on its own, correlated items would make a flat lump at their common floor.
     """
     z, bounds = np.zeros(seen.shape), np.multiply.outer([-np.inf, np.inf], np.ones(seen.shape))
+    ordinal = [j for j, column in enumerate(columns) if column.intervals is not None]
     for j, column in enumerate(columns):
         z[seen[:, j], j] = column.values
-        if column.intervals is not None:
+        if j in ordinal:
             bounds[:, seen[:, j], j] = column.intervals
-    ordinal = [j for j, column in enumerate(columns) if column.intervals is not None]
-    rows, changes = seen.any(axis=1), np.zeros(len(columns))
+    log_jacobians = [column.log_jacobian for column in columns]
     for _ in range(SWEEPS if ordinal else 0):
-        precision = np.linalg.inv(np.atleast_2d(np.cov(z[rows].T)))
+        means = pd.DataFrame(z).groupby(labels).transform("mean").to_numpy()
+        precision = np.linalg.pinv((z - means).T @ (z - means) / len(z))
         for j in ordinal:
             spread = precision[j, j] ** -0.5
-            centre = z[:, j] - (z - z[rows].mean(axis=0)) @ precision[j] * spread**2
+            centre = z[:, j] - (z - means) @ precision[j] * spread**2
             low, high = ndtr((bounds[:, :, j] - centre) / spread)
             errors = ndtri((low + (high - low) * rng.random(len(z))).clip(1e-15, 1 - 1e-15))
             z[:, j] = (centre + spread * errors).clip(*bounds[:, :, j])
-            now = np.log(spread * np.maximum(high - low, 1e-15)) + errors**2 / 2
-            before = np.log(np.diff(ndtr(columns[j].intervals), axis=0)) + columns[j].values ** 2 / 2
-            changes[j] = now[seen[:, j]].sum() - before.sum()
-    log_jacobian = sum(column.log_jacobian for column in columns) + changes.sum()
-    return Transformed(np.where(seen, z, np.nan), log_jacobian, sum(column.n_params for column in columns))
+            log_slopes = np.log(spread * np.maximum(high - low, 1e-15) / columns[j].step) + _depth(errors)
+            log_jacobians[j] = log_slopes[seen[:, j]].sum()
+    return Transformed(np.where(seen, z, np.nan), sum(log_jacobians), sum(each.n_params for each in columns))
+
+
+def _depth(z: np.ndarray) -> np.ndarray:
+    """−log φ(z)."""
+    return (z**2 + math.log(2 * math.pi)) / 2
 
 
 def _curves(column: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

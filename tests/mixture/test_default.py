@@ -82,7 +82,7 @@ def test_flat_answers_make_no_classes(clusters):
     answers = np.random.default_rng(1).integers(1, 6, (1000, 3))
     found = fit(answers)
     assert found.g == 1
-    assert "BIC alone would take 3 classes" in found.notes[0]
+    assert "BIC alone would take" in found.notes[0]
     assert fit(answers, 3).g == 3
     assert fit(answers, "1-3").candidates.failure.isna().all()
     rows, labels = Mixture("normal", [[0, 0], [6, 6]], [np.eye(2)] * 2).sample(1000, 1)
@@ -118,7 +118,7 @@ def test_classes_that_rest_on_little_are_named(clusters):
     overlapping = Mixture("normal", [[0], [0]], [[[1]], [[5]]]).sample(2000, 1)[0]
     assert any("overlaps" in note for note in fit(overlapping, 2, "normal").notes)
     floor = np.column_stack([rng.normal(size=300), np.maximum(rng.normal(size=300), 0).round(1)])
-    assert any("tied values alone" in note and "'x2'" in note for note in fit(floor).notes)
+    assert any("tied values alone" in note and "'x2'" in note for note in fit(floor, 2).notes)
 
 
 def test_a_column_computed_from_others_is_named():
@@ -164,6 +164,72 @@ def test_ties_by_chance_and_heaps_are_not_copies():
 def test_classes_that_share_out_a_flat_law_are_said_to_have_no_valley():
     found = fit(np.random.default_rng(0).uniform(size=(500, 1)), 2, "normal")
     assert any(note.startswith("No clear valley divides classes 1, 2") for note in found.notes)
+
+
+def correlated(rng, n, p):
+    return 0.7 * (rng.normal(size=(n, 1)) + rng.normal(size=(n, p)))
+
+
+def with_some(rng, share, others, rows):
+    return np.where(rng.random(rows.shape) < share, others, rows)
+
+
+ONE_POPULATION = {
+    "uniform": lambda rng: rng.random((400, 2)),
+    "disc": lambda rng: (rows := rng.uniform(-1, 1, (700, 2)))[(rows**2).sum(axis=1) < 1],
+    "log-normal": lambda rng: np.exp(correlated(rng, 400, 3)),
+    "counts": lambda rng: rng.negative_binomial(1, 0.15, (300, 2)),
+    "answers at their floor": lambda rng: likert(1.8 + 1.3 * correlated(rng, 500, 5)),
+    "a ceiling": lambda rng: np.minimum(70 + 25 * correlated(rng, 400, 2), 100).round(),
+    "imputed means": lambda rng: with_some(rng, 0.15, 0.0, correlated(rng, 300, 2)),
+}
+
+
+@pytest.mark.parametrize("shape", ONE_POPULATION)
+def test_one_population_is_one_class_whatever_its_shape(shape):
+    found = fit(ONE_POPULATION[shape](np.random.default_rng(0)))
+    assert (found.g, found.converged) == (1, True)
+    assert any(note.startswith("BIC alone would take") for note in found.notes)
+
+
+TWO_CLASSES = {
+    "flat": lambda rng, z: rng.random((400, 2)) + 1.3 * z,
+    "log-normal": lambda rng, z: np.exp(rng.normal(size=(400, 1)) + 4.5 * z),
+    "overlapping": lambda rng, z: rng.normal(size=(400, 1)) + 3 * z,
+    "beside amounts": lambda rng, z: np.c_[rng.normal(size=(400, 2)) + 3.2 * z, rng.lognormal(size=(400, 2))],
+    "answers at their floor": lambda rng, z: likert(1.3 + 1.3 * z + 0.8 * rng.normal(size=(400, 5))),
+    "zeros apart": lambda rng, z: rng.normal(50, 5, (400, 2)) * z,
+}
+
+
+@pytest.mark.parametrize("shape", TWO_CLASSES)
+def test_two_classes_stay_two_whatever_their_shape(shape):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=400)
+    found = fit(TWO_CLASSES[shape](rng, labels[:, None]))
+    assert found.g == 2
+    assert agreement(found.labels, labels) > 0.65
+    assert found.candidates.bic.min() > found.bic - 2
+
+
+def test_a_chain_needs_more_than_a_shape_for_its_classes():
+    rng = np.random.default_rng(0)
+    assert fit(rng.random((400, 1)), markov=True).g == 1
+    regimes = np.cumsum(rng.random((400, 1)) < 0.03, axis=0) % 2
+    assert fit(rng.normal(size=(400, 1)) * (1 + 2 * regimes), markov=True).g == 2
+
+
+def test_the_numbers_of_classes_that_are_named_are_kept():
+    rows = np.random.default_rng(0).random((400, 2))
+    assert [fit(rows, g, "normal").g for g in (3, "2-5", "1-5")] == [3, 2, 1]
+
+
+def test_errors_of_arithmetic_do_not_hide_the_rounding():
+    rng = np.random.default_rng(0)
+    before = rng.normal(20, 5, (300, 2)).round(1)
+    change = (before + 0.1 * rng.integers(-2, 3, before.shape)).round(1) - before
+    assert len(np.unique(change)) > 5
+    assert rounding_steps(change) == pytest.approx(0.1)
 
 
 def test_the_work_on_the_winner_is_limited_unless_max_iter_is_given(monkeypatch):

@@ -1,21 +1,17 @@
 """EM and L-BFGS from one start: they rise, and they end at a maximum."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from simstudy.kernels.jit import bind
 from simstudy.mixture import FAMILIES, Mixture, fit
-from simstudy.mixture.em import iteration
+from simstudy.mixture.em.acceleration import converge
 from simstudy.mixture.em.covariances import forget_structure
-from simstudy.mixture.em.iteration import converge, run_em
+from simstudy.mixture.em.iteration import run_em
 from simstudy.mixture.em.parameters import CONVERGED, LOCATION, Estimate, specify, write_nu
 from simstudy.mixture.em.tiles import tile_rows
 from simstudy.mixture.em.workspace import workspace
 from simstudy.mixture.evaluation import as_theta, e_step
-from simstudy.mixture.multistart import quasi_newton
 from simstudy.mixture.multistart.quasi_newton import run_lbfgs
 from simstudy.mixture.plots import marginal
 from simstudy.mixture.structures import STRUCTURES
@@ -146,20 +142,3 @@ def test_each_structure_reaches_the_maximum_that_a_general_optimiser_finds(struc
     best = optimize.minimize(deviance, np.zeros(count), method="L-BFGS-B", tol=1e-10)
     assert found.loglik == pytest.approx(-best.fun, abs=1e-4)
     assert found.n_params == 9 + count
-
-
-def test_each_kind_of_bound_arguments_has_one_type(monkeypatch, clusters):
-    used = defaultdict(set)
-
-    def noted(kernel, *arguments, **kind):
-        used[kernel, kind.get("kind")].add(kernel.variant_for(arguments))
-        return bind(kernel, *arguments, **kind)
-
-    for module in (iteration, quasi_newton):
-        monkeypatch.setattr(module, "bind", noted)
-    rows = np.asfortranarray(clusters[0])
-    gappy = np.where(np.eye(250, 2), np.nan, rows)
-    for values in (rows, rows[:, :1], rows.round().astype(int), gappy):
-        fit(values, 2, "skew_t", markov=True, starts=2)
-        fit(values, 2, "t", covariance="free", penalty=False, starts=2)
-    assert [len(variants) for variants in used.values()] == [1] * 5

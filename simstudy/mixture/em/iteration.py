@@ -1,12 +1,10 @@
 """Repeating the E-step and the M-step (Dempster, Laird and Rubin, 1977)."""
 
 import math
-from collections import deque
-from collections.abc import Sequence
 
 import numpy as np
 
-from simstudy.kernels.jit import bind, leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.mixture.em.expectation import expect
 from simstudy.mixture.em.maximisation import maximise, skewness_penalty
 from simstudy.mixture.em.parameters import (
@@ -23,7 +21,6 @@ from simstudy.mixture.em.workspace import Workspace
 from simstudy.mixture.families import CONSTANT, GAMMA
 
 NARROWEST = 1e-7  # a component's least spread, in units of the data's
-CYCLE_STEPS, REMEMBERED_CYCLES = 4, 9
 
 
 def run_em(
@@ -44,44 +41,9 @@ def run_em(
     """
     theta = start.theta.copy()
     usual = model.law in (CONSTANT, GAMMA) and not data.markov and data.gaps is None
-    arguments = data, model, work, theta, int(steps), tolerance * data.n_obs, float(goal)
-    kernel = bind(_iterate, *arguments, None if usual else True, kind=(usual, data.gaps is None))
-    loglik, penalty, status, taken = kernel()
+    limits = int(steps), tolerance * data.n_obs, float(goal)
+    loglik, penalty, status, taken = _iterate(data, model, work, theta, *limits, None if usual else True)
     return Estimate(theta, loglik, status, start.steps + taken + 1, penalty)
-
-
-def converge(
-    data: TiledRows, model: Specification, work: Workspace, start: Estimate, steps: int, tolerance: float
-) -> Estimate:
-    """Run about `steps` of EM to a fine tolerance, with Anderson's acceleration (Walker and Ni, 2011).
-
-    Each cycle is a few EM steps. It starts where the last cycles suggest that EM would stand still, and is
-    run again from where the last one ended if that lowers the objective.
-    """
-    current, calm = run_em(data, model, work, start, 1), 0
-    ends: deque[np.ndarray] = deque(maxlen=REMEMBERED_CYCLES)
-    moves: deque[np.ndarray] = deque(maxlen=REMEMBERED_CYCLES)
-    while current.status != COLLAPSED and current.steps - start.steps < steps:
-        origin = _fixed_point(ends, moves).reshape(start.theta.shape) if len(ends) > 1 else current.theta
-        reached = run_em(data, model, work, current._replace(theta=origin), CYCLE_STEPS)
-        if len(ends) > 1 and (reached.status == COLLAPSED or reached.objective < current.objective):
-            origin = current.theta
-            reached = run_em(data, model, work, current._replace(steps=reached.steps), CYCLE_STEPS)
-        ends.append(reached.theta.ravel())
-        moves.append((reached.theta - origin).ravel())
-        calm = calm + 1 if abs(reached.objective - current.objective) < tolerance * data.n_obs else 0
-        current = reached
-        if calm == 2 and current.status != COLLAPSED:
-            return current._replace(status=CONVERGED)
-    return current
-
-
-def _fixed_point(ends: Sequence[np.ndarray], moves: Sequence[np.ndarray]) -> np.ndarray:
-    """The combination of the cycles' ends whose move would be shortest, if EM were linear."""
-    changes = np.diff(moves, axis=0)
-    products = changes @ changes.T
-    products += np.diag(1e-10 * products.diagonal() + 1e-300)
-    return ends[-1] - np.linalg.solve(products, changes @ moves[-1]) @ np.diff(ends, axis=0)
 
 
 @leaf

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from simstudy.kernels.jit import bind, leaf, leaf_kernel
+from simstudy.kernels.jit import leaf, leaf_kernel
 from simstudy.kernels.linalg import dot
 from simstudy.mixture.em.expectation import expect
 from simstudy.mixture.em.iteration import has_collapsed
@@ -44,7 +44,7 @@ def run_lbfgs(
     arrays = theta, theta.ravel(), room, room.reshape(len(room), -1), np.zeros((2, MEMORY))
     known = start.loglik if resume else math.nan
     limits = int(steps), float(tolerance * data.n_obs)
-    loglik, status, taken = bind(_lbfgs, data, model, work, *arrays, known, *limits, kind=data.gaps is None)()
+    loglik, status, taken = _lbfgs(data, model, work, *arrays, known, *limits)
     return Estimate(theta, loglik, status, start.steps + taken + (not resume))
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.mixture.em.acceleration import converge
 from simstudy.mixture.em.covariances import forget_structure
-from simstudy.mixture.em.iteration import converge, run_em
+from simstudy.mixture.em.iteration import run_em
 from simstudy.mixture.em.parameters import (
     COLLAPSED,
     N_FACTORS,

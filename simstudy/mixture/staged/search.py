@@ -55,7 +55,7 @@ class StagedSearch:
         if g not in self.fits:
             fewer = self.fits.get(g - 1) or (self._first_fits(g - 1) if g > 1 else None)
             self.fits[g] = self._first_fits(g)
-            if fewer:
+            if fewer and self.fits[g].bar != -math.inf:
                 self._grow(fewer, self.fits[g])
         fits = self.fits[g]
         return [replace(fit, starts=fits.made, dropped=fits.dropped) for fit in self._wanted(fits)]
@@ -227,9 +227,12 @@ class StagedSearch:
         return fits
 
     def _sample_needs_more(self, g: int) -> bool:
-        """Whether even the sample clearly shows one more class, so that g deserves little time."""
+        """Whether even the sample clearly shows one more class, so that g deserves little time.
+
+        The last of the usual counts is judged as the one before it.
+        """
         if g + 1 not in self.counts:
-            return False
+            return self.request.counts is None and self._sample_needs_more(g - 1)
         these, more = self._wanted(self._explored(g)), self._wanted(self._explored(g + 1))
         return bool(these and more and more[0].bic < these[0].bic - CLOSE)
 

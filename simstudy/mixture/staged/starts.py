@@ -40,11 +40,8 @@ class Partitions:
         traces = np.trace(within, axis1=1, axis2=2)
         best = np.argmin(np.linalg.slogdet(within)[1] if pooled else traces)
         covariance = within[best] / n if pooled else np.eye(p) * traces[best] / (n * p)
-        theta = blank_theta(g, p)
-        theta[:g, LOCATION, :p] = self.centre + self.spread * centres[best]
-        theta[:g, WHITENER:, :p] = np.tril(np.linalg.inv(np.linalg.cholesky(covariance))) / self.spread
-        theta[:, ROOTS, :g] = np.sqrt(sizes[best] / n)
-        return theta
+        covariances = [covariance * np.outer(self.spread, self.spread)] * g
+        return _normal_theta(self.centre + self.spread * centres[best], covariances, sizes[best])
 
     def _improved(
         self, g: int, tries: int, rng: np.random.Generator, pooled: bool
@@ -69,18 +66,19 @@ class Partitions:
 
 def from_classes(classes: Sequence[np.ndarray], rounding: np.ndarray) -> np.ndarray:
     """θ for classes whose rows (N_j, p) are known. A small class borrows from the scatter of all."""
-    g, p = len(classes), len(rounding)
-    theta = blank_theta(g, p)
-    centres = [np.ma.median(np.ma.masked_invalid(rows), axis=0).filled(0.0) for rows in classes]
-    deviations = [
-        pulled_in(np.nan_to_num(rows - centre)) for rows, centre in zip(classes, centres, strict=True)
-    ]
+    centres = np.array([np.ma.median(np.ma.masked_invalid(rows), axis=0).filled(0.0) for rows in classes])
+    deviations = [pulled_in(np.nan_to_num(rows - centres[j])) for j, rows in enumerate(classes)]
     pooled = np.vstack(deviations).var(axis=0) + 1e-12
-    for j, own in enumerate(deviations):
-        covariance = (own.T @ own + np.diag(pooled)) / len(own) + np.diag(rounding)
-        theta[j, LOCATION, :p] = centres[j]
-        theta[j, WHITENER:, :p] = np.tril(np.linalg.inv(np.linalg.cholesky(covariance)))
-        theta[:, ROOTS, j] = np.sqrt(len(own))
+    covariances = [(own.T @ own + np.diag(pooled)) / len(own) + np.diag(rounding) for own in deviations]
+    return _normal_theta(centres, covariances, np.array([len(rows) for rows in classes]))
+
+
+def _normal_theta(centres: np.ndarray, covariances: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
+    g, p = centres.shape
+    theta = blank_theta(g, p)
+    theta[:g, LOCATION, :p] = centres
+    theta[:g, WHITENER:, :p] = np.tril(np.linalg.inv(np.linalg.cholesky(covariances)))
+    theta[:, ROOTS, :g] = np.sqrt(sizes / sizes.sum())
     return theta
 
 
