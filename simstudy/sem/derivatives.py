@@ -174,7 +174,8 @@ def by_parameter(layout: Layout, of_terms: np.ndarray) -> np.ndarray:
     for a in along(0, len(found)):
         term = layout.firsts[a]
         for j in along(0, found.shape[1]):
-            found.T[j, a] = layout.weight[term] * of_terms.T[j, term]
+            found[a, j] = of_terms[term, j]
+            found.T[j, a] *= layout.weight[term]
     for term in layout.others:
         for j in along(0, found.shape[1]):
             found[layout.parameter[term], j] += layout.weight[term] * of_terms[term, j]

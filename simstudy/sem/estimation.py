@@ -18,7 +18,8 @@ __all__ = ["GENERALISED", "LIKELIHOOD", "WEIGHTED", "Minimum", "estimate"]
 MOST_STEPS = 300  # from one start
 ROUGH_STARTS = 10  # how many starts to try where rival minima are likely
 RIVAL_STARTS = 30  # and how many once two minima are found
-POOR_FIT = 0.25  # a residual correlation
+POOR_FIT = 0.25  # a residual correlation, or its root mean square over the groups
+WORK = 3e9  # the most starts times parameters cubed, unless that allows fewer than three
 UNEXPLAINED = 0.2  # a share of the squared correlations
 
 
@@ -86,7 +87,7 @@ def estimate(
     is_enough = not starts and is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices)
     wanted = 1 if is_enough else starts or ROUGH_STARTS
     others = randomly_reflected(model, candidates, seed)
-    while tried < wanted:
+    while tried < min(wanted, starts or max(3, WORK // (model.n_parameters + 1) ** 3)):
         found, tried = descend_unmarked(next(others)), tried + 1
         if not starts and _are_rivals(found, best):
             wanted = RIVAL_STARTS
@@ -176,11 +177,12 @@ def is_plain(model: Model, task: Task, found: Minima, matrices: np.ndarray) -> n
     if _has_cross_loadings(model) or not found.converged.any():
         return np.zeros(len(matrices), bool)
     deviations = np.sqrt(matrices.diagonal(0, 2, 3))[..., None]
+    residuals = (found.fitted - matrices) / deviations / deviations.mT
     return (
         found.converged
         & (found.parameters[:, task.bounded] > 2 * task.bounds).all(axis=1)
         & ~is_improper(model, found.parameters)
-        & (abs((found.fitted - matrices) / deviations / deviations.mT).max(axis=(1, 2, 3)) < POOR_FIT)
+        & (np.einsum("g,rgij->rij", task.shares, residuals**2).max(axis=(1, 2)) < POOR_FIT**2)
     )
 
 

@@ -22,6 +22,7 @@ import numpy as np
 from simstudy.factor.estimation.algebra import (
     Compilable,
     along,
+    diagonal,
     inner,
     invert,
     plus,
@@ -173,7 +174,7 @@ def descend(task: Task, target: Target, start: np.ndarray) -> tuple[Trial, bool]
     for count in range(task.steps):
         exact, previous = decrement < NEAR, decrement
         gradient, hessian = derivatives(task, at, exact)
-        curvatures = hessian.ravel()[:: q + 1]
+        curvatures = diagonal(hessian)
         for a in along(0, q):  # damping by the largest curvature so far needs no units (Moré, 1978)
             scale[a] = np.maximum(scale[a], curvatures[a] + 1e-300)
         if count == 0:
@@ -181,9 +182,9 @@ def descend(task: Task, target: Target, start: np.ndarray) -> tuple[Trial, bool]
         hold_at_bounds(task, at, gradient, hessian)
         while True:
             damped = hessian.copy()
-            diagonal = damped.ravel()[:: q + 1]
+            on_diagonal = diagonal(damped)
             for a in along(0, q):
-                diagonal[a] += damping * scale[a]
+                on_diagonal[a] += damping * scale[a]
             step, definite = solve(damped, gradient)
             if definite:
                 decrement = inner(gradient, step)

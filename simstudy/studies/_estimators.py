@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from simstudy.data import require_independent
 from simstudy.errors import InputError
 from simstudy.factor.components import principal_axes
 from simstudy.factor.estimation.exploratory import at_bound, edge_array
@@ -14,7 +13,8 @@ from simstudy.factor.estimation.profile import BOUND
 from simstudy.factor.estimation.solution import ConfirmatorySolution, Solution, Specification, solve
 from simstudy.factor.inference.assessment import Assessment
 from simstudy.factor.inference.chi_square import of_discrepancy, statistic
-from simstudy.factor.inference.choices import default_method, default_test, is_pairwise
+from simstudy.factor.inference.choices import default_method, default_test
+from simstudy.factor.inference.second_look import second_look
 from simstudy.factor.inference.standard_errors import standard_errors
 from simstudy.moments import Moments
 from simstudy.sem.confirmatory import Confirmatory, factor_matrices
@@ -28,10 +28,7 @@ NEARLY_SINGULAR = 1e6  # the variance of a standardised estimate from one observ
 def usable(moments: Moments) -> Moments | None:
     """None for a sample that `fit factor` would refuse, such as one with a constant column."""
     try:
-        moments.require_answers()
-        covariance = moments.covariance
-        if not is_pairwise(moments):
-            require_independent(covariance, moments.names)
+        moments.require_usable()
     except InputError:
         return None
     return moments
@@ -40,7 +37,13 @@ def usable(moments: Moments) -> Moments | None:
 def exploratory(moments: Moments, specification: Specification, first: np.ndarray | None) -> Row:
     """DWLS has the scaled test, and the others the normal one. With gaps, only ML and DWLS have a test."""
     solution = solve(moments, specification, first)
-    return _fitted(solution, statistic(solution, "scaled" if solution.method == "dwls" else "normal").p_value)
+    if solution.method == "dwls":
+        return _fitted(solution, _scaled_p_value(solution))
+    return _fitted(solution, statistic(solution, "normal").p_value)
+
+
+def _scaled_p_value(solution: Solution) -> float:
+    return second_look(solution, statistic(solution, "scaled")).p_value
 
 
 def _fitted(solution: Solution, p_value: float) -> Row:
@@ -61,7 +64,8 @@ def confirmatory(moments: Moments, model: Confirmatory, truth: np.ndarray) -> Ro
     method, edges = default_method([moments]), edge_array(model.edges)
     solution = solve(moments, Specification(model.k, method, edges, model.model))
     fit = Assessment(fitted=solution, asked_test="scaled" if solution.has_rows else "auto")
-    row, found = _fitted(solution, fit.p_value), solution.estimate
+    found = solution.estimate
+    row = _fitted(solution, _scaled_p_value(solution) if solution.has_rows else fit.p_value)
     if "loadings" in row:
         errors = standard_errors(fit, "none", 0, found.loadings).loadings
         row |= _by_loading(model, found.loadings, found.phi, solution.scale, errors, truth)

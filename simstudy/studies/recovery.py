@@ -50,7 +50,7 @@ revisions = [
     Revision(
         "second-look",
         "cfa tries more starts, and the scaled test takes a second look before it rejects a model",
-        lambda cell, arm: arm.method == "cfa" or (arm.method == "dwls" and cell.missing.options["rate"] > 0),
+        lambda cell, arm: arm.method in LATENT,
     ),
 ]
 part_blocks = True

@@ -88,3 +88,11 @@ def test_whole_weights_give_the_components_of_repeated_rows():
     data, weights = rows(60, 4) @ rows(4, 4, 1), np.tile([1, 3], 30)
     weighted = factor.pca(dict(zip("abcd", data.T, strict=True)) | {"w": weights}, weights="w")
     assert_allclose(weighted.loadings, factor.pca(np.repeat(data, weights, axis=0)).loadings)
+
+
+@pytest.mark.parametrize("origin", [4, 30, 1e5])
+def test_no_digits_are_lost_to_large_means(origin):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(500, 6)) @ rng.normal(size=(6, 6))
+    moved = factor.pca(rows + origin * rows.std(axis=0))
+    np.testing.assert_allclose(moved.eigenvalues, factor.pca(rows).eigenvalues, rtol=1e-9)

@@ -1,6 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
+
+import simstudy
+from simstudy.studies import find_study
 
 
 @pytest.fixture
@@ -90,3 +95,20 @@ def test_a_sample_with_a_constant_item_has_no_estimate(run):
     items = "grid.items={kind: ordinal, categories: 2, thresholds: [1.5]}"
     summary = run("replicates=32", "grid.graph=empty", "grid.N=30", items, "grid.method=ml,pca,dwls,cfa")
     assert summary.loc["estimated_rate", "estimate"].between(0.01, 0.9).all()
+
+
+@pytest.mark.parametrize(
+    ("revision", "reason"), [("cfa-starts", "other starts"), ("second-look", "more starts")]
+)
+def test_a_run_from_before_a_revision_resumes_all_but_the_methods_that_changed(tmp_path, revision, reason):
+    study = find_study("recovery")
+    earlier = replace(study, revisions=[each for each in study.revisions if each.name != revision])
+
+    def run(study, replicates, methods):
+        grid = {"n": 6, "k": 1, "graph": "empty", "N": 200, "method": methods}
+        return simstudy.run(study, out=tmp_path, replicates=replicates, grid=grid, workers=1, report=False)
+
+    run(earlier, 2, ["pca", "cfa"])
+    with pytest.raises(simstudy.InputError, match=f"method=cfa.*{reason}"):
+        run(study, 3, ["pca", "cfa"])
+    assert run(study, 3, ["pca"]).computed == 1

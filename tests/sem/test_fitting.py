@@ -214,3 +214,49 @@ def test_a_model_that_is_not_identified_gives_no_estimates():
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         sem.fit(mediated(), **{"model": MEDIATION} | options)
+
+
+def three_factors(seed, loadings, correlation, n_obs=300):
+    """Rows x1 to x9, of which each three measure one factor."""
+    pattern = np.eye(3).repeat(3, axis=0) * np.reshape(loadings, (-1, 1))
+    covariance = pattern @ (correlation + (1 - correlation) * np.eye(3)) @ pattern.T
+    np.fill_diagonal(covariance, 1)
+    rows = np.random.default_rng(seed).normal(size=(n_obs, 9)) @ np.linalg.cholesky(covariance).T
+    return pd.DataFrame(rows, columns=[f"x{i + 1}" for i in range(9)])
+
+
+@pytest.mark.parametrize("seed", [2, 9])
+def test_a_marker_may_have_a_loading_near_zero_of_either_sign(seed):
+    data = three_factors(seed, [0.03] + [0.7] * 8, 0.5)
+    marked, standard = (sem.fit(data, TWO, std_lv=each, test="normal") for each in (False, True))
+    assert marked.converged and marked.chi_square == pytest.approx(standard.chi_square)
+
+
+def test_a_factor_that_explains_little_is_tried_on_other_variables():
+    data, model = three_factors(2, 0.45, 0), "A =~ " + " + ".join(f"x{i + 1}" for i in range(9))
+    one, default = (sem.fit(data, model, std_lv=True, test="normal", starts=each) for each in (1, None))
+    assert (one.chi_square, default.chi_square) == pytest.approx((77.79, 74.90), abs=0.01)
+
+
+def test_a_complete_group_is_fitted_as_if_alone_beside_an_incomplete_one():
+    data = mediated(100).assign(g=np.arange(100) < 20)
+    data.loc[90:, "y"] = np.nan
+    both, alone = sem.fit(data, "y ~ m", group="g").table(), sem.fit(data[:20], "y ~ m").table()
+    np.testing.assert_allclose(both.loc[alone.index, "estimate"], alone["estimate"], rtol=1e-6)
+
+
+def test_an_ordinal_variable_keeps_its_variance_of_one_under_restrictions():
+    data = three_factors(0, [0.8, 0.7, 0.5] * 3, 0.8).map(lambda x: np.digitize(x, [-0.5, 0.5]))
+    result = sem.fit(data, "A =~ x1 + x2 + x3 + x4; x1 ~~ v*x1; x3 ~~ v*x3")
+    variances = result.model.implied(result.minimum.parameters).covariance[0].diagonal()
+    np.testing.assert_allclose(variances[:4], 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["dwls", "uls"])
+def test_least_squares_on_mixed_data_does_not_depend_on_units(method):
+    data = three_factors(0, 0.7, 0.5)
+    data[["x1", "x2", "x4"]] = np.digitize(data[["x1", "x2", "x4"]], [-0.5, 0.5])
+    plain, scaled = (sem.fit(data.assign(x5=unit * data["x5"]), TWO, method=method) for unit in (1, 100))
+    assert scaled.chi_square == pytest.approx(plain.chi_square)
+    slopes = [each.table().loc["B=~x5", ["estimate", "se"]].to_numpy(float) for each in (plain, scaled)]
+    np.testing.assert_allclose(slopes[1], 100 * slopes[0])

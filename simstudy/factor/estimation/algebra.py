@@ -55,6 +55,11 @@ def transposed(matrix: np.ndarray) -> np.ndarray:
     return found
 
 
+def diagonal(matrix: np.ndarray) -> np.ndarray:
+    """The diagonal of a square matrix that is stored by rows, as a view that can be written to."""
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
 def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.dot(left, right)
 
@@ -96,8 +101,9 @@ def solve(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, bool]:
 def invert(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     """A symmetric matrix's inverse and ln det. Unless it is positive definite, ln det is given as +∞."""
     identity = np.zeros(matrix.shape)
-    for i in range(len(matrix)):
-        identity[i, i] = 1.0
+    ones = diagonal(identity)
+    for i in along(0, len(matrix)):
+        ones[i] = 1.0
     root, inverse, failure = dposv(matrix, identity)
     log_det = math.inf if failure else 0.0
     for i in range(0 if failure else len(matrix)):

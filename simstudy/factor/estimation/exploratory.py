@@ -89,8 +89,9 @@ def profile_problem(
         whitener = np.eye(n)
         offset += whitener - correlation
     precisions = np.minimum((whitener**2).sum(axis=0), 1 / BOUND if method == "ml" else np.inf)
+    curvatures = np.concatenate([precisions**2, precisions[edges].prod(axis=1)])
     return ProfileProblem(
-        whitener, whitener.T.copy(), offset, precisions, edges, linked, int(k), method == "ml"
+        whitener, whitener.T.copy(), offset, curvatures, edges, linked, int(k), method == "ml"
     )
 
 

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import add_traces, inner, plus, solve
+from simstudy.factor.estimation.algebra import add_traces, along, diagonal, inner, plus, solve
 from simstudy.factor.estimation.profile import (
     BOUND,
     ProfilePoint,
@@ -44,7 +44,7 @@ def descend(
         slope, curvature = derivatives(problem, point, exact, tau, last_tau)
         step, damping = bounded_step(problem, point.theta, slope, curvature, damping)
         predicted, last_tau = -inner(slope, step), tau
-        if exact and point.value > record and apart(plus(point.theta, 1.0, step), rival) < 0.02:
+        if exact and point.value > record and is_near(plus(point.theta, 1.0, step), rival, 0.02):
             return point, JOINED, count
         point, length, outside = line_search(problem, point, step, predicted, tau)
         damping = max(damping / 10, LEAST_DAMPING) if length == 1 or outside else max(damping * 10, 1e-4)
@@ -69,17 +69,17 @@ def descend(
 def shifted(theta: np.ndarray, chosen: np.ndarray, amount: float) -> np.ndarray:
     """θ with `amount` added to the variances of the `chosen` variables."""
     moved = theta.copy()
-    for i in range(len(chosen)):
-        moved[i] += amount if chosen[i] else 0.0
+    for i in along(0, len(chosen)):
+        moved[i] += amount * chosen[i]
     return moved
 
 
-def apart(first: np.ndarray, second: np.ndarray) -> float:
-    """The largest absolute difference."""
-    largest = 0.0
-    for a in range(len(first)):
-        largest = max(largest, abs(first[a] - second[a]))
-    return largest
+def is_near(first: np.ndarray, second: np.ndarray, distance: float) -> bool:
+    """Whether every entry differs by less than `distance`."""
+    a = 0
+    while a < len(first) and abs(first[a] - second[a]) < distance:
+        a += 1
+    return a == len(first)
 
 
 def derivatives(
@@ -132,13 +132,13 @@ def model_minimum(
 ) -> tuple[np.ndarray, bool]:
     """Minimise the damped quadratic, keeping the `held` entries of `step`. Also say if it is convex."""
     n, matrix, pull = len(problem.linked), curvature.copy(), plus(slope, -2.0, slope)
-    for a in range(len(slope)):
-        i, j = (a, a) if a < n else (problem.edges[a - n, 0], problem.edges[a - n, 1])
-        matrix[a, a] += damping * problem.precisions[i] * problem.precisions[j]
+    damped = diagonal(matrix)
+    for a in along(0, len(slope)):
+        damped[a] += damping * problem.curvatures[a]
     for i in range(n):
         if held[i]:
             pull = plus(pull, -step[i], matrix[i])
-            for a in range(len(slope)):
+            for a in along(0, len(slope)):
                 matrix[i, a] = matrix[a, i] = 0.0
             matrix[i, i], pull[i] = 1.0, step[i]
     return solve(matrix, pull)

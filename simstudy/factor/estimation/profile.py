@@ -13,11 +13,21 @@ This file runs as Python and also as machine code: see `algebra.Compilable`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.factor.estimation.algebra import add_traces, eigen, gram, plus, product, solve
+from simstudy.factor.estimation.algebra import (
+    add_traces,
+    along,
+    diagonal,
+    eigen,
+    gram,
+    plus,
+    product,
+    solve,
+    summed,
+)
 
 BOUND = 0.005  # no eigenvalue of Θ, and so no uniqueness, goes below this
 
@@ -26,7 +36,7 @@ class ProfileProblem(NamedTuple):
     whitener: np.ndarray  # W
     transposed: np.ndarray  # W'
     offset: np.ndarray  # C
-    precisions: np.ndarray  # about the diagonal of W'W: each variable's scale, for damping
+    curvatures: np.ndarray  # about that of the discrepancy in each entry of θ, for damping
     edges: np.ndarray  # (e, 2)
     linked: np.ndarray  # for each variable, whether it has an edge
     k: int
@@ -45,29 +55,31 @@ def residual_matrix(theta: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Θ (n, n) from θ."""
     n = len(theta) - len(edges)
     matrix = np.zeros((n, n))
-    for i in range(n):
-        matrix[i, i] = theta[i]
-    for a in range(len(edges)):
-        matrix[edges[a, 0], edges[a, 1]] = matrix[edges[a, 1], edges[a, 0]] = theta[n + a]
+    variances, on_edges = diagonal(matrix), theta[n:]
+    for i in along(0, n):
+        variances[i] = theta[i]
+    for a in along(0, len(edges)):
+        matrix[edges[a, 0], edges[a, 1]] = matrix[edges[a, 1], edges[a, 0]] = on_edges[a]
     return matrix
 
 
 def traces(matrix: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """tr(E_a M) for each free entry a: the derivative of tr(ΘM)."""
-    n = len(matrix)
-    found = np.zeros(n + len(edges))
-    for i in range(n):
-        found[i] = matrix[i, i]
-    for a in range(len(edges)):
-        found[n + a] = 2 * matrix[edges[a, 0], edges[a, 1]]
+    found = np.empty(len(matrix) + len(edges))
+    variances, on_edges = diagonal(matrix), found[len(matrix) :]
+    for i in along(0, len(matrix)):
+        found[i] = variances[i]
+    for a in along(0, len(edges)):
+        on_edges[a] = 2 * matrix[edges[a, 0], edges[a, 1]]
     return found
 
 
-def cost(root: float, likelihood: bool) -> float:
-    """f(μ)."""
+def cost(root: Any, likelihood: bool) -> Any:
+    """f(μ), for one root or several."""
     if not likelihood:
         return (root - 1) ** 2 / 2
-    return math.log(root) + (1 - root) / root if root > 0 else math.inf
+    positive = np.maximum(root, 1e-300)
+    return np.log(positive) + (1 - positive) / positive
 
 
 def evaluate(problem: ProfileProblem, theta: np.ndarray) -> ProfilePoint:
@@ -75,18 +87,17 @@ def evaluate(problem: ProfileProblem, theta: np.ndarray) -> ProfilePoint:
     whitened = product(product(problem.whitener, residual_matrix(theta, problem.edges)), problem.transposed)
     roots, vectors = eigen(plus(whitened, 1.0, problem.offset))
     kept, value = 0, 0.0
-    for j in range(len(roots)):
-        if j < problem.k and roots[j] < 1:
-            kept += 1
-        else:
-            value += cost(roots[j], problem.likelihood)
+    while kept < problem.k and roots[kept] < 1:
+        kept += 1
+    for j in along(kept, len(roots)):
+        value += summed(cost(roots[j], problem.likelihood))
     return ProfilePoint(theta, value, roots, product(vectors, problem.whitener), kept)
 
 
 def slopes(problem: ProfileProblem, point: ProfilePoint) -> np.ndarray:
     """f'(μ_j), and zero for the kept roots."""
     found = np.zeros(len(point.roots))
-    for j in range(point.kept, len(found)):
+    for j in along(point.kept, len(found)):
         found[j] = (point.roots[j] - 1) / (point.roots[j] ** 2 if problem.likelihood else 1.0)
     return found
 
@@ -104,13 +115,13 @@ def hessian(problem: ProfileProblem, point: ProfilePoint, exact: bool) -> np.nda
     """
     n, size = len(point.roots), len(point.theta)
     total, a, b = np.zeros((size, size)), np.zeros(n), np.zeros(n)
-    for j in range(point.kept, n):
+    for j in along(point.kept, n):
         a[j] = 1 / point.roots[j] if problem.likelihood else 1.0
         b[j] = a[j] * (2 * a[j] - 1) if exact else a[j]
     add_traces(total, gram(point.axes, a), gram(point.axes, b), problem.edges)
     slope = slopes(problem, point)
     for i in range(point.kept if exact else 0):
-        for j in range(point.kept, n):
+        for j in along(point.kept, n):
             b[j] = slope[j] / (point.roots[j] - point.roots[i] + 1e-12)
         add_traces(total, gram(point.axes[i : i + 1], np.full(1, 2.0)), gram(point.axes, b), problem.edges)
     return total

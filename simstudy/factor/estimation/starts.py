@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from simstudy.factor.estimation.algebra import Compilable, plus
-from simstudy.factor.estimation.newton import CONVERGED, JOINED, apart, descend
+from simstudy.factor.estimation.newton import CONVERGED, JOINED, descend, is_near
 from simstudy.factor.estimation.profile import (
     BOUND,
     ProfilePoint,
@@ -75,6 +75,6 @@ def principal_axis(problem: ProfileProblem, theta: np.ndarray, iterations: int) 
         last, theta = theta, plus(theta, -1.0, gradient(problem, evaluate(problem, theta)))
         for i in range(len(theta)):
             theta[i] = max(theta[i], BOUND)
-        if apart(theta, last) < 1e-3:
+        if is_near(theta, last, 1e-3):
             break
     return theta

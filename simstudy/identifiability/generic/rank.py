@@ -24,15 +24,18 @@ class ExactPoint(NamedTuple):
 
 
 def residues(numbers: np.ndarray) -> np.ndarray:
-    """Fixed values modulo P. A short decimal is taken as written, and a long one as a simple fraction."""
+    """Fixed values modulo P. A decimal is taken as written, unless it is a simple fraction rounded."""
     found, nonzero = np.zeros(numbers.shape, np.int64), numbers != 0
     distinct, places = np.unique(numbers[nonzero], return_inverse=True)
-    ratios = [
-        Fraction(repr(x)) if float(f"{x:.9g}") == x else Fraction(x).limit_denominator(10**6)
-        for x in distinct.tolist()
-    ]
+    ratios = map(_fraction, distinct.tolist())
     found[nonzero] = np.array([x.numerator * pow(x.denominator, -1, P) % P for x in ratios], np.int64)[places]
     return found
+
+
+def _fraction(number: float) -> Fraction:
+    simple = Fraction(number).limit_denominator(10**6)
+    is_long = float(f"{number:.9g}") != number
+    return simple if is_long and abs(simple - number) < 1e-9 * abs(number) else Fraction(repr(number))
 
 
 def random_point(field: Exact, model: Model) -> list[ExactPoint]:
