@@ -22,21 +22,32 @@ def draw_covariances(rng: np.random.Generator, root: np.ndarray, n_obs: int, siz
     """
     n, dof = len(root), n_obs - 1
     packs = lanes.empty(-(-size // WIDTH), n, n)
-    _bartlett(rng, np.ascontiguousarray(root / np.sqrt(dof)), dof, packs, lanes.empty(n, n))
+    fallback = rng if dof - n < 2 else None  # it is slow to compile, and few samples are so small
+    _bartlett(
+        rng.bit_generator, fallback, np.ascontiguousarray(root / np.sqrt(dof)), dof, packs, lanes.empty(n, n)
+    )
     return packs
 
 
 @plain_kernel
-def _bartlett(rng: Any, root: np.ndarray, dof: int, packs: np.ndarray, scratch: np.ndarray) -> None:
-    """S = (LA)(LA)', where A is lower triangular with χ(ν − i) on its diagonal and normals below."""
-    n, factor, source = len(root), view(scratch), rng.bit_generator
+def _bartlett(
+    source: Any, fallback: Any, root: np.ndarray, dof: int, packs: np.ndarray, scratch: np.ndarray
+) -> None:
+    """S = (LA)(LA)', where A is lower triangular with χ(ν − i) on its diagonal and normals below.
+
+    `source` is a bit generator, and `fallback` its `Generator` if any χ has under three degrees of freedom.
+    """
+    n, factor = len(root), view(scratch)
     for p in range(len(packs)):
         for lane in range(WIDTH):
             for i in range(n):
                 for j in range(i):
                     set_lane(factor, i, j, lane, normal(source))
                 shape = (dof - i) / 2
-                set_lane(factor, i, i, lane, gamma(source, shape) if shape > 1 else rng.standard_gamma(shape))
+                if fallback is not None and shape <= 1:
+                    set_lane(factor, i, i, lane, fallback.standard_gamma(shape))
+                else:
+                    set_lane(factor, i, i, lane, gamma(source, shape))
         for i in range(n):
             factor[i, i] = sqrt(2 * factor[i, i])
         for i in range(n - 1, -1, -1):  # from the bottom, so that LA can overwrite A

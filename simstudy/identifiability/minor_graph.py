@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.kernels.jit import inline, leaf, leaf_kernel
+from simstudy.kernels.jit import inline, leaf, plain_kernel
 
 MAX_K = 8
 MAX_VERTICES = 1_500_000
@@ -171,7 +171,7 @@ def next_neighbour(
     return w
 
 
-@leaf_kernel
+@plain_kernel
 def _list_edges(members: np.ndarray, free: np.ndarray, skips: np.ndarray, edges: np.ndarray) -> int:
     count, listed = len(members), 0
     find_skips(members, count, skips)

@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cache, partial, update_wrapper
+from functools import cache, update_wrapper
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -87,11 +87,6 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
     vars(call).update(variant_for=variant_for, load=load)
     return update_wrapper(call, function)
-
-
-def bind(compiled: Any, *arguments: Any, kind: Hashable = None) -> Callable[[], Any]:
-    """A kernel with all its arguments fixed."""
-    return partial(compiled, *arguments)
 
 
 def leaf_kernel(function: Callable[..., Any]) -> Any:

@@ -4,6 +4,8 @@ Such a function may not hold closures, comprehensions or `with`. It needs no rec
 lifetimes, which numba would work out again after each of its passes.
 """
 
+import operator
+from types import BuiltinFunctionType
 from typing import Any
 
 from numba import types
@@ -27,9 +29,14 @@ class _RememberedTypes:
         return getattr(self._context, name)
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if isinstance(function, BuiltinFunctionType):
+            function = self._context._lookup_global(function)
         if isinstance(function, types.Function | str) and not keywords:
             return signature_for(self._context, function, tuple(arguments))
         return self._context.resolve_function_type(function, arguments, keywords)
+
+    def resolve_setitem(self, *arguments: Any) -> Any:
+        return self.resolve_function_type(operator.setitem, arguments, {})
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -78,24 +78,17 @@ def focus(
 
     T may be left at 0 where r² is at most `least`.
     """
-    values = np.empty((0, 0, 0, WIDTH)) if values is None else values
-    return _run(graph, correlations, wanted, (values, float(least)), np.empty((0, graph.n, graph.k)))
-
-
-def directions(matrices: np.ndarray, graph: MinorGraph, which: np.ndarray) -> np.ndarray:
-    """W, (V, n, k). Vertex v uses `matrices[which[v]]`, which is symmetric with a unit diagonal."""
-    found, used = np.zeros((graph.vertex_count, graph.n, graph.k)), np.arange(which.min(), which.max() + 1)
-    _run(graph, matrices[used], which == used[:, None], (np.empty((0, 0, 0, WIDTH)), 0.0), found)
-    return found
-
-
-def _run(
-    graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray, scored: Any, saved: np.ndarray
-) -> Focused:
     found = np.zeros((2, *wanted.shape))
     if wanted.any():
-        _walk(*walk_arguments(graph, correlations, wanted), scored, found, saved)
+        _walk(*walk_arguments(graph, correlations, wanted), found, values, float(least), None)
     return Focused(*found)
+
+
+def directions(correlation: np.ndarray, graph: MinorGraph) -> np.ndarray:
+    """Each vertex's W, (V, n, k), from a matrix that is symmetric with a unit diagonal."""
+    found, wanted = np.zeros((graph.vertex_count, graph.n, graph.k)), np.ones((1, graph.vertex_count), bool)
+    _walk(*walk_arguments(graph, correlation[None], wanted), None, None, 0.0, found)
+    return found
 
 
 def walk_arguments(graph: MinorGraph, correlations: np.ndarray, wanted: np.ndarray) -> tuple[Any, ...]:
@@ -121,7 +114,7 @@ def _multiply(
 ) -> None:
     """Set a row of `target` to the matrix's block on F, times a row of `source`."""
     for at in range(0, len(variables), 2):
-        i, j = variables[at], variables[min(at + 1, len(variables) - 1)]
+        i, j = np.int64(variables[at]), np.int64(variables[min(at + 1, len(variables) - 1)])
         one, two = two_products(matrix, i, j, source, row, variables)
         target[to, i], target[to, j] = one * vectors[MASK, i], two * vectors[MASK, j]
 
@@ -189,25 +182,35 @@ def _correlate(correlation: np.ndarray, members: np.ndarray, q: int, space: Spac
 
 @plain_kernel
 def _walk(
-    samples: Any, tests: Any, space: Space, m: np.ndarray, bases: Any, scored: Any, found: Any, saved: Any
+    samples: Any,
+    tests: Any,
+    space: Space,
+    m: np.ndarray,
+    bases: np.ndarray,
+    found: np.ndarray | None,
+    values: np.ndarray | None,
+    least: float,
+    saved: np.ndarray | None,
 ) -> None:
-    """Fill `found` with r² and T. Fill `saved` with W if it has room. `scored` is (values, least)."""
+    """Fill `found` with r² and T, and `saved` with W. The code for an argument of None is not compiled."""
     (correlations, wanted), (members, free, pattern), vectors = samples, tests, view(space.vectors)
-    values, least = scored
     for r in range(len(wanted)):
         count = next_group(wanted[r], 0, space.tests)
         if count:
             set_m(correlations[r], pattern, m)
         while count:
             q = list_variables(free, space)
-            choose_columns(m[0], m[1], space.variables[:q], vectors, bases)
-            _multiply_six_times(m[0], space.variables[:q], vectors, bases)
-            squares = _correlate(correlations[r], members, q, space, bases)
-            store(squares, count, space.tests, vectors, found[0, r])
-            if len(values) and squares > least:
-                score_one_direction(values[r], members, count, q, space, squares, found[1, r])
-            for which in range(count if len(saved) else 0):
-                for j in space.variables[:q]:
-                    for c in range(members.shape[1]):
-                        saved[space.tests[which], j, c] = bases[0, c, j, which]
+            variables = space.variables[:q]
+            choose_columns(m[0], m[1], variables, vectors, bases)
+            _multiply_six_times(m[0], variables, vectors, bases)
+            if found is not None:
+                squares = _correlate(correlations[r], members, q, space, bases)
+                store(squares, count, space.tests, vectors, found[0, r])
+                if values is not None and squares > least:
+                    score_one_direction(values[r], members, count, q, space, squares, found[1, r])
+            if saved is not None:
+                for which in range(count):
+                    for j in variables:
+                        for c in range(members.shape[1]):
+                            saved[space.tests[which], j, c] = bases[0, c, j, which]
             count = next_group(wanted[r], space.tests[WIDTH - 1] + 1, space.tests)

@@ -149,7 +149,7 @@ def _search(
         _clear(marks.known)
         head, odd_cycle = 0, 0
         while head != tail:
-            vertex, head = lists.queue[head], _next_place(lists.queue, head)
+            vertex, head = np.int64(lists.queue[head]), _next_place(lists.queue, head)
             mask, marks.queued[vertex] = marks.queued[vertex] & unsettled, 0
             if not mask:
                 continue
@@ -160,7 +160,7 @@ def _search(
             _hold_members(graph, vertex, mask, marks)
             if graph.by_vertex:
                 for link in range(len(links)):
-                    _hold_members(graph, links[link, 0], mask & kept[links[link, 0]], marks)
+                    _hold_members(graph, np.int64(links[link, 0]), mask & kept[links[link, 0]], marks)
                 reach_free_set(graph, vertex, mask, marks.known)
                 cover |= criteria.cover(odd_cycle, marks.held)
                 closure |= odd_cycle & all_of(marks.known)
@@ -261,7 +261,7 @@ def _list_live_vertices(graph: _Graph, kept: np.ndarray, lists: _Lists, ends: np
             live += 1
     find_skips(lists.live_members, live, lists.skips)
     for i in range(live):
-        vertex, place = lists.live[i], -1
+        vertex, place = np.int64(lists.live[i]), -1
         while ends[vertex] != kept[vertex]:
             place = next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, place + 1)
             if place == live:

@@ -204,7 +204,7 @@ def score_one_direction(
             for b in range(start, min(start + step, blocks), 2):
                 c = min(b + 1, blocks - 1)
                 u, next_u = _two_blocks(x, b, c, terms, weights, 0, k)
-                z, next_z = _two_blocks(x, b, c, terms, weights, k, terms[-1])
+                z, next_z = _two_blocks(x, b, c, terms, weights, k, np.int64(terms[-1]))
                 sums += (u * z) * (u * z)
                 if c > b:
                     sums += (next_u * next_z) * (next_u * next_z)

@@ -91,7 +91,7 @@ class ContrastTest:
                 part = graph.part(start + np.arange(len(some)))
                 left = np.zeros((len(some), graph.n, graph.k))
                 left[np.arange(len(some))[:, None], part.members, np.arange(graph.k)] = 1
-                right = directions(_scaled(each, each.correlation)[None], part, np.zeros(len(some), int))
+                right = directions(_scaled(each, each.correlation), part)
                 _raise_p_values(each, left, right, some, hopeless)
         return np.where(found < hopeless, found, 1.0)
 
