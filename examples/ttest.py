@@ -9,7 +9,7 @@ methods = {"method": ["student", "welch"]}
 measures = [
     rejection_rate("p_value").when(shift=True).named("power"),
     rejection_rate("p_value", nominal=0.05).when(shift=False).named("size"),
-    *estimator("difference", true="shift", se="se"),
+    *estimator("difference", true="shift", se="se", df="df"),
 ]
 
 
@@ -21,4 +21,9 @@ def analyse(data, method):
     treated, control = data
     test = stats.ttest_ind(treated, control, equal_var=method == "student")
     difference = treated.mean() - control.mean()
-    return {"difference": difference, "se": difference / test.statistic, "p_value": test.pvalue}
+    return {
+        "difference": difference,
+        "se": difference / test.statistic,
+        "df": test.df,
+        "p_value": test.pvalue,
+    }

@@ -20,7 +20,7 @@ from simstudy.summary.crossing import ABOVE, BELOW, CLOSE, Trial
 from simstudy.summary.lines import estimates
 from simstudy.summary.measure import Measure
 
-_FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 3
+_FIRST_RATE_LOOK, _FIRST_LOOK, _GROWTH = 50, 200, 2
 Rows = list[pa.Table]
 """A span's rows, in one table for each of its arms."""
 Measured = tuple[float, float, int]
@@ -122,7 +122,7 @@ class Search:
         tables: Rows = []
         while True:
             # A block that is begun is drawn again at the next look, so only a small start of one pays.
-            is_small_start = study.part_blocks and wanted * _GROWTH <= min(block, most)
+            is_small_start = study.part_blocks and 4 * wanted <= min(block, most)
             stop = wanted if is_small_start else min(most, block * math.ceil(wanted / block))
             new = yield Span(cell, self.arms, done, stop)
             tables = [joined(pair) for pair in zip(tables, new, strict=True)] if tables else new

@@ -48,7 +48,8 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
         return [Paragraph(f"{main.heading}: {value}, with its Monte Carlo error and 95% interval."), *held]
     listed = []
     if _is_small(main):
-        listed.append(Paragraph(f"{main.heading}, with Monte Carlo errors:", _by_main_axis(main)))
+        intervals = "" if _goes_across(main) else " and 95% intervals"
+        listed.append(Paragraph(f"{main.heading}, with Monte Carlo errors{intervals}:", _by_main_axis(main)))
     finite = main.only(np.isfinite(main.lines["estimate"]))
     if finite.lines.empty:
         return [*listed, *_gaps(main), *held]
@@ -71,8 +72,12 @@ def abstract(found: Mapping[str, View]) -> list[Paragraph]:
 
 
 def levels_of_note(found: Mapping[str, View]) -> list[View]:
-    """The measures of which the abstract says whether they held: the first three with a nominal level."""
-    return [view for view in found.values() if view.is_level][:3]
+    """The measures of which the abstract says whether they held: the first three with a nominal level.
+
+    Bias-eliminated coverage only explains coverage, so it waits for the table of other measures.
+    """
+    levels = [view for view in found.values() if view.is_level]
+    return [view for view in levels if view.measure["kind"] != "bias_eliminated_coverage"][:3]
 
 
 def _is_small(view: View) -> bool:
