@@ -58,9 +58,13 @@ def command(
 
 
 def _echo(found: "Replay") -> None:
+    from simstudy.data.cells import shown
     from simstudy.data.display import aligned
+    from simstudy.engine.design.axes import config_name
 
-    settings = ", ".join(f"{name}={level}" for name, level in found.settings.items() if level is not None)
+    settings = ", ".join(
+        f"{config_name(name)}={shown(level)}" for name, level in found.settings.items() if level is not None
+    )
     click.echo(f"cell {found.cell_id}, replicate {found.replicate}\n{settings}")
     click.echo(f"\ndata\n{found.data!r}")
     rows = found.rows.dropna(axis="columns", how="all")
@@ -75,20 +79,5 @@ def _echo(found: "Replay") -> None:
 def _echo_json(found: "Replay") -> None:
     rows = found.rows.assign(traceback=found.tracebacks)
     plain = {name: getattr(found, name) for name in ("cell_id", "replicate", "settings", "matches")}
-    rows = rows.astype(object).where(rows.notna(), None)
-    _shared.echo_json({**plain, "data": _plain(found.data), "rows": rows})
-
-
-def _plain(data: Any) -> Any:
-    """A study's data can be any object. What JSON cannot hold is shown as text."""
-    if hasattr(data, "columns"):
-        return _plain(data.to_dict("records"))
-    if hasattr(data, "tolist"):
-        return _plain(data.tolist())
-    if hasattr(data, "_asdict"):
-        return _plain(data._asdict())
-    if isinstance(data, dict):
-        return {name: _plain(item) for name, item in data.items()}
-    if isinstance(data, list | tuple):
-        return [_plain(item) for item in data]
-    return data if isinstance(data, str | int | float | None) else repr(data)
+    data = found.data._asdict() if hasattr(found.data, "_asdict") else found.data
+    _shared.echo_json({**plain, "data": data, "rows": rows})

@@ -29,8 +29,7 @@ def command(run: Path, as_json: bool) -> None:
     names = ("finished", "rows", "done", "missing", "failed", "queued_tasks", "queued_rows")
     totals = {name: getattr(state, name) for name in names}
     unusable = {str(path): reason for path, reason in state.unusable.items()}
-    groups = state.groups.astype(object).where(state.groups.notna(), None)
-    _shared.echo_json({**totals, "unusable": unusable, "groups": groups})
+    _shared.echo_json({**totals, "unusable": unusable, "groups": state.groups})
 
 
 def _lines(state: "Status") -> Iterator[str]:

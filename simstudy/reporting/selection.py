@@ -163,16 +163,12 @@ def for_figures(view: View, choices: Choices) -> View:
     """With `facet`, only the axes named and the main one make panels, and all the rest tell curves apart."""
     if not choices.x and not choices.facet:
         return view
-    axes = [*view.all_axes, *(name for name in view.all_methods if name == choices.x)]
+    axes, along = [*view.all_axes, *(name for name in view.all_methods if name == choices.x)], choices.x
     if choices.facet:
-        along = choices.x or replace(view, all_axes=[n for n in axes if n not in choices.facet]).along
+        along = along or replace(view, all_axes=[name for name in axes if name not in choices.facet]).along
         axes = [*choices.facet, *filter(None, [along])]
-        return replace(view, all_axes=axes, all_methods=_without(axes, view), x=along)
-    return replace(view, all_axes=axes, all_methods=_without(axes, view), x=choices.x)
-
-
-def _without(axes: Sequence[str], view: View) -> list[str]:
-    return [name for name in (*view.all_methods, *view.axes) if name not in axes]
+    methods = [name for name in (*view.all_methods, *view.axes) if name not in axes]
+    return replace(view, all_axes=axes, all_methods=methods, x=along)
 
 
 def selected(run: Run, table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:

@@ -126,18 +126,20 @@ def _in_order(lines: pd.DataFrame, names: Sequence[str]) -> tuple[np.ndarray, pd
     )
 
 
-def by_arm(view: View, most: int | None = None) -> pd.DataFrame:
+def by_arm(view: View, most: int) -> pd.DataFrame:
     """A row for each arm: its mean over cells and its worst cell, or both extremes if there is no target.
 
-    Of more than `most` arms, those with the most extreme cells are kept.
+    Of more than `most` arms, those with the worst cells are kept, and first those that miss their target.
     """
     worst = view.badness.groupby(view.arm, sort=False).idxmax()
     estimates = view.lines["estimate"].groupby(view.arm, sort=False)
     lowest, highest, means = estimates.idxmin(), estimates.idxmax(), estimates.agg(["mean", "size"])
     off = pd.Series(view.off).groupby(view.arm, sort=False).sum()
-    extreme, style = _most_extreme(view, off)[:most], ".4f" if view.measure["is_rate"] else "z.3g"
+    worst_first = view.arm[view.badness.sort_values(ascending=False, kind="stable").index].unique()
+    kept = sorted(worst_first, key=lambda arm: off[arm] == 0)[:most]
+    style = ".4f" if view.measure["is_rate"] else "z.3g"
     cell, rows = labelled(view.lines, view.axes, bare=view.cell.str.len().max() > 45), []
-    for arm in worst.index[worst.index.isin(extreme)]:
+    for arm in worst.index[worst.index.isin(kept)]:
         row = {"": arm, "cells": f"{means['size'][arm]:,}", "mean": f"{means['mean'][arm]:{style}}"}
         if view.nominal is not None:
             row |= {"misses": f"{off[arm]:,}", "worst": value(view, worst[arm]), "at": cell[worst[arm]]}
@@ -191,14 +193,6 @@ def place(view: View, line: int, between: str = "; ") -> str:
     return between.join(
         filter(None, [view.arm[line], ", ".join(filter(None, [view.cell[line], view.scope]))])
     )
-
-
-def _most_extreme(view: View, off: pd.Series) -> list[str]:
-    """The arms, worst first. Where neither end is known to be worse, the two ends take turns."""
-    ordered = view.arm[view.badness.sort_values(ascending=False, kind="stable").index].to_numpy()
-    if not view.fault:
-        ordered = np.column_stack([ordered, ordered[::-1]]).ravel()
-    return sorted(pd.unique(ordered), key=lambda arm: off[arm] == 0)
 
 
 def value(view: View, line: int) -> str:

@@ -22,6 +22,7 @@ def measures_of(study: Study) -> list[Measure]:
             found[measure.name] = _in_table_names(measure, study)
     problems.raise_any()
     listed = [_at_level_of_size(measure, found.values()) for measure in found.values()]
+    listed = [_at_axis_alpha(measure, study) for measure in listed]
     if study.columns is not None:
         check_columns(replace(study, measures=listed), declared_types(study.columns))
     return listed
@@ -37,7 +38,22 @@ def _at_level_of_size(measure: Measure, others: Iterable[Measure]) -> Measure:
         if size.kind == "rejection_rate" and size.inputs[0] == measure.inputs[0] and not size.lacks_alpha
         if size.nominal is not None or size.at_most is not None
     }
-    return replace(measure, inputs=(measure.inputs[0], *levels)) if len(levels) == 1 else measure
+    if len(levels) != 1:
+        return measure
+    return replace(measure, inputs=(measure.inputs[0], *levels), lacks_alpha=False)
+
+
+def _at_axis_alpha(measure: Measure, study: Study) -> Measure:
+    """An axis `alpha` may be the tests' level, or a penalty or a shape. Only a default of 0.05 tells which."""
+    axis = {**study.axes, **study.methods}.get("alpha")
+    if not measure.lacks_alpha or axis is None or axis.dtype is not float:
+        return measure
+    if axis.default != 0.05:
+        raise InputError(
+            f"the study has an axis alpha, so say at which level the measure {measure.name} rejects: "
+            f'rejection_rate("{measure.inputs[0]}", alpha="alpha"), or alpha=0.05'
+        )
+    return replace(measure, inputs=(measure.inputs[0], "alpha"))
 
 
 def check_columns(study: Study, results: Mapping[str, str]) -> None:

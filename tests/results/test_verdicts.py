@@ -301,3 +301,14 @@ def test_a_nan_fails_only_its_own_parameter(run):
         f"had a NaN {lost} times" in text
         and f"Up to {lost}% of a cell's replicates failed under “frail”" in text
     )
+
+
+def test_an_axis_named_alpha_is_never_silently_passed_over(z_test, run):
+    def study(alpha):
+        power = m.rejection_rate("p").named("power")
+        return z_test(analyse=lambda mean: {"p": 0.03 + 0 * mean}, methods={"alpha": alpha}, measures=[power])
+
+    with pytest.raises(InputError, match="say at which level the measure power rejects"):
+        run(study([0.01, 0.05]))
+    summary = run(study(0.05), "grid.alpha=0.01,0.05", replicates=5).summary.query("measure == 'power'")
+    assert summary.groupby("alpha")["estimate"].mean().tolist() == [0, 1]

@@ -42,7 +42,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Factor analysis: exploratory with -k, or confirmatory with --model."""
+    """Exploratory (-k) or confirmatory (--model) factor analysis."""
     from simstudy import factor, files
 
     _shared.check_outputs([save, scores, plot], [file, model, *edges])

@@ -32,7 +32,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Principal components, with parallel analysis of how many to keep."""
+    """Principal components, and how many of them to keep."""
     from simstudy import factor, files, style
 
     _shared.check_outputs([save, scores, reconstruction, plot], [file])

@@ -35,7 +35,7 @@ from simstudy.cli import _shared
 def command(
     file: Path, response: str, save: Path | None, plot: Path | None, as_json: bool, **options: Any
 ) -> None:
-    """Linear regression, with diagnostics and remedies for collinearity."""
+    """Linear regression, with remedies for collinearity."""
     from simstudy import files, regression
 
     _shared.check_outputs([save, plot], [file])

@@ -34,7 +34,7 @@ def command(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """A structural equation model: paths, factors, growth curves or groups."""
+    """A structural equation model, in lavaan's syntax."""
     from simstudy import files, sem
 
     if options.pop("columns"):

@@ -46,13 +46,10 @@ def plots(run: Run, view: View, choices: Choices, *, main: bool) -> list[Plot]:
         return []
     found = [*_against_nominal(view), *_zipper(run, view)]
     few, note = for_figures(view, choices).comparable()
+    has_parameters = "parameter" in few.axes and "parameter" not in run.axes
     if (choices.x or choices.facet) and few.along:
         trend = [*_curves(few, most=_CHOSEN_PANELS)]
-    elif (
-        "parameter" not in run.axes
-        and "parameter" in few.axes
-        and few.lines["parameter"].nunique() > _PARAMETERS
-    ):
+    elif has_parameters and few.lines["parameter"].nunique() > _PARAMETERS:
         trend = [_by_parameter(few), *(_curves(few) if main else [])]
     elif main and few.is_scattered:
         trend = [_scatter(few), *(_curves(few) if few.has_curves else []), *_lollipop(few)]
@@ -137,11 +134,8 @@ def _nested_loop(view: View) -> Iterator[Plot]:
     step = -(-len(cells) // _LOOP_CELLS)
     which = f"all {len(cells):,} cells" if step == 1 else f"one in {step} of the {len(cells):,} cells"
     caption = f"{view.heading} in {which}, in nested loops: the steps below give the levels. {_BAND}"
-    yield Plot(
-        "nested_loop",
-        caption,
-        partial(trends.nested_loop, view.only(np.isin(view.cell_number, cells[::step]))),
-    )
+    part = view.only(np.isin(view.cell_number, cells[::step]))
+    yield Plot("nested_loop", caption, partial(trends.nested_loop, part))
 
 
 def _lollipop(view: View) -> Iterator[Plot]:

@@ -36,9 +36,13 @@ def looks(view: View) -> dict[str, dict[str, Any]]:
 
 
 def panels_for(count: int, **shared: bool) -> Any:
-    """A figure with so many panels in rows, and their grid, whose last places may be empty."""
+    """A figure with so many panels in rows, sized for curves."""
     columns = min(count, 4 if count in (4, 7, 8) or count > 9 else 3)
-    size = (5.5, 3.6) if columns == 1 else (min(3.6, 9.6 / columns), 2.5)
+    return in_rows(count, columns, (5.5, 3.6) if columns == 1 else (min(3.6, 9.6 / columns), 2.5), **shared)
+
+
+def in_rows(count: int, columns: int, size: tuple[float, float], **shared: bool) -> Any:
+    """A figure with so many panels of this size in inches, and their grid, whose last places may be empty."""
     figure, grid = panels(-(-count // columns), columns, size=size, **shared)
     for axes in grid.flat[count:]:
         axes.remove()
@@ -78,6 +82,11 @@ def baseline(view: View) -> float | None:
     if view.measure["reference"]:
         return float(view.measure["nominal"])
     return None if view.nominal is None or np.ptp(view.nominal) != 0 else float(view.nominal[0])
+
+
+def rule_baseline(axes: Any, view: View) -> None:
+    if (height := baseline(view)) is not None:
+        axes.axhline(height, color=GREY, linewidth=0.8, zorder=1)
 
 
 def scale(view: View) -> str:

@@ -51,7 +51,7 @@ def against_nominal(view: View) -> Any:
     most = max(part.arm.nunique() for part in parts)
     columns = min(len(levels), 3)
     size = (6.5 if columns == 1 else 9.6 / columns, 1.1 + 0.34 * most)
-    figure, grid = panels(-(-len(levels) // columns), columns, size=size)
+    figure, grid = marks.in_rows(len(levels), columns, size)
     for axes, level, part in zip(grid.flat, levels, parts, strict=False):
         looks, off = marks.looks(part), view.off[view.nominal == level]
         for y, (arm, look) in enumerate(looks.items()):
@@ -64,8 +64,6 @@ def against_nominal(view: View) -> Any:
         axes.locator_params(axis="x", nbins=8 if columns == 1 else 4)
         name = view.measure["nominal"] if isinstance(view.measure["nominal"], str) else "nominal"
         axes.set_title(literal(f"{'α' if name == 'alpha' else name} = {shown(level)}"), fontsize=10)
-    for axes in grid.flat[len(levels) :]:
-        axes.remove()
     return figure
 
 

@@ -12,7 +12,7 @@ from simstudy.reporting.figures import _marks as marks
 from simstudy.reporting.figures._marks import GREY, SMALL
 from simstudy.reporting.labels import labelled
 from simstudy.reporting.view import View
-from simstudy.style import COLOURS, literal, panels
+from simstudy.style import COLOURS, literal
 from simstudy.summary.evaluate import keep_chosen
 from simstudy.summary.measure import Measure
 from simstudy.summary.measures import QUANTILES
@@ -64,8 +64,8 @@ def zipper(view: View, intervals: dict[str, pd.DataFrame]) -> Any:
     The plot is that of Morris, White and Crowther (2019). `view` holds the coverage of that one cell.
     """
     columns = min(len(intervals), 4)
-    figure, grid = panels(
-        -(-len(intervals) // columns), columns, size=(min(3.6, 9.6 / columns), 2.9), sharex=True, sharey=True
+    figure, grid = marks.in_rows(
+        len(intervals), columns, (min(3.6, 9.6 / columns), 2.9), sharex=True, sharey=True
     )
     ends = np.concatenate([each.to_numpy().ravel() for each in intervals.values()])
     reach = 1.1 * np.quantile(np.abs(ends[np.isfinite(ends)]), 0.995) if np.isfinite(ends).any() else 0
@@ -87,8 +87,6 @@ def zipper(view: View, intervals: dict[str, pd.DataFrame]) -> Any:
         covered = f"coverage {view.lines['estimate'][line]:.3f}"
         axes.set_title(f"{marks.wrapped(arm, 28, 2)}\n{covered}".strip(), fontsize=9)
         axes.tick_params(labelsize=SMALL, labelbottom=True)
-    for axes in grid.flat[len(intervals) :]:
-        axes.remove()
     grid[0, 0].set(ylim=(0, 101), xlim=(-reach or -1, reach or 1))
     figure.supxlabel("Interval, less the true value", fontsize=10)
     figure.supylabel("Centile of |error| / width", fontsize=10)

@@ -24,9 +24,10 @@ def curves(view: View, along: str) -> Any:
     others = view.other_axes
     scenario, firsts = codes(view.lines, others), marks.cells_in_order(view, others)
     figure, grid = marks.panels_for(len(firsts), sharey=True)
-    looks, line = marks.looks(view), marks.baseline(view)
+    looks = marks.looks(view)
     numeric = is_numeric(view.lines[along])
     position = view.lines[along] if numeric else marks.ranks(view, view.lines, along)
+    opacity = 0.18 if len(looks) < 5 else 0.09
     _fix_heights(grid[0, 0], view)
     # Where the innermost axis has a level for each row, let it run down the columns.
     down = grid.size == len(firsts) and others and firsts[others[-1]].nunique() == len(grid)
@@ -36,17 +37,9 @@ def curves(view: View, along: str) -> Any:
         lines = view.lines.assign(_x=position)[scenario == scenario[first]].sort_values("_x")
         for arm, curve in lines.groupby(view.arm, sort=False):
             x, colour = curve["_x"].to_numpy(), looks[arm]["color"]
-            axes.fill_between(
-                x,
-                curve["lower"],
-                curve["upper"],
-                color=colour,
-                alpha=0.18 if len(looks) < 5 else 0.09,
-                linewidth=0,
-            )
+            axes.fill_between(x, curve["lower"], curve["upper"], color=colour, alpha=opacity, linewidth=0)
             axes.plot(x, curve["estimate"].to_numpy(), **looks[arm], markevery=-(-len(x) // 12))
-        if line is not None:
-            axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
+        marks.rule_baseline(axes, view)
         axes.set_title(
             marks.wrapped(label, int(13 * figure.get_figwidth() / grid.shape[1])), fontsize=SMALL + 0.5
         )
@@ -79,7 +72,7 @@ def _fix_heights(axes: Any, view: View) -> None:
 def scatter(view: View, names: list[str]) -> Any:
     """A panel for each of these axes, with a point for each cell and arm."""
     figure, grid = marks.panels_for(len(names), sharey=True)
-    looks, line = marks.looks(view), marks.baseline(view)
+    looks = marks.looks(view)
     dots = {"linestyle": "none", "markersize": 4 if len(view.lines) < 300 else 2}
     for axes, name in zip(figure.axes, names, strict=True):
         if is_numeric(view.lines[name]):
@@ -92,8 +85,7 @@ def scatter(view: View, names: list[str]) -> Any:
         for arm, look in looks.items():
             own = (view.arm == arm).to_numpy()
             axes.plot(x[own], view.lines["estimate"][own], **look | dots, rasterized=len(x) > _VECTOR_POINTS)
-        if line is not None:
-            axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
+        marks.rule_baseline(axes, view)
         axes.grid(axis="y", color=PALE, linewidth=0.5)
         axes.tick_params(labelsize=SMALL)
         axes.set_xlabel(marks.axis_name(name))
@@ -120,8 +112,7 @@ def by_parameter(view: View, loops: list[str]) -> Any:
         is_dense = len(own) > _OVERLAID and len(own) > 2 * len(ends)  # so lines alone read better
         style = {"marker": "", "linewidth": 0.9} if is_dense else {"markersize": 3}
         axes.plot(*np.insert(points, ends, np.nan, axis=1), **look | style)
-    if (line := marks.baseline(view)) is not None:
-        axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
+    marks.rule_baseline(axes, view)
     _name_strips(axes, names)
     axes.set(xlim=(-0.5, len(names) - 0.5), yscale=marks.scale(view), ylabel=marks.title(view))
     marks.legend(figure, looks)
@@ -201,14 +192,8 @@ def heat_map(view: View, along: str | None, page: np.ndarray) -> Any:
     axes.set_xlabel(marks.axis_name(along or ""))
     for i, arm in enumerate(arms):
         middle = i * step + (len(levels) - 1) / 2
-        axes.text(
-            middle,
-            -1,
-            _block_title(arm, max(11, 100 // len(arms))),
-            ha="center",
-            va="bottom",
-            fontsize=SMALL,
-        )
+        title = _block_title(arm, max(11, 100 // len(arms)))
+        axes.text(middle, -1, title, ha="center", va="bottom", fontsize=SMALL)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     bar = figure.colorbar(drawn, shrink=min(1, 3 / figure.get_figheight()), fraction=0.04, pad=0.02)
@@ -246,7 +231,7 @@ def nested_loop(view: View) -> Any:
     """Every cell along one axis, above steps that show its levels (Rücker and Schwarzer, 2014)."""
     along = view.along
     loops = sorted(view.axes, key=lambda name: name == along)
-    cells, looks, line = marks.cells_in_order(view, loops), marks.looks(view), marks.baseline(view)
+    cells, looks = marks.cells_in_order(view, loops), marks.looks(view)
     place = marks.places(view, cells)
     apart = len(looks) > 1 and (len(view.lines) > _OVERLAID or len(looks) > 6)
     heights = [*([max(0.85, 3 / len(looks))] * len(looks) if apart else [2.8]), 0.42 * len(loops)]
@@ -275,8 +260,7 @@ def nested_loop(view: View) -> Any:
         axes.sharey(rows[0])
         axes.set(xlim=(0, len(cells)), xticks=[])
         axes.tick_params(labelsize=SMALL)
-        if line is not None:
-            axes.axhline(line, color=GREY, linewidth=0.8, zorder=1)
+        marks.rule_baseline(axes, view)
     rows[0].set_yscale(marks.scale(view))
     if apart:
         figure.supylabel(marks.title(view), y=1 - sum(heights[:-1]) / sum(heights) / 2, fontsize=10)
