@@ -91,7 +91,7 @@ def main():
         [
             [f"summarising the {rows:,} rows of `paper`, one core", f"{1e9 * summary / rows:.0f} ns a row"],
             ["`summarize`, 13 measures of 1,000,000 shuffled rows, paired", f"{shuffled:.2f} s"],
-            ["`simstudy report` of `paper`", under(report, 10)],
+            ["`simstudy report` of `paper`", under(report, 5)],
             ["its size", under(megabytes, 5, " MB")],
             ["`simstudy report` of 13 measures of 12 parameters", under(report_of_many, 5)],
             [

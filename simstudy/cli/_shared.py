@@ -166,7 +166,7 @@ def show(result: "Result", plot: Path | None, as_json: bool) -> None:
 
 
 def echo_json(result: Any) -> None:
-    """Print strict JSON: arrays become lists, tables lists of rows, NaN or infinity null, and objects text."""
+    """Print strict JSON: arrays become lists, tables lists of rows, NaN null, and other objects text."""
     from simstudy.result import jsonable
 
     click.echo(json.dumps(jsonable(result), ensure_ascii=False, default=repr))

@@ -1,7 +1,7 @@
 """`simstudy replay`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 

@@ -44,7 +44,7 @@ def _at_level_of_size(measure: Measure, others: Iterable[Measure]) -> Measure:
 
 
 def _at_axis_alpha(measure: Measure, study: Study) -> Measure:
-    """An axis `alpha` may be the tests' level, or a penalty or a shape. Only a default of 0.05 tells which."""
+    """An axis `alpha` may be the tests' level, a penalty or a shape. Only a default of 0.05 tells which."""
     axis = {**study.axes, **study.methods}.get("alpha")
     if not measure.lacks_alpha or axis is None or axis.dtype is not float:
         return measure
