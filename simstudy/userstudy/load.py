@@ -58,7 +58,7 @@ class _Loaded(NamedTuple):
 def from_file(path: Path) -> Portable:
     sources = Sources.read(path.expanduser())
     launch.preload(sources.opening_imports())
-    with LOADING, sources.kept_apart():
+    with LOADING, sources.kept_apart(), threadpool_limits(1):  # one thread, as in a worker
         loaded = _executed(sources)
         hashes = loaded.all_hashes()
         reached, _ = _reached(loaded.source, loaded.study)
@@ -70,7 +70,7 @@ def from_file(path: Path) -> Portable:
     )
 
     def unsteady() -> set[str]:
-        with LOADING, sources.kept_apart():
+        with LOADING, sources.kept_apart(), threadpool_limits(1):
             again = _executed(sources)
             return _differing(hashes, again.all_hashes()) | _moving_numbers(loaded, again)
 
@@ -84,14 +84,9 @@ def from_file(path: Path) -> Portable:
 
 
 def _executed(sources: Sources) -> _Loaded:
-    """Run the files, with one thread as in a worker, and keep the warning filters that they set."""
+    """Run the files, and keep the warning filters that they set."""
     name = Path(sources.files[0].path).stem
-    with (
-        warnings.catch_warnings(),
-        np.errstate(**NUMPY_DEFAULTS),
-        threadpool_limits(1),
-        global_state_restored(),
-    ):
+    with warnings.catch_warnings(), np.errstate(**NUMPY_DEFAULTS), global_state_restored():
         # Forked workers would otherwise agree on an unseeded draw that no later run can repeat.
         np.random.seed()  # noqa: NPY002
         before = list(warnings.filters)

@@ -17,7 +17,7 @@ from simstudy.engine.execute import libraries, surroundings
 WORKER = "simstudy.engine.execute.serving"
 STANDARD_STREAMS = {"stdout": 1, "stderr": 2}
 _WORKER_SOCKETS = 2
-_libraries: dict[str, Any] = {}  # the modules that the server has imported
+_libraries: dict[str, Any] = {}  # the modules, other than ours, that were there after `load_libraries`
 _libraries[""] = _libraries  # a frozen cycle is never freed
 
 
@@ -45,7 +45,7 @@ def serve(descriptor: int) -> None:
 
 @atexit.register  # before the libraries are imported, since the first to be registered runs last
 def _spare_from_teardown() -> None:
-    """Let a fork exit without dismantling the server's libraries, which would copy all their pages.
+    """Exit without dismantling the libraries that `load_libraries` saw, which would copy all their pages.
 
     Python dismantles what is in `sys.modules`. That leaves the study's modules, whose files are then closed.
     """
@@ -63,7 +63,6 @@ def _answer_until_forked(ours: socket.socket, connection: Connection) -> list[in
             with suppress(OSError):
                 surroundings.enter(given)
             threaded = threaded or load_libraries(wanted)
-            _libraries.update({n: each for n, each in sys.modules.items() if not n.startswith("simstudy")})
         elif request == "wait":
             connection.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
         else:
@@ -94,6 +93,7 @@ def load_libraries(wanted: Sequence[libraries.Library]) -> str | None:
             libraries.load(library)
         if has_threads():
             return libraries.package_of(library)
+    _libraries.update({n: each for n, each in sys.modules.items() if not n.startswith("simstudy")})
     return None
 
 

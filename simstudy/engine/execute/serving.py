@@ -36,8 +36,8 @@ def serve(requests: int, lifeline: int) -> None:
     is_built_in = False
     with suppress(EOFError, ConnectionError), interrupts.watching():
         design = cache(partial(_load, _set_up(**connection.recv())))
-        with suppress(Exception, SystemExit):  # it comes again with the first request
-            is_built_in = design().study.built_in
+        reply_to(design)  # now, while the supervisor does other things. An error comes again when asked.
+        is_built_in = bool(design.cache_info().currsize) and design().study.built_in
         while True:
             reply = reply_to(partial(_answer, design, connection.recv_bytes()))
             watch.clear_board()
