@@ -70,7 +70,7 @@ def beside_lavaan(n: int, n_obs: int, ordinal: int, missing: float) -> list[str]
 
 def em(n: int, n_obs: int, missing: float) -> list[str]:
     values = answers(n, n_obs, 0, missing)
-    moments.of_rows(values[:, :3], False).em.influence()
+    moments.of_rows(values[:, :3], False).influence()
     tracemalloc.start()
     found = moments.of_rows(values, False)
     fit = cpu_seconds(lambda: found.em, 1)

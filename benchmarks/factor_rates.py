@@ -1,6 +1,7 @@
 """How often the test of fit rejects true and false models, and parallel analysis finds the major factors.
 
-`python -m benchmarks.factor_rates [SAMPLES]` takes about a second for each sample. The default is 50.
+`python -m benchmarks.factor_rates [SAMPLES] [TABLE ...]` takes about two seconds for each sample. The default
+is 24. The tables are `levels`, `power`, `hard_data` and `number_of_factors`.
 """
 
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from benchmarks import laws
 from benchmarks.bench_factor import KINDS, questionnaire, simple_model, true_loadings
 from benchmarks.timing import table
 from simstudy import factor
@@ -67,6 +69,54 @@ def power(samples: int) -> None:
     )
 
 
+HARD_DATA = {  # the law, and N
+    "Normal items": (laws.items(), 1000),
+    "Six t(5) items": (laws.items(laws.heavy), 300),
+    "Uniform behind the items": (laws.items(laws.flat), 10_000),
+    "Skewed behind the items": (laws.items(laws.skewed), 10_000),
+    "t(5) behind binary items": (laws.binary(laws.heavy), 10_000),
+    "5% straight-liners": (laws.careless(laws.items(), 0.05, straight=True), 2500),
+    "4% skipped": (laws.gaps(laws.items(), "skip", 0.04), 10_000),
+    "A 2% item among continuous ones": (laws.one_binary(ones=0.02), 1000),
+    "2% of the rows times 10": (laws.outliers, 150),
+    "Half the rows in one cluster": (laws.in_giant_cluster, 780),
+}
+
+
+def hard_data(samples: int) -> None:
+    """The default test beside the plain scaled one, on all the rows with `latent="normal"`, as in lavaan.
+
+    The false models omit a residual covariance of 0.16, or fit two factors that correlate at 0.8 as one.
+    """
+
+    def rejected(law, loadings: np.ndarray, n_obs: int, k: int, seed: int) -> list[bool]:
+        frame, options = pd.DataFrame(law(np.random.default_rng(seed), loadings, n_obs)).add_prefix("x"), {}
+        if law is laws.in_giant_cluster:
+            frame["school"], options = laws.giant_cluster(n_obs), {"cluster": "school"}
+        asked = {"test": "scaled", "latent": "normal"}, {}
+        return [factor.fit(frame, k, na="none", **options, **each).p_value < 0.05 for each in asked]
+
+    rows = []
+    for name, (law, n_obs) in HARD_DATA.items():
+        n, k = (10, 3) if law is laws.outliers or "Skewed" in name else (6, 1)
+        true = 0.7 * simple(n, k)
+        edge = np.column_stack([true, 0.4 * np.isin(range(n), (0, 3) if k == 1 else (0, 4))])
+        merged = 0.7 * simple(8, 2) @ np.linalg.cholesky([[1, 0.8], [0.8, 1]])
+        rates = [
+            np.mean([rejected(law, loadings, n_obs, factors, seed) for seed in range(count)], axis=0)
+            for loadings, factors, count in (
+                (true, k, samples),
+                (edge, k, samples // 4),
+                (merged, 1, samples // 4),
+            )
+        ]
+        rows.append([name, f"{n_obs:,}", *(f"{plain:.2f}, {default:.2f}" for plain, default in rates)])
+    title = (
+        f"Rejections by the plain and the default test, in {samples} true and {samples // 4} false samples"
+    )
+    table(title, ["data", "N", "true model", "omitted edge", "omitted factor"], rows)
+
+
 def number_of_factors(samples: int) -> None:
     """Random designs, to which 50 minor factors of falling size are added (Tucker, Koopman and Linn 1969)."""
     rng, rows = np.random.default_rng(0), []
@@ -91,5 +141,6 @@ def number_of_factors(samples: int) -> None:
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        for measure in (levels, power, number_of_factors):
-            measure(int(sys.argv[1]) if sys.argv[1:] else 50)
+        for measure in (levels, power, hard_data, number_of_factors):
+            if measure.__name__ in sys.argv[2:] or not sys.argv[2:]:
+                measure(int(sys.argv[1]) if sys.argv[1:] else 24)

@@ -145,6 +145,17 @@ def clustered(rng, loadings, n_obs, size=CLUSTER_SIZE, share=0.15):
     return np.sqrt(share) * common + np.sqrt(1 - share) * normal(rng, loadings, n_obs)
 
 
+def giant_cluster(n_obs):
+    """Each row's cluster, where one of 40 holds half the rows."""
+    return np.append(np.zeros(n_obs // 2, int), 1 + np.arange(n_obs - n_obs // 2) % 39)
+
+
+def in_giant_cluster(rng, loadings, n_obs, share=0.15):
+    """As `clustered`, for the clusters of `giant_cluster`."""
+    common = normal(rng, loadings, 40)[giant_cluster(n_obs)]
+    return np.sqrt(share) * common + np.sqrt(1 - share) * normal(rng, loadings, n_obs)
+
+
 def oversampled(law):
     """People are sampled up to five times as often if the sum of every second column is extreme.
 

@@ -20,7 +20,6 @@ from simstudy.moments.choice import (
 from simstudy.moments.em import Em, NotConverged, squarem
 from simstudy.moments.estimates import Moments
 from simstudy.moments.patterns import Expectation, Patterns
-from simstudy.moments.two_step import latent_correlations
 
 __all__ = [
     "CORRELATIONS",
@@ -35,7 +34,6 @@ __all__ = [
     "NotConverged",
     "Patterns",
     "choose",
-    "latent_correlations",
     "of_rows",
     "squarem",
 ]

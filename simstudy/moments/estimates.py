@@ -11,7 +11,8 @@ from scipy.linalg.lapack import dpstrf
 from simstudy.data import require_independent
 from simstudy.errors import InputError, listing, option
 from simstudy.moments import gaps, two_step, wording
-from simstudy.moments.em import Em, NotConverged, correlation_influence, covariance_influence, em
+from simstudy.moments.delta_method import correlation_influence, covariance_influence
+from simstudy.moments.em import Em, NotConverged, em
 from simstudy.moments.em_estimates import EmEstimates
 from simstudy.moments.margins import FEW_VALUES, Margins, coarse_margins, margins
 from simstudy.moments.normality import departs_from_normal
@@ -121,7 +122,7 @@ class Moments:
     def pair_estimates(self) -> PairEstimates:
         """The estimates that the rank tests use. Ordinal ones allow for the scale unless `latent` says no."""
         if self.kind == "em" and self.em.exact:
-            return EmEstimates(self.em, self.units)
+            return self._em_estimates
         return self._estimate_pairs(scaled=self.latent != "normal")
 
     @cached_property
@@ -260,31 +261,18 @@ class Moments:
             raise InputError(f"all rows are in one cluster, but {option('cluster')} needs many")
         return found
 
-    @property
-    def n_units(self) -> int:
-        """The number of independent units: clusters if there are any, and otherwise rows."""
-        return self.units.count
-
-    @property
-    def effective_units(self) -> float:
-        """`n_units`, but unequal clusters count as the fewer equal ones that would be as informative."""
-        return min(self.n_units, self.units.effective_count)
-
-    def by_unit(self, scores: np.ndarray) -> np.ndarray:
-        """Sum the rows' scores (N, q) within each unit, as `influence` does. They are not weighted here."""
-        return self.units.totals(scores)
-
     def influence(self, units: np.ndarray | None = None) -> np.ndarray:
         """ψ (pairs i < j, units), for all the independent units, or for those with these numbers.
 
-        The pairs are in the order of `np.triu_indices(n, 1)`.
+        The pairs are in the order of `np.triu_indices(n, 1)`. If EM has too many variables for its own
+        influence, that of the pairwise estimates stands for it.
         """
         if self.weighted:
             return self.weighted.influence(units)
         if self.kind == "latent":
             return self.units.sums(self._two_step_influence, units)
         if self.incomplete:
-            return correlation_influence(self.units.sums(self.em.influence, units), self.covariance)
+            return self.pair_estimates.influence(units)
         psi = self.units.sums(self._covariance_influence, units)
         return correlation_influence(psi, self.covariance * (1 - 1 / self.n_obs))
 
@@ -311,7 +299,7 @@ class Moments:
         if isinstance(self.weighted, WeightedPearson):
             return self.units.sums(self.weighted.moment_influence, units)
         if self.incomplete:
-            return self.units.sums(self.em.moment_influence, units)
+            return self.units.sums(self._em_estimates.moment_influence, units)
         of_means = self.units.sums(lambda rows: self._weigh(self._centred[rows].T, rows) / self.n_obs, units)
         return np.vstack([of_means, self.units.sums(self._covariance_influence, units)])
 
@@ -415,6 +403,10 @@ class Moments:
     def _covariance_influence(self, rows: np.ndarray) -> np.ndarray:
         covariance = self.covariance * (1 - 1 / self.n_obs)
         return self._weigh(covariance_influence(self._centred[rows], covariance, self.n_obs), rows)
+
+    @cached_property
+    def _em_estimates(self) -> EmEstimates:
+        return EmEstimates(self.em, self.units)
 
     @cached_property
     def _two_step_influence(self) -> Callable[[np.ndarray], np.ndarray]:

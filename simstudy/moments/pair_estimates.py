@@ -45,6 +45,13 @@ def pair_numbers(n: int) -> np.ndarray:
     return symmetric(np.arange(n * (n - 1) // 2, dtype=np.uint32), n, 0)
 
 
+@lru_cache(maxsize=8)
+def entry_numbers(n: int) -> np.ndarray:
+    """(n, n), the place of each entry in the order of `entries_of`."""
+    i, j = np.sort(np.indices((n, n)), axis=0)
+    return i * n - i * (i + 1) // 2 + j
+
+
 class PairEstimates:
     """Correlations, with all that a test needs to know of their errors.
 

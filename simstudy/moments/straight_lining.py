@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _FEWEST_ITEMS = 4  # that a row must answer alike
 _LEAST_RATIO, _LEVEL = 12, 0.002  # such rows must be clearly over 12 times as common as expected
+_SCREEN = 4000, 0.5  # the rows and the level of a first simulation, which clears most samples
 _SIMULATED_VALUES, _MOST_SIMULATED_ROWS = 400_000, 100_000  # and at least four rows for each of the sample's
 
 
@@ -37,26 +38,28 @@ def straight_liners(moments: "Moments") -> np.ndarray:
             rows = np.flatnonzero(alike & (least == answer))
             marked[rows] = np.arange(len(rows)) >= count
 
-    simulated, each = _simulated_counts(moments, items, answers)
-    # Given their total, the observed and the simulated counts are binomial.
-    chance = _LEAST_RATIO * each / (_LEAST_RATIO * each + 1)
-    if special.bdtrc(observed - 1, observed + simulated, chance).prod() < _LEVEL:
-        mark_beyond(simulated * each)
-        # Straight-liners raise the correlations that they are judged by, so judge again without them.
-        mark_beyond(np.multiply(*_simulated_counts(moments.part(~marked), items, answers)))
+    full_size = min(max(4 * moments.n_obs, _SIMULATED_VALUES // len(items)), _MOST_SIMULATED_ROWS)
+    for size, level in (_SCREEN, (full_size, _LEVEL)):
+        simulated, each = _simulated_counts(moments, items, answers, size)
+        # Given their total, the observed and the simulated counts are binomial.
+        chance = _LEAST_RATIO * each / (_LEAST_RATIO * each + 1)
+        if special.bdtrc(observed - 1, observed + simulated, chance).prod() > level:
+            return marked
+    mark_beyond(simulated * each)
+    # Straight-liners raise the correlations that they are judged by, so judge again without them.
+    mark_beyond(np.multiply(*_simulated_counts(moments.part(~marked), items, answers, full_size)))
     return marked
 
 
 def _simulated_counts(
-    moments: "Moments", items: np.ndarray, answers: np.ndarray
+    moments: "Moments", items: np.ndarray, answers: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each of the `answers`: how many simulated rows give only that, and what each counts for.
+    """For each of the `answers`: how many of `size` simulated rows give only that, and what each counts for.
 
     The rows have the sample's correlations, margins and gaps. Where honest people crowd at one answer, the
     rows with just one other answer are too common as well, and a simulated row counts for more in proportion.
     """
     columns = moments.rows.T[items]
-    size = min(max(4 * moments.n_obs, _SIMULATED_VALUES // len(items)), _MOST_SIMULATED_ROWS)
     roots, vectors = np.linalg.eigh(moments.pair_estimates.correlation[np.ix_(items, items)])
     loadings = (vectors * np.sqrt(np.maximum(roots, 0))).astype(np.float32)
     loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)

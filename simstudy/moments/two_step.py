@@ -10,28 +10,15 @@ import numpy as np
 
 from simstudy.kernels.jit import leaf_kernel
 from simstudy.moments import polychoric, polyserial, roots
-from simstudy.moments.margins import Margins, margins
+from simstudy.moments.margins import Margins
 from simstudy.moments.pair_estimates import pairs_of
 from simstudy.moments.polychoric import LEAST_INFORMATION, Work
-
-
-def latent_correlations(values: np.ndarray, ordinal: np.ndarray) -> np.ndarray:
-    """The correlations (n, n) of `values` (N, n), with NaN for missing. `ordinal` (n,) marks columns.
-
-    A pair gets NaN if no row has both values, or a column is constant.
-
-    >>> answers = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], [40, 20, 20, 40], axis=0)
-    >>> latent_correlations(answers, np.array([True, True])).round(6)
-    array([[1. , 0.5],
-           [0.5, 1. ]])
-    """
-    return correlations(margins(values, np.asarray(ordinal, bool)))[0]
 
 
 def correlations(m: Margins) -> tuple[np.ndarray, np.ndarray]:
     """The correlations (n, n), and a mask of the pairs i < j whose 2 × 2 table had an empty cell.
 
-    Such a cell gains half a count.
+    Such a cell gains half a count. A pair gets NaN if no row has both values, or a column is constant.
     """
     (n, side), (ordinal, others) = m.below.shape, _pairs(m)
     found, filled, table = np.eye(n), np.zeros((n, n), bool), np.empty((side, side))

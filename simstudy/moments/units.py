@@ -33,6 +33,11 @@ class Units:
             return math.inf
         return float(1 / (self.shares @ self.shares))
 
+    @property
+    def worth(self) -> float:
+        """The `count`, but unequal clusters count as the fewer equal ones that would be as informative."""
+        return min(self.count, self.effective_count)
+
     def sums(
         self, of_rows: Callable[[np.ndarray], np.ndarray], units: np.ndarray | None = None
     ) -> np.ndarray:
@@ -44,12 +49,17 @@ class Units:
         units = np.arange(self.count) if units is None else units
         if self.codes is None:
             return of_rows(units)
-        rows = np.concatenate([self._members[unit] for unit in units])
-        places = np.repeat(np.arange(len(units)), [len(self._members[unit]) for unit in units])
-        step, found = max(len(units), _ROWS_AT_ONCE), np.zeros((len(of_rows(rows[:1])), len(units)))
+        order, starts = self._sorted
+        sizes = starts[units + 1] - starts[units]
+        ends = sizes.cumsum()
+        rows = order[np.arange(ends[-1]) + np.repeat(starts[units + 1] - ends, sizes)]
+        places, step, found = np.repeat(np.arange(len(units)), sizes), max(len(units), _ROWS_AT_ONCE), None
         for start in range(0, len(rows), step):
-            some, firsts = np.unique(places[start : start + step], return_index=True)
-            found[:, some] += np.add.reduceat(of_rows(rows[start : start + step]), firsts, axis=1)
+            psi, some = of_rows(rows[start : start + step]), places[start : start + step]
+            if found is None:
+                found = np.zeros((len(psi), len(units)))
+            firsts = np.flatnonzero(np.diff(some, prepend=-1))
+            found[:, some[0] : some[-1] + 1] += np.add.reduceat(psi, firsts, axis=1)
         return found / np.sqrt(np.maximum(1 - self.shares[units], 1e-12))
 
     def totals(self, scores: np.ndarray) -> np.ndarray:
@@ -68,6 +78,7 @@ class Units:
         return sizes / sizes.sum()
 
     @cached_property
-    def _members(self) -> list[np.ndarray]:
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in the order of their clusters, and where each cluster starts among them, then N."""
         assert self.codes is not None
-        return np.split(np.argsort(self.codes, kind="stable"), np.bincount(self.codes).cumsum()[:-1])
+        return np.argsort(self.codes, kind="stable"), np.append(0, np.bincount(self.codes).cumsum())

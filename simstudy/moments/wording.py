@@ -25,7 +25,7 @@ def description(m: "Moments") -> str:
     if m.weights is not None:
         parts.append(f"with sampling weights (worth {m.n_obs / np.mean(m.weights**2):,.0f} equal rows)")
     if m.clusters is not None:
-        parts.append(f"from rows in {m.n_units:,} clusters")
+        parts.append(f"from rows in {m.units.count:,} clusters")
     return ", ".join(parts)
 
 
@@ -75,10 +75,10 @@ def assumptions(m: "Moments") -> tuple[str, ...]:
 
 def notes(m: "Moments") -> list[str]:
     found = []
-    if m.clusters is not None and (equal := round(m.effective_units)) < _FEW_CLUSTERS:
+    if m.clusters is not None and (equal := round(m.units.worth)) < _FEW_CLUSTERS:
         clusters = f"only {equal} clusters"
-        if equal < m.n_units:
-            clusters = f"{m.n_units:,} unequal clusters that are worth only {equal} of equal size"
+        if equal < m.units.count:
+            clusters = f"{m.units.count:,} unequal clusters that are worth only {equal} of equal size"
         found.append(f"With {clusters}, standard errors and p-values are rough.")
     if m.kind not in ("latent", "pairwise"):
         return found
@@ -99,8 +99,8 @@ def notes(m: "Moments") -> list[str]:
         )
     if m.latent == "scaled" and m.weighted and m.weighted.hides_scale:
         found.append(
-            "These items cannot show whether respondents differ in how extremely they answer, so a weak "
-            f"factor of lopsided items is never certified. {option('latent', 'normal')} assumes they do not."
+            "These items cannot show whether respondents differ in how extremely they answer, which can "
+            f"mimic a weak factor of lopsided items. {option('latent', 'normal')} assumes that they do not."
         )
     if m.incomplete and (few := m.joint_counts < FEW_ROWS).any():
         found.append(f"Under {FEW_ROWS} rows have values for both {pairs(m, few)}.")

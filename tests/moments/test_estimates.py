@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, stats
 
 from simstudy import moments
-from simstudy.moments.em import pair_places
+from simstudy.moments.pair_estimates import entry_numbers
 
 CASES = Path(__file__).parent / "cases"
 
@@ -43,11 +43,12 @@ def test_polychoric_influences_give_lavaans_gamma(name):
 
 def test_em_is_lavaans_fiml():
     values, _, lavaan = case("incomplete")
-    found, right, at = moments.of_rows(values, False).em, lavaan["fiml"], pair_places(8)
+    found, right, at = moments.of_rows(values, False), lavaan["fiml"], 8 + entry_numbers(8)
+    errors = found.pair_estimates
     assert_allclose(found.mean, right["mean"], atol=1e-4)
     assert_allclose(found.covariance, right["covariance"], atol=1e-4)
-    assert_allclose(np.linalg.norm(found.error_root, axis=1)[at], right["se_observed"], atol=1e-4)
-    assert_allclose(np.linalg.norm(found.influence(), axis=1)[at], right["se_sandwich"], atol=1e-4)
+    assert_allclose(np.linalg.norm(errors.error_root, axis=1)[at], right["se_observed"], atol=1e-4)
+    assert_allclose(np.linalg.norm(found.moment_influence(), axis=1)[at], right["se_sandwich"], atol=1e-4)
 
 
 def bivariate_normal_cdf(x, y, rho):

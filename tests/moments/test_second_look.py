@@ -94,3 +94,10 @@ def test_straight_liners_are_left_out_and_still_scored(gaps):
 def test_honest_rows_that_answer_alike_are_kept(latent, cuts):
     rows = np.digitize(draw(latent, ONE, 3000), cuts)
     assert (np.ptp(rows, axis=1) == 0).sum() > 30 and moments.choose(data.sample(rows)).n_obs == 3000
+
+
+def test_many_small_groups_do_not_reject_a_true_model():
+    rows = laws.skewed(np.random.default_rng(0), TWO, 800, df=8)
+    frame = pd.DataFrame(rows, columns=[f"x{i + 1}" for i in range(10)])
+    fit = sem.fit(frame.assign(site=np.arange(800) // 50), MODEL, group="site", starts=1, compiled=True)
+    assert fit.statistic.p_value < 0.1 < fit.p_value and "small sample" in fit.fit_test.description

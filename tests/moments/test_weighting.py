@@ -66,7 +66,7 @@ def test_normal_items_with_gaps_by_chance_stay_lavaans(kind):
     law = laws.gaps(laws.items(), kind)
     assert sum(chosen(law, 600, seed).weighted is not None for seed in range(20)) <= 2
     found = chosen(law, 600)
-    assert_allclose(found.correlation, moments.latent_correlations(found.values, found.ordinal))
+    assert_allclose(found.correlation, found.two_step[0])
     assert found.gamma is None and not found.doubt.any() and not found.lacking(TRUTH).any()
 
 
@@ -120,7 +120,7 @@ def test_a_weighted_clusters_influence_is_the_change_when_it_is_left_out(law, mi
     rests = [found.part(found.clusters != cluster) for cluster in range(4)]
     changes = [(found.correlation - rest.correlation)[np.triu_indices(4, 1)] for rest in rests]
     psi = found.influence(np.arange(4)).T
-    assert found.n_units == 1500 and np.linalg.norm(psi - changes) < 0.1 * np.linalg.norm(psi)
+    assert found.units.count == 1500 and np.linalg.norm(psi - changes) < 0.1 * np.linalg.norm(psi)
     if law is laws.normal:
         upper, psi = np.triu_indices(4), found.moment_influence(np.arange(4)).T
         changes = [

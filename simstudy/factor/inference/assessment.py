@@ -173,7 +173,7 @@ class Assessment:
         if not fitted.is_likelihood_scale:
             if self.df <= 0:
                 return 0.0, 0.0
-            baseline = indices.baseline_chi_square(fitted, self.test)
+            baseline = chi_square.statistic(indices.baseline_model(fitted), self.test).chi_square
             return self.statistic.chi_square - self.df, baseline - baseline_df
         mean = self.statistic.mean if self.se == "robust" else 1.0
         divisor = fitted.n_obs if fitted.is_fiml else fitted.divisor

@@ -90,7 +90,7 @@ def _own_share(fitted: Fitted) -> float:
     """
     if not fitted.is_fiml and all(group.moments.clusters is None for group in fitted.groups):
         return 1.0
-    return min(1.0, FEW_UNITS / sum(group.moments.effective_units for group in fitted.groups))
+    return min(1.0, FEW_UNITS / sum(group.moments.units.worth for group in fitted.groups))
 
 
 def normal_moments(fitted: Fitted) -> tuple[float, float]:
@@ -107,6 +107,11 @@ def normal_moments(fitted: Fitted) -> tuple[float, float]:
         mean += share * ((digamma(nu / 2) - digamma(halves)).sum() + beyond / nu)
         variance += share**2 * ((zeta(2, halves) - zeta(2, nu / 2)).sum() + 2 * beyond / nu**2)
     return float(mean), float(variance)
+
+
+def small_sample_error(fitted: Fitted) -> float:
+    """How far the mean of ML's T exceeds df on normal data, in standard deviations of χ²."""
+    return (fitted.multiplier * normal_moments(fitted)[0] - fitted.df) / math.sqrt(2 * fitted.df)
 
 
 def tail(value: float, df: int) -> float:

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from simstudy.errors import Problems, option
 from simstudy.factor.estimation.algebra import invert
-from simstudy.factor.inference.chi_square import normal_moments
+from simstudy.factor.inference.chi_square import small_sample_error
 from simstudy.factor.inference.fitted import Fitted, has_normal_theory
 from simstudy.factor.inference.influence import standard_rows
 from simstudy.moments import Moments
@@ -18,8 +18,8 @@ Test = Literal["auto", "scaled", "normal", "small_sample"]
 StandardErrors = Literal["auto", "robust", "normal"]
 TESTS, STANDARD_ERRORS = get_args(Test), get_args(StandardErrors)
 
-NORMALITY_LEVEL = 0.01  # of each of the two tests in `looks_normal`
-# How far T's mean may exceed df, in standard deviations of χ², before `small_sample` replaces `normal`.
+NORMALITY_LEVEL = 0.01  # of each of the two tests in `looks_normal`, over all groups together
+# The `small_sample_error` beyond which `small_sample` replaces `normal`.
 # A test that is this far off rejects 6% of true models, or for a matrix 9%.
 ROWS_ERROR, MATRIX_ERROR = 0.1, 0.3
 
@@ -51,8 +51,7 @@ def normal_theory_test(fitted: Fitted, allowed_error: float) -> str:
     """`normal`, unless N is too small for it."""
     if fitted.estimator != "ml" or fitted.df <= 0:
         return "normal"
-    excess = fitted.multiplier * normal_moments(fitted)[0] - fitted.df
-    return "small_sample" if excess > allowed_error * math.sqrt(2 * fitted.df) else "normal"
+    return "small_sample" if small_sample_error(fitted) > allowed_error else "normal"
 
 
 def default_standard_errors(fitted: Fitted, test: str) -> str:
@@ -63,20 +62,21 @@ def default_standard_errors(fitted: Fitted, test: str) -> str:
 
 
 def all_look_normal(fitted: Fitted) -> bool:
-    return fitted.has_normal_theory and all(looks_normal(group.moments) for group in fitted.groups)
+    level = NORMALITY_LEVEL / len(fitted.groups)
+    return fitted.has_normal_theory and all(looks_normal(group.moments, level) for group in fitted.groups)
 
 
-def looks_normal(moments: Moments) -> bool:
+def looks_normal(moments: Moments, level: float) -> bool:
     """Whether complete rows pass Mardia's (1970) test of kurtosis, and a test of skewness in every column."""
     (n_obs, n), rows = (moments.n_obs, len(moments.names)), standard_rows(moments)
     distances = np.vecdot(rows @ invert(moments.correlation)[0], rows) * (n_obs / (n_obs - 1))
     excess = distances @ distances / n_obs - n * (n + 2) * (n_obs - 1) / (n_obs + 1)
     variance = 8.0 * n * (n + 2) * (n_obs - 3) * (n_obs - n - 1) * (n_obs - n + 1)
     variance /= (n_obs + 1) ** 2 * (n_obs + 3) * (n_obs + 5)
-    if abs(excess) >= -ndtri(NORMALITY_LEVEL / 2) * math.sqrt(max(variance, 0)):
+    if abs(excess) >= -ndtri(level / 2) * math.sqrt(max(variance, 0)):
         return False
     skewness = abs(np.vecdot((rows * rows).T, rows.T)).max() / math.sqrt(6 * n_obs)
-    return bool(skewness < -ndtri(NORMALITY_LEVEL / (2 * n)))
+    return bool(skewness < -ndtri(level / (2 * n)))
 
 
 def check_options(samples: Sequence[Moments], method: str, test: str, se: str) -> None:

@@ -44,7 +44,7 @@ def estimate_covariance(fitted: Fitted, *, robust: bool) -> Covariance:
         root = fitted.root_of(sum(informations))
         if not robust:
             return Covariance(root, 1.0)
-        by_unit = [group.moments.by_unit(own) for group, own in zip(fitted.groups, scores, strict=True)]
+        by_unit = [group.moments.units.totals(own) for group, own in zip(fitted.groups, scores, strict=True)]
         return Covariance(root, root.T @ sum(each.T @ each for each in by_unit) @ root)
     root = fitted.metric.root
     if robust:

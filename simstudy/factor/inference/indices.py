@@ -6,18 +6,18 @@ CFI and TLI compare it with that of the baseline model, in which the variables a
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import chndtr, chndtrinc, ndtri
 
-from simstudy.factor.inference.chi_square import Statistic, statistic
-from simstudy.factor.inference.fitted import Fitted, Group, Metric, dwls_weights, likelihood_discrepancy
+from simstudy.factor.inference.chi_square import Statistic
+from simstudy.factor.inference.fitted import Fitted, Group, Metric, likelihood_discrepancy
 from simstudy.factor.inference.influence import Influence
 from simstudy.factor.inference.inner_products import InnerProduct, MatrixProduct, whitener_of
 from simstudy.factor.inference.jacobian import of_entries
-from simstudy.moments import Moments, of_rows
+from simstudy.moments import of_rows
 from simstudy.moments.pair_estimates import pairs_of
 
 QUADRATIC_NOISE = 0.1  # see `likelihood_excess`
@@ -146,32 +146,15 @@ def baseline_discrepancy(fitted: Fitted) -> float:
     """The baseline model's F, by the same estimator."""
     if fitted.is_fiml:
         return float(np.dot(fitted.shares, [_full_information_baseline(group) for group in fitted.groups]))
-    return _baseline(_samples(fitted), fitted.estimator).discrepancy
+    return baseline_model(fitted).discrepancy
 
 
-def baseline_chi_square(fitted: Fitted, test: str) -> float:
-    """The baseline model's χ², by the same estimator and test."""
-    return _baseline_chi_square(_samples(fitted), fitted.estimator, test)
-
-
-Samples = tuple[tuple[Moments, tuple[int, ...]], ...]  # each group's moments and covariates
-
-
-def _samples(fitted: Fitted) -> Samples:
-    return tuple((group.moments, tuple(group.covariates)) for group in fitted.groups)
-
-
-@lru_cache(maxsize=1)
-def _baseline_chi_square(samples: Samples, estimator: str, test: str) -> float:
-    """It is kept, because it can take as long as a model's test, and a range of k shares it."""
-    return statistic(_baseline(samples, estimator), test).chi_square
-
-
-def _baseline(samples: Samples, estimator: str) -> Fitted:
-    groups = []
-    for moments, covariates in samples:
-        correlation, n = moments.correlation, len(moments.names)
-        free = _baseline_pattern(n, covariates)
+def baseline_model(fitted: Fitted) -> Fitted:
+    """The baseline model, fitted by the same estimator."""
+    groups, estimator = [], fitted.estimator
+    for group in fitted.groups:
+        moments, correlation, n = group.moments, group.moments.correlation, len(group.moments.names)
+        free = _baseline_pattern(n, group.covariates)
         first, second = np.triu(free).nonzero()
         implied = np.where(free, correlation, 0.0)
         if estimator == "gls":  # the projection of R on the free entries
@@ -179,7 +162,7 @@ def _baseline(samples: Samples, estimator: str) -> Fitted:
             implied[:] = 0.0
             implied[first, second] = np.linalg.solve(product.information(), product.slopes(np.eye(n)))
             implied = implied + implied.T
-        weights = dwls_weights(moments) if estimator == "dwls" else None
+        weights = group.weights if estimator == "dwls" else None
         groups.append(Group(moments, correlation, implied, partial(of_entries, n, first, second), weights))
     return Fitted(groups, estimator, True)
 

@@ -134,7 +134,7 @@ class CorrelationInfluence(GroupInfluence):
         self.group, self.product, moments = group, product, group.moments
         self.rescales = group.paths is not None and not moments.ordinal.all()
         self.condensed = None if self.rescales else moments.condensed_influence
-        self.sampled = moments.n_units if self.condensed is None else self.condensed.shape[1]
+        self.sampled = moments.units.count if self.condensed is None else self.condensed.shape[1]
         self.further = _floor_units(moments.lacking(group.implied)) if floor else moments.doubt[:, None]
         self.count = self.sampled + self.further.shape[1]
         self.size = math.comb(len(moments.names) + 1, 2) if self.rescales else product.size
@@ -160,7 +160,7 @@ class CorrelationInfluence(GroupInfluence):
         moments = self.group.moments
         (means, deviations), shares = observed_moments(moments), observed_shares(moments)
         squares = np.nan_to_num((moments.rows - means) / deviations) ** 2
-        return moments.by_unit(shares * (squares - 1) / 2 * ~moments.ordinal)
+        return moments.units.totals(shares * (squares - 1) / 2 * ~moments.ordinal)
 
 
 def _floor_units(lacking: np.ndarray) -> np.ndarray:
@@ -177,7 +177,7 @@ class MomentInfluence(GroupInfluence):
 
     def __init__(self, group: Group, moments: Moments, scales: np.ndarray, product: MatrixProduct) -> None:
         self.group, self.moments, self.scales, self.product = group, moments, scales, product
-        self.count, self.sampled, self.size = moments.n_units, moments.n_units, product.size
+        self.count, self.sampled, self.size = moments.units.count, moments.units.count, product.size
 
     def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n, target, found = len(self.scales), self.group.target, self.moments.moment_influence(units).T
@@ -192,13 +192,17 @@ class MomentInfluence(GroupInfluence):
 
 
 class RowInfluence(GroupInfluence):
-    """ψ_t = (z_t z_t' − their mean) / N, for independent rows z (N, n). That form makes every sum cheaper."""
+    """ψ_t = w_t (z_t z_t' − their mean) / N, for independent rows z (N, n) whose weights w average 1.
+
+    That form makes every sum cheaper.
+    """
 
     product: MatrixProduct
 
-    def __init__(self, rows: np.ndarray, product: MatrixProduct) -> None:
+    def __init__(self, rows: np.ndarray, weights: np.ndarray | None, product: MatrixProduct) -> None:
         self.product, self.count, self.sampled, self.size = product, len(rows), len(rows), product.size
-        self.white = rows @ (product.whitener.T / math.sqrt(len(rows)))
+        self.weights = np.ones(len(rows)) if weights is None else weights
+        self.white = rows @ product.whitener.T * np.sqrt(self.weights / len(rows))[:, None]
         self.mean = self.white.T @ self.white / len(rows)
 
     @property
@@ -211,18 +215,20 @@ class RowInfluence(GroupInfluence):
 
     def slopes(self, units: np.ndarray) -> np.ndarray:
         jacobian, in_frame = self.product.jacobian, self.product.frame.T @ self.white[units].T
-        return jacobian.by_parameters((in_frame[jacobian.u] * in_frame[jacobian.v]).T) - self._mean_slopes
+        uncentred = jacobian.by_parameters((in_frame[jacobian.u] * in_frame[jacobian.v]).T)
+        return uncentred - self.weights[units, None] * self._mean_slopes
 
     def measured(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         white, (i, j) = self.white[units].T.copy(), entries_of(len(self.mean))
-        coordinates = white[i] * white[j] - self.mean[i, j, None]
+        coordinates = white[i] * white[j] - self.mean[i, j, None] * self.weights[units]
         coordinates[i == j] *= math.sqrt(0.5)
         return coordinates.T, self.slopes(units)
 
     def products(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        white = self.white[units]
-        with_mean = ((white @ self.mean) * white).sum(axis=1) - np.vdot(self.mean, self.mean) / 2
-        return ((white @ white.T) ** 2 - with_mean - with_mean[:, None]) / 2, self.slopes(units)
+        white, weights = self.white[units], self.weights[units]
+        with_mean = np.vecdot(white @ self.mean, white) - weights * np.vdot(self.mean, self.mean) / 2
+        centring = np.column_stack([with_mean, weights]) @ np.array([weights, with_mean])
+        return ((white @ white.T) ** 2 - centring) / 2, self.slopes(units)
 
 
 class Influence:
@@ -257,7 +263,7 @@ class Influence:
         if len(group.parameters) >= self.root.shape[1]:
             return self.root
         root = np.zeros((len(self.root), len(group.parameters)))
-        root[group.parameters] = np.linalg.qr(self.root[group.parameters].T, "r").T
+        root[group.parameters] = np.linalg.qr(self.root[group.parameters].T).R.T
         return root
 
     def _between_groups(self) -> float:
@@ -284,14 +290,16 @@ def _of_group(
     if group.full:
         last = group.full.expectation
         rows = last.completed if group.has_means else last.deviations
-        if not moments.is_simple:
+        if moments.clusters is not None:
             return MomentInfluence(group, replace(moments, values=rows), np.ones(rows.shape[1]), product)
     else:
         shrink = (moments.n_obs - 1) / divisor if moments.kind == "pearson" else 1.0  # to the fit's divisor
-        if not (moments.is_simple and moments.kind == "pearson"):
+        if moments.clusters is not None or moments.incomplete:
             return MomentInfluence(group, moments, np.sqrt(moments.covariance.diagonal() * shrink), product)
         rows = standard_rows(moments) / math.sqrt(shrink)
-    return RowInfluence(np.column_stack([rows, np.ones(len(rows))]) if group.has_means else rows, product)
+    if group.has_means:
+        rows = np.column_stack([rows, np.ones(len(rows))])
+    return RowInfluence(rows, moments.weights, product)
 
 
 def standard_rows(moments: Moments) -> np.ndarray:

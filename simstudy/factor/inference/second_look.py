@@ -2,6 +2,8 @@
 
 - A few outlying rows, or one very large cluster, can hold so much of the sample that no large-sample
   reference fits. The model is fitted again without them.
+- The likelihood ratio is too large where there are few rows to a variable, the more so with many groups. Its
+  quadratic form is not (Hayakawa 2019).
 - The variance of a polyserial correlation is too noisy if an answer is rare. The model is fitted again with
   the continuous columns cut, since those correlations have a floor under their variances.
 - Correlations of ordinal answers are biased if the variables behind them are not normal, so that lopsided
@@ -16,14 +18,22 @@ from itertools import combinations_with_replacement, permutations
 import numpy as np
 
 from simstudy.errors import InputError, counted
-from simstudy.factor.inference.chi_square import Statistic, statistic, tail
+from simstudy.factor.inference.chi_square import (
+    Statistic,
+    residual_statistic,
+    small_sample_error,
+    statistic,
+    tail,
+)
 from simstudy.factor.inference.fitted import Fitted
 from simstudy.moments.leverage import dominant_rows
 from simstudy.moments.pair_estimates import pairs_of
+from simstudy.moments.weighted_polychoric import WeightedPolychoric
 
 DOUBTED = 0.1  # a p-value under this gets a second look
 STILL_REJECTED = 0.001  # a second p-value under this changes nothing
 LEAST_RISE = 1.2  # and nor does one under this many times the first
+LARGE_ERROR = 0.5  # a `small_sample_error` that calls for the quadratic form
 MOST_FACTORS = 6  # whose skewness is allowed for
 HIGHER_ORDERS = 0.25  # the misfit that the `bias_directions` leave, beside the misfit along them
 LEAST_NEW = 1e-3  # the share of a direction that the model must leave, for it to count
@@ -33,7 +43,8 @@ def second_look(fitted: Fitted, first: Statistic) -> Statistic:
     """The scaled test `first`, or a more cautious one whose `caution` says how it differs."""
     if not (fitted.converged and first.p_value < DOUBTED):
         return first
-    second = _less_latent_bias(*_on_steadier_moments(fitted, first))
+    fitted, second = _on_steadier_moments(fitted, first)
+    second = _less_latent_bias(fitted, _less_small_sample_bias(fitted, second))
     return second if second.p_value > max(LEAST_RISE * first.p_value, STILL_REJECTED) else first
 
 
@@ -60,12 +71,21 @@ def _on_steadier_moments(fitted: Fitted, first: Statistic) -> tuple[Fitted, Stat
     return again, replace(statistic(again, "scaled"), caution=", ".join(cautions))
 
 
+def _less_small_sample_bias(fitted: Fitted, test: Statistic) -> Statistic:
+    """Replace the likelihood ratio by its quadratic form, whose mean is right with few rows to a variable."""
+    if fitted.method != "ml" or not fitted.is_likelihood_scale or small_sample_error(fitted) < LARGE_ERROR:
+        return test
+    taken = test.slope * (fitted.discrepancy - residual_statistic(fitted) / fitted.divisor)
+    return _less(test, taken, fitted.df, "the small sample")
+
+
 def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
     """Take off the misfit along the `bias_directions`, as far as the two-way tables allow so large a bias."""
     moments, group, df = fitted.moments, fitted.groups[0], fitted.df
     if moments.kind != "latent" or moments.latent == "normal":
         return test
     metric, estimates = fitted.residual_metric(), moments.pair_estimates
+    assert isinstance(estimates, WeightedPolychoric)
     largest = estimates.possible_bias(scale_removed=moments.gamma is not None)
     most = test.slope * np.square(metric.products[0].of_pairs(largest[:, None])[0]).sum()
     if tail(max(test.chi_square - most, 0), df) < STILL_REJECTED:
@@ -80,16 +100,21 @@ def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
     new = shares > LEAST_NEW
     along = test.slope * ((products[-1, :-1] / lengths @ axes[:, new]) ** 2 / shares[new]).sum()
 
-    taken = min((1 + HIGHER_ORDERS) * (along - np.count_nonzero(new)), most, test.chi_square)
+    taken = min((1 + HIGHER_ORDERS) * (along - np.count_nonzero(new)), most)
+    return _less(test, taken, df, "non-normal variables behind the answers")
+
+
+def _less(test: Statistic, taken: float, df: int, cause: str) -> Statistic:
+    taken = float(min(taken, test.chi_square))
     if taken <= 0:
         return test
-    words = f"less the {taken:.1f} that may be due to non-normal variables behind the answers"
-    left, caution = float(test.chi_square - taken), f"{test.caution}, {words}" if test.caution else words
+    left, words = test.chi_square - taken, f"less the {taken:.1f} that may be due to {cause}"
+    caution = f"{test.caution}, {words}" if test.caution else words
     return replace(test, chi_square=left, p_value=tail(left, df), caution=caution)
 
 
-def bias_directions(implied: np.ndarray, locations: np.ndarray) -> list[np.ndarray]:
-    """The changes (pairs i < j,) that non-normal factors or a varying scale make in latent correlations.
+def bias_directions(implied: np.ndarray, locations: np.ndarray) -> np.ndarray:
+    """The changes (count, pairs) that non-normal factors or a varying scale make in latent correlations.
 
     They are the leading terms of an Edgeworth expansion. Item i has its thresholds around `locations[i]` = h,
     and the loadings v on the principal axes of the fitted matrix. A varying scale adds h_i h_j to ρ_ij, the
@@ -107,4 +132,4 @@ def bias_directions(implied: np.ndarray, locations: np.ndarray) -> list[np.ndarr
         sum(first[a] * second[c] * (h[i] * first[b] + h[j] * second[b]) for a, b, c in permutations(axes))
         for axes in combinations_with_replacement(range(k), 3)
     ]
-    return [scale, *kurtosis, *skewness]
+    return np.array([scale, *kurtosis, *skewness])
