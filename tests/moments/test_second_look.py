@@ -79,10 +79,11 @@ def test_a_few_unasked_rows_that_hold_much_of_the_variance_are_said_to_bias_the_
     assert "expect some bias" in " ".join(fit.notes)
 
 
-@pytest.mark.parametrize("gaps", [False, True])
-def test_straight_liners_are_left_out_and_still_scored(gaps):
+@pytest.mark.parametrize(("gaps", "reversed_items"), [(False, []), (True, []), (False, [1, 4, 7])])
+def test_straight_liners_are_left_out_and_still_scored(gaps, reversed_items):
     law = laws.careless(laws.items(), 0.05, straight=True)
     rows = draw(laws.gaps(law, "chance") if gaps else law, TWO, 4000)
+    rows[:, reversed_items] = 4 - rows[:, reversed_items]
     fit = factor.fit(rows, model=MODEL)
     assert 4000 - fit.n_obs == pytest.approx(200, abs=45) and len(fit.scores()) == 4000
     assert fit.p_value > 0.01 and "same answer to every item" in " ".join(fit.notes)

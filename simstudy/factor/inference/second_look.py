@@ -35,7 +35,7 @@ STILL_REJECTED = 0.001  # a second p-value under this changes nothing
 LEAST_RISE = 1.2  # and nor does one under this many times the first
 LARGE_ERROR = 0.5  # a `small_sample_error` that calls for the quadratic form
 MOST_FACTORS = 6  # whose skewness is allowed for
-HIGHER_ORDERS = 0.25  # the misfit that the `bias_directions` leave, beside the misfit along them
+HIGHER_ORDERS = 0.25  # the misfit that the `bias_directions` leave, beside that along all but the first
 LEAST_NEW = 1e-3  # the share of a direction that the model must leave, for it to count
 
 
@@ -72,11 +72,14 @@ def _on_steadier_moments(fitted: Fitted, first: Statistic) -> tuple[Fitted, Stat
 
 
 def _less_small_sample_bias(fitted: Fitted, test: Statistic) -> Statistic:
-    """Replace the likelihood ratio by its quadratic form, whose mean is right with few rows to a variable."""
+    """Replace the likelihood ratio by its quadratic form, whose mean is right with few rows to a variable.
+
+    In groups of M normal rows, that form's mean is still 1 + 3/M times the t₁ that it is compared with.
+    """
     if fitted.method != "ml" or not fitted.is_likelihood_scale or small_sample_error(fitted) < LARGE_ERROR:
         return test
-    taken = test.slope * (fitted.discrepancy - residual_statistic(fitted) / fitted.divisor)
-    return _less(test, taken, fitted.df, "the small sample")
+    quadratic = residual_statistic(fitted) / (fitted.divisor + 3 * len(fitted.groups))
+    return _less(test, test.slope * (fitted.discrepancy - quadratic), fitted.df, "the small sample")
 
 
 def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
@@ -100,7 +103,9 @@ def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
     new = shares > LEAST_NEW
     along = test.slope * ((products[-1, :-1] / lengths @ axes[:, new]) ** 2 / shares[new]).sum()
 
-    taken = min((1 + HIGHER_ORDERS) * (along - np.count_nonzero(new)), most)
+    of_scale = test.slope * products[-1, 0] ** 2 / max(products[0, 0], LEAST_NEW * lengths[0] ** 2)
+    excess = along - np.count_nonzero(new)
+    taken = min(excess + HIGHER_ORDERS * max(excess - of_scale, 0), most)
     return _less(test, taken, df, "non-normal variables behind the answers")
 
 
