@@ -1,8 +1,6 @@
-"""Fitting a factor model to a user's data. It sits above `identifiability`, whose certificate it reports."""
+"""Fitting a factor model to a user's data. It sits above `identifiability`, whose closed form it uses."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
 from itertools import islice
 from os import PathLike
 from typing import Any, Literal, TypedDict, Unpack, overload
@@ -20,16 +18,15 @@ from simstudy.factor.estimation.solution import METHODS, Method, Solution, Speci
 from simstudy.factor.inference import choices
 from simstudy.factor.inference.choices import StandardErrors, Test
 from simstudy.factor.inference.freedom import MAX_VARIABLES, check_model, counted_df
+from simstudy.factor.model_fit import as_vouched_for, option_problems
 from simstudy.factor.new_rows import NewRows
 from simstudy.factor.result import FactorFit
 from simstudy.factor.rotation import ROTATIONS, Rotation, rotate
-from simstudy.moments import LATENT, MISSING, Correlation, Latent, Missing, Moments, choose
+from simstudy.moments import Correlation, Latent, Missing, Moments, choose
 from simstudy.result import warn_unconverged
 from simstudy.sem.confirmatory import factor_model
 from simstudy.sem.model import Model
 from simstudy.sem.reading import read_model
-
-MAX_STARTS = 10_000
 
 
 class FitOptions(TypedDict, total=False):
@@ -120,19 +117,10 @@ def fit(
     >>> fit(matrix, model="A =~ x1 + x2; B =~ x3 + x4", n_obs=200).df
     1
     """
-    problems = Problems()
-    for name, value, known in (
-        ("method", method, METHODS),
-        ("latent", latent, LATENT),
-        ("missing", missing, MISSING),
-        ("test", test, choices.TESTS),
-        ("se", se, choices.STANDARD_ERRORS),
-        ("rotation", rotation, (None, *ROTATIONS)),
-    ):
-        problems.choice(name, value, known)
+    problems = option_problems(latent, missing, test, se, starts, seed)
+    problems.choice("method", method, METHODS)
+    problems.choice("rotation", rotation, (None, *ROTATIONS))
     problems.real("power", power, 1, 10)
-    problems.whole("starts", 1 if starts is None else starts, 1, MAX_STARTS)
-    problems.whole("seed", seed, 0)
     confirmatory = None if model is None else factor_model(read_model(model))
     if confirmatory:
         _check_beside_model(confirmatory, k, edges, rotation, columns, problems)
@@ -146,8 +134,7 @@ def fit(
         data, n_obs=n_obs, matrix=matrix, missing="listwise" if missing == "listwise" else "keep", **reading
     )
     moments = choose(seen, correlation=correlation, ordinal=ordinal, latent=latent, missing=missing)
-    if missing == "auto" and "normal" in (test, se) and moments.incomplete:  # then EM cannot mislead
-        moments = replace(moments, missing="em")
+    moments = as_vouched_for(moments, test, se)
     confirmatory = confirmatory and factor_model(confirmatory.only(seen.names))
     graph = None if edges is None else residual_graph(edges, seen.names)
     n, pairs = len(seen.names), model_edges(confirmatory) if confirmatory else edge_array(graph)
@@ -171,8 +158,8 @@ def fit(
             loadings=loadings,
             factor_correlations=phi,
             theta=theta,
-            identify=partial(_identification, moments, count, graph, confirmatory),
-            is_identified=partial(_is_identified, n, count),
+            model=confirmatory,
+            graph=graph,
         )
 
     first = fitted(counts[0], test)
@@ -224,20 +211,6 @@ def _closed_form(moments: Moments, k: int, graph: Any) -> np.ndarray | None:
         return None
     recovery = identifiability.closed_form(moments.correlation, k, graph, moments.n_obs)
     return None if recovery is None else recovery.theta
-
-
-# These two load `identifiability` only when they are first called.
-def _identification(*arguments: Any) -> Any:
-    return identifiability.identification(*arguments)
-
-
-def _is_identified(n: int, k: int, larger: Model | list[list[int]]) -> bool:
-    """Whether a confirmatory model is, or an exploratory one with these edges."""
-    if isinstance(larger, Model):
-        return identifiability.is_identified(n, k, model=larger)
-    import networkx as nx
-
-    return identifiability.is_identified(n, k, nx.compose(nx.empty_graph(n), nx.Graph(larger)))
 
 
 def _reported(solution: Solution, rotation: str, power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -131,8 +131,13 @@ class Components(Result):
         }
         if self.on == "correlation":
             shares["chance"] = self.parallel.thresholds
-        yield Table("Variance", pd.DataFrame(shares, self.names).head(MOST_ROWS))
-        shown = self.shown or min(max(self.parallel.keep, 4), MOST_COLUMNS)
+        title = (
+            "Variance, and the eigenvalue that chance exceeds 5% of the time"
+            if "chance" in shares
+            else "Variance"
+        )
+        yield Table(title, pd.DataFrame(shares, self.names).head(MOST_ROWS))
+        shown = self.shown or min(max(self.parallel.keep, 2), MOST_COLUMNS)
         for title, values in (("Eigenvectors", self.eigenvectors), ("Loadings", self.loadings)):
             yield Table(
                 title, pd.DataFrame(values, list(self.variables), self.names).iloc[:MOST_ROWS, :shown]
@@ -189,7 +194,7 @@ def pca(
     array([2. , 0.5, 0.5])
     """
     problems = Problems()
-    problems.choice("on", on, ("correlation", "covariance"))
+    problems.choice("matrix", on, ("correlation", "covariance"))
     problems.choice("missing", missing, ("auto", "listwise"))
     problems.raise_any()
     reading = {"columns": columns, "exclude": exclude, "na": na, "weights": weights}

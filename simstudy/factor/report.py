@@ -45,8 +45,9 @@ def data_sentences(samples: Iterable[Moments]) -> Iterator[str]:
             yield "The fit allows for the respondents' scale: how extremely each one answers."
 
 
-def rejected(assessment: Assessment) -> bool:
-    return assessment.converged and assessment.p_value < ALPHA
+def search_sentence(converged: bool, starts: int) -> str:
+    tried = f"the best of {starts} starts" if starts > 1 else "one start"
+    return f"{'Converged' if converged else 'DID NOT CONVERGE'}, from {tried}."
 
 
 def releases_table(releases: pd.DataFrame) -> Table | str:

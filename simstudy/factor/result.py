@@ -11,10 +11,10 @@ import pandas as pd
 
 from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
-from simstudy.factor import report, text
+from simstudy.factor import text
 from simstudy.factor.estimation.solution import Solution
 from simstudy.factor.inference.assessment import STATISTICS
-from simstudy.factor.inference.modification import COLUMNS, edge_releases
+from simstudy.factor.inference.modification import COLUMNS
 from simstudy.factor.inference.standard_errors import Errors, standard_errors
 from simstudy.factor.model_fit import ModelFit
 from simstudy.factor.new_rows import NewRows
@@ -22,7 +22,6 @@ from simstudy.factor.parallel_analysis import ParallelAnalysis, parallel_factors
 from simstudy.factor.plots import overview
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
 from simstudy.result import Table
-from simstudy.sem.releases import releases
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,13 +33,8 @@ _FINDINGS = (
 _ESTIMATES = (
     *("loadings", "loading_se", "factor_correlations", "factor_correlation_se", "structure"),
     *("communalities", "uniquenesses", "theta", "contributions", "proportions", "cumulative_proportions"),
-    *(
-        "residual_correlations",
-        "residual_correlation_se",
-        "common_covariance",
-        "residual_covariance",
-        "releases",
-    ),
+    *("residual_correlations", "residual_correlation_se", "common_covariance", "residual_covariance"),
+    "releases",
 )
 
 
@@ -72,8 +66,9 @@ class FactorFit(ModelFit):
 
     @property
     def factors(self) -> list[str]:
-        model = self.fitted.specification.model
-        return list(model.factors) if model else [f"F{j + 1}" for j in range(self.loadings.shape[1])]
+        return (
+            list(self.model.factors) if self.model else [f"F{j + 1}" for j in range(self.loadings.shape[1])]
+        )
 
     @property
     def edges(self) -> tuple[tuple[str, str], ...]:
@@ -113,7 +108,7 @@ class FactorFit(ModelFit):
     @property
     def notes(self) -> tuple[str, ...]:
         """What was done to the data and the model, and what is assumed of the data."""
-        moments, model = self.fitted.moments, self.fitted.specification.model
+        moments, model = self.fitted.moments, self.model
         return (*self.sample.notes, *(model.notes if model else ()), *moments.notes, *moments.assumptions)
 
     @property
@@ -124,11 +119,7 @@ class FactorFit(ModelFit):
     @cached_property
     def releases(self) -> pd.DataFrame:
         """After a rejection: the edges or loadings that would help most, and keep the model identified."""
-        if not (self.has_estimates and report.rejected(self)):
-            return pd.DataFrame(columns=COLUMNS)
-        if model := self.fitted.specification.model:
-            return releases(self, model, self.is_identified)[COLUMNS]
-        return edge_releases(self, self.fitted.specification.edges, self.is_identified)
+        return super().releases[COLUMNS]
 
     @cached_property
     def _errors(self) -> Errors:

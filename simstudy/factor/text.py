@@ -34,17 +34,19 @@ def improper(fit: "FactorFit") -> Iterator[str]:
 def why_undetermined(fit: "FactorFit") -> str:
     """Why a fit has no estimates, and what to change."""
     variables = fit.undetermined
-    if fit.fitted.specification.model:
+    if fit.model:
         what = f"residuals for {listing(variables)}" if variables else "loadings or factor correlations"
         return f"Other {what} would fit as well. `check` with the same model says what to change."
     if not variables:
         return "Fewer factors fit as well: lower k."
-    remedy = "lower k, add variables or drop edges" if fit.edges else "lower k or add variables"
+    remedy = (
+        "lower k, add variables or drop correlated residuals" if fit.edges else "lower k or add variables"
+    )
     return f"Other residuals for {listing(variables)} would fit as well: {remedy}."
 
 
 def sections(fit: "FactorFit") -> Iterator[str | Table]:
-    kind = "Confirmatory factor analysis" if fit.fitted.specification.model else "Factor analysis"
+    kind = "Confirmatory factor analysis" if fit.model else "Factor analysis"
     title = f"{kind} by {fit.method}: k = {len(fit.factors)}, "
     yield report.opening(title, fit.variables, fit.n_obs, fit.correlation)
     yield f"{fit.headline}\n{fit.identification}"
@@ -56,7 +58,7 @@ def sections(fit: "FactorFit") -> Iterator[str | Table]:
 
 def _estimates(fit: "FactorFit") -> Iterator[Table]:
     variables, factors, phi = list(fit.variables), fit.factors, fit.factor_correlations
-    confirmatory = fit.fitted.specification.model is not None
+    confirmatory = fit.model is not None
 
     def table(title: str, values: Any, rows: Any = None) -> Table:
         return Table(title, pd.DataFrame(values, rows, None if rows is None else factors), "z.3f")
@@ -75,11 +77,9 @@ def _estimates(fit: "FactorFit") -> Iterator[Table]:
         if not confirmatory:
             yield table("Structure: correlations with the factors", fit.structure, variables)
     if fit.edges:
-        values, pairs = (
-            (fit.residual_correlations, fit.residual_correlation_se),
-            [" ~~ ".join(each) for each in fit.edges],
-        )
-        yield table("Residual edges", _with_errors(*values, pairs, ["correlation"]))
+        pairs = [" ~~ ".join(each) for each in fit.edges]
+        shown = _with_errors(fit.residual_correlations, fit.residual_correlation_se, pairs, ["correlation"])
+        yield table("Correlated residuals", shown)
     yield table(
         "Weights of the regression scores, and their determinacy: each score's correlation with its factor",
         np.vstack([fit.score_weights(), fit.determinacy()]),
@@ -93,8 +93,7 @@ def _with_errors(values: np.ndarray, errors: np.ndarray, rows: list[str], column
 
 
 def _cautions(fit: "FactorFit") -> Iterator[str]:
-    starts = f"the best of {fit.starts} starts" if fit.starts > 1 else "one start"
-    yield f"{'Converged' if fit.converged else 'DID NOT CONVERGE'}, from {starts}."
+    yield report.search_sentence(fit.converged, fit.starts)
     if fit.heywood:
         yield f"The standard errors do not allow for the bound of {BOUND} on the residuals."
     if len(fit.improper) > bool(fit.heywood):

@@ -9,11 +9,9 @@ import numpy as np
 from simstudy.errors import InputError
 from simstudy.sem.layout import layout_of
 from simstudy.sem.model import COVARIANCE, Model
-from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED, Minima, Task, minimise_each
+from simstudy.sem.newton import LIKELIHOOD, WEIGHTED, Minima, Task, minimise_each
 from simstudy.sem.scales import marked, randomly_reflected, reflected, without_markers
 from simstudy.sem.starts import starting_values
-
-__all__ = ["GENERALISED", "LIKELIHOOD", "WEIGHTED", "Minimum", "estimate"]
 
 MOST_STEPS = 300  # from one start
 ROUGH_STARTS = 10  # how many starts to try where rival minima are likely

@@ -1,27 +1,25 @@
 """Fitting any model in lavaan's syntax to a user's data. It sits above `identifiability`, which it asks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args
 
 from simstudy import identifiability
 from simstudy.data import SampleOptions
-from simstudy.errors import InputError, Problems, checked_keywords, option
+from simstudy.errors import InputError, checked_keywords, option
 from simstudy.factor.inference import choices
 from simstudy.factor.inference.choices import StandardErrors, Test
-from simstudy.moments import CORRELATIONS, LATENT, MISSING, Correlation, Latent, Missing, Moments
+from simstudy.factor.inference.freedom import MAX_VARIABLES
+from simstudy.factor.model_fit import as_vouched_for, option_problems
+from simstudy.moments import Correlation, Latent, Missing
 from simstudy.result import warn_unconverged
 from simstudy.sem.choices import suited
-from simstudy.sem.model import Model
 from simstudy.sem.reading import Source, group_column, read_model
 from simstudy.sem.result import SemFit
 from simstudy.sem.samples import read_groups, split_groups
 from simstudy.sem.solution import solve_model
 
 Method = Literal["auto", "ml", "dwls", "uls", "gls"]
-MAX_STARTS = 10_000
-MAX_VARIABLES = 1000
 
 
 @checked_keywords
@@ -75,18 +73,8 @@ def fit(
     >>> result.table().loc["indirect", ["estimate", "se"]].astype(float).round(3).tolist(), result.df
     ([0.3, 0.046], 1)
     """
-    problems = Problems()
-    for name, value, known in (
-        ("method", method, get_args(Method)),
-        ("correlation", correlation, CORRELATIONS),
-        ("latent", latent, LATENT),
-        ("missing", missing, MISSING),
-        ("test", test, choices.TESTS),
-        ("se", se, choices.STANDARD_ERRORS),
-    ):
-        problems.choice(name, value, known)
-    problems.whole("starts", 1 if starts is None else starts, 1, MAX_STARTS)
-    problems.whole("seed", seed, 0)
+    problems = option_problems(latent, missing, test, se, starts, seed)
+    problems.choice("method", method, get_args(Method))
     group = group_column(model) if group is None else group
     if group is not None and n_obs is not None:
         problems.add(f"{option('group')} needs the observations, not a matrix")
@@ -104,17 +92,16 @@ def fit(
     )
     chosen = {"correlation": correlation, "ordinal": ordinal, "latent": latent, "missing": missing}
     samples, moments = read_groups(parts, written, n_obs, reading, **chosen)
-    if missing == "auto" and "normal" in (test, se):  # the user vouches for normality, so FIML cannot mislead
-        moments = [replace(each, missing="em") if each.incomplete else each for each in moments]
+    moments = [as_vouched_for(each, test, se) for each in moments]
     if any(each.kind == "em" for each in moments):  # FIML estimates the means, so it reports intercepts
         written = read(growth=growth, means=True)
     written, estimator = suited(written.only(samples[0].names), moments, method)
     choices.check_options(moments, estimator, test, se)
-    identify = partial(_identification, moments[0], written)
     if written.df < 0:
+        shown = identifiability.identification(moments[0], len(written.factors), model=written)
         raise InputError(
             f"the model has {written.n_parameters:,} parameters, but the data have only "
-            f"{written.n_parameters + written.df:,} moments. {identify().sentence}"
+            f"{written.n_parameters + written.df:,} moments. {shown.sentence}"
         )
 
     minimum, fitted = solve_model(written, moments, estimator, starts=starts, seed=seed, compiled=compiled)
@@ -129,15 +116,4 @@ def fit(
         samples=tuple(samples),
         groups=tuple(parts) if group is not None else (),
         group_notes=tuple(notes),
-        identify=identify,
-        is_identified=_is_identified,
     )
-
-
-# These two load `identifiability` only when they are first called.
-def _identification(moments: Moments, model: Model) -> Any:
-    return identifiability.identification(moments, len(model.factors), model=model)
-
-
-def _is_identified(model: Model) -> bool:
-    return identifiability.is_identified(len(model.variables), len(model.factors), model=model)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.sem import newton
-from simstudy.sem.estimation import GENERALISED, augmented, task_of
+from simstudy.sem.estimation import augmented, task_of
 from simstudy.sem.model import PATH, Model
 
 NULL_ROOT = 1e-10  # an eigenvalue of the information, once each parameter's own is at most 1
@@ -30,7 +30,7 @@ def local_rank(model: Model, parameters: np.ndarray, null_root: float = NULL_ROO
     deviations = np.sqrt(abs(implied.covariance.diagonal(0, 1, 2)))
     variances = np.where(deviations[:, :p] > 0, deviations[:, :p] ** 2, 1.0)
     matrices, centres = augmented(model, (variances[..., None] * np.eye(p))[None], implied.means[None, :, :p])
-    task = task_of(model, None, GENERALISED)
+    task = task_of(model, None, newton.GENERALISED)
     at = newton.evaluate(task, newton.target_of(task, matrices[0], centres[0]), parameters.copy())
     information = newton.derivatives(task, at, False)[1]
 

@@ -11,9 +11,7 @@ import pandas as pd
 from simstudy import style
 from simstudy.data import Sample
 from simstudy.errors import InputError, unknown
-from simstudy.factor import report
 from simstudy.factor.inference.assessment import STATISTICS
-from simstudy.factor.inference.modification import COLUMNS
 from simstudy.factor.model_fit import ModelFit
 from simstudy.factor.scores import SCORES, ScoreMethod, Scoring
 from simstudy.result import Table
@@ -22,7 +20,6 @@ from simstudy.sem.estimation import Minimum
 from simstudy.sem.local_rank import local_rank
 from simstudy.sem.model import Model
 from simstudy.sem.parameters import Z_95, parameter_table
-from simstudy.sem.releases import releases
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -105,11 +102,8 @@ class SemFit(ModelFit):
 
     @property
     def improper(self) -> tuple[str, ...]:
-        return (
-            tuple(text.improper(self.model, self.minimum.parameters, self.groups))
-            if self.has_estimates
-            else ()
-        )
+        found = text.improper(self.model, self.minimum.parameters, self.groups)
+        return tuple(found) if self.has_estimates else ()
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -124,13 +118,6 @@ class SemFit(ModelFit):
         if not self.has_estimates:
             table.loc[table["free"], "estimate"] = table["std_estimate"] = np.nan
         return table
-
-    @cached_property
-    def releases(self) -> pd.DataFrame:
-        """After a rejection: the paths or edges that would help most, and keep the model identified."""
-        if not (self.has_estimates and report.rejected(self)):
-            return pd.DataFrame(columns=COLUMNS)
-        return releases(self, self.model, self.is_identified)
 
     def table(self) -> pd.DataFrame:
         """The `parameters`, under names such as `y~x`."""

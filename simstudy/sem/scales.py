@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from simstudy.sem.model import MEAN, PATH, Model
+from simstudy.sem.model import PATH, Model
 
 
 @lru_cache(maxsize=32)
@@ -56,14 +56,22 @@ def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = No
 def _reflections(model: Model) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each reflection that keeps the constraints: its factor's loadings, and the entries' signs (e,)."""
     found, probe = [], model.values(np.random.default_rng(0).normal(size=model.n_parameters))
-    groups = [model.group == g for g in range(model.n_groups)]
-    for factor in range(len(model.variables), len(model.nodes)):
-        changes = (model.row == factor) ^ ((model.column == factor) & (model.kind != MEAN))
-        loadings = (model.kind == PATH) & (model.column == factor) & model.nonzero
-        for own in [np.ones(len(probe), bool), *groups[1:]]:
-            signs = np.where(changes & own, -1.0, 1.0)
-            if (loadings & own).any() and np.allclose(
-                model.values((probe * signs)[model.leaders]), probe * signs
-            ):
-                found.append((np.flatnonzero(loadings & own), signs))
+    sets, paths = _tied_factors(model), (model.kind == PATH) & model.nonzero
+    for label in dict.fromkeys(sets[:, len(model.variables) :].T.ravel().tolist()):
+        signs = model.rescaled(np.ones(len(probe)), np.where(sets == label, -1.0, 1.0))
+        loadings = np.flatnonzero(paths & (sets[model.group, model.column] == label) & (signs < 0))
+        if len(loadings) and np.allclose(model.values((probe * signs)[model.leaders]), probe * signs):
+            found.append((loadings, signs))
     return found
+
+
+def _tied_factors(model: Model) -> np.ndarray:
+    """A label (G, m) for each node, shared by the factors that equalities let change sign only together."""
+    labels = np.arange(model.n_groups * len(model.nodes)).reshape(model.n_groups, -1)
+    entries, parameters = (model.weights * ~(model.unconstrained | model.is_variance)[:, None]).nonzero()
+    for entry, leader in zip(entries, model.leaders[parameters], strict=True):
+        for ends in (model.row, model.column):
+            if min(ends[entry], ends[leader]) >= len(model.variables):
+                one, other = (labels[model.group[each], ends[each]] for each in (entry, leader))
+                labels[labels == one] = other
+    return labels

@@ -13,9 +13,10 @@ from simstudy.factor.inference.fitted import Fitted, Group, dwls_weights, observ
 from simstudy.factor.inference.jacobian import Paths
 from simstudy.moments import Moments
 from simstudy.sem.derivatives import entries_at, state_at
-from simstudy.sem.estimation import GENERALISED, LIKELIHOOD, WEIGHTED, Minimum, estimate
+from simstudy.sem.estimation import Minimum, estimate
 from simstudy.sem.layout import layout_of
 from simstudy.sem.model import PATH, Model
+from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED
 
 Units = Literal["lavaan", "unbiased", "standard"]
 HELD = 1e4  # how much heavier a weight holds an ordinal variable's variance at 1

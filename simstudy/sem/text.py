@@ -26,7 +26,7 @@ _TITLES = {
 
 
 def identification(fit: "SemFit", proved: str, *, has_test: bool) -> str:
-    """The sentence on what is `proved` of the model, and where that is not all, the rank at the estimates."""
+    """The sentence on what is `proved` of the model, and where that is not all, of its estimates."""
     if not fit.has_estimates:
         others = f"Other values of {listing(fit.undetermined) or 'some parameters'} fit as well."
         if fit.generic == "identified":
@@ -34,9 +34,8 @@ def identification(fit: "SemFit", proved: str, *, has_test: bool) -> str:
         return f"{others} `check` with the same model says more."
     if has_test:
         return proved
-    if not fit.converged:
-        return "We have no test of that from data."
-    return f"We have no test of that from data. At the estimates the Jacobian has full rank, {fit.rank:,}."
+    near = " No other solution lies near the estimates." if fit.converged else ""
+    return f"We have no test of that from data.{near}"
 
 
 def improper(model: Model, parameters: np.ndarray, groups: Sequence[str]) -> Iterator[str]:
@@ -84,8 +83,7 @@ def sections(fit: "SemFit") -> Iterator[str | Table]:
     if fit.has_estimates:
         yield from _estimates(fit)
         yield report.releases_table(fit.releases)
-    starts = f"the best of {fit.starts} starts" if fit.starts > 1 else "one start"
-    lines = [f"{'Converged' if fit.converged else 'DID NOT CONVERGE'}, from {starts}."]
+    lines = [report.search_sentence(fit.converged, fit.starts)]
     if fit.has_estimates:
         lines.append(
             f"The standard errors are {'robust' if fit.se == 'robust' else 'those of normal theory'}."

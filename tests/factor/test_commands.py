@@ -102,7 +102,10 @@ def test_pca_gives_what_python_gives(cli, data):
     [
         ("factor -k 5", "The largest k that would do is 4"),
         ("factor -k 40", "The largest k that would do is 4"),
-        ("factor -k 4 --edges 1-2,3-4,5-6", "3 residual edges: the degrees of freedom would be negative"),
+        (
+            "factor -k 4 --edges 1-2,3-4,5-6",
+            "3 correlated residuals: the degrees of freedom would be negative",
+        ),
         ("factor -k 1 --columns a,b", "needs at least 3 variables"),
         ("factor -k 0", "at least 1"),
         ("factor -k 2 --method mle", "Did you mean 'ml'"),

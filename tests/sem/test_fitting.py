@@ -6,7 +6,9 @@ import pytest
 
 from simstudy import InputError, sem
 from simstudy.sem import newton
-from simstudy.sem.estimation import GENERALISED, LIKELIHOOD, WEIGHTED, augmented, task_of
+from simstudy.sem.estimation import augmented, task_of
+from simstudy.sem.newton import GENERALISED, LIKELIHOOD, WEIGHTED
+from simstudy.sem.scales import reflected
 from tests.sem.models import CASES, LAVAAN, MODELS, model_named, options_of
 
 MEDIATION = "m ~ a*x; y ~ b*m + x; indirect := a*b"
@@ -260,3 +262,11 @@ def test_least_squares_on_mixed_data_does_not_depend_on_units(method):
     assert scaled.chi_square == pytest.approx(plain.chi_square)
     slopes = [each.table().loc["B=~x5", ["estimate", "se"]].to_numpy(float) for each in (plain, scaled)]
     np.testing.assert_allclose(slopes[1], 100 * slopes[0])
+
+
+def test_factors_that_share_loadings_are_reflected_together():
+    model = sem.read_model("A =~ a*x1 + b*x2 + x3; B =~ a*x4 + b*x5 + x6; C =~ x7 + x8", std_lv=True)
+    parameters, signs = np.random.default_rng(0).uniform(0.2, 0.8, model.n_parameters), np.ones((1, 11))
+    signs[0, 8:] = -1
+    opposite = model.rescaled(model.values(parameters), signs)[model.leaders]
+    np.testing.assert_allclose(reflected(model, opposite), parameters)

@@ -31,6 +31,7 @@ from simstudy.scaling import standardised
 from simstudy.sem import estimation
 from simstudy.sem.confirmatory import Confirmatory, covarying, factor_matrices, parameters_of
 from simstudy.sem.model import Model
+from simstudy.sem.newton import WEIGHTED
 from simstudy.sem.solution import solve_model
 
 Method = Literal["auto", "ml", "dwls", "uls", "gls", "principal_axis"]
@@ -148,7 +149,7 @@ class ConfirmatorySolution(Solution):
 
     @cached_property
     def freedom(self) -> Freedom:
-        return confirmatory_freedom(self.model, self.metric)
+        return confirmatory_freedom(self.model, self.parameters, self.metric.root.shape[1])
 
     @property
     def at_bound(self) -> np.ndarray:
@@ -236,7 +237,7 @@ def _exploratory_dwls(
             model,
             target[None],
             None,
-            discrepancy=estimation.WEIGHTED,
+            discrepancy=WEIGHTED,
             weights=weights[None],
             start=parameters_of(model, echelon.loadings, start.phi, start.theta),
             floor=BOUND,

@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.errors import InputError, counted
 from simstudy.factor.estimation.algebra import add_traces, solve
-from simstudy.factor.inference.fitted import Metric
+from simstudy.sem.local_rank import local_rank
 from simstudy.sem.model import COVARIANCE, Model
 
 MAX_VARIABLES = 1000
@@ -51,8 +51,8 @@ def check_model(n: int, k: int, edges: int, method: str = "ml", model: Model | N
         raise InputError("the method principal_axis fits no correlated residuals; use uls")
     if n > MAX_VARIABLES or n + edges > MAX_FREE_ENTRIES:
         raise InputError(
-            f"{n:,} variables with {edges:,} residual edges are too many: the limits are {MAX_VARIABLES:,} "
-            f"variables, and {MAX_FREE_ENTRIES:,} variables and edges together"
+            f"{n:,} variables with {edges:,} correlated residuals are too many: the limits are "
+            f"{MAX_VARIABLES:,} variables, and {MAX_FREE_ENTRIES:,} of both together"
         )
     count, covariances = parameter_count(n, k, edges, model), math.comb(n + 1, 2)
     if model and count > covariances:
@@ -64,8 +64,8 @@ def check_model(n: int, k: int, edges: int, method: str = "ml", model: Model | N
         largest = sum(counted_df(n, fewer, edges) >= 0 for fewer in range(1, n))
         size = counted(n, "variable")
         if edges:
-            size += f" and {counted(edges, 'residual edge')}"
-        remedy = "Drop some edges or add variables" if edges else "One factor needs at least 3 variables"
+            size += f" and {counted(edges, 'correlated residual')}"
+        remedy = "Drop some of those or add variables" if edges else "One factor needs at least 3 variables"
         raise InputError(
             f"k = {k} is too many for {size}: the degrees of freedom would be negative. "
             + (f"The largest k that would do is {largest}." if largest else f"No k would do. {remedy}.")
@@ -97,18 +97,14 @@ def freedom(loadings: np.ndarray, edges: np.ndarray) -> Freedom:
     return Freedom(counted_df(n, rank, len(edges)) + lost, rank == k and not lost, loose, basis)
 
 
-def confirmatory_freedom(model: Model, metric: Metric) -> Freedom:
-    """The Jacobian of a confirmatory model, from the information of its parameters at the estimate."""
-    n, root = len(model.variables), metric.root
-    df, loose = math.comb(n + 1, 2) - root.shape[1], np.zeros(n, bool)
-    if root.shape[1] == len(root):
-        return Freedom(df, True, loose)
-    information = metric.products[0].information()
-    null = np.eye(len(root)) - root @ root.T @ information  # its columns leave Σ as it is
-    size = np.sqrt(np.maximum(information.diagonal(), 1e-3 * np.median(information.diagonal())))
-    moves = (model.weights != 0) @ (abs(size[:, None] * null / size).max(axis=1) > 1e-3)
-    residuals = moves & (model.kind == COVARIANCE) & (model.row < n)
-    return Freedom(df, False, _loose(n, residuals, model.row, model.column))
+def confirmatory_freedom(model: Model, parameters: np.ndarray, rank: int) -> Freedom:
+    """The Jacobian of a confirmatory model, which has this rank at the parameters."""
+    n = len(model.variables)
+    df, loose = math.comb(n + 1, 2) - rank, np.zeros(n, bool)
+    if rank < len(parameters):
+        moves = np.isin(model.names, local_rank(model, parameters).undetermined)
+        loose = _loose(n, moves & (model.kind == COVARIANCE) & (model.row < n), model.row, model.column)
+    return Freedom(df, rank == len(parameters), loose)
 
 
 def _null_space(products: np.ndarray) -> tuple[int, np.ndarray]:

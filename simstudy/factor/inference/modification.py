@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,16 +19,15 @@ WORK, FEWEST = 2e9, 5  # the operations that the tests may take, and the fewest 
 COLUMNS = ["lhs", "op", "rhs", "chi_square_fall", "estimate"]
 
 
-def edge_releases(
-    assessment: Assessment, edges: np.ndarray, is_identified: Callable[[list[list[int]]], bool]
-) -> pd.DataFrame:
-    """The best few edges to add to an exploratory model's `edges` (e, 2), one at a time."""
+def edge_releases(assessment: Assessment, graph: Any, is_identified: Callable[[Any], bool]) -> pd.DataFrame:
+    """The best few edges to add, one at a time, to an exploratory model's residual graph, or to none."""
+    import networkx as nx
+
     names = assessment.fitted.moments.names
-    unjoined = ~np.tri(len(names), dtype=bool)
-    unjoined[tuple(edges.T)] = False
-    absent = np.argwhere(unjoined)
+    graph = graph or nx.empty_graph(len(names))
+    absent = np.argwhere(np.triu(nx.to_numpy_array(graph, range(len(names))) == 0, 1))
     falls, changes = score_tests(assessment, of_entries(len(names), *absent.T))
-    best = best_releases(falls, lambda at: is_identified([*edges.tolist(), absent[at].tolist()]))
+    best = best_releases(falls, lambda at: is_identified(nx.compose(graph, nx.Graph([absent[at].tolist()]))))
     rows = [(names[absent[at, 0]], "~~", names[absent[at, 1]], falls[at], changes[at]) for at in best]
     return pd.DataFrame(rows, columns=COLUMNS)
 

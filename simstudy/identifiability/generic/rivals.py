@@ -6,8 +6,9 @@ from itertools import islice
 import numpy as np
 
 from simstudy.identifiability.generic.limits import check_time
-from simstudy.sem.estimation import WEIGHTED, augmented, minima, task_of
+from simstudy.sem.estimation import augmented, minima, task_of
 from simstudy.sem.model import COVARIANCE, Model
+from simstudy.sem.newton import WEIGHTED
 
 POINTS, STARTS, STEPS = 12, 8, 80
 SOLVED = 1e-10  # the most by which a rival's moments may differ
