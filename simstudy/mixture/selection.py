@@ -18,6 +18,7 @@ from simstudy.mixture.staged.search import StagedSearch
 from simstudy.mixture.structures import FACTOR, distinct_structures
 
 FEW_OUTLIERS = 4  # fewer than this cannot make a class of their own
+FEW_ROWS = 5000  # among more, they hardly change the tails
 MOST_VARIABLES = 100
 MOST_CELLS = 50_000_000  # rows times components; each takes about 70 bytes
 
@@ -65,7 +66,7 @@ def _no_evidence(rows: Rows) -> np.ndarray:
     then fill out their shoulders.
     """
     stray = diagnosis.outlying(rows)[0]
-    stray &= stray.sum() < FEW_OUTLIERS
+    stray &= stray.sum() < FEW_OUTLIERS and len(stray) < FEW_ROWS
     return heaped_values(rows.values) | (stray | copied_rows(rows.values))[:, None]
 
 

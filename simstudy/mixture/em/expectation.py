@@ -76,6 +76,8 @@ def _project(lanes: np.ndarray, component: np.ndarray, allowance: float, scratch
         for c in range(0, r - 3, 4):  # four columns at a time spare most of the loads and stores
             row = component[WHITENER + r]
             w, x, y, z = row[c], row[c + 1], row[c + 2], row[c + 3]
+            if w == 0 and x == 0 and y == 0 and z == 0:
+                continue
             for i in range(WIDTH):
                 part = w * lanes[c, i] + x * lanes[c + 1, i] + y * lanes[c + 2, i] + z * lanes[c + 3, i]
                 scratch[FIRST + i] += part
@@ -112,9 +114,9 @@ def _weigh(tile: np.ndarray, weights: np.ndarray, present: np.ndarray, scratch: 
 
 
 @summing
-def _add_products(scratch: np.ndarray, lanes: np.ndarray, count: int, out: np.ndarray) -> None:
-    """Add to `out` the inner products of the lane THIRD with the first `count` lanes, four at a time."""
-    for c in range(0, count - 3, 4):
+def _add_products(scratch: np.ndarray, lanes: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+    """Add to `out` the inner products of the lane THIRD with a range of lanes, four at a time."""
+    for c in range(start, stop - 3, 4):
         w = x = y = z = 0.0
         for i in range(WIDTH):
             value = scratch[THIRD + i]
@@ -124,7 +126,7 @@ def _add_products(scratch: np.ndarray, lanes: np.ndarray, count: int, out: np.nd
         out[c + 1] += x
         out[c + 2] += y
         out[c + 3] += z
-    for c in range(count - count % 4, count):
+    for c in range(stop - (stop - start) % 4, stop):
         w = 0.0
         for i in range(WIDTH):
             w += scratch[THIRD + i] * lanes[c, i]
@@ -133,9 +135,14 @@ def _add_products(scratch: np.ndarray, lanes: np.ndarray, count: int, out: np.nd
 
 @summing
 def _accumulate(
-    tile: np.ndarray, present: np.ndarray, lanes: np.ndarray, scratch: np.ndarray, sums: np.ndarray
+    tile: np.ndarray,
+    present: np.ndarray,
+    lanes: np.ndarray,
+    scratch: np.ndarray,
+    sums: np.ndarray,
+    diagonal: bool,
 ) -> None:
-    """Add one tile of one component to the sums."""
+    """Add one tile of one component to the sums. If `diagonal`, no product of two variables is needed."""
     p = len(lanes) - 1
     size = squares = 0.0
     for i in range(WIDTH):
@@ -150,7 +157,7 @@ def _accumulate(
             total += scratch[SECOND + i] * lanes[r, i]
             scratch[THIRD + i] = scratch[FIRST + i] * lanes[r, i]
         sums[p + 1, r] += total
-        _add_products(scratch, lanes, r + 1, sums[r])
+        _add_products(scratch, lanes, r if diagonal and r < p else 0, r + 1, sums[r])
 
 
 @summing
@@ -269,7 +276,7 @@ def expect(
                 if gaps is not None and gaps.counts[t]:
                     fill(gaps, t, precisions[j], component, lanes)
                     add_hidden_terms(gaps, t, skewed, component, weights, lanes, tile, sums[j])
-                _accumulate(tile, weights, lanes, scratch, sums[j])
+                _accumulate(tile, weights, lanes, scratch, sums[j], model.diagonal and not skewed)
                 for k in range(model.n_nu):
                     _add_scores(tile, weights, k, second_nu if k else nu, scores)
     if not markov:
