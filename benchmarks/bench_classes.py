@@ -62,13 +62,21 @@ def laws(folder):
 
 
 def large():
-    rng, lines = np.random.default_rng(0), []
-    scales = [np.eye(5) + 0.5, np.diag([1, 2, 0.5, 1, 1.5]), np.eye(5)]
-    for family, skewness, nu in [("normal", None, ()), ("skew_t", rng.normal(0, 2, (3, 5)), 5)]:
-        rows, labels = Mixture(family, 5 * np.eye(3, 5), scales, skewness, nu).sample(100_000, rng)
-        g, rand, seconds = ours(rows, labels)
-        lines.append([family, g, f"{rand:.2f}", timing.under(seconds, 5)])
-    timing.table("Three classes in 100,000 rows of 5", ["Family", "g", "Rand index", "CPU time"], lines)
+    rng = np.random.default_rng(0)
+    means, scales = 5 * np.eye(3, 5), [np.eye(5) + 0.5, np.diag([1, 2, 0.5, 1, 1.5]), np.eye(5)]
+    samples = {
+        "Three normal classes": Mixture("normal", means, scales).sample(100_000, rng),
+        "Three skew-t classes": Mixture("skew_t", means, scales, rng.normal(0, 2, (3, 5)), 5).sample(
+            100_000, rng
+        ),
+        "One log-normal population": (rng.lognormal(size=(100_000, 5)), np.zeros(100_000)),
+        "One uniform population": (rng.random((100_000, 5)), np.zeros(100_000)),
+    }
+    lines = []
+    for name, sample in samples.items():
+        g, rand, seconds = ours(*sample)
+        lines.append([name, g, f"{rand:.2f}", timing.under(seconds, 5)])
+    timing.table("100,000 rows of 5", ["Data", "g", "Rand index", "CPU time"], lines)
 
 
 def commands(folder):

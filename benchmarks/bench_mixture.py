@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import tempfile
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -132,14 +131,6 @@ def growth():
     )
 
 
-def preset():
-    with tempfile.TemporaryDirectory() as folder:
-        timing.command("run", "classification", "replicates=1", "report=false", f"out={folder}/compiled")
-        seconds = timing.command("run", "classification", "workers=2", f"out={folder}/run").seconds
-    line = ["`classification`", timing.under(seconds, 120)]
-    timing.table("The preset on two cores, with the report", ["Preset", "Time"], [line])
-
-
 def main():
     rows, source = POPULATION.sample(1000, 20)[0], "1,000 simulated rows"
     if REFERENCE.exists():
@@ -150,7 +141,6 @@ def main():
         many_starts(rows, source)
         per_start(rows)
         growth()
-    preset()
 
 
 if __name__ == "__main__":

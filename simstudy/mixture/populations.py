@@ -88,7 +88,7 @@ def find_classes(
         if len(components) == 1:
             return found
         group = _part(whole, judged & np.isin(labels, components), rng)
-        rivals = _flat(group) + _transformed(group, search.request, len(components), ignored.any())
+        rivals = _flat(group) + _transformed(group, search.request, len(components), bool(ignored.any()))
         best = min(rivals, key=group.bic, default=None)
         if best is None or group.bic(best) > group.bic(_as_fitted(group, fit, components)) - STRONG_EVIDENCE:
             return found
@@ -144,7 +144,7 @@ def _transformed(group: Group, request: Request, most: int, always: bool) -> lis
     used = np.flatnonzero(seen.any(axis=0))
     if group.observed.sum() < len(used) + 2:
         return []
-    columns = [_column(group, j, request) for j in used]
+    columns = [_column(group, j, request) for j in used.tolist()]
     if not always and not any(column.log_jacobian for column in columns):
         return []
     rng, accounts = np.random.default_rng([request.effort.seed, 1]), []

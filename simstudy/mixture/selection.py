@@ -1,4 +1,4 @@
-"""Choosing the number of classes, the family and the structure by BIC (Schwarz, 1978)."""
+"""Choosing the model by BIC (Schwarz, 1978), with no more classes than its components amount to."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -51,9 +51,10 @@ def compare_models(rows: Rows, request: Request) -> Comparison:
     if leader and leader.g > counts[0]:
         classes = find_classes(values, rows.in_sequence(_no_evidence(rows)) == 1, search, leader)
         g = min(count for count in counts if count >= len(classes))
-        if g < leader.g and (
-            found := search.follow(classes) if 1 < len(classes) == g else search.finish([g])
-        ):
+        found = []
+        if g < leader.g:
+            found = search.follow(classes) if 1 < len(classes) == g else search.finish([g])
+        if found:
             found += [fit for fit in search.ranked(counts) if fit.g < g and fit.bic > found[0].bic]
             return Comparison(found, failures, coordinates, rounding, (diagnosis.fewer_classes(g, leader.g),))
     return Comparison(search.finish(counts), failures, coordinates, rounding)

@@ -6,7 +6,8 @@ and each is skewed along it, towards the next. A label repeats the one before wi
 `persistence`, and is otherwise drawn afresh.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -132,48 +133,39 @@ def generate(rng: np.random.Generator, cell: Settings) -> Draw:
 def analyse(
     data: Draw, cell: Settings, arms: Sequence[Settings], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
+    seed = int(rng.integers(2**63))  # one for all, so that no arm depends on which others are run
+    results: dict[int, dict[str, Any]] = {}
+    searches = defaultdict(list)
+    for place, arm in enumerate(arms):
+        if arm.method == "kmeans":
+            results[place] = _k_means(data, cell, arm.starts, seed)
+        else:  # plain fits are found family by family, so their arms can share a search
+            method = None if arm.covariance == UNPENALISED else arm.method
+            searches[method, arm.covariance, arm.method.endswith(CHAINED), arm.starts].append(place)
+    for places in searches.values():
+        fits = _fits(data.rows, cell.g, [arms[place] for place in places], seed)
+        for place, best in zip(places, fits, strict=True):
+            results[place] = _likelihood(data, cell, arms[place], best)
+    return [results[place] for place in range(len(arms))]
+
+
+def _fits(values: np.ndarray, g: int, arms: list[Settings], seed: int) -> Iterator["MixtureFit"]:
+    """Search once for arms that differ only in their families, and yield the best fit of each."""
     from simstudy.mixture.fitting import best_fit, checked_request
     from simstudy.mixture.rows import for_fitting
     from simstudy.mixture.searching import Effort
     from simstudy.mixture.selection import compare_models
 
-    seed = int(rng.integers(2**63))  # one for all, so that no arm depends on which others are run
-    rows_for = cache(lambda markov: for_fitting(data.rows, {}, "auto", markov, None, None))
-    plain_arms = [arm for arm in arms if arm.method != "kmeans" and arm.covariance == UNPENALISED]
-
-    @cache
-    def compared(families: tuple[str, ...], covariance: str, markov: bool, starts: int) -> Any:
-        penalty, effort = covariance != UNPENALISED, Effort(starts, 1e-7, None, seed)
-        request = checked_request(cell.g, families, covariance if penalty else "free", penalty, effort)
-        return request, compare_models(rows_for(markov), request)
-
-    def fitted(arm: Settings) -> "MixtureFit":
-        """Plain fits are each found on their own, so all arms with the same search can share one."""
-        sharing = [each for each in plain_arms if _search(each) == _search(arm)] or [arm]
-        families = tuple(name for name in FAMILIES if any(name in _families(each) for each in sharing))
-        request, comparison = compared(families, *_search(arm))
-        own = [fit for fit in comparison.candidates if fit.family.name in _families(arm)]
-        failures = [
-            each for each in comparison.failures if not request.plain or each.family in _families(arm)
-        ]
-        rows = rows_for(arm.method.endswith(CHAINED))
-        return best_fit(rows, request, replace(comparison, candidates=own, failures=failures))
-
-    return [
-        _k_means(data, cell, arm.starts, seed)
-        if arm.method == "kmeans"
-        else _likelihood(data, cell, arm, fitted(arm))
-        for arm in arms
-    ]
-
-
-def _families(arm: Settings) -> list[str]:
-    name = arm.method.removesuffix(CHAINED)
-    return [*FAMILIES] if name == "bic" else [name]
-
-
-def _search(arm: Settings) -> tuple[str, bool, int]:
-    return arm.covariance, arm.method.endswith(CHAINED), arm.starts
+    names = [arm.method.removesuffix(CHAINED) for arm in arms]
+    penalty, effort = arms[0].covariance != UNPENALISED, Effort(arms[0].starts, 1e-7, None, seed)
+    families, covariance = "all" if "bic" in names else names, arms[0].covariance if penalty else "free"
+    request = checked_request(g, families, covariance, penalty, effort)
+    rows = for_fitting(values, {}, "auto", arms[0].method.endswith(CHAINED), None, None)
+    comparison = compare_models(rows, request)
+    for name in names:
+        candidates = [each for each in comparison.candidates if name in ("bic", each.family.name)]
+        failures = [each for each in comparison.failures if name in ("bic", each.family)]
+        yield best_fit(rows, request, replace(comparison, candidates=candidates, failures=failures))
 
 
 def sample(data: Draw, cell: Settings, place: int) -> Sample:
