@@ -106,7 +106,7 @@ def beside_factanal(has_lavaan: bool) -> None:
             best(each, repeats)
             for each in (partial(estimate, matrix, k, starts=1), partial(fit, starts=1), fit)
         )
-        ratios = at_least(bare / start, 3), f"{whole / single:.1f}×", at_least(whole / default, 1)
+        ratios = at_least(bare / start, 3), f"{whole / single:.1f}×", at_least(whole / default, 2)
         rows.append([len(frame), k, milliseconds(whole), milliseconds(default), starts, *ratios])
     header = ["n", "k", "factanal", "fit", "starts", "one start, unrotated", "fit(starts=1)", "fit, default"]
     table("Maximum likelihood, beside one start of R's factanal", header, rows)
@@ -127,7 +127,7 @@ def beside_lavaan() -> None:
         [label, milliseconds(peer), milliseconds(seconds), at_least(peer / seconds, 20)]
         for label, seconds in (
             ("the estimator", best(bare, 50)),
-            ("fit, with its certificate", best(fit, 50)),
+            ("the whole fit", best(fit, 50)),
         )
     ]
     table("Correlated residuals in the democracy data", ["", "lavaan", "simstudy", "ratio"], rows)
@@ -174,7 +174,9 @@ def beside_scikit_learn() -> None:
     for n_obs, n in [(100_000, 50), (5000, 500), (200, 10_000)]:
         data = simulated(n, 5, n_obs).to_numpy()
         peer, ours = best(partial(PCA().fit, data)), best(partial(factor.pca, data, on="covariance"))
-        rows.append([f"{n_obs:,}", f"{n:,}", milliseconds(peer), milliseconds(ours), f"{peer / ours:.1f}×"])
+        rows.append(
+            [f"{n_obs:,}", f"{n:,}", milliseconds(peer), milliseconds(ours), at_least(peer / ours, 2)]
+        )
     table("Principal components", ["N", "n", "scikit-learn", "simstudy", "ratio"], rows)
 
 

@@ -1,4 +1,4 @@
-"""Fitting a factor model to a user's data. It sits above `identifiability`, whose closed form it uses."""
+"""Fitting a factor model to a user's data."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -7,7 +7,6 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
-from simstudy import identifiability
 from simstudy.data import residual_graph, sample
 from simstudy.data.frames import is_array
 from simstudy.data.names import number_ranges
@@ -22,7 +21,7 @@ from simstudy.factor.model_fit import as_vouched_for, option_problems
 from simstudy.factor.new_rows import NewRows
 from simstudy.factor.result import FactorFit
 from simstudy.factor.rotation import ROTATIONS, Rotation, rotate
-from simstudy.moments import Correlation, Latent, Missing, Moments, choose
+from simstudy.moments import Correlation, Latent, Missing, choose
 from simstudy.result import warn_unconverged
 from simstudy.sem.confirmatory import factor_model
 from simstudy.sem.model import Model
@@ -143,9 +142,8 @@ def fit(
 
     def fitted(count: int, test: str) -> FactorFit:
         check_model(n, count, len(pairs), estimator, confirmatory)
-        start = _closed_form(moments, count, graph) if graph is not None and len(pairs) else None
         specification = Specification(count, estimator, pairs, confirmatory, starts, seed, compiled=compiled)
-        solution = solve(moments, specification, start)
+        solution = solve(moments, specification)
         loadings, phi, theta = _reported(solution, rotation, power)
         return FactorFit(
             fitted=solution,
@@ -203,14 +201,6 @@ def _check_beside_model(
         problems.add(f"{option('columns')} cannot be used with a model, which names its own variables")
     if rotation not in (None, "none"):
         problems.add(f"{option('rotation')} cannot be used with a model, whose zeros fix the factors")
-
-
-def _closed_form(moments: Moments, k: int, graph: Any) -> np.ndarray | None:
-    """The Θ that a certificate of identifiability gives, as a start."""
-    if not choices.is_definite(moments):
-        return None
-    recovery = identifiability.closed_form(moments.correlation, k, graph, moments.n_obs)
-    return None if recovery is None else recovery.theta
 
 
 def _reported(solution: Solution, rotation: str, power: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

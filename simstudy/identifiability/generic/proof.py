@@ -147,15 +147,17 @@ def anchors(
         return np.array(list(combinations(range(n), k)), int).reshape(-1, k)
     sets, ones = np.arange(2 * n), known.astype(np.float32)
     members, partners = [sets % n], ones[sets % n]
-    # For each set, the rows of Λ less their projections on the rows of its members.
-    rest = None if loadings is None else np.tile(loadings, (2 * n, 1, 1))
-    for _ in range(k - 1):
+    # For each set, orthonormal axes that span its members' rows of Λ, and each row's squared length on them.
+    axes, spanned = np.zeros((2 * n, k, k)), np.zeros((2 * n, n))
+    for count in range(k - 1):
         check_time()
         score = partners @ ones + rng.uniform(0, 2.5, (2 * n, n))
-        if rest is not None:
-            last = rest[sets, members[-1], None]
-            rest -= rest @ last.mT * last / (last @ last.mT + 1e-300)
-            score *= np.linalg.norm(rest, axis=2) > INDEPENDENT
+        if loadings is not None:
+            last = loadings[members[-1], None]
+            rest = (last - last @ axes.mT @ axes)[:, 0]
+            axes[:, count] = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-10)
+            spanned += (axes[:, count] @ loadings.T) ** 2
+            score *= np.vecdot(loadings, loadings) - spanned > INDEPENDENT**2
         score[sets, np.array(members)] = -1
         members.append(score.argmax(axis=1))
         partners *= ones[members[-1]]

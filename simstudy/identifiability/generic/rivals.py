@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 
 from simstudy.identifiability.generic.limits import check_time
-from simstudy.sem.estimation import augmented, minima, task_of
+from simstudy.sem.estimation import augmented, task_of
 from simstudy.sem.model import COVARIANCE, Model
-from simstudy.sem.newton import WEIGHTED
+from simstudy.sem.newton import GENERALISED, Target, descend
 
 POINTS, STARTS, STEPS = 12, 8, 80
-SOLVED = 1e-10  # the most by which a rival's moments may differ
+SOLVED = 1e-10  # the root of the sum of squares by which a rival's moments may differ
 DISTINCT = 1e-2  # a rival must differ by more than this in some entry
 MOST_PARAMETERS = 1000  # a descent cannot be interrupted, and beyond this takes too long
 
@@ -33,19 +33,22 @@ def find_rival(
     """The entries (e,) of another admissible solution that has the moments of θ (q,), or None."""
     if model.n_parameters > MOST_PARAMETERS:
         return None
-    p, task = len(model.variables), task_of(model, None, WEIGHTED)._replace(steps=STEPS, tolerance=1e-18)
+    p, task = len(model.variables), task_of(model, None, GENERALISED)._replace(steps=STEPS, tolerance=1e-18)
     _, covariance, means = model.implied(point)
-    matrices, centres = augmented(model, covariance[None, :, :p, :p], means[None, :, :p])
+    (matrices,), (centres,) = augmented(model, covariance[None, :, :p, :p], means[None, :, :p])
+    unweighted = np.broadcast_to(np.eye(matrices.shape[1]), matrices.shape)
+    target = Target(matrices, centres, unweighted, np.zeros(len(matrices)))
     for attempt in range(starts):
         check_time()
         noise = rng.normal(0, 0.2 / (attempt + 1), len(point))
         start = point + noise if nearby else _random_point(model, rng, 2.0)
-        found = minima(task, matrices, centres, start[None], compiled=False)
-        if abs(found.fitted - matrices).max() < SOLVED and _is_admissible(model, found.parameters[0]):
-            rival = _aligned(model, found.parameters[0], point)
+        with np.errstate(all="ignore"):
+            found = descend(task, target, start)[0]
+        if found.value < SOLVED**2 and _is_admissible(model, found.parameters):
+            rival = _aligned(model, found.parameters, point)
             if abs(rival - model.values(point)).max() > DISTINCT:
                 keeps_constraints = np.allclose(model.values(rival[model.leaders]), rival)
-                return rival if keeps_constraints else model.values(found.parameters[0])
+                return rival if keeps_constraints else model.values(found.parameters)
     return None
 
 
