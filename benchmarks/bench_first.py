@@ -7,18 +7,20 @@ from pathlib import Path
 
 from benchmarks.timing import command, table, under
 
-COMMANDS = [
-    "check data/survey.csv -k 3 --edges x1~~x2,x4~~x5",
-    "fit factor data/survey.csv -k 3",
-    "run quick report=false overwrite=true",
-]
+# Each with the seconds that its first use may take.
+COMMANDS = {
+    "check data/survey.csv -k 3 --edges x1~~x2,x4~~x5": 7.9,
+    "fit factor data/survey.csv -k 3": 7.8,
+    "run quick report=false overwrite=true": 7.7,
+    "fit mixture data/firms.csv --columns growth,margin": 5.9,
+}
 
 if __name__ == "__main__":
     rows, make_data = [], Path("examples/make_data.py").resolve()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         runpy.run_path(str(make_data), run_name="__main__")
-        for number, typed in enumerate(COMMANDS):
+        for number, (typed, target) in enumerate(COMMANDS.items()):
             cache = {"NUMBA_CACHE_DIR": f"{folder}/cache{number}"}
             first, second = (command(*typed.split(), env=cache).seconds for _ in range(2))
-            rows.append([f"`{typed}`", f"{first:.1f} s", f"{second:.1f} s", under(first - second, 4.5)])
-    table("With an empty cache", ["command", "first", "second", "wait for the compiler"], rows)
+            rows.append([f"`{typed}`", under(first, target), f"{second:.1f} s"])
+    table("With an empty cache", ["command", "first", "second"], rows)

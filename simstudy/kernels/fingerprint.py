@@ -7,6 +7,7 @@ Docstrings, comments, line numbers and the rest of the package do not count.
 import dis
 import hashlib
 from collections.abc import Iterator
+from functools import cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -61,11 +62,16 @@ def _function_parts(function: FunctionType, seen: set[FunctionType]) -> Iterator
     seen.add(function)
     for code in _nested(function.__code__):
         constants = [None if c is function.__doc__ or isinstance(c, CodeType) else c for c in code.co_consts]
-        loaded = (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-        used = [function.__globals__.get(name) for name in dict.fromkeys(loaded)]
+        used = [function.__globals__.get(name) for name in _global_names(code)]
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
         yield code.co_code, code.co_names, code.co_varnames
         yield from _parts((constants, used, enclosed, function.__defaults__), code.co_names, seen)
+
+
+@cache
+def _global_names(code: CodeType) -> list[str]:
+    """The global variables that the code reads. Its `co_names` has the names of attributes too."""
+    return sorted({step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"})
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

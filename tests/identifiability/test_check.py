@@ -327,3 +327,11 @@ def test_the_reference_minors(reference):
         np.testing.assert_allclose(
             [*found.minor, *found.variance, *found.z, *found.correlations[0]], expected, rtol=1e-6
         )
+
+
+@pytest.mark.parametrize("method", ["wald", "focused"])
+def test_the_sign_check_is_the_same_with_the_kernel_as_with_p_values(method, monkeypatch):
+    rows = simple_sample(9, 3, 3000, kind=populations.random_loadings)
+    by_p_values = check(rows, 2, method=method).negative_cycle
+    monkeypatch.setattr("simstudy.identifiability.signs._FEW_EDGES", 0)
+    assert by_p_values and check(rows, 2, method=method).negative_cycle == by_p_values

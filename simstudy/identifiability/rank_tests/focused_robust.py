@@ -111,7 +111,7 @@ def edge_p_values(rows: Rows, ends: np.ndarray) -> np.ndarray:
     tests = _as_vertices(ends, rows.values.shape[2])
     if not rows.plain:
         return row_test(rows).p_values(tests)
-    return robust.score_p_values(rows, tests.members, tests.free, np.ones((1, len(ends)), bool))[0]
+    return _square_block_p_values(rows, tests.members, tests.free)[0]
 
 
 def p_values_between(rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -126,11 +126,13 @@ def p_values_between(rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndar
         return np.array([each.p_values_between(left, right) for each in tests])
     weights = np.concatenate([left, right], axis=2)[:, None] / rows.values.std(axis=1)[..., None]
     members, others = np.arange(k)[None], np.arange(2 * k)[None] >= k
-    found = (
-        robust.score_p_values(Rows(rows.values @ each), members, others, np.ones((size, 1), bool))
-        for each in weights
-    )
-    return np.hstack([*found])
+    return np.hstack([_square_block_p_values(Rows(rows.values @ each), members, others) for each in weights])
+
+
+def _square_block_p_values(rows: Rows, members: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The score tests of k variables against k. There d = 1, so the quick bound is the statistic itself."""
+    wanted = np.ones((len(rows.values), len(members)), bool)
+    return robust.score_p_values(rows, members, others, wanted, bound=True)
 
 
 def cost(graph: MinorGraph, n_obs: int) -> float:
