@@ -311,7 +311,7 @@ def _trimmed(rows: Rows | None, found: Sample) -> tuple[Any, ...]:
     if rows is None or found.labels is None:
         return ()
     stays = rows.trimming[0][0] if rows.plain else row_test(rows).stays
-    return tuple(found.labels[~stays].tolist())
+    return tuple(found.labels[np.flatnonzero(~stays)].tolist())
 
 
 def _cautions(rows: Rows | None, moments: Moments) -> list[str]:
