@@ -24,7 +24,7 @@ from simstudy.mixture.structures import EQUAL, FREE
 from simstudy.mixture.transformations import Transformed, joined, most_normal
 from simstudy.mixture.valleys import undivided_groups
 
-CLEAR_VALLEY = 3.0  # standard errors
+CLEAR_VALLEY = 4.0  # standard errors. The fit has already sought out the deepest dips that chance made
 FEWEST_VALUES = 8  # for judging the shape of a column
 FLAT_POWERS = np.array([3, 5, 8, 14, 24])  # β, which is 1 for a normal law and infinite for a uniform one
 
@@ -84,6 +84,7 @@ def find_classes(
     groups = undivided_groups(whole.unrounded[judged], labels[judged], CLEAR_VALLEY)
 
     def recounted(components: np.ndarray) -> list[np.ndarray]:
+        """The places of the rows in each class: the components', unless a rival with fewer clearly wins."""
         found = [places[judged & (labels == j)] for j in components]
         if len(components) == 1:
             return found

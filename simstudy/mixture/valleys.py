@@ -56,4 +56,4 @@ def _valley_depth(rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> fl
         along = along[across <= np.quantile(along_and_across(np.vstack([first, second]))[1], 0.9)]
     counts = np.convolve(np.histogram(along, 16, (-1 / 6, 7 / 6))[0], np.ones(4), "valid")
     rims = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
-    return float(((rims - counts) / np.sqrt(np.maximum(rims + counts, 1))).max())
+    return float((np.sqrt(2 * rims) - np.sqrt(2 * counts)).max())  # the root of a count has variance 1/4

@@ -212,6 +212,12 @@ def test_two_classes_stay_two_whatever_their_shape(shape):
     assert found.candidates.bic.min() > found.bic - 2
 
 
+def test_a_rare_class_in_large_data_is_not_taken_for_outliers():
+    rare = np.arange(30_000) < 15
+    rows = np.random.default_rng(2).normal(size=(30_000, 3)) + 6 * rare[:, None]
+    assert (fit(rows, "1-2", ["normal", "t"]).labels == rare).all()
+
+
 def test_a_chain_needs_more_than_a_shape_for_its_classes():
     rng = np.random.default_rng(0)
     assert fit(rng.random((400, 1)), markov=True).g == 1

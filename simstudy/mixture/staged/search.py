@@ -207,7 +207,7 @@ class StagedSearch:
                 fits.vary(best, family, best.structure)
 
     def _first_fits(self, g: int) -> Fits:
-        """The fits to all rows. Large data spend little time on a g that has no hope."""
+        """The fits to all rows. In large data a g without hope gets a bar of −∞, and so very few steps."""
         bar = min((fit.bic for fit in self.ranked(list(self.fits))), default=math.inf)
         if self.sample is not self.data and (g not in self.counts or self._sample_needs_more(g)):
             bar = -math.inf
