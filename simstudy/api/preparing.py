@@ -101,7 +101,8 @@ def _source(design: Any, overrides: Sequence[Any], settings: Mapping[str, Any]) 
         return name, rest | {"config_dir": rest.get("config_dir") or Path.cwd()}
     if design is None:  # the preset `paper`, unless another study is named
         typed = [each.value for each in map(read_override, _flat(overrides)) if each.key == "study"]
-        return {} if "study" in rest or typed[-1:] not in ([], ["identifiability"]) else "paper", rest
+        is_another = "study" in rest or (typed and typed[-1] != "identifiability")
+        return {} if is_another else "paper", rest
     return design if isinstance(design, str | Path | Mapping) else {"study": design}, rest
 
 

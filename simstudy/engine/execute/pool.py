@@ -192,7 +192,10 @@ class Pool:
         return self.workers > 1 and is_long and self.supervised
 
     def _in_parallel(self, function: Callable[[Design, Any], Any], items: Iterable[Any]) -> Answers:
-        """joblib would poll for results, which is costly in a long run, so wait here until it has one."""
+        """Yield each item with its result, from all the workers.
+
+        joblib would poll for results, which is costly in a long run, so this waits until it has one.
+        """
         changed, counts = threading.Condition(), {"taken": 0, "answered": 0, "yielded": 0}
 
         def answer(item: Any) -> tuple[Any, Any]:
