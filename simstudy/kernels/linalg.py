@@ -44,18 +44,6 @@ def invert_cholesky(matrix: np.ndarray, inverse: np.ndarray, size: int) -> None:
             inverse[i, j] = rest / matrix[i, i]
 
 
-@inline
-def cholesky(covariance: Any, members: np.ndarray, v: int, root: Any, k: int) -> None:
-    """Set the lower triangle of `root` to the Cholesky factor of S_II, where I is vertex v."""
-    for i in range(k):
-        for j in range(k):
-            if j <= i:
-                rest = covariance[members[v, i], members[v, j]]
-                for m in range(j):
-                    rest -= root[i, m] * root[j, m]
-                root[i, j] = sqrt(rest) if i == j else rest / root[j, j]
-
-
 @leaf
 def factorise(matrix: Any, columns: int, rows: int) -> None:
     """Turn the lower triangle of A, which has `columns` rows, into its Cholesky factor L.

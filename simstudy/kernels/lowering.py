@@ -76,6 +76,7 @@ class DirectLower(Lower):
         _drop_unused_fields(self.function)
 
     def lower_expr(self, result: Any, expression: Any) -> Any:
+        """The steps of a loop over a range, and an array's shape."""
         if expression.op not in ("pair_first", "pair_second", "getiter", "iternext", "getattr"):
             return super().lower_expr(result, expression)
         builder, value = self.builder, self.loadvar(expression.value.name)
@@ -104,6 +105,7 @@ class DirectLower(Lower):
         return number, builder.select(rising, below, builder.icmp_signed(">", number, stop))
 
     def _lower_call_normal(self, function: Any, expression: Any, signature: Any) -> Any:
+        """`range`, and `len` of an array."""
         called, kind = getattr(function, "typing_key", None), signature.return_type
         if called is range:
             values = self.fold_call_args(function, signature, expression.args, expression.vararg, ())
@@ -153,7 +155,7 @@ class DirectLower(Lower):
     def _is_basic(self, array: Any, index: Any) -> bool:
         """Whether an array is indexed by whole numbers and slices alone."""
         kind = self.typeof(index.name)
-        parts = kind if isinstance(kind, types.BaseTuple) else [kind]
+        parts: Any = kind if isinstance(kind, types.BaseTuple) else [kind]
         basic = all(isinstance(part, types.Integer | types.SliceType) for part in parts)
         return basic and isinstance(self.typeof(array.name), types.Array)
 
@@ -161,10 +163,8 @@ class DirectLower(Lower):
         """The array's fields, and the address, shape and strides of the part that the index picks."""
         whole = self._fields(self.loadvar(array.name))
         kind, value = self.typeof(index.name), self.loadvar(index.name)
-        if isinstance(kind, types.BaseTuple):
-            parts = list(kind), cgutils.unpack_tuple(self.builder, value, len(kind))
-        else:
-            parts = [kind], [value]
+        is_tuple = isinstance(kind, types.BaseTuple)
+        parts = (kind, cgutils.unpack_tuple(self.builder, value)) if is_tuple else ([kind], [value])
         return whole, basic_indexing(self.context, self.builder, self.typeof(array.name), whole, *parts)
 
     def _fields(self, array: Any) -> SimpleNamespace:

@@ -68,7 +68,8 @@ class _Typing(FunctionPass):
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(typed_passes.BaseNativeLowering):
-    _name, lowering_class = "simstudy_lowering", DirectLower
+    _name: Any = "simstudy_lowering"
+    lowering_class = DirectLower
 
 
 def direct_passes() -> PassManager:

@@ -21,7 +21,7 @@ def scaled(x):
     return SCALE * x + TABLE[1]
 
 def entry(values, shift=0):
-    return scaled(linalg.dot(values, values, 2)) + shift
+    return scaled(linalg.dot(values, values, 2)) + shift + values.HELP  # an attribute, not the global
 """
 
 

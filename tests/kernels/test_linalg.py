@@ -46,18 +46,16 @@ def test_diagonalise_gives_orthonormal_eigenvectors(matrices):
     np.testing.assert_allclose(turn @ matrices @ turn.mT, unpacked(pack) * np.eye(K), atol=1e-12)
 
 
-def test_the_inverse_the_root_and_the_determinant(matrices):
+def test_the_inverse_and_the_determinant(matrices):
     @numba.njit
-    def run(pack, members, root, square):
-        linalg.cholesky(view(pack), members, 0, view(root), K)
+    def run(pack, square):
         linalg.invert(view(pack), K)
         view(square)[0, 0] = linalg.determinant(view(square), K)
 
     squares = np.random.default_rng(1).normal(size=(16, K, K))
     squares[0, 0, 0] = 0  # needs a pivot
-    pack, root, square = packed(matrices), np.zeros((K, K, 16)), packed(squares)
-    run(pack, np.arange(K)[None], root, square)
-    np.testing.assert_allclose(unpacked(root), np.linalg.cholesky(matrices))
+    pack, square = packed(matrices), packed(squares)
+    run(pack, square)
     np.testing.assert_allclose(unpacked(pack), np.linalg.inv(matrices), atol=1e-14)
     np.testing.assert_allclose(square[0, 0], np.linalg.det(squares))
 

@@ -15,15 +15,8 @@ from simstudy.identifiability._kernels.vertex_tests import keep_vertices
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import inline, leaf_kernel
-from simstudy.kernels.lanes import local, splat, view
-from simstudy.kernels.linalg import (
-    cholesky,
-    determinant,
-    eigenvalues_exceed,
-    of_size,
-    symmetric_sums,
-    tridiagonalise,
-)
+from simstudy.kernels.lanes import local, splat, sqrt, view
+from simstudy.kernels.linalg import determinant, eigenvalues_exceed, of_size, symmetric_sums, tridiagonalise
 
 _EDGES_PER_VERTEX = 6  # testing a vertex takes about as long as testing this many edges
 
@@ -97,11 +90,19 @@ def _some_vertices(graph: MinorGraph) -> MinorGraph:
 
 @inline
 def _whiten(covariance: Any, members: np.ndarray, v: int, whiteners: Any, root: Any, k: int) -> Any:
-    """Store W_I in rows vk to vk + k − 1, by forward substitution. Return its determinant."""
-    cholesky(covariance, members, v, root, k)
+    """Store W_I in rows vk to vk + k − 1, and return its determinant.
+
+    `root` is room for the Cholesky factor of S_II, with reciprocals on its diagonal.
+    """
     product = splat(1.0)
     for i in range(k):
-        scale = whiteners[v * k + i, i] = 1.0 / root[i, i]
+        for j in range(k):
+            if j <= i:  # a loop of constant length unrolls
+                rest = covariance[members[v, i], members[v, j]]
+                for m in range(j):
+                    rest -= root[i, m] * root[j, m]
+                root[i, j] = 1.0 / sqrt(rest) if i == j else rest * root[j, j]
+        scale = whiteners[v * k + i, i] = root[i, i]
         product *= scale
         for j in range(i):
             total = splat(0.0)
@@ -181,7 +182,9 @@ def _walk(
                 other = edges[e, 1]
                 if not passing & screen[word, other, slot]:
                     continue
-                if least_minor:  # det M alone is far quicker to find than M
+                # det M alone is far quicker to find than M. It would seldom clear an edge that the first
+                # pack kept.
+                if least_minor and not answers[1, 0, e, 0]:
                     for i in range(k):
                         for j in range(k):
                             cross[i, j] = half[members[other, i], j]

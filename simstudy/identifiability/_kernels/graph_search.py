@@ -261,12 +261,12 @@ def _list_live_vertices(graph: _Graph, kept: np.ndarray, lists: _Lists, ends: np
             live += 1
     find_skips(lists.live_members, live, lists.skips)
     for i in range(live):
-        vertex, place = np.int64(lists.live[i]), -1
-        while ends[vertex] != kept[vertex]:
-            place = next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, place + 1)
+        v, place = np.int64(lists.live[i]), -1
+        while ends[v] != kept[v]:
+            place = next_neighbour(lists.live_members, live, lists.skips, graph.free, v, place + 1)
             if place == live:
                 break
-            ends[vertex] |= kept[vertex] & kept[lists.live[place]]
+            ends[v] |= kept[v] & kept[lists.live[place]]
     return live
 
 
