@@ -2,7 +2,6 @@
 
 import os
 import pkgutil
-from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from simstudy.engine.design.study import Study
 from simstudy.engine.execute import launch
-from simstudy.errors import unknown
+from simstudy.errors import InputError, unknown
 from simstudy.userstudy import load
 from simstudy.userstudy.r import simdesign
 from simstudy.userstudy.validation import checked
@@ -52,9 +51,10 @@ def _edition(study: Study) -> str:
 @cache
 def _on_worker(name: str, edition: str) -> Study:
     """A worker has its own simstudy, which may have been upgraded while its task was queued."""
-    study: Any = find_study(name)
-    mismatch = (
-        f"a worker has version {_edition(study)} of the {name} study, and this run has version {edition}. "
-        "Install the same simstudy on every machine."
-    )
-    return study if _edition(study) == edition else replace(study, mismatch=mismatch)
+    study = find_study(name)
+    if _edition(study) != edition:
+        raise InputError(
+            f"a worker has version {_edition(study)} of the {name} study, and this run has version "
+            f"{edition}. Install the same simstudy on every machine."
+        )
+    return study

@@ -58,7 +58,7 @@ class _Loaded(NamedTuple):
 def from_file(path: Path) -> Portable:
     sources = Sources.read(path.expanduser())
     launch.preload(sources.opening_imports())
-    with LOADING, sources.kept_apart(), threadpool_limits(1):  # one thread, as in a worker
+    with LOADING, sources.kept_apart():
         loaded = _executed(sources)
         hashes = loaded.all_hashes()
         reached, _ = _reached(loaded.source, loaded.study)
@@ -70,7 +70,7 @@ def from_file(path: Path) -> Portable:
     )
 
     def unsteady() -> set[str]:
-        with LOADING, sources.kept_apart(), threadpool_limits(1):
+        with LOADING, sources.kept_apart():
             again = _executed(sources)
             return _differing(hashes, again.all_hashes()) | _moving_numbers(loaded, again)
 
@@ -84,9 +84,14 @@ def from_file(path: Path) -> Portable:
 
 
 def _executed(sources: Sources) -> _Loaded:
-    """Run the files, and keep the warning filters that they set."""
+    """Run the files, with one thread as in a worker, and keep the warning filters that they set."""
     name = Path(sources.files[0].path).stem
-    with warnings.catch_warnings(), np.errstate(**NUMPY_DEFAULTS), global_state_restored():
+    with (
+        warnings.catch_warnings(),
+        np.errstate(**NUMPY_DEFAULTS),
+        threadpool_limits(1),
+        global_state_restored(),
+    ):
         # Forked workers would otherwise agree on an unseeded draw that no later run can repeat.
         np.random.seed()  # noqa: NPY002
         before = list(warnings.filters)
@@ -123,14 +128,13 @@ def _rebuilt(sources: Sources, expected: tuple[tuple[str, str], ...]) -> Portabl
         if changed := _differing(dict(expected), hashes):
             first, loaded = loaded, _executed(sources)
             changed -= _differing(hashes, loaded.data_hashes()) | _moving_numbers(first, loaded)
-    mismatch = (
-        f"{sources.files[0].path} gave other values when a worker loaded it, for {listing(sorted(changed))}. "
-        "Leave its data files unchanged during a run, sort any list made from a set, and look up inside a "
-        "function whatever differs between processes or machines."
-    )
-    return portable(
-        loaded.study, recipe=lambda: (_rebuilt, (sources, expected)), mismatch=mismatch if changed else None
-    )
+    if changed:
+        raise InputError(
+            f"{sources.files[0].path} gave other values when a worker loaded it, for "
+            f"{listing(sorted(changed))}. Leave its data files unchanged during a run, sort any list made "
+            "from a set, and look up inside a function whatever differs between processes or machines."
+        )
+    return portable(loaded.study, recipe=lambda: (_rebuilt, (sources, expected)))
 
 
 def from_object(source: Any) -> Portable:

@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from simstudy.engine.design.study import Settings, Study
+from simstudy.engine.design.study import Study
 from simstudy.engine.simulate.streams import GLOBAL_GENERATORS
 from simstudy.errors import InputError
 from simstudy.userstudy.sources import is_library
@@ -28,25 +28,18 @@ class Portable(Study):
 
     Attributes:
         recipe: Returns a function and its arguments, which build the study in another process.
-        mismatch: Why a worker's copy must not be used, if it differs from the original.
         libraries: The packages that a user's study imports. None for a built-in study.
         objects: The hash of each object that a user's study uses, and that its version leaves out.
         unsteady: Loads a study's file again, and returns those `objects` that differ at every load.
     """
 
     recipe: Callable[[], tuple[Any, ...]]
-    mismatch: str | None = None
     libraries: Collection[str] | None = None
     objects: Mapping[str, str] = field(default_factory=dict)
     unsteady: Callable[[], set[str]] = set
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _built, (*self.recipe(), self.version)
-
-    def block(self, cell: Settings) -> int:
-        if self.mismatch:  # raised as a task starts, since an error in unpickling would break the pool
-            raise InputError(self.mismatch)
-        return super().block(cell)
 
 
 def _built(build: Callable[..., Study], arguments: tuple[Any, ...], version: str) -> Study:

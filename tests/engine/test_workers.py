@@ -17,7 +17,7 @@ from simstudy.api.execution import executed
 from simstudy.api.preparing import prepare
 from simstudy.engine.execute import launch, missing, pool
 from simstudy.engine.execute.pool import Pool
-from simstudy.engine.simulate.replicates import BATCH_BYTES, Simulator
+from simstudy.engine.simulate.replicates import BATCH_BYTES, simulate
 from simstudy.engine.simulate.search import declared_columns
 from simstudy.engine.spans import Span
 from simstudy.engine.store import lock
@@ -191,7 +191,7 @@ def test_precision_and_summaries_are_the_same_on_worker_processes(eager_processe
 def test_a_batch_of_large_rows_ends_at_a_bound_in_bytes():
     design, _ = prepare(study(analyse=lambda x: {"log": "x" * 100_000}), (), {})
     ((cell, arms),) = design.cells.items()
-    batch, _ = Simulator(design.study, design.seed, {"log": "str"})([Span(cell, arms, 0, 10_000)], 60)
+    batch, _ = simulate(design, {"log": "str"}, [Span(cell, arms, 0, 10_000)], 60)
     assert 0 < batch.table.nbytes < 1.1 * BATCH_BYTES
 
 

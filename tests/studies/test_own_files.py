@@ -109,7 +109,7 @@ def test_data_loaded_by_the_file_is_part_of_its_version(write):
     write("1 2 4", "values.txt")
     assert find_study(name).objects != before.objects
     with pytest.raises(InputError, match="other values when a worker loaded it, for `POPULATION`"):
-        pickle.loads(pickle.dumps(before)).block(None)
+        pickle.loads(pickle.dumps(before))
 
 
 @pytest.mark.parametrize(
@@ -228,7 +228,7 @@ def test_a_worker_with_another_version_of_a_built_in_study_refuses(monkeypatch):
     sent = pickle.dumps(find_study("collinearity"))
     monkeypatch.undo()
     with pytest.raises(InputError, match="this run has version 99"):
-        pickle.loads(sent).block(None)
+        pickle.loads(sent)
 
 
 @pytest.mark.parametrize(

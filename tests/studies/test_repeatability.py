@@ -15,7 +15,7 @@ import simstudy
 from simstudy import InputError
 from simstudy.api.preparing import prepare
 from simstudy.engine.design.study import EachReplicate
-from simstudy.engine.simulate.replicates import Simulator
+from simstudy.engine.simulate.replicates import simulate
 from simstudy.engine.simulate.search import Search, continue_search, declared_columns
 from simstudy.engine.spans import Span
 
@@ -50,7 +50,7 @@ def computed(toy, *bounds):
     search.columns = declared_columns(design.study)
     while search.columns is None:
         search = continue_search(design, search)
-    return Simulator(design.study, design.seed, search.columns)(spans)[0].table.to_pandas()
+    return simulate(design, search.columns, spans)[0].table.to_pandas()
 
 
 def calls():

@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from simstudy.engine.design.design import Design
 from simstudy.engine.execute.worker import Worker
-from simstudy.engine.simulate.replicates import Simulator, Timing
+from simstudy.engine.simulate.replicates import Timing, simulate
 from simstudy.engine.spans import Batch, Span
 from simstudy.errors import InputError, on_command_line
 
@@ -112,7 +112,7 @@ class Pool:
     def simulate(
         self, columns: Mapping[str, str], spans: Sequence[Span], seconds: float = math.inf
     ) -> tuple[Batch, list[Timing]]:
-        """Compute the rows of the spans on a worker, as `Simulator` does."""
+        """Compute the rows of the spans on a worker."""
         return self.call(simulate, columns, spans, seconds)
 
     @contextmanager
@@ -225,12 +225,6 @@ class Pool:
         finally:
             with warnings.catch_warnings(action="ignore"):  # of jobs that are dropped
                 answers.close()
-
-
-def simulate(
-    design: Design, columns: Mapping[str, str], spans: Sequence[Span], seconds: float = math.inf
-) -> tuple[Batch, list[Timing]]:
-    return Simulator(design.study, design.seed, columns)(spans, seconds)
 
 
 def progress_bar(shown: bool, total: float = 1) -> tqdm:

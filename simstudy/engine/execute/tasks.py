@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from simstudy.engine.design.design import Design
 from simstudy.engine.simulate import watch
-from simstudy.engine.simulate.replicates import Simulator
+from simstudy.engine.simulate.replicates import simulate
 from simstudy.engine.spans import Batch, Span, span_of_row
 from simstudy.engine.store.journal import Journal, Staged
 from simstudy.engine.store.schema import failures, lengths_of
@@ -53,10 +53,10 @@ def compute(
         journal: The command's journal, beside which this worker keeps its own. None if it is out of reach.
         crowding: How many workers share a core. Time is counted as if each had its own.
     """
-    simulate, report = Simulator(design.study, design.seed, columns), Report()
+    report = Report()
     deadline, left, position = time.monotonic() + task.seconds * crowding, task.spans, 0
     while left:
-        batch, timings = simulate(left, min(BATCH_SECONDS, task.seconds) * crowding)
+        batch, timings = simulate(design, columns, left, min(BATCH_SECONDS, task.seconds) * crowding)
         if journal:
             report.staged.extend(_own_journal(journal).append(batch))
         else:

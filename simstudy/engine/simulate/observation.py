@@ -15,7 +15,7 @@ import numpy as np
 from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.simulate import watch
-from simstudy.engine.simulate.replicates import Simulator
+from simstudy.engine.simulate.replicates import simulate
 from simstudy.engine.simulate.steps import Steps
 from simstudy.engine.simulate.streams import global_state
 from simstudy.engine.spans import Batch, Span
@@ -55,9 +55,8 @@ class Observed(NamedTuple):
 def observe(design: Design, columns: Mapping[str, str], spans: Sequence[Span], seconds: float) -> Observed:
     """Compute the spans in turn, until that has taken `seconds`. A span without arms is only drawn."""
     draws: Draws = {}
-    simulator = Simulator(design.study, design.seed, columns, partial(_ObservedSteps, draws))
     untimed_before = watch.current.untimed_seconds
-    batch, timings = simulator(spans, seconds)
+    batch, timings = simulate(design, columns, spans, seconds, partial(_ObservedSteps, draws))
     done = [span._replace(stop=timing.stop) for span, timing in zip(spans, timings, strict=False)]
     untimed = watch.current.untimed_seconds - untimed_before
     return Observed(done, batch, draws, sum(timing.seconds for timing in timings) - untimed)

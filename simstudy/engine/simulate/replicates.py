@@ -11,6 +11,7 @@ from itertools import chain
 from operator import mul, truediv
 from typing import Any, NamedTuple
 
+from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import EachReplicate, Study
 from simstudy.engine.execute import interrupts
 from simstudy.engine.simulate import watch
@@ -50,66 +51,70 @@ class _Budget:
         return self.room <= 0 or watch.current.met_culprit or time.perf_counter() > self.deadline
 
 
-@dataclass(frozen=True)
-class Simulator:
-    """Computes rows in this process. `columns` gives each result's type by name."""
+def simulate(
+    design: Design,
+    columns: Mapping[str, str],
+    spans: Sequence[Span],
+    seconds: float = math.inf,
+    make_steps: Callable[..., Steps] = Steps,
+) -> tuple[Batch, list[Timing]]:
+    """Compute the rows of the spans in this process, with a timing for each span that was begun.
 
-    study: Study
-    seed: int
-    columns: Mapping[str, str]
-    make_steps: Callable[..., Steps] = Steps
+    `columns` gives each result's type by name. Given `seconds`, stop after the block that uses up that time
+    or `BATCH_BYTES` of memory.
+    """
+    study = design.study
+    steps_for = partial(make_steps, study, design.seed)
+    seeding = GlobalSeeding(active=not study.built_in, needed=_DRAWS_GLOBALLY in study.memo)
+    tried_arms = study.memo.setdefault("arms tried with seeding", set())
+    with study_conditions(study) as caught:
+        if tried_arms.issuperset(spans[0].arms):
+            seeding.only_watch()
+        tried_arms.update(spans[0].arms)
+        computed = _compute(study, steps_for, spans, seconds, seeding, caught)
+        if seeding.missed_a_draw():
+            computed = _compute(study, steps_for, spans, seconds, GlobalSeeding(), caught)
+    if seeding.needed:
+        study.memo[_DRAWS_GLOBALLY] = True
+    done, outcomes, seconds_by_group, timings = computed
+    if study.ragged:
+        outcomes, columns = padded(outcomes, columns)
+        study.require_free_names(columns)
+    try:
+        table = tabulate(outcomes, columns, compared(study.measures), inferred=study.columns is None)
+    except FaultyRow as error:
+        reason, row = error.args
+        raise InputError(f"in {_place(row, done)}, {reason}") from None
+    return Batch(done, table, seconds=seconds_by_group), timings
 
-    def __call__(self, spans: Sequence[Span], seconds: float = math.inf) -> tuple[Batch, list[Timing]]:
-        """Return the rows of the spans, and a timing for each span that was begun.
 
-        Given `seconds`, stop after the block that uses up that time or `BATCH_BYTES` of memory.
-        """
-        study = self.study
-        seeding = GlobalSeeding(active=not study.built_in, needed=_DRAWS_GLOBALLY in study.memo)
-        tried_arms = study.memo.setdefault("arms tried with seeding", set())
-        with study_conditions(study) as caught:
-            if tried_arms.issuperset(spans[0].arms):
-                seeding.only_watch()
-            tried_arms.update(spans[0].arms)
-            computed = self._compute(spans, seconds, seeding, caught)
-            if seeding.missed_a_draw():
-                computed = self._compute(spans, seconds, GlobalSeeding(), caught)
-        if seeding.needed:
-            study.memo[_DRAWS_GLOBALLY] = True
-        done, outcomes, seconds_by_group, timings = computed
-        columns = self.columns
-        if study.ragged:
-            outcomes, columns = padded(outcomes, columns)
-            study.require_free_names(columns)
-        try:
-            table = tabulate(outcomes, columns, compared(study.measures), inferred=study.columns is None)
-        except FaultyRow as error:
-            reason, row = error.args
-            raise InputError(f"in {_place(row, done)}, {reason}") from None
-        return Batch(done, table, seconds=seconds_by_group), timings
-
-    def _compute(
-        self, spans: Sequence[Span], seconds: float, seeding: GlobalSeeding, caught: list[Any]
-    ) -> tuple[list[Span], list[Outcome], dict[Group, Seconds], list[Timing]]:
-        room = BATCH_BYTES if self.study.vectorised else BATCH_BYTES / 4  # Python values swell in `tabulate`
-        budget = _Budget(time.perf_counter() + seconds, room)
-        done, outcomes, timings = [], [], []
-        times: dict[Group, tuple[list[float], list[int]]] = defaultdict(lambda: ([], []))
-        for span in spans:
-            began = time.perf_counter()
-            steps = self.make_steps(self.study, self.seed, span.cell, span.arms, seeding)
-            by_arm, stop = _run_blocks(steps, span, budget, seeding, caught)
-            parts = span._replace(stop=stop).by_arm()
-            for part, own, step in zip(parts, by_arm, steps.each_arm, strict=True):
-                done.append(part)
-                outcomes += own
-                if step.seconds and not steps.together:  # or no arm has a time of its own
-                    times[part.group][0].extend(step.seconds)
-                    times[part.group][1].extend(steps.sizes)
-            timings.append(Timing(stop, time.perf_counter() - began))
-            if budget.spent():
-                break
-        return done, outcomes, {group: _summed(*calls) for group, calls in times.items()}, timings
+def _compute(
+    study: Study,
+    steps_for: Callable[..., Steps],
+    spans: Sequence[Span],
+    seconds: float,
+    seeding: GlobalSeeding,
+    caught: list[Any],
+) -> tuple[list[Span], list[Outcome], dict[Group, Seconds], list[Timing]]:
+    room = BATCH_BYTES if study.vectorised else BATCH_BYTES / 4  # Python values swell in `tabulate`
+    budget = _Budget(time.perf_counter() + seconds, room)
+    done, outcomes, timings = [], [], []
+    times: dict[Group, tuple[list[float], list[int]]] = defaultdict(lambda: ([], []))
+    for span in spans:
+        began = time.perf_counter()
+        steps = steps_for(span.cell, span.arms, seeding)
+        by_arm, stop = _run_blocks(steps, span, budget, seeding, caught)
+        parts = span._replace(stop=stop).by_arm()
+        for part, own, step in zip(parts, by_arm, steps.each_arm, strict=True):
+            done.append(part)
+            outcomes += own
+            if step.seconds and not steps.together:  # or no arm has a time of its own
+                times[part.group][0].extend(step.seconds)
+                times[part.group][1].extend(steps.sizes)
+        timings.append(Timing(stop, time.perf_counter() - began))
+        if budget.spent():
+            break
+    return done, outcomes, {group: _summed(*calls) for group, calls in times.items()}, timings
 
 
 def _run_blocks(
