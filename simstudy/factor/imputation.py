@@ -20,6 +20,7 @@ def completed(
 ) -> tuple[Scatter, list[str]]:
     """The scatter of rows (N, n) that may have NaN for missing, and notes on how any gaps were filled."""
     scatter = Scatter.of_rows(values, weights)
+    assert scatter.means is not None
     if not np.isnan(scatter.means).any():
         return scatter, []
     gaps, (n_obs, n) = np.isnan(values), values.shape

@@ -1,7 +1,8 @@
 """Structural equation models in lavaan's syntax (docs/sem.md).
 
 - `reading` turns the syntax into a `model`, with lavaan's `defaults`. `confirmatory` is its special case.
-- `estimation` finds a minimum, from `starts`, by `newton` with `derivatives`. `solution` runs it on any data.
+- `estimation` finds a minimum, from `starts` and other `scales`, by `newton` with a `layout`'s `derivatives`.
+  `solution` runs it on any kind of data.
 - `fitting` has `fit`. Its `result` holds the table of `parameters`, and prints its `text`.
 - `population` and `batch` serve the study `sem`.
 """

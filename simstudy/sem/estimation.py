@@ -66,27 +66,25 @@ def estimate(
         task = with_bounds(task, model, floor * covariances.diagonal(0, 1, 2))
     matrices, centres = augmented(model, covariances[None], None if means is None else means[None])
 
-    def descend(task: Task, start: np.ndarray) -> Minima:
-        return minima(task, matrices, centres, start[None], compiled=compiled)
-
-    def descend_unmarked(start: np.ndarray) -> Minima:
-        """Go round by the model with its markers free, in which a marker's loading can change its sign."""
+    def descend(start: np.ndarray) -> Minima:
+        """A marker's loading cannot pass through zero, so a descent that fails goes round with it freed."""
+        found = minima(task, matrices, centres, start[None], compiled=compiled)
+        if found.converged[0] or starts == 1 or not len(without_markers(model)[1]):
+            return found
         unmarked, markers = without_markers(model)
-        if len(markers):
-            free = descend(task._replace(layout=layout_of(unmarked)), np.append(start, model.offset[markers]))
-            start = marked(model, markers, unmarked.values(free.parameters[0]))
-        return descend(task, start)
+        freed, start = task._replace(layout=layout_of(unmarked)), np.append(start, model.offset[markers])
+        detour = minima(freed, matrices, centres, start[None], compiled=compiled).parameters[0]
+        start = marked(model, markers, unmarked.values(detour))
+        again = minima(task, matrices, centres, start[None], compiled=compiled)
+        return again if _improves(again, found) else found
 
     candidates = starting_values(model, covariances, means, seed)
-    first = next(candidates) if start is None else start
-    best, tried = descend(task, first), 1
-    if not best.converged[0] and starts != 1 and _improves(found := descend_unmarked(first), best):
-        best = found
+    best, tried = descend(next(candidates) if start is None else start), 1
     is_enough = not starts and is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices)
     wanted = 1 if is_enough else starts or ROUGH_STARTS
     others = randomly_reflected(model, candidates, seed)
     while tried < min(wanted, starts or max(3, WORK // (model.n_parameters + 1) ** 3)):
-        found, tried = descend_unmarked(next(others)), tried + 1
+        found, tried = descend(next(others)), tried + 1
         if not starts and _are_rivals(found, best):
             wanted = RIVAL_STARTS
         if _improves(found, best):

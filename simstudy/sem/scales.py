@@ -31,10 +31,11 @@ def marked(model: Model, markers: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def randomly_reflected(model: Model, starts: Iterator[np.ndarray], seed: int) -> Iterator[np.ndarray]:
-    """The starts with some factors reflected, since under equalities each choice may have its own minimum."""
-    rng, signs = np.random.default_rng(seed), np.ones((model.n_groups, len(model.nodes)))
+    """The starts with some unmarked factors reflected. Under equalities, each choice may have its minimum."""
+    rng, markers = np.random.default_rng(seed), without_markers(model)[1]
     for start in starts:
-        signs[:, len(model.variables) :] = rng.choice([-1, 1], len(model.factors))
+        signs = np.tile(rng.choice([-1.0, 1.0], len(model.nodes)), (model.n_groups, 1))
+        signs[:, : len(model.variables)] = signs[:, model.column[markers]] = 1
         yield model.rescaled(model.values(start), signs)[model.leaders]
 
 

@@ -30,7 +30,7 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """
     total = np.zeros((len(left), right.shape[1]), np.uint64)
     left, right = left.astype(np.uint32, order="C"), right.astype(np.uint32, order="C")
-    _add_product(total, left, right, compiled=_repays_compiling(len(left) + np.count_nonzero(left)))
+    _add_product(total, left, right, compiled=_repays_compiling(len(left) + int(np.count_nonzero(left))))
     return total.view(np.int64)
 
 
