@@ -1,6 +1,10 @@
-"""The main job through `simstudy run`, with Parquet and the summary written, beside careful NumPy."""
+"""The main job through `simstudy run`, with Parquet and the summary written, beside careful NumPy.
+
+Name tables to print only those: `python -m benchmarks.bench_identifiability main_job`.
+"""
 
 import io
+import sys
 import tempfile
 import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -211,9 +215,7 @@ def commands() -> None:
 
 
 if __name__ == "__main__":
-    main_job()
-    every_method()
-    cost_of_fill()
-    level_of_focused()
-    scaling()
-    commands()
+    tables = main_job, every_method, cost_of_fill, level_of_focused, scaling, commands
+    by_name = {each.__name__: each for each in tables}
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

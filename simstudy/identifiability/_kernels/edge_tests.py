@@ -182,9 +182,8 @@ def _walk(
                 other = edges[e, 1]
                 if not passing & screen[word, other, slot]:
                     continue
-                # det M alone is far quicker to find than M. It would seldom clear an edge that the first
-                # pack kept.
-                if least_minor and not answers[1, 0, e, 0]:
+                often_kept = (answers[1, 0, e, 0] != 0) & (answers[1, 0, e, 1] != 0)  # in the first two packs
+                if least_minor and not often_kept:  # det M alone is far quicker to find than M
                     for i in range(k):
                         for j in range(k):
                             cross[i, j] = half[members[other, i], j]
