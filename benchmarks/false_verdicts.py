@@ -5,7 +5,7 @@ Usage: python -m benchmarks.false_verdicts [SAMPLES] [WORD ...]
 Each kind of data follows its model exactly, as it is or in its latent variables. False certificates are
 counted on four models that are not identified, and the table pools them and gives the worst. Power, and the
 rejections of a true model, are counted on three identified ones with a third as many samples. The words
-choose kinds of data by name. Each of the SAMPLES takes about 15 CPU seconds for all kinds; the default is 3.
+choose kinds of data by name. Each of the SAMPLES takes about 12 CPU seconds for all kinds; the default is 3.
 """
 
 import sys

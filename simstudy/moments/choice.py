@@ -39,6 +39,7 @@ def choose(
             each correlation from the rows that have both values, and `listwise` from the complete rows.
         latent: `normal` takes the variables behind ordinal answers as normal. `auto` allows for the
             respondents' scale if the data show that it varies, and `scaled`, which `check` uses, always does.
+            Both leave out straight-liners, so the moments may have fewer rows than the sample.
 
     >>> from simstudy.data import sample
     >>> answers = np.random.default_rng(0).integers(1, 6, (100, 4))

@@ -31,10 +31,11 @@ _UNASKED_BIAS = 0.5  # of a correlation, for each share of the rows that is unas
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """A sample's means, covariances and correlations. The correlations' covariance matrix is ψψ', for the
-    `influence` ψ. Standard errors add the `doubt` to that, and the test of fit what is `lacking`.
+    """A sample's means, covariances and correlations.
 
-    Estimates are made on first use, and raise `InputError` if the data do not allow them.
+    Estimates are made on first use, and raise `InputError` if the data do not allow them. The correlations'
+    covariance matrix is ψψ', for the `influence` ψ. Standard errors add the `doubt` to that, and the test of
+    fit what is `lacking`.
 
     Attributes:
         values: The rows (N, n), with NaN for missing. None if a matrix was given.
@@ -280,15 +281,11 @@ class Moments:
     def condensed_influence(self) -> np.ndarray | None:
         """At most as many columns as there are pairs, with the same ψψ' as the rows.
 
-        The test, the errors and the indices depend only on ψψ', so they share these. None if
-        they would save no work.
+        The test, the errors and the indices depend only on ψψ', so they share these. None if they would
+        save no work.
         """
         pairs = math.comb(len(self.names), 2)
-        if (
-            self.clusters is not None
-            or self.n_obs < 2 * pairs
-            or self.n_obs * pairs**2 / 2 > _CONDENSING_WORK
-        ):
+        if self.clusters is not None or not 2 * pairs <= self.n_obs <= 2 * _CONDENSING_WORK / pairs**2:
             return None
         blocks = self.units.blocks(VALUES_AT_ONCE // pairs)
         factor, order, rank, _ = dpstrf(sum(psi @ psi.T for psi in map(self.influence, blocks)))

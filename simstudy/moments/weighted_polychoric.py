@@ -26,6 +26,7 @@ _GAMMA_SPREAD = 0.1  # the doubt about γ before seeing data. Binary items never
 _GAMMA_DOUBT = 0.25  # the relative error of γ that remains if the scale does not follow a t law
 _DISAGREEMENT = 0.25  # the share of γ's variance between pairs that counts as doubt about it
 _MISFIT_LEVEL = 0.1  # misfit counts only beyond this upper point of χ²
+_LEAST_TREND = 0.1  # a smaller spread of ρ² leaves less room for a trend of γ with it
 _SHOWN = 2.0  # the data show that the scale varies if γ is this many standard errors above 0
 
 
@@ -69,13 +70,18 @@ class WeightedPolychoric(PairEstimates):
     def possible_bias(self, *, scale_removed: bool) -> np.ndarray:
         """(pairs,), as large a bias as the two-way tables leave possible, if the variables are not normal.
 
-        It is the drift times the error that γ may have, with the tables' misfit counted as such an error.
-        Unless the correlations in question have the `scale_removed`, all of γ is an error.
+        It is the drift times the error of each pair's own γ. That has three parts: the error of the common γ,
+        which is all of it unless the correlations in question have the `scale_removed`; a trend of the pairs'
+        γ with ρ², as the factors' kurtosis gives; and the tables' other misfit, counted as such an error.
         """
-        error = 2 * np.sqrt(self._gamma_variance) + (0 if scale_removed else abs(self.gamma or 0))
-        excess = max(self._found.chi_square.sum() - self._table_df + np.sqrt(2 * self._table_df), 0)
-        information = self._found.gamma_information.sum() + _GAMMA_SPREAD**-2
-        return self._found.drift * np.sqrt(error**2 + excess / information)
+        found, gamma = self._found, abs(self.gamma or 0)
+        common = 2 * np.sqrt(self._gamma_variance) + (_GAMMA_DOUBT if scale_removed else 1) * gamma
+        trend = (found.rho**2 - np.mean(found.rho**2)) / max(np.std(found.rho**2), _LEAST_TREND)
+        information = found.gamma_information @ trend**2 + _GAMMA_SPREAD**-2
+        slope = abs(found.gamma_score @ trend) / information + information**-0.5
+        excess = max(found.chi_square.sum() - self._table_df + np.sqrt(2 * self._table_df), 0)
+        other = excess / (found.gamma_information.sum() + _GAMMA_SPREAD**-2)
+        return found.drift * np.sqrt(common**2 + (slope * trend) ** 2 + other)
 
     def _allow_for_scale(self, gamma: float, precision: float) -> None:
         """Set γ, each row's influence on it, and the doubt. `precision` is that of its penalty."""

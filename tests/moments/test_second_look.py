@@ -7,6 +7,7 @@ import pytest
 from benchmarks import laws
 from simstudy import data, factor, moments, sem
 from simstudy.factor.populations import simple
+from simstudy.identifiability import check
 from simstudy.moments.leverage import dominant_rows
 from simstudy.moments.units import Units
 
@@ -102,3 +103,11 @@ def test_many_small_groups_do_not_reject_a_true_model():
     frame = pd.DataFrame(rows, columns=[f"x{i + 1}" for i in range(10)])
     fit = sem.fit(frame.assign(site=np.arange(800) // 50), MODEL, group="site", starts=1, compiled=True)
     assert fit.statistic.p_value < 0.1 < fit.p_value and "small sample" in fit.fit_test.description
+
+
+@pytest.mark.parametrize("design", [{}, {"weights": "extra"}, {"cluster": "extra"}])
+def test_check_leaves_out_straight_liners_too(design):
+    frame = pd.DataFrame(draw(laws.careless(laws.items(), 0.05, straight=True), ONE, 2000)).add_prefix("v")
+    result = check(frame.assign(extra=1 + np.arange(2000) % 50) if design else frame, 1, **design)
+    assert result.certified and not result.misfit and result.n_obs < 1950
+    assert "same answer to every item" in " ".join(str(result).split())

@@ -161,7 +161,7 @@ class Assessment:
 
     @cached_property
     def _excesses(self) -> tuple[float, float]:
-        """Those of the model and of the baseline model.
+        """How far the statistics of the model and of the baseline model exceed their means.
 
         ML and GLS use the uncorrected statistics. With robust errors, their means under a true model come
         from the scaled test (Brosseau-Liard and Savalei 2014). Least squares uses the χ² of its own test.

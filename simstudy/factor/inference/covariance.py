@@ -11,7 +11,10 @@ from simstudy.factor.inference.observed_information import observed_information
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """L M L', where LL' inverts the information. `root` is L (q, rank), and `middle` is M, or a scalar."""
+    """The covariance matrix of the estimates, as L M L'.
+
+    `root` is L (q, rank), where LL' inverts the information. `middle` is M, or a scalar.
+    """
 
     root: np.ndarray
     middle: np.ndarray | float

@@ -69,9 +69,9 @@ def with_constant(covariance: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """Each group's inner product, weighted by its share of the rows, and L (q, rank).
+    """How misfit is measured: each group's inner product, weighted by its share of the rows.
 
-    LL' inverts the information that these inner products give to the parameters.
+    `root` is L (q, rank), where LL' inverts the information that these inner products give the parameters.
     """
 
     products: Sequence[InnerProduct]
@@ -193,7 +193,7 @@ class Fitted:
 
     @cached_property
     def metric(self) -> Metric:
-        """The estimator's own."""
+        """How the estimator itself measures misfit."""
         return self.metric_of(self.inner_products())
 
     def residual_metric(self, covariances: Sequence[np.ndarray] | None = None) -> Metric:

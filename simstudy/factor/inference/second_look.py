@@ -105,8 +105,8 @@ def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
 
     of_scale = test.slope * products[-1, 0] ** 2 / max(products[0, 0], LEAST_NEW * lengths[0] ** 2)
     excess = along - np.count_nonzero(new)
-    taken = min(excess + HIGHER_ORDERS * max(excess - of_scale, 0), most)
-    return _less(test, taken, df, "non-normal variables behind the answers")
+    higher = min(HIGHER_ORDERS * (excess - of_scale), test.chi_square - excess - df)
+    return _less(test, min(excess + max(higher, 0), most), df, "non-normal variables behind the answers")
 
 
 def _less(test: Statistic, taken: float, df: int, cause: str) -> Statistic:
