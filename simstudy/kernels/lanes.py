@@ -206,7 +206,7 @@ def _load(builder: Any, matrix: Any, index: Any, *, context: Any, kinds: Any) ->
 @_define(operator.setitem, types.none, MATRIX, types.BaseTuple, LANES)
 def _store(builder: Any, matrix: Any, index: Any, value: Any, *, context: Any, kinds: Any) -> Any:
     address = _address(builder, matrix, cgutils.unpack_tuple(builder, index), context, kinds[1])
-    builder.store(value, builder.bitcast(address, _VECTOR.as_pointer()), align=8)
+    builder.store(value, address, align=8)
     return context.get_dummy_value()
 
 
@@ -218,5 +218,5 @@ def _load_lane(builder: Any, matrix: Any, *indices: Any, context: Any, kinds: An
 @_define(set_lane, types.none, MATRIX, *[types.Integer] * 3, types.float64)
 def _store_lane(builder: Any, matrix: Any, *rest: Any, context: Any, kinds: Any) -> Any:
     address = _address(builder, matrix, rest[:3], context, kinds[1:4])
-    builder.store(rest[3], builder.bitcast(address, rest[3].type.as_pointer()))
+    builder.store(rest[3], address)
     return context.get_dummy_value()

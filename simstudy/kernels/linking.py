@@ -20,7 +20,8 @@ from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
-_LONGEST_INLINED = 150  # instructions. Inlining a longer helper gains nothing, and doubles LLVM's time
+# Inlining a helper with more instructions gains nothing, and doubles LLVM's time. Moving fields is free.
+_LONGEST_INLINED = 150
 
 
 class _Library(JITCodeLibrary):
@@ -40,7 +41,9 @@ class _Library(JITCodeLibrary):
         Otherwise vectors saved there straddle lines or pages, and a kernel's speed varies by half between
         processes, with the address at which their stacks happen to begin.
         """
-        attributes, length = function.attributes, sum(len(block.instructions) for block in function.blocks)
+        instructions = (each for block in function.blocks for each in block.instructions)
+        length = sum(each.opname not in ("insertvalue", "extractvalue") for each in instructions)
+        attributes = function.attributes
         attributes.alignstack = 64
         set.add(attributes, '"stackrealign"')  # llvmlite's own `add` does not know it
         if length > _LONGEST_INLINED and "alwaysinline" not in attributes:

@@ -27,36 +27,6 @@ def signature_for(typing: Any, function: Any, arguments: tuple[Any, ...]) -> Any
     return typing.resolve_function_type(function, arguments, {})
 
 
-class _Builder(llvm.IRBuilder):
-    def extract_value(self, aggregate: Any, index: Any, name: str = "") -> Any:
-        """Take a field from where it was put in, if that is known, and so emit nothing."""
-        path = index if isinstance(index, list | tuple) else [index]
-        while path and isinstance(aggregate, llvm.InsertValue) and len(aggregate.indices) == 1:
-            if aggregate.indices[0] == path[0]:
-                aggregate, path = aggregate.value, path[1:]
-            else:
-                aggregate = aggregate.aggregate
-        return super().extract_value(aggregate, path, name) if path else aggregate
-
-
-def _drop_unused_fields(function: llvm.Function) -> None:
-    """Remove the instructions that pack or unpack a field which nothing uses."""
-    moves = llvm.InsertValue, llvm.ExtractValue
-    waiting = [
-        each for block in function.blocks for each in block.instructions if not isinstance(each, moves)
-    ]
-    used = set(map(id, waiting))
-    while waiting:
-        user = waiting.pop()
-        inputs = [value for value, _ in user.incomings] if isinstance(user, llvm.PhiInstr) else user.operands
-        for value in inputs:
-            if isinstance(value, moves) and id(value) not in used:
-                used.add(id(value))
-                waiting.append(value)
-    for block in function.blocks:
-        block.instructions = [each for each in block.instructions if id(each) in used]
-
-
 class DirectLower(Lower):
     """numba's lowering, for code in single-assignment form that counts no references."""
 
@@ -66,14 +36,6 @@ class DirectLower(Lower):
         times = Counter(each.target.name for each in assignments)
         self._singly_assigned_vars = {name for name in times if times[name] == 1}
         self._blk_local_varmap: dict[str, Any] = {}
-
-    def setup_function(self, description: Any) -> None:
-        super().setup_function(description)
-        self.builder = _Builder(self.entry_block)
-
-    def lower_normal_function(self, description: Any) -> None:
-        super().lower_normal_function(description)
-        _drop_unused_fields(self.function)
 
     def lower_expr(self, result: Any, expression: Any) -> Any:
         """The steps of a loop over a range, and an array's shape."""
@@ -99,8 +61,6 @@ class DirectLower(Lower):
         builder, number = self.builder, self.builder.load(counter)
         builder.store(builder.add(number, step, flags=["nsw"]), counter)
         below = builder.icmp_signed("<", number, stop)
-        if isinstance(step, llvm.Constant) and step.constant > 0:
-            return number, below
         rising = builder.icmp_signed(">", step, step.type(0))
         return number, builder.select(rising, below, builder.icmp_signed(">", number, stop))
 
