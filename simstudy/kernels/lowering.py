@@ -6,9 +6,8 @@ are most of a kernel, read their fields directly. All else is left to numba. The
 that nothing checks a range for a step of zero.
 """
 
-import operator
 from collections import Counter
-from functools import cache, reduce
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,12 +18,6 @@ from numba.core.lowering import Lower
 from numba.np.arrayobj import basic_indexing, load_item, store_item
 
 _ARRAY_FIELDS = ("meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides")
-
-
-@cache
-def signature_for(typing: Any, function: Any, arguments: tuple[Any, ...]) -> Any:
-    """The form of a built-in function or operator that suits these types. numba tries each form in turn."""
-    return typing.resolve_function_type(function, arguments, {})
 
 
 class DirectLower(Lower):
@@ -78,8 +71,7 @@ class DirectLower(Lower):
 
     def lower_getitem(self, result: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
         if not self._is_basic(array, index):
-            found = self._operate(operator.getitem, signature, array, index)
-            return self.context.cast(self.builder, found, signature.return_type, result)
+            return super().lower_getitem(result, expression, array, index, signature)
         builder, kind = self.builder, signature.return_type
         whole, (data, shape, strides) = self._index(array, index)
         if shape:
@@ -96,21 +88,7 @@ class DirectLower(Lower):
             _, (data, shape, _) = self._index(array, index)
             if not shape:
                 return store_item(self.context, self.builder, kind, self._cast_var(value, kind.dtype), data)
-        return self._operate(operator.setitem, signature, array, index, value)
-
-    def lower_binop(self, result: Any, expression: Any, operation: Any) -> Any:
-        if operation is operator.pow:  # numba has quicker code for a constant power
-            return super().lower_binop(result, expression, operation)
-        signature = self.fndesc.calltypes[expression]
-        found = self._operate(operation, signature, expression.lhs, expression.rhs)
-        return self.context.cast(self.builder, found, signature.return_type, result)
-
-    def _operate(self, operation: Any, signature: Any, *variables: Any) -> Any:
-        """Apply an operator in numba's way, but without searching again for its form."""
-        typing = self.context.typing_context
-        function = typing._lookup_global(operation)
-        emit = self.context.get_function(function, signature_for(typing, function, signature.args))
-        return emit(self.builder, [*map(self._cast_var, variables, signature.args)])
+        return super().lower_setitem(array, index, value, signature)
 
     def _is_basic(self, array: Any, index: Any) -> bool:
         """Whether an array is indexed by whole numbers and slices alone."""

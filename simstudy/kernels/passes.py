@@ -5,6 +5,7 @@ lifetimes, which numba would work out again after each of its passes.
 """
 
 import operator
+from functools import cache
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -16,7 +17,13 @@ from numba.core.ir_utils import build_definitions, rename_labels
 from numba.core.rewrites import rewrite_registry
 from numba.core.ssa import reconstruct_ssa
 
-from simstudy.kernels.lowering import DirectLower, signature_for
+from simstudy.kernels.lowering import DirectLower
+
+
+@cache
+def _signature(typing: Any, function: Any, arguments: tuple[Any, ...]) -> Any:
+    """The form of a built-in function or operator that suits these types. numba tries each form in turn."""
+    return typing.resolve_function_type(function, arguments, {})
 
 
 class _RememberedTypes:
@@ -32,7 +39,7 @@ class _RememberedTypes:
         if isinstance(function, BuiltinFunctionType):
             function = self._context._lookup_global(function)
         if isinstance(function, types.Function | str) and not keywords:
-            return signature_for(self._context, function, tuple(arguments))
+            return _signature(self._context, function, tuple(arguments))
         return self._context.resolve_function_type(function, arguments, keywords)
 
     def resolve_setitem(self, *arguments: Any) -> Any:
