@@ -79,10 +79,14 @@ class _KernelLibrary(_Library):
     transforms_loops = True
 
     def _optimize_final_module(self) -> None:
-        """Make the helpers private to this kernel. Their names start with _Z, unlike numba's C routines."""
+        """Make the helpers private to this kernel. Their names start with _Z, unlike numba's C routines.
+
+        `internal` would leave their names in the machine code, where LLVM's loader offers them to any
+        function that is compiled later, though the optimiser may have changed their arguments.
+        """
         for function in self.get_defined_functions():
             if function.linkage == llvm.Linkage.linkonce_odr and function.name.startswith("_Z"):
-                function.linkage = llvm.Linkage.internal
+                function.linkage = llvm.Linkage.private
         tuning = llvm.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_unrolling = tuning.loop_vectorization = self.transforms_loops
         tuning.slp_vectorization = False

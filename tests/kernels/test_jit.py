@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from simstudy.kernels import jit, linalg
+from simstudy.kernels import jit, lanes, linalg
 from simstudy.kernels.fingerprint import fingerprint
+from simstudy.kernels.lanes import view
 
 SOURCE = """
 import numpy as np
@@ -83,7 +84,7 @@ def test_a_kernel_calls_its_own_copy_of_each_helper_which_is_compiled_once_for_a
     compiled = jit._variant(two_dots, {}, "key", (numba.float64[::1],))
     assert compiled.entry_point(np.arange(4.0)) == 1 + 14
     library = compiled.library
-    shared = [each.name for each in library.get_defined_functions() if each.linkage.name != "internal"]
+    shared = [each.name for each in library.get_defined_functions() if each.linkage.name != "private"]
     assert all("two_dots" in name for name in shared if name.startswith("_Z"))
     [helper] = own_dot.overloads.values()
     assert not library.get_pointer_to_function(helper.fndesc.mangled_name)
@@ -94,6 +95,24 @@ own_dot = jit.summing(linalg.dot.py_func)
 
 def two_dots(values):
     return own_dot(values, values, 2) + own_dot(values, values, 4)
+
+
+def test_other_numba_code_never_calls_a_kernel_s_copy_of_a_helper(monkeypatch):
+    """LLVM may drop arguments from that copy, so a call from elsewhere would crash or compute nonsense."""
+    monkeypatch.setattr(jit, "_cache_folder", lambda: None)
+    matrix = np.diag([4.0, 16, 64])
+    first, second = lanes.pack(matrix[None])[0], lanes.pack(matrix[None])[0]
+    jit.leaf_kernel(factorise_two_columns)(first)
+    numba.njit(lambda pack: own_factorise(view(pack), 3, 3))(second)
+    assert np.diag(first[..., 0]).tolist() == [1 / 2, 1 / 4, 64]
+    assert np.diag(second[..., 0]).tolist() == [1 / 2, 1 / 4, 1 / 8]
+
+
+own_factorise = jit.leaf(linalg.factorise.py_func)
+
+
+def factorise_two_columns(pack):
+    own_factorise(view(pack), 2, 2)
 
 
 def test_a_process_waits_for_the_one_that_compiles_but_not_for_ever(tmp_path, monkeypatch):
