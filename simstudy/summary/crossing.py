@@ -20,6 +20,8 @@ _LINEAR = 12  # within which the measure is taken for a line
 _DECISIVE = 2.9  # at which a trial is likely to be decided
 _WORTH_A_TRIAL = 1.3  # the least by which another trial should move an end of the interval
 
+_CLEAR_RISE = 3  # standard errors. A line with a less certain slope may cross the target anywhere
+
 
 class Trial(NamedTuple):
     """The measure at one point.
@@ -145,7 +147,7 @@ def crossing(trials: Mapping[int, Trial]) -> Crossing:
 
 
 def _line(trials: Mapping[int, Trial]) -> Line | None:
-    """The weighted line through the trials near the target, or None if they show no noise or no rise."""
+    """The weighted line through the trials near the target, or None if they show no noise or clear rise."""
     below, close, above = _bracket(trials)
     known = {point: trial for point, trial in trials.items() if trial.varies}
     least_error = min((known[point].error for point in (below, *close, above) if point in known), default=0)
@@ -158,7 +160,7 @@ def _line(trials: Mapping[int, Trial]) -> Line | None:
         return None
     _, excess, error, _ = np.array([known[point] for point in near]).T
     (slope, intercept), covariance = np.polyfit(np.sqrt(near), excess, 1, w=1 / error, cov="unscaled")
-    if slope <= 0:
+    if slope <= _CLEAR_RISE * math.sqrt(covariance[0, 0]):
         return None
     at_crossing = np.array([-intercept / slope, 1])
     return Line(slope, intercept, least_error, math.sqrt(at_crossing @ covariance @ at_crossing))

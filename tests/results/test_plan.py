@@ -40,6 +40,13 @@ def test_the_interval_covers_and_the_estimate_is_close(shift):
     assert widths.min() >= np.median(widths) / 4
 
 
+def test_a_line_through_neighbouring_trials_alone_does_not_give_the_estimate():
+    found = {64: (189, 250), 128: (50, 50), 32: (18, 50), 60: (194, 250), 56: (186, 250)}
+    trials = {n: rate_trial(*counts, 0.8, last=counts[1] == 250) for n, counts in found.items()}
+    assert 56 < crossing(trials).point < 75
+    assert next_point(trials, 10_000)
+
+
 @pytest.mark.parametrize("jump", [1, 2, 64, 65, 777, 10_000])
 def test_a_jump_is_found_exactly(jump):
     assert searched(lambda n: float(n >= jump), np.random.default_rng(0)) == (jump, jump, jump)
