@@ -1,5 +1,6 @@
 """Loading a user's study from a file or an object, with its version."""
 
+import atexit
 import inspect
 import sys
 import warnings
@@ -135,6 +136,10 @@ def _rebuilt(sources: Sources, expected: tuple[tuple[str, str], ...]) -> Portabl
             "from a set, and look up inside a function whatever differs between processes or machines."
         )
     return portable(loaded.study, recipe=lambda: (_rebuilt, (sources, expected)))
+
+
+# Or the study would outlive Python's builtins, without which a file such as gzip's cannot be closed.
+atexit.register(_rebuilt.cache_clear)
 
 
 def from_object(source: Any) -> Portable:

@@ -1,5 +1,6 @@
 """How workers start and end, and commands that share a folder."""
 
+import gzip
 import os
 import signal
 import subprocess
@@ -68,8 +69,11 @@ def test_a_worker_has_our_surroundings_one_thread_and_none_of_our_state(fork_ser
 def test_a_study_that_used_threads_and_files_as_it_loaded_works_and_loses_no_writes(monkeypatch):
     """The command has loaded it too, and its temporary folder is too long for the name of a socket."""
     Path("toy.py").write_text("""
+import gzip, tempfile
 from concurrent.futures import ThreadPoolExecutor
-POOL, LOG = ThreadPoolExecutor(2), open("log.txt", "a")
+POOL, LOG = ThreadPoolExecutor(2), gzip.open(tempfile.mktemp(".gz", dir="."), "wt")
+LOG.write("loaded\\n")
+SCRATCH = tempfile.NamedTemporaryFile()
 TRUE = sum(POOL.map(abs, range(10)))
 def generate(rng): return rng.normal()
 def analyse(x):
@@ -81,7 +85,9 @@ def analyse(x):
     process = start("run", "toy.py", "out=out", "replicates=300", "workers=2", "report=false")
     printed, _ = process.communicate(timeout=120)
     assert process.returncode == 0, printed
-    assert {*map(float, Path("log.txt").read_text().split())} == {*simstudy.load("out")["x"]}
+    logs = [gzip.decompress(path.read_bytes()).split() for path in Path().glob("*.gz")]
+    assert [log[:1] for log in logs] == [[b"loaded"]] * len(logs)
+    assert {float(x) for log in logs for x in log[1:]} == {*simstudy.load("out")["x"]}
     assert not list(long.iterdir())
 
 

@@ -289,3 +289,12 @@ def test_a_missing_package_is_named_with_its_remedy(tmp_path):
     (tmp_path / "needs.R").write_text("library(absent.package)\nf <- function() 1")
     with pytest.raises(ImportError, match=r'install\.packages\("absent.package"\)'):
         simstudy.r_method(tmp_path / "needs.R", "f")()
+
+
+def test_r_ends_as_a_program_does_when_its_worker_ends(tmp_path):
+    ending = f'function(e) {{ Sys.sleep(0.3); file.create("{tmp_path.as_posix()}/ended") }}'
+    (tmp_path / "slow.R").write_text(f"reg.finalizer(globalenv(), {ending}, TRUE)\nf <- function(x) x")
+    same = simstudy.r_method(tmp_path / "slow.R", "f")
+    study = SimpleNamespace(generate=lambda rng: rng.normal(), analyse=lambda x: {"x": same(x)})
+    simstudy.run(study, replicates=2, out=tmp_path / "out", workers=1, report=False, progress=False)
+    assert (tmp_path / "ended").exists()

@@ -62,7 +62,8 @@ class Pool:
 
     def __enter__(self) -> Self:
         self._limits = threadpool_limits(1)  # as in workers, since a threaded BLAS would round differently
-        gc.freeze()  # spares each collection a scan of all that was imported
+        if not on_command_line.get():  # the command froze its libraries before it loaded the study
+            gc.freeze()  # spares each collection a scan of all that was imported
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -1,5 +1,6 @@
 """One lasting R process for each script, which runs `server.R` and answers requests."""
 
+import atexit
 import os
 import re
 import signal
@@ -86,6 +87,15 @@ def _running(script: Script) -> "_Process":
         with watch.untimed():
             process = _processes[key] = _Process(script)
     return process
+
+
+@atexit.register
+def _end_all() -> None:
+    """Let R close its files and remove its temporary folder. A worker's children are killed once it exits."""
+    if not _CALLING.locked():
+        for (owner, _), process in _processes.items():
+            if owner == os.getpid():
+                process.end()
 
 
 class _Process:
