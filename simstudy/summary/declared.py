@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from simstudy.engine.design.axes import Axis, Level, python_name
@@ -9,7 +10,7 @@ from simstudy.engine.design.study import Study
 from simstudy.engine.store.columns import declared_types, per_parameter
 from simstudy.errors import InputError, Problems, unknown
 from simstudy.summary import measures
-from simstudy.summary.measure import TARGETS, Measure
+from simstudy.summary.measure import TARGETS, Measure, Source
 
 
 def measures_of(study: Study) -> list[Measure]:
@@ -44,22 +45,38 @@ def _at_level_of_size(measure: Measure, others: Iterable[Measure]) -> Measure:
 
 
 def _at_axis_alpha(measure: Measure, study: Study) -> Measure:
-    """An axis `alpha` may be the tests' level, a penalty or a shape. Only a default of 0.05 tells which."""
+    """A rejection rate without a level takes an axis `alpha`, unless that is a penalty or a shape."""
     axis = {**study.axes, **study.methods}.get("alpha")
-    if not measure.lacks_alpha or axis is None or axis.dtype is not float:
+    if not measure.lacks_alpha or axis is None or not _could_be_level(axis):
         return measure
-    if axis.default != 0.05:
-        raise InputError(
-            f"the study has an axis alpha, so say at which level the measure {measure.name} rejects: "
-            f'rejection_rate("{measure.inputs[0]}", alpha="alpha"), or alpha=0.05'
-        )
+    _require_alpha_is_level(study, measure.inputs[0])
     return replace(measure, inputs=(measure.inputs[0], "alpha"))
+
+
+def _could_be_level(axis: Axis) -> bool:
+    defaults = axis.default if isinstance(axis.default, list) else [axis.default]
+    return axis.dtype is float and all(0 < each < 0.5 for each in defaults if isinstance(each, Real))
+
+
+def _require_alpha_is_level(study: Study, p_value: Source) -> None:
+    """The axis `alpha` is the tests' level if its default is 0.05, or if no function of the study uses it."""
+    arguments = {name for names in study.parameters.values() for name in names}
+    is_unused = arguments.isdisjoint({"alpha", "cell", "arms"}) and not study.resolve
+    if not is_unused and {**study.axes, **study.methods}["alpha"].default not in (0.05, [0.05]):
+        raise InputError(
+            "the axis alpha may be the tests' level or something else. Say which in the study's `measures`: "
+            f'rejection_rate("{p_value}", alpha="alpha"), or alpha=0.05'
+        )
 
 
 def check_columns(study: Study, results: Mapping[str, str]) -> None:
     """Refuse measures of columns that do not exist or hold text. `results` gives each one's type by name."""
     settings = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()}
     check_types(study.measures, {**settings, **results})
+    if not study.measures and "alpha" in settings:
+        for measure in default_measures(results, settings):
+            if measure.inputs == ("p_value", "alpha"):
+                _require_alpha_is_level(study, "p_value")
 
 
 def check_types(measures: Sequence[Measure], types: Mapping[str, str]) -> None:

@@ -261,8 +261,8 @@ def rejection_rate(p_value: str, alpha: Source | None = None, **target: Unpack[T
     """How often the p-value is at most `alpha`. For a test's size, give its level as `nominal`.
 
     `alpha` is by default that nominal level, or `at_most` if that is an axis or under 0.05. A measure named
-    `power` takes the level of the study's size for the same p-values. Otherwise it is 0.05, unless
-    the study has an axis `alpha`: then say which is meant.
+    `power` takes the level of the study's size for the same p-values. Otherwise it is the axis `alpha` if
+    that is clearly the tests' level, or else 0.05.
 
     >>> rejection_rate("p", nominal="alpha").inputs, rejection_rate("p").inputs
     (('p', 'alpha'), ('p', 0.05))

@@ -303,12 +303,34 @@ def test_a_nan_fails_only_its_own_parameter(run):
     )
 
 
-def test_an_axis_named_alpha_is_never_silently_passed_over(z_test, run):
-    def study(alpha):
-        power = m.rejection_rate("p").named("power")
-        return z_test(analyse=lambda mean: {"p": 0.03 + 0 * mean}, methods={"alpha": alpha}, measures=[power])
+def p_value_study(z_test, alpha, *, uses_alpha, declared):
+    def analyse(mean):
+        return {"p_value": 0.03 + 0 * mean}
 
-    with pytest.raises(InputError, match="say at which level the measure power rejects"):
-        run(study([0.01, 0.05]))
-    summary = run(study(0.05), "grid.alpha=0.01,0.05", replicates=5).summary.query("measure == 'power'")
-    assert summary.groupby("alpha")["estimate"].mean().tolist() == [0, 1]
+    return z_test(
+        analyse=(lambda mean, alpha: analyse(mean)) if uses_alpha else analyse,
+        methods={"alpha": alpha},
+        measures=[m.rejection_rate("p_value")] if declared else [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("alpha", "uses_alpha", "declared", "rates"),
+    [
+        ([0.01, 0.05], False, True, [0, 1]),
+        ([0.01, 0.05], False, False, [0, 1]),
+        (0.05, True, True, [0, 1]),
+        (0.05, True, False, [0, 1]),
+        ([0.01, 1.0], True, True, [1, 1]),
+    ],
+)
+def test_an_axis_alpha_is_the_level_only_if_it_must_be(z_test, run, alpha, uses_alpha, declared, rates):
+    study = p_value_study(z_test, alpha, uses_alpha=uses_alpha, declared=declared)
+    summary = run(study, "grid.alpha=0.01,0.05", replicates=5).summary.query("measure == 'rejection_rate'")
+    assert summary.groupby("alpha")["estimate"].mean().tolist() == rates
+
+
+@pytest.mark.parametrize(("alpha", "declared"), [([0.01, 0.1], True), ([0.01, 0.1], False), ([1, 10], False)])
+def test_an_axis_alpha_that_may_be_a_penalty_is_not_taken_for_the_level(z_test, run, alpha, declared):
+    with pytest.raises(InputError, match="may be the tests' level or something else"):
+        run(p_value_study(z_test, alpha, uses_alpha=True, declared=declared))
