@@ -62,7 +62,8 @@ def plan(
 
     Returns:
         The design columns, the level found, its 95% interval `lower` to `upper`, and `status`: `found`, or
-        why not. The level's column is `n_obs` for an axis of whole numbers, and else has the axis's name.
+        why not. If the test rejects too often there, `found` is followed by its size. The level's column is
+        `n_obs` for an axis of whole numbers, and else has the axis's name.
 
     Examples:
         >>> from simstudy.measures import mean
@@ -89,6 +90,8 @@ def plan(
     with Pool(base, options.workers) as pool:
         columns = trial(base, pool).columns
         goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
+        if goal.is_power:
+            goal = replace(goal, size=_size_of(goal.measure, base.study))
         scale = replace(scale, rises=goal.is_power and scale.name == "N")
         searches = [
             (i, replace(search, parameter=each, errors={}))
@@ -120,8 +123,8 @@ def _check_keywords(settings: Mapping[str, Any]) -> None:
 
 
 def _of_parameters(searches: list[tuple[int, Search]], typed: Sequence[str]) -> list[tuple[int, Search]]:
-    """The searches for some parameters. Spaces in a name do not matter, as in `Y ~ M`."""
-    known = dict.fromkeys(search.parameter for _, search in searches if search.parameter is not None)
+    """The searches for some parameters, each given by its name or label. Spaces do not matter: `Y ~ M`."""
+    known = dict.fromkeys(name for _, search in searches for name in search.parameter_names)
     if not known:
         measure = searches[0][1].goal.measure.name
         raise InputError(f"{measure} has no value for each parameter, so leave out {option('parameter')}")
@@ -130,7 +133,7 @@ def _of_parameters(searches: list[tuple[int, Search]], typed: Sequence[str]) -> 
     for name, found in chosen.items():
         if found is None:
             raise unknown("parameter", name, known)
-    return [(i, search) for i, search in searches if search.parameter in chosen.values()]
+    return [(i, search) for i, search in searches if {*search.parameter_names} & {*chosen.values()}]
 
 
 def _table(base: Design, searches: list[tuple[int, Search]], answers: list[Answer]) -> pd.DataFrame:
@@ -202,6 +205,25 @@ def _measure(study: Study, results: Mapping[str, str], name: str | None) -> Meas
     return chosen
 
 
+def _size_of(power: Measure, study: Study) -> Measure | None:
+    """The study's measure that counts the same rejections as a power, under a null hypothesis."""
+    for measure in study.measures:
+        is_same_test = (measure.kind, measure.inputs) == (power.kind, power.inputs)
+        has_level = measure.nominal or measure.at_most
+        if is_same_test and has_level and measure.name != power.name and _null_levels(measure, study):
+            return measure
+    return None
+
+
+def _null_levels(size: Measure, study: Study) -> dict[str, Any]:
+    """The levels that a size's `when` sets for the data: 0 for `shift`, given `when(shift=False)`."""
+    levels = {}
+    for name, level in size.where:
+        if name in study.axes and (level is not True or study.axes[name].dtype is bool):
+            levels[name] = study.axes[name].dtype(level)
+    return levels
+
+
 def _goal(measure: Measure, power: float | None, target: float | None, precision: float | None) -> Goal:
     if power is not None and target is not None:
         raise InputError(f"give {option('power')} or {option('target')}, not both")
@@ -222,6 +244,7 @@ def _goal(measure: Measure, power: float | None, target: float | None, precision
 
 def _searches(design: Design, goal: Goal, scale: Scale) -> Iterator[Search]:
     """One search for each cell and arm, in the design's order."""
+    study = design.study
     origins: dict[Settings, tuple[Grid, dict[str, Any], int]] = {}
     for grid in design.grids:
         for settings in grid.combinations():
@@ -229,13 +252,13 @@ def _searches(design: Design, goal: Goal, scale: Scale) -> Iterator[Search]:
                 for place, (cell, _) in enumerate(grid.cells_at(settings, Exclusion())):
                     origins.setdefault(cell, (grid, settings, place))
 
-    def cell_at(cell: Settings, arm: Settings, level: float) -> Settings | None:
+    def cell_at(cell: Settings, arm: Settings, null: dict[str, Any], level: float) -> Settings | None:
         grid, settings, place = origins[cell]
-        name, study = python_name(scale.name), design.study
+        levels = {python_name(scale.name): level} | null
         try:
-            cells = list(grid.cells_at(settings | {name: study.axes[name].parse(level)}, Exclusion()))
-            moved, _ = cells[place]
-            if not design.exclusion.kept(values(moved), (arm,)):
+            parsed = {name: study.axes[name].parse(each) for name, each in levels.items()}
+            moved, _ = list(grid.cells_at(settings | parsed, Exclusion()))[place]
+            if not null and not design.exclusion.kept(values(moved), (arm,)):
                 return None
             if study.check:
                 study.check(moved, (arm,))
@@ -243,9 +266,16 @@ def _searches(design: Design, goal: Goal, scale: Scale) -> Iterator[Search]:
             return None
         return moved
 
+    null = _null_levels(goal.size, study) if goal.size else {}
     for cell, arms in design.cells.items():
         for arm in arms:
-            paired = arms_for(goal.measure, arm, arms)
             yield Search(
-                design, goal, scale, partial(cell_at, cell, arm), paired, design.replicates_of(cell, arm)
+                design,
+                goal,
+                scale,
+                cell_at=partial(cell_at, cell, arm, {}),
+                null_cell_at=partial(cell_at, cell, arm, null),
+                arms=arms_for(goal.measure, arm, arms),
+                replicates=design.replicates_of(cell, arm),
+                parameter_labels=study.parameter_labels(cell, arm) if study.parameter_labels else {},
             )

@@ -5,7 +5,7 @@ A search is a generator. It yields the replicates that it needs next, and is sen
 """
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -36,12 +36,14 @@ class Goal:
     Attributes:
         is_power: Whether a failed replicate counts as a miss. Otherwise it is left out, as in a summary.
         most: The most replicates to spend at one level, given the design's number.
+        size: For a power, the study's measure of the same test's size, if it has one.
     """
 
     measure: Measure
     target: float
     is_power: bool
     most: Callable[[int], int]
+    size: Measure | None = None
 
 
 @dataclass(frozen=True)
@@ -80,28 +82,59 @@ class Search:
     """`cell_at` gives the cell at a level of the axis, or None if the study or `exclude` rules that out.
 
     Attributes:
+        null_cell_at: Gives that cell under the null hypothesis of the goal's `size`.
         arms: The arm to plan for, and then any others that the measure needs, such as its reference.
+        parameter_labels: The study's other name for each parameter that has one.
         parameter: The parameter to plan for, if the measure has one value for each.
         errors: For each point tried, the error if every replicate failed there, and else None.
-        measured: Every parameter's measure, by cell and number of replicates. One arm's searches share it.
+        measured: Every parameter's value, by measure, cell and replicates. One arm's searches share it.
     """
 
     design: Design
     goal: Goal
     scale: Scale
     cell_at: Callable[[float], Settings | None]
+    null_cell_at: Callable[[float], Settings | None]
     arms: tuple[Settings, ...]
     replicates: int
+    parameter_labels: Mapping[str, str]
     parameter: str | None = None
     errors: dict[int, str | None] = field(default_factory=dict)
-    measured: dict[tuple[Settings, int], _Measures] = field(default_factory=dict)
+    measured: dict[tuple[str, Settings, int], _Measures] = field(default_factory=dict)
     why_not: str | None = None
+
+    @property
+    def parameter_names(self) -> list[str]:
+        """The parameter's name, and its label if it has one."""
+        if self.parameter is None:
+            return []
+        return [self.parameter, self.parameter_labels.get(self.parameter, self.parameter)]
 
     def run(self) -> Generator[Span, Rows, Answer]:
         trials: dict[int, Trial] = {}
         while not self.why_not and (point := self._next_point(trials)):
             trials[point] = yield from self._trial(point)
-        return self._answer(trials)
+        answer = self._answer(trials)
+        if self.goal.size and answer.level is not None:
+            caveat = yield from self._check_size(self.goal.size, answer.level)
+            return answer._replace(status=answer.status + caveat)
+        return answer
+
+    def _check_size(self, size: Measure, level: float) -> Generator[Span, Rows, str]:
+        """Words to add to the status if the test rejects a true null hypothesis too often at this level."""
+        if (cell := self.null_cell_at(level)) is None:
+            return ""
+        tables = yield Span(cell, self.arms, 0, self.goal.most(self.replicates))
+        rate, _, count = self._measured(size, cell, tables).get((size.name, self.parameter), (0, 0, 0))
+        target = size.nominal or size.at_most
+        nominal = (labels(cell) | labels(self.arms[0]))[target] if isinstance(target, str) else target
+        slack = nominal / 2 if size.tolerance == "bradley" else size.tolerance or 0
+        if (
+            count
+            and crossing.rate_trial(round(rate * count), count, nominal + slack, last=False).side == ABOVE
+        ):
+            return f", but its size is {rate:.2g}, not {nominal:g}"
+        return ""
 
     def _direction(self, trials: dict[int, Trial]) -> int | None:
         return 1 if self.scale.rises else crossing.direction(trials)
@@ -133,7 +166,7 @@ class Search:
 
     def _judged(self, point: int, cell: Settings, tables: Rows, *, last: bool) -> Trial:
         goal, rows = self.goal, tables[0]
-        measured = self._measured(cell, tables)
+        measured = self._measured(goal.measure, cell, tables)
         estimate, error, count = measured.get((goal.measure.name, self.parameter), (math.nan, math.nan, 0))
         failed_alone, _, _ = measured.get(("failures", self.parameter), (0, 0, 0))
         failed = len(rows) - rows["error"].null_count + int(failed_alone)
@@ -151,10 +184,10 @@ class Search:
             return crossing.estimate_trial(estimate, error, goal.target, last=last)
         return Trial(BELOW)
 
-    def _measured(self, cell: Settings, tables: Rows) -> _Measures:
-        if (key := (cell, len(tables[0]))) not in self.measured:
+    def _measured(self, measure: Measure, cell: Settings, tables: Rows) -> _Measures:
+        if (key := (measure.name, cell, len(tables[0]))) not in self.measured:
             own, *others = zip(tables, (labels(cell) | labels(arm) for arm in self.arms), strict=True)
-            lines = estimates(self.goal.measure, *own, others)
+            lines = estimates(measure, *own, others)
             numbers = zip(lines["estimate"], lines["mcse"], lines["replicates"], strict=True)
             names = zip(lines["measure"], lines["parameter"], strict=True)
             self.measured[key] = dict(zip(names, numbers, strict=True))

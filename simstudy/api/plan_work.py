@@ -13,7 +13,8 @@ from simstudy.api.plan_search import Answer, Rows, Search, joined
 from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings
 from simstudy.engine.execute import schedule
-from simstudy.engine.execute.pool import Pool, progress_bar, simulate
+from simstudy.engine.execute.pool import Pool, progress_bar
+from simstudy.engine.simulate.replicates import simulate
 from simstudy.engine.spans import Span
 from simstudy.engine.store.columns import parameter_column, per_parameter
 from simstudy.summary.lines import columns_read
@@ -27,9 +28,8 @@ def run_searches(
     """Advance the searches in rounds: each asks for a span, and all the spans are computed together."""
     goal = searches[0].goal
     at_once = max(1, _ROWS_HELD // max(goal.most(search.replicates) for search in searches))
-    compute = partial(
-        _rows, columns, {*columns_read([goal.measure], columns), parameter_column(columns), "error"}
-    )
+    wanted = columns_read(filter(None, [goal.measure, goal.size]), columns)
+    compute = partial(_rows, columns, {*wanted, parameter_column(columns), "error"})
     waiting, answers = deque(enumerate(searches)), {}
     active: dict[int, tuple[Generator[Span, Rows, Answer], Span]] = {}
 

@@ -52,18 +52,20 @@ def planned(table: pd.DataFrame, axis: str, measure: str, target: float, given: 
         if name in (*given, "method", "parameter") and design[name].nunique(dropna=False) == 1
         if len(shown(design[name].iloc[0])) <= _LONGEST_LEVEL or name == "parameter"
     ]
-    answers = [
-        f"{_level(found)} [{_level(lower) or 'under the limit'}, {_level(upper) or 'over the limit'}]"
-        if status == "found"
-        else status
-        for found, lower, upper, status in table.iloc[:, -4:].itertuples(index=False)
-    ]
+    answers = [_answer(*row) for row in table.iloc[:, -4:].itertuples(index=False)]
     subject = f"smallest {axis}" if table.columns[-4] == "n_obs" else axis
     heading = f"The {subject} for {measure_label(measure)} {target:g}"
     if levels := labelled(design.head(1), fixed).iloc[0]:
         heading += f" ({levels})"
     body = design[varying(design, list(design.columns))].astype(object).map(shown).rename(columns=config_name)
     return f"{wrapped(heading)}:\n{text(body.assign(**{f'{axis} [95% interval]': answers}))}"
+
+
+def _answer(found: Any, lower: Any, upper: Any, status: str) -> str:
+    if not status.startswith("found"):
+        return status
+    interval = f"[{_level(lower) or 'under the limit'}, {_level(upper) or 'over the limit'}]"
+    return f"{_level(found)} {interval}{status.removeprefix('found')}"
 
 
 def _level(value: Any) -> str:

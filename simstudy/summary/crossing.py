@@ -147,19 +147,24 @@ def crossing(trials: Mapping[int, Trial]) -> Crossing:
 
 
 def _line(trials: Mapping[int, Trial]) -> Line | None:
-    """The weighted line through the trials near the target, or None if they show no noise or clear rise."""
+    """The line through the trials near the target or, if those leave its slope in doubt, through all."""
     below, close, above = _bracket(trials)
     known = {point: trial for point, trial in trials.items() if trial.varies}
     least_error = min((known[point].error for point in (below, *close, above) if point in known), default=0)
-    near = [
-        point
+    near = {
+        point: trial
         for point, trial in known.items()
         if point in (below, *close, above) or abs(trial.excess) < _LINEAR * least_error
-    ]
-    if len(near) < 2:
+    }
+    return _weighted_line(near, least_error) or _weighted_line(known, least_error)
+
+
+def _weighted_line(trials: Mapping[int, Trial], least_error: float) -> Line | None:
+    """None if the trials show no noise, or no clear rise."""
+    if len(trials) < 2 or not least_error:
         return None
-    _, excess, error, _ = np.array([known[point] for point in near]).T
-    (slope, intercept), covariance = np.polyfit(np.sqrt(near), excess, 1, w=1 / error, cov="unscaled")
+    _, excess, error, _ = np.array([*trials.values()]).T
+    (slope, intercept), covariance = np.polyfit(np.sqrt([*trials]), excess, 1, w=1 / error, cov="unscaled")
     if slope <= _CLEAR_RISE * math.sqrt(covariance[0, 0]):
         return None
     at_crossing = np.array([-intercept / slope, 1])

@@ -58,6 +58,8 @@ def _given(source: Any) -> dict[str, Any]:
     is_taken = "prepared" in _arguments(given, ("generate", "analyse"))
     if not (is_taken or isinstance(given.get("prepare"), RMethod)):
         given.pop("prepare", None)
+    if not callable(given.get("parameter_labels")):  # a study may have a list of this name for its own use
+        given.pop("parameter_labels", None)
     revisions = given.get("revisions")
     if not (isinstance(revisions, list | tuple) and all(isinstance(each, Revision) for each in revisions)):
         given.pop("revisions", None)

@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -65,6 +66,14 @@ def test_plan_agrees_with_the_formula_and_says_why_not(z_test):
     assert fair.lower <= needed(0.2, 0.9) <= fair.upper < 1.2 * fair.lower
     assert fair.n_obs == pytest.approx(needed(0.2, 0.9), rel=0.03)
     assert (huge.n_obs, huge.lower, huge.upper) == (5, 5, 5)
+
+
+def test_a_test_that_rejects_too_often_has_its_size_in_the_status(z_test):
+    found = simstudy.plan(z_test(), grid={"shift": 0.5}, exclude="shift == 0", replicates=2000, **QUIET)
+    exact, rash, shrunk = found["status"]
+    assert exact == shrunk == "found"
+    size = re.fullmatch(r"found, but its size is (.*), not 0.05", rash)[1]
+    assert float(size) == pytest.approx(special.ndtr(0.6 * special.ndtri(0.05)), abs=0.03)
 
 
 def test_failed_replicates_count_as_misses(z_test):
@@ -247,6 +256,14 @@ def test_it_plans_for_one_parameter_whose_failures_are_misses(parameter, power):
         Paths, parameter=parameter, axis="effect", replicates=4000, **QUIET
     ).itertuples()
     assert effect.lower <= z / 50**0.5 <= effect.upper
+
+
+def test_a_parameter_may_be_named_by_its_label():
+    class Labelled(Paths):
+        def parameter_labels(cell, arm):
+            return {"Y~M": "b"}
+
+    assert simstudy.plan(Labelled, parameter="b", **QUIET)["parameter"].tolist() == ["Y~M"]
 
 
 def test_a_misspelt_parameter_or_keyword_is_named():

@@ -123,6 +123,7 @@ class Study:
         depends: Files or folders that the functions read. Their content is part of the study's version.
         parameters: For each of the three functions, the arguments after the first that it receives.
         why_not: For a result that a measure's `when` needs to be true, what `plan` says where it is false.
+        parameter_labels: Takes a cell and an arm, and gives some parameters a second name for `plan`.
         revisions: The changes to some of its rows since it was first released. A new `version` changes all.
         design: The study's own `grid`, `replicates` and `seed`, which a design may override.
         built_in: Whether the study is one of simstudy's own, with no function of a user's in it.
@@ -148,6 +149,7 @@ class Study:
     cost: Callable[[Settings, Sequence[Settings]], float] | None = None
     depends: Any = ()
     why_not: Mapping[str, str] = field(default_factory=dict)
+    parameter_labels: Callable[[Settings, Settings], Mapping[str, str]] | None = None
     parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     revisions: Sequence[Revision] = ()
     design: Mapping[str, Any] = field(default_factory=dict)
