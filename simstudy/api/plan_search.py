@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -126,13 +126,10 @@ class Search:
             return ""
         tables = yield Span(cell, self.arms, 0, self.goal.most(self.replicates))
         rate, _, count = self._measured(size, cell, tables).get((size.name, self.parameter), (0, 0, 0))
-        target = size.nominal or size.at_most
+        target: Any = size.nominal or size.at_most
         nominal = (labels(cell) | labels(self.arms[0]))[target] if isinstance(target, str) else target
-        slack = nominal / 2 if size.tolerance == "bradley" else size.tolerance or 0
-        if (
-            count
-            and crossing.rate_trial(round(rate * count), count, nominal + slack, last=False).side == ABOVE
-        ):
+        most = nominal + (nominal / 2 if size.tolerance == "bradley" else size.tolerance or 0)
+        if count and crossing.rate_trial(round(rate * count), count, most, last=False).side == ABOVE:
             return f", but its size is {rate:.2g}, not {nominal:g}"
         return ""
 

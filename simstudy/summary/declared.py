@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from simstudy.engine.design.axes import Axis, Level, python_name
@@ -55,7 +54,7 @@ def _at_axis_alpha(measure: Measure, study: Study) -> Measure:
 
 def _could_be_level(axis: Axis) -> bool:
     defaults = axis.default if isinstance(axis.default, list) else [axis.default]
-    return axis.dtype is float and all(0 < each < 0.5 for each in defaults if isinstance(each, Real))
+    return axis.dtype is float and all(0 < each < 0.5 for each in defaults if isinstance(each, int | float))
 
 
 def _require_alpha_is_level(study: Study, p_value: Source) -> None:
