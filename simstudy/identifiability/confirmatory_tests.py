@@ -9,11 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import qr
 
-from simstudy.identifiability.generic.confirmatory import (
-    Pattern,
-    follows_from_unrestricted_model,
-    zero_rows,
-)
+from simstudy.identifiability.generic.confirmatory import Pattern, follows_from_unrestricted_model, zero_rows
 from simstudy.identifiability.generic.products import Products
 from simstudy.identifiability.minor_graph import MAX_K, induced
 from simstudy.identifiability.p_values import RankTest

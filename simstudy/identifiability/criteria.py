@@ -67,7 +67,9 @@ def fill(unknown: np.ndarray, full_rank: np.ndarray, space: Any, words: Any) -> 
         steps_before = steps
         for s in range(len(full_rank)):
             _find_partners(unknown, full_rank, s, partners, lacking, words)
-            for t in range(0 if sets.is_empty(lacking, 0, words) else s + 1):
+            if sets.is_empty(lacking, 0, words):
+                continue
+            for t in range(s + 1):
                 block_is_known = sets.is_subset(full_rank, t, partners, s, words)
                 if block_is_known & sets.overlap(partners, t, lacking, 0, words):
                     space.steps[steps, 0], space.steps[steps, 1], steps = s, t, steps + 1

@@ -73,7 +73,7 @@ def kept_tests(
         asked = sorted((rule for rule in rules if rule[0] == name), reverse=True)
         levels = [alpha / max(method.count_tests(graph), 1) for _, alpha in asked]
         if asked and isinstance(method, EdgeMethod):
-            edge_rules.append([method.rule(graph.k, samples.n_obs, level) for level in levels])
+            edge_rules += [method.rule(graph.k, samples.n_obs, level) for level in levels]
             edge_names += asked
         if asked and isinstance(method, VertexMethod):
             for rule, kept in zip(asked, method.keep(graph, samples, levels), strict=True):

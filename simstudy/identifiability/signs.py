@@ -51,7 +51,7 @@ def _test_edges(graph: MinorGraph, rank_test: RankTest, level: float) -> tuple[n
         method = exact.METHOD
     if graph.edge_count > _FEW_EDGES:
         rule = method.rule(graph.k, rank_test.n_obs, level)
-        kept, negative = keep_edges(graph, rank_test.sample.packs, [[rule]])
+        kept, negative = keep_edges(graph, rank_test.sample.packs, [rule])
         return kept[0] & 1, negative & 1
     passed = method.test(graph, rank_test.sample).p_values < level
     signs = _signs(rank_test.correlation, graph.members[graph.edges])

@@ -70,12 +70,6 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """
     entry_points: dict[Hashable, Callable[..., Any]] = {}
 
-    def variant_for(arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        key = _type_key(arguments)
-        if key not in entry_points:
-            load(key, tuple(map(numba.typeof, arguments)))
-        return entry_points[key]
-
     def load(key: Hashable, signature: tuple[Any, ...]) -> None:
         with _COMPILING:
             if key not in entry_points:
@@ -83,9 +77,12 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
                 loaded.append((call, (key, signature)))
 
     def call(*arguments: Any) -> Any:
-        return variant_for(arguments)(*arguments)
+        key = _type_key(arguments)
+        if key not in entry_points:
+            load(key, tuple(map(numba.typeof, arguments)))
+        return entry_points[key](*arguments)
 
-    vars(call).update(variant_for=variant_for, load=load)
+    vars(call).update(load=load)
     return update_wrapper(call, function)
 
 

@@ -7,7 +7,7 @@ A kernel written with it reads like the formula for one replicate, and is vector
   on the stack and so must not be returned;
 - `matrix[i, j]` is a `Lanes` value, which has + - * /, `abs` and `sqrt`, and mixes with floats;
 - `lane(matrix, i, j, which)` and `set_lane(matrix, i, j, which, value)` reach one of the 16 floats;
-- `first(a)` is a value's first float, `total(a)` the sum of all 16, and `splat(x)` 16 copies of a float;
+- `total(a)` is the sum of a value's 16 floats, and `splat(x)` 16 copies of a float;
 - `a > b` is an integer with one bit for each replicate, and `where(bits, a, b)` chooses by it.
 
 The 16 may as well be different tests of one sample, or consecutive observations.
@@ -114,8 +114,8 @@ def _stub(name: str) -> Any:
     return stub
 
 
-_OWN = view, local, lane, set_lane, splat, sqrt, where, first, total = tuple(
-    map(_stub, ["view", "local", "lane", "set_lane", "splat", "sqrt", "where", "first", "total"])
+_OWN = view, local, lane, set_lane, splat, sqrt, where, total = tuple(
+    map(_stub, ["view", "local", "lane", "set_lane", "splat", "sqrt", "where", "total"])
 )
 
 
@@ -149,7 +149,6 @@ _define(operator.neg, LANES, LANES)(_instruction("fneg"))
 _define(abs, LANES, LANES)(_intrinsic("fabs"))
 _define(sqrt, LANES, LANES)(_intrinsic("sqrt"))
 _define(splat, LANES, LANES)(lambda builder, value, **_: value)
-_define(first, types.float64, LANES)(lambda builder, value, **_: builder.extract_element(value, _INDEX(0)))
 
 
 @_define(total, types.float64, LANES)

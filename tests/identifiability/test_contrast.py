@@ -148,6 +148,7 @@ def test_skip_logic_supports_no_verdict(law):
     assert (result.verdict, result.reason) == ("not_shown", "unasked")
     assert "never asked" in result.headline and result.fit is None
     assert "x2, x4, x6" in " ".join(str(result).split())
+    assert "are significant" not in str(result) and "check of signs" not in str(result)
 
 
 def test_weights_undo_the_bias_of_sampling():

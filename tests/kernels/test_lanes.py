@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from simstudy.kernels import lanes
-from simstudy.kernels.lanes import first, lane, local, set_lane, splat, sqrt, total, view, where
+from simstudy.kernels.lanes import lane, local, set_lane, splat, sqrt, total, view, where
 
 
 @numba.njit
@@ -18,17 +18,17 @@ def exercise(given, out):
     y[1, 0] = where(a > b, a, 7)
     y[1, 1] = splat(1.5)
     set_lane(y, 1, 1, 3, lane(x, 1, 1, 15))
-    return a > b, first(b), total(b)
+    return a > b, total(b)
 
 
 def test_each_operation_acts_on_all_16_lanes():
     x, out = np.random.default_rng(0).normal(size=(2, 3, 16)), lanes.empty(2, 2)
     x[0, 0, 5] = np.nan
     a, b = x[0, 0], x[1, 2]
-    greater, first_b, total_b = exercise(x, out)
+    greater, total_b = exercise(x, out)
     one_set = np.where(np.arange(16) == 3, x[1, 1, 15], 1.5)
     np.testing.assert_allclose(out, [[(a + b) * 2 - a / b, abs(a) ** 0.5], [np.where(a > b, a, 7), one_set]])
-    assert (greater, first_b, total_b) == ((a > b) @ 2 ** np.arange(16), b[0], pytest.approx(b.sum()))
+    assert (greater, total_b) == ((a > b) @ 2 ** np.arange(16), pytest.approx(b.sum()))
 
 
 @pytest.mark.parametrize("size", [1, 16, 37])

@@ -4,7 +4,6 @@ Edge tests depend on S only through the canonical correlations r_1 ≥ … ≥ r
 inverse Cholesky factor of S_II and M = W_I S_IJ W_J', the r_i² are the eigenvalues of MM'.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -36,10 +35,8 @@ class EdgeRule(NamedTuple):
     least_product: float = 0.0
 
 
-def keep_edges(
-    graph: MinorGraph, packs: np.ndarray, rules: Sequence[Sequence[EdgeRule]]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Apply rules, listed by method, to every edge in every replicate.
+def keep_edges(graph: MinorGraph, packs: np.ndarray, rules: list[EdgeRule]) -> tuple[np.ndarray, np.ndarray]:
+    """Apply rules to every edge in every replicate.
 
     The rules with weights come first. Within each kind, a rule must keep whatever the next one keeps, so that
     the walk can leave an edge at the first rule that it fails.
@@ -47,15 +44,14 @@ def keep_edges(
     Returns bits: which edges are kept (rules, words, edges), and which minors are negative (words, edges).
     The signs are right for the kept edges only.
     """
-    flat = [rule for each in rules for rule in each]
-    weights = np.array([rule.weights for rule in flat if rule.weights is not None]).reshape(-1, graph.k + 1)
-    squares = np.array([rule.least_square for rule in flat if rule.weights is None], float)
-    screen = _screen(graph, packs, min(rule.least_square for rule in flat))
+    weights = np.array([rule.weights for rule in rules if rule.weights is not None]).reshape(-1, graph.k + 1)
+    squares = np.array([rule.least_square for rule in rules if rule.weights is None], float)
+    screen = _screen(graph, packs, min(rule.least_square for rule in rules))
     least_minor = 0.0
     if graph.k <= 2 or (screen == -1).all():  # a larger determinant pays only if no vertex was screened out
-        least_minor = 0.99 * min(rule.least_product for rule in flat) ** 0.5  # a margin for rounding
+        least_minor = 0.99 * min(rule.least_product for rule in rules) ** 0.5  # a margin for rounding
     k, count = graph.k, graph.vertex_count
-    answers = bits.blank(1 + len(flat), len(packs), len(graph.edges))
+    answers = bits.blank(1 + len(rules), len(packs), len(graph.edges))
     scratch = lanes.empty(count * k, k), lanes.empty(graph.n, k), lanes.empty(count, 1)
     members, edges = graph.members.view(np.uint32), graph.edges.view(np.uint32)  # unsigned are quicker
     arrays = members, graph.free, edges, graph.edge_starts, bits.by_pack(screen)

@@ -14,7 +14,7 @@ from simstudy.identifiability._kernels import bits
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.kernels import lanes, linalg
 from simstudy.kernels.jit import inline, leaf_kernel
-from simstudy.kernels.lanes import first, local, view
+from simstudy.kernels.lanes import lane, local, view
 from simstudy.kernels.linalg import invert, positive_definite
 
 
@@ -125,6 +125,7 @@ def _walk_packs(
                             unexplained * covariance[members[v, i], members[v, j]] - conditional[i, j]
                         )
                 kept[level, p // bits.PACKS, v, p % bits.PACKS] = positive_definite(excess, k)
-            for i in range(k if len(saved) else 0):
-                for j in range(k):
-                    saved[v, i, j] = first(conditional[i, j])
+            if len(saved):
+                for i in range(k):
+                    for j in range(k):
+                        saved[v, i, j] = lane(conditional, i, j, 0)

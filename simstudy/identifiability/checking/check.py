@@ -9,12 +9,7 @@ from simstudy.data import Sample, SampleOptions
 from simstudy.errors import InputError, checked_keywords, listing
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import options
-from simstudy.identifiability.checking.all_tests import (
-    ALPHA,
-    CRITERION,
-    AllTests,
-    default_method,
-)
+from simstudy.identifiability.checking.all_tests import ALPHA, CRITERION, AllTests, default_method
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.checking.result import Check, Verdict
 from simstudy.identifiability.checking.split_tests import BlocksTests, ExpectedTests, rank_method

@@ -244,7 +244,7 @@ def _fit(check: Check) -> str:
 
 def _tests(check: Check) -> str:
     """Which tests were run, and how many were significant."""
-    if check.all_tests is None or check.reason == "no_test":
+    if check.all_tests is None or not check.tests or check.reason in ("no_test", "unasked", "too_sparse"):
         return f"N = {check.n_obs:,}."
     minors = check.all_tests.minors
     criterion = f", with the criterion {check.criterion}" if minors else ""

@@ -102,7 +102,9 @@ def zero_rows(pattern: Pattern) -> np.ndarray:
     """
     zeros, phi = ~pattern.loadings.T, pattern.phi
     uncorrelated = np.flatnonzero(~(phi | phi.T).any(axis=1))
-    return np.delete(zeros, uncorrelated[np.argsort(zeros[uncorrelated].sum(axis=1))[:1]], axis=0)
+    if not len(uncorrelated):
+        return zeros
+    return np.delete(zeros, uncorrelated[zeros[uncorrelated].sum(axis=1).argmin()], axis=0)
 
 
 def decide_pure(pattern: Pattern) -> Decision:

@@ -19,7 +19,8 @@ def repairs(proof: Proof, generic: Proof, unjoined: np.ndarray) -> Iterator[Repa
         yield Repair(add=_variables_needed(proof, unjoined))
         return
     edges = [(i, j) for i, j in np.argwhere(np.triu(~proof.known, 1)).tolist()]
-    spare, fewest = _spare_proofs(proof), len(edges) + 1
+    # How many proofs may go into making a repair smaller. A count, so that the result is reproducible.
+    spare, fewest = 100_000 // (proof.n * proof.k) ** 2, len(edges) + 1
     for _ in range(ORDERS):
         order = [edges[at] for at in proof.field.rng.permutation(len(edges))]
         needed = _stopping_flexes(generic, order)
@@ -34,11 +35,6 @@ def repairs(proof: Proof, generic: Proof, unjoined: np.ndarray) -> Iterator[Repa
             yield Repair(drop=tuple(sorted(dropped)))
         if fewest <= least or spare <= 0:
             return
-
-
-def _spare_proofs(proof: Proof) -> int:
-    """How many proofs may go into making a repair smaller. A count, so that the result is reproducible."""
-    return 100_000 // (proof.n * proof.k) ** 2
 
 
 def _stopping_flexes(generic: Proof, edges: list[Edge]) -> list[Edge]:

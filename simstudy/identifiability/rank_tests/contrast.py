@@ -92,7 +92,7 @@ class ContrastTest:
                 left = np.zeros((len(some), graph.n, graph.k))
                 left[np.arange(len(some))[:, None], part.members, np.arange(graph.k)] = 1
                 right = directions(_scaled(each, each.correlation), part)
-                _raise_p_values(each, left, right, some, hopeless)
+                _increase_p_values(each, left, right, some, hopeless)
         return np.where(found < hopeless, found, 1.0)
 
     def p_values_between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -105,14 +105,14 @@ class ContrastTest:
             np.ascontiguousarray(np.linalg.qr(s)[0] * s.any(axis=2, keepdims=True)) for s in (left, right)
         ]
         for each in self.estimates:
-            _raise_p_values(each, bases[0], bases[1], found, 1.0)
+            _increase_p_values(each, bases[0], bases[1], found, 1.0)
         return found
 
 
-def _raise_p_values(
+def _increase_p_values(
     estimates: PairEstimates, left: np.ndarray, right: np.ndarray, found: np.ndarray, level: float
 ) -> None:
-    """Raise the p-values `found` that are under `level` to those of these estimates."""
+    """Increase the p-values `found` that are under `level` to those of these estimates."""
     for guide in _guides(estimates):
         if len(tests := np.flatnonzero(found < level)):
             z, rows = _statistics(estimates, guide, left, right, tests)

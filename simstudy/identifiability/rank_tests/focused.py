@@ -60,9 +60,8 @@ def screen(graph: MinorGraph, samples: Samples, levels: Sequence[float]) -> tupl
     costs half as much as the test, so it is used if it clears over half in the first two replicates.
     """
     k, n, n_obs, narrowed = graph.k, graph.n, samples.n_obs, np.arange(graph.n) > graph.k
-    shared, whole = (
-        [pooled.critical_squares(k, n, n_obs, share * level) for level in levels] for share in (WIDE_SHARE, 1)
-    )
+    shared = [pooled.critical_squares(k, n, n_obs, WIDE_SHARE * level) for level in levels]
+    whole = [pooled.critical_squares(k, n, n_obs, level) for level in levels]
     narrow = critical_squares(k, n_obs, tuple(levels))[:, 0]
     by_free_size = np.concatenate([np.where(narrowed, shared, whole), np.where(narrowed, narrow, np.nan)])
     wide, possible = np.split(keep_vertices(graph, samples.packs, by_free_size), 2)

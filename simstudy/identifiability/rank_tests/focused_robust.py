@@ -99,19 +99,14 @@ def _keep_narrow(graph: MinorGraph, rows: Rows, possible: np.ndarray, levels: Se
     return kept
 
 
-def _as_vertices(ends: np.ndarray, n: int) -> MinorGraph:
-    """Edges (E, 2, k) as vertices I whose free set is J, so that a test of vertices tests their minors."""
-    free = np.zeros((len(ends), n), bool)
-    np.put_along_axis(free, ends[:, 1], True, axis=1)
-    return MinorGraph(np.ascontiguousarray(ends[:, 0], np.int32), free, ~np.eye(n, dtype=bool), whole=False)
-
-
 def edge_p_values(rows: Rows, ends: np.ndarray) -> np.ndarray:
-    """The p-values of minors (E, 2, k) in one sample."""
-    tests = _as_vertices(ends, rows.values.shape[2])
-    if not rows.plain:
-        return row_test(rows).p_values(tests)
-    return _square_block_p_values(rows, tests.members, tests.free)[0]
+    """The p-values of minors (E, 2, k) in one sample. Each is tested as a vertex I whose free set is J."""
+    n = rows.values.shape[2]
+    members, free = np.ascontiguousarray(ends[:, 0], np.int32), np.zeros((len(ends), n), bool)
+    np.put_along_axis(free, ends[:, 1], True, axis=1)
+    if rows.plain:
+        return _square_block_p_values(rows, members, free)[0]
+    return row_test(rows).p_values(MinorGraph(members, free, ~np.eye(n, dtype=bool), whole=False))
 
 
 def p_values_between(rows: Rows, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -83,9 +83,10 @@ def _longest_row(basis: Any, n_obs: int, n: int, least: float) -> int:
     """The first row of greatest squared length, if that exceeds `least`, or else −1."""
     worst = -1
     for b in range(-(-n_obs // WIDTH)):
-        for which in range(WIDTH if basis[b, n + 1] > least else 0):
-            if lane(basis, b, n + 1, which) > least:
-                worst, least = b * WIDTH + which, lane(basis, b, n + 1, which)
+        if basis[b, n + 1] > least:  # in any of its lanes
+            for which in range(WIDTH):
+                if lane(basis, b, n + 1, which) > least:
+                    worst, least = b * WIDTH + which, lane(basis, b, n + 1, which)
     return worst
 
 
