@@ -63,8 +63,8 @@ def fit(
         vif_limit: What `vif` brings every VIF under; 10 by default.
         folds: The number of folds in cross-validation, into which `seed` shuffles the rows.
         level: The confidence of the intervals of `ols`.
-        se: The standard errors of `ols`. By default `classical`; with weights or clusters `robust`; and
-            `hc3`, the jackknife, with clusters that are too few or too unequal for that.
+        se: The standard errors of `ols`. By default `classical`. With weights or clusters it is `robust`,
+            or `hc3`, the jackknife, where a few rows or clusters weigh too much for that.
         weights: The column of sampling weights, or "none". By default, the one that an SPSS file declares.
         cluster: The column that names each row's cluster.
         categorical: Columns of numbers that stand for groups. They get dummies, as columns of text do.
@@ -214,4 +214,5 @@ def _sampling_cautions(seen: Observations, method: str, estimates: pd.DataFrame)
     if method in ("forward", "backward") and (seen.weights is not None or seen.clusters is not None):
         yield "The criterion takes the rows for a simple random sample, and so may keep too many predictors."
     if "se" in estimates and (alone := estimates.index[estimates["se"].isna()].tolist()):
-        yield f"There is no test or interval of {listing(alone)}, since each rests on one cluster."
+        unit = "row" if seen.clusters is None else "cluster"
+        yield f"There is no test or interval of {listing(alone)}, since each rests on one {unit}."

@@ -14,7 +14,6 @@ from functools import cached_property
 
 import numpy as np
 
-from simstudy.errors import InputError, option
 from simstudy.regression.least_squares import LeastSquares
 from simstudy.regression.problem import BLOCK, ReducedProblem, Rows
 
@@ -37,63 +36,59 @@ class Sandwich:
     def chosen(self, kind: str | None) -> tuple[str, np.ndarray]:
         """The kind of errors, and their covariance.
 
-        By default it is `robust`, unless the jackknife shows that to be too small, as with few clusters.
+        By default it is `robust`, unless `hc3` shows that to be too small, as with few clusters.
         """
-        if self.clusters is None:
-            return kind or "robust", self._of_rows(hc3=kind == "hc3")
         if kind == "hc3":
-            return kind, self._jackknife(self.clusters)
-        robust, leverage = self._of_clusters(self.clusters)
+            return kind, self._hc3()
+        robust, leverage = self._robust()
         if leverage < 1 - 1 / _TOLERATED:  # then leaving a cluster out changes its residuals too little
             return "robust", robust
-        jackknife = self._jackknife(self.clusters)
-        if kind is None and (np.diag(jackknife) > _TOLERATED**2 * np.diag(robust)).any():
-            return "hc3", jackknife
-        return "robust", np.where(np.isnan(jackknife), np.nan, robust)
+        hc3 = self._hc3()
+        if kind is None and (np.diag(hc3) > _TOLERATED**2 * np.diag(robust)).any():
+            return "hc3", hc3
+        return "robust", np.where(np.isnan(hc3), np.nan, robust)
 
-    def _of_rows(self, *, hc3: bool) -> np.ndarray:
-        middle = np.zeros_like(self._back)
-        for rows in self._blocks():
-            columns, residuals = self._whitened(rows)
-            if hc3:
-                residuals /= 1 - _leverages(columns)
-            columns *= residuals[:, None]
-            middle += columns.T @ columns
-        return self._carried_back(middle if hc3 else middle * self.problem.n_obs / self.fit.df)
-
-    def _of_clusters(self, clusters: np.ndarray) -> tuple[np.ndarray, float]:
-        """The `robust` covariance, and the largest sum of a cluster's leverages."""
-        count = clusters.max() + 1
-        totals, leverages = np.zeros((count, self.problem.p + 1)), np.zeros(count)
-        for rows in self._blocks():
-            columns, residuals = self._whitened(rows)
-            np.add.at(totals, clusters[rows], columns * residuals[:, None])
-            np.add.at(leverages, clusters[rows], np.vecdot(columns, columns))
+    def _robust(self) -> tuple[np.ndarray, float]:
+        """The covariance, and the largest sum of a cluster's leverages."""
+        middle, leverage = np.zeros_like(self._back), 0.0
+        for columns, residuals in self._batches():
+            scores = np.einsum("gi,gij->gj", residuals, columns)
+            middle += scores.T @ scores
+            leverage = max(leverage, np.einsum("gij,gij->g", columns, columns).max())
+        count = self.problem.n_obs if self.clusters is None else self.clusters.max() + 1
         correction = count / (count - 1) * (self.problem.n_obs - 1) / self.fit.df
-        return self._carried_back(correction * totals.T @ totals), leverages.max()
+        return self._carried_back(correction * middle), leverage
 
-    def _jackknife(self, clusters: np.ndarray) -> np.ndarray:
+    def _hc3(self) -> np.ndarray:
         """The covariance is NaN for each coefficient that cannot be estimated without some one cluster.
 
-        Leaving out a cluster whose columns are P·diag(d)·Q' moves the estimates by Q·diag(d/(1 − d²))·P'e.
+        Leaving out a cluster whose columns are C moves the estimates by C'(I − CC')⁻¹e.
         """
         middle, lost = np.zeros_like(self._back), np.zeros_like(self._back)
-        for rows in _clusters_by_size(clusters):
-            columns, residuals = self._whitened(rows)
-            left, values, right = np.linalg.svd(columns, full_matrices=False)
-            alone = values**2 > _FULL_LEVERAGE
-            along = np.einsum("gi,gij->gj", residuals, left) * values / np.where(alone, np.inf, 1 - values**2)
-            moves = np.einsum("gi,gij->gj", along, right)
+        for columns, residuals in self._batches():
+            if columns.shape[1] > 1:  # rotate each cluster's rows, so that CC' is diagonal
+                left, values, right = np.linalg.svd(columns, full_matrices=False)
+                columns, residuals = values[:, :, None] * right, np.einsum("gi,gij->gj", residuals, left)
+            leverages = np.einsum("gij,gij->gi", columns, columns)
+            alone = leverages > _FULL_LEVERAGE
+            moves = np.einsum("gi,gij->gj", residuals / np.where(alone, np.inf, 1 - leverages), columns)
             middle += moves.T @ moves
-            lost += right[alone].T @ right[alone]
-        count = clusters.max() + 1
-        covariance = self._carried_back(middle * (count - 1) / count)
+            lost += columns[alone].T @ columns[alone]
+        if self.clusters is not None:
+            middle *= 1 - 1 / (self.clusters.max() + 1)
+        covariance = self._carried_back(middle)
         untestable = np.diag(self._carried_back(lost)) > 1e-9 * np.vecdot(self._back, self._back)
         covariance[untestable], covariance[:, untestable] = np.nan, np.nan
         return covariance
 
-    def _blocks(self) -> Iterator[slice]:
-        return (slice(start, start + BLOCK) for start in range(0, self.problem.n_obs, BLOCK))
+    def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The columns (g, size, p + 1) and residuals (g, size) of some clusters of one size at a time."""
+        if self.clusters is not None:
+            yield from map(self._whitened, _clusters_by_size(self.clusters))
+            return
+        for start in range(0, self.problem.n_obs, BLOCK):
+            columns, residuals = self._whitened(slice(start, start + BLOCK))
+            yield columns[:, None], residuals[:, None]
 
     def _whitened(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """These rows (..., p + 1) of the orthonormal columns, and their residuals (...) times √(w/N)."""
@@ -115,21 +110,10 @@ class Sandwich:
         return self._back @ middle @ self._back.T
 
 
-def _leverages(columns: np.ndarray) -> np.ndarray:
-    """The rows' leverages, which must be under 1."""
-    leverages = np.vecdot(columns, columns)
-    if leverages.max() > _FULL_LEVERAGE:
-        raise InputError(
-            f"{option('se', 'hc3')} is undefined here: a row has leverage 1, as the only row of a "
-            "level does. Merge that level with another, or leave the row out."
-        )
-    return leverages
-
-
 def _clusters_by_size(clusters: np.ndarray) -> Iterator[np.ndarray]:
     """The rows (g, size) of some clusters of one size at a time, until all have come."""
     sizes = np.bincount(clusters)[clusters]
-    order = np.lexsort((clusters, sizes))
+    order = np.argsort(sizes * len(clusters) + clusters)
     for rows in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
         alike = rows.reshape(-1, sizes[rows[0]])
         yield from np.array_split(alike, min(len(alike), len(rows) // BLOCK + 1))

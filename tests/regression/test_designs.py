@@ -24,7 +24,7 @@ def table():
     [
         {},
         {"se": "hc3"},
-        {"weights": "w"},
+        {"weights": "w", "se": "robust"},
         {"weights": "w", "se": "hc3"},
         {"weights": "w", "se": "classical"},
         {"cluster": "school", "se": "robust"},
@@ -49,7 +49,7 @@ def test_estimates_and_errors_follow_their_formulas(table, options, intercept):
             pd.DataFrame(scores).groupby(table["school" if "cluster" in options else "y"]).sum().to_numpy()
         )
         covariance = len(totals) / (len(totals) - 1) * 89 / df * bread @ totals.T @ totals @ bread
-    assert result.se == options.get("se", "robust" if options else "classical")
+    assert result.se == options.get("se", "classical")
     assert_allclose(result.table()["estimate"], estimates)
     assert_allclose(result.table()["se"], np.sqrt(np.diag(covariance)))
     assert result.statistics["df_residual"] == (table["school"].nunique() - 1 if "cluster" in options else df)
@@ -131,6 +131,14 @@ def test_one_giant_cluster_leaves_the_test_its_level():
     fits = [fit(clustered(rng, [300] + [10] * 29), "y", cluster="school") for _ in range(count)]
     rate = np.mean([each.table().loc["treated", "p_value"] < 0.05 for each in fits])
     assert rate < 0.05 + 3 * np.sqrt(0.05 * 0.95 / count)
+
+
+def test_very_unequal_weights_leave_the_test_its_level():
+    rng, count, rejected = np.random.default_rng(0), 400, 0
+    for _ in range(count):
+        table = {"y": rng.normal(size=30), "x": rng.normal(size=30), "w": rng.lognormal(size=30)}
+        rejected += fit(table, "y", weights="w").table().loc["x", "p_value"] < 0.05
+    assert rejected / count < 0.05 + 3 * np.sqrt(0.05 * 0.95 / count)
 
 
 @pytest.mark.parametrize(("count", "kind"), [(200, "robust"), (30, "robust"), (6, "hc3")])

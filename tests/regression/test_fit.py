@@ -251,4 +251,4 @@ def test_text_is_a_predictor_but_a_slip_or_free_text_is_an_error(cli, houses, tm
     assert "'town' has '3x' in row" in printed(["1", "2", "3x"] * 20).err
     assert "60 different texts" in printed([f"t{i}" for i in range(60)]).err
     assert "both 'rural' and 'Rural'" in printed(["rural", "Rural", "town"] * 20).err
-    assert "leverage 1" in printed(["a"] * 59 + ["b"]).err
+    assert "of townb, since each rests on one row" in printed(["a"] * 59 + ["b"]).out
