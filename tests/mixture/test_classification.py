@@ -1,5 +1,8 @@
 """The classification study."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,7 +10,7 @@ from scipy import stats
 import simstudy
 from simstudy.engine.design.study import Settings
 from simstudy.mixture import FAMILIES
-from simstudy.studies import classification
+from simstudy.studies import classification, find_study
 
 
 def cell(**changes):
@@ -88,3 +91,17 @@ def test_impossible_cells_are_refused(cli):
     assert cli("run", "classification", "--dry-run", "grid.N=7").status == 2
     refused = cli("run", "classification", "--dry-run", "grid.family={kind: t, df: 2}")
     assert "no finite covariance" in refused.err
+
+
+def test_a_run_of_an_earlier_release_resumes_unless_it_needs_penalised_fits(tmp_path):
+    def extended(study, replicates, **arms):
+        grid = {"N": 60, "family": "skew_t", "skewness": 5, "separation": 3, "persistence": 0} | arms
+        return simstudy.run(study, out=tmp_path, replicates=replicates, grid=grid, workers=1, report=False)
+
+    released = replace(find_study("classification"), revisions=[])
+    extended(released, 1, method=["normal", "kmeans"], covariance=["unpenalised", "equal"])
+    resume = partial(extended, "classification", 2)
+    assert resume(method="normal", covariance="unpenalised").computed == 1
+    assert resume(method="kmeans", covariance="equal").computed == 1
+    with pytest.raises(simstudy.InputError, match=r"covariance=equal.*converges by other steps"):
+        resume(method="normal", covariance="equal")
