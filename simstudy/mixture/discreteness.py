@@ -2,13 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from numpy.lib.stride_tricks import sliding_window_view
 
 FEW_VALUES = 11  # as on a scale from 0 to 10
 FUZZ = 1e-6  # a gap this much smaller than the wide ones is an error of arithmetic, as in 0.1 + 0.2 − 0.3
 FEW_COPIES = 0.05  # a share of the rows
-HEAP = 10  # a value or a row that is this many times as common as others is a heap
-NEIGHBOURS = 4  # the distinct values on each side with which one is compared
+HEAP = 10  # the fewest equal values, or rows, that make a heap
+HEAP_RATIO = 3  # a heap is also this many times as common as the two values next to it, on average
 
 
 def rounding_steps(values: np.ndarray) -> np.ndarray:
@@ -45,8 +44,8 @@ def heaped_values(values: np.ndarray) -> np.ndarray:
         if len(levels) > FEW_VALUES and counts.max() >= HEAP:
             gaps = np.diff(levels, prepend=-np.inf, append=np.inf)
             adjoins = np.minimum(gaps[:-1], gaps[1:]) < np.ptp(np.quantile(levels, [0.25, 0.75])) / 2
-            around = sliding_window_view(np.pad(counts, NEIGHBOURS, "reflect"), 2 * NEIGHBOURS + 1)
-            is_heap = counts >= HEAP * np.median(around, axis=1)
+            padded = np.pad(counts, 1, "reflect")
+            is_heap = counts >= np.maximum(HEAP, HEAP_RATIO * (padded[:-2] + padded[2:]) / 2)
             heaped[:, j] = np.isin(column, levels[is_heap & adjoins])
     return heaped
 

@@ -2,7 +2,7 @@
 
 BIC spends components on any shape that the families lack, such as a flat or log-normal one (Baudry and
 others, 2010). So components that no valley divides are counted again, against rivals that need none for
-shape: a mixture on transformed columns, and one flat population. A rival that BIC clearly prefers wins.
+shape: a mixture on transformed columns, and one flat population. A clearly better rival wins.
 """
 
 import math
@@ -35,6 +35,10 @@ class Account(NamedTuple):
     loglik: float
     n_params: float
     labels: np.ndarray
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.loglik
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,14 @@ def find_classes(
             return found
         group = _part(whole, judged & np.isin(labels, components), rng)
         rivals = _flat(group) + _transformed(group, search.request, len(components), bool(ignored.any()))
-        best = min(rivals, key=group.bic, default=None)
-        if best is None or group.bic(best) > group.bic(_as_fitted(group, fit, components)) - STRONG_EVIDENCE:
+        if not rivals:
+            return found
+        best, fitted = min(rivals, key=group.bic), _as_fitted(group, fit, components)
+        if group.bic(best) > group.bic(fitted) - STRONG_EVIDENCE:
+            return found
+        # By BIC alone, a row of small classes would lose to one flat population that fits far worse. But AIC
+        # flatters components that were chosen with the help of ignored values.
+        if best.aic > fitted.aic + STRONG_EVIDENCE and not ignored.any():
             return found
         own, rival_labels = group.places[group.observed], best.labels[group.observed]
         return min(found, [own[rival_labels == j] for j in np.unique(rival_labels)], key=len)

@@ -192,6 +192,18 @@ def test_one_population_is_one_class_whatever_its_shape(shape):
     assert any(note.startswith("BIC alone would take") for note in found.notes)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_modest_floor_under_sum_scores_makes_no_classes(seed):
+    scores = np.clip(np.rint(6 + 6 * correlated(np.random.default_rng(seed), 500, 3)), 0, 27)
+    assert fit(scores).g == 1
+
+
+def test_a_row_of_small_classes_is_not_taken_for_one_flat_population():
+    rng, centres = np.random.default_rng(0), np.outer(np.arange(200) % 4, [4, 0])
+    found = [fit(centres + rng.normal(size=(200, 2))).g for _ in range(16)]
+    assert found.count(4) >= 15
+
+
 TWO_CLASSES = {
     "flat": lambda rng, z: rng.random((400, 2)) + 1.3 * z,
     "log-normal": lambda rng, z: np.exp(rng.normal(size=(400, 1)) + 4.5 * z),
