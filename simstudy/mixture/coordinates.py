@@ -21,19 +21,14 @@ class Coordinates:
     factor: np.ndarray
 
     @classmethod
-    def standardising(cls, values: np.ndarray) -> "Coordinates":
-        """Centre and scale each column of the rows (N, p), in a way that neither outliers nor ties spoil."""
+    def sphering(cls, values: np.ndarray, names: Sequence[str]) -> "Coordinates":
+        """Standardise and decorrelate the rows (N, p), in a way that neither outliers nor ties spoil.
+
+        Collinear columns are refused. Incomplete rows cannot be rotated, so they are only standardised.
+        """
         centre = np.array([_middle(column) for column in values.T])
         spread = np.array([_middle(np.abs(column[column != 0])) for column in (values - centre).T])
-        return cls(centre, spread, np.eye(len(centre)))
-
-    @classmethod
-    def sphering(cls, values: np.ndarray, names: Sequence[str]) -> "Coordinates":
-        """Make z uncorrelated too, and refuse collinear columns.
-
-        Incomplete rows cannot be rotated, so with any of them z is only standardised.
-        """
-        standardising = cls.standardising(values)
+        standardising = cls(centre, spread, np.eye(len(centre)))
         deviations = standardising.apply(values)
         squares = np.einsum("ia,ia->i", deviations, deviations)
         complete = ~np.isnan(squares)
@@ -45,10 +40,6 @@ class Coordinates:
         if len(deviations) > 2 * len(names) + 10 and np.ptp(deviations, axis=0).all():
             require_independent(_resistant_covariance(deviations, squares[complete]), names)
         return standardising
-
-    def unrotated(self) -> "Coordinates":
-        """The coordinates in which each column is only standardised."""
-        return replace(self, factor=np.eye(len(self.centre)))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """z for rows (N, p)."""

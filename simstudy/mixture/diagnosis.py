@@ -74,14 +74,6 @@ def diverging(mixture: Mixture) -> np.ndarray:
     return np.linalg.norm(mixture.skewness, axis=1) > ENDLESS
 
 
-def spurious_class() -> str:
-    return "A class is small and far narrower than the largest: perhaps a mere accident of sampling."
-
-
-def most_classes(g: int) -> str:
-    return f"{g} classes are the most that are tried unless {option('g')} asks for more."
-
-
 def unconverged() -> str:
     return f"The fit had not converged when it stopped; allow more iterations with {option('max_iter')}."
 
@@ -133,14 +125,6 @@ def _computed_columns(fit: "MixtureFit") -> list[str]:
         f"Within a class, the other columns all but determine each of {names}. Leave out any column that was "
         "computed from others, or some classes may only follow the curve of its formula."
     ]
-
-
-def fewer_classes(g: int, components: int) -> str:
-    return (
-        f"BIC alone would take {components} classes, but no valley divides some of them. {g} will do, once "
-        "flat or skewed shapes, heaps, stray outliers and copied rows are allowed for. The parameters "
-        f"describe those only roughly. {option('g', components)} fits all the components."
-    )
 
 
 def _undivided_classes(fit: "MixtureFit") -> list[str]:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from simstudy.data.names import number_ranges
-from simstudy.errors import InputError, Problems, checked_keywords
+from simstudy.errors import InputError, Problems, checked_keywords, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.classification import classify
 from simstudy.mixture.em.parameters import CONVERGED
@@ -85,11 +85,17 @@ def best_fit(rows: Rows, request: Request, comparison: Comparison) -> MixtureFit
     else:
         reasons = [str(each.failure) for each in comparison.failures]
         raise InputError(reasons[0] if reasons else " ".join(diagnosis.outliers(rows)))
-    classes, notes = classify(model, rows, comparison.rounding), list(comparison.notes)
+    classes, notes = classify(model, rows, comparison.rounding), []
+    if components := comparison.components:
+        notes.append(
+            f"BIC alone would take {components} classes, but no valley divides some of them, and a skewed or "
+            f"flat shape, tied values, outliers or copied rows explain them better. With g = {best.g} the "
+            f"density is described only roughly; {option('g', components)} fits all the components."
+        )
     if request.counts is None and best.g == USUAL_COUNTS[-1]:
-        notes.append(diagnosis.most_classes(best.g))
+        notes.append(f"{best.g} classes are the most that are tried unless {option('g')} asks for more.")
     if request.plain and best.estimate.penalty > 0:
-        notes.append(diagnosis.spurious_class())
+        notes.append("A class is small and far narrower than the largest: perhaps an accident of sampling.")
     return MixtureFit(
         **vars(classes),
         model=model,

@@ -1,6 +1,6 @@
 """Choosing the model by BIC (Schwarz, 1978), with no more classes than its components amount to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from operator import attrgetter
 
@@ -10,8 +10,8 @@ from simstudy.errors import InputError, counted, option
 from simstudy.mixture import diagnosis
 from simstudy.mixture.coordinates import Coordinates
 from simstudy.mixture.discreteness import copied_rows, heaped_values, rounding_variances
+from simstudy.mixture.merging import find_classes
 from simstudy.mixture.multistart.search import MultistartSearch
-from simstudy.mixture.populations import find_classes
 from simstudy.mixture.rows import Rows
 from simstudy.mixture.searching import USUAL_COUNTS, Candidate, Request, Tried, scan
 from simstudy.mixture.staged.search import StagedSearch
@@ -25,22 +25,25 @@ MOST_CELLS = 50_000_000  # rows times components; each takes about 70 bytes
 
 @dataclass(frozen=True)
 class Comparison:
-    """The models fitted, best first, and those that could not be. `rounding` is H in the data's units."""
+    """The models fitted, best first, and those that could not be. `rounding` is H in the data's units.
+
+    `components` is the g that BIC alone would take, if that is more than there are classes.
+    """
 
     candidates: list[Candidate]
     failures: list[Tried]
     coordinates: Coordinates
     rounding: np.ndarray | None
-    notes: tuple[str, ...] = ()
+    components: int | None = None
 
 
 def compare_models(rows: Rows, request: Request) -> Comparison:
     """Fit the models that were asked for."""
     _require_fittable(rows, request)
-    counts = [g for g in request.counts or USUAL_COUNTS if not lack_of_room(rows, request, g)]
+    counts = [g for g in request.counts or USUAL_COUNTS if not _lack_of_room(rows, request, g)]
     if request.plain:
         return _compare_maxima(rows, request, counts)
-    coordinates = rows.sphering.unrotated()
+    coordinates = replace(rows.sphering, factor=np.eye(len(rows.names)))  # the structures need the columns
     values = rows.in_sequence(coordinates.apply(rows.values))
     rounding = rounding_variances(rows.values) if request.penalty else None
     allowance = None if rounding is None else rounding / coordinates.spread**2
@@ -49,18 +52,18 @@ def compare_models(rows: Rows, request: Request) -> Comparison:
     failures = _failures(search.ranked(counts), counts, rows, request)
     leader = search.leader(counts) if request.penalty else None
     if leader and leader.g > counts[0]:
-        classes = find_classes(values, rows.in_sequence(_no_evidence(rows)) == 1, search, leader)
+        classes = find_classes(values, rows.in_sequence(_ignored_values(rows)) == 1, search, leader)
         g = min(count for count in counts if count >= len(classes))
         found = []
         if g < leader.g:
-            found = search.follow(classes) if 1 < len(classes) == g else search.finish([g])
+            found = search.fit_classes(classes) if 1 < len(classes) == g else search.finish([g])
         if found:
             found += [fit for fit in search.ranked(counts) if fit.g < g and fit.bic > found[0].bic]
-            return Comparison(found, failures, coordinates, rounding, (diagnosis.fewer_classes(g, leader.g),))
+            return Comparison(found, failures, coordinates, rounding, components=leader.g)
     return Comparison(search.finish(counts), failures, coordinates, rounding)
 
 
-def _no_evidence(rows: Rows) -> np.ndarray:
+def _ignored_values(rows: Rows) -> np.ndarray:
     """Whether each value (N, p) is in a heap, in a stray outlier, or in a copy of another row.
 
     Heaps and copies pass for tight classes. An outlier makes every class's tails too heavy, and components
@@ -102,13 +105,13 @@ def _require_fittable(rows: Rows, request: Request) -> None:
         raise InputError(
             f"{option('covariance', 'factor')} needs at least 3 variables, and the data have {p}"
         )
-    if reason := lack_of_room(rows, request, (request.counts or USUAL_COUNTS)[0]):
+    if reason := _lack_of_room(rows, request, (request.counts or USUAL_COUNTS)[0]):
         raise InputError(reason)
     if rows.opens is not None and rows.opens.all():
         raise InputError("every sequence has just one row, so the data hold no transitions")
 
 
-def lack_of_room(rows: Rows, request: Request, g: int) -> str | None:
+def _lack_of_room(rows: Rows, request: Request, g: int) -> str | None:
     """Why g classes cannot be fitted to this many rows, if they cannot."""
     n, p = rows.values.shape
     each = min(structure.least_size(p) for structure in request.structures or distinct_structures(g, p))
@@ -131,6 +134,6 @@ def _failures(found: list[Candidate], counts: list[int], rows: Rows, request: Re
         if not request.plain:
             missing = [", ".join(names)] if missing == names else []
         for name in missing:
-            reason = lack_of_room(rows, request, g) or diagnosis.why_none_survived(rows, name, g)
+            reason = _lack_of_room(rows, request, g) or diagnosis.why_none_survived(rows, name, g)
             failures.append(Tried(name, None, g, failure=reason))
     return failures

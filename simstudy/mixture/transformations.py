@@ -50,16 +50,13 @@ def most_normal(column: np.ndarray, step: float, offsets: np.ndarray) -> Transfo
 
 def _normal_scores(column: np.ndarray, step: float, offsets: np.ndarray) -> Transformed:
     """Make the column exactly normal, at the price of a parameter for each step in its range."""
-    _, levels, counts = np.unique(
-        np.rint((column - column.min()) / step), return_inverse=True, return_counts=True
-    )
+    in_steps = np.rint((column - column.min()) / step)
+    _, levels, counts = np.unique(in_steps, return_inverse=True, return_counts=True)
     shares = counts / len(column)
     cumulative = np.r_[0, counts.cumsum()] / len(column)
-    z, intervals = (
-        ndtri(cumulative[levels] + offsets * shares[levels]),
-        ndtri(cumulative)[[levels, levels + 1],],
-    )
-    log_slopes = np.log(shares[levels] / step) + _depth(z)
+    z = ndtri(cumulative[levels] + offsets * shares[levels])
+    intervals = ndtri([cumulative[levels], cumulative[levels + 1]])
+    log_slopes = np.log(shares[levels] / step) - _log_phi(z)
     return Transformed(z, log_slopes.sum(), max(round(np.ptp(column) / step) - 2, 0), intervals, step)
 
 
@@ -87,14 +84,13 @@ def joined(
             low, high = ndtr((bounds[:, :, j] - centre) / spread)
             errors = ndtri((low + (high - low) * rng.random(len(z))).clip(1e-15, 1 - 1e-15))
             z[:, j] = (centre + spread * errors).clip(*bounds[:, :, j])
-            log_slopes = np.log(spread * np.maximum(high - low, 1e-15) / columns[j].step) + _depth(errors)
+            log_slopes = np.log(spread * np.maximum(high - low, 1e-15) / columns[j].step) - _log_phi(errors)
             log_jacobians[j] = log_slopes[seen[:, j]].sum()
     return Transformed(np.where(seen, z, np.nan), sum(log_jacobians), sum(each.n_params for each in columns))
 
 
-def _depth(z: np.ndarray) -> np.ndarray:
-    """−log φ(z)."""
-    return (z**2 + math.log(2 * math.pi)) / 2
+def _log_phi(z: np.ndarray) -> np.ndarray:
+    return -(z**2 + math.log(2 * math.pi)) / 2
 
 
 def _curves(column: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

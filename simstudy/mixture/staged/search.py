@@ -71,7 +71,7 @@ class StagedSearch:
         """Each row's most probable component (N,)."""
         return lane(self.data, self.fits[fit.g].e_step(fit), TAU).argmax(axis=1)
 
-    def follow(self, classes: Sequence[np.ndarray]) -> list[Candidate]:
+    def fit_classes(self, classes: Sequence[np.ndarray]) -> list[Candidate]:
         """Like `finish`, for new fits that keep apart the classes with these rows (N_j, p).
 
         The highest maximum might spend its components on shape, and merge the classes.
@@ -136,8 +136,10 @@ class StagedSearch:
         """The fits to the sample with g classes, from k-means."""
         if g not in self.explored:
             rng, tries = np.random.default_rng([self.effort.seed, g]), self.effort.starts or TRIES
-            metrics = (False, True) if g > 1 else (True,)
-            starts = [self.partitions.start(g, tries if g > 1 else 1, rng, pooled=each) for each in metrics]
+            if g == 1:
+                starts = [self.partitions.start(1, 1, rng, pooled=True)]
+            else:
+                starts = [self.partitions.start(g, tries, rng, pooled=pooled) for pooled in (False, True)]
             self.explored[g] = self._stages(g, starts, [])
         return self.explored[g]
 

@@ -29,8 +29,8 @@ FEWEST_VALUES = 8  # for judging the shape of a column
 FLAT_POWERS = np.array([3, 5, 8, 14, 24])  # β, which is 1 for a normal law and infinite for a uniform one
 
 
-class Account(NamedTuple):
-    """One explanation of a group's rows: its score on their own scale, and each row's class (N,)."""
+class Explanation(NamedTuple):
+    """A model of a group's rows: its likelihood on their own scale, and each row's class (N,)."""
 
     loglik: float
     n_params: float
@@ -67,10 +67,10 @@ class Group:
     def observed(self) -> np.ndarray:
         return ~np.isnan(self.rows).all(axis=1)
 
-    def bic(self, account: Account) -> float:
+    def bic(self, explanation: Explanation) -> float:
         """BIC. A sample pays its share of the price of each parameter, and for what that gains by chance."""
         share = self.observed.sum() / self.n_obs
-        return (share * math.log(self.n_obs) + 1 - share) * account.n_params - 2 * account.loglik
+        return (share * math.log(self.n_obs) + 1 - share) * explanation.n_params - 2 * explanation.loglik
 
 
 def find_classes(
@@ -87,7 +87,7 @@ def find_classes(
     judged = whole.observed
     groups = undivided_groups(whole.unrounded[judged], labels[judged], CLEAR_VALLEY)
 
-    def recounted(components: np.ndarray) -> list[np.ndarray]:
+    def merged(components: np.ndarray) -> list[np.ndarray]:
         """The places of the rows in each class: the components', unless a rival with fewer clearly wins."""
         found = [places[judged & (labels == j)] for j in components]
         if len(components) == 1:
@@ -106,10 +106,10 @@ def find_classes(
         own, rival_labels = group.places[group.observed], best.labels[group.observed]
         return min(found, [own[rival_labels == j] for j in np.unique(rival_labels)], key=len)
 
-    classes = [each for components in groups for each in recounted(components)]
+    classes = [each for components in groups for each in merged(components)]
     # One component may hold the tails of classes on both sides of a valley, so count them all together too.
     if 1 < len(groups) < len(classes):
-        together = recounted(np.concatenate(groups))
+        together = merged(np.concatenate(groups))
         homes = [np.bincount(labels[each]).argmax() for each in together]
         if all(np.isin(components, homes).any() for components in groups):
             classes = min(classes, together, key=len)
@@ -127,15 +127,15 @@ def _part(whole: Group, inside: np.ndarray, rng: np.random.Generator) -> Group:
     return Group(rows, opens, places, labels[places], whole.steps, whole.offsets[places], inside.sum())
 
 
-def _as_fitted(group: Group, fit: Candidate, components: np.ndarray) -> Account:
+def _as_fitted(group: Group, fit: Candidate, components: np.ndarray) -> Explanation:
     """The group's own components, with their share of the fit's parameters."""
     theta, data = fit.estimate.theta[[*components, -1]], tile_rows(group.unrounded, group.opens)
     theta[:, ROOTS, : len(components)] = theta[:, ROOTS, components]
     loglik = run_em(data, specify(fit.family), workspace(data, len(components)), Estimate(theta)).loglik
-    return Account(loglik, fit.n_params * len(components) / fit.g, group.labels)
+    return Explanation(loglik, fit.n_params * len(components) / fit.g, group.labels)
 
 
-def _flat(group: Group) -> list[Account]:
+def _flat(group: Group) -> list[Explanation]:
     """One population that fills an ellipsoid: the density exp(−(d/s)^β) of Gómez and others (1998)."""
     rows = group.unrounded[group.observed]
     n, p = rows.shape
@@ -146,10 +146,10 @@ def _flat(group: Group) -> list[Account]:
     log_scales = logsumexp(np.outer(FLAT_POWERS, log_distances), axis=1) - np.log(n * shapes)
     log_volumes = p / 2 * math.log(math.pi) - gammaln(1 + p / 2) + gammaln(1 + shapes) + shapes * log_scales
     loglik = -n * ((log_volumes + shapes).min() + np.log(np.abs(root.diagonal())).sum())
-    return [Account(loglik, p + FREE.n_params(1, p) + 1, np.zeros(len(group.rows), int))]
+    return [Explanation(loglik, p + FREE.n_params(1, p) + 1, np.zeros(len(group.rows), int))]
 
 
-def _transformed(group: Group, request: Request, most: int, always: bool) -> list[Account]:
+def _transformed(group: Group, request: Request, most: int, always: bool) -> list[Explanation]:
     """The best mixtures of up to `most` classes on transformed columns. Unless `always`, some must change."""
     seen = ~np.isnan(group.rows)
     used = np.flatnonzero(seen.any(axis=0))
@@ -158,7 +158,7 @@ def _transformed(group: Group, request: Request, most: int, always: bool) -> lis
     columns = [_column(group, j, request) for j in used.tolist()]
     if not always and not any(column.log_jacobian for column in columns):
         return []
-    rng, accounts = np.random.default_rng([request.effort.seed, 1]), []
+    rng, explanations = np.random.default_rng([request.effort.seed, 1]), []
     ordinal = any(column.intervals is not None for column in columns)
     # Normal scores favour the classes under which they are drawn, so one class and the fit's each get a turn.
     for labels in [group.observed, group.labels] if ordinal else [group.observed]:
@@ -166,8 +166,8 @@ def _transformed(group: Group, request: Request, most: int, always: bool) -> lis
         search = StagedSearch(rows.values, group.opens, None, replace(request, counts=None, structures=None))
         if best := search.leader(scan(search.candidates, range(1, most + 1), patient=False)):
             loglik, n_params = best.estimate.loglik + rows.log_jacobian, best.n_params + rows.n_params
-            accounts.append(Account(loglik, n_params, search.labels(best)))
-    return accounts
+            explanations.append(Explanation(loglik, n_params, search.labels(best)))
+    return explanations
 
 
 def _column(group: Group, j: int, request: Request) -> Transformed:
