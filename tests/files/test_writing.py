@@ -32,6 +32,14 @@ def test_a_workbook_holds_no_formula(tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [("=a", "s"), ("=1+1", "s")]
 
 
+def test_a_workbook_keeps_each_kind_of_value(tmp_path):
+    day = pd.Timestamp("2020-01-31")
+    columns = {"n": pd.array([1, None], "Int64"), "b": [True, False], "x": [np.inf, np.nan], "d": [day, None]}
+    write_table(pd.DataFrame(columns, ["r", "s"]), tmp_path / "t.xlsx", index=True)
+    rows = list(openpyxl.load_workbook(tmp_path / "t.xlsx").active.values)
+    assert rows == [(None, *columns), ("r", 1, True, "inf", day), ("s", None, False, None, None)]
+
+
 def test_an_unknown_ending_is_refused(tmp_path):
     with pytest.raises(InputError, match="must end in"):
         write_table(pd.DataFrame({"a": [1]}), tmp_path / "t.doc")
