@@ -75,7 +75,7 @@ def numbers(column: pd.Series, labels: pd.Index) -> np.ndarray:
         # A word is the likelier cause than a number in a form that we do not read.
         place = next((place for place in unread if not is_numeral(texts[place])), unread[0])
         row = labels[np.argmax(codes == place)]
-        where = f"row {row}" if labels.name is None else f"row {row} (by {labels.name!r})"
+        where = f"row {row}" if labels.name is None else f"the row whose {labels.name!r} is {row}"
         raise _not_a_number(column.name, texts[place], where, only_text=not any(map(is_numeral, texts)))
     return np.array([*values, np.nan])[codes]  # a missing cell has the code −1
 
