@@ -27,10 +27,11 @@ for (path in commandArgs(TRUE)) {
 
 
 def ours(rows, labels):
-    """The chosen g, the adjusted Rand index, and the CPU seconds."""
+    """The chosen g, the adjusted Rand index, and the CPU seconds for all that the command would print."""
     start = time.process_time()
-    found = fit(rows)
-    return found.g, adjusted_rand_score(labels, found.labels), time.process_time() - start
+    str(found := fit(rows))  # the notes are computed only when they are read
+    seconds = time.process_time() - start
+    return found.g, adjusted_rand_score(labels, found.labels), seconds
 
 
 def mclust(samples, folder):

@@ -87,6 +87,7 @@ def hmmlearn(rows, g, seed):
 
 
 def one_start(rows, g, seed, markov):
+    """Check the rows, start, fit and classify, as the peers do. They write no notes, so ours go unread."""
     return fit(rows, g, "normal", markov=markov, starts=1, seed=seed, tolerance=TOLERANCE).loglik
 
 
@@ -114,7 +115,7 @@ def per_start(rows):
         figures = [f"{1e3 * seconds:.1f} ms", f"{loglik:.2f}", f"{1e3 * slower:.1f} ms", f"{theirs:.2f}"]
         lines.append([peer.__name__.replace("_", "-"), size, *figures, timing.at_least(slower / seconds, 2)])
     header = ["Peer", "Data", "simstudy", "Log-likelihood", "Peer", "Log-likelihood", "Ratio"]
-    timing.table("One start of the normal family, at equal tolerance", header, lines)
+    timing.table("One start of the normal family, at equal tolerance, without the notes", header, lines)
 
 
 def growth():
