@@ -248,7 +248,7 @@ def test_text_is_a_predictor_but_a_slip_or_free_text_is_an_error(cli, houses, tm
 
     out = printed(["none", "rural"] * 30).out
     assert all(part in out for part in ("townrural", "against its level 'none'", "HC3")), out
-    assert "'town' has '3x' in row" in printed(["1", "2", "3x"] * 20).err
+    assert "'town' has '3x' in the row" in printed(["1", "2", "3x"] * 20).err
     assert "60 different texts" in printed([f"t{i}" for i in range(60)]).err
     assert "both 'rural' and 'Rural'" in printed(["rural", "Rural", "town"] * 20).err
     assert "of townb, since each rests on one row" in printed(["a"] * 59 + ["b"]).out
