@@ -62,18 +62,17 @@ class Sandwich:
     def _hc3(self) -> np.ndarray:
         """The covariance is NaN for each coefficient that cannot be estimated without some one cluster.
 
-        Leaving out a cluster whose columns are C moves the estimates by C'(I − CC')⁻¹e.
+        Leaving out a cluster whose columns are C moves the estimates by (I − C'C)⁻¹C'e.
         """
         middle, lost = np.zeros_like(self._back), np.zeros_like(self._back)
         for columns, residuals in self._batches():
-            if columns.shape[1] > 1:  # rotate each cluster's rows, so that CC' is diagonal
-                left, values, right = np.linalg.svd(columns, full_matrices=False)
-                columns, residuals = values[:, :, None] * right, np.einsum("gi,gij->gj", residuals, left)
-            leverages = np.einsum("gij,gij->gi", columns, columns)
+            scores, axes = np.einsum("gi,gij->gj", residuals, columns), _orthogonal_rows(columns)
+            leverages = np.einsum("gij,gij->gi", axes, axes)
             alone = leverages > _FULL_LEVERAGE
-            moves = np.einsum("gi,gij->gj", residuals / np.where(alone, np.inf, 1 - leverages), columns)
+            along = np.einsum("gij,gj->gi", axes, scores) / np.where(alone, np.inf, 1 - leverages)
+            moves = scores + np.einsum("gi,gij->gj", along, axes)
             middle += moves.T @ moves
-            lost += columns[alone].T @ columns[alone]
+            lost += axes[alone].T @ axes[alone]
         if self.clusters is not None:
             middle *= 1 - 1 / (self.clusters.max() + 1)
         covariance = self._carried_back(middle)
@@ -108,6 +107,16 @@ class Sandwich:
 
     def _carried_back(self, middle: np.ndarray) -> np.ndarray:
         return self._back @ middle @ self._back.T
+
+
+def _orthogonal_rows(columns: np.ndarray) -> np.ndarray:
+    """For each cluster's columns C (size, p + 1), a matrix with the same C'C whose rows are orthogonal."""
+    if columns.shape[1] == 1:
+        return columns
+    if columns.shape[1] < columns.shape[2]:
+        return np.linalg.eigh(columns @ columns.mT).eigenvectors.mT @ columns
+    values, vectors = np.linalg.eigh(columns.mT @ columns)
+    return np.sqrt(values.clip(0))[:, :, None] * vectors.mT
 
 
 def _clusters_by_size(clusters: np.ndarray) -> Iterator[np.ndarray]:
