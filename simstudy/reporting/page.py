@@ -23,7 +23,7 @@ from simstudy.reporting.figures.rendering import drawn
 from simstudy.reporting.findings import cautions, failures, findings
 from simstudy.reporting.labels import labelled, levels_of, varying
 from simstudy.reporting.selection import EVERYTHING, Choices, selected, views
-from simstudy.reporting.view import FAILED, FREEDOM, View
+from simstudy.reporting.view import EFFECTIVE, FAILED, FREEDOM, View
 from simstudy.summary.run import Run
 
 FORMATS = tuple(suffix[1:] for suffix in (*style.FORMATS, *writing.FORMATS))
@@ -83,7 +83,7 @@ def _save_tables(
 def _long_table(view: View) -> pd.DataFrame:
     """The measure's lines of the summary, with the number that `failed` if any did."""
     lines = view.with_lost(view.lines)
-    unwanted = ["measure", FREEDOM]
+    unwanted = ["measure", FREEDOM, EFFECTIVE]
     if not lines[FAILED].any():
         unwanted.append(FAILED)
     if view.averaged:

@@ -12,7 +12,7 @@ from simstudy.data.cells import shown
 from simstudy.engine.design.axes import config_name, python_name
 from simstudy.errors import InputError, listing, option, unknown
 from simstudy.reporting.labels import is_numeric, levels_of
-from simstudy.reporting.view import DRAW, FAILED, FREEDOM, View, error_of_means
+from simstudy.reporting.view import DRAW, EFFECTIVE, FAILED, FREEDOM, View, error_of_means
 from simstudy.summary.grouping import codes
 from simstudy.summary.loading import matching
 from simstudy.summary.measure import TARGETS, Z95, Measure, wilson
@@ -251,7 +251,11 @@ def _means(lines: pd.DataFrame, group: np.ndarray, *, over_draws: bool, is_rate:
     """
     estimates = lines["estimate"].groupby(group)
     count, estimate = estimates.size(), estimates.mean()
-    totals = lines.groupby([group, lines["cell_id"]])[["replicates", FAILED]].max().groupby(level=0).sum()
+    by_cell = lines.groupby([group, lines["cell_id"]])[["replicates", FAILED]].max()
+    totals = by_cell.groupby(level=0).sum()
+    # A plain mean of cells is as precise as if each had the harmonic mean of their replicates.
+    inverses = (1 / by_cell["replicates"]).groupby(level=0)
+    totals[EFFECTIVE] = (inverses.size() / inverses.mean()).round().astype(int)
     error, critical = error_of_means(lines, group), Z95
     if over_draws:
         error = (estimates.std() / np.sqrt(count)).where(count > 1, error)
@@ -259,7 +263,7 @@ def _means(lines: pd.DataFrame, group: np.ndarray, *, over_draws: bool, is_rate:
         critical = special.stdtrit(totals[FREEDOM].to_numpy(), 0.975)
     lower, upper = estimate - critical * error, estimate + critical * error
     if is_rate:  # an error of 0 would claim too much where no event, or every one, occurred
-        pooled = wilson(estimate.to_numpy(), totals["replicates"].to_numpy())
+        pooled = wilson(estimate.to_numpy(), totals[EFFECTIVE].to_numpy())
         lower, upper = np.where(estimate.isin([0, 1]), pooled, np.clip([lower, upper], 0, 1))
     return pd.DataFrame({"estimate": estimate, "mcse": error, "lower": lower, "upper": upper}).join(totals)
 

@@ -15,7 +15,7 @@ from simstudy.summary.grouping import codes
 DRAW = "draw"
 """The axis that numbers the draws of a random population. Results are averaged over it unless it is named."""
 # Columns that views add to the summary's. No axis can have these names.
-FAILED, FREEDOM = "(failed)", "(degrees of freedom)"
+FAILED, FREEDOM, EFFECTIVE = "(failed)", "(degrees of freedom)", "(effective replicates)"
 COVERAGES = ("coverage", "interval_coverage", "bias_eliminated_coverage")
 # A measure of one of these kinds, or whose name ends in one of these words, is better when it is lower.
 _LOSSES = (
@@ -264,6 +264,7 @@ class View:
 
         estimate, error, count = (self.lines[name].to_numpy() for name in ("estimate", "mcse", "replicates"))
         if self.measure["is_rate"]:
+            count = np.asarray(self.lines.get(EFFECTIVE, count))
             events, rate = np.rint(estimate * count), limit.clip(0, 1)
             return special.bdtrc(events - 1, count, rate) if sign > 0 else special.bdtr(events, count, rate)
         with np.errstate(all="ignore"):
@@ -283,8 +284,10 @@ class View:
         return replace(self, lines=self.lines[keep].reset_index(drop=True))
 
     def at_usual_alpha(self) -> "View":
-        """The lines at the α nearest 0.05, if α varies."""
+        """The lines at the α nearest 0.05, if α varies. Levels such as 1 or 10 are a penalty's instead."""
         if "alpha" not in self.methods or not is_numeric(alphas := self.lines["alpha"]):
+            return self
+        if alphas.min() <= 0 or alphas.max() >= 0.5:
             return self
         return self.only(alphas == alphas[(alphas - 0.05).abs().idxmin()])
 

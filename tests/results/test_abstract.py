@@ -176,3 +176,25 @@ def test_a_size_that_is_a_little_too_large_everywhere_has_not_held(z_test, run, 
         block_size=100,
     )
     assert verdict in said(run(study, replicates=100))
+
+
+def test_an_average_size_is_no_more_precise_than_its_smallest_cells_allow(z_test, run):
+    """8 of 100 and 500 of 10,000 both agree with 0.05, and so does their mean."""
+    study = z_test(
+        generate=lambda rng, size: (np.arange(size) + rng.random()) / size,
+        analyse=lambda u, N: {"rejects": u < (0.08 if N == 10 else 0.05)},
+        axes={"N": 10},
+        methods={},
+        measures=[m.rate("rejects", nominal=0.05).named("size")],
+    )
+    grid = [{"N": 10, "replicates": 100}, {"N": 20, "replicates": 10_000}]
+    assert "Size held" in said(run(study, grid=grid))
+
+
+def test_the_levels_of_a_penalty_named_alpha_are_all_compared(z_test, run):
+    study = z_test(
+        analyse=lambda mean, alpha: {"loss": abs(mean) + abs(alpha - 1)},
+        methods={"alpha": [0.1, 1.0, 10.0]},
+        measures=[m.mean("loss")],
+    )
+    assert "shared cells: “alpha=1”" in said(run(study, replicates=100))
