@@ -50,13 +50,13 @@ def _prepare_process() -> None:
     """Get ready for workers, or else spare the searches for garbage, a quarter of a short command's time."""
     runs_a_study = sys.argv[1:2] in (["run"], ["plan"], ["replay"]) and "--help" not in sys.argv
     is_our_program = sys.argv[0].removesuffix("/__main__.py").endswith("simstudy")
-    if not runs_a_study:  # a study may hold large arrays, or open files, in cycles
+    if not runs_a_study:  # a study may hold large arrays in cycles
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
     elif is_our_program:
         launch.make_forkable()
     else:
         launch.start_server()
+    atexit.register(gc.freeze)
 
 
 def _fail(message: str) -> NoReturn:

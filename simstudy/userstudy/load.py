@@ -1,6 +1,7 @@
 """Loading a user's study from a file or an object, with its version."""
 
 import atexit
+import gc
 import inspect
 import sys
 import warnings
@@ -59,6 +60,7 @@ class _Loaded(NamedTuple):
 def from_file(path: Path) -> Portable:
     sources = Sources.read(path.expanduser())
     launch.preload(sources.opening_imports())
+    atexit.unregister(gc.freeze)  # the command's quick exit, which would leave the study's files unflushed
     with LOADING, sources.kept_apart():
         loaded = _executed(sources)
         hashes = loaded.all_hashes()

@@ -25,6 +25,7 @@ def serve(descriptor: int) -> None:
     """Be the fork server. Each fork leaves the loop to be a worker, and so ends as any program does."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process of a job
     gc.disable()
+    atexit.unregister(gc.freeze)  # the command's quick exit, which would leave a study's files unflushed
     with socket.socket(fileno=descriptor) as ours, Connection(os.dup(descriptor)) as connection:
         try:
             descriptors = _answer_until_forked(ours, connection)
