@@ -22,7 +22,7 @@ import psutil
 
 from benchmarks.bench_engine import PLAIN
 from benchmarks.timing import at_least, table, under
-from simstudy.api.execution import executed
+from simstudy.api.execution import run_design
 from simstudy.api.preparing import prepare
 from simstudy.engine.execute import launch, pool
 from simstudy.engine.execute.worker import Worker
@@ -96,7 +96,7 @@ def measured(design: object, replicates: int, workers: int, out: Path) -> Used:
 
     (watcher := threading.Thread(target=watch_memory, daemon=True)).start()
     others, parent, wall = workers_seconds(), time.process_time(), time.perf_counter()
-    with patch.object(Worker, "start", timed_start), executed(*prepared, progress=False):
+    with patch.object(Worker, "start", timed_start), run_design(*prepared, progress=False):
         wall = time.perf_counter() - wall
     ended.set()
     watcher.join()

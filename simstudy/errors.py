@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
+_MOST_PROBLEMS = 15
 
 on_command_line = ContextVar("on_command_line", default=False)
 
@@ -116,10 +117,12 @@ class Problems:
         except InputError as error:
             self.add(f"{where}: {error}" if where else error)
 
-    def raise_any(self, most: int = 15) -> None:
+    def raise_any(self) -> None:
         found = list(self.messages)
         if len(found) == 1:
             raise InputError(found[0])
         if found:
-            lines = found[:most] + ([f"and {len(found) - most:,} more"] if len(found) > most else [])
+            lines = found[:_MOST_PROBLEMS]
+            if len(found) > len(lines):
+                lines.append(f"and {len(found) - len(lines):,} more")
             raise InputError("\n  - ".join([f"{len(found):,} problems:", *lines]))

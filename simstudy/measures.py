@@ -1,65 +1,32 @@
 """The performance measures, under the name by which a user's study imports them."""
 
-from simstudy.summary.measure import Z95, Measure, wilson
-from simstudy.summary.measures import (
-    bias,
-    bias_eliminated_coverage,
-    complete_cases,
-    coverage,
-    custom,
-    difference,
-    distribution,
-    empirical_se,
-    estimator,
-    frequencies,
-    interval_coverage,
-    interval_rejection_rate,
-    interval_width,
-    mean,
-    median_bias,
-    model_se,
-    model_se_error,
-    mse,
-    rate,
-    rejection_rate,
-    relative_bias,
-    relative_precision,
-    rmse,
-    rmse_ratio,
-    size_adjusted_power,
-    wald_interval_width,
-    wald_rejection_rate,
-)
-
-__all__ = [
-    "Z95",
-    "Measure",
-    "bias",
-    "bias_eliminated_coverage",
-    "complete_cases",
-    "coverage",
-    "custom",
-    "difference",
-    "distribution",
-    "empirical_se",
-    "estimator",
-    "frequencies",
-    "interval_coverage",
-    "interval_rejection_rate",
-    "interval_width",
-    "mean",
-    "median_bias",
-    "model_se",
-    "model_se_error",
-    "mse",
-    "rate",
-    "rejection_rate",
-    "relative_bias",
-    "relative_precision",
-    "rmse",
-    "rmse_ratio",
-    "size_adjusted_power",
-    "wald_interval_width",
-    "wald_rejection_rate",
-    "wilson",
-]
+from simstudy.summary.measure import Z95 as Z95
+from simstudy.summary.measure import Measure as Measure
+from simstudy.summary.measure import wilson as wilson
+from simstudy.summary.measures import bias as bias
+from simstudy.summary.measures import bias_eliminated_coverage as bias_eliminated_coverage
+from simstudy.summary.measures import complete_cases as complete_cases
+from simstudy.summary.measures import coverage as coverage
+from simstudy.summary.measures import custom as custom
+from simstudy.summary.measures import difference as difference
+from simstudy.summary.measures import distribution as distribution
+from simstudy.summary.measures import empirical_se as empirical_se
+from simstudy.summary.measures import estimator as estimator
+from simstudy.summary.measures import frequencies as frequencies
+from simstudy.summary.measures import interval_coverage as interval_coverage
+from simstudy.summary.measures import interval_rejection_rate as interval_rejection_rate
+from simstudy.summary.measures import interval_width as interval_width
+from simstudy.summary.measures import mean as mean
+from simstudy.summary.measures import median_bias as median_bias
+from simstudy.summary.measures import model_se as model_se
+from simstudy.summary.measures import model_se_error as model_se_error
+from simstudy.summary.measures import mse as mse
+from simstudy.summary.measures import rate as rate
+from simstudy.summary.measures import rejection_rate as rejection_rate
+from simstudy.summary.measures import relative_bias as relative_bias
+from simstudy.summary.measures import relative_precision as relative_precision
+from simstudy.summary.measures import rmse as rmse
+from simstudy.summary.measures import rmse_ratio as rmse_ratio
+from simstudy.summary.measures import size_adjusted_power as size_adjusted_power
+from simstudy.summary.measures import wald_interval_width as wald_interval_width
+from simstudy.summary.measures import wald_rejection_rate as wald_rejection_rate

@@ -65,7 +65,7 @@ def dry_run(design: Any = None, *overrides: str | Sequence[str], **settings: Unp
 def forecast(design: Design, options: Options) -> Forecast:
     folder = None
     if not options.overwrite:
-        design = admit(design, options, dry=True).design
+        design, _ = admit(design, options, dry=True)
         folder = Folder.existing(options.out, design)
     left = whole = missing.whole(design)
     stored = 0
@@ -77,7 +77,7 @@ def forecast(design: Design, options: Options) -> Forecast:
         stored = design.rows - count_rows(saved.missing(whole))
     rows = count_rows(left)
     with Pool(design) as pool:
-        columns = folder.results if folder else trial(design, pool).columns
+        columns = folder.results if folder else trial(design, pool)[0]
         seconds = _timed(pool, columns, left)
     seconds += _STORING_SECONDS * rows * (len(columns) + len(design.study.axes) + len(design.study.methods))
     seconds /= options.shard[1] if options.shard else 1

@@ -8,7 +8,7 @@ import logging
 import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -32,30 +32,10 @@ from simstudy.userstudy.version import PREFIX
 log = logging.getLogger("simstudy")
 
 
-@dataclass(frozen=True)
-class Admission:
-    """The design to run, whose study bears the version that the stored rows do, and what to record of it."""
-
-    design: Design
-    out: Path
-    record: Provenance | None = None
-
-    def save(self) -> None:
-        """Call this once the run's folder has accepted the design."""
-        if self.record:
-            earlier = provenance.read(self.out)
-            if self.record.unchecked != earlier.unchecked:  # their rows will not be compared again
-                for path in provenance.other_processors(self.out):
-                    path.unlink(missing_ok=True)
-            if self.record.trusted != earlier.trusted:
-                Folder.open(self.out).discard_summaries()  # so that the report names the edit
-            provenance.write(self.out, self.record)
-            provenance.note_processor(self.out)
-
-
-def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
+def admit(design: Design, options: Options, *, dry: bool = False) -> tuple[Design, Provenance | None]:
     """Raise `InputError` if the study has been edited or revised since it wrote to `options.out`.
 
+    Return the design, whose study now bears the version of the stored rows, and any record for `save_record`.
     A `dry` run writes nothing, and computes no stored row again.
     """
     study, out = design.study, options.out
@@ -65,10 +45,10 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
     revisions |= earlier.revisions
     if folder and continues and study.revisions:
         is_new = not dry and revisions.keys() != earlier.revisions.keys()
-        store = _with_checkpoints(folder, design, options) if is_new else folder.store(design.timeout)
+        store = _recovered_store(folder, design, options) if is_new else folder.store(design.timeout)
         revisions = rows_before_revisions(design, store)
     if not isinstance(study, Portable) or study.libraries is None:  # the folder compares its version
-        return Admission(design, out, Provenance(revisions=revisions) if revisions else None)
+        return design, Provenance(revisions=revisions) if revisions else None
 
     defaults = {name: repr(level) for name, level in single_defaults({**study.axes, **study.methods}).items()}
     fresh = Provenance(
@@ -85,7 +65,19 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> Admission:
     else:  # the folder will refuse it, and should name the study or the seed as the reason
         record = replace(fresh, stored_as=folder.manifest["study_version"])
     admitted = replace(design, study=replace(study, version=record.stored_as))
-    return Admission(admitted, out, replace(record, revisions=revisions))
+    return admitted, replace(record, revisions=revisions)
+
+
+def save_record(out: Path, record: Provenance) -> None:
+    """Call this once the run's folder has accepted the design."""
+    earlier = provenance.read(out)
+    if record.unchecked != earlier.unchecked:  # their rows will not be compared again
+        for path in provenance.other_processors(out):
+            path.unlink(missing_ok=True)
+    if record.trusted != earlier.trusted:
+        Folder.open(out).discard_summaries()  # so that the report names the edit
+    provenance.write(out, record)
+    provenance.note_processor(out)
 
 
 def edit_since_run(study: Study, folder: Folder) -> str | None:
@@ -134,7 +126,7 @@ def _continued(
         _refuse_unless_trusted(edit, options)
     if dry:
         return record
-    store = _with_checkpoints(folder, design, options)
+    store = _recovered_store(folder, design, options)
     if not edit:
         difference = spot_check(
             _with_recorded_cells(design, store, earlier), store, earlier, strict=not last_version
@@ -183,7 +175,7 @@ def _require_same_defaults(earlier: Provenance, fresh: Provenance, out: Path) ->
             )
 
 
-def _with_checkpoints(folder: Folder, design: Design, options: Options) -> Store:
+def _recovered_store(folder: Folder, design: Design, options: Options) -> Store:
     """The store, with the rows of a killed run committed. Shards at work keep theirs if there are others."""
     store = folder.store(design.timeout, repair=True)
     store.verify()

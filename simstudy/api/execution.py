@@ -1,15 +1,15 @@
-"""Running a design: try it, compute what is missing, and summarise. `executed` has the steps in order."""
+"""Running a design: try it, compute what is missing, and summarise. `run_design` has the steps in order."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from simstudy import __version__
-from simstudy.api.edits import admit
+from simstudy.api.edits import admit, save_record
 from simstudy.api.rounds import compute_share, is_in_first_round
 from simstudy.api.status import never_succeeded, take_stock
 from simstudy.api.submitting import submit
@@ -36,15 +36,8 @@ from simstudy.summary.summarise import save_summary
 log = logging.getLogger("simstudy")
 
 
-class Executed(NamedTuple):
-    """A run, and whether it is finished with no row that succeeded."""
-
-    run: Run
-    all_failed: bool = False
-
-
 @contextmanager
-def executed(design: Design, options: Options, *, progress: bool = True) -> Iterator[Executed]:
+def run_design(design: Design, options: Options, *, progress: bool = True) -> Iterator[Run]:
     """Run a design, and keep other designs out of its folder while the caller reads the results.
 
     A shard, or a submission to Slurm that does not wait, gives a run that is not yet `finished`.
@@ -55,28 +48,32 @@ def executed(design: Design, options: Options, *, progress: bool = True) -> Iter
     with resumable(options.out), ExitStack() as occupation:
         if options.overwrite:
             _start_afresh(options)
-        admission = admit(design, options)
-        design, groups = admission.design, design_table(design)
+        design, record = admit(design, options)
+        groups = design_table(design)
         with _pool(design, options) as pool:
             columns, tried = _try_new_cells(design, options, pool)
             folder = Folder.create(options.out, design, columns)
             occupation.enter_context(_on_record(design, folder, groups))
-            admission.save()
+            if record:
+                save_record(options.out, record)
             check_columns(design.study, folder.results)  # the measures may be new to an old run
             store = folder.store(design.timeout, repair=True)
             if options.shard:
                 occupation.close()  # a shard shows no results, so it need not keep another design out
-                done = _run_shard(*options.shard, pool, store, progress)
+                run = _run_shard(*options.shard, pool, store, progress)
             elif on_slurm and not submit(design, store, options.executor, progress):
-                done = Executed(Run(folder.path))
+                run = Run(folder.path)
             else:
                 store.verify()
                 store.adopt()
                 finished, computed = compute_share(missing.whole(design), pool, store, "all", progress, tried)
-                done = _summarise(_counted(groups, finished), computed, folder, store, pool)
-        if options.report and not options.shard:
-            _write_report(done.run)
-        yield done
+                _summarise(_with_final_counts(groups, finished), computed, folder, store, pool)
+                run = Run(folder.path, computed)
+        if options.report and not options.shard and not (run.path / "report.html").exists() and run.finished:
+            from simstudy.reporting.page import write_report
+
+            write_report(run)
+        yield run
 
 
 def _start_afresh(options: Options) -> None:
@@ -130,7 +127,7 @@ def _on_record(design: Design, folder: Folder, groups: pa.Table) -> AbstractCont
     return occupied(folder.path, partial(folder.holds, design, groups, _notes(design)), record)
 
 
-def _run_shard(number: int, count: int, pool: Pool, store: Store, progress: bool) -> Executed:
+def _run_shard(number: int, count: int, pool: Pool, store: Store, progress: bool) -> Run:
     design, name = pool.design, f"{number}of{count}"
     if design.precision:  # rounds read the stored rows
         store.verify()
@@ -141,40 +138,27 @@ def _run_shard(number: int, count: int, pool: Pool, store: Store, progress: bool
         f"Shard {number}/{count} is done: {computed:,} rows computed. When the others are, "
         "run the same command without `shard` to summarise."
     )
-    return Executed(Run(store.run, computed))
+    return Run(store.run, computed)
 
 
-def _counted(groups: pa.Table, finished: Sequence[Span]) -> pa.Table:
+def _with_final_counts(groups: pa.Table, finished: Sequence[Span]) -> pa.Table:
     """The design table, with the number of `replicates` at which each group ended."""
     reached = {(key(cell), key(arm)): stop for cell, arms, _, stop in finished for arm in arms}
     return with_counts(groups, [reached[group] for group in group_keys(groups)])
 
 
-def _summarise(groups: pa.Table, computed: int, folder: Folder, store: Store, pool: Pool) -> Executed:
+def _summarise(groups: pa.Table, computed: int, folder: Folder, store: Store, pool: Pool) -> None:
     """Write `summary.csv` unless it is up to date, and warn of arms that never succeeded."""
     design, measures = pool.design, pool.design.study.measures
     may_differ = any(measure.kind == "custom" for measure in measures)  # its function is not on record
     if computed or may_differ or not folder.summarised() or not folder.groups().equals(groups):
         (folder.path / "report.html").unlink(missing_ok=True)
-        save_summary(
-            store, groups, measures, folder.path / "summary.csv", workers=pool.workers, spread=pool.map
-        )
+        save_summary(store, groups, measures, folder.path / "summary.csv", pool.workers, pool.map)
         folder.record(design, groups, _notes(design), done=True)
-    if not store.index.any_failed():
-        return Executed(Run(folder.path, computed))
-    succeeded = store.index.any_succeeded(
-        keys(store.index.numbers(groups), 0, groups["replicates"].to_numpy())
-    )
-    if not succeeded.all():
-        log.warning(never_succeeded(take_stock(folder, store)))
-    return Executed(Run(folder.path, computed), all_failed=not succeeded.any())
-
-
-def _write_report(run: Run) -> None:
-    if not (run.path / "report.html").exists() and run.finished:
-        from simstudy.reporting.page import write_report
-
-        write_report(run)
+    if store.index.any_failed():
+        wanted = keys(store.index.numbers(groups), 0, groups["replicates"].to_numpy())
+        if not store.index.any_succeeded(wanted).all():
+            log.warning(never_succeeded(take_stock(folder, store)))
 
 
 def _notes(design: Design) -> dict[str, Any]:

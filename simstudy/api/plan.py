@@ -79,7 +79,8 @@ def plan(
     if not on_command_line.get():  # the command forks its own, once it has imported the libraries
         launch.start_server()
     config, study = config_and_study(design, overrides, settings)
-    scale, start = _scale(config, study, config_name(axis or _sample_size_axis(study)), limit)
+    axis = axis or next((name for name in _SAMPLE_SIZES if python_name(name) in study.axes), "N")
+    scale, start = _scale(config, study, config_name(axis), limit)
     grids = [grid | {scale.name: start} for grid in config["grid"]]
     base, options = read_design(config | {"grid": grids}, study)
     name = python_name(scale.name)
@@ -88,7 +89,7 @@ def plan(
             f"{scale.name} has no effect here: {study.axes[name].if_ignored or 'the study ignores it'}"
         )
     with Pool(base, options.workers) as pool:
-        columns = trial(base, pool).columns
+        columns, _ = trial(base, pool)
         goal = _goal(_measure(base.study, columns, measure), power, target, base.precision)
         if goal.is_power:
             goal = replace(goal, size=_size_of(goal.measure, base.study))
@@ -101,17 +102,12 @@ def plan(
         if parameter:
             searches = _of_parameters(searches, [parameter] if isinstance(parameter, str) else parameter)
         elif goal.is_power:  # nobody tests that a variance is 0, and its search ends among fits that fail
-            searches = [
-                each for each in searches if not _VARIANCE.fullmatch(each[1].parameter or "")
-            ] or searches
+            others = [(i, each) for i, each in searches if not _VARIANCE.fullmatch(each.parameter or "")]
+            searches = others or searches
         answers = run_searches([search for _, search in searches], columns, pool, progress)
     table = _table(base, searches, answers)
     table.attrs["given"] = [python_name(name) for grid in config["grid"] for name in grid]
     return table
-
-
-def _sample_size_axis(study: Study) -> str:
-    return next((name for name in _SAMPLE_SIZES if python_name(name) in study.axes), "N")
 
 
 def _check_keywords(settings: Mapping[str, Any]) -> None:
@@ -208,9 +204,9 @@ def _measure(study: Study, results: Mapping[str, str], name: str | None) -> Meas
 def _size_of(power: Measure, study: Study) -> Measure | None:
     """The study's measure that counts the same rejections as a power, under a null hypothesis."""
     for measure in study.measures:
-        is_same_test = (measure.kind, measure.inputs) == (power.kind, power.inputs)
-        has_level = measure.nominal or measure.at_most
-        if is_same_test and has_level and measure.name != power.name and _null_levels(measure, study):
+        is_same_test = all(getattr(measure, n) == getattr(power, n) for n in ("kind", "inputs", "detail"))
+        level = measure.nominal or measure.at_most or 1
+        if is_same_test and (isinstance(level, str) or level <= 0.5) and _null_levels(measure, study):
             return measure
     return None
 

@@ -6,7 +6,7 @@ on any number of workers, and arms that ask for the same replicates can share th
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 
 from simstudy.api.plan_search import Answer, Rows, Search, joined
@@ -47,7 +47,7 @@ def run_searches(
                 i, search = waiting.popleft()
                 advance(i, search.run(), None)
             parts = _parts(pool.design, [span for _, span in active.values()], pool.workers)
-            computed = pool.unordered(compute, [part for each in parts.values() for part in each])
+            computed = pool.map_unordered(compute, [part for each in parts.values() for part in each])
             tables = {part: dict(zip(part.arms, rows, strict=True)) for part, rows in computed}
             for i, (steps, span) in list(active.items()):
                 own = [tables[part] for part in parts[span._replace(arms=())]]
@@ -74,16 +74,12 @@ def _parts(design: Design, spans: Sequence[Span], workers: int) -> dict[Span, li
     for span in spans:
         shared[span._replace(arms=())].update(dict.fromkeys(span.arms))
     count = math.ceil(4 * workers / max(len(shared), 1)) if workers > 1 else 1
-    return {
-        key: list(_cut(key._replace(arms=tuple(arms)), count, design.study.block(key.cell)))
-        for key, arms in shared.items()
-    }
-
-
-def _cut(span: Span, count: int, block: int) -> Iterator[Span]:
-    """About `count` parts, or more if they would be long."""
-    length = block * math.ceil(min((span.stop - span.start) / count, _TASK_ROWS) / block)
-    return schedule.cut(span, length, block)
+    parts = {}
+    for key, arms in shared.items():
+        block = design.study.block(key.cell)
+        length = block * math.ceil(min((key.stop - key.start) / count, _TASK_ROWS) / block)
+        parts[key] = list(schedule.cut(key._replace(arms=tuple(arms)), length, block))
+    return parts
 
 
 def _rows(columns: Mapping[str, str], wanted: set[str | None], design: Design, span: Span) -> Rows:

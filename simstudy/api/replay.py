@@ -11,7 +11,6 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from simstudy.api.comparison import differences
 from simstudy.api.edits import edit_since_run
@@ -100,14 +99,12 @@ def replay(
     state = take_stock(folder, store)
     cell, arms, replicate = _chosen(design, state, cell_id or "", replicate, {**(where or {}), **levels})
     span = Span(cell, arms, replicate, replicate + 1)
-    with Pool(design) as pool:
+    with Pool(design) as pool:  # which also gives this process a worker's single thread
         results = pool.simulate(store.results, [span])[0].table
+        data, tracebacks = _traced(pool, span, results["error"].to_pylist())
     matches = _matches(store, span, results, design.study.volatile)
     if False in matches:
         _warn_of_revisions(design, folder, span)
-    errors = results["error"].to_pylist()
-    with threadpool_limits(1):
-        data, tracebacks = _traced(design, span, errors)
     rows = pd.concat([pd.DataFrame([labels(arm) for arm in arms]), results.to_pandas()], axis=1)
     rows["matches"] = pd.array(matches, "boolean")
     types = result_types(results.schema)
@@ -207,11 +204,12 @@ def _is(level: Any, wanted: Any) -> bool:
     return str(shown) == str(wanted)
 
 
-def _traced(design: Design, span: Span, errors: Sequence[str | None]) -> tuple[Any, list[str | None]]:
+def _traced(pool: Pool, span: Span, errors: Sequence[str | None]) -> tuple[Any, list[str | None]]:
     """Return the replicate's data, and each arm's traceback, by calling the study in this process.
 
     An arm that has just crashed or timed out is not called again.
     """
+    design = pool.design
     steps = Steps(design.study, design.seed, span.cell, span.arms)
     tracebacks: list[str | None] = []
     block, index = divmod(span.start, steps.block)
@@ -227,7 +225,7 @@ def _traced(design: Design, span: Span, errors: Sequence[str | None]) -> tuple[A
             except (Exception, SystemExit) as error:
                 tracebacks.append(_from_the_study(error))
         try:
-            is_safe = not all(fatal) or _can_draw(design, span.cell, block, size)
+            is_safe = not all(fatal) or pool.call(_can_draw, span.cell, block, size)
             data = steps.generate(block, size) if is_safe else None
         except (Exception, SystemExit):
             data = None
@@ -235,12 +233,7 @@ def _traced(design: Design, span: Span, errors: Sequence[str | None]) -> tuple[A
 
 
 def _can_draw(design: Design, cell: Settings, block: int, size: int) -> bool:
-    """Whether `generate` returns, without a crash or a timeout."""
-    with Pool(design) as pool:
-        return pool.call(_draws, cell, block, size)
-
-
-def _draws(design: Design, cell: Settings, block: int, size: int) -> bool:
+    """On a worker: whether `generate` returns, without a crash or a timeout."""
     drawing = Step(Steps(design.study, design.seed, cell, ()).generate, "generate")
     return not isinstance(drawing(block, size), BaseException)
 
@@ -255,10 +248,8 @@ def _from_the_study(error: BaseException) -> str:
 
 def _matches(store: Store, span: Span, results: pa.Table, volatile: Sequence[str]) -> list[bool | None]:
     """For each arm, whether its row equals the stored one in every digit, or None if none is stored."""
-    stored, lacking = (
-        iter(store.read(span).to_pylist()),
-        store.index.count_missing(store.index.keys_of([span])),
-    )
+    stored = iter(store.read(span).to_pylist())
+    lacking = store.index.count_missing(store.index.keys_of([span]))
     return [
         None if lacks else not any(differences([next(stored)], [new], 0, volatile))
         for lacks, new in zip(lacking, results.to_pylist(), strict=True)

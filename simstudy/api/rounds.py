@@ -38,11 +38,11 @@ def compute_share(
         if tried:
             runner.keep(tried)
         while True:
-            settled, waiting = follow(pool.design, waiting, store, pool)
+            settled, waiting = follow_rounds(pool.design, waiting, store, pool)
             finished += settled
             if not waiting:
                 return finished, runner.rows
-            runner.complete(waiting)
+            runner.compute_missing(waiting)
 
 
 def first_rounds(design: Design, share: Sequence[Span]) -> list[Span]:
@@ -56,7 +56,7 @@ def is_in_first_round(design: Design, span: Span) -> bool:
     return span.stop <= min(first.stop, design.study.probe(span.cell))
 
 
-def follow(
+def follow_rounds(
     design: Design, rounds: Sequence[Span], store: Store, pool: Pool | None = None
 ) -> tuple[list[Span], list[Span]]:
     """Follow the rounds through the stored rows, as far as those go.
@@ -87,7 +87,7 @@ def follow(
 
 def outstanding(design: Design, store: Store) -> list[Span]:
     """The work that is left. With `precision`, that is all up to the cap in each cell not yet settled."""
-    _, waiting = follow(design, first_rounds(design, missing.whole(design)), store)
+    _, waiting = follow_rounds(design, first_rounds(design, missing.whole(design)), store)
     capped = [span._replace(stop=missing.cap(design, span)) for span in waiting]
     return missing.lacking(design, capped, store.index)
 

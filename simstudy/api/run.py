@@ -53,7 +53,7 @@ def run(
     360
     """
     launch.start_server()  # first, so that it imports its libraries while this process does
-    from simstudy.api.execution import executed
+    from simstudy.api.execution import run_design
     from simstudy.api.preparing import prepare, prepare_each
 
     prepared = (
@@ -61,6 +61,6 @@ def run(
     )
     runs = []
     for checked, options in prepared:
-        with executed(checked, options, progress=progress) as done:
-            runs.append(done.run)
+        with run_design(checked, options, progress=progress) as done:
+            runs.append(done)
     return runs if multirun else runs[0]

@@ -49,11 +49,8 @@ def spot_check(design: Design, store: Store, record: Provenance, *, strict: bool
                 break
             untried.difference_update(span.arms)
             observed = pool.call(observe, store.results, [span], math.inf)
-            stored, new, seconds = (
-                store.read(span).to_pylist(),
-                observed.batch.table.to_pylist(),
-                observed.seconds,
-            )
+            stored, new = store.read(span).to_pylist(), observed.batch.table.to_pylist()
+            seconds = observed.seconds
             spent += seconds + _ASKING_SECONDS
             if found := next(differences(stored, new, _ROUNDING, volatile), None):
                 again = pool.simulate(store.results, [span])[0].table.to_pylist()

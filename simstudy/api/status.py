@@ -114,7 +114,7 @@ def take_stock(folder: Folder, store: Store, queued: slurm.Queued | None = None)
     state = Status(folder.path, groups, store.unusable, folder.summarised(), progress["precision"])
     if not queued:
         return state
-    unclaimed = slurm.promised(queued, saved).count_missing(wanted)
+    unclaimed = slurm.queued_index(queued, saved).count_missing(wanted)
     return replace(state, queued_tasks=len(queued), queued_rows=int((missing - unclaimed).sum()))
 
 
@@ -141,18 +141,15 @@ def _failures(store: Store, wanted: Keys) -> tuple[np.ndarray, list[int | None],
 def never_succeeded(state: Status) -> str:
     """Say which arms were given up or have failed in all their replicates, and why. Empty if none has."""
     groups, messages = state.groups, []
-    too_few_to_give_up = ~groups["given_up"] & (groups["failed"] == groups["replicates"])
-    titles = {
-        "Gave up on {} combinations of cell and method, whose first replicates all failed:": groups[
-            "given_up"
-        ],
-        "Every replicate failed in {} combinations of cell and method:": too_few_to_give_up,
-    }
-    for title, chosen in titles.items():
+    given_up = groups["given_up"]
+    all_failed = ~given_up & (groups["failed"] == groups["replicates"])
+    for title, chosen in (
+        ("Gave up on {} combinations of cell and method, whose first replicates all failed:", given_up),
+        ("Every replicate failed in {} combinations of cell and method:", all_failed),
+    ):
         if chosen.any():
-            messages.append(
-                by_error(state, groups[chosen], title.format(f"{chosen.sum():,} of {len(groups):,}"))
-            )
+            count = f"{chosen.sum():,} of {len(groups):,}"
+            messages.append(by_error(state, groups[chosen], title.format(count)))
     return "\n\n".join(messages)
 
 

@@ -30,7 +30,7 @@ def submit(design: Design, store: Store, options: Config, progress: bool) -> boo
     with slurm.submitting(run):
         queued = slurm.queued_tasks(run)  # before the store: a task stores its rows, then leaves the queue
         left = _left(design, store, queued)
-        if fresh := slurm.promised(queued).missing(left):
+        if fresh := slurm.queued_index(queued).missing(left):
             if design.precision is not None:
                 cells = {span.cell for span in fresh}
                 fresh = [span for span in missing.whole(design) if span.cell in cells]
@@ -81,7 +81,7 @@ def _wait(design: Design, store: Store, left: Sequence[Span], progress: bool) ->
 def _is_queued(run: Path, left: Sequence[Span]) -> bool:
     """Whether a queued task has some of this work. Those of an earlier design are not waited for."""
     try:
-        return count_rows(slurm.promised(slurm.queued_tasks(run)).missing(left)) < count_rows(left)
+        return count_rows(slurm.queued_index(slurm.queued_tasks(run)).missing(left)) < count_rows(left)
     except slurm.QueueUnknown as error:
         log.warning(f"{error}. Still waiting.")
         return True

@@ -11,14 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from simstudy.api.comparison import REMEDIES, Row, advice_on, are_close, differences
 from simstudy.engine.design.design import Design
 from simstudy.engine.design.study import Settings, Study, place, values
 from simstudy.engine.execute.pool import Pool
 from simstudy.engine.simulate.observation import Draws, Observed, observe
-from simstudy.engine.simulate.search import Cell, Search, continue_search, declared_columns
+from simstudy.engine.simulate.search import Cell, ColumnSearch, continue_search, declared_columns
 from simstudy.engine.spans import Batch, Span
 from simstudy.engine.store.columns import Types
 from simstudy.errors import InputError, listing
@@ -40,27 +40,23 @@ class Unrepeatable(InputError):
     """The study's replicates depend on each other, or cannot be computed again."""
 
 
-class Trial(NamedTuple):
-    """Each result's type by name, and any of the design's rows that were too slow to throw away."""
+def trial(design: Design, pool: Pool) -> tuple[Types, list[Batch]]:
+    """Try a design's study on the pool's workers. Raises `InputError` if the study is unsound.
 
-    columns: Types
-    rows: Sequence[Batch] = ()
-
-
-def trial(design: Design, pool: Pool) -> Trial:
-    """Try a design's study on the pool's workers. Raises `InputError` if the study is unsound."""
+    Return each result's type by name, and any of the design's rows that were too slow to throw away.
+    """
     study = design.study
     if study.built_in and (declared := declared_columns(study)):
-        return Trial(declared)
+        return declared, []
     with pool.borrowed(2) as workers:
-        search = workers[0].call(continue_search, Search.of(design))
+        search = workers[0].call(continue_search, ColumnSearch.of(design))
         if search.columns is None:
             log.warning(f"{search.first_error.rstrip('.')}. Trying others.")
             pool.has_shown_a_failure = True
             search = workers[0].call(continue_search, search)
         check_columns(study, search.columns)
         if study.built_in or search.working is None:
-            return Trial(search.columns)
+            return search.columns, []
 
         first, second = (partial(worker.call, observe, search.columns) for worker in workers)
         cells = _cells_to_try(search.working, search.cells)
@@ -70,7 +66,7 @@ def trial(design: Design, pool: Pool) -> Trial:
         _require_agreement(study, forward, [second(backward, math.inf)])
         if any(replicates > 1 for _, _, replicates in design.parts()):
             _require_variety(study, _observe_until_varied(study, cells, forward, first))
-    return Trial(search.columns, [each.batch for each in forward if _is_worth_keeping(each, design)])
+    return search.columns, [each.batch for each in forward if _is_worth_keeping(each, design)]
 
 
 def _cells_to_try(working: Cell, cells: Sequence[Cell]) -> list[Cell]:

@@ -55,7 +55,6 @@ def _figure_path(context: click.Context, parameter: click.Parameter, value: Path
 
 
 file_argument = click.argument("file", type=INPUT)
-design_arguments = click.argument("words", nargs=-1, metavar="[PRESET | FILE] [KEY=VALUE]...")
 columns_option = list_option("--columns", help="Use only these columns. A:B is every column from A to B.")
 n_obs_option = click.option(
     "--n-obs", type=int, metavar="N", help="FILE is a covariance or correlation matrix of N observations."
@@ -92,6 +91,12 @@ def together(*options: Any) -> Any:
     return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
 
 
+# A design, its overrides, and Hydra's options for finding it.
+design_arguments = together(
+    click.argument("words", nargs=-1, metavar="[PRESET | FILE] [KEY=VALUE]..."),
+    click.option("--config-dir", "-cd", metavar="FOLDER", help="A folder of your designs and config groups."),
+    click.option("--config-name", "-cn", metavar="NAME", help="The design NAME.yaml, there or here."),
+)
 # How the file is written. `read_table` takes these.
 format_options = together(
     list_option("--na", metavar="CODES", help="Codes for a missing value, as in --na=-99,999; or none."),

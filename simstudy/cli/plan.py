@@ -5,13 +5,11 @@ from typing import Any
 
 import click
 
-from simstudy.cli import _config, _shared
+from simstudy.cli import _shared
 
 
 @click.command("plan")
 @_shared.design_arguments
-@_config.config_dir_option
-@_config.config_name_option
 @click.option("--power", type=float, help="The power to reach.  [default: 0.8]")
 @click.option("--measure", metavar="NAME", help="The measure to plan for, if it is not the study's power.")
 @click.option("--target", type=float, help="The value that --measure must reach, in place of --power.")

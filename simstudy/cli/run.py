@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from simstudy.cli import _config, _shared
+from simstudy.cli import _shared
 from simstudy.errors import listing
 
 if TYPE_CHECKING:
@@ -17,8 +17,6 @@ _MOST_LINES = 60
 
 @click.command("run")
 @_shared.design_arguments
-@_config.config_dir_option
-@_config.config_name_option
 @click.option(
     "--multirun", "-m", is_flag=True, help="Make one run for each value of a sweep outside the grid."
 )
@@ -58,10 +56,11 @@ def command(words: tuple[str, ...], multirun: bool, cfg: str | None, dry_run: bo
 
 def _run(design: "Design", options: "Options") -> bool:
     """Run one design and print its results. False if every row failed."""
-    from simstudy.api.execution import executed
+    from simstudy.api.execution import run_design
     from simstudy.reporting.console import render
+    from simstudy.reporting.selection import failures_of
 
-    with executed(design, options) as (run, all_failed):
+    with run_design(design, options) as run:
         if options.shard or not run.finished:
             return True
         results = render(run)
@@ -70,7 +69,8 @@ def _run(design: "Design", options: "Options") -> bool:
     idle = "Slurm's tasks are done" if options.executor["name"] == "slurm" else "Nothing was left to compute"
     did = f"Computed {run.computed:,} rows" if run.computed else idle
     click.echo(f"{did}. See {' and '.join(files)}.")
-    return not all_failed
+    counts = failures_of(run.summary)
+    return counts["estimate"].sum() < counts["replicates"].sum()
 
 
 def _forecast_text(found: "Forecast") -> str:

@@ -22,27 +22,16 @@ LINES_IN_A_TASK = 4000
 _LONGEST_LABEL = 200  # bytes. Longer text, such as a log, has no frequencies worth counting
 
 
-def summarise(
-    store: Store, groups: pa.Table, measures: Sequence[Measure], *, workers: int = 1, spread: Spread = map
-) -> pd.DataFrame:
-    """The lines of `summary.csv` for each group's first `replicates` replicates, all of which must be stored.
-
-    `spread` runs the tasks, on so many `workers`. Neither changes a bit of the result.
-    """
-    lines = _lines(store, groups, measures, workers, spread)
+def summarise(store: Store, groups: pa.Table, measures: Sequence[Measure]) -> pd.DataFrame:
+    """The lines of `summary.csv` for each group's first `replicates` replicates, all of which are stored."""
+    lines = _lines(store, groups, measures, 1, map)
     return labelled(groups.drop_columns(["arm_id", "replicates"]), lines).to_pandas()
 
 
 def save_summary(
-    store: Store,
-    groups: pa.Table,
-    measures: Sequence[Measure],
-    path: Path,
-    *,
-    workers: int = 1,
-    spread: Spread = map,
+    store: Store, groups: pa.Table, measures: Sequence[Measure], path: Path, workers: int, spread: Spread
 ) -> None:
-    """Write what `summarise` gives as a CSV file, whole or not at all. The workers make the text too."""
+    """Write what `summarise` gives as a CSV file. `spread` runs the tasks, on so many `workers`."""
     lines = _lines(store, groups, measures, workers, spread)
     (labels,) = groups.drop_columns(["arm_id", "replicates"]).combine_chunks().to_batches()
     tasks = []

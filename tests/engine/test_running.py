@@ -8,7 +8,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.api.execution import executed
+from simstudy.api.execution import run_design
 from simstudy.api.preparing import prepare
 from simstudy.engine.design import axes
 from tests.engine.toys import BLOCKS, PLAIN, assert_same, run, snapshot, stored, study, summary
@@ -194,7 +194,7 @@ def test_overwrite_starts_afresh_and_keeps_the_old_run_whole():
 def test_overwrite_touches_no_folder_of_the_user_s_and_no_run_that_is_under_way():
     Path("mine").mkdir()
     Path("mine/config.yaml").write_text("mine")
-    with executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 5, "report": False}), progress=False):
+    with run_design(*prepare(BLOCKS, (), {"out": "out", "replicates": 5, "report": False}), progress=False):
         before = snapshot(".")
         for out, more, message in [
             ("mine", [], "not a run"),

@@ -14,7 +14,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.api.execution import executed
+from simstudy.api.execution import run_design
 from simstudy.api.preparing import prepare
 from simstudy.engine.execute import launch, missing, pool
 from simstudy.engine.execute.pool import Pool
@@ -39,7 +39,7 @@ def test_short_work_starts_no_more_workers_than_it_must(monkeypatch):
     monkeypatch.setattr(pool, "WORTH_WORKERS", 1e6)
     with new_pool(2) as workers:
         assert set(workers.map(lambda _: os.getpid(), range(50))) == {os.getpid()}
-        (worker,) = {pid for _, pid in workers.unordered(lambda *_: os.getpid(), range(50))}
+        (worker,) = {pid for _, pid in workers.map_unordered(lambda *_: os.getpid(), range(50))}
     assert worker != os.getpid() and not psutil.pid_exists(worker)
 
 
@@ -203,7 +203,7 @@ def test_a_batch_of_large_rows_ends_at_a_bound_in_bytes():
 
 def test_a_second_design_is_refused_while_the_first_is_running(monkeypatch):
     monkeypatch.setattr(lock, "PATIENCE_SECONDS", 0)
-    with executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False):
+    with run_design(*prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False):
         first = summary("out")
         assert run(BLOCKS, "out").computed == 0
         with pytest.raises(InputError, match="another design is running"):
@@ -214,7 +214,9 @@ def test_a_second_design_is_refused_while_the_first_is_running(monkeypatch):
 
 def test_without_locks_a_design_that_was_displaced_shows_nothing(monkeypatch):
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
-    first = executed(*prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False)
+    first = run_design(
+        *prepare(BLOCKS, (), {"out": "out", "replicates": 100, "report": False}), progress=False
+    )
     with pytest.raises(InputError, match="at the same time"), first:
         run(BLOCKS, "out", "grid.N=7")
 

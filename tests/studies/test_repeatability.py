@@ -16,7 +16,7 @@ from simstudy import InputError
 from simstudy.api.preparing import prepare
 from simstudy.engine.design.study import EachReplicate
 from simstudy.engine.simulate.replicates import simulate
-from simstudy.engine.simulate.search import Search, continue_search, declared_columns
+from simstudy.engine.simulate.search import ColumnSearch, continue_search, declared_columns
 from simstudy.engine.spans import Span
 
 OWN, POPULATION, FIRST = np.random.default_rng(1), np.arange(100.0), {}
@@ -46,7 +46,7 @@ def computed(toy, *bounds):
     """The rows of some ranges of replicates, computed in this process as one batch."""
     design, _ = prepare(toy, (), {})
     spans = [Span(cell, arms, *each) for cell, arms in design.cells.items() for each in bounds]
-    search = Search.of(design)
+    search = ColumnSearch.of(design)
     search.columns = declared_columns(design.study)
     while search.columns is None:
         search = continue_search(design, search)

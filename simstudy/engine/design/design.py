@@ -54,9 +54,9 @@ class Design:
 
     def replicates_of(self, cell: Settings, arm: Settings) -> int:
         """The number of replicates that this cell and arm get, or with `precision`, the most."""
-        return (
-            self.own_replicates.get((cell, arm), self.replicates) if self.own_replicates else self.replicates
-        )
+        if not self.own_replicates:  # which spares hashing each of a large design's groups
+            return self.replicates
+        return self.own_replicates.get((cell, arm), self.replicates)
 
     def parts(self) -> Iterator[tuple[Settings, tuple[Settings, ...], int]]:
         """Yield (cell, arms, replicates): once for each cell, or more often if its arms differ in number."""

@@ -30,7 +30,7 @@ _lock = threading.Lock()
 
 
 class DaskPool(Pool):
-    """A pool whose `unordered` runs on the scheduler. Trials and summaries use this machine's `workers`."""
+    """A pool whose `map_unordered` runs on the scheduler. Trials and summaries run on this machine."""
 
     shares_disk = False
 
@@ -43,7 +43,7 @@ class DaskPool(Pool):
     def width(self) -> int:
         return self._threads
 
-    def unordered(
+    def map_unordered(
         self,
         function: Callable[[Design, Any], Any],
         items: Iterable[Any],

@@ -1,6 +1,5 @@
 """A pool of workers on this machine. joblib runs one thread for each, which supervises it."""
 
-import gc
 import logging
 import math
 import pickle
@@ -50,7 +49,7 @@ class Pool:
     """
 
     shares_disk = True
-    """Whether the workers of `unordered` can write to the run's folder."""
+    """Whether the workers of `map_unordered` can write to the run's folder."""
 
     def __init__(self, design: Design, workers: int = 1) -> None:
         self.design, self.workers = design, _room_for(workers)
@@ -62,16 +61,12 @@ class Pool:
 
     def __enter__(self) -> Self:
         self._limits = threadpool_limits(1)  # as in workers, since a threaded BLAS would round differently
-        if not on_command_line.get():  # the command froze its libraries before it loaded the study
-            gc.freeze()  # spares each collection a scan of all that was imported
         return self
 
     def __exit__(self, *error: object) -> None:
         try:
             self.close()
         finally:
-            if not on_command_line.get():  # a program that goes on must be able to free its own cycles
-                gc.unfreeze()
             self._limits.restore_original_limits()
 
     def close(self) -> None:
@@ -89,7 +84,7 @@ class Pool:
 
     @property
     def width(self) -> int:
-        """How many items `unordered` can work on at once."""
+        """How many items `map_unordered` can work on at once."""
         return self.workers if self.supervised else 1
 
     @cached_property
@@ -143,7 +138,7 @@ class Pool:
         self._started.append(self._worker_factory())
         return self._started[-1]
 
-    def unordered(
+    def map_unordered(
         self,
         function: Callable[[Design, Any], Any],
         items: Iterable[Any],

@@ -24,7 +24,7 @@ log = logging.getLogger("simstudy")
 
 
 class Runner:
-    """A context in which to `complete` spans. Leaving it, for whatever reason, commits what was finished.
+    """A context in which to compute spans. Leaving it, for whatever reason, commits what was finished.
 
     Attributes:
         writer: The name that this command's journals bear.
@@ -55,7 +55,7 @@ class Runner:
             self.rows += count_rows(batch.spans)
         self._commit_journals()
 
-    def complete(self, spans: Sequence[Span]) -> None:
+    def compute_missing(self, spans: Sequence[Span]) -> None:
         """Compute and store what is missing of the spans.
 
         First rounds come first, so that an arm which is given up gets no more replicates than those. One
@@ -84,7 +84,7 @@ class Runner:
         listed: list[tuple[str, str, int, int, int]] = []
         while spans:
             planned, spans = schedule.tasks(spans, self._costs, lambda: self.pool.width), []
-            with closing(self.pool.unordered(compute, planned, lambda: self._costs.left)) as answers:
+            with closing(self.pool.map_unordered(compute, planned, lambda: self._costs.left)) as answers:
                 for task, report in answers:
                     self._take(task, report)
                     spans += tasks.remaining(task, report)

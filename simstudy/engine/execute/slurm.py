@@ -136,7 +136,7 @@ def _write(note: Path, content: Any) -> None:
     atomic.replace(note, json.dumps(content).encode())
 
 
-def promised(queued: Queued, beside: Index | None = None) -> Index:
+def queued_index(queued: Queued, beside: Index | None = None) -> Index:
     """The rows that queued tasks will compute, and those of another index."""
     return (Index() if beside is None else beside).plus(
         [(None, Footer.of([span for spans in queued.values() for span in spans]))]

@@ -38,7 +38,7 @@ Cell = tuple[Settings, tuple[Settings, ...]]
 
 
 @dataclass
-class Search:
+class ColumnSearch:
     """The search for a replicate that works, which tries the first of every cell, then the second, and so on.
 
     Attributes:
@@ -59,7 +59,7 @@ class Search:
     mistakes: dict[str, set[str | None]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, design: Design) -> "Search":
+    def of(cls, design: Design) -> "ColumnSearch":
         return cls(
             [(cell, tuple(sorted(design.cells[cell], key=key))) for cell in sorted(design.cells, key=key)]
         )
@@ -70,7 +70,7 @@ def declared_columns(study: Study) -> Types | None:
     return None if study.columns is None else _named_well(declared_types(study.columns), study)
 
 
-def continue_search(design: Design, search: Search) -> Search:
+def continue_search(design: Design, search: ColumnSearch) -> ColumnSearch:
     """Go on until the search is over, or until its first error, which the caller can then show."""
     study, seen = design.study, _Seen()
     declared = declared_columns(study)
@@ -133,7 +133,7 @@ def _failure(result: Any) -> str:
     return f"analyse returned {type(result).__name__}, not a dict of results"
 
 
-def _note_failures(search: Search, arms: Sequence[Settings], outcomes: Sequence[Outcome]) -> None:
+def _note_failures(search: ColumnSearch, arms: Sequence[Settings], outcomes: Sequence[Outcome]) -> None:
     results = [outcome.result for outcome in outcomes]
     search.tries += 1
     search.calls += len(results)
@@ -144,7 +144,7 @@ def _note_failures(search: Search, arms: Sequence[Settings], outcomes: Sequence[
         search.mistakes.setdefault(key(arm), set()).add(mistake)
 
 
-def _is_one_mistake(search: Search) -> bool:
+def _is_one_mistake(search: ColumnSearch) -> bool:
     """Whether each arm has always failed by the same slip."""
     return all(len(each) == 1 and None not in each for each in search.mistakes.values())
 
@@ -158,7 +158,7 @@ def _named_well(columns: Types, study: Study) -> Types:
     return columns
 
 
-def _settled_types(design: Design, search: Search, seen: "_Seen", steps: Steps, block: int) -> Types:
+def _settled_types(design: Design, search: ColumnSearch, seen: "_Seen", steps: Steps, block: int) -> Types:
     """The first replicate that works settles the types, unless a result of it is an array of length 1.
 
     That may be a number, or the parameters of a model that has more of them in other cells or replicates.

@@ -155,11 +155,8 @@ class Index:
         spans = self._spans[:, self._spans[2] > 0] if failures_only else self._spans
         which, found, low, high = _overlaps(spans[:2], wanted)
         start, _, _, file, row = spans[:, found]
-        return (
-            Selection([path for path, _ in self._files], file, row + low - start, high - low),
-            which,
-            low % STRIDE,
-        )
+        selection = Selection([path for path, _ in self._files], file, row + low - start, high - low)
+        return selection, which, low % STRIDE
 
     def places(self, numbers: np.ndarray, replicates: np.ndarray) -> np.ndarray:
         """The rank of each of some stored rows' spans, in the order in which those lie on disk."""

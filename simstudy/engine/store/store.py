@@ -57,11 +57,8 @@ class Store:
         self.run, self.manifest, self.timeout = run, manifest, timeout
         self.axes, self.methods = manifest["axes"], manifest["methods"]
         self._root = run.absolute()  # its files' paths go to workers, where a study may change the folder
-        self._folder, self._owner, self._repairs = (
-            self._root / "replicates",
-            manifests.owner(manifest),
-            repair,
-        )
+        self._folder = self._root / "replicates"
+        self._owner, self._repairs = manifests.owner(manifest), repair
         self.unusable: dict[Path, str] = {}
         self._forget()
         self.scan()

@@ -58,12 +58,13 @@ def plots(run: Run, view: View, choices: Choices, *, main: bool) -> list[Plot]:
     elif found and not view.off.any():
         trend = []
     elif few.is_scattered:
-        trend = [*_lollipop(few), _scatter(few)][:1]
+        trend = [*_lollipop(few)] or [_scatter(few)]
     else:  # the one figure that shows every cell best
         curves = [*_curves(few, complete=True)]
         dense = curves if len(few.lines) > _LOLLIPOPS / 2 else []
         maps = [*_heat_maps(few)]
-        trend = [*dense, *_lollipop(few), *curves, *(maps if len(maps) == 1 else []), *_nested_loop(few)][:1]
+        one_map = maps if len(maps) == 1 else []
+        trend = dense or [*_lollipop(few)] or curves or one_map or [*_nested_loop(few)]
     return [Plot(plot.kind, f"{plot.caption} {note}".strip(), plot.draw) for plot in trend] + found
 
 
