@@ -64,6 +64,7 @@ class _Lists(NamedTuple):
     Each row of `links` is a neighbour and the test that keeps the edge to it. Where edges are tested, those
     of vertex v are rows `starts[v]` to `starts[v + 1]`. Where vertices are tested, edges are too many to
     store, so one vertex's are listed at a time. `live` lists the tests that any replicate keeps.
+    Unsigned indices are quicker, since numba need not check them for a negative value.
     """
 
     links: np.ndarray
@@ -82,11 +83,11 @@ def search(
     The result's `closure` has a meaning only if it is asked for.
     """
     count, by_vertex = graph.vertex_count, negative is None
-    edges = np.empty((0, 2), np.int32) if by_vertex else graph.edges
+    edges = np.empty((0, 2), np.uint32) if by_vertex else graph.edges.view(np.uint32)
     marks = _Marks(*np.empty((5, count), np.int64), *np.empty((2, graph.n), np.int64))
     lists = _Lists(
-        links=np.empty((max(2 * len(edges), count), 2), np.int32),
-        starts=np.empty(count + 2, np.int64),
+        links=np.empty((max(2 * len(edges), count), 2), np.uint32),
+        starts=np.empty(count + 2, np.uint32),
         queue=np.empty(count + 1, np.int32),
         live=np.empty(kept.shape[1], np.uint32),
         live_members=np.empty_like(graph.members),
@@ -189,7 +190,7 @@ def _follow(
     """
     odd, unbalanced, side, own_sign = 0, 0, ~marks.side[vertex], marks.sign[vertex]
     for link in range(len(links)):
-        neighbour, test = np.uint32(links[link, 0]), np.uint32(links[link, 1])  # unsigned indices are quicker
+        neighbour, test = links[link, 0], links[link, 1]
         joined, sign = mask & kept[test], own_sign ^ negative[test]
         new = joined & ~marks.seen[neighbour]
         if new:
@@ -240,7 +241,7 @@ def _hold_members(graph: _Graph, vertex: int, mask: int, marks: _Marks) -> None:
 def _find_links(graph: _Graph, vertex: int, live: int, lists: _Lists) -> tuple[int, int]:
     """Where the vertex's rows of `links` start and stop."""
     if not graph.by_vertex:
-        return lists.starts[vertex], lists.starts[vertex + 1]
+        return np.int64(lists.starts[vertex]), np.int64(lists.starts[vertex + 1])
     count, place = 0, next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, 0)
     while place < live:
         lists.links[count, 0] = lists.links[count, 1] = lists.live[place]
@@ -278,17 +279,19 @@ def _list_kept_edges(edges: np.ndarray, kept: np.ndarray, lists: _Lists, ends: n
         lists.live[np.uint64(live)] = edge
         live += kept[edge] != 0
     _clear(starts)
+    counts, next_row = starts[2:], starts[1:]  # shifted, so that filling `links` leaves `starts` right
     for edge in lists.live[:live]:
         for end in range(2):
-            starts[edges[edge, end] + 2] += 1
+            counts[edges[edge, end]] += 1
             ends[edges[edge, end]] |= kept[edge]
     for vertex in range(1, len(starts)):
         starts[vertex] += starts[vertex - 1]
     for edge in lists.live[:live]:
-        for end in range(2):
-            row = starts[edges[edge, end] + 1]
-            links[row, 0], links[row, 1] = edges[edge, 1 - end], edge
-            starts[edges[edge, end] + 1] = row + 1
+        v, w = edges[edge, 0], edges[edge, 1]
+        links[next_row[v], 0], links[next_row[v], 1] = w, edge
+        links[next_row[w], 0], links[next_row[w], 1] = v, edge
+        next_row[v] += 1
+        next_row[w] += 1
 
 
 @inline
