@@ -34,6 +34,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract"},
     "no_cfunc_wrapper": True,
+    "debug": False,  # NUMBA_DEBUGINFO cannot describe the types of `lanes`
 }
 _COMPILING = threading.Lock()
 _COMPILER = "lanes.py", "linking.py", "lowering.py", "passes.py"
@@ -148,14 +149,15 @@ def _explain_the_wait() -> None:
 
 @cache
 def _cache_folder() -> Path | None:
-    """A folder named after what all kernels depend on: the libraries, the processor and our own compiler."""
+    """A folder named after what all kernels depend on: the libraries, the processor and the compiler."""
     root = _cache_root()
     if root is None:
         return None
     versions = sys.version, numba.__version__, np.__version__
     processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features().flatten()
     compiler = [Path(__file__).with_name(name).read_bytes() for name in _COMPILER]
-    folder = root / fingerprint(versions, processor, compiler)
+    debugging = numba.config.BOUNDSCHECK, str(numba.config.OPT)  # type: ignore[attr-defined]
+    folder = root / fingerprint(versions, processor, compiler, debugging)
     folder.mkdir(exist_ok=True)
     return folder
 

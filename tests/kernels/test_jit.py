@@ -121,3 +121,19 @@ def test_a_process_waits_for_the_one_that_compiles_but_not_for_ever(tmp_path, mo
         started = time.monotonic()
         with jit._turn_to_compile(tmp_path / "entry"):
             assert time.monotonic() - started >= 0.2
+
+
+def test_numba_s_debugging_settings_neither_break_a_kernel_nor_slow_later_processes(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    find_folder = jit._cache_folder.__wrapped__
+    usual = find_folder()
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    monkeypatch.setattr(numba.config, "DEBUGINFO_DEFAULT", 1)
+    assert find_folder() != usual
+    monkeypatch.setattr(jit, "_cache_folder", lambda: None)
+    assert jit.leaf_kernel(first_lane)(lanes.pack(np.full((1, 1, 1), 3.0))[0]) == 3
+
+
+def first_lane(pack):
+    matrix = view(pack)
+    return lanes.lane(matrix, 0, 0, 0)
