@@ -1,24 +1,15 @@
 """The methods `blocks` and `expected`: the observations that they need, their level, and their cost."""
 
-import time
-
 import numpy as np
 
 import simstudy
+from benchmarks.bench_identifiability import block_microseconds
 from benchmarks.timing import table, under
 from simstudy.api.preparing import prepare
 from simstudy.studies import identifiability as study
 
 # n, k, the graph and the strength of simple loadings.
 POPULATIONS = [(12, 2, "pairs", 0.5), (20, 2, "pairs", 0.5), (30, 1, "path", 0.4), (40, 2, "empty", 0.4)]
-
-
-def cells_of(**grid):
-    return prepare({"study": "identifiability", "grid": grid}, [], {})[0].cells.items()
-
-
-def analysed(cell, arms, size):
-    return study.analyse(study.generate(np.random.default_rng(0), cell, size), cell, arms)
 
 
 def observations_needed() -> None:
@@ -35,23 +26,15 @@ def level(size: int = 400) -> None:
     grid = {"n": 12, "k": [1, 2, 3], "graph": ["empty", "pairs"], "residual_correlation": [-0.5, 0.95]}
     grid |= {"strength": 0.9, "loadings": ["two_indicators", "missing_factor"], "N": [20, 2000]}
     rates = {"blocks": [], "expected": []}
-    for cell, arms in cells_of(**grid, method=list(rates)):
-        for arm, found in zip(arms, analysed(cell, arms, size), strict=True):
+    design, _ = prepare({"study": "identifiability", "grid": grid | {"method": list(rates)}}, [], {})
+    for cell, arms in design.cells.items():
+        results = study.analyse(study.generate(np.random.default_rng(0), cell, size), cell, arms)
+        for arm, found in zip(arms, results, strict=True):
             assert found["condition_holds"] is False
             rates[arm.method].append(found["certified"].mean())
     limit = round(0.05 + 3.5 * (0.05 * 0.95 / size) ** 0.5, 3)
     rows = [[method, str(len(each)), under(max(each), limit, "")] for method, each in rates.items()]
     table("False certificates at α = 0.05", ["method", "cells", "worst"], rows)
-
-
-def microseconds(**grid) -> float:
-    """The CPU time to draw and analyse one replicate of a block."""
-    ((cell, arms),), times = cells_of(**grid), []
-    for _ in range(4):
-        start = time.process_time()
-        analysed(cell, arms, study.block_size(cell))
-        times.append(time.process_time() - start)
-    return min(times) / study.block_size(cell) * 1e6
 
 
 def cost() -> None:
@@ -60,7 +43,8 @@ def cost() -> None:
         ("expected", "pooled", 5, 12, 2, 150),
         ("blocks", "focused", 1, 40, 3, 300),
     ]:
-        new, old = (microseconds(n=n, k=k, N=n_obs, method=name, criterion="fill") for name in (ours, other))
+        grid = f"n={n} k={k} N={n_obs} graph=empty criterion=fill"
+        new, old = (block_microseconds(f"{grid} method={name}") for name in (ours, other))
         rows.append(
             [f"{n}, {k}, {n_obs}", f"{ours} {new:,.1f}", f"{other} {old:,.1f}", under(new / old, most, "×")]
         )

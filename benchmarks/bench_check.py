@@ -58,11 +58,11 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as folder:
             data.to_csv(file := Path(folder, "data.csv"), index=False, float_format="%g")
             usage = min(command("check", file, "-k", case.k) for _ in range(3 if case.n < 100 else 1))
-        kind = [
-            case.loadings,
-            *["ordinal"] * case.ordinal,
-            *[f"{case.missing:.0%} missing"] * bool(case.missing),
-        ]
+        kind = [case.loadings]
+        if case.ordinal:
+            kind.append("ordinal")
+        if case.missing:
+            kind.append(f"{case.missing:.0%} missing")
         spent = under(usage.seconds, case.seconds), under(usage.megabytes, 1000, " MB")
         rows.append([f"{case.n}, {case.k}, {case.n_obs:,}", ", ".join(kind), result.verdict, fit, *spent])
     table("`simstudy check`", ["n, k, N", "data", "verdict", "test of fit", "time", "memory"], rows)

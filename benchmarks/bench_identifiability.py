@@ -9,8 +9,6 @@ import tempfile
 import time
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import partial
-from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -106,18 +104,15 @@ def main_job() -> None:
     table("One replicate on one core", header, rows)
 
 
-def cell_of(grid: str) -> object:
-    """The cell that a run of this grid hands to the study."""
-    design, _ = prepare("quick", overrides_of(f"{grid} method=pooled"), {})
-    return next(iter(design.cells))
+def cell_of(grid: str) -> tuple:
+    """The cell and the arms that a run of this grid hands to the study."""
+    design, _ = prepare("quick", overrides_of(grid), {})
+    return next(iter(design.cells.items()))
 
 
-def block_microseconds(cell, methods: list[str], criteria=("cover",), alphas=(0.05,)) -> float:
+def block_microseconds(grid: str) -> float:
     """The CPU time to draw and analyse one replicate of a block, so without the cell's set-up and storage."""
-    arms = [
-        SimpleNamespace(method=m, criterion=c, alpha=a, expected_loadings=None)
-        for m, c, a in product(methods, criteria, alphas)
-    ]
+    cell, arms = cell_of(grid)
     size, times = study.block_size(cell), []
     for _ in range(3):
         start = time.process_time()
@@ -129,13 +124,11 @@ def block_microseconds(cell, methods: list[str], criteria=("cover",), alphas=(0.
 def every_method() -> None:
     rows = []
     for grid in [f"n={n} k={k} N={n_obs}" for n, k, n_obs, *_ in CELLS] + UNTUNED:
-        cell = cell_of(grid)
-        wald, pooled, focused, *on_rows = (
-            block_microseconds(cell, [m]) for m in ("wald", "pooled", "focused", "robust", "focused_robust")
-        )
-        many = block_microseconds(
-            cell, ["wald", "exact", "pooled"], ("cover", "closure"), (1e-3, 0.01, 0.05, 0.1)
-        )
+        cell, _ = cell_of(grid)
+        methods = "wald", "pooled", "focused", "robust", "focused_robust"
+        wald, pooled, focused, *on_rows = (block_microseconds(f"{grid} method={m}") for m in methods)
+        arms = "method=wald,exact,pooled criterion=cover,closure alpha=0.001,0.01,0.05,0.1"
+        many = block_microseconds(f"{grid} {arms}")
         normals = best(partial(np.random.default_rng(0).standard_normal, 100 * cell.n * cell.n_obs)) * 1e4
         times = [f"{each:,.1f}" for each in (wald, pooled, focused, many, *on_rows, normals)]
         rows.append([f"`{grid}`", *times, under(focused / pooled, 20 if cell.n == 60 else 8, "×")])
@@ -150,9 +143,9 @@ def every_method() -> None:
 def cost_of_fill() -> None:
     rows = []
     for grid in [f"n={n} k={k} N={n_obs}" for n, k, n_obs, *_ in CELLS] + UNTUNED:
-        cell = cell_of(grid)
         ratios = [
-            block_microseconds(cell, [method], ["fill"]) / block_microseconds(cell, [method], ["closure"])
+            block_microseconds(f"{grid} method={method} criterion=fill")
+            / block_microseconds(f"{grid} method={method} criterion=closure")
             for method in ("wald", "pooled", "focused")
         ]
         rows.append([f"`{grid}`", *(under(ratio, 1.3, "×") for ratio in ratios)])
