@@ -18,7 +18,6 @@ from simstudy.identifiability._kernels.scoring import score_statistics
 from simstudy.identifiability.minor_graph import apart, induced, minor_graph
 from simstudy.identifiability.rank_tests import METHODS
 from simstudy.identifiability.rank_tests.samples import Rows, Samples
-from simstudy.identifiability.rank_tests.trimming import trim
 from tests.identifiability import oracle
 from tests.identifiability.models import draw, least_favourable_null, random_model
 
@@ -98,5 +97,5 @@ def test_an_induced_graph_of_a_large_model_has_the_oracles_p_values():
 @pytest.mark.parametrize("n_obs", [9, 16, 47, 160])
 def test_trimming_drops_the_oracles_rows(n_obs):
     rows = np.random.default_rng(n_obs).standard_cauchy((8, n_obs, 5)) + 100
-    for each, stays in zip(rows, trim(rows)[0], strict=True):
+    for each, stays in zip(rows, Rows(rows).trimming[0], strict=True):
         np.testing.assert_array_equal(each[stays], oracle.trimmed(each))

@@ -112,18 +112,15 @@ def _walk_packs(
             invert(inverse, n)
         for v in range(len(members)):
             source = covariance if direct[v] else inverse
-            _eliminate(
-                source, members, v, variables[starts[v] : starts[v + 1]], block, conditional, column, k
-            )
+            others = variables[starts[v] : starts[v + 1]]
+            _eliminate(source, members, v, others, block, conditional, column, k)
             if not direct[v]:
                 invert(conditional, k)
             for level in range(len(bounds)):
-                unexplained = 1 - bounds[level, free_sizes[v]]
+                rest = 1 - bounds[level, free_sizes[v]]
                 for i in range(k):
                     for j in range(k):
-                        excess[i, j] = (
-                            unexplained * covariance[members[v, i], members[v, j]] - conditional[i, j]
-                        )
+                        excess[i, j] = rest * covariance[members[v, i], members[v, j]] - conditional[i, j]
                 kept[level, p // bits.PACKS, v, p % bits.PACKS] = positive_definite(excess, k)
             if len(saved):
                 for i in range(k):

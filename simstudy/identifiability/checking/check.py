@@ -6,13 +6,13 @@ from typing import Any, Literal
 import numpy as np
 
 from simstudy.data import Sample, SampleOptions
-from simstudy.errors import InputError, checked_keywords, listing
+from simstudy.errors import InputError, checked_keywords, listing, option
 from simstudy.identifiability.certificate import Certificate
 from simstudy.identifiability.checking import options
 from simstudy.identifiability.checking.all_tests import ALPHA, CRITERION, AllTests, default_method
 from simstudy.identifiability.checking.model import FactorModel
 from simstudy.identifiability.checking.result import Check, Verdict
-from simstudy.identifiability.checking.split_tests import BlocksTests, ExpectedTests, rank_method
+from simstudy.identifiability.checking.split_tests import BlocksTests, ExpectedTests
 from simstudy.identifiability.generic import Decision, decide_at_loadings
 from simstudy.identifiability.generic.limits import SECONDS
 from simstudy.identifiability.minor_graph import MAX_K, apart
@@ -99,7 +99,8 @@ def check(
     options.check_method(method, criterion, has_model=model is not None, has_expected=expected is not None)
     lavaan: dict[str, Any] = {"groups": groups, "group_equal": group_equal}
     lavaan |= {"std_lv": std_lv, "orthogonal": orthogonal, "growth": growth}
-    options.check_needs_model(model is not None, lavaan)
+    if model is None and (needless := listing(option(name) for name in lavaan if lavaan[name])):
+        raise InputError(f"{needless} can be used only with {option('model')}")
     asked = None if model is None else FactorModel.of(read_model(model, **lavaan))
     if asked and asked.written:
         options.check_size(len(asked.names), asked.k if asked.confirmatory else 1)
@@ -112,8 +113,9 @@ def check(
     if data is None:
         asked = asked or options.unrestricted_model(n or 0, k or 0, edges)
         return _without_data(options.agreed(asked, n, k), criterion, alpha)
-    name = "expected" if expected is not None else method or default_method(has_rows=n_obs is None)
-    test = rank_method(name, has_rows=n_obs is None)
+    default = default_method(has_rows=n_obs is None)
+    name = "expected" if expected is not None else method or default
+    test = {"expected": default, "blocks": "focused"}.get(name, name)  # it reads the data, and checks signs
     found, moments = options.read_sample(data, n_obs, test, chosen, reading)
     if expected is not None:
         guess = options.expected_loadings(expected, found.names)
@@ -256,7 +258,13 @@ def _verdict(decision: Decision, *, certified: bool = False, refuted: bool = Fal
 
 def _shared_fields(model: FactorModel, decision: Decision, criterion: str, alpha: float) -> dict[str, Any]:
     """The fields of every check: what was asked, and the decision with its parts by name."""
-    repair = decision.repair
+    repair = None
+    if decision.repair:
+        repair = {
+            "drop_edges": [model.named(edge) for edge in decision.repair.drop],
+            "add_variables": decision.repair.add,
+            "add_to": [model.factors[factor] for factor in decision.repair.add_to],
+        }
     return {
         "model": model,
         "k": model.k,
@@ -268,12 +276,7 @@ def _shared_fields(model: FactorModel, decision: Decision, criterion: str, alpha
         "decision": decision,
         "undetermined": tuple(map(model.label, decision.undetermined)),
         "witness": tuple(solution._asdict() for solution in decision.witness or ()) or None,
-        "repair": repair
-        and {
-            "drop_edges": [*map(model.named, repair.drop)],
-            "add_variables": repair.add,
-            "add_to": [model.factors[factor] for factor in repair.add_to],
-        },
+        "repair": repair,
     }
 
 

@@ -51,11 +51,8 @@ def _link(check: Check, link: Link, indent: int = 2) -> str:
 
 
 def _certificate(check: Check, proof: Certificate) -> Iterator[str]:
-    title, p = (
-        ("Certificate", ", with its adjusted p-value")
-        if check.sample
-        else ("Data could give this certificate", "")
-    )
+    title = "Certificate" if check.sample else "Data could give this certificate"
+    p = ", with its adjusted p-value" if check.sample else ""
     yield wrapped(
         f"{title}, which is the proof. Each {{…}} - {{…}} says that the covariances between two sets of "
         f"variables have full rank{p}."

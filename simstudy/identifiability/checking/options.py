@@ -80,13 +80,6 @@ def check_combination(has_data: bool, options: dict[str, Any]) -> None:
     problems.raise_any()
 
 
-def check_needs_model(has_model: bool, lavaan: dict[str, Any]) -> None:
-    """Refuse the options that say how to read a model, if there is none."""
-    given = [option(name) for name, value in lavaan.items() if value]
-    if given and not has_model:
-        raise InputError(f"{listing(given)} can be used only with {option('model')}")
-
-
 def check_method(method: str | None, criterion: str, *, has_model: bool, has_expected: bool) -> None:
     """Refuse options that the methods `blocks` and `expected` would ignore, or that they lack."""
     if has_expected and method not in (None, "expected"):

@@ -8,20 +8,13 @@ import numpy as np
 import pandas as pd
 
 from simstudy.identifiability.certificate import Certificate, Link
-from simstudy.identifiability.checking.all_tests import AllTests, default_method
+from simstudy.identifiability.checking.all_tests import AllTests
 from simstudy.identifiability.minor_graph import apart
 from simstudy.identifiability.minor_tests import MinorTests
 from simstudy.identifiability.three_blocks import thirds
 from simstudy.identifiability.three_blocks.expected import Expected
 from simstudy.identifiability.three_blocks.splits import Block, Split
 from simstudy.moments import Moments
-
-
-def rank_method(method: str, *, has_rows: bool) -> str:
-    """The rank test that reads the data, and checks the signs, for a method of `check`."""
-    if method == "expected":
-        return default_method(has_rows=has_rows)
-    return "focused" if method == "blocks" else method
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ import numpy as np
 from scipy import special
 
 from simstudy.errors import InputError
+from simstudy.identifiability._kernels.columns import standardise
 from simstudy.identifiability._kernels.focusing import directions
 from simstudy.identifiability.minor_graph import MinorGraph
 from simstudy.identifiability.rank_tests.trimming import trim
@@ -61,7 +62,7 @@ class ContrastTest:
         assert moments.values is not None
         guesses = moments.em.completed if moments.kind == "em" else moments.mean
         filled = np.where(np.isnan(moments.values), guesses, moments.values)
-        (self.stays,), (singular,) = trim(filled[None])
+        (self.stays,), (singular,) = trim(standardise(filled[None]))
         if singular:
             return []
         return [whole] if self.stays.all() else [whole, moments.part(self.stays).pair_estimates]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.identifiability._kernels.columns import Columns, standardise
+from simstudy.identifiability._kernels.columns import Columns
 from simstudy.identifiability.rank_tests.beta import Beta
 from simstudy.kernels import lanes
 from simstudy.kernels.jit import leaf, plain_kernel
@@ -26,9 +26,9 @@ def leverage_limit(n_obs: Any, n: int) -> np.ndarray:
     return np.where(n_obs > n + 1, np.maximum(extreme, MIN_LEVERAGE), np.inf)
 
 
-def trim(rows: np.ndarray | Columns) -> tuple[np.ndarray, np.ndarray]:
-    """Which of the rows (replicates, N, n) stay, (replicates, N), and whether those are singular."""
-    values, correlations, counts = rows if isinstance(rows, Columns) else standardise(rows)
+def trim(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows stay, (replicates, N), and whether those are singular."""
+    values, correlations, counts = columns
     (size, blocks, n, _), n_obs = values.shape, int(counts[0])
     stays, singular = np.ones((size, n_obs), bool), np.zeros(size, bool)
     scratch = lanes.empty(blocks, n + 2), np.empty((2, n + 1, n + 1))
