@@ -241,7 +241,7 @@ def _hold_members(graph: _Graph, vertex: int, mask: int, marks: _Marks) -> None:
 def _find_links(graph: _Graph, vertex: int, live: int, lists: _Lists) -> tuple[int, int]:
     """Where the vertex's rows of `links` start and stop."""
     if not graph.by_vertex:
-        return np.int64(lists.starts[vertex]), np.int64(lists.starts[vertex + 1])
+        return lists.starts[vertex], lists.starts[vertex + 1]
     count, place = 0, next_neighbour(lists.live_members, live, lists.skips, graph.free, vertex, 0)
     while place < live:
         lists.links[count, 0] = lists.links[count, 1] = lists.live[place]
