@@ -1,7 +1,7 @@
 """Several numbers of factors, fitted to the same data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -91,7 +91,11 @@ class Comparison(Result):
         yield Table(
             "", _printed(self.table().drop(columns="loglik").dropna(axis="columns", how="all")), ".3f"
         )
-        yield "\n".join([f"Each χ² is {first.fit_test.description}.", *self.notes])
+        lines = [f"Each χ² is {replace(first.fit_test, caution='').description}."]
+        for k, fit in self.fits.items():
+            if caution := fit.fit_test.caution:
+                lines.append(f"That of k = {k} is a second look, {caution}.")
+        yield "\n".join([*lines, *self.notes])
 
     @property
     def _first(self) -> FactorFit:
@@ -111,5 +115,6 @@ def _problems(fit: FactorFit) -> str:
         "not converged": not fit.converged,
         "not identified": not fit.has_estimates,
         "Heywood": fit.heywood,
+        "second look": fit.fit_test.caution,
     }
     return ", ".join(name for name, present in found.items() if present)

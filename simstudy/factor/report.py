@@ -8,6 +8,7 @@ import pandas as pd
 from simstudy.data.display import p_value
 from simstudy.errors import counted, listing
 from simstudy.factor.inference.assessment import Assessment, FitTest
+from simstudy.factor.inference.chi_square import tail
 from simstudy.moments import Moments
 from simstudy.result import Table
 
@@ -30,10 +31,17 @@ def fit_sentence(test: FitTest) -> str:
         return "The model has no degrees of freedom, so its fit cannot be tested."
     if math.isnan(test.p_value):
         return "The fit was not tested, since only the scaled test holds here."
-    figures = f"χ² = {test.chi_square:.1f} on {test.df:,} df, {p_value(test.p_value)}"
-    if test.p_value < ALPHA:
-        return f"The model DOES NOT FIT ({figures})."
-    return f"The test of fit does not reject the model ({figures})."
+    verdict = (
+        "The model DOES NOT FIT" if test.p_value < ALPHA else "The test of fit does not reject the model"
+    )
+    sentence = f"{verdict} (χ² = {test.chi_square:.1f} on {test.df:,} df, {p_value(test.p_value)})."
+    if not test.caution:
+        return sentence
+    first = f"χ² = {test.first_chi_square:.1f}, {p_value(tail(test.first_chi_square, test.df))}"
+    return (
+        f"{sentence} That is a second look, {test.caution}. The estimates and indices are those of the "
+        f"first, which gave {first}."
+    )
 
 
 def data_sentences(samples: Iterable[Moments]) -> Iterator[str]:

@@ -23,11 +23,21 @@ _SIMULATED_VALUES, _MOST_SIMULATED_ROWS = 400_000, 100_000  # and at least four 
 def straight_liners(moments: "Moments") -> np.ndarray:
     """Mark the rows (N,) to leave out. The items are the ordinal columns with 3 to 12 values."""
     counts = distinct(moments.rows[:, moments.ordinal])
-    items = np.flatnonzero(moments.ordinal)[(counts > 2) & (counts <= FEW_VALUES)]
+    is_item = (counts > 2) & (counts <= FEW_VALUES)
+    found = [np.zeros(moments.n_obs, bool)]
+    for items in _item_sets(moments.rows, np.flatnonzero(moments.ordinal)[is_item]):
+        found += [_excess(moments, items, columns) for columns in _codings(moments.rows.T[items])]
+    return max(found, key=np.count_nonzero)
+
+
+def _item_sets(rows: np.ndarray, items: np.ndarray) -> list[np.ndarray]:
+    """The items and, if some may be on another scale, those with the commonest range of answers."""
     if len(items) < _FEWEST_ITEMS:
-        return np.zeros(moments.n_obs, bool)
-    columns = moments.rows.T[items]
-    return max((_excess(moments, items, each) for each in _codings(columns)), key=np.count_nonzero)
+        return []
+    ranges = np.nanmin(rows[:, items], axis=0), np.nanmax(rows[:, items], axis=0)
+    _, which, counts = np.unique(ranges, axis=1, return_inverse=True, return_counts=True)
+    alike = items[which == counts.argmax()]
+    return [items, alike] if _FEWEST_ITEMS <= len(alike) < len(items) else [items]
 
 
 def _codings(columns: np.ndarray) -> list[np.ndarray]:

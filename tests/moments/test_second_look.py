@@ -34,6 +34,27 @@ def test_a_true_model_that_the_plain_test_rejects_is_kept(law, loadings, n_obs, 
     assert plain.p_value < 0.02 and default.p_value > 0.05
     assert words in default.fit_test.description and not plain.fit_test.caution
     assert (default.rmsea, default.cfi) == (plain.rmsea, plain.cfi)
+    assert words in default.headline and f"χ² = {plain.chi_square:.1f}" in default.headline
+    assert default.chi_square >= default.df or "dominant" in words
+
+
+def test_a_range_of_k_says_which_tests_took_a_second_look():
+    comparison = factor.fit(draw(laws.items(laws.flat), ONE, 5000), [1, 2])
+    assert ["second look" in each for each in comparison.table()["problems"]] == [True, False]
+    assert "without normality.\nThat of k = 1 is a second look" in str(comparison)
+
+
+def test_a_cross_loading_of_binary_items_is_not_put_down_to_an_absurd_skewness():
+    pattern = 0.7 * simple(12, 3)
+    pattern[0] = 0.5, 0.35, 0
+    loadings, rejected = pattern @ np.linalg.cholesky(0.35 + 0.65 * np.eye(3)), 0
+    model = "A =~ x1 + x4 + x7 + x10; B =~ x2 + x5 + x8 + x11; C =~ x3 + x6 + x9 + x12"
+    for seed in range(30):
+        cuts = np.random.default_rng(seed).uniform(-1.2, 1.2, 12)
+        rejected += (
+            factor.fit(1.0 * (draw(laws.normal, loadings, 3000, seed) > cuts), model=model).p_value < 0.05
+        )
+    assert rejected >= 20  # the rate is about 0.85
 
 
 def test_skewed_correlated_factors_of_unequal_items_are_kept_by_fit_sem():
@@ -89,6 +110,14 @@ def test_straight_liners_are_left_out_and_still_scored(gaps, reversed_items):
     assert 4000 - fit.n_obs == pytest.approx(200, abs=45) and len(fit.scores()) == 4000
     assert fit.p_value > 0.01 and "same answer to every item" in " ".join(fit.notes)
     assert factor.fit(rows, model=MODEL, latent="normal").p_value < 1e-6
+
+
+def test_a_column_on_another_scale_does_not_hide_straight_liners():
+    rows = draw(laws.careless(laws.items(), 0.05, straight=True), TWO, 4000)
+    education = np.random.default_rng(1).integers(1, 9, 4000)
+    assert moments.choose(data.sample(np.column_stack([rows, education]))).n_obs == pytest.approx(
+        3800, abs=45
+    )
 
 
 @pytest.mark.parametrize("cuts", [laws.SKEWED, laws.EVEN])

@@ -22,7 +22,7 @@ class FitTest:
     """The χ² test of a model against any covariance matrix.
 
     `method` is the estimator (`fiml` for ML on incomplete rows). `test` is `scaled`, `normal` or
-    `small_sample`. `caution` says what a `second_look` has left out of it, if anything.
+    `small_sample`. `caution` says what a `second_look` has left out of the `first_chi_square`, if anything.
     """
 
     chi_square: float
@@ -33,6 +33,7 @@ class FitTest:
     method: str = "ml"
     test: str = "normal"
     caution: str = ""
+    first_chi_square: float = math.nan
 
     @property
     def description(self) -> str:
@@ -114,7 +115,8 @@ class Assessment:
     def fit_test(self) -> FitTest:
         """The test, as `check` shows it."""
         figures = self.chi_square, self.df, self.p_value, self.rmsea
-        return FitTest(*figures, self.converged, self.method, self.test, self._shown_test.caution)
+        second = self._shown_test.caution, self.statistic.chi_square
+        return FitTest(*figures, self.converged, self.method, self.test, *second)
 
     @property
     def chi_square(self) -> float:

@@ -12,6 +12,7 @@
 The second look counts only if it bears on the verdict. Otherwise the χ² stays the usual one, as in lavaan.
 """
 
+import math
 from dataclasses import replace
 from itertools import combinations_with_replacement, permutations
 
@@ -35,8 +36,7 @@ STILL_REJECTED = 0.001  # a second p-value under this changes nothing
 LEAST_RISE = 1.2  # and nor does one under this many times the first
 LARGE_ERROR = 0.5  # a `small_sample_error` that calls for the quadratic form
 MOST_FACTORS = 6  # whose skewness is allowed for
-HIGHER_ORDERS = 0.25  # the misfit that the `bias_directions` leave, beside that along all but the first
-LEAST_NEW = 1e-3  # the share of a direction that the model must leave, for it to count
+HIGHER_ORDERS = 1.2  # the whole bias's misfit, over that along the `bias_directions`
 
 
 def second_look(fitted: Fitted, first: Statistic) -> Statistic:
@@ -83,7 +83,10 @@ def _less_small_sample_bias(fitted: Fitted, test: Statistic) -> Statistic:
 
 
 def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
-    """Take off the misfit along the `bias_directions`, as far as the two-way tables allow so large a bias."""
+    """Take off the misfit that a bias of plausible size explains, as far as the two-way tables allow one.
+
+    The bias is a sum of the `bias_directions`, with standard normal coefficients: a ridge regression.
+    """
     moments, group, df = fitted.moments, fitted.groups[0], fitted.df
     if moments.kind != "latent" or moments.latent == "normal":
         return test
@@ -95,22 +98,19 @@ def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
         return test
 
     directions = bias_directions(group.implied, estimates.locations)
-    residuals = (group.target - group.implied)[tuple(pairs_of(len(group.implied)))]
+    residuals = (group.target - group.implied)[*pairs_of(len(group.implied))]
     coordinates, slopes = metric.products[0].of_pairs(np.column_stack([*directions, residuals]))
-    followed, lengths = slopes @ metric.root, np.linalg.norm(coordinates[:-1], axis=1) + 1e-100
-    products = coordinates @ coordinates.T - followed @ followed.T  # of what the model cannot follow
-    shares, axes = np.linalg.eigh(products[:-1, :-1] / lengths / lengths[:, None])
-    new = shares > LEAST_NEW
-    along = test.slope * ((products[-1, :-1] / lengths @ axes[:, new]) ** 2 / shares[new]).sum()
-
-    of_scale = test.slope * products[-1, 0] ** 2 / max(products[0, 0], LEAST_NEW * lengths[0] ** 2)
-    excess = along - np.count_nonzero(new)
-    higher = min(HIGHER_ORDERS * (excess - of_scale), test.chi_square - excess - df)
-    return _less(test, min(excess + max(higher, 0), most), df, "non-normal variables behind the answers")
+    followed = slopes @ metric.root
+    products = test.slope * (coordinates @ coordinates.T - followed @ followed.T)  # of what the model leaves
+    sizes, axes = np.linalg.eigh(products[:-1, :-1])
+    beyond_chance = ((products[-1, :-1] @ axes) ** 2 - sizes) / (1 + sizes)
+    taken = min(HIGHER_ORDERS * beyond_chance.sum(), most)
+    return _less(test, taken, df, "non-normal variables behind the answers")
 
 
 def _less(test: Statistic, taken: float, df: int, cause: str) -> Statistic:
-    taken = float(min(taken, test.chi_square))
+    """The test with `taken` off its χ², but not so as to leave less than its mean."""
+    taken = float(min(taken, test.chi_square - df))
     if taken <= 0:
         return test
     left, words = test.chi_square - taken, f"less the {taken:.1f} that may be due to {cause}"
@@ -124,17 +124,18 @@ def bias_directions(implied: np.ndarray, locations: np.ndarray) -> np.ndarray:
     They are the leading terms of an Edgeworth expansion. Item i has its thresholds around `locations[i]` = h,
     and the loadings v on the principal axes of the fitted matrix. A varying scale adds h_i h_j to ρ_ij, the
     factors' kurtosis h_i h_j ρ_ij v_ia v_jb, and their skewness h_i v_ia v_ib v_jc, each made symmetric.
+    Their sizes are those of γ = 0.1, a kurtosis of 0.4 and a skewness of 1.
     """
     values, vectors = np.linalg.eigh(implied)
     k = int(np.clip(np.count_nonzero(values > 1), 1, MOST_FACTORS))
     loadings, (i, j), h = (vectors[:, -k:] * np.sqrt(values[-k:])).T, pairs_of(len(implied)), locations
     first, second, scale = loadings[:, i], loadings[:, j], h[i] * h[j]
-    kurtosis = [
-        scale * implied[i, j] * (first[a] * second[b] + first[b] * second[a])
-        for a, b in combinations_with_replacement(range(k), 2)
-    ]
-    skewness = [
-        sum(first[a] * second[c] * (h[i] * first[b] + h[j] * second[b]) for a, b, c in permutations(axes))
-        for axes in combinations_with_replacement(range(k), 3)
-    ]
-    return np.array([scale, *kurtosis, *skewness])
+    directions = [0.1 * scale]
+    for a, b in combinations_with_replacement(range(k), 2):
+        terms = [first[c] * second[d] for c, d in set(permutations((a, b)))]
+        directions.append(0.1 * scale * implied[i, j] * sum(terms) / math.sqrt(len(terms)))
+    for axes in combinations_with_replacement(range(k), 3):
+        orders = set(permutations(axes))
+        terms = [first[a] * second[c] * (h[i] * first[b] + h[j] * second[b]) for a, b, c in orders]
+        directions.append(0.5 * sum(terms) / math.sqrt(len(terms)))
+    return np.array(directions)
