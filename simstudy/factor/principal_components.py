@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_COMPONENTS = 5000
 MOST_ROWS, MOST_COLUMNS = 100, 12  # of a printed table
+FURTHER_COMPONENTS = 10  # whose variances are printed, beyond those to keep
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -124,27 +125,24 @@ class Components(Result):
         size = f"{len(self.variables):,} variables, N = {self.n_obs:,}"
         yield f"Principal components of the {self.on} matrix: {size}\nVariables: {listing(self.variables)}"
         yield f"Parallel analysis of the correlations suggests keeping {self.parallel.keep}."
+        shown = self.shown or min(max(self.parallel.keep, 2), MOST_COLUMNS)
         shares = {
             "eigenvalue": self.eigenvalues,
             "proportion": self.proportions,
             "cumulative": self.cumulative_proportions,
         }
+        title, digits = "Variance", ".4g"
         if self.on == "correlation":
+            title, digits = "Variance, and the eigenvalue that chance exceeds 5% of the time", "z.3f"
             shares["chance"] = self.parallel.thresholds
-        title = (
-            "Variance, and the eigenvalue that chance exceeds 5% of the time"
-            if "chance" in shares
-            else "Variance"
-        )
-        yield Table(title, pd.DataFrame(shares, self.names).head(MOST_ROWS))
-        shown = self.shown or min(max(self.parallel.keep, 2), MOST_COLUMNS)
-        for title, values in (("Eigenvectors", self.eigenvectors), ("Loadings", self.loadings)):
-            yield Table(
-                title, pd.DataFrame(values, list(self.variables), self.names).iloc[:MOST_ROWS, :shown]
-            )
+        listed = max(shown, self.parallel.keep) + FURTHER_COMPONENTS
+        yield Table(title, pd.DataFrame(shares, self.names).head(listed), digits)
+        vectors = pd.DataFrame(self.eigenvectors, list(self.variables), self.names)
+        yield Table("Eigenvectors", vectors.iloc[:MOST_ROWS, :shown], "z.3f")
+        yield Table("Loadings", self.table().iloc[:MOST_ROWS, :shown], digits)
         lines = ["These are components. For common factors, use `fit factor` with a range such as -k 1-6."]
-        if len(self.variables) > MOST_ROWS:
-            lines.append(f"The tables stop at {MOST_ROWS} rows; --json has all.")
+        if len(self.variables) > MOST_ROWS or len(self.names) > listed:
+            lines.append("The tables are cut short; --json has all.")
         yield "\n".join([*lines, *self.notes])
 
     def contents(self) -> dict[str, Any]:

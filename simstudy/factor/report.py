@@ -35,13 +35,13 @@ def fit_sentence(test: FitTest) -> str:
         "The model DOES NOT FIT" if test.p_value < ALPHA else "The test of fit does not reject the model"
     )
     sentence = f"{verdict} (χ² = {test.chi_square:.1f} on {test.df:,} df, {p_value(test.p_value)})."
-    if not test.caution:
-        return sentence
-    first = f"χ² = {test.first_chi_square:.1f}, {p_value(tail(test.first_chi_square, test.df))}"
-    return (
-        f"{sentence} That is a second look, {test.caution}. The estimates and indices are those of the "
-        f"first, which gave {first}."
-    )
+    first = tail(test.first_chi_square, test.df)
+    if first < ALPHA <= test.p_value:
+        sentence += (
+            f" That is a second look, {test.caution}. The estimates and indices are those of the first, "
+            f"which rejected it (χ² = {test.first_chi_square:.1f}, {p_value(first)})."
+        )
+    return sentence
 
 
 def data_sentences(samples: Iterable[Moments]) -> Iterator[str]:

@@ -95,7 +95,7 @@ def notes(m: "Moments") -> list[str]:
         )
     if m.latent != "normal" and m.clusters is None and m.pair_estimates.misfit_p_value < 0.001:
         found.append(
-            "The items' two-way tables do not fit cut normal variables, so the estimates may be a bit biased."
+            "The items' two-way tables do not fit cut normal variables, so the estimates may be biased."
         )
     if m.latent == "scaled" and m.weighted and m.weighted.hides_scale:
         found.append(

@@ -53,6 +53,11 @@ def reflected(model: Model, parameters: np.ndarray, like: np.ndarray | None = No
     return values[..., model.leaders] + 0.0
 
 
+def has_tied_signs(model: Model) -> bool:
+    """Whether some factor may be reflected, in a model with several groups or with equalities."""
+    return bool(_reflections(model)) and (model.n_groups > 1 or not model.unconstrained[model.free].all())
+
+
 @lru_cache(maxsize=32)
 def _reflections(model: Model) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each reflection that keeps the constraints: its factor's loadings, and the entries' signs (e,)."""

@@ -19,6 +19,7 @@ from simstudy.sem import batch
 from simstudy.sem.choices import suited
 from simstudy.sem.estimation import is_improper
 from simstudy.sem.population import Truth
+from simstudy.sem.scales import has_tied_signs
 from simstudy.sem.solution import solve_model
 from simstudy.studies import _answers, _distributions, _estimators
 from simstudy.studies import _sem_samples as samples
@@ -36,7 +37,12 @@ revisions = [
         "second-look",
         "a fit to rows tries other starts, and its scaled test takes a second look before it rejects a model",
         lambda cell, arm: not _needs_only_moments(cell, arm.method),
-    )
+    ),
+    Revision(
+        "tied-signs",
+        "factors that share parameters keep their true directions, and so does each group's factor",
+        lambda cell, arm: has_tied_signs(samples.truth(cell, arm).model),
+    ),
 ]
 part_blocks = True
 axes = {

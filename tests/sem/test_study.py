@@ -1,5 +1,6 @@
 """The study `sem`: its populations, its true values, and that it makes the fits of `fit sem`."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError, sem
+from simstudy.studies import find_study
 from simstudy.studies import sem as study
 from tests.sem.models import MODELS
 
@@ -168,3 +170,33 @@ def test_multitrait_multimethod_loadings_that_are_all_equal_are_refused(tmp_path
     population += "; T1 ~~ 0.3*T2 + 0.3*T3; T2 ~~ 0.3*T3; M1 ~~ 0.2*M2 + 0.2*M3; M2 ~~ 0.2*M3"
     with pytest.raises(InputError, match="not identified at the population"):
         summary_of(tmp_path, 10, population=population, model=model)
+
+
+@pytest.mark.parametrize(
+    ("revision", "changed", "reason"),
+    [
+        ("second-look", {"missing": 0.1}, "second look"),
+        (
+            "tied-signs",
+            {"model": "A =~ NA*x1 + a*x2 + x3; B =~ NA*x4 + a*x5 + x6; A ~~ 1*A; B ~~ 1*B"},
+            "direct",
+        ),
+    ],
+)
+def test_a_run_from_before_a_revision_resumes_only_where_its_rows_are_the_same(
+    tmp_path, revision, changed, reason
+):
+    current = find_study("sem")
+    earlier = replace(current, revisions=[each for each in current.revisions if each.name != revision])
+
+    def run(study, replicates, out, **grid):
+        grid = {"population": FACTORS, "model": {"text": "A =~ x1 + x2 + x3", "std_lv": True}} | grid
+        return simstudy.run(
+            study, out=tmp_path / out, replicates=replicates, grid=grid, workers=1, report=False
+        )
+
+    run(earlier, 2, "same")
+    assert run(current, 3, "same").computed == 1
+    run(earlier, 2, "changed", **changed)
+    with pytest.raises(InputError, match=reason):
+        run(current, 3, "changed", **changed)
