@@ -66,9 +66,9 @@ class FactorFit(ModelFit):
 
     @property
     def factors(self) -> list[str]:
-        return (
-            list(self.model.factors) if self.model else [f"F{j + 1}" for j in range(self.loadings.shape[1])]
-        )
+        if self.model:
+            return list(self.model.factors)
+        return [f"F{j + 1}" for j in range(self.loadings.shape[1])]
 
     @property
     def edges(self) -> tuple[tuple[str, str], ...]:

@@ -39,10 +39,8 @@ def why_undetermined(fit: "FactorFit") -> str:
         return f"Other {what} would fit as well. `check` with the same model says what to change."
     if not variables:
         return "Fewer factors fit as well: lower k."
-    remedy = (
-        "lower k, add variables or drop correlated residuals" if fit.edges else "lower k or add variables"
-    )
-    return f"Other residuals for {listing(variables)} would fit as well: {remedy}."
+    remedy = ", add variables or drop correlated residuals" if fit.edges else " or add variables"
+    return f"Other residuals for {listing(variables)} would fit as well: lower k{remedy}."
 
 
 def sections(fit: "FactorFit") -> Iterator[str | Table]:

@@ -109,10 +109,9 @@ class WeightedPolychoric(PairEstimates):
         cuts = self.margins.categories[self._pairs] - 1
         df = (cuts[0] * cuts[1] - 1).sum() + np.vdot(cuts, np.maximum(1 - self.rows * own[self._pairs], 0))
         df, chi_square = max(df, 1), self._found.chi_square.sum()
-        self._table_df, self.misfit_p_value, self.misfit = df, float(special.chdtrc(df, chi_square)), 0.0
-        if self.misfit_p_value < _MISFIT_LEVEL:
-            excess = max(chi_square - special.chdtri(df, _MISFIT_LEVEL), 0)
-            self.misfit = float(np.sqrt(excess / self._found.information.sum()))
+        self._table_df, self.misfit_p_value = df, float(special.chdtrc(df, chi_square))
+        excess = max(chi_square - special.chdtri(df, _MISFIT_LEVEL), 0)
+        self.misfit = float(np.sqrt(excess / self._found.information.sum()))
 
 
 def _weighted(m: Margins, single: np.ndarray) -> Margins:

@@ -44,8 +44,7 @@ def _correlations(m: "Moments") -> str:
 
 
 def _gaps(m: "Moments") -> str:
-    assert m.values is not None
-    share = np.isnan(m.values).mean()
+    share = np.isnan(m.rows).mean()
     values = f"{share:.1%} of the values" if share >= 0.001 else "under 0.1% of the values"
     if m.kind == "em":
         return f"by maximum likelihood (EM) with {values} missing"

@@ -80,13 +80,14 @@ def estimate(
 
     candidates = starting_values(model, covariances, means, seed)
     best, tried = descend(next(candidates) if start is None else start), 1
-    is_enough = not starts and is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices)
-    wanted = 1 if is_enough else starts or ROUGH_STARTS
+    wanted, most = starts or ROUGH_STARTS, starts or max(3, WORK // (model.n_parameters + 1) ** 3)
+    if not starts and is_plain(model, task, best, matrices)[0] and _explains_most(best, matrices):
+        wanted = 1
     others = randomly_reflected(model, candidates, seed)
-    while tried < min(wanted, starts or max(3, WORK // (model.n_parameters + 1) ** 3)):
+    while tried < min(wanted, most):
         found, tried = descend(next(others)), tried + 1
-        if not starts and _are_rivals(found, best):
-            wanted = RIVAL_STARTS
+        if found.converged[0] and best.converged[0] and abs(found.discrepancy - best.discrepancy)[0] > 1e-7:
+            wanted = starts or RIVAL_STARTS
         if _improves(found, best):
             best = found
     if not best.discrepancy[0] < math.inf:
@@ -155,11 +156,6 @@ def _explains_most(found: Minima, matrices: np.ndarray) -> bool:
     products = deviations * deviations.mT
     left, correlations = (found.fitted - matrices) / products, matrices / products
     return bool(np.vdot(left, left) <= UNEXPLAINED * (np.vdot(correlations, correlations) - deviations.size))
-
-
-def _are_rivals(found: Minima, best: Minima) -> bool:
-    both = found.converged[0] and best.converged[0]
-    return bool(both and abs(found.discrepancy[0] - best.discrepancy[0]) > 1e-7)
 
 
 def _improves(found: Minima, best: Minima) -> bool:

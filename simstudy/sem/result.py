@@ -64,7 +64,10 @@ class SemFit(ModelFit):
     @property
     def correlation(self) -> str:
         """Which moments were fitted, in words."""
-        described = "; ".join(dict.fromkeys(group.moments.description for group in self.fitted.groups))
+        each = [group.moments.description for group in self.fitted.groups]
+        described = max(each, key=len)
+        if len(set(each)) > 1:
+            described += f" (the figures are those of group {self.groups[each.index(described)]})"
         if self.fitted.moments.ordinal.any():
             return described
         moments = "means and covariances" if self.model.has_means else "covariances"

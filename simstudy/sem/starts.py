@@ -27,12 +27,11 @@ def starting_values(
     of_row, of_column = deviations[model.group, model.row], deviations[model.group, model.column]
     paths = (values * of_column / of_row).clip(-0.8, 0.8)
     while True:
-        drawn = (
-            (paths * rng.uniform(0, 1.5, len(paths)) + rng.normal(0, 0.3, len(paths))) * of_row / of_column
-        )
+        drawn = paths * rng.uniform(0, 1.5, len(paths)) + rng.normal(0, 0.3, len(paths))
         exogenous = ~np.isin(model.row, model.row[(model.kind == PATH) & model.nonzero])
         variances = model.is_variance * of_row**2 * np.where(exogenous, 1, 0.5)
-        yield _completed(model, np.where(model.kind == PATH, drawn, variances), deviations, means)
+        values = np.where(model.kind == PATH, drawn * of_row / of_column, variances)
+        yield _completed(model, values, deviations, means)
 
 
 def _of_group(model: Model, own: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,10 +64,8 @@ def _of_group(model: Model, own: np.ndarray, covariance: np.ndarray) -> tuple[np
     residuals = np.where(endogenous | endogenous[:, None], 0, correlation)
     np.fill_diagonal(residuals, np.maximum(1 - np.vecdot(weights @ correlation, weights), LEAST_RESIDUAL))
     row, column = model.row[own], model.column[own]
-    as_paths, as_covariances = (
-        weights[row, column] / deviations[column],
-        residuals[row, column] * deviations[column],
-    )
+    as_paths = weights[row, column] / deviations[column]
+    as_covariances = residuals[row, column] * deviations[column]
     return np.where(model.kind[own] == PATH, as_paths, as_covariances) * deviations[row], deviations
 
 
@@ -135,9 +132,8 @@ def _completed(
     implied, own = model.implied(parameters), model.kind == MEAN
     slopes = np.zeros((model.n_groups, p, len(model.entries)))
     slopes[model.group[own], :, np.flatnonzero(own)] = implied.effects[model.group[own], :p, model.row[own]]
-    design = (slopes / deviations[:, :p, None]).reshape(-1, len(model.entries)) @ model.weights[
-        :, kind == MEAN
-    ]
+    by_entries = (slopes / deviations[:, :p, None]).reshape(-1, len(model.entries))
+    design = by_entries @ model.weights[:, kind == MEAN]
     lengths = np.linalg.norm(design, axis=0).clip(1e-300)
     missed = ((means - implied.means[:, :p]) / deviations[:, :p]).ravel()
     parameters[kind == MEAN] = np.linalg.lstsq(design / lengths, missed)[0] / lengths

@@ -37,13 +37,8 @@ def usable(moments: Moments) -> Moments | None:
 def exploratory(moments: Moments, specification: Specification, first: np.ndarray | None) -> Row:
     """DWLS has the scaled test, and the others the normal one. With gaps, only ML and DWLS have a test."""
     solution = solve(moments, specification, first)
-    if solution.method == "dwls":
-        return _fitted(solution, _scaled_p_value(solution))
-    return _fitted(solution, statistic(solution, "normal").p_value)
-
-
-def _scaled_p_value(solution: Solution) -> float:
-    return second_look(solution, statistic(solution, "scaled")).p_value
+    test = Assessment(fitted=solution) if solution.method == "dwls" else statistic(solution, "normal")
+    return _fitted(solution, test.p_value)
 
 
 def _fitted(solution: Solution, p_value: float) -> Row:
@@ -65,7 +60,9 @@ def confirmatory(moments: Moments, model: Confirmatory, truth: np.ndarray) -> Ro
     solution = solve(moments, Specification(model.k, method, edges, model.model))
     fit = Assessment(fitted=solution, asked_test="scaled" if solution.has_rows else "auto")
     found = solution.estimate
-    row = _fitted(solution, _scaled_p_value(solution) if solution.has_rows else fit.p_value)
+    row = _fitted(
+        solution, second_look(solution, fit.statistic).p_value if solution.has_rows else fit.p_value
+    )
     if "loadings" in row:
         errors = standard_errors(fit, "none", 0, found.loadings).loadings
         row |= _by_loading(model, found.loadings, found.phi, solution.scale, errors, truth)

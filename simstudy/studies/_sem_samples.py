@@ -146,21 +146,18 @@ class Draws:
         if self.ordinal.any():
             cuts = _answers.thresholds(cell.items, p, max(len(model.factors), 1))
             deviations = np.sqrt(self.population.covariances[0].diagonal())
-            answers = _answers.categorised(rows.reshape(shape), deviations[:, None] * cuts).reshape(
-                rows.shape
-            )
-            rows = np.where(self.ordinal, answers / _deviations_of_answers(cuts), rows)
+            answers = _answers.categorised(rows.reshape(shape), deviations[:, None] * cuts)
+            rows = np.where(self.ordinal, answers.reshape(rows.shape) / _deviations_of_answers(cuts), rows)
         rows += self.population.means[:, None] * ~self.ordinal
         if cell.missing.options["rate"]:
-            rows[_answers.gaps(cell.missing, self._streams[1], rows.reshape(shape)).reshape(rows.shape)] = (
-                np.nan
-            )
+            gaps = _answers.gaps(cell.missing, self._streams[1], rows.reshape(shape))
+            rows[gaps.reshape(rows.shape)] = np.nan
         return rows
 
     def __repr__(self) -> str:
-        return (
-            f"Draws(covariances={self.moments[0]!r})" if self.rows is None else f"Draws(rows={self.rows!r})"
-        )
+        if self.rows is None:
+            return f"Draws(covariances={self.moments[0]!r})"
+        return f"Draws(rows={self.rows!r})"
 
 
 def _deviations_of_answers(cuts: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import laws
 from simstudy import data, factor, moments, sem
+from simstudy.factor.inference import choices
 from simstudy.factor.populations import simple
 from simstudy.identifiability import check
 from simstudy.moments.leverage import dominant_rows
@@ -140,3 +141,16 @@ def test_check_leaves_out_straight_liners_too(design):
     result = check(frame.assign(extra=1 + np.arange(2000) % 50) if design else frame, 1, **design)
     assert result.certified and not result.misfit and result.n_obs < 1950
     assert "same answer to every item" in " ".join(str(result).split())
+
+
+def test_the_second_look_makes_no_fit_that_would_be_refused(monkeypatch):
+    rows = draw(laws.outliers, THREE, 150)
+    assert factor.fit(rows, 3).fit_test.caution
+    monkeypatch.setattr(choices, "is_definite", lambda sample: sample.n_obs == 150)
+    assert not factor.fit(rows, 3).fit_test.caution
+
+
+def test_groups_with_unlike_gaps_are_described_once():
+    frame = pd.DataFrame(draw(laws.gaps(laws.normal, "chance"), ONE, 900)).add_prefix("v")
+    fit = sem.fit(frame.assign(site=np.arange(900) % 5), "F =~ v0 + v1 + v2 + v3", group="site")
+    assert fit.correlation.count("missing") == 1 and "those of group" in fit.correlation

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from simstudy.factor.inference import chi_square, choices, indices
+from simstudy.factor.inference.chi_square import Statistic
 from simstudy.factor.inference.covariance import Covariance, estimate_covariance
 from simstudy.factor.inference.fitted import Fitted
 from simstudy.factor.inference.second_look import second_look
@@ -100,12 +101,12 @@ class Assessment:
         return self.covariance_of_estimates.matrix
 
     @cached_property
-    def statistic(self) -> chi_square.Statistic:
+    def statistic(self) -> Statistic:
         """The test of all the rows as they are, from which the indices come."""
         return chi_square.statistic(self.fitted, self.test)
 
     @cached_property
-    def _shown_test(self) -> chi_square.Statistic:
+    def _shown_test(self) -> Statistic:
         """By default, the scaled test takes a second look before it rejects."""
         if self.asked_test == "auto" and self.test == "scaled":
             return second_look(self.fitted, self.statistic)
@@ -138,28 +139,25 @@ class Assessment:
         return chi_square.tail(self.chi_square_uncorrected, self.df) if valid else math.nan
 
     @cached_property
-    def _likelihood(self) -> indices.LikelihoodExcess | None:
+    def _likelihood(self) -> tuple[Statistic, float] | None:
         """For correlations that were estimated pair by pair, the misfit on the scale of ML."""
         if self.df > 0 and any(choices.is_pairwise(group.moments) for group in self.fitted.groups):
             return indices.likelihood_excess(self.fitted, self.statistic)
         return None
 
     @property
-    def _rmsea_divisor(self) -> float:
-        return self.fitted.divisor / len(self.fitted.groups)
-
-    @property
     def rmsea(self) -> float:
-        found = self._likelihood.statistic if self._likelihood else self.statistic
-        return float(indices.rmsea(found.unit * (found.chi_square - self.df), self.df, self._rmsea_divisor))
+        found = self._likelihood[0] if self._likelihood else self.statistic
+        divisor = self.fitted.divisor / len(self.fitted.groups)
+        return float(indices.rmsea(found.unit * (found.chi_square - self.df), self.df, divisor))
 
     @property
     def rmsea_interval(self) -> tuple[float, float]:
         """The 90% confidence interval."""
         if math.isnan(self.p_value):
             return math.nan, math.nan
-        found = self._likelihood.statistic if self._likelihood else self.statistic
-        return indices.rmsea_interval(found, self.df, self._rmsea_divisor)
+        found = self._likelihood[0] if self._likelihood else self.statistic
+        return indices.rmsea_interval(found, self.df, self.fitted.divisor / len(self.fitted.groups))
 
     @cached_property
     def _excesses(self) -> tuple[float, float]:
@@ -170,8 +168,8 @@ class Assessment:
         """
         fitted, baseline_df = self.fitted, indices.baseline_df(self.fitted)
         if self._likelihood:
-            found = self._likelihood.statistic
-            return found.unit * (found.chi_square - self.df), self._likelihood.baseline
+            found, baseline = self._likelihood
+            return found.unit * (found.chi_square - self.df), baseline
         if not fitted.is_likelihood_scale:
             if self.df <= 0:
                 return 0.0, 0.0

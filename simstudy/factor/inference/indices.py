@@ -5,7 +5,6 @@ CFI and TLI compare it with that of the baseline model, in which the variables a
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -54,15 +53,7 @@ def _noncentrality(value: float, df: int, share: float) -> float:
     return value - df + 2 * z * z - z * math.sqrt(max(4 * value - 2 * df + 4 * z * z, 0))
 
 
-@dataclass(frozen=True)
-class LikelihoodExcess:
-    """The likelihood ratio statistic divided by its `unit`, and the excess of the baseline model."""
-
-    statistic: Statistic
-    baseline: float
-
-
-def likelihood_excess(fitted: Fitted, test: Statistic) -> LikelihoodExcess | None:
+def likelihood_excess(fitted: Fitted, test: Statistic) -> tuple[Statistic, float] | None:
     """The misfit that ML would find in the variables behind ordinal or incomplete answers (Savalei 2021).
 
     DWLS's own statistic depends on how the variables were cut into answers, and makes a model look too good.
@@ -70,7 +61,9 @@ def likelihood_excess(fitted: Fitted, test: Statistic) -> LikelihoodExcess | Non
 
     That mean is right only to second order. Where the correlations are too noisy for that, or indefinite,
     T is the discrepancy's second-order term. Noise is the mean square of the eigenvalues of Σ⁻¹(R − Σ) under
-    a true model. Returns None if a fitted Σ is not positive definite.
+    a true model.
+
+    Returns T divided by its `unit`, and the baseline model's excess. None if a fitted Σ is indefinite.
     """
     try:
         products = fitted.inner_products([group.implied for group in fitted.groups])
@@ -89,7 +82,7 @@ def likelihood_excess(fitted: Fitted, test: Statistic) -> LikelihoodExcess | Non
         value += share * own
     unit = fitted.n_obs * chance / fitted.df
     found = Statistic(fitted.n_obs * value / unit, math.nan, unit, unit)
-    return LikelihoodExcess(found, fitted.n_obs * baseline)
+    return found, fitted.n_obs * baseline
 
 
 def _likelihood_chance(fitted: Fitted, products: list[InnerProduct], own_chance: float) -> float:
@@ -107,14 +100,11 @@ def _likelihood_chance(fitted: Fitted, products: list[InnerProduct], own_chance:
     for own, likelihood in zip(owns.groups, others.groups, strict=True):
         most = likelihood.block_size
         for units in own.blocks(most)[: max(1, int(LIKELIHOOD_WORK / (4 * n**3 * most)))]:
-            (own_coordinates, own_slopes), (coordinates, slopes) = (
-                own.measured(units),
-                likelihood.measured(units),
-            )
+            own_coordinates, own_slopes = own.measured(units)
+            coordinates, slopes = likelihood.measured(units)
             followed = own_slopes @ root
-            total += np.vdot(coordinates, coordinates) + np.vdot(
-                followed, followed @ information - 2 * slopes @ root
-            )
+            total += np.vdot(coordinates, coordinates)
+            total += np.vdot(followed, followed @ information - 2 * slopes @ root)
             own_total += np.vdot(own_coordinates, own_coordinates) - np.vdot(followed, followed)
             count += len(units)
     share = count / sum(own.count for own in owns.groups)
@@ -132,8 +122,7 @@ def _independence_discrepancy(covariance: np.ndarray, group: Group) -> float:
 def _baseline_pattern(n: int, covariates: Any) -> np.ndarray:
     """The entries (n, n) that the baseline model leaves free."""
     free = np.eye(n, dtype=bool)
-    if len(covariates):
-        free[np.ix_(covariates, covariates)] = True
+    free[np.ix_(covariates, covariates)] = True
     return free
 
 

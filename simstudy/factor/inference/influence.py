@@ -255,7 +255,7 @@ class Influence:
             squares, others = group.residual_products(self._root_within(group))
             is_sampled = np.arange(group.count) < group.sampled
             first += squares.sum()
-            second += others + np.where(is_sampled, own_share, 1.0) @ squares**2
+            second += max(others, 0.0) + np.where(is_sampled, own_share, 1.0) @ squares**2
         return float(self.n_obs * first), float(self.n_obs**2 * second)
 
     def _root_within(self, group: GroupInfluence) -> np.ndarray:
@@ -272,7 +272,7 @@ class Influence:
         for group in self.groups:
             root = self._root_within(group)[group.parameters]
             total -= np.square(root.T @ group.slope_products @ root).sum()
-        return float(total)
+        return max(float(total), 0.0)  # rounding can make it negative where a fit has diverged
 
 
 def _of_group(

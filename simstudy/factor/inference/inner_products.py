@@ -27,7 +27,7 @@ def inverse_root(matrix: np.ndarray, *, comparable: bool) -> np.ndarray:
     """
     if not len(matrix):
         return matrix
-    diagonal = matrix.diagonal()
+    diagonal = abs(matrix.diagonal())  # an observed information may be indefinite
     scale = np.maximum(diagonal, 1e-3 * diagonal.mean() if comparable else 1e-200)[:, None] ** -0.5
     factor, order, rank, _ = dpstrf(matrix * scale * scale.T, tol=NULL_PIVOT)
     root = np.zeros((len(matrix), rank))

@@ -1,6 +1,6 @@
 """Which further parameters would improve a fit most: score tests, or modification indices (Sörbom 1989)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from simstudy.factor.inference.assessment import Assessment
-from simstudy.factor.inference.inner_products import InnerProduct
 from simstudy.factor.inference.jacobian import Jacobian, of_entries
 
 LEAST_NEW = 1e-7  # a candidate is not identified if the model leaves less than this share of its information
@@ -43,16 +42,19 @@ def score_tests(
     fitted = assessment.fitted
     metric = fitted.residual_metric()
     own, residuals = metric.products[group], [each.target - each.implied for each in fitted.groups]
-    misfit = own.of_matrices(residuals[group][None])[0][0]
-    pull = _slopes(metric.products, residuals) @ metric.root  # zero, unless an estimate is at its bound
+    measured = [
+        product.of_matrices(each[None]) for product, each in zip(metric.products, residuals, strict=True)
+    ]
+    misfit = measured[group][0][0]
+    pull = sum(slopes[0] for _, slopes in measured) @ metric.root  # zero, unless an estimate is at its bound
     falls, changes = np.full((2, len(candidates.u)), np.nan)
     n = len(candidates.frame)
     tested = np.argsort(-own.alignments(candidates, residuals[group]))[: max(FEWEST, int(WORK / (8 * n**3)))]
     step = max(1, BLOCK_VALUES // n**2)
-    for some in (tested[start : start + step] for start in range(0, len(tested), step)):
-        halves = (
-            candidates.frame.T[candidates.u[some], :, None] * candidates.frame.T[candidates.v[some], None]
-        )
+    for start in range(0, len(tested), step):
+        some = tested[start : start + step]
+        u, v = candidates.frame.T[candidates.u[some]], candidates.frame.T[candidates.v[some]]
+        halves = u[:, :, None] * v[:, None]
         coordinates, slopes = own.of_matrices(halves + halves.mT)
         followed, whole = slopes @ metric.root, np.vecdot(coordinates, coordinates)
         information, score = whole - np.vecdot(followed, followed), coordinates @ misfit - followed @ pull
@@ -67,8 +69,3 @@ def best_releases(falls: np.ndarray, stays_identified: Callable[[int], bool]) ->
     significant = np.flatnonzero(falls > SIGNIFICANT)
     order = significant[np.argsort(-falls[significant].round(6), kind="stable")][:MOST_TRIED]
     return list(islice(filter(stays_identified, order.tolist()), MOST_SHOWN))
-
-
-def _slopes(products: Sequence[InnerProduct], changes: Sequence[np.ndarray]) -> np.ndarray:
-    pairs = zip(products, changes, strict=True)
-    return np.sum([product.of_matrices(change[None])[1][0] for product, change in pairs], axis=0)

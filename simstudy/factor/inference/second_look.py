@@ -9,7 +9,7 @@
 - Correlations of ordinal answers are biased if the variables behind them are not normal, so that lopsided
   items seem to have factors of their own (McDonald and Ahlawat 1974). That part of the misfit is taken off.
 
-The second look counts only if it bears on the verdict. Otherwise the χ² stays the usual one, as in lavaan.
+The second look counts only if it could bear on a verdict. Otherwise the χ² stays the usual one, as in lavaan.
 """
 
 import math
@@ -19,13 +19,9 @@ from itertools import combinations_with_replacement, permutations
 import numpy as np
 
 from simstudy.errors import InputError, counted
-from simstudy.factor.inference.chi_square import (
-    Statistic,
-    residual_statistic,
-    small_sample_error,
-    statistic,
-    tail,
-)
+from simstudy.factor.inference import chi_square
+from simstudy.factor.inference.chi_square import Statistic, small_sample_error, statistic, tail
+from simstudy.factor.inference.choices import check_options
 from simstudy.factor.inference.fitted import Fitted
 from simstudy.moments.leverage import dominant_rows
 from simstudy.moments.pair_estimates import pairs_of
@@ -63,6 +59,7 @@ def _on_steadier_moments(fitted: Fitted, first: Statistic) -> tuple[Fitted, Stat
     try:
         for each in samples:
             each.require_usable()
+        check_options(samples, fitted.estimator, "scaled", "robust")
         again = fitted.refit(samples)
     except (InputError, np.linalg.LinAlgError):
         return fitted, first
@@ -78,7 +75,7 @@ def _less_small_sample_bias(fitted: Fitted, test: Statistic) -> Statistic:
     """
     if fitted.method != "ml" or not fitted.is_likelihood_scale or small_sample_error(fitted) < LARGE_ERROR:
         return test
-    quadratic = residual_statistic(fitted) / (fitted.divisor + 3 * len(fitted.groups))
+    quadratic = chi_square.residual_statistic(fitted) / (fitted.divisor + 3 * len(fitted.groups))
     return _less(test, test.slope * (fitted.discrepancy - quadratic), fitted.df, "the small sample")
 
 

@@ -63,9 +63,8 @@ def _exploratory(
     if k == 1:
         errors = np.append(covariance.errors(changes[:, :, 0].T), 0.0)[:, None]
     else:
-        errors = covariance.errors(_rotated(solution, changes, steps, rotation, power, pattern).T).reshape(
-            -1, k
-        )
+        rotated = _rotated(solution, changes, steps, rotation, power, pattern)
+        errors = covariance.errors(rotated.T).reshape(-1, k)
         errors[errors < 1e-8] = 0.0
     stretch = by_residuals / theta.diagonal() / 2  # of the residuals' deviations
     by_edges = echelon.edge_changes(steps) - theta[i, j] * (stretch[:, i] + stretch[:, j])
