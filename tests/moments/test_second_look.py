@@ -72,6 +72,12 @@ def test_an_omitted_factor_or_edge_is_still_found(law):
     assert all(factor.fit(draw(law, loadings, 5000), 1).p_value < 1e-3 for loadings in (merged, edge))
 
 
+def test_a_varying_scale_behind_binary_items_does_not_hide_an_omitted_edge():
+    edge = np.column_stack([ONE, 0.5 * np.isin(range(6), (0, 3))])
+    fits = [factor.fit(draw(laws.binary(laws.heavy), edge, 10_000, seed), 1) for seed in range(10)]
+    assert sum(fit.p_value < 0.05 for fit in fits) >= 7
+
+
 def test_a_factor_of_the_mirrored_items_is_found_if_their_tables_look_normal():
     loadings = np.column_stack([ONE, 0.5 * (np.arange(6) % 4 > 1), 0.5 * (np.arange(6) % 4 < 2)])
     assert factor.fit(draw(laws.items(), loadings, 5000), 1).p_value < 1e-3

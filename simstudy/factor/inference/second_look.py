@@ -32,7 +32,7 @@ STILL_REJECTED = 0.001  # a second p-value under this changes nothing
 LEAST_RISE = 1.2  # and nor does one under this many times the first
 LARGE_ERROR = 0.5  # a `small_sample_error` that calls for the quadratic form
 MOST_FACTORS = 6  # whose skewness is allowed for
-HIGHER_ORDERS = 1.2  # the whole bias's misfit, over that along the `bias_directions`
+HIGHER_ORDERS = 0.2  # the misfit that the `bias_directions` leave, beside that along all but the scale's
 
 
 def second_look(fitted: Fitted, first: Statistic) -> Statistic:
@@ -100,8 +100,9 @@ def _less_latent_bias(fitted: Fitted, test: Statistic) -> Statistic:
     followed = slopes @ metric.root
     products = test.slope * (coordinates @ coordinates.T - followed @ followed.T)  # of what the model leaves
     sizes, axes = np.linalg.eigh(products[:-1, :-1])
-    beyond_chance = ((products[-1, :-1] @ axes) ** 2 - sizes) / (1 + sizes)
-    taken = min(HIGHER_ORDERS * beyond_chance.sum(), most)
+    beyond_chance = np.sum(((products[-1, :-1] @ axes) ** 2 - sizes) / (1 + sizes))
+    of_scale = products[-1, 0] ** 2 / (1 + products[0, 0])
+    taken = min(beyond_chance + HIGHER_ORDERS * max(beyond_chance - of_scale, 0), most)
     return _less(test, taken, df, "non-normal variables behind the answers")
 
 
