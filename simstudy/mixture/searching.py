@@ -14,7 +14,8 @@ from simstudy.mixture.structures import FREE, Structure
 USUAL_COUNTS = range(1, 10)
 USUAL_STEPS = 2000
 FINE = 1e-9  # the usual tolerance for each row
-PATIENCE = 3  # unless g is given, stop after this many values of it without a better BIC
+PATIENCE = 3  # unless g is given, stop after this many values of it without a gain
+DISCOUNT = 1 / 3  # on BIC's price, in judging such a gain
 STRONG_EVIDENCE = 6.0  # as a difference in BIC (Kass and Raftery, 1995)
 STRETCH = 100  # a sample takes runs of this many steps from a chain
 
@@ -86,15 +87,19 @@ class Tried(NamedTuple):
 
 
 def scan(candidates: Callable[[int], list[Candidate]], counts: Iterable[int], *, patient: bool) -> list[int]:
-    """Fit each number of classes in turn, and return those tried. Unless `patient`, stop once none gains."""
-    tried, best_g, best_bic = [], 0, math.inf
+    """Fit each number of classes in turn, and return those tried. Unless `patient`, stop once none gains.
+
+    A gain is judged at less than BIC's price, which many classes may earn only once all have been found.
+    """
+    tried, best_g, best_score = [], 0, math.inf
     for g in counts:
         if not patient and g > best_g + PATIENCE:
             break
         tried.append(g)
-        found = candidates(g)
-        if found and found[0].bic < best_bic:
-            best_g, best_bic = g, found[0].bic
+        if found := candidates(g):
+            score = found[0].bic - DISCOUNT * found[0].n_params * math.log(found[0].n_obs)
+            if score < best_score:
+                best_g, best_score = g, score
     return tried
 
 

@@ -204,6 +204,12 @@ def test_a_row_of_small_classes_is_not_taken_for_one_flat_population():
     assert found.count(4) >= 15
 
 
+def test_the_search_goes_on_past_the_rows_of_a_grid_of_classes():
+    rng = np.random.default_rng(0)
+    found = [fit(5 * rng.integers(3, size=(270, 2)) + rng.normal(size=(270, 2))).g for _ in range(16)]
+    assert found.count(9) >= 15
+
+
 TWO_CLASSES = {
     "flat": lambda rng, z: rng.random((400, 2)) + 1.3 * z,
     "log-normal": lambda rng, z: np.exp(rng.normal(size=(400, 1)) + 4.5 * z),
