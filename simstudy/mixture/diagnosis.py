@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from simstudy.mixture.result import MixtureFit
 
 ENDLESS = 200.0  # beyond this |λ|, a component cannot be told from one that is cut off at a hyperplane
-FEW_ROWS = 15
+SMALL_CLASS = 15
 UNCERTAIN = 0.8
 VISIBLE_VALLEY = 2.0  # standard errors
 DETERMINED = 0.99  # an R² within the classes
@@ -135,7 +135,7 @@ def _undivided_classes(fit: "MixtureFit") -> list[str]:
     return [
         f"No clear valley divides classes {listing(group + 1)}, so they rest on the shape of the family."
         for group in groups
-        if (fit.sizes[group] >= FEW_ROWS).sum() > 1
+        if (fit.sizes[group] >= SMALL_CLASS).sum() > 1
     ]
 
 
@@ -152,7 +152,7 @@ def _weak_classes(fit: "MixtureFit") -> list[str]:
     if fit.g == 1:
         return found
     for j, (size, certainty) in enumerate(zip(fit.sizes.tolist(), fit.certainty, strict=True)):
-        if size < FEW_ROWS:
+        if size < SMALL_CLASS:
             found.append(f"Class {j + 1} rests on only {counted(size, 'row')}.")
         elif certainty < UNCERTAIN:
             found.append(

@@ -36,10 +36,6 @@ class Explanation(NamedTuple):
     n_params: float
     labels: np.ndarray
 
-    @property
-    def aic(self) -> float:
-        return 2 * self.n_params - 2 * self.loglik
-
 
 @dataclass(frozen=True)
 class Group:
@@ -101,7 +97,8 @@ def find_classes(
             return found
         # By BIC alone, a row of small classes would lose to one flat population that fits far worse. But AIC
         # flatters components that were chosen with the help of ignored values.
-        if best.aic > fitted.aic + STRONG_EVIDENCE and not ignored.any():
+        behind_by_aic = 2 * (best.n_params - fitted.n_params) - 2 * (best.loglik - fitted.loglik)
+        if behind_by_aic > STRONG_EVIDENCE and not ignored.any():
             return found
         own, rival_labels = group.places[group.observed], best.labels[group.observed]
         return min(found, [own[rival_labels == j] for j in np.unique(rival_labels)], key=len)

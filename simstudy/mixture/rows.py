@@ -106,7 +106,7 @@ def for_fitting(
 
 def for_classifying(data: Any, fitted: Rows, sequence: Any, time: Any) -> Rows:
     """New rows: a DataFrame's columns are found by name, an array's by position. One row is enough."""
-    names, na, markov = fitted.names, fitted.na, fitted.opens is not None
+    names, na, markov = fitted.names, fitted.na, fitted.markov
     if not isinstance(data, pd.DataFrame | dict):
         if np.shape(data) == (len(names),):
             data = data.to_frame().T.infer_objects() if isinstance(data, pd.Series) else [data]

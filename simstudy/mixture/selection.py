@@ -52,7 +52,7 @@ def compare_models(rows: Rows, request: Request) -> Comparison:
     failures = _failures(search.ranked(counts), counts, rows, request)
     leader = search.leader(counts) if request.penalty else None
     if leader and leader.g > counts[0]:
-        classes = find_classes(values, rows.in_sequence(_ignored_values(rows)) == 1, search, leader)
+        classes = find_classes(values, _ignored_values(rows), search, leader)
         g = min(count for count in counts if count >= len(classes))
         found = []
         if g < leader.g:
@@ -71,7 +71,8 @@ def _ignored_values(rows: Rows) -> np.ndarray:
     """
     stray = diagnosis.outlying(rows)[0]
     stray &= stray.sum() < FEW_OUTLIERS and len(stray) < FEW_ROWS
-    return heaped_values(rows.values) | (stray | copied_rows(rows.values))[:, None]
+    ignored = heaped_values(rows.values) | (stray | copied_rows(rows.values))[:, None]
+    return rows.in_sequence(ignored) == 1  # a chain's empty steps are NaN
 
 
 def _compare_maxima(rows: Rows, request: Request, counts: list[int]) -> Comparison:

@@ -162,7 +162,9 @@ class MultistartSearch:
         starts = Starts(heat.family, data, heat.model, heat.work, self.factor, rng)
         estimates = heat.hold(map(starts.fresh, range(count)))
         heat.made += count
-        for _ in range(2 * heat.g if estimates and count > 1 else 0):
+        if not estimates or count == 1:
+            return heat, estimates
+        for _ in range(2 * heat.g):
             best = estimates[0]
             variations = list(islice(starts.variations(best), count // 2 if heat.g < 4 else count))
             heat.made += len(variations)

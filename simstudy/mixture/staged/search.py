@@ -98,8 +98,10 @@ class StagedSearch:
         tolerance = self.effort.tolerance or (FINE if self.sample is self.data else CLOSE_TOLERANCE)
         finished = set()
         while (found := self.ranked(counts)) and _model(found[0]) not in finished:
-            self.fits[found[0].g].refine(found[0], self._final_steps(found[0].g), tolerance)
-            finished.add(_model(found[0]))
+            best = found[0]  # components that only imitate a shape can creep on for thousands of steps
+            affordable = max(FINAL_WORK // int(self.data.n_obs * best.g), LEAST_FINAL_STEPS)
+            self.fits[best.g].refine(best, self.effort.max_iter or affordable, tolerance)
+            finished.add(_model(best))
         return found
 
     def _close(self, counts: Sequence[int]) -> list[Candidate]:
@@ -109,11 +111,6 @@ class StagedSearch:
     def _refine(self, close: list[Candidate]) -> None:
         for fit in close:
             self.fits[fit.g].refine(fit, CLOSE_STEPS, CLOSE_TOLERANCE)
-
-    def _final_steps(self, g: int) -> int:
-        """The most steps for the winner. Classes that only imitate a shape can creep on for thousands."""
-        affordable = max(FINAL_WORK // int(self.data.n_obs * g), LEAST_FINAL_STEPS)
-        return self.effort.max_iter or min(self.effort.steps, affordable)
 
     def ranked(self, counts: Sequence[int]) -> list[Candidate]:
         """The models with these numbers of classes, best first."""
