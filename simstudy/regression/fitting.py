@@ -78,6 +78,8 @@ def fit(
     """
     tuning = {"penalty": penalty, "components": components, "on": on, "vif_limit": vif_limit}
     settings = checked(method, folds, seed, level, criterion=criterion, se=se, **tuning)
+    if method == "ols" and se == "classical" and cluster is not None:
+        raise InputError(f"{option('se', se)} cannot allow for {option('cluster')}; leave one of them out")
     seen = response_and_predictors(
         data,
         response,
@@ -103,7 +105,7 @@ def fit(
     found = estimate(problem, method, settings, lambda: split(rows, _shuffled(seen, seed), folds))
     kind, inference = None, None
     if found.fit and method == "ols":
-        kind, covariance = _errors(se, Sandwich(problem, found.fit, rows, seen.clusters))
+        kind, covariance = Sandwich(problem, found.fit, rows, seen.clusters).chosen(se)
         df = found.fit.df if seen.clusters is None else int(seen.clusters.max())
         inference = tables.Inference(level, df, covariance)
     estimates = tables.coefficients(problem, found, names, inference)
@@ -133,17 +135,6 @@ def _shuffled(seen: Observations, seed: int) -> np.ndarray:
     """A random order of the rows, in which those of one cluster share a place and so a fold."""
     units = np.arange(len(seen.values)) if seen.clusters is None else seen.clusters
     return np.random.default_rng(seed).permutation(units.max() + 1)[units]
-
-
-def _errors(se: str | None, sandwich: Sandwich) -> tuple[str, np.ndarray | None]:
-    """The kind of standard errors, and the coefficients' covariance unless they are classical."""
-    if se == "classical" and sandwich.clusters is not None:
-        raise InputError(
-            f"{option('se', se)} cannot allow for clusters. Leave it out, or {option('cluster')}."
-        )
-    if se == "classical" or (se is None and sandwich.clusters is None and sandwich.data.weights is None):
-        return "classical", None
-    return sandwich.chosen(se)
 
 
 def _groups(terms: Sequence[str]) -> tuple[tuple[int, ...], ...]:

@@ -33,11 +33,13 @@ class Sandwich:
     data: Rows
     clusters: np.ndarray | None
 
-    def chosen(self, kind: str | None) -> tuple[str, np.ndarray]:
-        """The kind of errors, and their covariance.
+    def chosen(self, kind: str | None) -> tuple[str, np.ndarray | None]:
+        """The kind of errors, and their covariance unless they are classical.
 
-        By default it is `robust`, unless `hc3` shows that to be too small, as with few clusters.
+        With weights or clusters the default is `robust`, unless `hc3` shows that to be too small.
         """
+        if kind == "classical" or (kind is None and self.clusters is None and self.data.weights is None):
+            return "classical", None
         if kind == "hc3":
             return kind, self._hc3()
         robust, leverage = self._robust()

@@ -126,6 +126,11 @@ def clustered(rng, sizes):
     return pd.DataFrame({"y": y, "x": rng.normal(size=len(y)), "treated": school % 2, "school": school})
 
 
+def test_classical_errors_are_refused_with_clusters(table):
+    with pytest.raises(InputError, match="cannot allow for"):
+        fit(table, "y", cluster="school", se="classical")
+
+
 def test_one_giant_cluster_leaves_the_test_its_level():
     rng, count = np.random.default_rng(0), 200
     fits = [fit(clustered(rng, [300] + [10] * 29), "y", cluster="school") for _ in range(count)]

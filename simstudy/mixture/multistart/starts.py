@@ -55,7 +55,7 @@ class Starts:
         return self._view(np.eye(self.p))
 
     def _view(self, metric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Choose a linear transformation for k-means, and return it with the transformed data (p, N).
+        """A linear transformation for k-means, with the transformed data (p, N).
 
         The p most extreme values at each end are pulled in, since so few rows cannot make a component.
         """
