@@ -16,7 +16,6 @@ from simstudy.engine.design.axes import config_name
 from simstudy.errors import counted
 from simstudy.reporting import ranking, tables
 from simstudy.reporting.labels import labelled, quoted, varying
-from simstudy.reporting.selection import average
 from simstudy.reporting.thresholds import TARGET, has_thresholds, in_words, median, thresholds
 from simstudy.reporting.view import FAILED, View
 from simstudy.summary.grouping import codes
@@ -25,7 +24,6 @@ from simstudy.summary.measure import TARGETS
 _MOST_ROWS, _MOST_COLUMNS = 12, 10
 _MOST_LEVELS = 4  # of an axis by which the sample sizes are tabulated
 _SMALL = 18  # rows, up to which a design's main measure is listed in full
-_LEVEL_OF_MEANS = 0.01  # of the second test of a level, which adds to the false alarms of the first
 _MANY_FAILURES = 0.05  # of one cell's replicates, beyond which the abstract warns of them
 
 
@@ -274,8 +272,8 @@ def _level(view: View) -> str:
         count = f"{view.off.sum():,} of {len(view.lines):,} values{_under(view.arm[view.off])}"
         place = tables.place(view, worst, " at ")
         return f"{missed} in {count}. The worst is {tables.value(view, worst)}, for {place}."
-    means = average(view, view.axes)
-    if (off := means.misses(_LEVEL_OF_MEANS)).any():
+    means, off = ranking.missed_on_average(view)
+    if off.any():
         value = tables.value(means, int(means.badness[off].idxmax()))
         whose = _under(means.arm[off])
         return f"{missed} on average over the cells{whose}, though no one cell shows it: {value}."

@@ -12,6 +12,7 @@ import pandas as pd
 from simstudy.errors import counted
 from simstudy.reporting import tables
 from simstudy.reporting.labels import labelled, quoted
+from simstudy.reporting.selection import average
 from simstudy.reporting.view import DRAW, View
 from simstudy.summary.grouping import codes
 
@@ -95,18 +96,23 @@ def _needs_size(view: View) -> bool:
 
 
 def _missed(view: View, levels: list[View], *, only_bounds: bool = False) -> dict[str, str]:
-    """For each of the view's arms that misses a level in some cell, that measure's name.
+    """For each of the view's arms that misses a level, in some cell or on average, that measure's name.
 
     With `only_bounds`, a size that is below its band of tolerance does not count.
     """
     missed: dict[str, str] = {}
     for level in reversed(levels):
-        off = level.off
-        if only_bounds and not level.is_bounded:
-            off = off & (level.lines["estimate"] > level.nominal)
-        if not off.any():
-            continue
         names = [name for name in view.all_methods if name in level.all_methods]
-        is_off = labelled(view.lines, names).isin(labelled(level.lines[off], names))
-        missed |= dict.fromkeys(view.arm[is_off], level.title)
+        for tested, off in ((level, level.off), missed_on_average(level)):
+            if only_bounds and not level.is_bounded:
+                off = off & (tested.lines["estimate"] > tested.nominal)
+            if off.any():
+                is_off = labelled(view.lines, names).isin(labelled(tested.lines[off], names))
+                missed |= dict.fromkeys(view.arm[is_off], level.title)
     return missed
+
+
+def missed_on_average(level: View) -> tuple[View, np.ndarray]:
+    """Each arm's mean over the cells, and whether it misses. At 1%, this adds few false alarms."""
+    means = average(level, level.axes)
+    return means, means.misses(0.01)

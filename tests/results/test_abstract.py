@@ -198,3 +198,14 @@ def test_the_levels_of_a_penalty_named_alpha_are_all_compared(z_test, run):
         measures=[m.mean("loss")],
     )
     assert "shared cells: “alpha=1”" in said(run(study, replicates=100))
+
+
+def test_a_test_whose_size_is_too_large_only_on_average_does_not_win(z_test, run):
+    study = z_test(
+        generate=lambda rng, size: (np.arange(size) + rng.random()) / size,
+        analyse=lambda u, shift, method: {"p_value": u / (1 + 10 * shift) / (1.4 if method == "rash" else 1)},
+        axes={"N": [*range(10, 50)], "shift": [0.0, 1.0]},
+        methods={"method": ["exact", "rash"]},
+        measures=z_test().measures[:2],
+    )
+    assert "“exact”. “rash” has more, but misses its nominal size" in said(run(study, replicates=100))
