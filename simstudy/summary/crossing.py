@@ -20,6 +20,7 @@ _LINEAR = 12  # within which the measure is taken for a line
 _DECISIVE = 2.9  # at which a trial is likely to be decided
 _WORTH_A_TRIAL = 1.3  # the least by which another trial should move an end of the interval
 
+_ROUNDING = 1e-12  # an error below this share of its estimate is no noise
 _CLEAR_RISE = 3  # standard errors. A line with a less certain slope may cross the target anywhere
 
 
@@ -88,7 +89,9 @@ def estimate_trial(estimate: float, error: float, target: float, *, last: bool) 
     """Test any other measure against the target, taking its estimate to be normal."""
     excess = estimate - target
     z = excess / error if error else np.sign(excess) * 10
-    return Trial(_side(special.ndtr(z), special.ndtr(-z), last), excess, error, error > 0)
+    return Trial(
+        _side(special.ndtr(z), special.ndtr(-z), last), excess, error, error > _ROUNDING * abs(estimate)
+    )
 
 
 def direction(trials: Mapping[int, Trial]) -> int | None:
@@ -156,13 +159,13 @@ def _line(trials: Mapping[int, Trial]) -> Line | None:
         for point, trial in known.items()
         if point in (below, *close, above) or abs(trial.excess) < _LINEAR * least_error
     }
+    if len(near) < 2 or not least_error:
+        return None
     return _weighted_line(near, least_error) or _weighted_line(known, least_error)
 
 
 def _weighted_line(trials: Mapping[int, Trial], least_error: float) -> Line | None:
-    """None if the trials show no noise, or no clear rise."""
-    if len(trials) < 2 or not least_error:
-        return None
+    """None if the trials show no clear rise."""
     _, excess, error, _ = np.array([*trials.values()]).T
     (slope, intercept), covariance = np.polyfit(np.sqrt([*trials]), excess, 1, w=1 / error, cov="unscaled")
     if slope <= _CLEAR_RISE * math.sqrt(covariance[0, 0]):
