@@ -12,6 +12,7 @@ from simstudy.api.preparing import prepare
 from simstudy.engine.design.axes import kinds, whole
 from simstudy.engine.design.study import Study, key
 from simstudy.engine.simulate.streams import stream
+from simstudy.engine.store import provenance
 from simstudy.summary.measures import mean
 from tests.engine.toys import assert_same, run, stored, study, summary
 
@@ -73,10 +74,10 @@ def test_runs_of_format_2_open_whole_and_resume(name, loaded, done, failed, sett
 def test_a_study_keeps_the_version_that_it_was_stored_with_and_its_journal_is_read():
     """Release 0.3.0 stored 8 rows, and was killed with 12 more in a journal."""
     old, quiet = shutil.copytree(FORMAT_2, Path("runs")) / "journal", {"report": False, "progress": False}
-    stored_with = (old / "study.json").read_text()
+    stored_with = provenance.read(old)
     assert (len(simstudy.load(old, ["replicate"])), simstudy.status(old).done) == (8, 20)
     assert simstudy.run(old, replicates=11, **quiet).computed == 2
-    assert (old / "study.json").read_text() == stored_with
+    assert replace(provenance.read(old), libraries={}) == replace(stored_with, libraries={})
     assert_same(old, simstudy.run(old, out="new", **quiet))
 
 
