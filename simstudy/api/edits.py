@@ -39,7 +39,9 @@ def admit(design: Design, options: Options, *, dry: bool = False) -> tuple[Desig
     A `dry` run writes nothing, and computes no stored row again.
     """
     study, out = design.study, options.out
-    folder, earlier = _stored_run(out), provenance.read(out)
+    folder, earlier = None, provenance.read(out)
+    with suppress(InputError):
+        folder = Folder.open(out)
     continues = folder and (folder.manifest["study"], folder.manifest["seed"]) == (study.name, design.seed)
     revisions: dict[str, list[str]] = {each.name: [] for each in study.revisions}
     revisions |= earlier.revisions
@@ -100,12 +102,6 @@ def _version_last_run(folder: Folder) -> str | None:
     """The version of the study that last ran here, or None if an earlier release computed it otherwise."""
     version = provenance.read(folder.path).version or folder.manifest["study_version"]
     return version if version.startswith(PREFIX) else None
-
-
-def _stored_run(out: Path) -> Folder | None:
-    with suppress(InputError):
-        return Folder.open(out)
-    return None
 
 
 def _continued(

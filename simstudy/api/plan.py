@@ -120,7 +120,10 @@ def _check_keywords(settings: Mapping[str, Any]) -> None:
 
 def _of_parameters(searches: list[tuple[int, Search]], typed: Sequence[str]) -> list[tuple[int, Search]]:
     """The searches for some parameters, each given by its name or label. Spaces do not matter: `Y ~ M`."""
-    known = dict.fromkeys(name for _, search in searches for name in search.parameter_names)
+    names = [
+        {search.parameter, search.parameter_labels.get(search.parameter or "")} for _, search in searches
+    ]
+    known = sorted(filter(None, set().union(*names)))
     if not known:
         measure = searches[0][1].goal.measure.name
         raise InputError(f"{measure} has no value for each parameter, so leave out {option('parameter')}")
@@ -129,7 +132,7 @@ def _of_parameters(searches: list[tuple[int, Search]], typed: Sequence[str]) -> 
     for name, found in chosen.items():
         if found is None:
             raise unknown("parameter", name, known)
-    return [(i, search) for i, search in searches if {*search.parameter_names} & {*chosen.values()}]
+    return [each for each, own in zip(searches, names, strict=True) if not own.isdisjoint(chosen.values())]
 
 
 def _table(base: Design, searches: list[tuple[int, Search]], answers: list[Answer]) -> pd.DataFrame:

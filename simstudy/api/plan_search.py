@@ -103,13 +103,6 @@ class Search:
     measured: dict[tuple[str, Settings, int], _Measures] = field(default_factory=dict)
     why_not: str | None = None
 
-    @property
-    def parameter_names(self) -> list[str]:
-        """The parameter's name, and its label if it has one."""
-        if self.parameter is None:
-            return []
-        return [self.parameter, self.parameter_labels.get(self.parameter, self.parameter)]
-
     def run(self) -> Generator[Span, Rows, Answer]:
         trials: dict[int, Trial] = {}
         while not self.why_not and (point := self._next_point(trials)):

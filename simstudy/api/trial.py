@@ -62,7 +62,9 @@ def trial(design: Design, pool: Pool) -> tuple[Types, list[Batch]]:
         cells = _cells_to_try(search.working, search.cells)
         forward = _observe_within_budget(design, cells, first, pool.workers)
         forward += _observe_the_untried(study, cells, forward, first)
-        backward = [_reversed(span, study) for each in forward[::-1] for span in each.spans[::-1]]
+        backward = [span for each in forward[::-1] for span in each.spans[::-1]]
+        if "arms" not in study.parameters["analyse"]:  # or one call analyses them all, in the order given
+            backward = [span._replace(arms=span.arms[::-1]) for span in backward]
         _require_agreement(study, forward, [second(backward, math.inf)])
         if any(replicates > 1 for _, _, replicates in design.parts()):
             _require_variety(study, _observe_until_varied(study, cells, forward, first))
@@ -133,11 +135,6 @@ def _observe_the_untried(
         pairs = islice(_pairs(study, left_out), min(2 * len(left_out), _MOST_BLOCKS))
         found.append(observer(list(pairs), _LEAST_SECONDS))
     return found
-
-
-def _reversed(span: Span, study: Study) -> Span:
-    """The span with its arms in the other order, unless the study analyses them all in one call."""
-    return span if "arms" in study.parameters["analyse"] else span._replace(arms=span.arms[::-1])
 
 
 def _observe_until_varied(

@@ -72,10 +72,9 @@ def check_columns(study: Study, results: Mapping[str, str]) -> None:
     """Refuse measures of columns that do not exist or hold text. `results` gives each one's type by name."""
     settings = {name: axis.dtype.__name__ for name, axis in {**study.axes, **study.methods}.items()}
     check_types(study.measures, {**settings, **results})
-    if not study.measures and "alpha" in settings:
-        for measure in default_measures(results, settings):
-            if measure.inputs == ("p_value", "alpha"):
-                _require_alpha_is_level(study, "p_value")
+    defaults = [] if study.measures else default_measures(results, settings)
+    if any(measure.inputs == ("p_value", "alpha") for measure in defaults) and "alpha" in settings:
+        _require_alpha_is_level(study, "p_value")
 
 
 def check_types(measures: Sequence[Measure], types: Mapping[str, str]) -> None:

@@ -181,14 +181,11 @@ def _versioned(source: Any, study: Study, code: Any, folder: Path, reached: Reac
 
 def _instance(source: Any, name: str) -> Any:
     """An instance of a class whose functions take `self`. Any other source stays as it is."""
-    if not (inspect.isclass(source) and _takes_self(source)):
+    generate = getattr(source, "generate", None)
+    takes_self = inspect.isfunction(generate) and list(inspect.signature(generate).parameters)[:1] == ["self"]
+    if not (inspect.isclass(source) and takes_self):
         return source
     try:
         return source()
     except TypeError as error:
         raise InputError(f"pass an instance of the study {name}, since it needs arguments: {error}") from None
-
-
-def _takes_self(kind: type) -> bool:
-    generate = getattr(kind, "generate", None)
-    return inspect.isfunction(generate) and list(inspect.signature(generate).parameters)[:1] == ["self"]

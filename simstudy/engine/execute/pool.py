@@ -1,5 +1,6 @@
 """A pool of workers on this machine. joblib runs one thread for each, which supervises it."""
 
+import gc
 import logging
 import math
 import pickle
@@ -61,12 +62,16 @@ class Pool:
 
     def __enter__(self) -> Self:
         self._limits = threadpool_limits(1)  # as in workers, since a threaded BLAS would round differently
+        if self.design.study.built_in or not on_command_line.get():  # a frozen study's files stay open
+            gc.freeze()  # spares each collection a scan of all that was imported
         return self
 
     def __exit__(self, *error: object) -> None:
         try:
             self.close()
         finally:
+            if not on_command_line.get():  # a program that goes on must be able to free its own cycles
+                gc.unfreeze()
             self._limits.restore_original_limits()
 
     def close(self) -> None:
@@ -123,7 +128,10 @@ class Pool:
         with self._lock:
             if self._is_closed:
                 raise InterruptedError("the pool is closed")
-            lent = [self._idle.pop() if self._idle else self._new_worker() for _ in range(count)]
+            while len(self._idle) < count:
+                self._started.append(self._worker_factory())
+                self._idle.insert(0, self._started[-1])
+            lent = [self._idle.pop() for _ in range(count)]
         try:
             if count > 1:
                 for worker in lent:
@@ -133,10 +141,6 @@ class Pool:
             self._idle += reversed(lent[: self.workers])
             for worker in lent[self.workers :]:
                 worker.stop()
-
-    def _new_worker(self) -> Worker:
-        self._started.append(self._worker_factory())
-        return self._started[-1]
 
     def map_unordered(
         self,

@@ -63,7 +63,8 @@ def compute(
             report.batches.append(batch)
         failed = failures(batch.table, lengths_of(batch.spans)).tolist()
         if any(failed) and not report.first_error:
-            report.first_error = _first_error(batch)
+            row = int(batch.table["error"].is_valid().to_numpy().argmax())
+            report.first_error = span_of_row(batch.spans, row), batch.table["error"][row].as_py()
         of_arms = iter(failed)
         for i, (span, (stop, seconds)) in enumerate(zip(left, timings, strict=False), position):
             report.done.append((i, span.start, stop, seconds / crowding, [next(of_arms) for _ in span.arms]))
@@ -85,8 +86,3 @@ def remaining(task: Task, report: Report) -> list[Span]:
 @lru_cache(maxsize=1)
 def _own_journal(commands: Journal) -> Journal:
     return replace(commands, worker=watch.current.worker or uuid.uuid4().hex[:12])
-
-
-def _first_error(batch: Batch) -> tuple[Span, str]:
-    row = int(batch.table["error"].is_valid().to_numpy().argmax())
-    return span_of_row(batch.spans, row), batch.table["error"][row].as_py()
