@@ -17,7 +17,7 @@ from simstudy.moments.choice import (
     choose,
     of_rows,
 )
-from simstudy.moments.em import Em, NotConverged, squarem
+from simstudy.moments.em import NotConverged, squarem
 from simstudy.moments.estimates import Moments
 from simstudy.moments.patterns import Expectation, Patterns
 
@@ -26,7 +26,6 @@ __all__ = [
     "LATENT",
     "MISSING",
     "Correlation",
-    "Em",
     "Expectation",
     "Latent",
     "Missing",

@@ -4,15 +4,11 @@ Their rows would show as a further factor. Some honest people answer alike too, 
 only the excess counts: the rows beyond those that cut normal variables with the same correlations would give.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import special
 
+from simstudy.moments.estimates import Moments
 from simstudy.moments.margins import FEW_VALUES, distinct
-
-if TYPE_CHECKING:
-    from simstudy.moments.estimates import Moments
 
 _FEWEST_ITEMS = 4  # that a row must answer alike
 _LEAST_RATIO, _LEVEL = 12, 0.002  # such rows must be clearly over 12 times as common as expected
@@ -20,7 +16,7 @@ _SCREEN = 4000, 0.5  # the rows and the level of a first simulation, which clear
 _SIMULATED_VALUES, _MOST_SIMULATED_ROWS = 400_000, 100_000  # and at least four rows for each of the sample's
 
 
-def straight_liners(moments: "Moments") -> np.ndarray:
+def straight_liners(moments: Moments) -> np.ndarray:
     """Mark the rows (N,) to leave out. The items are the ordinal columns with 3 to 12 values."""
     counts = distinct(moments.rows[:, moments.ordinal])
     is_item = (counts > 2) & (counts <= FEW_VALUES)
@@ -55,7 +51,7 @@ def _codings(columns: np.ndarray) -> list[np.ndarray]:
     return [columns, np.where(reversals[:, counts.argmax(), None], low + high - columns, columns)]
 
 
-def _excess(moments: "Moments", items: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _excess(moments: Moments, items: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Mark the rows with one answer throughout the `columns` (items, N), beyond their expected number."""
     marked, least = np.zeros(moments.n_obs, bool), np.fmin.reduce(columns)
     alike = (least == np.fmax.reduce(columns)) & ((~np.isnan(columns)).sum(axis=0) >= _FEWEST_ITEMS)
@@ -64,7 +60,7 @@ def _excess(moments: "Moments", items: np.ndarray, columns: np.ndarray) -> np.nd
         return marked
     signs = np.where(np.nansum(abs(columns - moments.rows.T[items]), axis=1) > 0, -1.0, 1.0)
 
-    def simulate(sample: "Moments", size: int) -> tuple[np.ndarray, np.ndarray]:
+    def simulate(sample: Moments, size: int) -> tuple[np.ndarray, np.ndarray]:
         correlation = sample.pair_estimates.correlation[np.ix_(items, items)] * signs * signs[:, None]
         return _simulated_counts(columns[:, ~marked], correlation, answers, size)
 
