@@ -40,7 +40,7 @@ def fit(
     folds: int = 10,
     seed: int = 0,
     level: float = 0.95,
-    se: Literal["classical", "hc3", "robust"] | None = None,
+    se: Literal["classical", "hc3", "robust", "jackknife"] | None = None,
     weights: str | None = None,
     cluster: str | None = None,
     categorical: Sequence[str] | None = None,
@@ -64,7 +64,7 @@ def fit(
         folds: The number of folds in cross-validation, into which `seed` shuffles the rows.
         level: The confidence of the intervals of `ols`.
         se: The standard errors of `ols`. By default `classical`. With weights or clusters it is `robust`,
-            or `hc3`, the jackknife, where a few rows or clusters weigh too much for that.
+            or `jackknife` where a few rows or clusters weigh too much for that. There is also `hc3`.
         weights: The column of sampling weights, or "none". By default, the one that an SPSS file declares.
         cluster: The column that names each row's cluster.
         categorical: Columns of numbers that stand for groups. They get dummies, as columns of text do.
@@ -103,12 +103,10 @@ def fit(
         )
 
     found = estimate(problem, method, settings, lambda: split(rows, _shuffled(seen, seed), folds))
-    kind, inference = None, None
+    inference = None
     if found.fit and method == "ols":
-        kind, covariance = Sandwich(problem, found.fit, rows, seen.clusters).chosen(se)
-        df = found.fit.df if seen.clusters is None else int(seen.clusters.max())
-        inference = tables.Inference(level, df, covariance)
-    estimates = tables.coefficients(problem, found, names, inference)
+        inference = Sandwich(problem, found.fit, rows, seen.clusters).errors(se)
+    estimates = tables.coefficients(problem, found, names, inference, level)
     return Regression(
         method=method,
         response=seen.names[-1],
@@ -119,7 +117,7 @@ def fit(
         statistics=tables.statistics(problem, found, inference),
         diagnostics=diagnose(problem),
         level=level,
-        se=kind,
+        se=inference.kind if inference else None,
         coding=seen.coding,
         dropped=seen.dropped,
         notes=(

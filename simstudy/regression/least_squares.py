@@ -50,12 +50,14 @@ def standard_errors(problem: ReducedProblem, fit: LeastSquares) -> tuple[float, 
     return float(error * np.sqrt(problem.intercept + leverage)), error * np.linalg.norm(spread, axis=1)
 
 
-def critical_t(df: int, level: float) -> float:
+def critical_t(df: int | np.ndarray, level: float) -> np.ndarray:
     """The multiple of a standard error that gives a two-sided interval at this level."""
-    return float(stdtrit(df, (1 + level) / 2))
+    return stdtrit(df, (1 + level) / 2)
 
 
-def t_tests(estimates: np.ndarray, errors: np.ndarray, df: int, level: float) -> dict[str, np.ndarray]:
+def t_tests(
+    estimates: np.ndarray, errors: np.ndarray, df: int | np.ndarray, level: float
+) -> dict[str, np.ndarray]:
     """Two-sided t tests and intervals, by the names of the table's columns."""
     with np.errstate(divide="ignore", invalid="ignore"):
         t = estimates / errors
@@ -65,7 +67,7 @@ def t_tests(estimates: np.ndarray, errors: np.ndarray, df: int, level: float) ->
 
 
 def f_test(
-    problem: ReducedProblem, fit: LeastSquares, robust: np.ndarray | None, df: int
+    problem: ReducedProblem, fit: LeastSquares, robust: np.ndarray | None, df: float
 ) -> dict[str, float]:
     """The test that every slope is zero: Wald's, if a `robust` covariance (p + 1, p + 1) is given."""
     size = len(fit.kept)

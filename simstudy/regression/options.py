@@ -24,7 +24,7 @@ def checked(method: str, folds: int, seed: int, level: float, **options: Any) ->
     problems.choice("method", method, METHODS)
     problems.choice("criterion", options["criterion"], [None, *CRITERIA])
     problems.choice("on", options["on"], [None, "correlation", "covariance"])
-    problems.choice("se", options["se"], [None, "classical", "hc3", "robust"])
+    problems.choice("se", options["se"], [None, "classical", "hc3", "robust", "jackknife"])
     problems.real("penalty", given.get("penalty", 0), 0)
     problems.whole("components", given.get("components", 1), 1)
     problems.real("vif_limit", given.get("vif_limit", 10), 1, closed=False)

@@ -30,7 +30,7 @@ class Regression(Result):
         statistics: `rss` and `r_squared`; after least squares also `adjusted_r_squared`, `aic`, `bic`,
             `mallows_cp`, `log_likelihood`, `residual_se` and `df_residual`; for `ols` the F test.
         diagnostics: Of all the predictors, before any is dropped.
-        se: For `ols`, the kind of standard errors: `classical`, `hc3` or `robust`.
+        se: For `ols`, the kind of standard errors: `classical`, `hc3`, `robust` or `jackknife`.
         coding: How the table's columns became the predictors.
         steps: For selection, each step's `action`, `variable` and the value that decided it.
         path: The standardised coefficients at each step, penalty or number of components.

@@ -5,20 +5,51 @@ are first added within each of G clusters. Without clusters, each row is one.
 
 - `robust` multiplies M by G/(G − 1) · (N − 1)/(N − q) for q coefficients (Liang and Zeger 1986).
 - `hc3` takes each residual from the fit without its cluster (MacKinnon and White 1985). With clusters it
-  multiplies M by (G − 1)/G, which makes it the jackknife (MacKinnon, Nielsen and Webb 2023).
+  multiplies M by (G − 1)/G (MacKinnon, Nielsen and Webb 2023).
+- `jackknife` takes the same residuals. Let b be what each cluster would add to a coefficient's variance, on
+  average, if the classical errors were right. The variance is scaled so that Σb is then the true one, and has
+  (Σb)²/Σb² − 1 degrees of freedom, which is G − 1 for equal shares.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.regression.least_squares import LeastSquares
+from simstudy.regression.least_squares import LeastSquares, critical_t
 from simstudy.regression.problem import BLOCK, ReducedProblem, Rows
 
 _FULL_LEVERAGE = 1 - 1e-9
-_TOLERATED = 1.1  # errors that are too small by this factor give a 5% test the level 7.5%
+_TOLERATED = 1.1  # intervals that are too narrow by this factor give a 5% test the level 7.5%
+_SLIGHT_LEVERAGE = 0.05  # if no cluster has more, the jackknife stays within that factor of `robust`
+
+
+class Errors(NamedTuple):
+    """A kind of standard errors, with their `covariance` (p + 1, p + 1) unless they are classical.
+
+    Tests have `df` degrees of freedom, unless each coefficient has its `own_df` (p + 1,).
+    """
+
+    kind: str
+    covariance: np.ndarray | None
+    df: int
+    own_df: np.ndarray | None = None
+
+
+class _LeftOut(NamedTuple):
+    """What leaving out each cluster shows. NaN marks a coefficient that rests on one cluster.
+
+    Attributes:
+        covariance: (p + 1, p + 1), the summed outer products of the estimates' moves.
+        bias: (p + 1,), the factor by which each variance is expected to be too large.
+        df: (p + 1,), each variance's degrees of freedom.
+    """
+
+    covariance: np.ndarray
+    bias: np.ndarray
+    df: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,22 +64,24 @@ class Sandwich:
     data: Rows
     clusters: np.ndarray | None
 
-    def chosen(self, kind: str | None) -> tuple[str, np.ndarray | None]:
-        """The kind of errors, and their covariance unless they are classical.
-
-        With weights or clusters the default is `robust`, unless `hc3` shows that to be too small.
-        """
+    def errors(self, kind: str | None) -> Errors:
+        """With weights or clusters the default is `robust`, unless the jackknife shows it to be too small."""
+        df = self.fit.df if self.clusters is None else int(self.clusters.max())
         if kind == "classical" or (kind is None and self.clusters is None and self.data.weights is None):
-            return "classical", None
+            return Errors("classical", None, df)
         if kind == "hc3":
-            return kind, self._hc3()
+            shrinkage = 1 if self.clusters is None else df / (df + 1)
+            return Errors(kind, shrinkage * self._left_out().covariance, df)
         robust, leverage = self._robust()
-        if leverage < 1 - 1 / _TOLERATED:  # then leaving a cluster out changes its residuals too little
-            return "robust", robust
-        hc3 = self._hc3()
-        if kind is None and (np.diag(hc3) > _TOLERATED**2 * np.diag(robust)).any():
-            return "hc3", hc3
-        return "robust", np.where(np.isnan(hc3), np.nan, robust)
+        if kind != "jackknife" and leverage < _SLIGHT_LEVERAGE:
+            return Errors("robust", robust, df)
+        covariance, bias, own_df = self._left_out()
+        jackknife, own_df = covariance / np.sqrt(np.outer(bias, bias)), own_df.clip(1, df)
+        width = critical_t(own_df, 0.95) * np.sqrt(np.diag(jackknife))
+        robust_width = critical_t(df, 0.95) * np.sqrt(np.diag(robust))
+        if kind == "jackknife" or (kind is None and (width > _TOLERATED * robust_width).any()):
+            return Errors("jackknife", jackknife, df, own_df)
+        return Errors("robust", np.where(np.isnan(jackknife), np.nan, robust), df)
 
     def _robust(self) -> tuple[np.ndarray, float]:
         """The covariance, and the largest sum of a cluster's leverages."""
@@ -61,26 +94,26 @@ class Sandwich:
         correction = count / (count - 1) * (self.problem.n_obs - 1) / self.fit.df
         return self._carried_back(correction * middle), leverage
 
-    def _hc3(self) -> np.ndarray:
-        """The covariance is NaN for each coefficient that cannot be estimated without some one cluster.
-
-        Leaving out a cluster whose columns are C moves the estimates by (I − C'C)⁻¹C'e.
-        """
+    def _left_out(self) -> _LeftOut:
+        """Leaving out a cluster whose columns are C moves the estimates by (I − C'C)⁻¹C'e."""
         middle, lost = np.zeros_like(self._back), np.zeros_like(self._back)
+        total, squares = np.zeros((2, len(self._back)))
         for columns, residuals in self._batches():
             scores, axes = np.einsum("gi,gij->gj", residuals, columns), _orthogonal_rows(columns)
             leverages = np.einsum("gij,gij->gi", axes, axes)
             alone = leverages > _FULL_LEVERAGE
-            along = np.einsum("gij,gj->gi", axes, scores) / np.where(alone, np.inf, 1 - leverages)
+            inflation = 1 / np.where(alone, np.inf, 1 - leverages)
+            along = np.einsum("gij,gj->gi", axes, scores) * inflation
             moves = scores + np.einsum("gi,gij->gj", along, axes)
             middle += moves.T @ moves
             lost += axes[alone].T @ axes[alone]
-        if self.clusters is not None:
-            middle *= 1 - 1 / (self.clusters.max() + 1)
-        covariance = self._carried_back(middle)
-        untestable = np.diag(self._carried_back(lost)) > 1e-9 * np.vecdot(self._back, self._back)
-        covariance[untestable], covariance[:, untestable] = np.nan, np.nan
-        return covariance
+            shares = np.einsum("gi,gij->gj", inflation, np.tensordot(axes, self._back.T, 1) ** 2)
+            total += shares.sum(axis=0)
+            squares += np.einsum("gj,gj->j", shares, shares)
+        covariance, classical = self._carried_back(middle), np.vecdot(self._back, self._back)
+        untestable = (np.diag(self._carried_back(lost)) > 1e-9 * classical) | (total == 0)
+        covariance[untestable], covariance[:, untestable], total[untestable] = np.nan, np.nan, np.nan
+        return _LeftOut(covariance, total / classical, total**2 / squares - 1)
 
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The columns (g, size, p + 1) and residuals (g, size) of some clusters of one size at a time."""

@@ -1,7 +1,5 @@
 """The labelled tables of a result, from a method's arrays."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -9,27 +7,15 @@ from simstudy.regression import criteria
 from simstudy.regression.least_squares import LeastSquares, f_test, least_squares, standard_errors, t_tests
 from simstudy.regression.methods import Estimate, Tuning
 from simstudy.regression.problem import ReducedProblem
+from simstudy.regression.sandwich import Errors
 from simstudy.regression.selection import Step
 
 Names = tuple[str, ...]
 INTERCEPT = "(intercept)"
 
 
-class Inference(NamedTuple):
-    """What tests and intervals need. `covariance` (p + 1, p + 1) is None for the classical one."""
-
-    level: float
-    df: int
-    covariance: np.ndarray | None
-
-    def tests_all_slopes(self, fit: LeastSquares) -> bool:
-        """Whether an F test is possible. It needs more clusters than slopes, and an error for each slope."""
-        has_errors = self.covariance is None or np.isfinite(self.covariance[1:, 1:]).all()
-        return bool(has_errors) and (self.df == fit.df or self.df >= len(fit.kept))
-
-
 def coefficients(
-    problem: ReducedProblem, found: Estimate, names: Names, inference: Inference | None
+    problem: ReducedProblem, found: Estimate, names: Names, inference: Errors | None, level: float
 ) -> pd.DataFrame:
     """The table of coefficients, with tests and intervals if `inference` is given."""
     estimates = np.append(*problem.in_units(found.scaled))
@@ -42,12 +28,14 @@ def coefficients(
             errors = np.append(*standard_errors(problem, found.fit))
         else:
             errors = np.sqrt(np.diag(inference.covariance))
-        columns |= t_tests(estimates, errors, inference.df, inference.level)
+        if inference.own_df is not None:
+            columns["df"] = inference.own_df
+        columns |= t_tests(estimates, errors, columns.get("df", inference.df), level)
     table = pd.DataFrame(columns, pd.Index([INTERCEPT, *names], name="term"))
     return table if problem.intercept else table.iloc[1:]
 
 
-def statistics(problem: ReducedProblem, found: Estimate, inference: Inference | None) -> dict[str, float]:
+def statistics(problem: ReducedProblem, found: Estimate, inference: Errors | None) -> dict[str, float]:
     """The measures of fit, with the F test if `inference` is given and has the degrees of freedom for it."""
     fit = found.fit
     rss = fit.rss if fit else problem.rss(found.scaled)
@@ -60,9 +48,17 @@ def statistics(problem: ReducedProblem, found: Estimate, inference: Inference | 
     values |= {measure.__name__: measure(problem, rss, len(fit.kept)) for measure in measures}
     values |= {"log_likelihood": criteria.log_likelihood(problem, rss), "residual_se": (rss / fit.df) ** 0.5}
     values["df_residual"] = inference.df if inference else fit.df
-    if inference and inference.tests_all_slopes(fit):
-        values |= f_test(problem, fit, inference.covariance, inference.df)
+    if inference and _tests_all_slopes(inference, fit):
+        if inference.own_df is not None:
+            values["df_residual"] = float(1 / np.mean(1 / inference.own_df[1:]))
+        values |= f_test(problem, fit, inference.covariance, values["df_residual"])
     return values
+
+
+def _tests_all_slopes(errors: Errors, fit: LeastSquares) -> bool:
+    """Whether an F test is possible. It needs more clusters than slopes, and an error for each slope."""
+    has_errors = errors.covariance is None or np.isfinite(errors.covariance[1:, 1:]).all()
+    return bool(has_errors) and (errors.df == fit.df or errors.df >= len(fit.kept))
 
 
 def steps(found: Estimate, terms: Names, deciding: str) -> pd.DataFrame:

@@ -22,7 +22,11 @@ _STATISTICS = {
     "bic": "BIC",
     "mallows_cp": "Cp",
 }
-_ERRORS = {"hc3": " from HC3 standard errors", "robust": " from robust standard errors"}
+_ERRORS = {
+    "hc3": " from HC3 standard errors",
+    "robust": " from robust standard errors",
+    "jackknife": " from jackknife standard errors",
+}
 
 
 def sections(result: "Regression") -> Iterator[str | Table]:
@@ -75,5 +79,5 @@ def _fit(result: "Regression") -> Iterator[str]:
     values = result.statistics
     yield ", ".join(f"{label} {values[key]:.6g}" for key, label in _STATISTICS.items() if key in values)
     if "f_statistic" in values:
-        df = f"{len(result.predictors)}, {values['df_residual']}"
+        df = f"{len(result.predictors)}, {round(values['df_residual'], 1)}"
         yield f"F({df}) = {values['f_statistic']:.4g}, {p_value(values['f_p_value'])}"

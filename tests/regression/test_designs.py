@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import ttest_1samp
 
 from simstudy import InputError
 from simstudy.regression import METHODS, fit
@@ -138,6 +139,24 @@ def test_one_giant_cluster_leaves_the_test_its_level():
     assert rate < 0.05 + 3 * np.sqrt(0.05 * 0.95 / count)
 
 
+@pytest.mark.parametrize(("treated", "clusters"), [(2, 20), (3, 40)])
+def test_a_treatment_of_few_clusters_leaves_the_test_its_level(treated, clusters):
+    rng, count, rejected = np.random.default_rng(0), 400, 0
+    for _ in range(count):
+        table = clustered(rng, [10] * clusters)
+        table["treated"] = 1.0 * (table["school"] < treated)
+        rejected += fit(table, "y", cluster="school").table().loc["treated", "p_value"] < 0.05
+    assert rejected / count < 0.05 + 3 * np.sqrt(0.05 * 0.95 / count)
+
+
+def test_the_jackknife_of_equal_clusters_is_the_t_test_of_their_means():
+    table = clustered(np.random.default_rng(4), [5] * 12)
+    result = fit(table, "y", columns=["treated"], cluster="school", intercept=False, se="jackknife")
+    expected = ttest_1samp(table[table["treated"] == 1].groupby("school")["y"].mean(), 0)
+    assert_allclose(result.table().loc["treated", ["df", "t", "p_value"]], [5, *expected])
+    assert "jackknife standard errors" in str(result)
+
+
 def test_very_unequal_weights_leave_the_test_its_level():
     rng, count, rejected = np.random.default_rng(0), 400, 0
     for _ in range(count):
@@ -146,12 +165,12 @@ def test_very_unequal_weights_leave_the_test_its_level():
     assert rejected / count < 0.05 + 3 * np.sqrt(0.05 * 0.95 / count)
 
 
-@pytest.mark.parametrize(("count", "kind"), [(200, "robust"), (30, "robust"), (6, "hc3")])
+@pytest.mark.parametrize(("count", "kind"), [(200, "robust"), (30, "robust"), (6, "jackknife")])
 def test_the_jackknife_is_the_default_only_where_it_matters(count, kind):
     assert fit(clustered(np.random.default_rng(1), [10] * count), "y", cluster="school").se == kind
 
 
-@pytest.mark.parametrize("se", [None, "robust", "hc3"])
+@pytest.mark.parametrize("se", [None, "robust", "hc3", "jackknife"])
 def test_a_coefficient_that_rests_on_one_cluster_has_no_test(se):
     table = clustered(np.random.default_rng(2), [10] * 30)
     result = fit(table.assign(treated=np.where(table["school"] == 3, 2, 1)), "y", cluster="school", se=se)

@@ -22,7 +22,7 @@ from simstudy.cli import _shared
 @click.option("--vif-limit", type=float, help="For vif: bring every VIF under this.  [default: 10]")
 @click.option("--folds", type=int, default=10, show_default=True, help="Folds in cross-validation.")
 @click.option("--level", type=float, default=0.95, show_default=True, help="Confidence of the intervals.")
-@click.option("--se", help="For ols: classical, hc3 or robust. By default it suits the design.")
+@click.option("--se", help="For ols: classical, hc3, robust or jackknife. By default it suits the design.")
 @click.option("--intercept/--no-intercept", default=True, help="Whether to fit an intercept.")
 @_shared.weights_option
 @_shared.cluster_option
