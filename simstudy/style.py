@@ -1,8 +1,10 @@
 """The look that every figure shares, and how figures are saved."""
 
+import io
 import logging
 import re
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +30,15 @@ def panels(rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (4.0,
     axes = figure.subplots(rows, columns, squeeze=False, **grid)
     for each in axes.flat:
         each.spines[["top", "right"]].set_visible(False)
+    # A notebook draws a figure by itself only once pyplot has been used.
+    figure._repr_png_ = partial(_png, figure)  # type: ignore[attr-defined]
     return figure, axes
+
+
+def _png(figure: "Figure") -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png")
+    return picture.getvalue()
 
 
 def literal(label: object) -> str:

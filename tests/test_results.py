@@ -71,6 +71,10 @@ def test_a_notebook_shows_tables_in_which_names_stay_text(case):
     assert "<table" in page and NAMES[0] not in page
 
 
+def test_a_notebook_shows_a_figure_without_pyplot(case):
+    assert case[1].plot()._repr_png_().startswith(b"\x89PNG")
+
+
 def test_a_result_equals_its_copy_and_nothing_else(case):
     _, result = case
     assert pickle.loads(pickle.dumps(result)) == result != "other"
