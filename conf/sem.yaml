@@ -11,7 +11,7 @@ grid:
       F1 ~~ effect*F2
       y1 ~~ 0.36*y1; y2 ~~ 0.36*y2; y3 ~~ 0.36*y3; y4 ~~ 0.36*y4; y5 ~~ 0.36*y5
       y6 ~~ 0.36*y6; y7 ~~ 0.36*y7; y8 ~~ 0.36*y8; y9 ~~ 0.36*y9; y10 ~~ 0.36*y10
-  effect: 0.25
+  effect: [0.25]
   model:
     name: unit variances
     std_lv: true

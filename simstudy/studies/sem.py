@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from simstudy.engine.design.axes import Axis, choice, flag, real, whole
+from simstudy.engine.design.config import Inherited
 from simstudy.engine.design.study import Revision
 from simstudy.errors import InputError, listing
 from simstudy.factor.inference.assessment import Assessment
@@ -84,7 +85,7 @@ _OWN_NAMES = {*axes, *methods, *columns, "N", "parameter", "replicates"}
 
 
 def more_axes(grids: Sequence[Mapping[str, Any]]) -> dict[str, Axis]:
-    """The names in the grids that a population uses as values."""
+    """The names in the grids that a population uses as values, or that a preset left from its own."""
     used: set[str] = set()
     for grid in grids:
         typed = grid.get("population")
@@ -95,7 +96,7 @@ def more_axes(grids: Sequence[Mapping[str, Any]]) -> dict[str, Axis]:
         name: replace(real(None), if_ignored=f"the population has no {name}*")
         for grid in grids
         for name in grid
-        if name in used and name not in _OWN_NAMES
+        if (name in used or isinstance(grid[name], Inherited)) and name not in _OWN_NAMES
     }
 
 
@@ -145,6 +146,10 @@ def cost(cell: Any, arms: Sequence[Any]) -> float:
     size = samples.population_of(cell).means.size
     by_rows = 2e-3 + 2e-8 * cell.n_obs * size**2 if samples.needs_rows(cell) else 0
     return len({(arm.model, arm.method) for arm in arms}) * (2e-5 + 3e-7 * size**2 + 3e-9 * size**3 + by_rows)
+
+
+def parameter_labels(cell: Any, arm: Any) -> dict[str, str]:
+    return {entry.name: entry.label for entry in samples.truth(cell, arm).model.entries if entry.label}
 
 
 def generate(rng: np.random.Generator, cell: Any, size: int) -> Draws:

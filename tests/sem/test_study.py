@@ -116,6 +116,12 @@ def test_a_value_is_an_axis_along_which_plan_solves():
     assert found["b"] == pytest.approx(2.8 / 200**0.5, abs=0.012)
 
 
+def test_plan_takes_the_preset_with_another_population_and_a_parameter_by_its_label():
+    grid = {"population": "y ~ 0.3*x", "model": "y ~ slope*x"}
+    found = simstudy.plan("sem", grid=grid, replicates=250, parameter="slope", workers=1)
+    assert found["parameter"].tolist() == ["y~x"]
+
+
 @pytest.mark.parametrize("name", ["sem", simstudy.extend("sem")], ids=["built in", "extended"])
 def test_any_name_in_a_population_can_be_an_axis(tmp_path, name):
     populations = ["m ~ a*x; y ~ b.1*m; y ~~ (1 - b.1^2)*y", "m ~ a*x; y ~ 0*m"]
