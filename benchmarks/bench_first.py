@@ -7,12 +7,12 @@ from pathlib import Path
 
 from benchmarks.timing import command, table, under
 
-# Each with the seconds that its first use may take.
+# Each with the seconds that its first use may take, on the machine of docs/speed.md.
 COMMANDS = {
-    "check data/survey.csv -k 3 --edges x1~~x2,x4~~x5": 7.9,
-    "fit factor data/survey.csv -k 3": 7.8,
-    "run quick report=false overwrite=true": 7.7,
-    "fit mixture data/firms.csv --columns growth,margin": 5.9,
+    "check data/survey.csv -k 3 --edges x1~~x2,x4~~x5": 4.1,
+    "fit factor data/survey.csv -k 3": 4.2,
+    "run quick report=false overwrite=true": 3.7,
+    "fit mixture data/firms.csv --columns growth,margin": 3.2,
 }
 
 if __name__ == "__main__":
