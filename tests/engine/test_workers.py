@@ -256,6 +256,23 @@ def test_a_process_that_the_study_forks_exits_with_its_own_status():
     assert run(study(analyse=analyse), "out", replicates=3).rows()["status"].tolist() == [7, 7, 7]
 
 
+def test_libraries_are_whole_while_the_command_and_its_workers_exit(monkeypatch):
+    """Exit handlers import modules, as that of `multiprocessing` does from Python 3.14."""
+    Path("sitecustomize.py").write_text("""
+import atexit, sys
+@atexit.register
+def _():
+    if "simstudy" in sys.modules:
+        print("whole:", "numpy" in sys.modules)
+""")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
+    process = start("run", BLOCKS, "out=out", "replicates=5", "workers=1", "report=false")
+    printed, _ = process.communicate(timeout=120)
+    assert process.returncode == 0, printed
+    assert "whole: True" in printed and "whole: False" not in printed
+    assert "Traceback" not in printed and "leaked" not in printed
+
+
 @with_fork_server
 def test_the_command_runs_with_its_standard_streams_closed():
     closing = ["sh", "-c", '"$@" <&- >&- 2>&-', "sh"]

@@ -10,15 +10,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Any
 
 from simstudy.engine.execute import libraries, surroundings
 
 WORKER = "simstudy.engine.execute.serving"
 STANDARD_STREAMS = {"stdout": 1, "stderr": 2}
 _WORKER_SOCKETS = 2
-_libraries: dict[str, Any] = {}  # the modules, other than ours, that were there after `load_libraries`
-_libraries[""] = _libraries  # a frozen cycle is never freed
 
 
 def serve(descriptor: int) -> None:
@@ -41,16 +38,6 @@ def serve(descriptor: int) -> None:
         stream = os.fdopen(number, "w", buffering=1, errors="backslashreplace", closefd=False)
         setattr(sys, name, stream)  # the old one takes the descriptor for /dev/null
     import_module(WORKER).serve(*descriptors[:_WORKER_SOCKETS])
-
-
-@atexit.register  # before the libraries are imported, since the first to be registered runs last
-def _spare_from_teardown() -> None:
-    """Exit without dismantling the libraries that `load_libraries` saw, which would copy all their pages.
-
-    Python dismantles what is in `sys.modules`. That leaves the study's modules, whose files are then closed.
-    """
-    for name in _libraries.keys() - {"sys", "builtins"}:
-        sys.modules.pop(name, None)
 
 
 def _answer_until_forked(ours: socket.socket, connection: Connection) -> list[int]:
@@ -93,7 +80,6 @@ def load_libraries(wanted: Sequence[libraries.Library]) -> str | None:
             libraries.load(library)
         if has_threads():
             return libraries.package_of(library)
-    _libraries.update({n: each for n, each in sys.modules.items() if not n.startswith("simstudy")})
     return None
 
 
