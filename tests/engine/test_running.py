@@ -32,6 +32,11 @@ def test_the_order_of_the_grid_changes_no_row():
     assert sorted(summary("a")) == sorted(summary("b"))
 
 
+def test_a_cell_has_its_sample_size_under_both_names():
+    toy = study(lambda rng, cell: cell.N + cell.n_obs + rng.random(), axes={"N": [5]})
+    assert run(toy, "out").rows()["x"].between(10, 11).all()
+
+
 def test_arms_share_their_draws_and_cells_do_not():
     rows = run(study(axes={"a": [1, 2]}, methods={"m": [1, 2]}), "out").rows()
     draws = rows.pivot(index=["a", "replicate"], columns="m", values="x")

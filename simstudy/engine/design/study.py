@@ -29,7 +29,10 @@ class Settings:
         self._key, self._values = key, values
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"there is no axis {name!r}")
+        """Only called for a name that is not stored, such as `N` for `n_obs`."""
+        if python_name(name) not in self.__dict__:
+            raise AttributeError(f"there is no axis {name!r}")
+        return self.__dict__[python_name(name)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Settings, (self._key, self._values)
