@@ -118,18 +118,14 @@ def ours(grid: dict[str, Any], replicates: int) -> float:
 
 def speed() -> None:
     """lavaan's time leaves out the start of R, so the gain leaves out our start-up, which is shown apart."""
-    rows, start_up = [], {}
+    rows = []
     for name, settings, more, replicates, target in CASES:
         grid, data = grid_of(name, **settings), ", ".join(f"{key} {value}" for key, value in settings.items())
-        both, draws = drawn(grid, FEW)
-        study.analyse(draws, both, [both])  # compiles what is not yet in the cache
-        if data not in start_up:
-            start_up[data] = ours(grid, FEW)
-        mine, theirs = (
-            (ours(grid, replicates) - start_up[data]) / (replicates - FEW),
-            lavaan(grid, 8, more)[0],
-        )
-        times = f"{start_up[data]:.1f} s", f"{1000 * mine:.3f} ms", f"{1000 * theirs:.0f} ms"
+        ours(grid, FEW)  # compiles what is not yet in the cache
+        start_up = ours(grid, FEW)
+        mine = (ours(grid, replicates) - start_up) / (replicates - FEW)
+        theirs = lavaan(grid, 8, more)[0]
+        times = f"{start_up:.1f} s", f"{1000 * mine:.3f} ms", f"{1000 * theirs:.0f} ms"
         rows.append([name, data or "normal", *times, at_least(theirs / mine, target)])
     header = ["model, variables", "data", "start-up", "simstudy run", "lavaanList", "gain"]
     table(f"One replicate at N = {N_OBS}, with errors and χ²", header, rows)
