@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.kernels.jit import leaf_kernel, summing
 from simstudy.kernels.linalg import dot
 from simstudy.moments.gaps import RowWeights, of_some_rows, set_pair_weights
-from simstudy.moments.pair_estimates import GRID, PairEstimates, pairs_of, symmetric
+from simstudy.moments.pair_estimates import GRID, PairEstimates, entries_of, pairs_of, symmetric
 from simstudy.moments.units import Units
 
 _TOTAL, _FIRST_MEAN, _SECOND_MEAN, _RHO, _ROWS, _EXCESS = range(6)  # the columns of a pair's sums
@@ -46,7 +46,7 @@ class WeightedPearson(PairEstimates):
 
     def moment_influence(self, rows: np.ndarray) -> np.ndarray:
         """The rows' influence on the means, and then on the covariances i ≤ j."""
-        n, (i, j), spread = len(self.mean), np.triu_indices(len(self.mean)), self._spread[:, rows]
+        n, (i, j), spread = len(self.mean), entries_of(len(self.mean)), self._spread[:, rows]
         relative = self.correlation[i, j, None] * (spread[i] + spread[j])
         relative[i < j] += self.row_influence(np.arange(n * (n - 1) // 2), rows)
         of_means = self._weights.single[:, rows] * self._scores[:, rows] * self.deviations[:, None]

@@ -152,10 +152,15 @@ def augmented(
 
 def _explains_most(found: Minima, matrices: np.ndarray) -> bool:
     """Whether a minimum leaves little of the correlations. If not, its factors may explain others."""
+    left, correlations = _standardised(found.fitted - matrices, matrices), _standardised(matrices, matrices)
+    off_diagonal = np.vdot(correlations, correlations) - math.prod(matrices.shape[:-1])
+    return bool(np.vdot(left, left) <= UNEXPLAINED * off_diagonal)
+
+
+def _standardised(values: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """The values (r, G, p, p) in the standard deviations of the samples' `matrices`."""
     deviations = np.sqrt(matrices.diagonal(0, 2, 3))[..., None]
-    products = deviations * deviations.mT
-    left, correlations = (found.fitted - matrices) / products, matrices / products
-    return bool(np.vdot(left, left) <= UNEXPLAINED * (np.vdot(correlations, correlations) - deviations.size))
+    return values / deviations / deviations.mT
 
 
 def _improves(found: Minima, best: Minima) -> bool:
@@ -168,8 +173,7 @@ def is_plain(model: Model, task: Task, found: Minima, matrices: np.ndarray) -> n
     """Whether each minimum (r,) is proper and fits fairly, in a model with no free cross-loading."""
     if _has_cross_loadings(model) or not found.converged.any():
         return np.zeros(len(matrices), bool)
-    deviations = np.sqrt(matrices.diagonal(0, 2, 3))[..., None]
-    residuals = (found.fitted - matrices) / deviations / deviations.mT
+    residuals = _standardised(found.fitted - matrices, matrices)
     return (
         found.converged
         & (found.parameters[:, task.bounded] > 2 * task.bounds).all(axis=1)
